@@ -1,0 +1,48 @@
+# Fixtures and the `gpu` marker, for all Python tests.
+# SPDX-License-Identifier: LGPL-2.1-or-later
+
+import ctypes
+import functools
+import os
+from pathlib import Path
+
+import pytest
+
+from support import ROOT
+
+
+@functools.cache
+def why_no_gpu():
+    """Returns None where the CUDA driver reports a device, and otherwise the reason."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return "no GPU: the CUDA driver is not installed"
+    count = ctypes.c_int()
+    status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    if status:
+        return f"no GPU: the CUDA driver returned error {status}"
+    return None if count.value else "no GPU: the CUDA driver reports no device"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
+        if os.environ.get("GST_DLPACK_REQUIRE_GPU") == "1":
+            pytest.fail(f"{reason}, and GST_DLPACK_REQUIRE_GPU=1", pytrace=False)
+        pytest.skip(reason)
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """Runs the test once for each kind of device; the value suits the `device` property."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real clips, pictures and models, which is not part of the repository."""
+    folder = Path(os.environ.get("GST_DLPACK_TEST_DATA") or ROOT.parent / "shared" / "data")
+    if not folder.is_dir():
+        pytest.skip(f"no real test data in {folder} (set GST_DLPACK_TEST_DATA)")
+    return folder.resolve()
