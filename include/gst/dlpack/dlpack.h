@@ -1,0 +1,8 @@
+/* The one header that applications include.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include <gst/dlpack/dlpack-core.h>
+#include <gst/dlpack/dlpack-memory.h>

@@ -1,0 +1,5 @@
+public_headers += files(
+  'dlpack-core.h',
+  'dlpack-memory.h',
+  'dlpack.h',
+)

@@ -1,0 +1,106 @@
+/* The seam between the engine and a model runtime.
+ *
+ * A back end is a module, `libgstdlpack-NAME.so`, that exports gdl_backend_get(). It takes and
+ * gives DLPack tensors, links GLib but neither GStreamer nor this library, and is never unloaded.
+ * Calls on one model never overlap, but may come from different threads, each with the device's
+ * primary context current.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "tensor/shape.h"
+
+G_BEGIN_DECLS
+
+#define GDL_BACKEND_ABI 1
+#define GDL_MAX_TENSORS 64 /* inputs of a model, and outputs */
+
+/* What the engine lends to one model. It stays valid until close() returns. */
+typedef struct GdlBackendHost GdlBackendHost;
+struct GdlBackendHost {
+  DLDevice device;
+  gpointer stream; /* the CUstream for all of the model's work; NULL on the CPU */
+
+  /* GST_DLPACK_ERROR, and its codes. */
+  GQuark error_domain;
+  gint error_invalid, error_not_found, error_no_device, error_no_memory, error_model;
+
+  /* A compact tensor from the engine's pool, which is not reused before the work queued on @stream
+   * at its release has finished. */
+  DLManagedTensorVersioned *(*allocate) (const GdlBackendHost *host, const GdlTensorInfo *info,
+                                         GError **error);
+
+  /* CUDA only: as gdl_graph_capture() and its kin, and gdl_stream_synchronize(), on @stream. */
+  gpointer (*capture) (const GdlBackendHost *host,
+                       gboolean (*queue) (gpointer user_data, GError **error), gpointer user_data,
+                       GError **error);
+  gboolean (*replay) (const GdlBackendHost *host, gpointer graph, GError **error);
+  void (*free_graph) (gpointer graph);
+  gboolean (*synchronize) (const GdlBackendHost *host, GError **error);
+
+  /* Tells the user, once for each text, of something that costs speed or may surprise. */
+  void (*warn) (const GdlBackendHost *host, const gchar *text);
+  void (*debug) (const GdlBackendHost *host, const gchar *text);
+};
+
+typedef struct {
+  /* None are listed where the model does not declare them: it then takes what it is given. */
+  const GdlTensorInfo *inputs, *outputs;
+  guint n_inputs, n_outputs;
+
+  /* Row i of every output belongs to row i of the inputs, as far as the back end can tell. Where
+   * this is FALSE, frames are not batched unless the user sets max-batch. */
+  gboolean keeps_rows;
+
+  /* Transient runs are worth asking for. */
+  gboolean replays;
+
+  /* A new input shape is expensive, so batches are padded to a few sizes. */
+  gboolean prefers_few_shapes;
+
+  const gchar *runtime; /* name, version and the settings that affect results, for people */
+  GHashTable *metadata; /* what the file says of itself, string to string; nullable */
+} GdlModelInfo;
+
+typedef struct {
+  /* Compact, on the device, and ready for the stream; in the order of GdlModelInfo. The back end
+   * calls each deleter exactly once, also on failure, at any time after queueing its work. */
+  DLManagedTensorVersioned *inputs[GDL_MAX_TENSORS];
+  guint n_inputs;
+
+  /* TRUE: the inputs are at the addresses that transient runs of this shape always have, and all
+   * use of the outputs is queued on the stream before the next run, so a graph may be replayed and
+   * the outputs overwritten then. FALSE: the outputs are left alone until they are released. */
+  gboolean transient;
+
+  /* Set by the back end on success: compact, on the device, and produced by work on the stream.
+   * Their deleters may be called on any thread, also after close(). Names are interned. */
+  DLManagedTensorVersioned *outputs[GDL_MAX_TENSORS];
+  const gchar *output_names[GDL_MAX_TENSORS];
+  guint n_outputs;
+} GdlBackendRun;
+
+typedef struct {
+  guint abi;
+
+  /* @model is the `model` property with its path made absolute; the file exists. @options maps the
+   * keys of `backend-options` to their values, as text; an unknown key is an error. Where the
+   * runtime lacks CUDA support, fail with error_no_device: the engine then decides about the CPU.
+   */
+  gpointer (*open) (const GdlBackendHost *host, const gchar *model, GHashTable *options,
+                    GError **error);
+
+  /* Valid until close(). */
+  const GdlModelInfo *(*describe) (gpointer model);
+
+  /* Queues the model on the stream, and waits for the GPU only where the model forces that. */
+  gboolean (*run) (gpointer model, GdlBackendRun *run, GError **error);
+
+  /* The stream is idle. */
+  void (*close) (gpointer model);
+} GdlBackend;
+
+__attribute__ ((visibility ("default"))) const GdlBackend *gdl_backend_get (void);
+
+G_END_DECLS

@@ -1,0 +1,12 @@
+# Each back end is a shared_module('gstdlpack-NAME') in a folder of its own, added to backends.
+
+backends = []
+backend_dep = declare_dependency(
+  include_directories: core_includes,
+  dependencies: [glib_dep, dlpack_dep],
+)
+backend_install_dir = get_option('libdir') / 'gst-dlpack'
+
+foreach backend : backends
+  devenv.prepend('GST_DLPACK_BACKEND_PATH', import('fs').parent(backend.full_path()))
+endforeach

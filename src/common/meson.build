@@ -1,0 +1,1 @@
+core_sources += files('common.c', 'report.c')

@@ -1,0 +1,59 @@
+/* Errors and warnings on the bus.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "common/report.h"
+
+static GError *
+to_gstreamer_error (const GError *error)
+{
+  GQuark domain = GST_RESOURCE_ERROR;
+  gint code = GST_RESOURCE_ERROR_FAILED;
+
+  if (error->domain != GST_DLPACK_ERROR)
+    return g_error_copy (error);
+  switch ((GstDLPackError)error->code) {
+    case GST_DLPACK_ERROR_INVALID:
+    case GST_DLPACK_ERROR_COPY:
+      code = GST_RESOURCE_ERROR_SETTINGS;
+      break;
+    case GST_DLPACK_ERROR_NOT_FOUND:
+    case GST_DLPACK_ERROR_NO_DEVICE:
+      code = GST_RESOURCE_ERROR_NOT_FOUND;
+      break;
+    case GST_DLPACK_ERROR_NO_MEMORY:
+      code = GST_RESOURCE_ERROR_NO_SPACE_LEFT;
+      break;
+    case GST_DLPACK_ERROR_UNSUPPORTED:
+      domain = GST_STREAM_ERROR;
+      code = GST_STREAM_ERROR_FORMAT;
+      break;
+    case GST_DLPACK_ERROR_MODEL:
+      domain = GST_LIBRARY_ERROR;
+      code = GST_LIBRARY_ERROR_FAILED;
+      break;
+    case GST_DLPACK_ERROR_DEVICE:
+      break;
+  }
+  return g_error_new_literal (domain, code, error->message);
+}
+
+void
+gdl_report_error (GstElement *element, const GError *error)
+{
+  g_autoptr (GError) posted = to_gstreamer_error (error);
+
+  GST_WARNING_OBJECT (element, "error: %s", error->message);
+  gst_element_post_message (element, gst_message_new_error (GST_OBJECT (element), posted, NULL));
+}
+
+void
+gdl_report_warning (GstElement *element, const gchar *text)
+{
+  g_autoptr (GError) posted =
+      g_error_new_literal (GST_RESOURCE_ERROR, GST_RESOURCE_ERROR_SETTINGS, text);
+
+  GST_WARNING_OBJECT (element, "%s", text);
+  gst_element_post_message (element, gst_message_new_warning (GST_OBJECT (element), posted, NULL));
+}

@@ -1,0 +1,12 @@
+/* Errors and warnings on the bus.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "common/common.h"
+
+/* Posts @error's message as the text that users see, under the nearest of GStreamer's own codes. */
+void gdl_report_error (GstElement *element, const GError *error);
+
+void gdl_report_warning (GstElement *element, const gchar *text);

@@ -1,0 +1,6 @@
+subdir('common')
+subdir('device')
+subdir('tensor')
+subdir('preprocess')
+subdir('postprocess')
+subdir('model')

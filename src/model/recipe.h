@@ -1,0 +1,21 @@
+/* Settling the preprocessing from the user's settings and the model's input.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "model/settings.h"
+
+/* @input is NULL where there is no model, or where it declares nothing. */
+gboolean gdl_recipe_settle (GdlRecipe *recipe, const GdlSettings *settings,
+                            const GdlTensorInfo *input, GError **error);
+
+/* The `roi` setting; without one, a rectangle that covers any frame. */
+gboolean gdl_roi_settle (GdlRect *roi, const GdlSettings *settings, GError **error);
+
+/* Fills all of @item but its output. Fails where @roi lies outside the frame. */
+gboolean gdl_recipe_plan (const GdlRecipe *recipe, const GdlVideo *video, GdlRect roi,
+                          const GdlFrame *frame, GdlPreprocessItem *item, GError **error);
+
+/* Sets a field for each setting that made @recipe. */
+void gdl_recipe_to_structure (const GdlRecipe *recipe, GstStructure *description);

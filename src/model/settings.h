@@ -1,0 +1,56 @@
+/* The settings that elements have as properties: their names, types, limits and defaults.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "device/ledger.h"
+#include "postprocess/postprocess.h"
+#include "preprocess/preprocess.h"
+
+typedef enum {
+  GDL_SETTINGS_DEVICE = 1 << 0,     /* device, zero-copy */
+  GDL_SETTINGS_PREPROCESS = 1 << 1, /* what makes a GdlRecipe, with roi and colorimetry */
+  GDL_SETTINGS_FLOW = 1 << 2,       /* batching, frames in flight, skipping and dropping */
+  GDL_SETTINGS_MODEL = 1 << 3,      /* the model and its post-processing */
+} GdlSettingsGroup;
+
+typedef enum {
+  GDL_CHOICE_AUTO,
+  GDL_CHOICE_YES,
+  GDL_CHOICE_NO,
+} GdlChoice;
+
+/* The values that were stated, over the defaults. Not thread-safe. */
+typedef struct GdlSettings GdlSettings;
+
+GdlSettings *gdl_settings_new (void);
+GdlSettings *gdl_settings_copy (const GdlSettings *settings);
+void gdl_settings_free (GdlSettings *settings);
+
+/* Installs the settings of @groups as properties, with ids from @first_id on. */
+void gdl_settings_install (GObjectClass *klass, GdlSettingsGroup groups, guint first_id);
+
+/* For set_property and get_property. */
+void gdl_settings_set_value (GdlSettings *settings, const gchar *name, const GValue *value);
+void gdl_settings_get_value (const GdlSettings *settings, const gchar *name, GValue *value);
+
+/* Takes a setting of @groups as it is typed in a pipeline. `_` in @name counts as `-`. */
+gboolean gdl_settings_set_text (GdlSettings *settings, GdlSettingsGroup groups, const gchar *name,
+                                const gchar *text, GError **error);
+
+gboolean gdl_settings_is_stated (const GdlSettings *settings, const gchar *name);
+
+/* The name of a stated setting of @groups, or NULL. */
+const gchar *gdl_settings_find_stated (const GdlSettings *settings, GdlSettingsGroup groups);
+
+const gchar *gdl_settings_get_string (const GdlSettings *settings, const gchar *name);
+gint gdl_settings_get_enum (const GdlSettings *settings, const gchar *name);
+guint gdl_settings_get_uint (const GdlSettings *settings, const gchar *name);
+guint64 gdl_settings_get_uint64 (const GdlSettings *settings, const gchar *name);
+gdouble gdl_settings_get_double (const GdlSettings *settings, const gchar *name);
+
+/* The name that users type for @value of the enumerated setting @name. */
+const gchar *gdl_settings_get_nick (const gchar *name, gint value);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlSettings, gdl_settings_free)

@@ -1,0 +1,20 @@
+/* Class names.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "common/common.h"
+
+typedef struct GdlLabels GdlLabels;
+
+GdlLabels *gdl_labels_load (const gchar *path, GError **error);
+void gdl_labels_free (GdlLabels *labels);
+
+/* 0 for NULL. */
+guint gdl_labels_count (const GdlLabels *labels);
+
+/* The class's number, as text, where @labels is NULL. */
+GQuark gdl_labels_get (const GdlLabels *labels, guint class_index);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlLabels, gdl_labels_free)

@@ -1,0 +1,84 @@
+/* Model outputs to classes and boxes, once for each batch, on the device that holds them.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "postprocess/labels.h"
+#include "preprocess/geometry.h"
+#include "tensor/memory.h"
+
+typedef enum {
+  GDL_HEAD_AUTO,
+  GDL_HEAD_NONE,
+  GDL_HEAD_CLASSIFY,
+  GDL_HEAD_YOLO,
+  GDL_HEAD_YOLOX,
+} GdlHead;
+
+typedef enum {
+  GDL_ACTIVATION_AUTO,
+  GDL_ACTIVATION_NONE,
+  GDL_ACTIVATION_SOFTMAX,
+  GDL_ACTIVATION_SIGMOID,
+} GdlActivation;
+
+/* Rows of a batch have the same head and n_labels, and may differ in the rest. */
+typedef struct {
+  GdlHead head;
+  guint n_labels; /* 0 without labels */
+  GdlActivation activation;
+  gfloat threshold; /* for boxes */
+  gfloat iou;
+  guint top_k; /* for classes */
+} GdlDecodeOptions;
+
+#define GDL_MAX_TOP_K 100
+
+/* One row's classes and boxes, in tensor pixels. */
+typedef struct GdlResults GdlResults;
+
+void gdl_results_free (GdlResults *results);
+
+/* Non-NULL where results were lost to a limit: a sentence for the user, in static storage. */
+const gchar *gdl_results_get_warning (const GdlResults *results);
+
+/* Adds @results to @buffer's GstAnalyticsRelationMeta, which is made even when there are none. */
+void gdl_results_attach (const GdlResults *results, const GdlGeometry *geometry,
+                         const GdlLabels *labels, GstBuffer *buffer);
+
+/* The head that the outputs belong to for certain, or else GDL_HEAD_NONE. @metadata (nullable) is
+ * what the model file says of itself, string to string. Shapes may be dynamic or unknown. */
+GdlHead gdl_head_identify (const GdlTensorInfo *outputs, guint n_outputs, guint n_labels,
+                           GHashTable *metadata);
+
+/* Refuses, before any frame flows, outputs that cannot be @options' head. What is dynamic or
+ * unknown passes, and is checked by gdl_decoder_launch(). @width and @height are the input's, or 0.
+ */
+gboolean gdl_head_check (const GdlDecodeOptions *options, const GdlTensorInfo *outputs,
+                         guint n_outputs, gint width, gint height, GError **error);
+
+typedef struct {
+  const GdlNamedTensor *outputs; /* compact, on the decoder's device, ordered on the stream */
+  guint n_outputs;
+  guint model_rows; /* the batch that the model ran on; where 1, outputs may lack that dimension */
+  guint n_rows;     /* how many of those, from the first, to decode */
+  const GdlDecodeOptions *const *options; /* for each of n_rows */
+  gint width, height;                     /* of the model's input */
+} GdlDecodeBatch;
+
+/* For one thread and one batch at a time. */
+typedef struct GdlDecoder GdlDecoder;
+
+GdlDecoder *gdl_decoder_new (GdlDevice *device);
+void gdl_decoder_free (GdlDecoder *decoder);
+
+/* Queues the work on @stream and does not block on the GPU. */
+gboolean gdl_decoder_launch (GdlDecoder *decoder, GdlStream stream, const GdlDecodeBatch *batch,
+                             GError **error);
+
+/* Call it once the launched work has finished. Fails for a class beyond the labels. */
+GdlResults *gdl_decoder_collect (GdlDecoder *decoder, guint row, GError **error);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlResults, gdl_results_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlDecoder, gdl_decoder_free)

@@ -1,0 +1,45 @@
+/* Where a region of a frame lands in a model's input, and the way back.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "preprocess/video.h"
+
+typedef enum {
+  GDL_FIT_STRETCH,
+  GDL_FIT_LETTERBOX,
+  GDL_FIT_LETTERBOX_TOP_LEFT,
+  GDL_FIT_CROP,
+  GDL_FIT_SHORTEST_EDGE,
+} GdlFit;
+
+typedef struct {
+  GdlFit fit;
+  gint width, height;    /* of the tensor; for shortest-edge, the smaller is the edge's length */
+  gdouble crop_fraction; /* for crop: the share of the resized picture that is kept */
+} GdlFraming;
+
+/* Plain data. The region is turned upright and resized to @placed, which is in tensor pixels and
+ * reaches beyond the tensor where the picture is cropped. The rest of the tensor is padding. */
+typedef struct {
+  gint width, height; /* of the tensor */
+  GdlRect region;     /* buffer pixels */
+  GstVideoOrientationMethod orientation;
+  GdlRect placed;
+} GdlGeometry;
+
+/* Corners, with pixel edges at whole numbers. */
+typedef struct {
+  gfloat left, top, right, bottom;
+} GdlBox;
+
+/* @region is not empty and lies inside the frame. */
+gboolean gdl_geometry_init (GdlGeometry *geometry, const GdlVideo *video, GdlRect region,
+                            const GdlFraming *framing, GError **error);
+
+/* From tensor to buffer pixels, clipped to the region. FALSE where nothing is left of the box. */
+gboolean gdl_geometry_box_to_frame (const GdlGeometry *geometry, GdlBox box, GdlBox *in_frame);
+
+/* FALSE where the two do not overlap. Any values are safe. */
+gboolean gdl_rect_intersect (GdlRect a, GdlRect b, GdlRect *common);

@@ -1,0 +1,47 @@
+/* The inside of GstDLPackMemory. Its public functions are in <gst/dlpack/dlpack-memory.h>.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "device/device.h"
+#include "device/ledger.h"
+#include "tensor/shape.h"
+
+/* A tensor and its name, which is interned. */
+typedef struct {
+  const gchar *name;
+  GstMemory *memory;
+} GdlNamedTensor;
+
+/* Wraps a tensor that is known to be sound. @release (@owner) runs once the last reference is gone
+ * and all work on the tensor has finished. */
+GstMemory *gdl_memory_new (GdlDevice *device, const DLTensor *tensor, GstMemoryFlags flags,
+                           gpointer owner, GDestroyNotify release);
+
+/* Rows @first to @first + @count of the first dimension, in place. The slice keeps @parent alive.
+ */
+GstMemory *gdl_memory_slice (GstMemory *parent, gint64 first, gint64 count);
+
+GdlDevice *gdl_memory_get_device (GstMemory *memory);
+
+/* Later readers, and the reuse of the memory, wait for @event. */
+void gdl_memory_add_event (GstMemory *memory, GdlEvent *event);
+
+/* The same for the work queued on @stream so far. */
+gboolean gdl_memory_add_work (GstMemory *memory, GdlStream stream, GError **error);
+
+/* The ledger that admits the download when the memory is mapped for the CPU. Set it before the
+ * memory is shared. */
+void gdl_memory_set_ledger (GstMemory *memory, GdlLedger *ledger);
+
+/* Forgets the downloaded copy, because a borrower may have written to the device's. */
+void gdl_memory_invalidate_download (GstMemory *memory);
+
+/* For an owner that shares its bytes with others, such as a frame: @notify gets the event behind
+ * the work of each borrower that releases the tensor. Set it before the memory is shared. */
+void gdl_memory_set_return_notify (GstMemory *memory,
+                                   void (*notify) (gpointer owner, GdlEvent *event));
+
+/* A borrower on @stream is finished with the tensor, apart from the work that it has queued. */
+void gdl_memory_return (GstMemory *memory, GdlStream stream);

@@ -1,0 +1,67 @@
+/* What the C tests share.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "support.h"
+
+#include "device/kernel.h"
+
+#define EXIT_SKIPPED 77
+
+extern const guint8 gdl_fatbin_support[];
+
+static GdlDevice *device;
+
+GdlDevice *
+test_device (void)
+{
+  return device;
+}
+
+int
+test_main (int argc, char **argv, Suite *(*make_suite) (void))
+{
+  g_autoptr (GError) error = NULL;
+  Suite *suite;
+
+  /* A CUDA context does not survive fork(). */
+  g_setenv ("CK_FORK", "no", TRUE);
+  gst_check_init (&argc, &argv);
+  if (!gst_dlpack_register (NULL))
+    return EXIT_FAILURE;
+
+  device = gdl_device_choose (argc > 1 ? argv[1] : "cpu", NULL, &error);
+  if (!device) {
+    g_print ("No device: %s\n", error->message);
+    return g_getenv ("GST_DLPACK_REQUIRE_GPU") ? EXIT_FAILURE : EXIT_SKIPPED;
+  }
+  suite = make_suite ();
+  if (!suite) {
+    g_print ("Nothing to test on %s\n", gdl_device_get_name (device));
+    return EXIT_SKIPPED;
+  }
+  return gst_check_run_suite (suite, argv[0], __FILE__) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+void
+test_delay (GdlStream stream, guint milliseconds)
+{
+  static const GdlKernel delay = {.fatbin = gdl_fatbin_support, .name = "delay"};
+  /* No GPU's clock is much above 2 GHz, and a longer delay does no harm. */
+  const gint64 cycles = (gint64)milliseconds * 2000000;
+  g_autoptr (GError) error = NULL;
+
+  gdl_kernel_launch (device, stream, &delay, &(GdlLaunch){0}, &cycles, sizeof cycles, &error);
+  assert_no_error (error);
+}
+
+void
+test_copy (gpointer to, gconstpointer from, gsize size)
+{
+  g_autoptr (GError) error = NULL;
+
+  if (gdl_stream_copy (device, NULL, to, from, size, &error))
+    gdl_stream_synchronize (device, NULL, &error);
+  assert_no_error (error);
+}

@@ -1,0 +1,30 @@
+/* What the C tests share. Each program takes `cpu` or `cuda` as its argument.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "device/device.h"
+
+#include <gst/check/gstcheck.h>
+
+/* The device of this run. */
+GdlDevice *test_device (void);
+
+/* Registers our elements and runs the suite, in this process. Exits with 77, meaning skipped, where
+ * the device is absent or @make_suite returns NULL because it has nothing to test on it. */
+int test_main (int argc, char **argv, Suite *(*make_suite) (void));
+
+/* Keeps @stream busy for @milliseconds. CUDA only. */
+void test_delay (GdlStream stream, guint milliseconds);
+
+/* Copies between the host and the test's device, and waits for that. */
+void test_copy (gpointer to, gconstpointer from, gsize size);
+
+/* Fails the test where @error is set. */
+#define assert_no_error(error) fail_unless ((error) == NULL, "%s", (error) ? (error)->message : "")
+
+/* Fails the test unless @error is set and its message has @words in it. */
+#define assert_error_mentions(error, words)                                                 \
+  fail_unless ((error) && strstr ((error)->message, words), "expected '%s' in '%s'", words, \
+               (error) ? (error)->message : "(no error)")
