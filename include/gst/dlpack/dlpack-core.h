@@ -67,4 +67,15 @@ GST_DLPACK_API gboolean gst_dlpack_register (GstPlugin *plugin);
  */
 GST_DLPACK_API GstContext *gst_dlpack_context_new (gint device_index, GError **error);
 
+/**
+ * gst_dlpack_get_copy_stats:
+ *
+ * Counts the copies of frames and tensors that this library has made in the process: the #guint64
+ * fields `copies` and `copied-bytes`, and `KIND-copies` and `KIND-bytes` for the kinds `upload`,
+ * `download`, `device` and `host`.
+ *
+ * Returns: (transfer full): the counts
+ */
+GST_DLPACK_API GstStructure *gst_dlpack_get_copy_stats (void);
+
 G_END_DECLS

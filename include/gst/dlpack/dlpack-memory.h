@@ -136,6 +136,19 @@ GST_DLPACK_API gboolean gst_dlpack_memory_wait (GstMemory *memory, gpointer stre
 GST_DLPACK_API void gst_dlpack_memory_record_stream (GstMemory *memory, gpointer stream);
 
 /**
+ * gst_dlpack_memory_copy:
+ * @memory: a DLPack memory
+ * @device: (nullable): where the copy goes, `cpu` or `cuda:N`; %NULL for where @memory is
+ * @error: return location for an error
+ *
+ * An explicit, counted copy, for a consumer that cannot take pitched rows or is on another device.
+ *
+ * Returns: (transfer full) (nullable): a compact, writable tensor
+ */
+GST_DLPACK_API GstMemory *gst_dlpack_memory_copy (GstMemory *memory, const gchar *device,
+                                                  GError **error);
+
+/**
  * gst_dlpack_buffer_add_tensor:
  * @buffer: a writable buffer
  * @name: the tensor's id in `GstTensorMeta`

@@ -5,4 +5,5 @@
 #pragma once
 
 #include <gst/dlpack/dlpack-core.h>
+#include <gst/dlpack/dlpack-frame.h>
 #include <gst/dlpack/dlpack-memory.h>

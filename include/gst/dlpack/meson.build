@@ -1,5 +1,6 @@
 public_headers += files(
   'dlpack-core.h',
+  'dlpack-frame.h',
   'dlpack-memory.h',
   'dlpack.h',
 )
