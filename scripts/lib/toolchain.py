@@ -1,0 +1,126 @@
+# Finds what the build needs on this machine, and installs the rest from conda-forge.
+# SPDX-License-Identifier: LGPL-2.1-or-later
+
+from __future__ import annotations
+
+import configparser
+import ctypes
+import importlib.util
+import os
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from common import REQUIREMENTS, Failure, output, prepend, run, say, succeeds
+
+_RATTLER = "py-rattler==0.30.0"
+_GSTREAMER_PACKAGES = ("", "-app", "-video", "-analytics", "-cuda", "-check")
+_ELEMENTS = ("decodebin3", "qtdemux", "h264parse", "jpegdec")
+
+
+def driver_cuda_major() -> int | None:
+    """The CUDA generation, 12 or 13, to install for the GPU; None without a usable one."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    version = ctypes.c_int()
+    if driver.cuInit(0) or driver.cuDriverGetVersion(ctypes.byref(version)):
+        return None
+    if version.value < 12000:
+        say("The NVIDIA driver is too old for CUDA 12 (525 is needed), so the CPU will be used.")
+        return None
+    return min(version.value // 1000, 13)
+
+
+def missing_groups(cuda_major: int | None) -> set[str]:
+    """The groups of conda.ini that the current environment needs."""
+    present = {
+        "gstreamer": _has_gstreamer(),
+        "compiler": bool(shutil.which(os.environ.get("CC", "cc").split()[0])),
+    }
+    present["tools"] = present["gstreamer"] and _has_tools()
+    if cuda_major:
+        present[f"cuda{cuda_major}"] = 12 <= _nvcc_major() <= cuda_major
+    return {group for group, found in present.items() if not found}
+
+
+def specifications(groups: Iterable[str]) -> list[str]:
+    pins = configparser.ConfigParser()
+    pins.read(REQUIREMENTS / "conda.ini")
+    wanted = (pin for group in groups for pin in pins[group].items())
+    # A value is a version, which may be partial, and then optionally a build.
+    return sorted({re.sub(r"^\S+", rf"{name} \g<0>.*", value) for name, value in wanted})
+
+
+def install(prefix: Path, packages: list[str]) -> None:
+    for tool in ("micromamba", "mamba", "conda"):
+        if shutil.which(tool):
+            verb = "install" if (prefix / "conda-meta/history").exists() else "create"
+            channel = ["--override-channels", "--channel", "conda-forge"]
+            run(tool, verb, "--yes", "--quiet", "--prefix", prefix, *channel, *packages)
+            return
+    with tempfile.TemporaryDirectory() as scratch:
+        python: str | Path = sys.executable
+        if not importlib.util.find_spec("pip"):
+            python = Path(scratch, "venv/bin/python")
+            if not succeeds(sys.executable, "-m", "venv", python.parents[1]):
+                raise Failure("install micromamba, mamba, conda, python3-pip or python3-venv")
+        site = Path(scratch, "site")
+        run(python, "-m", "pip", "install", "--quiet", "--target", site, _RATTLER)
+        installer = Path(__file__).with_name("rattler_install.py")
+        run(python, installer, prefix, *packages, env={**os.environ, "PYTHONPATH": str(site)})
+
+
+def activate(prefix: Path) -> None:
+    """Sets this process's environment to build and run with what is installed in `prefix`."""
+    prepend("PATH", [prefix / "bin"])
+    prepend("PKG_CONFIG_PATH", [prefix / "lib/pkgconfig", prefix / "share/pkgconfig"])
+    _add_flags("LDFLAGS", f"-Wl,-rpath,{prefix}/lib", f"-L{prefix}/lib")
+    if (prefix / "bin/gst-launch-1.0").exists():
+        # The user's registry and plugins belong to the system's GStreamer.
+        os.environ["GST_REGISTRY"] = str(prefix / "registry.bin")
+        os.environ["GST_PLUGIN_SYSTEM_PATH"] = str(prefix / "lib/gstreamer-1.0")
+    else:
+        _add_flags("CPPFLAGS", f"-idirafter{prefix}/include")
+
+
+def _add_flags(name: str, *flags: str) -> None:
+    given = [flag for flag in shlex.split(os.environ.get(name, "")) if flag not in flags]
+    os.environ[name] = shlex.join([*flags, *given])
+
+
+def _has_gstreamer() -> bool:
+    packages = [f"gstreamer{part}-1.0 >= 1.28" for part in _GSTREAMER_PACKAGES]
+
+    def has(element: str) -> bool:
+        return succeeds("gst-inspect-1.0", "--exists", element)
+
+    return (
+        succeeds("pkg-config", "--cflags", "json-glib-1.0", "pangocairo", *packages)
+        and all(map(has, _ELEMENTS))
+        and (has("avdec_h264") or has("openh264dec"))
+    )
+
+
+def _has_tools() -> bool:
+    prefix = output("pkg-config", "--variable=prefix", "gstreamer-1.0").strip()
+    includes = [Path(root, "include") for root in (prefix, "/usr/local", "/usr")]
+    dlpack = [path for folder in includes for path in folder.glob("dlpack/dlpack.h")]
+    return (
+        sys.version_info[:2] >= (3, 12)
+        and all(shutil.which(tool) for tool in ("meson", "ninja"))
+        and importlib.util.find_spec("ensurepip") is not None
+        and any("DLPACK_MAJOR_VERSION" in path.read_text() for path in dlpack)
+        and any(any(folder.glob("onnxruntime*/**/onnxruntime_c_api.h")) for folder in includes)
+    )
+
+
+def _nvcc_major() -> int:
+    nvcc = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
+    release = re.search(r"release (\d+)", output(nvcc, "--version")) if nvcc else None
+    return int(release[1]) if release else 0

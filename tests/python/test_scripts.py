@@ -1,0 +1,185 @@
+# The set-up scripts: result counting, the GPU bundle, the ResNet converter and the demo.
+# SPDX-License-Identifier: LGPL-2.1-or-later
+
+import json
+import os
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import bundle_parts
+import cuda_libraries
+import demo_job
+import toolchain
+from common import Failure
+from support import ROOT
+from tally import Tally
+
+LIB = ROOT / "scripts" / "lib"
+
+
+def python(*arguments, **env):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env={**os.environ, **{name: str(value) for name, value in env.items()}},
+        cwd=LIB,
+        capture_output=True,
+        text=True,
+        timeout=100,
+    )
+
+
+def test_meson_results_are_counted(tmp_path, capsys):
+    cases = [("good", 0, False), ("skipped", 77, False), ("bad", 1, True), ("slow", 0, True)]
+    log = tmp_path / "testlog.json"
+    log.write_text(
+        "\n".join(json.dumps({"name": n, "returncode": c, "is_fail": f}) for n, c, f in cases)
+    )
+    tally = Tally()
+    tally.add_meson(log, 1)
+    assert tally.report() == 1
+    assert capsys.readouterr().out.endswith("\n1 passed, 2 failed, 1 skipped\n")
+
+
+@pytest.mark.parametrize("add", [Tally.add_meson, Tally.add_pytest])
+def test_a_runner_that_dies_without_a_report_is_a_failure(add, tmp_path):
+    tally = Tally(passed=5)
+    add(tally, tmp_path / "absent", -11)
+    assert tally.report() == 1
+
+
+def test_conda_pins_are_exact_and_agree():
+    packages = toolchain.specifications(["gstreamer", "tools"])
+    assert {"gstreamer 1.28.1.*", "onnxruntime-cpp 1.24.2.* *cpu"} <= set(packages)
+    names = [package.split()[0] for package in packages]
+    assert len(names) == len(set(names))
+
+
+def test_wheels_come_before_the_toolkit_and_gain_unversioned_names(tmp_path, monkeypatch):
+    wheel, toolkit = tmp_path / "site/nvidia/cudnn/lib", tmp_path / "cuda/lib64"
+    for path in (wheel / "libcudnn.so.9", toolkit / "libcudnn.so.9", toolkit / "libnvrtc.so.13"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    monkeypatch.setenv("CUDA_HOME", str(toolkit.parent))
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/driver:")
+    links = tmp_path / "links"
+    cuda_libraries.expose([tmp_path / "site"], links)
+    assert os.environ["LD_LIBRARY_PATH"] == f"{wheel}:{links}:/driver:{toolkit}"
+    assert (links / "libcudnn.so").readlink() == wheel / "libcudnn.so.9"
+    assert (links / "libnvrtc.so").readlink() == toolkit / "libnvrtc.so.13"
+
+
+@pytest.fixture
+def packed(tmp_path):
+    """A folder with three parts, and the content that they hold."""
+    content = random.Random(0).randbytes(25_000)
+    (tmp_path / "source").write_bytes(content)
+    bundle_parts.write(tmp_path, "set", {"lib/file": tmp_path / "source"}, 10_000)
+    return tmp_path, content
+
+
+def test_parts_join_to_what_was_packed(packed):
+    folder, content = packed
+    sizes = [(part / "piece").stat().st_size for part in bundle_parts.parts(folder, "set")]
+    assert len(sizes) == 3 and max(sizes) == 10_000
+    assert bundle_parts.extract(folder, "set", folder / "out")
+    assert (folder / "out/lib/file").read_bytes() == content
+    assert not bundle_parts.extract(folder, "set", folder / "out")
+
+    (folder / "source").write_text("new")
+    bundle_parts.write(folder, "set", {"other": folder / "source"}, 10_000)
+    assert len(bundle_parts.parts(folder, "set")) == 1
+    assert bundle_parts.extract(folder, "set", folder / "out")
+    assert (folder / "out/other").read_text() == "new" and not (folder / "out/lib").exists()
+
+
+def test_a_damaged_or_missing_part_is_named(packed):
+    folder, _ = packed
+    (folder / "set-1/piece").write_bytes(b"cut short")
+    with pytest.raises(Failure, match="set-1 is damaged"):
+        bundle_parts.extract(folder, "set", folder / "out")
+    (folder / "set-1/piece").unlink()
+    with pytest.raises(Failure, match="set-1 is missing"):
+        bundle_parts.extract(folder, "set", folder / "out")
+
+
+def run_bundle_tests(folder, programs, python_tests, limit):
+    """Tests an unpacked bundle whose C tests are shell commands, and which was built in /old."""
+    tests = [{"name": n, "cmd": ["sh", "-c", text], "env": {}} for n, text in programs.items()]
+    manifest = {"build": "/old/build", "source": "/old", "tests": tests, "paths": {}}
+    (folder / "runtime/build").mkdir(parents=True)
+    (folder / "runtime/manifest.json").write_text(json.dumps(manifest))
+    suite = folder / "test_suite.py"
+    suite.write_text("\n".join(["import pytest", "pytestmark = pytest.mark.gpu", *python_tests]))
+    script = (
+        "import sys, pathlib, bundle_host; folder = pathlib.Path(sys.argv[1]);"
+        f"sys.exit(bundle_host.test(folder, folder / 'logs', sys.argv[2:], {limit}))"
+    )
+    return python("-c", script, folder, "-n0", suite)
+
+
+def test_the_bundle_runs_both_suites_where_it_was_moved(tmp_path):
+    programs = {"good": "test -d /old/build", "skipped": "exit 77", "bad": "echo why; exit 1"}
+    python_tests = [
+        "def test_good(): pass",
+        "def test_bad(): assert 6 * 9 == 42",
+        "def test_skipped(): pytest.skip()",
+    ]
+    done = run_bundle_tests(tmp_path, programs, python_tests, limit=60)
+    assert done.returncode == 1, done.stderr
+    assert done.stdout.endswith("\n2 passed, 2 failed, 2 skipped\n")
+    assert "why" in done.stdout and "(6 * 9) == 42" in done.stdout
+
+
+def test_the_bundle_stops_tests_that_hang(tmp_path):
+    python_tests = ["import time", "def test_hangs(): time.sleep(600)"]
+    done = run_bundle_tests(tmp_path, {"hangs": "sleep 600"}, python_tests, limit=2)
+    assert done.stdout.endswith("\n0 passed, 2 failed, 0 skipped\n")
+    for log in ("c.log", "pytest.log"):
+        assert "Stopped at the time limit" in (tmp_path / "logs" / log).read_text()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "dtype", "tolerance"),
+    [("resnet18", np.float32, 1e-4), ("resnet50", np.float16, 1e-2)],
+)
+def test_converted_resnet_agrees_with_timm(architecture, dtype, tolerance):
+    import onnxruntime
+    import timm
+    import torch
+
+    import resnet_onnx
+
+    torch.manual_seed(0)
+    reference = timm.create_model(architecture).eval()
+    for layer in reference.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            for values in (layer.weight.data, layer.running_var):
+                values.uniform_(0.3, 0.9)
+            for values in (layer.bias.data, layer.running_mean):
+                values.normal_(0, 0.1)
+    images = torch.randn(3, 3, 64, 64)
+    expected = reference(images).detach().numpy()
+
+    weights = {name: value.numpy() for name, value in reference.state_dict().items()}
+    model = resnet_onnx.convert(weights, dtype, size=64).SerializeToString()
+    (logits,) = onnxruntime.InferenceSession(model).run(
+        None, {"image": images.numpy().astype(dtype)}
+    )
+    assert logits.dtype == dtype
+    assert np.abs(logits - expected).max() < tolerance * np.abs(expected).max()
+
+
+def test_demo_arguments(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("a=b.mp4", "net.py"):
+        (tmp_path / name).touch()
+    assert demo_job.parse(["a=b.mp4", "mean=1,2,3", "net.py:run"]) == demo_job.Job(
+        "a=b.mp4", "net.py:run", {"mean": "1,2,3"}
+    )
+    assert demo_job.parse(["rtsp://camera/a?b=c"]).video == "rtsp://camera/a?b=c"
+    with pytest.raises(Failure, match=r"there is no file absent\.mp4"):
+        demo_job.parse(["absent.mp4"])
