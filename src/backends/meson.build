@@ -7,6 +7,8 @@ backend_dep = declare_dependency(
 )
 backend_install_dir = get_option('libdir') / 'gst-dlpack'
 
+subdir('onnxruntime')
+
 foreach backend : backends
   devenv.prepend('GST_DLPACK_BACKEND_PATH', import('fs').parent(backend.full_path()))
 endforeach

@@ -1,0 +1,25 @@
+/* The `backend-options` of this back end.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "survey.h"
+
+typedef struct {
+  gboolean tf32;
+  gboolean graphs;
+  gboolean tensorrt;
+  gboolean nhwc; /* our choice, where the user made none */
+  gint threads;  /* 0 leaves it to the runtime */
+
+  /* The `provider.KEY` options, without the prefix. Both texts belong to the caller's table. */
+  GHashTable *provider;
+} GdlOrtOptions;
+
+/* Reads @given (nullable), with defaults that suit the model. Clear @options on failure too. */
+gboolean gdl_ort_options_parse (GdlOrtOptions *options, const GdlBackendHost *host,
+                                const GdlOrtSurvey *survey, GHashTable *given, GError **error);
+void gdl_ort_options_clear (GdlOrtOptions *options);
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (GdlOrtOptions, gdl_ort_options_clear)

@@ -1,0 +1,203 @@
+/* Loading the CUDA provider, and the little that this module asks of the driver itself.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#include "provider.h"
+
+#include "search.h"
+
+#include <dlfcn.h>
+
+#define PROVIDER_FILE "libonnxruntime_providers_cuda.so"
+#define BRIDGE_FILE "libonnxruntime_providers_shared.so"
+#define CUDNN_FILE "libcudnn.so.9"
+
+typedef struct {
+  const gchar *path;
+  gpointer handle;
+  gchar *problem;
+} Provider;
+
+GRWLock gdl_ort_capture_lock;
+
+/* Set before the first CUDA session exists. */
+static struct {
+  int (*get_context) (gpointer *context);
+  int (*set_context) (gpointer context);
+  int (*copy) (gpointer to, gconstpointer from, gsize size, gpointer stream);
+} driver;
+
+static gboolean
+load_driver (void)
+{
+  gpointer handle = dlopen ("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+
+  if (!handle)
+    return FALSE;
+  driver.get_context = dlsym (handle, "cuCtxGetCurrent");
+  driver.set_context = dlsym (handle, "cuCtxSetCurrent");
+  driver.copy = dlsym (handle, "cuMemcpyDtoDAsync_v2");
+  return driver.get_context && driver.set_context && driver.copy;
+}
+
+void
+gdl_ort_cuda_release_value (const OrtApi *api, OrtValue *value)
+{
+  gpointer context = NULL;
+
+  /* The last value of a closed session frees the arena, through the CUDA runtime, which makes a
+   * context current. */
+  g_rw_lock_reader_lock (&gdl_ort_capture_lock);
+  driver.get_context (&context);
+  api->ReleaseValue (value);
+  driver.set_context (context);
+  g_rw_lock_reader_unlock (&gdl_ort_capture_lock);
+}
+
+gboolean
+gdl_ort_cuda_copy (const GdlBackendHost *host, gpointer to, gconstpointer from, gsize size,
+                   GError **error)
+{
+  int status = driver.copy (to, from, size, host->stream);
+
+  if (status != 0)
+    g_set_error (error, host->error_domain, host->error_model,
+                 "Copying an input failed with CUDA error %d", status);
+  return status == 0;
+}
+
+/* The provider asks the loader for these by name, and is then given the ones already loaded. */
+static void
+preload_libraries (const gchar *root, const gchar *folders)
+{
+  /* Each comes after those that it needs. cuDNN finds its own parts. */
+  static const gchar *const names[] = {
+      "libcudart.so.[0-9][0-9]",
+      "libnvJitLink.so.[0-9][0-9]",
+      "libcublasLt.so.[0-9][0-9]",
+      "libcublas.so.[0-9][0-9]",
+      "libnvrtc.so.[0-9][0-9]",
+      "libnvrtc-builtins.so.[0-9][0-9].[0-9]",
+      "libcurand.so.[0-9][0-9]",
+      "libcufft.so.[0-9][0-9]",
+      CUDNN_FILE,
+  };
+
+  for (gsize i = 0; i < G_N_ELEMENTS (names); i++) {
+    g_autofree gchar *pattern = g_build_filename (folders, names[i], NULL);
+    g_auto (GStrv) paths = gdl_ort_glob (root, pattern);
+
+    for (GStrv path = paths; *path; path++) {
+      g_autofree gchar *name = g_path_get_basename (*path);
+
+      if (!dlopen (name, RTLD_LAZY | RTLD_LOCAL))
+        dlopen (*path, RTLD_LAZY | RTLD_LOCAL);
+    }
+  }
+}
+
+/* Recent providers load without cuDNN, only to fail at the first convolution. */
+static gboolean
+try_provider (Provider *provider)
+{
+  if (dlopen (CUDNN_FILE, RTLD_LAZY | RTLD_LOCAL))
+    provider->handle = dlopen (provider->path, RTLD_NOW | RTLD_LOCAL);
+  g_free (provider->problem);
+  provider->problem = provider->handle ? NULL : g_strdup (dlerror ());
+  return provider->handle != NULL;
+}
+
+static gboolean
+try_with_wheels (const gchar *packages, gpointer provider)
+{
+  preload_libraries (packages, "nvidia/*/lib");
+  return try_provider (provider);
+}
+
+static gboolean
+try_with_toolkit (Provider *provider)
+{
+  preload_libraries ("/usr/local/cuda", "lib64");
+  return try_provider (provider);
+}
+
+/* A provider calls back into the runtime through a pointer that it takes, as it loads, from the
+ * first bridge library in the process. Python's onnxruntime package contains a runtime of its own
+ * and loads a bridge on import, so that pointer must be made ours. */
+static gboolean
+claim_bridge (const OrtApi *api, const gchar *folder)
+{
+  g_autofree gchar *path = g_build_filename (folder, BRIDGE_FILE, NULL);
+  const OrtMIGraphXProviderOptions absent_provider = {0};
+  OrtSessionOptions *options = NULL;
+  gpointer (*get_ours) (void);
+  void (*set_first) (gpointer);
+  gpointer bridge;
+
+  /* The runtime sets up its bridge before it looks for a provider, even one that is not there. */
+  api->ReleaseStatus (api->CreateSessionOptions (&options));
+  if (!options)
+    return FALSE;
+  api->ReleaseStatus (
+      api->SessionOptionsAppendExecutionProvider_MIGraphX (options, &absent_provider));
+  api->ReleaseSessionOptions (options);
+
+  bridge = dlopen (path, RTLD_NOW | RTLD_NOLOAD);
+  get_ours = bridge ? dlsym (bridge, "Provider_GetHost") : NULL;
+  set_first = dlsym (RTLD_DEFAULT, "Provider_SetHost");
+  if (!get_ours || !set_first || !get_ours ())
+    return FALSE;
+  set_first (get_ours ());
+  return TRUE;
+}
+
+static gboolean
+is_used_by_python (const gchar *folder, const gchar *provider)
+{
+  g_auto (GStrv) extensions = gdl_ort_glob (folder, "onnxruntime_pybind11_state*.so");
+
+  return extensions[0] && dlopen (extensions[0], RTLD_LAZY | RTLD_NOLOAD) &&
+         dlopen (provider, RTLD_LAZY | RTLD_NOLOAD);
+}
+
+gboolean
+gdl_ort_cuda_load_provider (GdlOrtLibrary *library, const GdlBackendHost *host, GError **error)
+{
+  g_autofree gchar *folder = g_path_get_dirname (library->path);
+  g_autofree gchar *packages = g_canonicalize_filename ("../..", folder);
+  g_autofree gchar *path = g_build_filename (folder, PROVIDER_FILE, NULL);
+  Provider provider = {.path = path};
+
+  if (!load_driver ()) {
+    g_set_error (error, host->error_domain, host->error_no_device,
+                 "The CUDA driver cannot be loaded. Install it, or set device=cpu.");
+    return FALSE;
+  }
+  /* The provider may be linked in. If it is missing, the runtime says so when asked for it. */
+  if (!g_file_test (path, G_FILE_TEST_EXISTS))
+    return TRUE;
+  if (is_used_by_python (folder, path)) {
+    g_set_error (error, host->error_domain, host->error_no_device,
+                 "Python's onnxruntime package already uses %s, which cannot serve two runtimes in "
+                 "one process. Run one of them in another process, or on the CPU.",
+                 path);
+    return FALSE;
+  }
+  if (!claim_bridge (library->api, folder)) {
+    g_set_error (error, host->error_domain, host->error_no_device,
+                 "%s cannot load " BRIDGE_FILE " from its folder. Install ONNX Runtime again.",
+                 library->path);
+    return FALSE;
+  }
+  if (!try_with_wheels (packages, &provider) && !try_with_toolkit (&provider) &&
+      !gdl_ort_search_python (try_with_wheels, &provider)) {
+    g_set_error (error, host->error_domain, host->error_no_device,
+                 "The CUDA provider of %s cannot be loaded: %s. Install its libraries (pip install "
+                 "'onnxruntime-gpu[cuda,cudnn]'), or add their folder to LD_LIBRARY_PATH.",
+                 library->path, provider.problem);
+    g_free (provider.problem);
+    return FALSE;
+  }
+  library->take_cuda_error = dlsym (provider.handle, "cudaGetLastError");
+  return TRUE;
+}

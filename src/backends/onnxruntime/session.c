@@ -1,0 +1,328 @@
+/* An ONNX Runtime session on the engine's device and stream, and where its nodes were placed.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#include "session.h"
+
+#include "provider.h"
+
+#include <string.h>
+
+#define NO_KERNEL_MESSAGE "CUDA kernel not found in registries for Op type: "
+
+/* A provider's options, in the form that the runtime takes. */
+typedef struct {
+  GPtrArray *keys, *values;
+} Settings;
+
+gboolean
+gdl_ort_session_check (const GdlOrtSession *session, OrtStatus *status, GError **error)
+{
+  return gdl_ort_check (session->api, session->host, status, session->host->error_model, error);
+}
+
+static void
+note_cpu_operator (GdlOrtSession *session, const gchar *text)
+{
+  g_autofree gchar *name = g_strndup (text, strcspn (text, " "));
+  const gchar *interned = g_intern_string (name);
+
+  if (!g_ptr_array_find (session->cpu_operators, interned, NULL))
+    g_ptr_array_add (session->cpu_operators, (gpointer)interned);
+}
+
+/* The log is the only account that the runtime gives of the copies that it adds to a model. */
+static void
+on_log (void *user_data, OrtLoggingLevel severity, const char *category, const char *id,
+        const char *location, const char *message)
+{
+  GdlOrtSession *session = user_data;
+
+  session->host->debug (session->host, message);
+  if (session->handle || !session->is_cuda)
+    return;
+  if (g_str_has_prefix (message, NO_KERNEL_MESSAGE))
+    note_cpu_operator (session, message + strlen (NO_KERNEL_MESSAGE));
+  else if (g_str_has_prefix (message, "Add MemcpyToHost"))
+    session->downloads = TRUE;
+  else if (g_str_has_prefix (message, "Add MemcpyFromHost") ||
+           strstr (message, "Memcpy nodes are added"))
+    session->uploads = TRUE;
+}
+
+static void
+settings_set (Settings *settings, const gchar *key, const gchar *value)
+{
+  guint index;
+
+  if (g_ptr_array_find_with_equal_func (settings->keys, key, g_str_equal, &index)) {
+    g_ptr_array_remove_index (settings->keys, index);
+    g_ptr_array_remove_index (settings->values, index);
+  }
+  g_ptr_array_add (settings->keys, g_strdup (key));
+  g_ptr_array_add (settings->values, g_strdup (value));
+}
+
+static void
+settings_set_all (Settings *settings, GHashTable *table)
+{
+  GHashTableIter iter;
+  gpointer key, value;
+
+  g_hash_table_iter_init (&iter, table);
+  while (g_hash_table_iter_next (&iter, &key, &value))
+    settings_set (settings, key, value);
+}
+
+static Settings
+settings_new (const GdlBackendHost *host)
+{
+  Settings settings = {g_ptr_array_new_with_free_func (g_free),
+                       g_ptr_array_new_with_free_func (g_free)};
+  g_autofree gchar *index = g_strdup_printf ("%d", host->device.device_id);
+
+  settings_set (&settings, "device_id", index);
+  return settings;
+}
+
+static void
+settings_clear (Settings *settings)
+{
+  g_ptr_array_unref (settings->keys);
+  g_ptr_array_unref (settings->values);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (Settings, settings_clear)
+
+/* A provider fails in the same call whether it cannot load or dislikes an option. */
+static gboolean
+check_provider (const GdlOrtSession *session, const gchar *name, OrtStatus *status, GError **error)
+{
+  const GdlBackendHost *host = session->host;
+  gboolean bad_option =
+      status && strstr (session->api->GetErrorMessage (status), "provider option");
+
+  if (gdl_ort_check (session->api, host, status,
+                     bad_option ? host->error_invalid : host->error_no_device, error))
+    return TRUE;
+  if (bad_option)
+    g_prefix_error (error, "The %s provider refuses backend-options: ", name);
+  else
+    g_prefix_error (error, "The %s provider of %s cannot start: ", name, session->library->path);
+  return FALSE;
+}
+
+static gboolean
+add_tensorrt (const GdlOrtSession *session, OrtSessionOptions *target, const GdlOrtOptions *options,
+              GError **error)
+{
+  g_auto (Settings) settings = settings_new (session->host);
+  const OrtApi *api = session->api;
+  OrtTensorRTProviderOptionsV2 *provider = NULL;
+  OrtStatus *status = api->CreateTensorRTProviderOptions (&provider);
+
+  settings_set_all (&settings, options->provider);
+  if (!status)
+    status = api->UpdateTensorRTProviderOptions (provider, (const char **)settings.keys->pdata,
+                                                 (const char **)settings.values->pdata,
+                                                 settings.keys->len);
+  if (!status)
+    status = api->UpdateTensorRTProviderOptionsWithValue (provider, "user_compute_stream",
+                                                          session->host->stream);
+  if (!status)
+    status = api->SessionOptionsAppendExecutionProvider_TensorRT_V2 (target, provider);
+  if (provider)
+    api->ReleaseTensorRTProviderOptions (provider);
+  return check_provider (session, "TensorRT", status, error);
+}
+
+static gboolean
+add_cuda (const GdlOrtSession *session, OrtSessionOptions *target, const GdlOrtOptions *options,
+          GError **error)
+{
+  g_auto (Settings) settings = settings_new (session->host);
+  const OrtApi *api = session->api;
+  OrtCUDAProviderOptionsV2 *provider = NULL;
+  OrtStatus *status = api->CreateCUDAProviderOptions (&provider);
+
+  settings_set (&settings, "use_tf32", options->tf32 ? "1" : "0");
+  settings_set (&settings, "prefer_nhwc", options->nhwc ? "1" : "0");
+  settings_set (&settings, "cudnn_conv_algo_search", "HEURISTIC");
+  if (!options->tensorrt)
+    settings_set_all (&settings, options->provider);
+
+  /* This call resets whatever it is not given, so the stream comes after it. */
+  if (!status)
+    status =
+        api->UpdateCUDAProviderOptions (provider, (const char **)settings.keys->pdata,
+                                        (const char **)settings.values->pdata, settings.keys->len);
+  if (!status)
+    status = api->UpdateCUDAProviderOptionsWithValue (provider, "user_compute_stream",
+                                                      session->host->stream);
+  if (!status)
+    status = api->SessionOptionsAppendExecutionProvider_CUDA_V2 (target, provider);
+  if (provider)
+    api->ReleaseCUDAProviderOptions (provider);
+  return check_provider (session, "CUDA", status, error);
+}
+
+static gboolean
+configure (GdlOrtSession *session, OrtSessionOptions *target, const GdlOrtOptions *options,
+           GError **error)
+{
+  const OrtApi *api = session->api;
+  OrtStatus *status = api->SetUserLoggingFunction (target, on_log, session);
+
+  if (!status)
+    status = api->SetSessionLogSeverityLevel (target, ORT_LOGGING_LEVEL_INFO);
+  if (!status)
+    status = api->SetIntraOpNumThreads (target, options->threads);
+  /* Threads spin between the operators of a run, which is faster, and sleep between runs. */
+  if (!status)
+    status = api->AddSessionConfigEntry (target, "session.force_spinning_stop", "1");
+  /* A memory pattern is one more large allocation in the second run of every shape. */
+  if (!status && session->is_cuda)
+    status = api->DisableMemPattern (target);
+  if (!gdl_ort_session_check (session, status, error))
+    return FALSE;
+  if (!session->is_cuda)
+    return TRUE;
+  return (!options->tensorrt || add_tensorrt (session, target, options, error)) &&
+         add_cuda (session, target, options, error);
+}
+
+static gboolean
+load_model (GdlOrtSession *session, const OrtSessionOptions *options, const gchar *path,
+            GError **error)
+{
+  const GdlBackendHost *host = session->host;
+  OrtSession *handle = NULL;
+  OrtStatus *status;
+  gint code = host->error_model;
+
+  if (session->is_cuda)
+    g_rw_lock_reader_lock (&gdl_ort_capture_lock);
+  status = session->api->CreateSession (session->library->env, path, options, &handle);
+  if (session->is_cuda)
+    g_rw_lock_reader_unlock (&gdl_ort_capture_lock);
+  session->handle = handle;
+
+  /* Such as a driver that is too old for the provider: the model may be sound. */
+  if (status && g_regex_match_simple ("(CUDA|CUDNN|CUBLAS) failure",
+                                      session->api->GetErrorMessage (status), 0, 0))
+    code = host->error_no_device;
+  if (gdl_ort_check (session->api, host, status, code, error))
+    return TRUE;
+  g_prefix_error (error, "ONNX Runtime %s cannot load %s: ", session->library->version, path);
+  return FALSE;
+}
+
+static gboolean
+create_handle (GdlOrtSession *session, const gchar *path, const GdlOrtOptions *options,
+               GError **error)
+{
+  OrtSessionOptions *target = NULL;
+  gboolean created;
+
+  session->uploads = session->downloads = FALSE;
+  g_ptr_array_set_size (session->cpu_operators, 0);
+  if (!gdl_ort_session_check (session, session->api->CreateSessionOptions (&target), error))
+    return FALSE;
+  created =
+      configure (session, target, options, error) && load_model (session, target, path, error);
+  session->api->ReleaseSessionOptions (target);
+  return created;
+}
+
+/* Inputs and outputs of nodes on the CPU are copied around the model, with no word in the log. */
+static gboolean
+note_host_tensors (GdlOrtSession *session, GError **error)
+{
+  const OrtApi *api = session->api;
+  g_autofree const OrtMemoryInfo **places = NULL;
+  size_t n_inputs = 0, n_outputs = 0;
+  OrtStatus *status = api->SessionGetInputCount (session->handle, &n_inputs);
+
+  if (!status)
+    status = api->SessionGetOutputCount (session->handle, &n_outputs);
+  places = g_new0 (const OrtMemoryInfo *, n_inputs + n_outputs + 1);
+  if (!status)
+    status = api->SessionGetMemoryInfoForInputs (session->handle, places, n_inputs);
+  if (!status)
+    status = api->SessionGetMemoryInfoForOutputs (session->handle, places + n_inputs, n_outputs);
+  for (size_t i = 0; !status && i < n_inputs + n_outputs; i++) {
+    OrtMemoryInfoDeviceType device = OrtMemoryInfoDeviceType_GPU;
+
+    if (places[i])
+      api->MemoryInfoGetDeviceType (places[i], &device);
+    session->downloads |= device != OrtMemoryInfoDeviceType_GPU;
+  }
+  return gdl_ort_session_check (session, status, error);
+}
+
+GdlOrtSession *
+gdl_ort_session_new (const GdlBackendHost *host, const gchar *path, GdlOrtOptions *options,
+                     GError **error)
+{
+  const GdlOrtLibrary *library = gdl_ort_library_get (host, error);
+  g_autoptr (GdlOrtSession) session = NULL;
+  OrtStatus *status;
+
+  if (!library)
+    return NULL;
+  session = g_new0 (GdlOrtSession, 1);
+  session->host = host;
+  session->library = library;
+  session->api = library->api;
+  session->is_cuda = host->device.device_type == kDLCUDA;
+  session->cpu_operators = g_ptr_array_new ();
+
+  /* Not every operator has a channels-last kernel for every version of the operator set. */
+  if (options->nhwc && !create_handle (session, path, options, NULL))
+    options->nhwc = FALSE;
+  if (!session->handle && !create_handle (session, path, options, error))
+    return NULL;
+  if (session->is_cuda && !note_host_tensors (session, error))
+    return NULL;
+
+  status =
+      session->api->CreateMemoryInfo (session->is_cuda ? "Cuda" : "Cpu", OrtDeviceAllocator,
+                                      host->device.device_id, OrtMemTypeDefault, &session->memory);
+  return gdl_ort_session_check (session, status, error) ? g_steal_pointer (&session) : NULL;
+}
+
+/* A closing session queues a callback that returns its pinned buffers to their arena. Were that to
+ * drop the last reference to the arena, it would call CUDA where that is forbidden. */
+static void
+release_cuda_handle (GdlOrtSession *session)
+{
+  const OrtApi *api = session->api;
+  OrtMemoryInfo *pinned = NULL;
+  OrtAllocator *arena = NULL;
+
+  api->ReleaseStatus (api->CreateMemoryInfo ("CudaPinned", OrtDeviceAllocator,
+                                             session->host->device.device_id, OrtMemTypeCPUOutput,
+                                             &pinned));
+  if (pinned)
+    api->ReleaseStatus (api->CreateAllocator (session->handle, pinned, &arena));
+
+  g_rw_lock_reader_lock (&gdl_ort_capture_lock);
+  api->ReleaseSession (session->handle);
+  session->host->synchronize (session->host, NULL);
+  if (arena)
+    api->ReleaseAllocator (arena);
+  g_rw_lock_reader_unlock (&gdl_ort_capture_lock);
+  api->ReleaseMemoryInfo (pinned);
+}
+
+void
+gdl_ort_session_free (GdlOrtSession *session)
+{
+  if (session->handle && session->is_cuda)
+    release_cuda_handle (session);
+  else
+    session->api->ReleaseSession (session->handle);
+  session->api->ReleaseMemoryInfo (session->memory);
+  g_ptr_array_unref (session->cpu_operators);
+  g_free (session);
+}

@@ -1,0 +1,33 @@
+/* An ONNX Runtime session on the engine's device and stream, and where its nodes were placed.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "library.h"
+#include "options.h"
+
+typedef struct {
+  const GdlBackendHost *host;
+  const GdlOrtLibrary *library;
+  const OrtApi *api;
+  gboolean is_cuda;
+
+  OrtSession *handle;
+  OrtMemoryInfo *memory; /* of the device */
+
+  /* On CUDA: what the runtime left to the CPU, other than arithmetic on shapes. */
+  gboolean uploads;         /* values made on the CPU are copied to the GPU */
+  gboolean downloads;       /* tensors are copied to the CPU, or made there as outputs */
+  GPtrArray *cpu_operators; /* interned names of the operators that have no CUDA kernel */
+} GdlOrtSession;
+
+/* Clears options->nhwc where the model cannot have it. */
+GdlOrtSession *gdl_ort_session_new (const GdlBackendHost *host, const gchar *path,
+                                    GdlOrtOptions *options, GError **error);
+void gdl_ort_session_free (GdlOrtSession *session);
+
+/* gdl_ort_check() with error_model. */
+gboolean gdl_ort_session_check (const GdlOrtSession *session, OrtStatus *status, GError **error);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlOrtSession, gdl_ort_session_free)

@@ -1,0 +1,20 @@
+/* What must be known of an ONNX file before its session is made; the runtime does not tell.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "backends/backend.h"
+
+typedef struct {
+  gboolean has_convolutions;
+  gboolean is_half; /* most of its weights have 16 bits */
+
+  /* An operator of the model, as a static string, or NULL. */
+  const gchar *varying_operator; /* the shape of its result can depend on the data */
+  const gchar *eager_operator;   /* it cannot be replayed; varying ones are such, too */
+} GdlOrtSurvey;
+
+/* Fails for a file that is not a whole ONNX model. */
+gboolean gdl_ort_survey (const GdlBackendHost *host, const gchar *path, GdlOrtSurvey *survey,
+                         GError **error);
