@@ -44,6 +44,17 @@ GstObject *gdl_device_get_gst_context (const GdlDevice *device);
 void gdl_device_enter (GdlDevice *device);
 void gdl_device_leave (GdlDevice *device);
 
+/* The same for a scope: g_autoptr (GdlEntered) entered = gdl_entered (device); */
+typedef GdlDevice GdlEntered;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlEntered, gdl_device_leave)
+
+static inline GdlEntered *
+gdl_entered (GdlDevice *device)
+{
+  gdl_device_enter (device);
+  return device;
+}
+
 /* Aligned to 256 bytes. Both can synchronise the device: in the steady state use a GdlPool. */
 gpointer gdl_device_alloc (GdlDevice *device, GdlSpace space, gsize size, GError **error);
 void gdl_device_free (GdlDevice *device, GdlSpace space, gpointer data);
@@ -55,6 +66,13 @@ gboolean gdl_device_check_pointer (GdlDevice *device, gconstpointer data, gsize 
 /* The stream does not synchronise with the legacy default stream. */
 gboolean gdl_stream_new (GdlDevice *device, GdlStream *stream, GError **error);
 void gdl_stream_free (GdlDevice *device, GdlStream stream);
+
+/* A stream for explicit copies, which lives as long as the device. */
+GdlStream gdl_stream_get_shared (GdlDevice *device);
+
+/* Whether work queued on @stream now would go into a graph and not run. */
+gboolean gdl_stream_is_capturing (GdlDevice *device, GdlStream stream);
+
 gboolean gdl_stream_wait (GdlDevice *device, GdlStream stream, GdlEvent *event, GError **error);
 
 /* Sleeps until the work queued so far is done. */
@@ -67,6 +85,11 @@ gboolean gdl_stream_zero (GdlDevice *device, GdlStream stream, gpointer data, gs
                           GError **error);
 
 gboolean gdl_event_record (GdlDevice *device, GdlStream stream, GdlEvent **event, GError **error);
+
+/* Costs an interrupt, and in return gdl_event_synchronize() wakes at once and does not poll. */
+gboolean gdl_event_record_waking (GdlDevice *device, GdlStream stream, GdlEvent **event,
+                                  GError **error);
+
 GdlEvent *gdl_event_ref (GdlEvent *event);
 void gdl_event_unref (GdlEvent *event);
 

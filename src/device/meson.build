@@ -1,1 +1,6 @@
-core_sources += files()
+core_sources += files('context.c', 'deferred.c', 'device.c', 'host.c', 'ledger.c')
+if have_cuda
+  core_sources += files('cuda-driver.c', 'cuda-kernel.c', 'cuda.c')
+else
+  core_sources += files('cuda-disabled.c')
+endif

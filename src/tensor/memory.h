@@ -23,6 +23,17 @@ GstMemory *gdl_memory_new (GdlDevice *device, const DLTensor *tensor, GstMemoryF
  */
 GstMemory *gdl_memory_slice (GstMemory *parent, gint64 first, gint64 count);
 
+/* Checks a foreign tensor: its type, its shape, and that its device has its bytes. Gives the
+ * device. */
+GdlDevice *gdl_tensor_validate (const DLTensor *tensor, GError **error);
+
+/* The bytes from the first element to the end of the last. FALSE where that overflows. */
+gboolean gdl_tensor_get_span (const DLTensor *tensor, gsize *span);
+
+/* A compact copy on @device, admitted by @ledger for @cause. */
+GstMemory *gdl_memory_copy_to (GstMemory *memory, GdlDevice *device, GdlLedger *ledger,
+                               const gchar *cause, GError **error);
+
 GdlDevice *gdl_memory_get_device (GstMemory *memory);
 
 /* Later readers, and the reuse of the memory, wait for @event. */
@@ -34,9 +45,6 @@ gboolean gdl_memory_add_work (GstMemory *memory, GdlStream stream, GError **erro
 /* The ledger that admits the download when the memory is mapped for the CPU. Set it before the
  * memory is shared. */
 void gdl_memory_set_ledger (GstMemory *memory, GdlLedger *ledger);
-
-/* Forgets the downloaded copy, because a borrower may have written to the device's. */
-void gdl_memory_invalidate_download (GstMemory *memory);
 
 /* For an owner that shares its bytes with others, such as a frame: @notify gets the event behind
  * the work of each borrower that releases the tensor. Set it before the memory is shared. */

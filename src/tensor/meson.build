@@ -1,1 +1,13 @@
-core_sources += files()
+core_sources += files(
+  'copy.c',
+  'cuda-frame.c',
+  'exchange.c',
+  'frame.c',
+  'memory.c',
+  'meta.c',
+  'planes.c',
+  'pool.c',
+  'transfer.c',
+  'validate.c',
+)
+cuda_kernels += {'gather': files('gather.cu')}

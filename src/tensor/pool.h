@@ -13,6 +13,9 @@ typedef struct GdlPool GdlPool;
 GdlPool *gdl_pool_new (GdlDevice *device, GdlSpace space, guint limit);
 void gdl_pool_free (GdlPool *pool);
 
+/* A pool for explicit copies, which lives as long as the device. */
+GdlPool *gdl_pool_get_shared (GdlDevice *device, GdlSpace space);
+
 /* A compact tensor, aligned to 256 bytes, that no queued work uses. Its contents are stale. Tell it
  * of the work that you queue on it with gdl_memory_add_work(). Pinned tensors have the pool's
  * device, like the others. */

@@ -4,20 +4,8 @@
  */
 #pragma once
 
+#include "tensor/frame.h"
 #include "tensor/pool.h"
-
-#include <gst/video/video.h>
-
-/* A frame that a device can read. It holds its buffer, so the buffer is not writable meanwhile. */
-typedef struct {
-  GdlDevice *device;
-  const GstVideoFormatInfo *format;
-  gint width, height;
-  GdlRect visible; /* the crop metadata, clipped, or else the whole frame */
-  guint8 *planes[GST_VIDEO_MAX_PLANES];
-  gint strides[GST_VIDEO_MAX_PLANES]; /* bytes */
-  GdlEvent *ready;                    /* a stream must wait for this before it reads */
-} GdlFrame;
 
 /* The way from one stream's buffers to one device. Thread-safe. */
 typedef struct GdlTransfer GdlTransfer;
@@ -30,13 +18,12 @@ void gdl_transfer_free (GdlTransfer *transfer);
  * gdl_release_after() does that. */
 GdlFrame *gdl_transfer_frame (GdlTransfer *transfer, GstBuffer *buffer, const GstVideoInfo *info,
                               GError **error);
-void gdl_frame_free (GdlFrame *frame);
 
 /* A reference to @tensor, which is compact, where it is on the device already; otherwise a copy. */
 GstMemory *gdl_transfer_tensor (GdlTransfer *transfer, GstMemory *tensor, GError **error);
 
-/* The device that holds @buffer's frame. */
-GdlDevice *gdl_buffer_get_device (GstBuffer *buffer, GError **error);
+/* A copy of @buffer, a CUDA frame, in system memory, with its metadata. */
+GstBuffer *gdl_transfer_to_system (GdlTransfer *transfer, GstBuffer *buffer,
+                                   const GstVideoInfo *info, GError **error);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlTransfer, gdl_transfer_free)
-G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlFrame, gdl_frame_free)

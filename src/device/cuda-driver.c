@@ -1,0 +1,93 @@
+/* Loading the CUDA driver, and wording its errors.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "device/cuda-driver.h"
+
+#include <dlfcn.h>
+
+GdlCudaDriver gdl_cuda;
+
+#define SYMBOL_ROW(name) {G_STRINGIFY (name), (gpointer *)&gdl_cuda.name},
+
+static const gchar *
+describe (CUresult result)
+{
+  const gchar *text = NULL;
+
+  gdl_cuda.cuGetErrorString (result, &text);
+  return text ? text : "unknown error";
+}
+
+static gboolean
+load (GError **error)
+{
+  const struct {
+    const gchar *name;
+    gpointer *field;
+  } symbols[] = {GDL_CUDA_FUNCTIONS (SYMBOL_ROW)};
+  gpointer library = dlopen ("libcuda.so.1", RTLD_NOW);
+  CUresult result;
+  gint version = 0;
+
+  if (!library)
+    return gdl_fail (error, GST_DLPACK_ERROR_NO_DEVICE,
+                     "The NVIDIA driver (libcuda.so.1) is not installed.");
+  for (gsize i = 0; i < G_N_ELEMENTS (symbols); i++) {
+    *symbols[i].field = dlsym (library, symbols[i].name);
+    if (!*symbols[i].field)
+      return gdl_fail (error, GST_DLPACK_ERROR_NO_DEVICE,
+                       "The NVIDIA driver is too old (it lacks %s). Update it.", symbols[i].name);
+  }
+  result = gdl_cuda.cuInit (0);
+  if (result != CUDA_SUCCESS)
+    return gdl_fail (
+        error, GST_DLPACK_ERROR_NO_DEVICE,
+        "The NVIDIA driver found no usable GPU (%s). Check nvidia-smi and CUDA_VISIBLE_DEVICES.",
+        describe (result));
+  gdl_cuda.cuDriverGetVersion (&version);
+  if (version / 1000 < CUDA_VERSION / 1000)
+    return gdl_fail (error, GST_DLPACK_ERROR_NO_DEVICE,
+                     "The NVIDIA driver supports CUDA %d, but this build needs CUDA %d. Update the "
+                     "driver, or build with the older toolkit.",
+                     version / 1000, CUDA_VERSION / 1000);
+  return TRUE;
+}
+
+gboolean
+gdl_cuda_load (GError **error)
+{
+  static gsize tried;
+  static GError *failure;
+
+  if (g_once_init_enter (&tried)) {
+    load (&failure);
+    g_once_init_leave (&tried, 1);
+  }
+  if (failure)
+    g_propagate_error (error, g_error_copy (failure));
+  return !failure;
+}
+
+gboolean
+gdl_cuda_check (CUresult result, const gchar *action, GError **error)
+{
+  switch (result) {
+    case CUDA_SUCCESS:
+      return TRUE;
+    case CUDA_ERROR_OUT_OF_MEMORY:
+      return gdl_fail (error, GST_DLPACK_ERROR_NO_MEMORY,
+                       "Out of GPU memory while trying to %s. Lower max-batch or max-in-flight, or "
+                       "run fewer streams or programs on this GPU.",
+                       action);
+    case CUDA_ERROR_NO_BINARY_FOR_GPU:
+    case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+      return gdl_fail (error, GST_DLPACK_ERROR_DEVICE,
+                       "This build has no kernels for this GPU. Add its compute capability to the "
+                       "build option cuda-archs, or set device=cpu.");
+    default:
+      return gdl_fail (error, GST_DLPACK_ERROR_DEVICE, "CUDA failed to %s: %s (error %d).", action,
+                       describe (result), (gint)result);
+  }
+}

@@ -1,0 +1,147 @@
+/* Counted copies of tensors: packing, uploading and downloading.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "device/kernel.h"
+#include "tensor/gather.h"
+#include "tensor/pool.h"
+
+#define GATHER_THREADS 256
+#define GATHER_BLOCKS 4096
+
+G_STATIC_ASSERT (G_N_ELEMENTS (((GdlGather *)NULL)->shape) == GDL_MAX_DIMS);
+
+extern const guint8 gdl_fatbin_gather[];
+
+static GdlGather
+plan_gather (const DLTensor *tensor, gpointer to)
+{
+  const gint64 element = (gint64)gdl_dtype_size (tensor->dtype);
+  GdlGather job = {
+      .from = tensor->data, .to = to, .run_bytes = element, .n_runs = 1, .ndim = tensor->ndim};
+
+  while (job.ndim > 0 && tensor->strides[job.ndim - 1] * element == job.run_bytes)
+    job.run_bytes *= tensor->shape[--job.ndim];
+  for (gint i = 0; i < job.ndim; i++) {
+    job.shape[i] = tensor->shape[i];
+    job.byte_strides[i] = tensor->strides[i] * element;
+    job.n_runs *= tensor->shape[i];
+  }
+  return job;
+}
+
+/* Packs @tensor into @to, which @device can address. */
+static gboolean
+pack (GdlDevice *device, const DLTensor *tensor, gpointer to, GError **error)
+{
+  static const GdlKernel kernel = {.fatbin = gdl_fatbin_gather, .name = "gather"};
+  GdlStream stream = gdl_stream_get_shared (device);
+  const GdlGather job = plan_gather (tensor, to);
+  guint columns;
+
+  if (!tensor->data)
+    return TRUE;
+  if (job.n_runs == 1)
+    return gdl_stream_copy (device, stream, to, job.from, job.run_bytes, error);
+  if (!gdl_device_is_cuda (device)) {
+    for (gint64 run = 0; run < job.n_runs; run++)
+      memcpy (job.to + run * job.run_bytes, gdl_gather_find_run (&job, run), job.run_bytes);
+    return TRUE;
+  }
+  columns = MIN (job.run_bytes, GATHER_THREADS);
+  return gdl_kernel_launch (device, stream, &kernel,
+                            &(GdlLaunch){.grid = {MIN (job.n_runs, GATHER_BLOCKS)},
+                                         .block = {columns, GATHER_THREADS / columns}},
+                            &job, sizeof job, error);
+}
+
+static GstMemory *
+acquire_like (const DLTensor *tensor, GdlDevice *device, GdlSpace space, GError **error)
+{
+  return gdl_pool_acquire (gdl_pool_get_shared (device, space), tensor->dtype, tensor->ndim,
+                           tensor->shape, error);
+}
+
+static GstMemory *
+copy_within (GstMemory *from, GError **error)
+{
+  GdlDevice *device = gdl_memory_get_device (from);
+  GdlStream stream = gdl_stream_get_shared (device);
+  const DLTensor *tensor = gst_dlpack_memory_get_tensor (from);
+  g_autoptr (GstMemory) to = acquire_like (tensor, device, GDL_SPACE_DEVICE, error);
+
+  if (!to || !gst_dlpack_memory_wait (from, stream, error) ||
+      !pack (device, tensor, gst_dlpack_memory_get_tensor (to)->data, error) ||
+      !gdl_memory_add_work (from, stream, error) || !gdl_memory_add_work (to, stream, error))
+    return NULL;
+  return g_steal_pointer (&to);
+}
+
+static GstMemory *
+upload (GstMemory *from, GdlDevice *device, GError **error)
+{
+  GdlStream stream = gdl_stream_get_shared (device);
+  const DLTensor *tensor = gst_dlpack_memory_get_tensor (from);
+  g_autoptr (GstMemory) pinned = acquire_like (tensor, device, GDL_SPACE_PINNED, error);
+  g_autoptr (GstMemory) to = pinned ? acquire_like (tensor, device, GDL_SPACE_DEVICE, error) : NULL;
+  gpointer staged = pinned ? gst_dlpack_memory_get_tensor (pinned)->data : NULL;
+
+  if (!to || !pack (gdl_device_get_host (), tensor, staged, error) ||
+      !gdl_stream_copy (device, stream, gst_dlpack_memory_get_tensor (to)->data, staged, to->size,
+                        error) ||
+      !gdl_memory_add_work (pinned, stream, error) || !gdl_memory_add_work (to, stream, error))
+    return NULL;
+  return g_steal_pointer (&to);
+}
+
+static GstMemory *
+download (GstMemory *from, GError **error)
+{
+  GdlDevice *device = gdl_memory_get_device (from);
+  const DLTensor *tensor = gst_dlpack_memory_get_tensor (from);
+  g_autoptr (GstMemory) pinned = acquire_like (tensor, device, GDL_SPACE_PINNED, error);
+
+  if (!pinned || !gst_dlpack_memory_wait (from, GST_DLPACK_NO_STREAM, error) ||
+      !pack (device, tensor, gst_dlpack_memory_get_tensor (pinned)->data, error) ||
+      !gdl_stream_synchronize (device, gdl_stream_get_shared (device), error))
+    return NULL;
+  return gdl_memory_new (gdl_device_get_host (), gst_dlpack_memory_get_tensor (pinned), 0,
+                         gst_memory_ref (pinned), (GDestroyNotify)gst_memory_unref);
+}
+
+GstMemory *
+gdl_memory_copy_to (GstMemory *memory, GdlDevice *device, GdlLedger *ledger, const gchar *cause,
+                    GError **error)
+{
+  GdlDevice *source = gdl_memory_get_device (memory);
+  const DLTensor *tensor = gst_dlpack_memory_get_tensor (memory);
+  const gsize size = gdl_shape_count (tensor->ndim, tensor->shape) * gdl_dtype_size (tensor->dtype);
+  g_autoptr (GstMemory) on_host = NULL;
+
+  if (source == device)
+    return gdl_ledger_admit (ledger, gdl_device_is_cuda (device) ? GDL_COPY_DEVICE : GDL_COPY_HOST,
+                             size, cause, error)
+               ? copy_within (memory, error)
+               : NULL;
+
+  if (!gdl_device_is_cuda (source))
+    on_host = gst_memory_ref (memory);
+  else if (gdl_ledger_admit (ledger, GDL_COPY_DOWNLOAD, size, cause, error))
+    on_host = download (memory, error);
+  if (!on_host || !gdl_device_is_cuda (device))
+    return g_steal_pointer (&on_host);
+  return gdl_ledger_admit (ledger, GDL_COPY_UPLOAD, size, cause, error)
+             ? upload (on_host, device, error)
+             : NULL;
+}
+
+GstMemory *
+gst_dlpack_memory_copy (GstMemory *memory, const gchar *device, GError **error)
+{
+  GdlDevice *target;
+
+  g_return_val_if_fail (gst_is_dlpack_memory (memory), NULL);
+  target = device ? gdl_device_choose (device, NULL, error) : gdl_memory_get_device (memory);
+  return target ? gdl_memory_copy_to (memory, target, NULL, NULL, error) : NULL;
+}

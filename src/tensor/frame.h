@@ -1,0 +1,42 @@
+/* A video frame, opened for the device that holds it.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "device/device.h"
+#include "device/ledger.h"
+
+#include <gst/video/video.h>
+
+/* It holds its buffer, so the buffer is not writable meanwhile. */
+typedef struct {
+  GdlDevice *device;
+  const GstVideoFormatInfo *format;
+  gint width, height;
+  GdlRect visible; /* the crop metadata, clipped, or else the whole frame */
+  guint8 *planes[GST_VIDEO_MAX_PLANES];
+  gint strides[GST_VIDEO_MAX_PLANES]; /* bytes */
+  GdlEvent *ready;                    /* a stream must wait for this before it reads */
+
+  /* What keeps the planes valid. */
+  GstVideoFrame mapping;
+  GstBuffer *buffer;
+  GstMemory *uploaded, *staged;
+} GdlFrame;
+
+/* The device that holds @buffer's frame. */
+GdlDevice *gdl_buffer_get_device (GstBuffer *buffer, GError **error);
+
+/* @device is the one that holds the frame, or the host, which downloads it; the caller counts that.
+ * @ledger (nullable) is warned of a foreign context. */
+GdlFrame *gdl_frame_open (GstBuffer *buffer, const GstVideoInfo *info, GdlDevice *device,
+                          GstMapFlags access, GdlLedger *ledger, GError **error);
+
+/* Only after the work that uses the frame has finished: gdl_release_after() sees to that. */
+void gdl_frame_free (GdlFrame *frame);
+
+/* A plane's rows, and the bytes in each that hold pixels. */
+void gdl_frame_get_plane_size (const GdlFrame *frame, guint plane, gsize *rows, gsize *row_bytes);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlFrame, gdl_frame_free)
