@@ -11,6 +11,7 @@ import re
 import shlex
 import shutil
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -58,6 +59,15 @@ def specifications(groups: Iterable[str]) -> list[str]:
 
 
 def install(prefix: Path, packages: list[str]) -> None:
+    _run_installer(prefix, packages)
+    # conda-forge's ONNX Runtime has no pkg-config file, and GStreamer may be in another prefix.
+    for header in prefix.glob("include/onnxruntime/**/onnxruntime_c_api.h"):
+        (prefix / "lib/pkgconfig/libonnxruntime.pc").write_text(
+            f"includedir={header.parent}\nName: onnxruntime\nDescription: Its C API\nVersion: 1\n"
+        )
+
+
+def _run_installer(prefix: Path, packages: list[str]) -> None:
     for tool in ("micromamba", "mamba", "conda"):
         if shutil.which(tool):
             verb = "install" if (prefix / "conda-meta/history").exists() else "create"
@@ -110,13 +120,18 @@ def _has_gstreamer() -> bool:
 def _has_tools() -> bool:
     prefix = output("pkg-config", "--variable=prefix", "gstreamer-1.0").strip()
     includes = [Path(root, "include") for root in (prefix, "/usr/local", "/usr")]
-    dlpack = [path for folder in includes for path in folder.glob("dlpack/dlpack.h")]
+
+    def defined(name: str, pattern: str) -> int:
+        headers = (path.read_text() for folder in includes for path in folder.glob(pattern))
+        return max(map(int, re.findall(rf"#define {name} (\d+)", "".join(headers))), default=0)
+
     return (
         sys.version_info[:2] >= (3, 12)
         and all(shutil.which(tool) for tool in ("meson", "ninja"))
         and importlib.util.find_spec("ensurepip") is not None
-        and any("DLPACK_MAJOR_VERSION" in path.read_text() for path in dlpack)
-        and any(any(folder.glob("onnxruntime*/**/onnxruntime_c_api.h")) for folder in includes)
+        and Path(sysconfig.get_path("include"), "Python.h").exists()
+        and defined("DLPACK_MAJOR_VERSION", "dlpack/dlpack.h") >= 1
+        and defined("ORT_API_VERSION", "onnxruntime/**/onnxruntime_c_api.h") >= 23
     )
 
 

@@ -90,6 +90,7 @@ def _use_python(requirements: Sequence[str]) -> None:
         run(base, "-m", "venv", "--clear", "--system-site-packages", venv)
         (venv / _STAMP).write_text(str(base))
     prepend("PATH", [PYTHON.parent])
+    os.environ["VIRTUAL_ENV"] = str(venv)
     for name in requirements:
         pins = _pins(REQUIREMENTS / f"{name}.txt")
         if _made_from(venv, f".{name}") != pins:

@@ -10,6 +10,9 @@ import pytest
 
 from support import ROOT
 
+# Recent wheels of ONNX Runtime, which the tests use as a reference, report usage over the network.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 
 @functools.cache
 def why_no_gpu():
