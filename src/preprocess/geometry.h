@@ -6,6 +6,8 @@
 
 #include "preprocess/video.h"
 
+#define GDL_MAX_TENSOR_SIDE 16384
+
 typedef enum {
   GDL_FIT_STRETCH,
   GDL_FIT_LETTERBOX,
@@ -33,6 +35,13 @@ typedef struct {
 typedef struct {
   gfloat left, top, right, bottom;
 } GdlBox;
+
+/* An orientation as steps: mirror the buffer's axes, then swap them. */
+typedef struct {
+  gboolean mirror_x, mirror_y, transpose;
+} GdlTurn;
+
+GdlTurn gdl_turn_of (GstVideoOrientationMethod orientation);
 
 /* @region is not empty and lies inside the frame. */
 gboolean gdl_geometry_init (GdlGeometry *geometry, const GdlVideo *video, GdlRect region,

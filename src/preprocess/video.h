@@ -8,10 +8,15 @@
 
 #include <gst/video/video.h>
 
-/* For caps, in system and in CUDA memory alike. */
-#define GDL_VIDEO_FORMATS                                                                    \
-  "{ NV12, P010_10LE, P012_LE, P016_LE, I420, I420_10LE, I420_12LE, Y42B, Y444, Y444_16LE, " \
-  "GBR, GBR_16LE, YUY2, GRAY8, RGB, BGR, RGBA, BGRA, RGBx, BGRx }"
+/* For caps, in system and in CUDA memory alike. Any format whose samples are whole bytes or 16-bit
+ * words at regular steps can join the list: its GstVideoFormatInfo is all that is needed. */
+#define GDL_VIDEO_FORMATS                                                      \
+  "{ NV12, P010_10LE, P012_LE, P016_LE, NV21, NV16, NV61, NV24, "              \
+  "I420, YV12, A420, I420_10LE, I420_12LE, Y41B, Y42B, I422_10LE, I422_12LE, " \
+  "Y444, Y444_10LE, Y444_12LE, Y444_16LE, YUY2, UYVY, YVYU, AYUV, VUYA, "      \
+  "RGB, BGR, RGBA, BGRA, RGBx, BGRx, ARGB, ABGR, xRGB, xBGR, RGBP, BGRP, "     \
+  "GBR, GBRA, GBR_10LE, GBR_12LE, GBR_16LE, RGBA64_LE, RGBA64_BE, ARGB64, "    \
+  "GRAY8, GRAY16_LE, GRAY16_BE }"
 
 typedef struct {
   GstVideoInfo info;          /* for size, format and pixel shape; not for colour */
@@ -20,7 +25,8 @@ typedef struct {
   GstVideoOrientationMethod orientation; /* what a player does to the buffer; 0 is nothing */
 } GdlVideo;
 
-/* Leaves the orientation as it is. @colorimetry (nullable) overrides the caps. */
+/* Leaves the orientation as it is. @colorimetry (nullable) overrides the caps, in the fields that
+ * it states: GStreamer's names and numbers, `full` or `limited`, or several with commas between. */
 gboolean gdl_video_set_caps (GdlVideo *video, const GstCaps *caps, const gchar *colorimetry,
                              GError **error);
 

@@ -1,0 +1,154 @@
+/* The CUDA path: sorts items by kernel, and packs them into as few launches as they fit in.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "preprocess/paths.h"
+
+#include "device/kernel.h"
+
+G_STATIC_ASSERT (sizeof (GdlJobBatch) <= 4096);
+
+extern const guint8 gdl_fatbin_preprocess[];
+
+typedef struct {
+  GdlKernel kernel;
+  gboolean flat_tiles;
+} Method;
+
+enum {
+  METHOD_NEAREST,
+  METHOD_LINEAR,
+  METHOD_TRIANGLE,
+  METHOD_CUBIC,
+  METHOD_CUBIC_TRANSPOSED,
+  N_METHODS,
+};
+
+static const Method methods[N_METHODS] = {
+    [METHOD_NEAREST] = {{gdl_fatbin_preprocess, "preprocess_nearest"}},
+    [METHOD_LINEAR] = {{gdl_fatbin_preprocess, "preprocess_linear"}},
+    [METHOD_TRIANGLE] = {{gdl_fatbin_preprocess, "preprocess_triangle"}, .flat_tiles = TRUE},
+    [METHOD_CUBIC] = {{gdl_fatbin_preprocess, "preprocess_cubic"}},
+    [METHOD_CUBIC_TRANSPOSED] = {{gdl_fatbin_preprocess, "preprocess_cubic_transposed"},
+                                 .flat_tiles = TRUE},
+};
+
+/* A launch that is being filled. */
+typedef struct {
+  GdlJobBatch batch;
+  guint n_jobs, n_styles;
+  guint n_tiles; /* of the job that has the most */
+} Pending;
+
+static const Method *
+method_of (const GdlPreprocessItem *item)
+{
+  switch (gdl_item_get_filter (item)) {
+    case GDL_FILTER_NEAREST:
+      return &methods[METHOD_NEAREST];
+    case GDL_FILTER_LINEAR:
+      return &methods[METHOD_LINEAR];
+    case GDL_FILTER_TRIANGLE:
+      return &methods[METHOD_TRIANGLE];
+    default:
+      return &methods[gdl_turn_of (item->geometry.orientation).transpose ? METHOD_CUBIC_TRANSPOSED
+                                                                         : METHOD_CUBIC];
+  }
+}
+
+static gboolean
+rows_are_aligned (const GdlJob *job, gint component, guint bytes)
+{
+  return ((guintptr)job->components[component] | (guint)job->strides[component]) % bytes == 0;
+}
+
+static GdlPacking
+packing_of (const GdlJob *job, const GdlSampling *sampling)
+{
+  const guint bytes = sampling->depth > 8 ? 2 : 1;
+
+  if (!sampling->yuv || sampling->big_endian || sampling->sub_x != 1 ||
+      sampling->step[0] != bytes || !rows_are_aligned (job, 0, GDL_QUAD * bytes))
+    return GDL_PACKING_OTHER;
+  if (sampling->step[1] == 2 * bytes && job->components[2] == job->components[1] + bytes &&
+      rows_are_aligned (job, 1, GDL_QUAD * bytes))
+    return bytes == 1 ? GDL_PACKING_NV12 : GDL_PACKING_P010;
+  if (sampling->step[1] == 1 && rows_are_aligned (job, 1, 2) && rows_are_aligned (job, 2, 2))
+    return GDL_PACKING_I420;
+  return GDL_PACKING_OTHER;
+}
+
+static guint
+divide_up (guint count, guint size)
+{
+  return (count + size - 1) / size;
+}
+
+/* As wide as one strip of the buffer can feed, and then evened out over the tensor's side. */
+static guint
+flat_tile_width (const GdlAxis *x, GdlFilter filter)
+{
+  const gdouble overlap = (filter == GDL_FILTER_CUBIC ? 3 : 1) * MAX (x->ratio, 1) + GDL_QUAD;
+  const gdouble fitting = (GDL_STRIP_COLUMNS - overlap) / x->ratio;
+  const guint widest = (guint)CLAMP (fitting, 1, GDL_FLAT_TILE_WIDTH);
+
+  return divide_up (x->side, divide_up (x->side, widest));
+}
+
+/* FALSE where the launch has no room for @item. */
+static gboolean
+pending_add (Pending *pending, const Method *method, const GdlPreprocessItem *item)
+{
+  const GdlStyle style = gdl_item_get_style (item);
+  const guint tile_height = method->flat_tiles ? GDL_FLAT_TILE_HEIGHT : GDL_TILE_HEIGHT;
+  GdlJob job = gdl_item_get_job (item);
+  guint n_tiles;
+
+  while (job.style < pending->n_styles && memcmp ((const guint8 *)&pending->batch.styles[job.style],
+                                                  (const guint8 *)&style, sizeof style) != 0)
+    job.style++;
+  if (pending->n_jobs == GDL_BATCH_JOBS || job.style == GDL_BATCH_STYLES)
+    return FALSE;
+  if (job.style == pending->n_styles)
+    pending->batch.styles[pending->n_styles++] = style;
+
+  job.packing = packing_of (&job, &style.sampling);
+  job.tile_width =
+      method->flat_tiles ? flat_tile_width (&job.x, gdl_item_get_filter (item)) : GDL_TILE_WIDTH;
+  n_tiles = divide_up (job.x.side, job.tile_width) * divide_up (job.y.side, tile_height);
+  pending->n_tiles = MAX (pending->n_tiles, n_tiles);
+  pending->batch.jobs[pending->n_jobs++] = job;
+  return TRUE;
+}
+
+static gboolean
+launch_method (GdlDevice *device, GdlStream stream, const Method *method,
+               const GdlPreprocessItem *items, guint n_items, GError **error)
+{
+  for (guint next = 0; next < n_items;) {
+    Pending pending = {0};
+    GdlLaunch launch = {.block = {GDL_BLOCK_THREADS}};
+
+    while (next < n_items &&
+           (method_of (&items[next]) != method || pending_add (&pending, method, &items[next])))
+      next++;
+
+    launch.grid[0] = pending.n_tiles;
+    launch.grid[1] = pending.n_jobs;
+    if (pending.n_jobs > 0 && !gdl_kernel_launch (device, stream, &method->kernel, &launch,
+                                                  &pending.batch, sizeof pending.batch, error))
+      return FALSE;
+  }
+  return TRUE;
+}
+
+gboolean
+gdl_launch_items (GdlDevice *device, GdlStream stream, const GdlPreprocessItem *items,
+                  guint n_items, GError **error)
+{
+  for (gint i = 0; i < N_METHODS; i++)
+    if (!launch_method (device, stream, &methods[i], items, n_items, error))
+      return FALSE;
+  return TRUE;
+}

@@ -1,0 +1,24 @@
+/* Inside the preprocessor: from items to jobs, and the two ways to run them.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "preprocess/job.h"
+#include "preprocess/preprocess.h"
+
+/* Leaves the fields that are for kernels at 0. */
+GdlJob gdl_item_get_job (const GdlPreprocessItem *item);
+GdlStyle gdl_item_get_style (const GdlPreprocessItem *item);
+GdlFilter gdl_item_get_filter (const GdlPreprocessItem *item);
+
+/* The C path, with its working memory, which only grows. */
+typedef struct GdlHostPath GdlHostPath;
+
+GdlHostPath *gdl_host_path_new (void);
+void gdl_host_path_free (GdlHostPath *path);
+void gdl_host_path_run (GdlHostPath *path, const GdlPreprocessItem *item);
+
+/* The CUDA path. */
+gboolean gdl_launch_items (GdlDevice *device, GdlStream stream, const GdlPreprocessItem *items,
+                           guint n_items, GError **error);

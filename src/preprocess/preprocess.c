@@ -1,0 +1,63 @@
+/* Hands a batch to the C path or to the CUDA path.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "preprocess/paths.h"
+
+struct GdlPreprocessor {
+  GdlDevice *device;
+  GdlHostPath *host; /* NULL on a CUDA device */
+};
+
+GdlTensorInfo
+gdl_recipe_describe (const GdlRecipe *recipe, const GdlGeometry *geometry)
+{
+  const gchar *name = g_intern_static_string ("image");
+  const gint channels = recipe->channels == GDL_CHANNELS_GRAY ? 1 : 3;
+
+  if (recipe->layout == GDL_LAYOUT_NHWC)
+    return (GdlTensorInfo){
+        name, recipe->dtype, 4, {1, geometry->height, geometry->width, channels}};
+  return (GdlTensorInfo){name, recipe->dtype, 4, {1, channels, geometry->height, geometry->width}};
+}
+
+GdlPreprocessor *
+gdl_preprocessor_new (GdlDevice *device)
+{
+  GdlPreprocessor *preprocessor = g_new0 (GdlPreprocessor, 1);
+
+  preprocessor->device = device;
+  if (!gdl_device_is_cuda (device))
+    preprocessor->host = gdl_host_path_new ();
+  return preprocessor;
+}
+
+void
+gdl_preprocessor_free (GdlPreprocessor *preprocessor)
+{
+  g_clear_pointer (&preprocessor->host, gdl_host_path_free);
+  g_free (preprocessor);
+}
+
+gboolean
+gdl_preprocessor_run (GdlPreprocessor *preprocessor, GdlStream stream,
+                      const GdlPreprocessItem *items, guint n_items, GError **error)
+{
+  GdlEvent *awaited = NULL;
+
+  /* Regions of one frame follow each other, and need one wait between them. */
+  for (guint i = 0; i < n_items; i++) {
+    GdlEvent *ready = items[i].frame->ready;
+
+    if (ready && ready != awaited && !gdl_stream_wait (preprocessor->device, stream, ready, error))
+      return FALSE;
+    awaited = ready;
+  }
+
+  if (!preprocessor->host)
+    return gdl_launch_items (preprocessor->device, stream, items, n_items, error);
+  for (guint i = 0; i < n_items; i++)
+    gdl_host_path_run (preprocessor->host, &items[i]);
+  return TRUE;
+}
