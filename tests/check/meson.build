@@ -1,4 +1,7 @@
 check_tests = [
+  'geometry',
+  'preprocess',
+  'video',
 ]
 
 check_support = static_library(
