@@ -14,7 +14,7 @@ void gdl_labels_free (GdlLabels *labels);
 /* 0 for NULL. */
 guint gdl_labels_count (const GdlLabels *labels);
 
-/* The class's number, as text, where @labels is NULL. */
+/* The class's number, as text, where @labels is NULL or has no name for it. */
 GQuark gdl_labels_get (const GdlLabels *labels, guint class_index);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlLabels, gdl_labels_free)

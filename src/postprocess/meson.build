@@ -1,1 +1,12 @@
-core_sources += files()
+core_sources += files(
+  'classify.c',
+  'decoder.c',
+  'detect.c',
+  'head.c',
+  'labels.c',
+  'results.c',
+  'workspace.c',
+  'yolo.c',
+  'yolox.c',
+)
+cuda_kernels += {'classify': files('classify.cu'), 'detect': files('detect.cu')}

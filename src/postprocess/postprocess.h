@@ -5,6 +5,7 @@
 #pragma once
 
 #include "postprocess/labels.h"
+#include "postprocess/row.h"
 #include "preprocess/geometry.h"
 #include "tensor/memory.h"
 
@@ -15,13 +16,6 @@ typedef enum {
   GDL_HEAD_YOLO,
   GDL_HEAD_YOLOX,
 } GdlHead;
-
-typedef enum {
-  GDL_ACTIVATION_AUTO,
-  GDL_ACTIVATION_NONE,
-  GDL_ACTIVATION_SOFTMAX,
-  GDL_ACTIVATION_SIGMOID,
-} GdlActivation;
 
 /* Rows of a batch have the same head and n_labels, and may differ in the rest. */
 typedef struct {
@@ -40,10 +34,12 @@ typedef struct GdlResults GdlResults;
 
 void gdl_results_free (GdlResults *results);
 
-/* Non-NULL where results were lost to a limit: a sentence for the user, in static storage. */
+/* Non-NULL where results were lost to a limit or look wrong: a sentence for the user, in static
+ * storage. */
 const gchar *gdl_results_get_warning (const GdlResults *results);
 
-/* Adds @results to @buffer's GstAnalyticsRelationMeta, which is made even when there are none. */
+/* Adds @results to @buffer's GstAnalyticsRelationMeta, which is made even when there are none.
+ * Without @geometry, boxes stay in tensor pixels. */
 void gdl_results_attach (const GdlResults *results, const GdlGeometry *geometry,
                          const GdlLabels *labels, GstBuffer *buffer);
 

@@ -1,0 +1,57 @@
+/* The arithmetic of classification, for the C path and the kernel.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "postprocess/row.h"
+
+/* Probabilities that were rounded to bfloat16 miss a sum of 1 by up to 0.4%. */
+#define GDL_PROBABILITY_SUM_TOLERANCE 0.01
+
+typedef struct {
+  GdlValues values;
+  uint32_t n_classes;
+  uint32_t first_row;
+  GdlRow *rows;
+  GdlRowOptions options[GDL_ROWS_PER_LAUNCH]; /* from first_row on */
+} GdlClassifyJob;
+
+/* A value's share in the sum that tells probabilities from logits. */
+GDL_INLINE double
+gdl_probability_term (float value)
+{
+  if (!isfinite (value))
+    return 0;
+  return value >= 0 && value <= 1 ? value : INFINITY;
+}
+
+GDL_INLINE double
+gdl_softmax_term (float value, float highest)
+{
+  return isfinite (value) ? expf (value - highest) : 0;
+}
+
+/* What `auto` means for a row with this sum of gdl_probability_term(). */
+GDL_INLINE GdlActivation
+gdl_choose_activation (double sum, GdlRemark *remark)
+{
+  if (fabs (sum - 1) <= GDL_PROBABILITY_SUM_TOLERANCE)
+    return GDL_ACTIVATION_NONE;
+  if (sum > 0 && isfinite (sum))
+    *remark = GDL_REMARK_DOUBTFUL_SOFTMAX;
+  return GDL_ACTIVATION_SOFTMAX;
+}
+
+GDL_INLINE GdlFinding
+gdl_class_finding (uint32_t index, float value, GdlActivation activation, float highest,
+                   double softmax_sum)
+{
+  GdlFinding finding = {value, (int32_t)index, 0, 0, 0, 0};
+
+  if (activation == GDL_ACTIVATION_SOFTMAX)
+    finding.score = (float)(gdl_softmax_term (value, highest) / softmax_sum);
+  else if (activation == GDL_ACTIVATION_SIGMOID)
+    finding.score = gdl_sigmoid (value);
+  return finding;
+}

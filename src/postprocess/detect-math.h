@@ -1,0 +1,186 @@
+/* The arithmetic of detection, for the C path and the kernels: reading one anchor, and overlap.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "postprocess/row.h"
+
+#define GDL_FINEST_STRIDE 8
+
+/* The fields of an anchor. Boxes are in the input's pixels. */
+typedef enum {
+  GDL_ANCHOR_CLASSES,    /* centre x, centre y, width, height, class scores */
+  GDL_ANCHOR_OBJECTNESS, /* the same, with objectness before the class scores */
+  GDL_ANCHOR_GRID,       /* the same, with the box relative to its cell in a pyramid of grids */
+  GDL_ANCHOR_FINAL,      /* left, top, right, bottom, score, class; needs no suppression */
+  GDL_ANCHOR_LISTED,     /* row, left, top, right, bottom, class, score; nor does this */
+} GdlAnchorForm;
+
+typedef struct {
+  GdlValues values;
+  GdlAnchorForm form;
+  uint32_t n_anchors;
+  uint32_t n_classes;                        /* where there are class scores */
+  int64_t row_step, anchor_step, field_step; /* in values */
+  uint32_t width, height;                    /* of the input, for grids */
+} GdlAnchors;
+
+typedef struct {
+  GdlAnchors anchors;
+  uint32_t first_row;
+  GdlRow *rows;
+  GdlRank *ranks;                             /* scratch: n_anchors for each row of a launch */
+  GdlFinding *candidates;                     /* the same; valid where the rank is not 0 */
+  GdlRowOptions options[GDL_ROWS_PER_LAUNCH]; /* from first_row on */
+} GdlDetectJob;
+
+/* One anchor of one row. */
+typedef struct {
+  GdlValues values;
+  int64_t start, step;
+} GdlFields;
+
+GDL_INLINE float
+gdl_field (GdlFields fields, uint32_t index)
+{
+  return gdl_values_get (fields.values, fields.start + index * fields.step);
+}
+
+/* What is not finite stays so. */
+GDL_INLINE float
+gdl_box_score (float value, GdlRowOptions options)
+{
+  return options.activation == GDL_ACTIVATION_SIGMOID && isfinite (value) ? gdl_sigmoid (value)
+                                                                          : value;
+}
+
+GDL_INLINE bool
+gdl_read_final (GdlFields fields, uint32_t box, uint32_t score, uint32_t class_index,
+                GdlRowOptions options, GdlFinding *finding)
+{
+  const float number = gdl_field (fields, class_index);
+  const bool whole = number >= 0 && number <= (1 << 24) && number == floorf (number);
+
+  finding->score = gdl_box_score (gdl_field (fields, score), options);
+  finding->class_index = whole ? (int32_t)number : GDL_NOT_A_CLASS;
+  finding->left = gdl_field (fields, box);
+  finding->top = gdl_field (fields, box + 1);
+  finding->right = gdl_field (fields, box + 2);
+  finding->bottom = gdl_field (fields, box + 3);
+  return isfinite (number);
+}
+
+GDL_INLINE bool
+gdl_read_best_class (GdlFields fields, GdlAnchors anchors, GdlRowOptions options,
+                     GdlFinding *finding)
+{
+  const bool has_objectness = anchors.form != GDL_ANCHOR_CLASSES;
+  const float objectness = has_objectness ? gdl_box_score (gdl_field (fields, 4), options) : 1;
+  float best = -INFINITY;
+
+  /* Class scores are at most 1, so most anchors end here. */
+  if (!(objectness >= options.threshold))
+    return false;
+  finding->class_index = GDL_NOT_A_CLASS;
+  for (uint32_t i = 0; i < anchors.n_classes; i++) {
+    const float value = gdl_field (fields, 4 + has_objectness + i);
+
+    if (value > best && isfinite (value)) {
+      best = value;
+      finding->class_index = (int32_t)i;
+    }
+  }
+  finding->score = objectness * gdl_box_score (best, options);
+  return finding->score >= options.threshold;
+}
+
+GDL_INLINE void
+gdl_read_centred_box (GdlFields fields, GdlAnchors anchors, uint32_t anchor, GdlFinding *finding)
+{
+  float x = gdl_field (fields, 0), y = gdl_field (fields, 1);
+  float width = gdl_field (fields, 2), height = gdl_field (fields, 3);
+
+  if (anchors.form == GDL_ANCHOR_GRID) {
+    uint32_t stride = GDL_FINEST_STRIDE, cell = anchor, columns;
+
+    for (;; stride *= 2) {
+      columns = (anchors.width + stride - 1) / stride;
+
+      const uint32_t cells = columns * ((anchors.height + stride - 1) / stride);
+
+      if (cell < cells)
+        break;
+      cell -= cells;
+    }
+
+    const uint32_t column = cell % columns, line = cell / columns;
+
+    x = (x + (float)column) * (float)stride;
+    y = (y + (float)line) * (float)stride;
+    width = gdl_exp (width) * (float)stride;
+    height = gdl_exp (height) * (float)stride;
+  }
+  finding->left = x - width / 2;
+  finding->top = y - height / 2;
+  finding->right = x + width / 2;
+  finding->bottom = y + height / 2;
+}
+
+/* Whether the anchor is a candidate: a finite box with an area, scoring the threshold or more. */
+GDL_INLINE bool
+gdl_read_anchor (GdlAnchors anchors, uint32_t row, uint32_t anchor, GdlRowOptions options,
+                 GdlFinding *finding)
+{
+  const GdlFields fields = {anchors.values, row * anchors.row_step + anchor * anchors.anchor_step,
+                            anchors.field_step};
+
+  if (anchors.form == GDL_ANCHOR_FINAL) {
+    if (!gdl_read_final (fields, 0, 4, 5, options, finding))
+      return false;
+  } else if (anchors.form == GDL_ANCHOR_LISTED) {
+    if (gdl_field (fields, 0) != (float)row || !gdl_read_final (fields, 1, 6, 5, options, finding))
+      return false;
+  } else {
+    if (!gdl_read_best_class (fields, anchors, options, finding))
+      return false;
+    gdl_read_centred_box (fields, anchors, anchor, finding);
+  }
+
+  const float width = finding->right - finding->left, height = finding->bottom - finding->top;
+
+  return isfinite (finding->score) && finding->score >= options.threshold && width > 0 &&
+         height > 0 && isfinite (width) && isfinite (height);
+}
+
+GDL_INLINE bool
+gdl_needs_suppression (GdlAnchorForm form)
+{
+  return form != GDL_ANCHOR_FINAL && form != GDL_ANCHOR_LISTED;
+}
+
+/* A product of two floats is exact as a double, so fusing it with a sum changes nothing. */
+GDL_INLINE double
+gdl_area (float width, float height)
+{
+  return (double)width * height;
+}
+
+GDL_INLINE bool
+gdl_suppresses (GdlFinding a, GdlFinding b, float iou)
+{
+  if (a.class_index != b.class_index)
+    return false;
+
+  const float width = fminf (a.right, b.right) - fmaxf (a.left, b.left);
+  const float height = fminf (a.bottom, b.bottom) - fmaxf (a.top, b.top);
+
+  if (width <= 0 || height <= 0)
+    return false;
+
+  const double common = gdl_area (width, height);
+  const double both = gdl_area (a.right - a.left, a.bottom - a.top) +
+                      gdl_area (b.right - b.left, b.bottom - b.top) - common;
+
+  return common > iou * both;
+}

@@ -1,0 +1,36 @@
+/* What detection heads share: finding the table of anchors, and turning it into boxes.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "postprocess/detect-math.h"
+#include "postprocess/head.h"
+
+/* An output of the shape [batch,lines,columns], or [lines,columns]. */
+typedef struct {
+  guint output;
+  gboolean batched;
+  gint64 lines, columns; /* lines can be dynamic, where the table is not batched */
+} GdlTable;
+
+/* The model's only table. Outputs of other ranks, such as feature maps, are passed over. */
+gboolean gdl_table_find (const gchar *head, const GdlModelShape *model, GdlTable *table,
+                         GError **error);
+
+/* Refuses a table without a batch dimension where the model ran on several frames. */
+gboolean gdl_table_check_batch (const gchar *head, const GdlModelShape *model,
+                                const GdlTable *table, GError **error);
+
+/* A table with an anchor on each line or, where @transposed, in each column. */
+GdlAnchors gdl_table_to_anchors (const GdlTable *table, GdlAnchorForm form, gboolean transposed);
+
+/* The cells of the grids over the model's input, with strides that double from @finest to
+ * @coarsest; 0 where the input's size is unknown. */
+gint64 gdl_count_cells (const GdlModelShape *model, gint finest, gint coarsest);
+
+gboolean gdl_detect_check_options (const GdlDecodeOptions *options, GError **error);
+
+/* Thresholds @anchors, whose values are the batch's @output, and suppresses overlaps. */
+gboolean gdl_detect_launch (GdlWorkspace *workspace, const GdlDecodeBatch *batch, guint output,
+                            GdlAnchors anchors, GError **error);

@@ -1,0 +1,81 @@
+/* What heads have in common: reading a batch, and the wording of refusals.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "postprocess/head.h"
+
+gboolean
+gdl_head_refuse (const gchar *head, const GdlModelShape *model, GError **error, const gchar *reason,
+                 ...)
+{
+  g_autoptr (GString) text = NULL;
+  va_list arguments;
+
+  if (!error)
+    return FALSE;
+  text = g_string_new (model->n_outputs == 1 ? "output" : "outputs");
+  for (guint i = 0; i < model->n_outputs; i++) {
+    g_autofree gchar *shape = gdl_tensor_info_to_string (&model->outputs[i]);
+
+    g_string_append_printf (text, "%s '%s' (%s)", i ? "," : "", model->outputs[i].name, shape);
+  }
+  g_string_append (text, ": ");
+  va_start (arguments, reason);
+  g_string_append_vprintf (text, reason, arguments);
+  va_end (arguments);
+  return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "postprocess=%s cannot decode the model's %s",
+                   head, text->str);
+}
+
+gboolean
+gdl_head_check_labels (const gchar *head, const GdlModelShape *model, gint64 n_classes,
+                       GError **error)
+{
+  if (model->n_labels == 0 || model->n_labels == n_classes)
+    return TRUE;
+  return gdl_head_refuse (head, model, error,
+                          "the model has %" G_GINT64_FORMAT " classes, but there are %u labels. "
+                          "Set labels to this model's file, with one line for each class.",
+                          n_classes, model->n_labels);
+}
+
+gboolean
+gdl_head_reads (DLDataType dtype)
+{
+  return gdl_dtype_equal (dtype, GDL_FLOAT32) || gdl_dtype_equal (dtype, GDL_FLOAT16) ||
+         gdl_dtype_equal (dtype, GDL_BFLOAT16);
+}
+
+GdlValues
+gdl_head_get_values (const GdlDecodeBatch *batch, guint output)
+{
+  const DLTensor *tensor = gst_dlpack_memory_get_tensor (batch->outputs[output].memory);
+  GdlValues values = {tensor->data, GDL_VALUES_FLOAT32};
+
+  if (tensor->byte_offset)
+    values.data = (const guint8 *)tensor->data + tensor->byte_offset;
+  if (tensor->dtype.bits == 16)
+    values.type = tensor->dtype.code == kDLBfloat ? GDL_VALUES_BFLOAT16 : GDL_VALUES_FLOAT16;
+  return values;
+}
+
+guint
+gdl_head_get_options (const GdlDecodeBatch *batch, guint first_row, GdlRowOptions *options)
+{
+  const guint n_rows = MIN (batch->n_rows - first_row, GDL_ROWS_PER_LAUNCH);
+
+  for (guint i = 0; i < n_rows; i++) {
+    const GdlDecodeOptions *given = batch->options[first_row + i];
+
+    options[i] = (GdlRowOptions){given->activation, given->threshold, given->iou,
+                                 MIN (given->top_k, GDL_MAX_TOP_K)};
+  }
+  return n_rows;
+}
+
+const gchar *
+gdl_metadata_get (GHashTable *metadata, const gchar *key)
+{
+  return metadata ? g_hash_table_lookup (metadata, key) : NULL;
+}

@@ -1,0 +1,55 @@
+/* The seam behind which each kind of model output is decoded, and what heads have in common.
+ *
+ * A new head is a file that defines a GdlHeadFuncs, a GdlHead value, and a line in decoder.c.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "postprocess/postprocess.h"
+#include "postprocess/workspace.h"
+
+/* What is known of a model, from its declaration or from a batch that it has run. */
+typedef struct {
+  const GdlTensorInfo *outputs;
+  guint n_outputs;
+  guint n_labels;
+  guint model_rows;   /* 0 where unknown */
+  gint width, height; /* of the input; 0 where unknown */
+} GdlModelShape;
+
+typedef struct {
+  gboolean finds_boxes; /* or else classes of the whole picture */
+
+  /* Optional. Whether the model is certain to be this head's. @metadata is nullable. */
+  gboolean (*identify) (const GdlModelShape *model, GHashTable *metadata);
+
+  /* Every output has a type and a rank, and is static but for its first dimension. */
+  gboolean (*check) (const GdlModelShape *model, const GdlDecodeOptions *options, GError **error);
+
+  /* Fills @workspace's rows, or queues the work that does. */
+  gboolean (*launch) (GdlWorkspace *workspace, const GdlModelShape *model,
+                      const GdlDecodeBatch *batch, GError **error);
+} GdlHeadFuncs;
+
+extern const GdlHeadFuncs gdl_head_classify, gdl_head_yolo, gdl_head_yolox;
+
+/* Refuses the model, as "postprocess=HEAD cannot decode OUTPUTS: REASON". Always FALSE. */
+gboolean gdl_head_refuse (const gchar *head, const GdlModelShape *model, GError **error,
+                          const gchar *reason, ...) G_GNUC_PRINTF (4, 5);
+
+/* Passes where there are no labels. */
+gboolean gdl_head_check_labels (const gchar *head, const GdlModelShape *model, gint64 n_classes,
+                                GError **error);
+
+/* Whether heads can read values of this type. */
+gboolean gdl_head_reads (DLDataType dtype);
+
+/* The output's type must be one that heads can read. */
+GdlValues gdl_head_get_values (const GdlDecodeBatch *batch, guint output);
+
+/* Copies the options of one launch's rows, from @first_row on, and returns how many those are. */
+guint gdl_head_get_options (const GdlDecodeBatch *batch, guint first_row, GdlRowOptions *options);
+
+/* NULL where @metadata is NULL or lacks @key. */
+const gchar *gdl_metadata_get (GHashTable *metadata, const gchar *key);

@@ -1,0 +1,138 @@
+/* What the C path and the kernels share: one row's options and results, and how values are read
+ * and ranked. Both paths run this same code, which is why they agree.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __CUDACC__
+#define GDL_INLINE static __device__ __forceinline__
+#else
+#define GDL_INLINE static inline
+#endif
+
+#define GDL_MAX_DETECTIONS 1000
+
+/* The options of this many rows fit in a kernel's parameters. */
+#define GDL_ROWS_PER_LAUNCH 128
+
+#define GDL_DECODE_THREADS 256
+
+typedef enum {
+  GDL_ACTIVATION_AUTO,
+  GDL_ACTIVATION_NONE,
+  GDL_ACTIVATION_SOFTMAX,
+  GDL_ACTIVATION_SIGMOID,
+} GdlActivation;
+
+typedef enum {
+  GDL_VALUES_FLOAT32,
+  GDL_VALUES_FLOAT16,
+  GDL_VALUES_BFLOAT16,
+} GdlValueType;
+
+typedef struct {
+  const void *data;
+  GdlValueType type;
+} GdlValues;
+
+typedef struct {
+  GdlActivation activation;
+  float threshold, iou;
+  uint32_t top_k;
+} GdlRowOptions;
+
+/* What the user should hear about a row. */
+typedef enum {
+  GDL_REMARK_NONE,
+  GDL_REMARK_TOO_MANY_BOXES,
+  GDL_REMARK_DOUBTFUL_SOFTMAX,
+} GdlRemark;
+
+#define GDL_NOT_A_CLASS (-1)
+
+typedef struct {
+  float score;
+  int32_t class_index;
+  float left, top, right, bottom; /* unused for classes */
+} GdlFinding;
+
+typedef struct {
+  uint32_t count;
+  GdlRemark remark;
+  GdlFinding findings[GDL_MAX_DETECTIONS]; /* the best first */
+} GdlRow;
+
+/* Orders by score, and equal scores by the lower index. The rank of a finite score is never 0. */
+typedef unsigned long long GdlRank;
+
+GDL_INLINE float
+gdl_float_from_bits (uint32_t bits)
+{
+  float value;
+
+  memcpy (&value, &bits, sizeof value);
+  return value;
+}
+
+GDL_INLINE float
+gdl_float_from_half (uint32_t half)
+{
+  const uint32_t magnitude = half & 0x7fff;
+  float value;
+
+  if (magnitude < 0x400)
+    value = (float)magnitude / (1 << 24);
+  else if (magnitude < 0x7c00)
+    value = gdl_float_from_bits ((magnitude << 13) + ((127 - 15) << 23));
+  else
+    value = gdl_float_from_bits ((magnitude << 13) | 0x7f800000);
+  return half & 0x8000 ? -value : value;
+}
+
+GDL_INLINE float
+gdl_values_get (GdlValues values, int64_t index)
+{
+  if (values.type == GDL_VALUES_FLOAT32)
+    return ((const float *)values.data)[index];
+
+  const uint32_t bits = ((const uint16_t *)values.data)[index];
+
+  return values.type == GDL_VALUES_FLOAT16 ? gdl_float_from_half (bits)
+                                           : gdl_float_from_bits (bits << 16);
+}
+
+GDL_INLINE GdlRank
+gdl_rank (float score, uint32_t index)
+{
+  const float without_negative_zero = score == 0 ? 0 : score;
+  uint32_t bits;
+
+  memcpy (&bits, &without_negative_zero, sizeof bits);
+  bits = bits >> 31 ? ~bits : bits | 0x80000000;
+  return (GdlRank)bits << 32 | (uint32_t)~index;
+}
+
+GDL_INLINE uint32_t
+gdl_rank_index (GdlRank rank)
+{
+  return ~(uint32_t)rank;
+}
+
+/* CUDA's expf() and the C library's differ in the last bit, which could reorder boxes. */
+GDL_INLINE float
+gdl_exp (float value)
+{
+  return (float)exp ((double)value);
+}
+
+GDL_INLINE float
+gdl_sigmoid (float value)
+{
+  return 1 / (1 + gdl_exp (-value));
+}
