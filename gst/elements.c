@@ -4,6 +4,7 @@
  */
 
 #include "common/common.h"
+#include "gstdlpackjson.h"
 
 gboolean
 gst_dlpack_register (GstPlugin *plugin)
@@ -11,6 +12,6 @@ gst_dlpack_register (GstPlugin *plugin)
   gboolean registered = TRUE;
 
   gdl_init ();
-  (void)plugin;
+  registered &= GST_ELEMENT_REGISTER (dlpackjson, plugin);
   return registered;
 }

@@ -1,3 +1,4 @@
 core_sources += files(
   'elements.c',
+  'gstdlpackjson.c',
 )

@@ -1,4 +1,7 @@
 check_tests = [
+  'json',
+  'labels',
+  'postprocess',
   'geometry',
   'preprocess',
   'video',
