@@ -3,7 +3,7 @@ project(
   'c',
   version: '0.1.0',
   license: 'LGPL-2.1-or-later',
-  meson_version: '>= 1.1',
+  meson_version: '>= 1.3',
   default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
 )
 
@@ -112,6 +112,7 @@ import('pkgconfig').generate(
 
 subdir('plugin')
 subdir('src/backends')
+subdir('src/python')
 subdir('tests')
 
 meson.add_devenv(devenv)

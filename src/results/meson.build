@@ -1,1 +1,1 @@
-core_sources += files('annotations.c', 'json.c')
+core_sources += files('annotations.c', 'json.c', 'public.c')

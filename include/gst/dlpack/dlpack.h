@@ -7,3 +7,4 @@
 #include <gst/dlpack/dlpack-core.h>
 #include <gst/dlpack/dlpack-frame.h>
 #include <gst/dlpack/dlpack-memory.h>
+#include <gst/dlpack/dlpack-results.h>

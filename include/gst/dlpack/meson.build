@@ -2,5 +2,6 @@ public_headers += files(
   'dlpack-core.h',
   'dlpack-frame.h',
   'dlpack-memory.h',
+  'dlpack-results.h',
   'dlpack.h',
 )

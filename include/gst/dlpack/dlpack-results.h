@@ -1,0 +1,36 @@
+/* Reading a buffer's results, and keeping them when the buffer is changed.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include <gst/dlpack/dlpack-core.h>
+
+G_BEGIN_DECLS
+
+/**
+ * gst_dlpack_buffer_get_results:
+ * @buffer: a buffer, which is not mapped
+ *
+ * Reads the buffer's `GstAnalyticsRelationMeta` as `dlpackjson` does, whichever element wrote it.
+ *
+ * The result has the boolean `inferred` and the arrays of structures `objects` and `classes`. A
+ * class has a `label` and a float `score`. An object has those; the integers `x`, `y`, `width` and
+ * `height` in the buffer's pixels; a float `rotation` in radians; a #guint64 `track` if it is
+ * tracked; its own `classes`; and `tensors`, each with a `name` and a DLPack `memory`.
+ *
+ * Returns: (transfer full): the results, which do not keep @buffer alive
+ */
+GST_DLPACK_API GstStructure *gst_dlpack_buffer_get_results (GstBuffer *buffer);
+
+/**
+ * gst_dlpack_buffer_make_writable:
+ * @buffer: (transfer full): a buffer
+ *
+ * As gst_buffer_make_writable(), which loses detections on GStreamer 1.28.0 to 1.28.2.
+ *
+ * Returns: (transfer full): a buffer whose timestamps and metadata may be changed
+ */
+GST_DLPACK_API GstBuffer *gst_dlpack_buffer_make_writable (GstBuffer *buffer);
+
+G_END_DECLS

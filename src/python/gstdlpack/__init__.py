@@ -1,0 +1,24 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""GStreamer frames and tensors for any DLPack or CUDA-array consumer, without a copy."""
+
+from ._description import quote
+from ._errors import ContextError, Error, PipelineError, PipelineWarning
+from ._frame import Classification, Detection, Frame
+from ._pipeline import Message, Pipeline
+from ._tensor import Tensor, as_tensor, copy_stats
+
+__all__ = [
+    "Classification",
+    "ContextError",
+    "Detection",
+    "Error",
+    "Frame",
+    "Message",
+    "Pipeline",
+    "PipelineError",
+    "PipelineWarning",
+    "Tensor",
+    "as_tensor",
+    "copy_stats",
+    "quote",
+]

@@ -1,0 +1,187 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""Frame: one buffer, with its planes, tensors and results."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+from . import _native
+from ._tensor import Tensor
+
+
+@dataclasses.dataclass(frozen=True)
+class Classification:
+    label: str
+    score: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Detection:
+    """An object in a frame. `box` is x, y, width and height in the frame's pixels."""
+
+    label: str
+    score: float
+    box: tuple[int, int, int, int]
+    track: int | None = None
+    rotation: float = 0.0
+    classes: list[Classification] = dataclasses.field(default_factory=list)
+    tensors: Mapping[str, Tensor] = dataclasses.field(default_factory=dict, compare=False)
+
+
+class _Tensors(dict[str, Tensor]):
+    """A frame's tensors, which also answer to `element.name`. They do not keep the frame alive."""
+
+    def __init__(self, frame: Frame) -> None:
+        sample = frame._held()
+        super().__init__({name: Tensor(sample.tensor(name)) for name in sample.tensor_names()})
+        self._frame = weakref.ref(frame)
+
+    def __missing__(self, name: str) -> Tensor:
+        frame = self._frame()
+        if frame is None or frame._sample is None or not isinstance(name, str):
+            raise KeyError(f"no tensor is called {name!r}; there are {list(self)}")
+        return Tensor(frame._sample.tensor(name))
+
+
+class Frame:
+    """A buffer that reached an appsink: a video frame, tensors with no video, or bytes.
+
+    It keeps its decoder surface until it is released or collected, and so do its planes. Its
+    tensors and results do not.
+    """
+
+    def __init__(self, sample: _native.Sample, sink: str | None = None) -> None:
+        self._sample: _native.Sample | None = sample
+        self._tensors: _Tensors | None = None
+        self._planes: tuple[Tensor, ...] | None = None
+        self._results: tuple[list[Detection], list[Classification], bool] | None = None
+        pts_ns, duration_ns, width, height, video_format = sample.describe()
+        self.sink = sink
+        self.pts_ns = pts_ns
+        self.duration_ns = duration_ns
+        self.width = width if video_format else None
+        self.height = height if video_format else None
+        self.format = video_format
+
+    @staticmethod
+    def from_sample(sample: Any) -> Frame:
+        """Views a PyGObject `Gst.Sample`."""
+        _boxed_address(sample, "GstSample")
+        return Frame.from_buffer(sample.get_buffer(), sample.get_caps())
+
+    @staticmethod
+    def from_buffer(buffer: Any, caps: Any = None) -> Frame:
+        """Views a PyGObject `Gst.Buffer`. Planes need its `caps`, as `Gst.Caps` or as text."""
+        text = caps if caps is None or isinstance(caps, str) else caps.to_string()
+        return Frame(_native.sample_from_address(_boxed_address(buffer, "GstBuffer"), text))
+
+    @property
+    def caps(self) -> str | None:
+        return self._held().caps()
+
+    @property
+    def tensors(self) -> Mapping[str, Tensor]:
+        """The tensors on the buffer, by name."""
+        if self._tensors is None:
+            self._tensors = _Tensors(self)
+        return self._tensors
+
+    @property
+    def planes(self) -> tuple[Tensor, ...]:
+        """Read-only views of the pixels, each [height, width] or [height, width, components]."""
+        if self._planes is None:
+            self._planes = tuple(map(Tensor, self._held().planes(False)))
+        return self._planes
+
+    def writable_planes(self) -> tuple[Tensor, ...]:
+        """Planes to draw on, which `planes` gives too from then on.
+
+        Where anyone else can see the pixels, such as another branch of a `tee`, the frame first
+        gets a copy of its own, which is counted.
+        """
+        if self._planes is None or self._planes[0].readonly:
+            # Our own views would count as someone else's.
+            self._planes = None
+            self._planes = tuple(map(Tensor, self._held().planes(True)))
+        return self._planes
+
+    @property
+    def objects(self) -> list[Detection]:
+        return self._read_results()[0]
+
+    @property
+    def classes(self) -> list[Classification]:
+        """The classes of the frame as a whole."""
+        return self._read_results()[1]
+
+    @property
+    def inferred(self) -> bool:
+        """False where the model skipped this frame."""
+        return self._read_results()[2]
+
+    @property
+    def data(self) -> bytes:
+        """The bytes of a buffer that is not raw video, such as a line from `dlpackjson`."""
+        if self.format:
+            raise ValueError("this is raw video; use .planes, which need no copy")
+        return self._held().data()
+
+    def release(self) -> None:
+        """Lets go of the buffer. Tensors, planes and results already taken stay valid."""
+        self._sample = self._tensors = self._planes = self._results = None
+
+    def __enter__(self) -> Frame:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    def __repr__(self) -> str:
+        video = f" {self.format} {self.width}x{self.height}" if self.format else ""
+        return f"<gstdlpack.Frame{video} pts_ns={self.pts_ns}>"
+
+    def _held(self) -> _native.Sample:
+        sample = self._sample
+        if sample is None:
+            raise ValueError("this frame was released; take what you need from it before that")
+        return sample
+
+    def _forward(self) -> _native.Sample:
+        """The buffer for another pipeline, whose readers will wait for borrowers' writes."""
+        for tensor in (*(self._planes or ()), *(self._tensors or {}).values()):
+            tensor._settled()
+        return self._held().share()
+
+    def _read_results(self) -> tuple[list[Detection], list[Classification], bool]:
+        if self._results is None:
+            found = self._held().results()
+            objects = [_detection(fields) for fields in found["objects"]]
+            self._results = objects, _classes(found), found["inferred"]
+        return self._results
+
+
+def _classes(fields: dict[str, Any]) -> list[Classification]:
+    return [Classification(each["label"], each["score"]) for each in fields["classes"]]
+
+
+def _detection(fields: dict[str, Any]) -> Detection:
+    return Detection(
+        label=fields["label"],
+        score=fields["score"],
+        box=(fields["x"], fields["y"], fields["width"], fields["height"]),
+        track=fields.get("track"),
+        rotation=fields["rotation"],
+        classes=_classes(fields),
+        tensors={each["name"]: Tensor(each["memory"]) for each in fields["tensors"]},
+    )
+
+
+def _boxed_address(boxed: Any, type_name: str) -> int:
+    if getattr(getattr(boxed, "__gtype__", None), "name", None) != type_name:
+        raise TypeError(f"expected a PyGObject {type_name}, not {boxed!r}")
+    # PyGObject hashes a boxed value by its address, and has no other way to give it.
+    return int(importlib.import_module("gi.repository.GObject").GBoxed.__hash__(boxed))

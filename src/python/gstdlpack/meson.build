@@ -1,0 +1,31 @@
+package_files = [
+  '__init__.py',
+  '_arrays.py',
+  '_cuda.py',
+  '_description.py',
+  '_errors.py',
+  '_frame.py',
+  '_native.pyi',
+  '_pipeline.py',
+  '_source.py',
+  '_tensor.py',
+  'mxnet.py',
+  'py.typed',
+  'pycuda.py',
+  'reikna.py',
+]
+
+# The build folder holds the whole package, so that it can be imported from there.
+foreach name : package_files
+  import('fs').copyfile(name)
+endforeach
+python.install_sources(package_files, subdir: 'gstdlpack')
+
+python.extension_module(
+  '_native',
+  native_sources,
+  dependencies: [python_dep, gstdlpack_dep, dependency('gstreamer-app-1.0', include_type: 'system')],
+  limited_api: '3.10',
+  install: true,
+  subdir: 'gstdlpack',
+)

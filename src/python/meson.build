@@ -1,0 +1,24 @@
+python = import('python').find_installation(pure: false, required: get_option('python'))
+if not python.found()
+  subdir_done()
+endif
+python_dep = python.dependency(version: '>= 3.10', include_type: 'system', required: get_option('python'))
+if not python_dep.found()
+  subdir_done()
+endif
+
+# The extension. A new file exports one gdl_py_add_*() function, which native/module.c calls.
+native_sources = files(
+  'native/appsink.c',
+  'native/capsule.c',
+  'native/element.c',
+  'native/interpreter.c',
+  'native/memory.c',
+  'native/module.c',
+  'native/pipeline.c',
+  'native/sample.c',
+  'native/values.c',
+)
+
+subdir('gstdlpack')
+devenv.prepend('PYTHONPATH', meson.current_build_dir())

@@ -1,0 +1,209 @@
+/* The type Memory: a reference to a GstDLPackMemory.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "native.h"
+
+typedef struct {
+  PyObject base;
+  GstMemory *memory;
+} Memory;
+
+static PyTypeObject *memory_type;
+
+PyObject *
+gdl_py_from_memory (GstMemory *memory, const GError *error)
+{
+  Memory *self;
+
+  if (!memory)
+    return gdl_py_raise (error);
+  self = PyObject_New (Memory, memory_type);
+  if (self)
+    self->memory = memory;
+  else
+    gdl_py_drop ((GDestroyNotify)gst_mini_object_unref, memory);
+  return (PyObject *)self;
+}
+
+int
+gdl_py_to_memory (PyObject *object, void *memory)
+{
+  if (!Py_IS_TYPE (object, memory_type)) {
+    PyErr_SetString (PyExc_TypeError, "expected a Memory");
+    return FALSE;
+  }
+  *(GstMemory **)memory = ((Memory *)object)->memory;
+  return TRUE;
+}
+
+int
+gdl_py_to_pointer (PyObject *object, void *pointer)
+{
+  *(gpointer *)pointer = PyLong_AsVoidPtr (object);
+  return !PyErr_Occurred ();
+}
+
+int
+gdl_py_to_stream (PyObject *object, void *stream)
+{
+  if (object != Py_None)
+    return gdl_py_to_pointer (object, stream);
+  *(gpointer *)stream = GST_DLPACK_NO_STREAM;
+  return TRUE;
+}
+
+static void
+memory_dealloc (Memory *self)
+{
+  gdl_py_drop ((GDestroyNotify)gst_mini_object_unref, self->memory);
+  gdl_py_free (&self->base);
+}
+
+static PyObject *
+from_sizes (const gint64 *sizes, gint count)
+{
+  PyObject *tuple = PyTuple_New (count);
+
+  for (gint i = 0; tuple && i < count; i++) {
+    PyObject *size = PyLong_FromLongLong (sizes[i]);
+
+    if (!size || PyTuple_SetItem (tuple, i, size) < 0)
+      Py_CLEAR (tuple);
+  }
+  return tuple;
+}
+
+static PyObject *
+memory_describe (Memory *self, PyObject *unused)
+{
+  const DLTensor *tensor = gst_dlpack_memory_get_tensor (self->memory);
+
+  return Py_BuildValue ("(N(ii)(ii)NNN)", PyLong_FromVoidPtr (tensor->data),
+                        tensor->device.device_type, tensor->device.device_id, tensor->dtype.code,
+                        tensor->dtype.bits, from_sizes (tensor->shape, tensor->ndim),
+                        from_sizes (tensor->strides, tensor->ndim),
+                        PyBool_FromLong (GST_MEMORY_IS_READONLY (self->memory)));
+}
+
+static PyObject *
+memory_wait (Memory *self, PyObject *argument)
+{
+  g_autoptr (GError) error = NULL;
+  PyThreadState *thread;
+  gpointer stream;
+
+  if (!gdl_py_to_stream (argument, &stream))
+    return NULL;
+  thread = PyEval_SaveThread ();
+  gst_dlpack_memory_wait (self->memory, stream, &error);
+  PyEval_RestoreThread (thread);
+  return error ? gdl_py_raise (error) : Py_NewRef (Py_None);
+}
+
+static PyObject *
+memory_record_stream (Memory *self, PyObject *argument)
+{
+  PyThreadState *thread;
+  gpointer stream;
+
+  if (!gdl_py_to_pointer (argument, &stream))
+    return NULL;
+  thread = PyEval_SaveThread ();
+  gst_dlpack_memory_record_stream (self->memory, stream);
+  PyEval_RestoreThread (thread);
+  Py_RETURN_NONE;
+}
+
+static PyObject *
+memory_copy (Memory *self, PyObject *arguments)
+{
+  g_autoptr (GError) error = NULL;
+  PyThreadState *thread;
+  const gchar *device;
+  GstMemory *copy;
+
+  if (!PyArg_ParseTuple (arguments, "z", &device))
+    return NULL;
+  thread = PyEval_SaveThread ();
+  copy = gst_dlpack_memory_copy (self->memory, device, &error);
+  PyEval_RestoreThread (thread);
+  return gdl_py_from_memory (copy, error);
+}
+
+/* Gives an array of gint64 for a tuple of ints, or NULL with an exception. */
+static GArray *
+to_sizes (PyObject *tuple)
+{
+  g_autoptr (GArray) sizes = g_array_new (TRUE, TRUE, sizeof (gint64));
+
+  for (Py_ssize_t i = 0; i < PyTuple_Size (tuple); i++) {
+    gint64 size = PyLong_AsLongLong (PyTuple_GetItem (tuple, i));
+
+    if (PyErr_Occurred ()) {
+      PyErr_Format (PyExc_ValueError, "shapes and strides must be 64-bit integers, unlike %R",
+                    tuple);
+      return NULL;
+    }
+    g_array_append_val (sizes, size);
+  }
+  return g_steal_pointer (&sizes);
+}
+
+static PyObject *
+wrap (PyObject *module, PyObject *arguments)
+{
+  g_autoptr (GArray) shape = NULL, strides = NULL;
+  g_autoptr (GError) error = NULL;
+  PyObject *shape_tuple, *strides_tuple, *owner;
+  DLTensor tensor = {.dtype.lanes = 1};
+  int device_type, readonly;
+  PyThreadState *thread;
+  GstMemory *memory;
+  gpointer stream;
+
+  if (!PyArg_ParseTuple (arguments, "O&(ii)(bb)O!O!pO&O", gdl_py_to_pointer, &tensor.data,
+                         &device_type, &tensor.device.device_id, &tensor.dtype.code,
+                         &tensor.dtype.bits, &PyTuple_Type, &shape_tuple, &PyTuple_Type,
+                         &strides_tuple, &readonly, gdl_py_to_stream, &stream, &owner))
+    return NULL;
+  shape = to_sizes (shape_tuple);
+  strides = shape ? to_sizes (strides_tuple) : NULL;
+  if (!strides)
+    return NULL;
+  if (strides->len != shape->len)
+    return PyErr_Format (PyExc_ValueError, "the shape %R needs %u strides, not %R", shape_tuple,
+                         shape->len, strides_tuple);
+  tensor.device.device_type = device_type;
+  tensor.ndim = (gint32)shape->len;
+  tensor.shape = &g_array_index (shape, gint64, 0);
+  tensor.strides = &g_array_index (strides, gint64, 0);
+
+  Py_INCREF (owner);
+  thread = PyEval_SaveThread ();
+  memory = gst_dlpack_memory_new_wrapped (&tensor, readonly ? GST_MEMORY_FLAG_READONLY : 0, stream,
+                                          owner, gdl_py_release, &error);
+  PyEval_RestoreThread (thread);
+  return gdl_py_from_memory (memory, error);
+}
+
+gboolean
+gdl_py_add_memory (PyObject *module)
+{
+  static PyMethodDef methods[] = {
+      {"describe", (PyCFunction)memory_describe, METH_NOARGS},
+      {"wait", (PyCFunction)memory_wait, METH_O},
+      {"record_stream", (PyCFunction)memory_record_stream, METH_O},
+      {"copy", (PyCFunction)memory_copy, METH_VARARGS},
+      {NULL},
+  };
+  static PyMethodDef functions[] = {
+      {"wrap", wrap, METH_VARARGS},
+      {NULL},
+  };
+  PyType_Slot slots[] = {{Py_tp_dealloc, memory_dealloc}, {Py_tp_methods, methods}, {0}};
+
+  memory_type = gdl_py_add_type (module, "gstdlpack._native.Memory", sizeof (Memory), slots);
+  return memory_type && PyModule_AddFunctions (module, functions) == 0;
+}

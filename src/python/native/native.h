@@ -1,0 +1,98 @@
+/* What the files of the extension gstdlpack._native share.
+ *
+ * One rule keeps it free of deadlocks: no thread holds the GIL while it takes a lock of GStreamer's
+ * or drops a reference that may be the last. Streaming threads can then always take the GIL.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <gst/dlpack/dlpack.h>
+
+/* module.c */
+
+/* Raises the exception that suits @error, and returns NULL. */
+PyObject *gdl_py_raise (const GError *error);
+
+/* Adds a type that only C code can instantiate. The result is never released. */
+PyTypeObject *gdl_py_add_type (PyObject *module, const gchar *name, gsize size, PyType_Slot *slots);
+
+/* The last step of such a type's tp_dealloc. */
+void gdl_py_free (PyObject *self);
+
+/* interpreter.c */
+
+/* With the GIL: calls @function without it, out of sight of any exception being raised. */
+void gdl_py_drop (GDestroyNotify function, gpointer data);
+
+/* The next three need no GIL, and are safe after the interpreter is gone. */
+
+/* Calls @function, which may take the GIL, unless the interpreter is shutting down. */
+void gdl_py_call_while_alive (GDestroyNotify function, gpointer data);
+
+/* Calls @function, having released the GIL if this thread holds it. */
+void gdl_py_call_unlocked (GDestroyNotify function, gpointer data);
+
+/* Drops a reference to a PyObject. */
+void gdl_py_release (gpointer object);
+
+gboolean gdl_py_add_interpreter (PyObject *module);
+
+/* values.c */
+
+/* Text that may be NULL, or not UTF-8. */
+PyObject *gdl_py_from_text (const gchar *text);
+PyObject *gdl_py_from_value (const GValue *value);
+PyObject *gdl_py_from_structure (const GstStructure *structure);
+
+/* memory.c */
+
+/* Takes @memory. Where it is NULL, raises @error. */
+PyObject *gdl_py_from_memory (GstMemory *memory, const GError *error);
+
+/* Converters for `O&`: a borrowed GstMemory; a gpointer from an int; a stream, None for none. */
+int gdl_py_to_memory (PyObject *object, void *memory);
+int gdl_py_to_pointer (PyObject *object, void *pointer);
+int gdl_py_to_stream (PyObject *object, void *stream);
+
+gboolean gdl_py_add_memory (PyObject *module);
+
+/* capsule.c */
+
+gboolean gdl_py_add_capsule (PyObject *module);
+
+/* sample.c */
+
+/* Takes @buffer and @caps (nullable). */
+PyObject *gdl_py_from_sample (GstBuffer *buffer, GstCaps *caps);
+
+/* New references to what a Sample holds. @caps may come back NULL. Call it without the GIL. */
+GstBuffer *gdl_py_sample_get (PyObject *sample, GstCaps **caps);
+
+/* A converter for `O&` that checks the type and gives the borrowed PyObject. */
+int gdl_py_to_sample (PyObject *object, void *sample);
+
+gboolean gdl_py_add_sample (PyObject *module);
+
+/* element.c */
+
+/* Takes @element. */
+PyObject *gdl_py_from_element (GstElement *element);
+
+gboolean gdl_py_add_element (PyObject *module);
+
+/* appsink.c: call these without the GIL. */
+
+/* @notify runs on a streaming thread for each buffer; @release when it will not run again. */
+void gdl_py_appsink_prepare (GstElement *sink, GDestroyNotify notify, gpointer data,
+                             GDestroyNotify release);
+
+/* NULL where no buffer is waiting. */
+GstBuffer *gdl_py_appsink_take (GstElement *sink, GstCaps **caps);
+
+/* pipeline.c */
+
+gboolean gdl_py_add_pipeline (PyObject *module);

@@ -1,0 +1,116 @@
+/* GValues and GstStructures as Python values.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "native.h"
+
+PyObject *
+gdl_py_from_text (const gchar *text)
+{
+  if (!text)
+    Py_RETURN_NONE;
+  return PyUnicode_DecodeUTF8 (text, (Py_ssize_t)strlen (text), "replace");
+}
+
+static PyObject *
+from_items (const GValue *value, guint size, const GValue *(*get_item) (const GValue *, guint))
+{
+  PyObject *list = PyList_New (size);
+
+  for (guint i = 0; list && i < size; i++) {
+    PyObject *item = gdl_py_from_value (get_item (value, i));
+
+    if (!item || PyList_SetItem (list, i, item) < 0)
+      Py_CLEAR (list);
+  }
+  return list;
+}
+
+static PyObject *
+from_number (const GValue *value, GType widest)
+{
+  g_auto (GValue) wide = G_VALUE_INIT;
+
+  g_value_transform (value, g_value_init (&wide, widest));
+  if (widest == G_TYPE_DOUBLE)
+    return PyFloat_FromDouble (g_value_get_double (&wide));
+  if (widest == G_TYPE_UINT64)
+    return PyLong_FromUnsignedLongLong (g_value_get_uint64 (&wide));
+  return PyLong_FromLongLong (g_value_get_int64 (&wide));
+}
+
+static PyObject *
+from_enum (const GValue *value)
+{
+  const GEnumValue *known =
+      g_enum_get_value (g_type_class_peek (G_VALUE_TYPE (value)), g_value_get_enum (value));
+
+  return known ? gdl_py_from_text (known->value_nick) : from_number (value, G_TYPE_INT64);
+}
+
+static PyObject *
+from_other (const GValue *value)
+{
+  g_autofree gchar *text = NULL;
+
+  if (GST_VALUE_HOLDS_ARRAY (value))
+    return from_items (value, gst_value_array_get_size (value), gst_value_array_get_value);
+  if (GST_VALUE_HOLDS_LIST (value))
+    return from_items (value, gst_value_list_get_size (value), gst_value_list_get_value);
+  if (g_value_fits_pointer (value) && !g_value_peek_pointer (value))
+    Py_RETURN_NONE;
+  if (GST_VALUE_HOLDS_STRUCTURE (value))
+    return gdl_py_from_structure (gst_value_get_structure (value));
+  if (G_VALUE_HOLDS (value, GST_TYPE_MEMORY) && gst_is_dlpack_memory (g_value_get_boxed (value)))
+    return gdl_py_from_memory (g_value_dup_boxed (value), NULL);
+  text = GST_VALUE_HOLDS_CAPS (value) ? gst_caps_to_string (gst_value_get_caps (value))
+                                      : gst_value_serialize (value);
+  if (!text)
+    text = g_strdup_value_contents (value);
+  return gdl_py_from_text (text);
+}
+
+PyObject *
+gdl_py_from_value (const GValue *value)
+{
+  switch (G_TYPE_FUNDAMENTAL (G_VALUE_TYPE (value))) {
+    case G_TYPE_BOOLEAN:
+      return PyBool_FromLong (g_value_get_boolean (value));
+    case G_TYPE_CHAR:
+    case G_TYPE_INT:
+    case G_TYPE_LONG:
+    case G_TYPE_INT64:
+      return from_number (value, G_TYPE_INT64);
+    case G_TYPE_UCHAR:
+    case G_TYPE_UINT:
+    case G_TYPE_ULONG:
+    case G_TYPE_UINT64:
+      return from_number (value, G_TYPE_UINT64);
+    case G_TYPE_FLOAT:
+    case G_TYPE_DOUBLE:
+      return from_number (value, G_TYPE_DOUBLE);
+    case G_TYPE_STRING:
+      return gdl_py_from_text (g_value_get_string (value));
+    case G_TYPE_ENUM:
+      return from_enum (value);
+    default:
+      return from_other (value);
+  }
+}
+
+PyObject *
+gdl_py_from_structure (const GstStructure *structure)
+{
+  PyObject *fields = PyDict_New ();
+
+  for (gint i = 0; fields && i < gst_structure_n_fields (structure); i++) {
+    const gchar *name = gst_structure_nth_field_name (structure, i);
+    PyObject *value = gdl_py_from_value (gst_structure_get_value (structure, name));
+
+    if (!value || PyDict_SetItemString (fields, name, value) < 0)
+      Py_CLEAR (fields);
+    Py_XDECREF (value);
+  }
+  return fields;
+}
