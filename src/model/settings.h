@@ -21,6 +21,13 @@ typedef enum {
   GDL_CHOICE_NO,
 } GdlChoice;
 
+typedef enum {
+  GDL_DTYPE_FLOAT32,
+  GDL_DTYPE_FLOAT16,
+  GDL_DTYPE_BFLOAT16,
+  GDL_DTYPE_UINT8,
+} GdlDType;
+
 /* The values that were stated, over the defaults. Not thread-safe. */
 typedef struct GdlSettings GdlSettings;
 
