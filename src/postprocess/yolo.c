@@ -142,7 +142,7 @@ static gboolean
 identify (const GdlModelShape *model, GHashTable *metadata)
 {
   const gchar *task = gdl_metadata_get (metadata, "task");
-  GdlTable table;
+  GdlTable table = {0};
 
   if (!find_table (model, &table, NULL) || !table.batched || is_rt_detr (metadata))
     return FALSE;
@@ -156,7 +156,7 @@ static gboolean
 check (const GdlModelShape *model, const GdlDecodeOptions *options, GError **error)
 {
   GdlAnchors anchors;
-  GdlTable table;
+  GdlTable table = {0};
 
   if (!find_table (model, &table, error) || !gdl_detect_check_options (options, error))
     return FALSE;
@@ -170,7 +170,7 @@ launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDecodeBatc
         GError **error)
 {
   GdlAnchors anchors = {0};
-  GdlTable table;
+  GdlTable table = {0};
 
   return find_table (model, &table, error) && settle_layout (model, &table, &anchors, error) &&
          gdl_detect_launch (workspace, batch, table.output, anchors, error);
