@@ -4,6 +4,8 @@
  */
 
 #include "common/common.h"
+#include "gstdlpackconvert.h"
+#include "gstdlpackinfer.h"
 #include "gstdlpackjson.h"
 
 gboolean
@@ -12,6 +14,8 @@ gst_dlpack_register (GstPlugin *plugin)
   gboolean registered = TRUE;
 
   gdl_init ();
+  registered &= GST_ELEMENT_REGISTER (dlpackconvert, plugin);
+  registered &= GST_ELEMENT_REGISTER (dlpackinfer, plugin);
   registered &= GST_ELEMENT_REGISTER (dlpackjson, plugin);
   return registered;
 }

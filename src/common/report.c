@@ -48,12 +48,46 @@ gdl_report_error (GstElement *element, const GError *error)
   gst_element_post_message (element, gst_message_new_error (GST_OBJECT (element), posted, NULL));
 }
 
+static gboolean
+is_quiet_launcher (void)
+{
+  g_autofree gchar *arguments = NULL;
+  gsize length = 0;
+
+  if (!g_get_prgname () || !g_str_has_prefix (g_get_prgname (), "gst-launch") ||
+      !g_file_get_contents ("/proc/self/cmdline", &arguments, &length, NULL))
+    return FALSE;
+  for (const gchar *word = arguments; word < arguments + length; word += strlen (word) + 1)
+    if (g_str_equal (word, "--quiet") || (word[0] == '-' && word[1] != '-' && strchr (word, 'q')))
+      return TRUE;
+  return FALSE;
+}
+
+/* JSON on standard output needs -q, and a copy or a fallback must not be silent for that. */
+static GError *
+announce (GstElement *element, const gchar *kind, const gchar *text)
+{
+  g_autofree gchar *valid = g_utf8_make_valid (text, -1);
+
+  if (is_quiet_launcher ())
+    g_printerr ("%s: from element %s: %s\n", kind, GST_ELEMENT_NAME (element), valid);
+  return g_error_new_literal (GST_RESOURCE_ERROR, GST_RESOURCE_ERROR_SETTINGS, valid);
+}
+
 void
 gdl_report_warning (GstElement *element, const gchar *text)
 {
-  g_autoptr (GError) posted =
-      g_error_new_literal (GST_RESOURCE_ERROR, GST_RESOURCE_ERROR_SETTINGS, text);
+  g_autoptr (GError) posted = announce (element, "WARNING", text);
 
   GST_WARNING_OBJECT (element, "%s", text);
   gst_element_post_message (element, gst_message_new_warning (GST_OBJECT (element), posted, NULL));
+}
+
+void
+gdl_report_info (GstElement *element, const gchar *text)
+{
+  g_autoptr (GError) posted = announce (element, "INFO", text);
+
+  GST_INFO_OBJECT (element, "%s", text);
+  gst_element_post_message (element, gst_message_new_info (GST_OBJECT (element), posted, NULL));
 }

@@ -104,12 +104,6 @@ cuda_stream_new (GdlStream *stream, GError **error)
                          "create a stream", error);
 }
 
-static void
-cuda_stream_free (GdlStream stream)
-{
-  gdl_cuda.cuStreamDestroy (stream);
-}
-
 static gboolean
 cuda_stream_is_capturing (GdlStream stream)
 {
@@ -169,7 +163,6 @@ static const GdlDeviceOps cuda_ops = {
     .leave = cuda_leave,
     .check_pointer = cuda_check_pointer,
     .stream_new = cuda_stream_new,
-    .stream_free = cuda_stream_free,
     .stream_is_capturing = cuda_stream_is_capturing,
     .stream_wait = cuda_stream_wait,
     .event_new = cuda_event_new,
@@ -200,6 +193,7 @@ gdl_cuda_open (gint index, GError **error)
   g_autofree GdlDevice *device = g_new0 (GdlDevice, 1);
   CUdevice handle = 0;
 
+  g_mutex_init (&device->lock);
   device->ops = &cuda_ops;
   device->dl = (DLDevice){kDLCUDA, index};
   g_snprintf (device->name, sizeof device->name, "cuda:%d", index);
@@ -213,7 +207,7 @@ gdl_cuda_open (gint index, GError **error)
   if (gst_cuda_load_library ())
     device->gst_context = (GstObject *)gst_cuda_context_new_wrapped (device->context, handle);
   if (!device->gst_context) {
-    gdl_stream_free (device, device->shared_stream);
+    gdl_cuda.cuStreamDestroy (device->shared_stream);
     gdl_fail (error, GST_DLPACK_ERROR_NO_DEVICE,
               "GStreamer's CUDA library cannot use the driver. Run with GST_DEBUG=cuda*:5 for its "
               "reason.");
@@ -221,7 +215,6 @@ gdl_cuda_open (gint index, GError **error)
   }
   GST_OBJECT_FLAG_SET (device->gst_context, GST_OBJECT_FLAG_MAY_BE_LEAKED);
   gst_cuda_memory_init_once ();
-  g_mutex_init (&device->lock);
   device->loaded = g_hash_table_new (NULL, NULL);
   return g_steal_pointer (&device);
 }

@@ -17,7 +17,7 @@ typedef struct {
   void (*leave) (void);
   gboolean (*check_pointer) (GdlDevice *device, gconstpointer data, GError **error);
   gboolean (*stream_new) (GdlStream *stream, GError **error);
-  void (*stream_free) (GdlStream stream);
+
   gboolean (*stream_is_capturing) (GdlStream stream);
   gboolean (*stream_wait) (GdlStream stream, gpointer event, GError **error);
   gpointer (*event_new) (gboolean waking, GError **error);
@@ -37,7 +37,8 @@ struct GdlDevice {
 
   GMutex lock;               /* guards what follows */
   GdlEvent *spare_events[2]; /* linked lists, by whether they are waking */
-  GHashTable *loaded;        /* a fatbin to its module, and a GdlKernel to its function */
+  GQueue spare_streams;
+  GHashTable *loaded; /* a fatbin to its module, and a GdlKernel to its function */
 };
 
 /* Retains the device's primary context for the rest of the process. */

@@ -162,17 +162,19 @@ gdl_stream_new (GdlDevice *device, GdlStream *stream, GError **error)
 {
   g_autoptr (GdlEntered) entered = gdl_entered (device);
 
-  *stream = NULL;
-  return !device->ops->stream_new || device->ops->stream_new (stream, error);
+  g_mutex_lock (&device->lock);
+  *stream = g_queue_pop_head (&device->spare_streams);
+  g_mutex_unlock (&device->lock);
+  return *stream || !device->ops->stream_new || device->ops->stream_new (stream, error);
 }
 
 void
 gdl_stream_free (GdlDevice *device, GdlStream stream)
 {
-  g_autoptr (GdlEntered) entered = gdl_entered (device);
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&device->lock);
 
   if (stream)
-    device->ops->stream_free (stream);
+    g_queue_push_tail (&device->spare_streams, stream);
 }
 
 GdlStream

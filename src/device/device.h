@@ -63,7 +63,8 @@ void gdl_device_free (GdlDevice *device, GdlSpace space, gpointer data);
 gboolean gdl_device_check_pointer (GdlDevice *device, gconstpointer data, gsize size,
                                    GError **error);
 
-/* The stream does not synchronise with the legacy default stream. */
+/* The stream does not synchronise with the legacy default stream. Freed streams are kept for the
+ * next caller, because frameworks and tensors that a model holds go on using their handles. */
 gboolean gdl_stream_new (GdlDevice *device, GdlStream *stream, GError **error);
 void gdl_stream_free (GdlDevice *device, GdlStream stream);
 

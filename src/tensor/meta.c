@@ -91,6 +91,12 @@ gst_dlpack_buffer_add_tensor (GstBuffer *buffer, const gchar *name, GstMemory *m
   return gdl_buffer_add_tensors (buffer, NULL, &(GdlNamedTensor){name, owned}, 1, error);
 }
 
+gboolean
+gdl_buffer_has_tensors (GstBuffer *buffer)
+{
+  return gst_buffer_get_tensor_meta (buffer) != NULL;
+}
+
 /* The GstTensors of all of @buffer's metas, in the order of attachment. */
 static GPtrArray *
 gather_tensors (GstBuffer *buffer)

@@ -11,6 +11,8 @@
 gboolean gdl_buffer_add_tensors (GstBuffer *buffer, const gchar *element,
                                  const GdlNamedTensor *tensors, guint n_tensors, GError **error);
 
+gboolean gdl_buffer_has_tensors (GstBuffer *buffer);
+
 /* As gst_dlpack_buffer_get_tensor(), but a name that several tensors have is an error. */
 GstMemory *gdl_buffer_get_only_tensor (GstBuffer *buffer, const gchar *name, GError **error);
 

@@ -82,6 +82,19 @@ gdl_tensor_is_compact (const DLTensor *tensor)
   return TRUE;
 }
 
+/* Whether @tensor has the type and shape that @info states, as far as it does. */
+static inline gboolean
+gdl_tensor_fits (const DLTensor *tensor, const GdlTensorInfo *info)
+{
+  if ((info->dtype.bits && !gdl_dtype_equal (info->dtype, tensor->dtype)) ||
+      (info->ndim >= 0 && info->ndim != tensor->ndim))
+    return FALSE;
+  for (gint i = 0; i < info->ndim; i++)
+    if (info->shape[i] >= 0 && info->shape[i] != tensor->shape[i])
+      return FALSE;
+  return TRUE;
+}
+
 /* @tensor has at most GDL_MAX_DIMS dimensions. */
 static inline GdlTensorInfo
 gdl_tensor_info_of (const gchar *name, const DLTensor *tensor)

@@ -1,0 +1,251 @@
+/* Running one batch: preprocess, model and decode on one stream, then one wait.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "model/batch.h"
+
+struct GdlBatchRunner {
+  GdlLane *lane;
+  GdlDevice *device;
+  GdlStream stream;
+  GdlPreprocessor *preprocessor;
+  GdlDecoder *decoder;
+
+  /* The batch at hand. */
+  GdlRequest *const *requests;
+  guint n_requests;
+  guint rows; /* with padding */
+  GstMemory *pictures;
+  GArray *outputs;
+};
+
+GdlBatchRunner *
+gdl_batch_runner_new (GdlLane *lane)
+{
+  GdlBatchRunner *runner = g_new0 (GdlBatchRunner, 1);
+
+  runner->lane = lane;
+  runner->device = gdl_lane_get_device (lane);
+  runner->stream = gdl_lane_get_stream (lane);
+  runner->preprocessor = gdl_preprocessor_new (runner->device);
+  runner->decoder = gdl_decoder_new (runner->device);
+  runner->outputs = gdl_named_tensors_new ();
+  return runner;
+}
+
+void
+gdl_batch_runner_free (GdlBatchRunner *runner)
+{
+  gdl_preprocessor_free (runner->preprocessor);
+  gdl_decoder_free (runner->decoder);
+  g_array_unref (runner->outputs);
+  g_free (runner);
+}
+
+gboolean
+gdl_batch_accepts (const GdlRequest *first, const GdlRequest *other)
+{
+  const GdlRecipe *a = &first->recipe, *b = &other->recipe;
+
+  return !first->bound && !other->bound && first->geometry.width == other->geometry.width &&
+         first->geometry.height == other->geometry.height && a->layout == b->layout &&
+         gdl_dtype_equal (a->dtype, b->dtype) &&
+         (a->channels == GDL_CHANNELS_GRAY) == (b->channels == GDL_CHANNELS_GRAY) &&
+         first->decode.head == other->decode.head &&
+         first->decode.n_labels == other->decode.n_labels;
+}
+
+static gboolean
+preprocess (GdlBatchRunner *runner, GError **error)
+{
+  g_autofree GdlPreprocessItem *items = g_new (GdlPreprocessItem, runner->n_requests);
+
+  for (guint i = 0; i < runner->n_requests; i++)
+    items[i] = runner->requests[i]->picture;
+  return gdl_preprocessor_run (runner->preprocessor, runner->stream, items, runner->n_requests,
+                               error);
+}
+
+/* Each picture gets a tensor of its own, so that holding one does not hold the batch. */
+static gboolean
+queue_conversion (GdlBatchRunner *runner, GError **error)
+{
+  for (guint i = 0; i < runner->n_requests; i++) {
+    GdlRequest *request = runner->requests[i];
+    const GdlTensorInfo info = gdl_recipe_describe (&request->recipe, &request->picture.geometry);
+    GdlNamedTensor image = {info.name, gdl_pool_acquire (gdl_lane_get_pool (runner->lane),
+                                                         info.dtype, info.ndim, info.shape, error)};
+
+    if (!image.memory)
+      return FALSE;
+    request->picture.output = gst_dlpack_memory_get_tensor (image.memory)->data;
+    request->tensors = gdl_named_tensors_new ();
+    g_array_append_val (request->tensors, image);
+  }
+  return preprocess (runner, error);
+}
+
+/* The shape of the batch's pictures, as @declared (nullable) wants it. Sets the rows. */
+static GdlTensorInfo
+shape_pictures (GdlBatchRunner *runner, const GdlTensorInfo *declared, gboolean transient)
+{
+  const GdlRequest *first = runner->requests[0];
+  GdlTensorInfo info = gdl_recipe_describe (&first->recipe, &first->picture.geometry);
+
+  if (declared && declared->ndim == 3) {
+    memmove (info.shape, info.shape + 1, 3 * sizeof *info.shape);
+    info.ndim = 3;
+    return info;
+  }
+  if (declared && declared->ndim == 4 && declared->shape[0] > 0)
+    runner->rows = (guint)declared->shape[0];
+  else if (!first->bound)
+    runner->rows =
+        gdl_lane_choose_rows (runner->lane, runner->n_requests, first->max_batch, transient);
+  info.shape[0] = runner->rows;
+  return info;
+}
+
+static gboolean
+queue_pictures (GdlBatchRunner *runner, guint input, gboolean *transient, GError **error)
+{
+  const GdlModelInfo *model = gdl_lane_get_info (runner->lane);
+  const GdlTensorInfo info =
+      shape_pictures (runner, input < model->n_inputs ? &model->inputs[input] : NULL, *transient);
+  guint8 *data;
+  gsize row_bytes;
+
+  runner->pictures = gdl_lane_acquire_input (runner->lane, &info, transient, error);
+  if (!runner->pictures)
+    return FALSE;
+  data = gst_dlpack_memory_get_tensor (runner->pictures)->data;
+  row_bytes = runner->pictures->size / runner->rows;
+  for (guint i = 0; i < runner->n_requests; i++)
+    runner->requests[i]->picture.output = data + i * row_bytes;
+  return gdl_stream_zero (runner->device, runner->stream, data + runner->n_requests * row_bytes,
+                          (runner->rows - runner->n_requests) * row_bytes, error) &&
+         preprocess (runner, error);
+}
+
+static gboolean
+check_rows (GdlBatchRunner *runner, GError **error)
+{
+  for (guint i = 0; runner->rows > 1 && i < runner->outputs->len; i++) {
+    const GdlNamedTensor *output = &g_array_index (runner->outputs, GdlNamedTensor, i);
+    const GdlTensorInfo info =
+        gdl_tensor_info_of (output->name, gst_dlpack_memory_get_tensor (output->memory));
+    g_autofree gchar *text = NULL;
+
+    if (info.ndim > 0 && info.shape[0] == runner->rows)
+      continue;
+    text = gdl_tensor_info_to_string (&info);
+    return gdl_fail (error, GST_DLPACK_ERROR_MODEL,
+                     "For a batch of %u, the model's output '%s' is %s, so it cannot be shared out "
+                     "among the frames. "
+                     "Set max-batch=1, or export the model with a batch of 1.",
+                     runner->rows, output->name, text);
+  }
+  return TRUE;
+}
+
+static gboolean
+queue_decoding (GdlBatchRunner *runner, GError **error)
+{
+  g_autofree const GdlDecodeOptions **options =
+      g_new (const GdlDecodeOptions *, runner->n_requests);
+  const GdlDecodeBatch batch = {
+      .outputs = (GdlNamedTensor *)runner->outputs->data,
+      .n_outputs = runner->outputs->len,
+      .model_rows = runner->rows,
+      .n_rows = runner->n_requests,
+      .options = options,
+      .width = runner->requests[0]->geometry.width,
+      .height = runner->requests[0]->geometry.height,
+  };
+
+  for (guint i = 0; i < runner->n_requests; i++)
+    options[i] = &runner->requests[i]->decode;
+  return options[0]->head == GDL_HEAD_NONE ||
+         gdl_decoder_launch (runner->decoder, runner->stream, &batch, error);
+}
+
+static gboolean
+queue_inference (GdlBatchRunner *runner, GError **error)
+{
+  const GPtrArray *bound = runner->requests[0]->bound;
+  const guint n_inputs = bound ? bound->len : 1;
+  gboolean transient =
+      gdl_device_is_cuda (runner->device) && gdl_lane_get_info (runner->lane)->replays && !bound;
+  GstMemory *inputs[GDL_MAX_TENSORS];
+
+  /* A graph writes to the same addresses each time, so its outputs cannot travel downstream. */
+  for (guint i = 0; i < runner->n_requests; i++)
+    transient &= !runner->requests[i]->keep_tensors;
+  for (guint i = 0; i < n_inputs; i++) {
+    inputs[i] = bound ? bound->pdata[i] : NULL;
+    if (!inputs[i] && !queue_pictures (runner, i, &transient, error))
+      return FALSE;
+    if (!inputs[i])
+      inputs[i] = runner->pictures;
+  }
+  return gdl_lane_run (runner->lane, inputs, n_inputs, transient, runner->outputs, error) &&
+         check_rows (runner, error) && queue_decoding (runner, error);
+}
+
+static gboolean
+queue_and_wait (GdlBatchRunner *runner, GError **error)
+{
+  g_autoptr (GMutexLocker) locker = gdl_lane_lock_stream (runner->lane);
+  g_autoptr (GdlEvent) finished = NULL;
+  const gboolean queued = gdl_lane_get_info (runner->lane) ? queue_inference (runner, error)
+                                                           : queue_conversion (runner, error);
+
+  /* Also after a failure, since the part that was queued reads the frames. */
+  if (!gdl_event_record_waking (runner->device, runner->stream, &finished, queued ? error : NULL))
+    return FALSE;
+  g_clear_pointer (&locker, g_mutex_locker_free);
+  return gdl_event_synchronize (finished, queued ? error : NULL) && queued;
+}
+
+static GArray *
+share_outputs (GdlBatchRunner *runner, guint row)
+{
+  GArray *tensors = gdl_named_tensors_new ();
+
+  for (guint i = 0; i < runner->outputs->len; i++) {
+    GdlNamedTensor output = g_array_index (runner->outputs, GdlNamedTensor, i);
+
+    output.memory = runner->rows > 1 ? gdl_memory_slice (output.memory, row, 1)
+                                     : gst_memory_ref (output.memory);
+    g_array_append_val (tensors, output);
+  }
+  return tensors;
+}
+
+void
+gdl_batch_run (GdlBatchRunner *runner, GdlRequest *const *requests, guint n_requests)
+{
+  g_autoptr (GError) error = NULL;
+
+  runner->requests = requests;
+  runner->n_requests = n_requests;
+  runner->rows = 1;
+  queue_and_wait (runner, &error);
+
+  for (guint row = 0; row < n_requests; row++) {
+    GdlRequest *request = requests[row];
+
+    g_clear_pointer (&request->frame, gdl_frame_free);
+    if (error) {
+      request->error = g_error_copy (error);
+      continue;
+    }
+    if (request->decode.head != GDL_HEAD_NONE)
+      request->results = gdl_decoder_collect (runner->decoder, row, &request->error);
+    if (request->keep_tensors && !request->tensors)
+      request->tensors = share_outputs (runner, row);
+  }
+  g_clear_pointer (&runner->pictures, gst_memory_unref);
+  g_array_set_size (runner->outputs, 0);
+}

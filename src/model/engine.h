@@ -1,0 +1,33 @@
+/* The engine: one model, shared by all elements that use it, and batched across them.
+ *
+ * It never pushes and never waits on anything downstream. All functions are thread-safe.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "model/request.h"
+
+/* One element's place at an engine. */
+typedef struct GdlClient GdlClient;
+
+/* Opens the model, or joins the engine that has it open. With a NULL @runtime the engine only
+ * preprocesses. @max_wait is how long this client's requests may wait for a fuller batch. */
+GdlClient *gdl_client_join (GdlDevice *device, const GdlRuntime *runtime, GstClockTime max_wait,
+                            GError **error);
+
+/* Cancel the client's requests first. The last client to leave closes the model. */
+void gdl_client_leave (GdlClient *client);
+
+/* For the model's description and its warnings. Valid until the client leaves. */
+GdlLane *gdl_client_get_lane (const GdlClient *client);
+
+/* Takes a reference of its own. */
+void gdl_client_submit (GdlClient *client, GdlRequest *request);
+
+/* TRUE where @request had not started, and now never will. */
+gboolean gdl_client_cancel (GdlClient *client, GdlRequest *request);
+
+/* Says that the client will submit nothing until it has results, so that no batch waits for it. The
+ * next submission ends that. */
+void gdl_client_stall (GdlClient *client);

@@ -1,0 +1,38 @@
+/* What one element does to each frame: its settled settings, from buffer to request and back.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "model/engine.h"
+#include "model/settings.h"
+
+/* One thread prepares while another finishes; the two share only what is constant. */
+typedef struct GdlJob GdlJob;
+
+/* Loads the model, where @with_model is set. Under `device=auto`, a runtime without CUDA support
+ * moves the job to the host, with a warning. @name is the element's. */
+GdlJob *gdl_job_new (const GdlSettings *settings, GdlDevice *device, gboolean with_model,
+                     const gchar *name, GdlLedger *ledger, GError **error);
+void gdl_job_free (GdlJob *job);
+
+GdlDevice *gdl_job_get_device (const GdlJob *job);
+GdlClient *gdl_job_get_client (const GdlJob *job);
+GdlTransfer *gdl_job_get_transfer (const GdlJob *job);
+
+/* The structure `dlpack-description`. */
+GstStructure *gdl_job_describe (const GdlJob *job);
+
+/* The preparing side. */
+gboolean gdl_job_set_caps (GdlJob *job, const GstCaps *caps, GError **error);
+void gdl_job_set_tags (GdlJob *job, const GstTagList *tags);
+void gdl_job_begin_stream (GdlJob *job);
+
+/* @request stays NULL for a frame that is passed over. @tensors_wanted is downstream's wish. */
+gboolean gdl_job_prepare (GdlJob *job, GstBuffer *buffer, gboolean tensors_wanted,
+                          GdlRequest **request, GError **error);
+
+/* The finishing side: puts the outcome of @request (nullable) on @buffer, which is writable. */
+gboolean gdl_job_finish (GdlJob *job, GdlRequest *request, GstBuffer *buffer, GError **error);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlJob, gdl_job_free)

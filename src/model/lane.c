@@ -1,0 +1,271 @@
+/* One open model with its stream and its memory.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "model/lane.h"
+
+#include "device/kernel.h"
+
+/* Each costs an input tensor and a graph. Further shapes run without a graph. */
+#define MAX_TRANSIENT_SHAPES 32
+
+struct GdlLane {
+  GdlBackendHost host; /* first, so that the back end's calls find the lane */
+  GdlDevice *device;
+  GdlPool *pool;
+  const GdlBackend *backend;
+  gpointer model;
+  const GdlModelInfo *info;
+
+  GMutex stream_lock; /* guards the next two; taken before model_lock */
+  GPtrArray *transient_inputs;
+  guint eager_rows;
+
+  GMutex model_lock; /* calls on the model never overlap */
+
+  GMutex warnings_lock;
+  GPtrArray *warnings;
+};
+
+/* No event guards the release: the next user of the block is on the same stream. */
+static DLManagedTensorVersioned *
+host_allocate (const GdlBackendHost *host, const GdlTensorInfo *info, GError **error)
+{
+  g_autoptr (GstMemory) memory =
+      gdl_pool_acquire (((GdlLane *)host)->pool, info->dtype, info->ndim, info->shape, error);
+
+  return memory ? gst_dlpack_memory_export (memory, GST_DLPACK_NO_STREAM, error) : NULL;
+}
+
+static gpointer
+host_capture (const GdlBackendHost *host, GdlQueueFunc queue, gpointer user_data, GError **error)
+{
+  return gdl_graph_capture (((GdlLane *)host)->device, host->stream, queue, user_data, error);
+}
+
+static gboolean
+host_replay (const GdlBackendHost *host, gpointer graph, GError **error)
+{
+  return gdl_graph_launch (graph, host->stream, error);
+}
+
+static gboolean
+host_synchronize (const GdlBackendHost *host, GError **error)
+{
+  return gdl_stream_synchronize (((GdlLane *)host)->device, host->stream, error);
+}
+
+static void
+host_warn (const GdlBackendHost *host, const gchar *text)
+{
+  GdlLane *lane = (GdlLane *)host;
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&lane->warnings_lock);
+
+  if (!g_ptr_array_find_with_equal_func (lane->warnings, text, g_str_equal, NULL))
+    g_ptr_array_add (lane->warnings, g_strdup (text));
+}
+
+static void
+host_debug (const GdlBackendHost *host, const gchar *text)
+{
+  GST_DEBUG ("%s", text);
+}
+
+GdlLane *
+gdl_lane_open (GdlDevice *device, const GdlRuntime *runtime, GError **error)
+{
+  g_autoptr (GdlEntered) entered = gdl_entered (device);
+  g_autoptr (GdlLane) lane = g_new0 (GdlLane, 1);
+
+  lane->host = (GdlBackendHost){
+      .device = gdl_device_to_dl (device),
+      .error_domain = GST_DLPACK_ERROR,
+      .error_invalid = GST_DLPACK_ERROR_INVALID,
+      .error_not_found = GST_DLPACK_ERROR_NOT_FOUND,
+      .error_no_device = GST_DLPACK_ERROR_NO_DEVICE,
+      .error_no_memory = GST_DLPACK_ERROR_NO_MEMORY,
+      .error_model = GST_DLPACK_ERROR_MODEL,
+      .allocate = host_allocate,
+      .capture = host_capture,
+      .replay = host_replay,
+      .free_graph = (GDestroyNotify)gdl_graph_free,
+      .synchronize = host_synchronize,
+      .warn = host_warn,
+      .debug = host_debug,
+  };
+  lane->device = device;
+  lane->pool = gdl_pool_new (device, GDL_SPACE_DEVICE, 0);
+  lane->transient_inputs = g_ptr_array_new_with_free_func ((GDestroyNotify)gst_memory_unref);
+  lane->warnings = g_ptr_array_new_with_free_func (g_free);
+  g_mutex_init (&lane->stream_lock);
+  g_mutex_init (&lane->model_lock);
+  g_mutex_init (&lane->warnings_lock);
+  if (!gdl_stream_new (device, &lane->host.stream, error))
+    return NULL;
+  if (runtime) {
+    lane->backend = runtime->backend;
+    lane->model = lane->backend->open (&lane->host, runtime->model, runtime->options, error);
+    if (!lane->model)
+      return NULL;
+    lane->info = lane->backend->describe (lane->model);
+  }
+  return g_steal_pointer (&lane);
+}
+
+void
+gdl_lane_close (GdlLane *lane)
+{
+  g_autoptr (GdlEntered) entered = gdl_entered (lane->device);
+
+  if (lane->model) {
+    gdl_stream_synchronize (lane->device, lane->host.stream, NULL);
+    lane->backend->close (lane->model);
+  }
+  g_ptr_array_unref (lane->transient_inputs);
+  gdl_pool_free (lane->pool);
+  gdl_stream_free (lane->device, lane->host.stream);
+  g_ptr_array_unref (lane->warnings);
+  g_mutex_clear (&lane->stream_lock);
+  g_mutex_clear (&lane->model_lock);
+  g_mutex_clear (&lane->warnings_lock);
+  g_free (lane);
+}
+
+GdlDevice *
+gdl_lane_get_device (const GdlLane *lane)
+{
+  return lane->device;
+}
+
+GdlStream
+gdl_lane_get_stream (const GdlLane *lane)
+{
+  return lane->host.stream;
+}
+
+GdlPool *
+gdl_lane_get_pool (const GdlLane *lane)
+{
+  return lane->pool;
+}
+
+const GdlModelInfo *
+gdl_lane_get_info (const GdlLane *lane)
+{
+  return lane->info;
+}
+
+const gchar *
+gdl_lane_get_warning (GdlLane *lane, guint index)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&lane->warnings_lock);
+
+  return index < lane->warnings->len ? lane->warnings->pdata[index] : NULL;
+}
+
+GMutexLocker *
+gdl_lane_lock_stream (GdlLane *lane)
+{
+  return gdl_device_is_cuda (lane->device) ? g_mutex_locker_new (&lane->stream_lock) : NULL;
+}
+
+/* 1, 2, 4, 8, 12, 16, 24, 32, 48 and so on: a third of a large batch is padding at the most. */
+static guint
+round_up_to_bucket (guint count)
+{
+  const guint power = count > 1 ? 1U << g_bit_storage (count - 1) : 1;
+
+  return power >= 16 && count <= power / 4 * 3 ? power / 4 * 3 : power;
+}
+
+guint
+gdl_lane_choose_rows (GdlLane *lane, guint n_frames, guint limit, gboolean transient)
+{
+  const guint bucket = MIN (round_up_to_bucket (n_frames), limit);
+
+  if (!gdl_device_is_cuda (lane->device) || !(transient || lane->info->prefers_few_shapes))
+    return n_frames;
+  if (transient)
+    return bucket;
+  /* Without a graph for each shape, every change of shape costs a new plan. So only grow. */
+  lane->eager_rows = MAX (lane->eager_rows, bucket);
+  return MIN (lane->eager_rows, limit);
+}
+
+GstMemory *
+gdl_lane_acquire_input (GdlLane *lane, const GdlTensorInfo *info, gboolean *transient,
+                        GError **error)
+{
+  GstMemory *input;
+
+  for (guint i = 0; *transient && i < lane->transient_inputs->len; i++) {
+    const DLTensor *known = gst_dlpack_memory_get_tensor (lane->transient_inputs->pdata[i]);
+
+    if (gdl_tensor_fits (known, info))
+      return gst_memory_ref (lane->transient_inputs->pdata[i]);
+  }
+  input = gdl_pool_acquire (lane->pool, info->dtype, info->ndim, info->shape, error);
+  *transient = *transient && lane->transient_inputs->len < MAX_TRANSIENT_SHAPES;
+  if (input && *transient)
+    g_ptr_array_add (lane->transient_inputs, gst_memory_ref (input));
+  return input;
+}
+
+static void
+named_tensor_clear (gpointer data)
+{
+  gst_memory_unref (((GdlNamedTensor *)data)->memory);
+}
+
+GArray *
+gdl_named_tensors_new (void)
+{
+  GArray *tensors = g_array_new (FALSE, FALSE, sizeof (GdlNamedTensor));
+
+  g_array_set_clear_func (tensors, named_tensor_clear);
+  return tensors;
+}
+
+static gboolean
+take_output (GdlLane *lane, const gchar *name, DLManagedTensorVersioned *managed, GArray *outputs,
+             GError **error)
+{
+  GdlNamedTensor output = {name, gst_dlpack_memory_import (managed, GST_DLPACK_NO_STREAM, error)};
+
+  if (!output.memory) {
+    g_prefix_error (error, "The model's output '%s' cannot be used. ", name);
+    return FALSE;
+  }
+  g_array_append_val (outputs, output);
+  if (gdl_memory_get_device (output.memory) != lane->device ||
+      !gdl_tensor_is_compact (gst_dlpack_memory_get_tensor (output.memory)))
+    return gdl_fail (
+        error, GST_DLPACK_ERROR_MODEL,
+        "The model's output '%s' is strided or not on %s. Make it contiguous, on that device.",
+        name, gdl_device_get_name (lane->device));
+  return TRUE;
+}
+
+gboolean
+gdl_lane_run (GdlLane *lane, GstMemory *const *inputs, guint n_inputs, gboolean transient,
+              GArray *outputs, GError **error)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&lane->model_lock);
+  g_autoptr (GdlEntered) entered = gdl_entered (lane->device);
+  GdlBackendRun run = {.n_inputs = n_inputs, .transient = transient};
+  gboolean usable = TRUE;
+
+  for (guint i = 0; i < n_inputs; i++)
+    if (!gst_dlpack_memory_wait (inputs[i], lane->host.stream, error))
+      return FALSE;
+  /* The caller's references cover the queued work, so the deleters need not touch the stream. */
+  for (guint i = 0; i < n_inputs; i++)
+    run.inputs[i] = gst_dlpack_memory_export (inputs[i], GST_DLPACK_NO_STREAM, NULL);
+  if (!lane->backend->run (lane->model, &run, error))
+    return FALSE;
+  for (guint i = 0; i < run.n_outputs; i++)
+    usable &=
+        take_output (lane, run.output_names[i], run.outputs[i], outputs, usable ? error : NULL);
+  return usable;
+}

@@ -1,0 +1,47 @@
+/* One open model with its stream and its memory: the engine's side of the back-end seam.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "model/runtime.h"
+#include "tensor/pool.h"
+
+typedef struct GdlLane GdlLane;
+
+/* With a NULL @runtime there is no model, only the stream and the pool. */
+GdlLane *gdl_lane_open (GdlDevice *device, const GdlRuntime *runtime, GError **error);
+void gdl_lane_close (GdlLane *lane);
+
+GdlDevice *gdl_lane_get_device (const GdlLane *lane);
+GdlStream gdl_lane_get_stream (const GdlLane *lane);
+
+/* Only work on the lane's stream may write to these tensors. */
+GdlPool *gdl_lane_get_pool (const GdlLane *lane);
+
+/* NULL without a model. */
+const GdlModelInfo *gdl_lane_get_info (const GdlLane *lane);
+
+/* The back end's warning number @index, or NULL while there is none. Thread-safe. */
+const gchar *gdl_lane_get_warning (GdlLane *lane, guint index);
+
+/* Hold this while queueing work on the stream: a graph that is being recorded would swallow another
+ * thread's work. It is NULL on the host, where threads can prepare batches side by side. */
+GMutexLocker *gdl_lane_lock_stream (GdlLane *lane);
+
+/* The rows to run @n_frames pictures with, which is more where the model wants padding. */
+guint gdl_lane_choose_rows (GdlLane *lane, guint n_frames, guint limit, gboolean transient);
+
+/* An input tensor. @transient is cleared where it cannot be the one that such runs always get. */
+GstMemory *gdl_lane_acquire_input (GdlLane *lane, const GdlTensorInfo *info, gboolean *transient,
+                                   GError **error);
+
+/* Queues the model. Keep @inputs and @outputs, an array of GdlNamedTensor that is appended to,
+ * until the stream has finished; also on failure. */
+gboolean gdl_lane_run (GdlLane *lane, GstMemory *const *inputs, guint n_inputs, gboolean transient,
+                       GArray *outputs, GError **error);
+
+/* An empty array of GdlNamedTensor that owns their memories. */
+GArray *gdl_named_tensors_new (void);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlLane, gdl_lane_close)

@@ -1,0 +1,242 @@
+/* One stream's frames and events in order.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "model/queue.h"
+
+/* Requests hold references, because they can finish after their element has stopped. */
+struct GdlQueue {
+  GdlClient *client;
+
+  GMutex lock; /* guards what follows; taken before the engine's */
+  GCond ready, room;
+  GQueue entries;
+  guint n_frames;
+  gboolean busy; /* an entry was popped and is being dealt with */
+  gboolean flushing;
+};
+
+void
+gdl_entry_clear (GdlEntry *entry)
+{
+  gst_clear_mini_object (&entry->object);
+  g_clear_pointer (&entry->request, gdl_request_unref);
+  g_clear_error (&entry->failure);
+}
+
+static void
+entry_free (gpointer entry)
+{
+  gdl_entry_clear (entry);
+  g_free (entry);
+}
+
+static gboolean
+is_frame (const GdlEntry *entry)
+{
+  return entry->object && GST_IS_BUFFER (entry->object);
+}
+
+static gboolean
+is_complete (const GdlEntry *entry)
+{
+  return !entry->request || g_atomic_int_get (&entry->request->finished);
+}
+
+GdlQueue *
+gdl_queue_new (GdlClient *client)
+{
+  GdlQueue *queue = g_atomic_rc_box_new0 (GdlQueue);
+
+  queue->client = client;
+  g_mutex_init (&queue->lock);
+  g_cond_init (&queue->ready);
+  g_cond_init (&queue->room);
+  return queue;
+}
+
+static void
+queue_clear (gpointer data)
+{
+  GdlQueue *queue = data;
+
+  g_mutex_clear (&queue->lock);
+  g_cond_clear (&queue->ready);
+  g_cond_clear (&queue->room);
+}
+
+static void
+queue_unref (gpointer queue)
+{
+  g_atomic_rc_box_release_full (queue, queue_clear);
+}
+
+void
+gdl_queue_free (GdlQueue *queue)
+{
+  GQueue left;
+
+  gdl_queue_set_flushing (queue, TRUE);
+  g_mutex_lock (&queue->lock);
+  left = queue->entries;
+  g_queue_init (&queue->entries);
+  g_mutex_unlock (&queue->lock);
+  g_queue_clear_full (&left, entry_free);
+  queue_unref (queue);
+}
+
+static void
+wake_if_ready (GdlQueue *queue)
+{
+  if (queue->entries.head && is_complete (queue->entries.head->data))
+    g_cond_signal (&queue->ready);
+}
+
+static void
+request_done (gpointer data)
+{
+  GdlQueue *queue = data;
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&queue->lock);
+
+  wake_if_ready (queue);
+}
+
+static GdlEntry *
+remove_entry (GdlQueue *queue, GList *link)
+{
+  GdlEntry *entry = link->data;
+
+  g_queue_delete_link (&queue->entries, link);
+  queue->n_frames -= is_frame (entry);
+  return entry;
+}
+
+/* NULL where every frame is running. A failed request stays, so that its error is seen. */
+static GdlEntry *
+remove_oldest_frame (GdlQueue *queue)
+{
+  for (GList *link = queue->entries.head; link; link = link->next) {
+    GdlEntry *entry = link->data;
+
+    if (is_frame (entry) &&
+        (is_complete (entry) ? !entry->request || !entry->request->error
+                             : gdl_client_cancel (queue->client, entry->request)))
+      return remove_entry (queue, link);
+  }
+  return NULL;
+}
+
+static void
+append (GdlQueue *queue, GdlEntry *entry, guint capacity)
+{
+  g_queue_push_tail (&queue->entries, entry);
+  queue->n_frames += is_frame (entry);
+  if (entry->request) {
+    entry->request->done = request_done;
+    entry->request->user_data = g_atomic_rc_box_acquire (queue);
+    entry->request->user_data_free = queue_unref;
+    gdl_client_submit (queue->client, entry->request);
+  }
+  if (is_frame (entry) ? queue->n_frames >= capacity
+                       : !entry->object || GST_EVENT_TYPE (entry->object) == GST_EVENT_EOS)
+    gdl_client_stall (queue->client);
+  wake_if_ready (queue);
+}
+
+gboolean
+gdl_queue_push (GdlQueue *queue, GdlEntry *entry, guint capacity, GstBuffer **dropped)
+{
+  GdlEntry *added = g_memdup2 (entry, sizeof *entry), *removed = NULL;
+  gboolean flushing;
+
+  *entry = (GdlEntry){0};
+  g_mutex_lock (&queue->lock);
+  while (is_frame (added) && queue->n_frames >= capacity && !dropped && !queue->flushing)
+    g_cond_wait (&queue->room, &queue->lock);
+  flushing = queue->flushing;
+  if (flushing) {
+    removed = added;
+  } else if (is_frame (added) && queue->n_frames >= capacity) {
+    removed = remove_oldest_frame (queue);
+    removed = removed ? removed : added;
+  }
+  if (removed != added)
+    append (queue, added, capacity);
+  g_mutex_unlock (&queue->lock);
+
+  /* Outside the lock: releasing a frame can take the decoder's. */
+  if (removed && dropped && !flushing)
+    *dropped = GST_BUFFER_CAST (g_steal_pointer (&removed->object));
+  g_clear_pointer (&removed, entry_free);
+  return !flushing;
+}
+
+gboolean
+gdl_queue_pop (GdlQueue *queue, GdlEntry *entry)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&queue->lock);
+  g_autofree GdlEntry *first = NULL;
+
+  queue->busy = FALSE;
+  if (!queue->entries.head)
+    g_cond_signal (&queue->room);
+  while (!queue->flushing && !(queue->entries.head && is_complete (queue->entries.head->data)))
+    g_cond_wait (&queue->ready, &queue->lock);
+  if (queue->flushing)
+    return FALSE;
+  first = remove_entry (queue, queue->entries.head);
+  *entry = *first;
+  queue->busy = TRUE;
+  g_cond_signal (&queue->room);
+  return TRUE;
+}
+
+gboolean
+gdl_queue_drain (GdlQueue *queue)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&queue->lock);
+
+  if (queue->n_frames > 0)
+    gdl_client_stall (queue->client);
+  while (!queue->flushing && (queue->entries.head || queue->busy))
+    g_cond_wait (&queue->room, &queue->lock);
+  return !queue->flushing;
+}
+
+static gboolean
+outlasts_flush (const GdlEntry *entry)
+{
+  GstEventType type;
+
+  if (is_frame (entry))
+    return FALSE;
+  if (entry->failure)
+    return TRUE;
+  type = GST_EVENT_TYPE (entry->object);
+  return GST_EVENT_IS_STICKY (entry->object) && type != GST_EVENT_SEGMENT &&
+         type != GST_EVENT_EOS && type != GST_EVENT_STREAM_GROUP_DONE;
+}
+
+void
+gdl_queue_set_flushing (GdlQueue *queue, gboolean flushing)
+{
+  GQueue discarded = G_QUEUE_INIT;
+
+  g_mutex_lock (&queue->lock);
+  queue->flushing = flushing;
+  queue->busy &= flushing;
+  for (GList *link = queue->entries.head, *next; flushing && link; link = next) {
+    GdlEntry *entry = link->data;
+
+    next = link->next;
+    if (entry->request)
+      gdl_client_cancel (queue->client, entry->request);
+    if (!outlasts_flush (entry))
+      g_queue_push_tail (&discarded, remove_entry (queue, link));
+  }
+  g_cond_broadcast (&queue->ready);
+  g_cond_broadcast (&queue->room);
+  g_mutex_unlock (&queue->lock);
+  g_queue_clear_full (&discarded, entry_free);
+}

@@ -1,0 +1,40 @@
+/* One stream's frames and events in order, while the engine works on the frames.
+ *
+ * One thread pushes and one pops. All functions are thread-safe.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "model/engine.h"
+
+typedef struct {
+  GstMiniObject *object; /* a buffer or an event; NULL for a failure */
+  GdlRequest *request;   /* NULL for an event, and for a frame that is passed over */
+  GError *failure;
+} GdlEntry;
+
+void gdl_entry_clear (GdlEntry *entry);
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (GdlEntry, gdl_entry_clear)
+
+typedef struct GdlQueue GdlQueue;
+
+/* @client must outlive the call of gdl_queue_free(). */
+GdlQueue *gdl_queue_new (GdlClient *client);
+void gdl_queue_free (GdlQueue *queue);
+
+/* Takes @entry's contents, and submits its request. With @capacity frames in the queue, a frame
+ * waits for room; or, given @dropped, the oldest frame that is not running goes there instead.
+ * FALSE while flushing. */
+gboolean gdl_queue_push (GdlQueue *queue, GdlEntry *entry, guint capacity, GstBuffer **dropped);
+
+/* Waits until the first entry is complete. FALSE while flushing. Calling it says that the entry
+ * before has been dealt with. */
+gboolean gdl_queue_pop (GdlQueue *queue, GdlEntry *entry);
+
+/* Waits until all entries have been dealt with. FALSE while flushing. */
+gboolean gdl_queue_drain (GdlQueue *queue);
+
+/* Starting wakes all who wait, and discards all but the sticky events that outlast a flush. */
+void gdl_queue_set_flushing (GdlQueue *queue, gboolean flushing);

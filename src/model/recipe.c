@@ -1,0 +1,283 @@
+/* Settling the preprocessing from the user's settings and the model's input.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "model/recipe.h"
+
+#include <math.h>
+
+static DLDataType
+to_dl (GdlDType dtype)
+{
+  const DLDataType types[] = {
+      [GDL_DTYPE_FLOAT32] = GDL_FLOAT32,
+      [GDL_DTYPE_FLOAT16] = GDL_FLOAT16,
+      [GDL_DTYPE_BFLOAT16] = GDL_BFLOAT16,
+      [GDL_DTYPE_UINT8] = GDL_UINT8,
+  };
+
+  return types[dtype];
+}
+
+/* Reads `1,2,3`, also with spaces, semicolons or brackets as people paste it from Python. Gives the
+ * count, or 0 for anything else. */
+static guint
+parse_numbers (const gchar *text, gdouble *numbers, guint most)
+{
+  guint count = 0;
+
+  text += strspn (text, " \t[(<{");
+  while (*text && !strchr ("])>}", *text)) {
+    gchar *end;
+    const gdouble number = g_ascii_strtod (text, &end);
+
+    if (end == text || !isfinite (number) || count == most || !strchr (" \t,;])>}", *end))
+      return 0;
+    numbers[count++] = number;
+    text = end + strspn (end, " \t");
+    if (*text == ',' || *text == ';')
+      text += 1 + strspn (text + 1, " \t");
+  }
+  return text[strspn (text, " \t])>}")] ? 0 : count;
+}
+
+static gboolean
+settle_triple (gdouble *values, const GdlSettings *settings, const gchar *name,
+               GdlChannels channels, GError **error)
+{
+  const gchar *text = gdl_settings_get_string (settings, name);
+  const guint count = parse_numbers (text, values, 3);
+
+  if (count == 1)
+    values[1] = values[2] = values[0];
+  else if (count != 3 || channels == GDL_CHANNELS_GRAY)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "%s is '%s'. Give one number%s, with points for decimals.", name, text,
+                     channels == GDL_CHANNELS_GRAY ? " for a tensor of one channel"
+                                                   : ", or three with commas between them");
+  return TRUE;
+}
+
+static gboolean
+settle_normalisation (GdlRecipe *recipe, const GdlSettings *settings, GError **error)
+{
+  const gboolean bytes = gdl_dtype_equal (recipe->dtype, GDL_UINT8);
+
+  recipe->scale = bytes && !gdl_settings_is_stated (settings, "scale")
+                      ? 1
+                      : gdl_settings_get_double (settings, "scale");
+  recipe->pad_value = gdl_settings_get_double (settings, "pad-value");
+  if (!settle_triple (recipe->mean, settings, "mean", recipe->channels, error) ||
+      !settle_triple (recipe->std, settings, "std", recipe->channels, error))
+    return FALSE;
+  if (recipe->std[0] == 0 || recipe->std[1] == 0 || recipe->std[2] == 0)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "std is '%s', and values are divided by it. Give numbers other than 0.",
+                     gdl_settings_get_string (settings, "std"));
+  if (recipe->scale == 0)
+    return gdl_fail (
+        error, GST_DLPACK_ERROR_INVALID,
+        "scale is 0, which would blank the picture. Give a number such as 1 or 0.00392157.");
+  return TRUE;
+}
+
+static gboolean
+fail_input (const GdlTensorInfo *input, const gchar *complaint, GError **error)
+{
+  g_autofree gchar *text = gdl_tensor_info_to_string (input);
+
+  return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "The model's input '%s' is %s, %s", input->name,
+                   text, complaint);
+}
+
+static gboolean
+settle_dtype (GdlRecipe *recipe, const GdlSettings *settings, const GdlTensorInfo *input,
+              GError **error)
+{
+  recipe->dtype = to_dl (gdl_settings_get_enum (settings, "dtype"));
+  if (!input || input->dtype.bits == 0 || gdl_dtype_equal (input->dtype, recipe->dtype))
+    return TRUE;
+  if (gdl_settings_is_stated (settings, "dtype"))
+    return fail_input (input, "which contradicts dtype. Leave dtype unset.", error);
+  recipe->dtype = input->dtype;
+  for (GdlDType known = GDL_DTYPE_FLOAT32; known <= GDL_DTYPE_UINT8; known++)
+    if (gdl_dtype_equal (to_dl (known), input->dtype))
+      return TRUE;
+  return fail_input (input,
+                     "but pictures become float32, float16, bfloat16 or uint8. Export the model "
+                     "for one of those, or bind a tensor with inputs.",
+                     error);
+}
+
+static gboolean
+is_channel_count (gint64 length)
+{
+  return length == 1 || length == 3;
+}
+
+/* @dims are the input's last three dimensions. */
+static gboolean
+settle_layout (GdlRecipe *recipe, const GdlSettings *settings, const GdlTensorInfo *input,
+               const gint64 *dims, GError **error)
+{
+  gint64 channels;
+
+  if (!gdl_settings_is_stated (settings, "layout"))
+    recipe->layout = !is_channel_count (dims[0]) && is_channel_count (dims[2]) ? GDL_LAYOUT_NHWC
+                                                                               : GDL_LAYOUT_NCHW;
+  channels = dims[recipe->layout == GDL_LAYOUT_NCHW ? 0 : 2];
+  if (channels >= 0 && !is_channel_count (channels))
+    return fail_input (
+        input,
+        gdl_settings_is_stated (settings, "layout")
+            ? "which contradicts layout. Leave layout unset."
+            : "which is not a picture of 1 or 3 channels. Bind a tensor to it with inputs.",
+        error);
+  if (channels == 1 && !gdl_settings_is_stated (settings, "channels"))
+    recipe->channels = GDL_CHANNELS_GRAY;
+  if (channels >= 0 && (channels == 1) != (recipe->channels == GDL_CHANNELS_GRAY))
+    return fail_input (
+        input, "which contradicts channels. Set channels=gray for one, and rgb or bgr for three.",
+        error);
+  return TRUE;
+}
+
+static gboolean
+settle_side (gint *side, gint64 declared, const GdlTensorInfo *input, GError **error)
+{
+  if (declared < 0)
+    return TRUE;
+  if (declared == 0 || declared > G_MAXINT)
+    return fail_input (input, "which no picture fits. Export the model again.", error);
+  if (*side != 0 && *side != declared)
+    return fail_input (input, "which contradicts width or height. Leave them unset.", error);
+  *side = (gint)declared;
+  return TRUE;
+}
+
+static gboolean
+settle_shape (GdlRecipe *recipe, const GdlSettings *settings, const GdlTensorInfo *input,
+              GError **error)
+{
+  const gint64 *dims, *size;
+
+  if (input->ndim != 3 && input->ndim != 4)
+    return fail_input (input, "which is not a picture. Bind a tensor to it with inputs.", error);
+  dims = input->shape + input->ndim - 3;
+  if (!settle_layout (recipe, settings, input, dims, error))
+    return FALSE;
+  size = dims + (recipe->layout == GDL_LAYOUT_NCHW);
+  if (recipe->framing.fit == GDL_FIT_SHORTEST_EDGE && (size[0] >= 0 || size[1] >= 0))
+    return fail_input (input, "but fit=shortest-edge needs a dynamic size. Choose another fit.",
+                       error);
+  return settle_side (&recipe->framing.height, size[0], input, error) &&
+         settle_side (&recipe->framing.width, size[1], input, error);
+}
+
+static gboolean
+check_size (GdlFraming *framing, const GdlTensorInfo *input, GError **error)
+{
+  if (framing->fit == GDL_FIT_SHORTEST_EDGE && (!framing->width || !framing->height))
+    framing->width = framing->height = MAX (framing->width, framing->height);
+  if (framing->width && framing->height)
+    return TRUE;
+  if (input && input->ndim >= 0)
+    return fail_input (input, "so its size is not fixed. Set width and height.", error);
+  return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                   "Nothing says what size the tensor has. Set width and height.");
+}
+
+gboolean
+gdl_recipe_settle (GdlRecipe *recipe, const GdlSettings *settings, const GdlTensorInfo *input,
+                   GError **error)
+{
+  *recipe = (GdlRecipe){
+      .framing.fit = gdl_settings_get_enum (settings, "fit"),
+      .framing.width = (gint)gdl_settings_get_uint (settings, "width"),
+      .framing.height = (gint)gdl_settings_get_uint (settings, "height"),
+      .framing.crop_fraction = gdl_settings_get_double (settings, "crop-fraction"),
+      .interpolation = gdl_settings_get_enum (settings, "interpolation"),
+      .channels = gdl_settings_get_enum (settings, "channels"),
+      .layout = gdl_settings_get_enum (settings, "layout"),
+  };
+  if (recipe->framing.crop_fraction != 1 && recipe->framing.fit != GDL_FIT_CROP)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "crop-fraction has no effect with this fit. Set fit=crop too.");
+  return (!input || input->ndim < 0 || settle_shape (recipe, settings, input, error)) &&
+         settle_dtype (recipe, settings, input, error) &&
+         check_size (&recipe->framing, input, error) &&
+         settle_normalisation (recipe, settings, error);
+}
+
+gboolean
+gdl_roi_settle (GdlRect *roi, const GdlSettings *settings, GError **error)
+{
+  const gchar *text = gdl_settings_get_string (settings, "roi");
+  gdouble values[4];
+  gboolean valid;
+
+  *roi = (GdlRect){0, 0, G_MAXINT, G_MAXINT};
+  if (!text)
+    return TRUE;
+  valid = parse_numbers (text, values, 4) == 4 && values[2] >= 1 && values[3] >= 1;
+  for (guint i = 0; valid && i < 4; i++)
+    valid = values[i] == floor (values[i]) && fabs (values[i]) <= G_MAXINT;
+  if (!valid)
+    return gdl_fail (
+        error, GST_DLPACK_ERROR_INVALID,
+        "roi is '%s'. Give x,y,width,height in whole pixels, with a size of at least 1.", text);
+  *roi = (GdlRect){(gint)values[0], (gint)values[1], (gint)values[2], (gint)values[3]};
+  return TRUE;
+}
+
+gboolean
+gdl_recipe_plan (const GdlRecipe *recipe, const GdlVideo *video, GdlRect roi, const GdlFrame *frame,
+                 GdlPreprocessItem *item, GError **error)
+{
+  GdlRect region;
+
+  *item = (GdlPreprocessItem){
+      .frame = frame, .matrix = video->matrix, .full_range = video->full_range, .recipe = recipe};
+  if (!gdl_rect_intersect (roi, frame->visible, &region))
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "roi is %d,%d,%d,%d, which lies outside the frame of %dx%d. Move it inside.",
+                     roi.x, roi.y, roi.width, roi.height, frame->width, frame->height);
+  return gdl_geometry_init (&item->geometry, video, region, &recipe->framing, error);
+}
+
+static void
+set_triple (GstStructure *description, const gchar *name, const gdouble *values)
+{
+  gchar parts[3][G_ASCII_DTOSTR_BUF_SIZE];
+  g_autofree gchar *text = NULL;
+
+  for (guint i = 0; i < 3; i++)
+    g_ascii_formatd (parts[i], sizeof parts[i], "%.9g", values[i]);
+  text = g_strjoin (",", parts[0], parts[1], parts[2], NULL);
+  gst_structure_set (description, name, G_TYPE_STRING,
+                     values[0] == values[1] && values[1] == values[2] ? parts[0] : text, NULL);
+}
+
+static void
+set_nick (GstStructure *description, const gchar *name, guint value)
+{
+  gst_structure_set (description, name, G_TYPE_STRING, gdl_settings_get_nick (name, (gint)value),
+                     NULL);
+}
+
+void
+gdl_recipe_to_structure (const GdlRecipe *recipe, GstStructure *description)
+{
+  gst_structure_set (description, "width", G_TYPE_INT, recipe->framing.width, "height", G_TYPE_INT,
+                     recipe->framing.height, "crop-fraction", G_TYPE_DOUBLE,
+                     recipe->framing.crop_fraction, "dtype", G_TYPE_STRING,
+                     gdl_dtype_name (recipe->dtype), "scale", G_TYPE_DOUBLE, recipe->scale,
+                     "pad-value", G_TYPE_DOUBLE, recipe->pad_value, NULL);
+  set_triple (description, "mean", recipe->mean);
+  set_triple (description, "std", recipe->std);
+  set_nick (description, "fit", recipe->framing.fit);
+  set_nick (description, "interpolation", recipe->interpolation);
+  set_nick (description, "channels", recipe->channels);
+  set_nick (description, "layout", recipe->layout);
+}

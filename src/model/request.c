@@ -1,0 +1,43 @@
+/* The lifetime of a request.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "model/request.h"
+
+GdlRequest *
+gdl_request_new (void)
+{
+  GdlRequest *request = g_atomic_rc_box_new0 (GdlRequest);
+
+  request->link.data = request;
+  return request;
+}
+
+GdlRequest *
+gdl_request_ref (GdlRequest *request)
+{
+  return g_atomic_rc_box_acquire (request);
+}
+
+static void
+request_clear (gpointer data)
+{
+  GdlRequest *request = data;
+
+  g_clear_pointer (&request->frame, gdl_frame_free);
+  for (guint i = 0; request->bound && i < request->bound->len; i++)
+    g_clear_pointer (&request->bound->pdata[i], gst_memory_unref);
+  g_clear_pointer (&request->bound, g_ptr_array_unref);
+  g_clear_pointer (&request->results, gdl_results_free);
+  g_clear_pointer (&request->tensors, g_array_unref);
+  g_clear_error (&request->error);
+  if (request->user_data_free)
+    request->user_data_free (request->user_data);
+}
+
+void
+gdl_request_unref (GdlRequest *request)
+{
+  g_atomic_rc_box_release_full (request, request_clear);
+}

@@ -1,0 +1,52 @@
+/* One frame's work, on its way through the engine.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "model/lane.h"
+#include "postprocess/postprocess.h"
+#include "preprocess/preprocess.h"
+
+/* Reference counted, and complete in itself, so that its element can stop while it runs. From its
+ * submission until the call of @done, only the engine touches it. */
+typedef struct GdlRequest GdlRequest;
+struct GdlRequest {
+  /* The picture to preprocess, where there is a frame. The engine frees the frame after use. */
+  GdlFrame *frame;
+  GdlRecipe recipe;
+  GdlPreprocessItem picture;
+
+  /* Upstream tensors in the order of the model's inputs, with NULL in the picture's place. This is
+   * NULL itself where the picture is the only input, and only then is the request batched. */
+  GPtrArray *bound;
+
+  guint max_batch;
+  GdlDecodeOptions decode;
+  GdlGeometry geometry; /* of the model's input */
+  gboolean keep_tensors;
+
+  /* Called on an engine thread, with no lock held. */
+  void (*done) (gpointer user_data);
+  gpointer user_data;
+  GDestroyNotify user_data_free;
+
+  /* The outcome. */
+  GError *error;
+  GdlResults *results;
+  GArray *tensors; /* of GdlNamedTensor: the outputs, or without a model the picture */
+  guint batch_size;
+  guint64 batch_number;
+  gint finished; /* atomic; set just before @done is called */
+
+  /* The engine's own. */
+  GList link;
+  gboolean waiting;
+  gint64 submitted; /* monotonic microseconds */
+};
+
+GdlRequest *gdl_request_new (void);
+GdlRequest *gdl_request_ref (GdlRequest *request);
+void gdl_request_unref (GdlRequest *request);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlRequest, gdl_request_unref)
