@@ -6,6 +6,7 @@
 #include "postprocess/labels.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 
 /* Names become quarks, which are never freed. ImageNet-21k's file has 0.5 MB. */
@@ -141,20 +142,39 @@ name_to_quark (const gchar *name)
   return *name ? g_quark_from_string (name) : 0;
 }
 
-/* The name in a line of the form `index,name`, or NULL. */
+/* Spreadsheets write an empty row as its separators. */
+static gboolean
+is_empty_row (const gchar *line)
+{
+  return line[strspn (line, SEPARATORS)] == '\0';
+}
+
+/* What follows the index in a line of the form `index,name`, or NULL. */
 static gchar *
-split_index (gchar *line, guint64 *index)
+split_index (gchar *line, gdouble *index)
 {
   const gboolean quoted = line[0] == '"';
   gchar *rest;
 
   if (!g_ascii_isdigit (line[quoted]))
     return NULL;
-  *index = g_ascii_strtoull (line + quoted, &rest, 10);
-  if (quoted && *rest++ != '"')
+  /* Tools that hold every number as a float write 3.0. */
+  *index = g_ascii_strtod (line + quoted, &rest);
+  if (*index != floor (*index) || (quoted && *rest++ != '"'))
     return NULL;
   rest += strspn (rest, " ");
-  return *rest && strchr (SEPARATORS, *rest) ? trim (rest + 1) : NULL;
+  return *rest && strchr (SEPARATORS, *rest) ? rest + 1 : NULL;
+}
+
+/* In place. */
+static gchar *
+drop_empty_columns (gchar *name)
+{
+  gsize length = strlen (name);
+
+  while (length > 0 && strchr (SEPARATORS, name[length - 1]))
+    name[--length] = '\0';
+  return trim (name);
 }
 
 /* A name such as `1,2-diol` does not make a file indexed: most of its lines must be so. */
@@ -162,36 +182,45 @@ static gboolean
 is_indexed (const GPtrArray *lines)
 {
   guint n_indexed = 0, n_plain = 0;
-  guint64 index;
+  gdouble index;
 
   for (guint i = 0; i < lines->len; i++) {
-    gchar *line = lines->pdata[i];
-
-    if (split_index (line, &index))
+    if (split_index (lines->pdata[i], &index))
       n_indexed++;
     else
-      n_plain += *line != '\0';
+      n_plain += !is_empty_row (lines->pdata[i]);
   }
   return n_indexed > n_plain;
 }
 
 static gboolean
+refuse_unindexed (guint line, GError **error)
+{
+  return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                   "line %u has no index, as most lines have. Write every line as index,name, "
+                   "counting from 0, or every line as a name.",
+                   line);
+}
+
+static gboolean
 read_indexed (const GPtrArray *lines, GArray *names, GError **error)
 {
-  for (guint i = 0; i < lines->len; i++) {
-    gchar *line = lines->pdata[i];
-    guint64 index = 0;
-    const gchar *name = split_index (line, &index);
-    const gboolean is_heading = !name && names->len == 0 && strpbrk (line, SEPARATORS);
+  guint heading = 0;
 
-    if (*line == '\0' || is_heading)
+  for (guint i = 0; i < lines->len; i++) {
+    gdouble number = 0;
+    gchar *name = split_index (lines->pdata[i], &number);
+    const guint index = MIN (number, MOST_CLASSES);
+
+    if (is_empty_row (lines->pdata[i]))
       continue;
+    if (!name && names->len == 0) {
+      heading = i + 1;
+      continue;
+    }
     if (!name)
-      return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                       "line %u has no index, as most lines have. Write every line as index,name "
-                       "or every line as a name.",
-                       i + 1);
-    if (index >= MOST_CLASSES)
+      return refuse_unindexed (i + 1, error);
+    if (index == MOST_CLASSES)
       return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                        "the index on line %u is %d or more. Number the classes from 0.", i + 1,
                        MOST_CLASSES);
@@ -200,10 +229,11 @@ read_indexed (const GPtrArray *lines, GArray *names, GError **error)
     if (g_array_index (names, GQuark, index))
       return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                        "line %u names class %u a second time. Give each class one line.", i + 1,
-                       (guint)index);
-    g_array_index (names, GQuark, index) = name_to_quark (name);
+                       index);
+    g_array_index (names, GQuark, index) = name_to_quark (drop_empty_columns (name));
   }
-  return TRUE;
+  /* What looked like a heading may be class 0 with a damaged index. */
+  return !heading || g_array_index (names, GQuark, 0) || refuse_unindexed (heading, error);
 }
 
 static gboolean

@@ -55,6 +55,7 @@ GST_START_TEST (every_spelling_gives_the_same_labels)
       "0,cat\n1,hot dog, big\n2,Élan 猫\n",
       "2: Élan 猫\n\n0: cat\n1: hot dog, big\n",
       "0\tcat\n1\thot dog, big\n2\tÉlan 猫\n",
+      "0.0,cat,\n,,\n1.0,hot dog, big,\n2.0,Élan 猫,\n,,\n",
       "id;name\n0;cat\n1;hot dog, big\n2;Élan 猫\n",
       "\"0\",\"cat\"\n\"1\",\"hot dog, big\"\n\"2\",\"Élan 猫\"\n",
   };
@@ -101,6 +102,7 @@ GST_START_TEST (bad_files_are_refused)
   assert_refused ("c\0a\0t\0", 6, "line 1 is not UTF-8");
   assert_refused ("\xff\xfez", -1, "UTF-16");
   assert_refused ("0,cat\n1,dog\n1,hen\n", -1, "line 3 names class 1 a second time");
+  assert_refused ("O,cat\n1,dog\n2,hen\n", -1, "line 1 has no index");
   assert_refused ("0,cat\ndog\n2,hen\n", -1, "line 2 has no index");
   assert_refused ("0,cat\n99999999999999999999999,dog\n", -1, "index on line 2");
   assert_refused (large, too_many, "larger than 8 MB");
