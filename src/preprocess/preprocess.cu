@@ -216,6 +216,9 @@ template <GdlFilter filter>
 GDL_INLINE void
 store (const GdlJob &job, const GdlEncoding &encoding, const Tile &tile, const Sum &sum)
 {
+  if (!tile.stores)
+    return;
+
   const GdlRgb padding = {encoding.pad, encoding.pad, encoding.pad};
   const GdlRgb pixel =
       thread_shows_picture (tile) ? average<filter> (sum.pixel, sum.weight) : padding;
@@ -227,7 +230,7 @@ store (const GdlJob &job, const GdlEncoding &encoding, const Tile &tile, const S
   for (int i = 0; i < 3; i++) {
     const int index = encoding.interleaved ? 3 * place + i : i * job.x.side * job.y.side + place;
 
-    if (tile.stores && (i == 0 || !encoding.gray))
+    if (i == 0 || !encoding.gray)
       gdl_element_store ((GdlElement)encoding.element, job.output, index,
                          channels[i] * encoding.gain[i] + encoding.bias[i]);
   }

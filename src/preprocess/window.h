@@ -37,7 +37,7 @@ gdl_axis_shows (const GdlAxis *axis, int position)
 }
 
 /* @position, in the tensor, shows the picture. The bounds are OpenCV's for the nearest pixel, and
- * otherwise Pillow's. */
+ * otherwise Pillow's, less a last pixel of no weight: shrinking by 1 or 3 then takes one tap. */
 GDL_INLINE GdlWindow
 gdl_axis_window (const GdlAxis *axis, GdlFilter filter, int position)
 {
@@ -51,7 +51,7 @@ gdl_axis_window (const GdlAxis *axis, GdlFilter filter, int position)
     const double widening = filter != GDL_FILTER_LINEAR && axis->ratio > 1 ? axis->ratio : 1;
     const double reach = filter == GDL_FILTER_CUBIC ? 2 * widening : widening;
     const double centre = (index + 0.5) * axis->ratio;
-    const int first = (int)(centre - reach + 0.5), end = (int)(centre + reach + 0.5);
+    const int first = (int)(centre - reach + 0.5), end = (int)ceil (centre + reach - 0.5);
 
     window.first = first > 0 ? first : 0;
     window.end = end < axis->length ? end : axis->length;
