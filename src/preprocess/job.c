@@ -12,6 +12,16 @@ component_of (const GstVideoFormatInfo *format, guint index)
   return GST_VIDEO_FORMAT_INFO_IS_GRAY (format) ? 0 : index;
 }
 
+/* GStreamer's table puts the V of P010 and its kin at 1, counting words; elsewhere it counts bytes.
+ */
+static guint
+first_sample_offset (const GstVideoFormatInfo *format, guint component)
+{
+  const guint offset = format->poffset[component];
+
+  return format->depth[component] > 8 ? GST_ROUND_UP_2 (offset) : offset;
+}
+
 static GdlSampling
 describe_sampling (const GstVideoFormatInfo *format)
 {
@@ -141,7 +151,7 @@ gdl_item_get_job (const GdlPreprocessItem *item)
     const guint component = component_of (frame->format, i);
     const guint plane = frame->format->plane[component];
 
-    job.components[i] = frame->planes[plane] + frame->format->poffset[component];
+    job.components[i] = frame->planes[plane] + first_sample_offset (frame->format, component);
     job.strides[i] = frame->strides[plane];
   }
   return job;

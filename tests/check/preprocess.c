@@ -140,11 +140,10 @@ row_bytes (const GstVideoFormatInfo *format, guint plane, gint width)
   gint bytes = 0;
 
   for (guint i = 0; i < format->n_components; i++) {
-    const gint last = GST_VIDEO_FORMAT_INFO_SCALE_WIDTH (format, i, width) - 1;
+    const gint samples = GST_VIDEO_FORMAT_INFO_SCALE_WIDTH (format, i, width);
 
     if (format->plane[i] == plane)
-      bytes = MAX (bytes, (gint)format->poffset[i] + last * format->pixel_stride[i] +
-                              (format->depth[i] > 8 ? 2 : 1));
+      bytes = MAX (bytes, samples * format->pixel_stride[i]);
   }
   return bytes;
 }
