@@ -193,6 +193,8 @@ constructed (GObject *object)
 
   G_OBJECT_CLASS (gst_dlpack_filter_parent_class)->constructed (object);
   filter->sinkpad = make_pad (filter, "sink");
+  /* Caps that an application writes often lack a frame rate. */
+  GST_PAD_SET_ACCEPT_INTERSECT (filter->sinkpad);
   gst_pad_set_chain_function (filter->sinkpad, gdl_filter_chain);
   gst_pad_set_event_function (filter->sinkpad, gdl_filter_sink_event);
   gst_pad_set_query_function (filter->sinkpad, gdl_filter_sink_query);

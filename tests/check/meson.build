@@ -1,4 +1,7 @@
 check_tests = [
+  'filter',
+  'memory',
+  'ordering',
   'json',
   'labels',
   'postprocess',

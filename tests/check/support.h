@@ -21,6 +21,12 @@ void test_delay (GdlStream stream, guint milliseconds);
 /* Copies between the host and the test's device, and waits for that. */
 void test_copy (gpointer to, gconstpointer from, gsize size);
 
+static inline guint8 *
+test_data (GstMemory *tensor)
+{
+  return gst_dlpack_memory_get_tensor (tensor)->data;
+}
+
 /* Fails the test where @error is set. */
 #define assert_no_error(error) fail_unless ((error) == NULL, "%s", (error) ? (error)->message : "")
 
