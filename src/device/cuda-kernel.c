@@ -52,20 +52,21 @@ gdl_kernel_launch (GdlDevice *device, GdlStream stream, const GdlKernel *kernel,
                          "launch a kernel", error);
 }
 
-static gboolean
-is_on_device (CUmemorytype stated, CUdeviceptr pointer)
+/* 0 for pageable host memory. */
+static guint
+get_memory_type (CUmemorytype stated, gconstpointer host, CUdeviceptr device)
 {
   CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
   guint type = 0;
   gpointer value = &type;
 
-  if (stated != CU_MEMORYTYPE_UNIFIED)
-    return stated != CU_MEMORYTYPE_HOST;
-  gdl_cuda.cuPointerGetAttributes (1, &attribute, &value, pointer);
-  return type == CU_MEMORYTYPE_DEVICE;
+  gdl_cuda.cuPointerGetAttributes (1, &attribute, &value,
+                                   stated == CU_MEMORYTYPE_HOST ? (CUdeviceptr)host : device);
+  return type;
 }
 
-/* A replay repeats no work of the host's, so it would read stale or freed host memory. */
+/* A replay repeats no work of the host's, so it would use stale or freed host memory. Runtimes do
+ * keep the pinned tables that they upload for their kernels. */
 static gboolean
 involves_host (CUgraphNode node)
 {
@@ -76,8 +77,8 @@ involves_host (CUgraphNode node)
   if (type != CU_GRAPH_NODE_TYPE_MEMCPY)
     return type == CU_GRAPH_NODE_TYPE_HOST;
   return gdl_cuda.cuGraphMemcpyNodeGetParams (node, &copy) != CUDA_SUCCESS ||
-         !is_on_device (copy.srcMemoryType, copy.srcDevice) ||
-         !is_on_device (copy.dstMemoryType, copy.dstDevice);
+         get_memory_type (copy.srcMemoryType, copy.srcHost, copy.srcDevice) == 0 ||
+         get_memory_type (copy.dstMemoryType, copy.dstHost, copy.dstDevice) != CU_MEMORYTYPE_DEVICE;
 }
 
 static gboolean

@@ -33,7 +33,8 @@ typedef struct GdlGraph GdlGraph;
 typedef gboolean (*GdlQueueFunc) (gpointer user_data, GError **error);
 
 /* Records, without running it, what @queue puts on @stream. Other threads are not affected. Fails
- * when the work cannot be replayed safely: when it calls the host or copies from or to it. */
+ * when the work cannot be replayed safely: when it calls the host, copies to it, or reads its
+ * pageable memory. Pinned memory that it reads must stay as it is. */
 GdlGraph *gdl_graph_capture (GdlDevice *device, GdlStream stream, GdlQueueFunc queue,
                              gpointer user_data, GError **error);
 gboolean gdl_graph_launch (GdlGraph *graph, GdlStream stream, GError **error);
