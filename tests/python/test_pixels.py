@@ -14,6 +14,8 @@ from support import ROOT, media
 from support.launch import launch
 from support.pixels import FORMATS, ORIENTATIONS, Picture, fit, resize
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*Frames arrive in system memory")
+
 FITS = ["stretch", "letterbox", "letterbox-top-left", "crop", "shortest-edge"]
 INTERPOLATIONS = ["bilinear", "nearest", "antialias", "bicubic"]
 
@@ -102,8 +104,10 @@ def test_every_format_has_a_reference():
 @pytest.mark.parametrize("name", FORMATS)
 def test_format(convert_any, name):
     convert_any.upload &= name not in HOST_ONLY
-    picture = Picture.noise(name, 37, 23)
-    assert_close(convert_any(picture, 37, 23), picture.to_rgb(), CONVERTED)
+    # At odd sizes cudaupload itself loses the last chroma of YUY2, and overruns NV21.
+    size = (38, 24) if convert_any.upload else (37, 23)
+    picture = Picture.noise(name, *size)
+    assert_close(convert_any(picture, *size), picture.to_rgb(), CONVERTED)
 
 
 @pytest.mark.parametrize(
