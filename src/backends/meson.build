@@ -6,8 +6,11 @@ backend_dep = declare_dependency(
   dependencies: [glib_dep, dlpack_dep],
 )
 backend_install_dir = get_option('libdir') / 'gst-dlpack'
+exit_gate_source = files('exit-gate.c')
 
 subdir('onnxruntime')
+subdir('python')
+subdir('torch')
 
 foreach backend : backends
   devenv.prepend('GST_DLPACK_BACKEND_PATH', import('fs').parent(backend.full_path()))

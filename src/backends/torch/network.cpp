@@ -1,0 +1,188 @@
+/* Tells PyTorch's kinds of file apart, and loads AOTInductor packages and TorchScript.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#include "runtime.h"
+
+#include <algorithm>
+#include <caffe2/serialize/inline_container.h>
+#include <torch/csrc/inductor/aoti_package/model_package_loader.h>
+#include <torch/csrc/jit/passes/inliner.h>
+#include <torch/csrc/jit/serialization/import.h>
+
+namespace gdl
+{
+namespace
+{
+
+using Archive = caffe2::serialize::PyTorchStreamReader;
+using Loader = torch::inductor::AOTIModelPackageLoader;
+
+const std::string PACKAGE_FOLDER = "data/aotinductor/";
+
+class Package : public Network
+{
+public:
+  Package (const std::string &path, Archive &archive, c10::Device device)
+  {
+    format = "AOTInductor";
+    metadata = Loader::load_metadata_from_package (path, "model");
+    check_hardware (device);
+    read_signatures (archive);
+    /* The single-threaded form records no events, so it can be captured in a graph. */
+    loader = std::make_unique<Loader> (path, "model", true, 1, device.index ());
+    if (outputs.empty ())
+      names = keys_of_tree_spec (loader->get_call_spec ().at (1));
+    for (const Declaration &output : outputs)
+      names.push_back (output.name);
+  }
+
+  Outputs forward (const Inputs &tensors) override
+  {
+    std::vector<at::Tensor> results = loader->run (tensors);
+    Outputs named;
+
+    for (gsize i = 0; i < results.size (); i++)
+      named.push_back ({names.size () == results.size () ? names[i] : "output", results[i]});
+    return named;
+  }
+
+private:
+  std::unique_ptr<Loader> loader;
+  std::vector<std::string> names;
+
+  std::string stated (const std::string &key) const
+  {
+    auto found = metadata.find (key);
+    return found == metadata.end () ? "" : found->second;
+  }
+
+  void check_hardware (c10::Device device) const
+  {
+    std::string target = stated ("AOTI_DEVICE_KEY");
+    std::string ours = device.is_cuda () ? "cuda" : "cpu";
+
+    if (target != ours)
+      throw Failure ("The package was compiled for " + target + ", and cannot run on " + ours +
+                     ". Set device=" + target + ", or export the model again with --device " +
+                     ours + ".");
+#ifdef __x86_64__
+    if (stated ("AOTI_CPU_ISA").find ("AVX512") != std::string::npos &&
+        !__builtin_cpu_supports ("avx512f"))
+      throw Failure ("The package was compiled for a processor with AVX-512, which this one lacks. "
+                     "Export the model again on this machine.");
+#endif
+  }
+
+  void read_signatures (Archive &archive)
+  {
+    inputs = parse_signature (stated ("gst-dlpack.inputs"));
+    outputs = parse_signature (stated ("gst-dlpack.outputs"));
+    for (const std::string &record : archive.getAllRecords ()) {
+      if (inputs.empty () && record.starts_with (PACKAGE_FOLDER + "model/") &&
+          record.ends_with (".wrapper.cpp")) {
+        auto [data, size] = archive.getRecord (record);
+        inputs = signature_of_wrapper ({static_cast<const char *> (data.get ()), size});
+      }
+    }
+    if (inputs.empty ())
+      throw Failure ("The package does not say which inputs it was compiled for, and others would "
+                     "give wrong results. Export it with scripts/export-torch, or with the "
+                     "metadata gst-dlpack.inputs, such as image:float16[1..32,3,224,224].");
+  }
+};
+
+class Script : public Network
+{
+public:
+  Script (const std::string &path, c10::Device device) : module (torch::jit::load (path, device))
+  {
+    format = "TorchScript";
+    settling_runs = 3; /* the executor profiles, then optimises */
+    if (!module.find_method ("forward"))
+      throw Failure ("The TorchScript module has no `forward` method. Give it one.");
+    /* A frozen module has lost the flag. */
+    if (module.hasattr ("training"))
+      module.eval ();
+
+    std::shared_ptr<torch::jit::Graph> graph = module.get_method ("forward").graph ()->copy ();
+    torch::jit::Inline (*graph);
+    has_host_state = sets_attribute (graph->block ());
+  }
+
+  Outputs forward (const Inputs &tensors) override
+  {
+    Outputs named;
+
+    flatten (module.forward ({tensors.begin (), tensors.end ()}), "output", named);
+    return named;
+  }
+
+private:
+  torch::jit::Module module;
+
+  static bool sets_attribute (const torch::jit::Block *block)
+  {
+    for (const torch::jit::Node *node : block->nodes ())
+      if (node->kind () == c10::prim::SetAttr ||
+          std::ranges::any_of (node->blocks (), sets_attribute))
+        return true;
+    return false;
+  }
+
+  static void flatten (const c10::IValue &value, const std::string &name, Outputs &named)
+  {
+    if (value.isTensor ()) {
+      named.push_back ({name, value.toTensor ()});
+    } else if (value.isTuple ()) {
+      for (const c10::IValue &item : value.toTupleRef ().elements ())
+        flatten (item, name, named);
+    } else if (value.isList ()) {
+      for (const c10::IValue &item : value.toListRef ())
+        flatten (item, name, named);
+    } else if (value.isGenericDict ()) {
+      for (const auto &item : value.toGenericDict ())
+        flatten (item.value (), item.key ().isString () ? item.key ().toStringRef () : name, named);
+    } else if (!value.isNone ()) {
+      throw Failure ("The model returned a value of type " + value.tagKind () +
+                     ". Return a tensor, or a tuple, list or dict of tensors.");
+    }
+  }
+};
+
+std::unique_ptr<Archive>
+open_archive (const std::string &path)
+{
+  try {
+    return std::make_unique<Archive> (path);
+  } catch (const c10::Error &) {
+    throw Failure ("The file is not a TorchScript module or an AOTInductor package, or it is "
+                   "damaged. Write one with torch.jit.save() or scripts/export-torch.");
+  }
+}
+
+} // namespace
+
+std::unique_ptr<Network>
+load_network (const std::string &path, c10::Device device)
+{
+  std::unique_ptr<Archive> archive = open_archive (path);
+  std::vector<std::string> records = archive->getAllRecords ();
+  auto holds = [&] (const std::string &start) {
+    return std::ranges::any_of (records, [&] (auto &record) { return record.starts_with (start); });
+  };
+
+  if (holds (PACKAGE_FOLDER))
+    return std::make_unique<Package> (path, *archive, device);
+  if (holds ("constants.pkl"))
+    return std::make_unique<Script> (path, device);
+  if (holds ("data.pkl"))
+    throw Failure ("The file is a checkpoint from torch.save(), such as a state_dict, and only "
+                   "Python can make a model of it. Load it there and write it with "
+                   "torch.jit.save(), or load it in a Python model: model=file.py:callable.");
+  throw Failure ("The file is an archive from torch.export.save(), with no compiled code. Compile "
+                 "it with torch._inductor.aoti_compile_and_package(), or use "
+                 "scripts/export-torch.");
+}
+
+} // namespace gdl

@@ -1,0 +1,76 @@
+/* The parts of the libtorch back end: a loaded file, and the device that it runs on.
+ * Failures are exceptions until they reach backend.cpp.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "backends/backend.h"
+#include "signature.h"
+
+#include <ATen/core/Tensor.h>
+#include <functional>
+#include <memory>
+#include <unordered_map>
+
+namespace gdl
+{
+
+struct Output {
+  std::string name; /* need not be unique */
+  at::Tensor tensor;
+};
+
+using Inputs = std::vector<at::Tensor>;
+using Outputs = std::vector<Output>;
+
+struct Network {
+  virtual ~Network () = default;
+
+  /* Queues its work on PyTorch's current stream. */
+  virtual Outputs forward (const Inputs &tensors) = 0;
+
+  std::string format;
+  Signature inputs, outputs; /* empty where the file does not say */
+  std::unordered_map<std::string, std::string> metadata;
+
+  /* Runs of one shape, after which it has loaded its kernels and settled on a plan. */
+  int settling_runs = 1;
+
+  /* It changes values on the host when it runs, which a replayed graph would not. */
+  bool has_host_state = false;
+};
+
+std::unique_ptr<Network> load_network (const std::string &path, c10::Device device);
+
+/* The host's device. This base class is the CPU. */
+struct Executor {
+  using Forward = std::function<Outputs (const Inputs &)>;
+
+  virtual ~Executor () = default;
+
+  /* Calls @work with the host's stream as PyTorch's current one. */
+  virtual void on_stream (const std::function<void ()> &work)
+  {
+    work ();
+  }
+
+  /* Waits for weights that were uploaded outside the host's stream. */
+  virtual void finish_loading ()
+  {
+  }
+
+  /* Within on_stream(): has the effect of @forward, for a transient run. */
+  virtual Outputs replay (const Forward &forward, const Inputs &inputs, int settling_runs)
+  {
+    return forward (inputs);
+  }
+};
+
+/* Defined where GDL_TORCH_CUDA is 1. */
+std::unique_ptr<Executor> make_cuda_executor (const GdlBackendHost *host);
+
+/* The exception's message, without PyTorch's C++ backtrace. */
+std::string message_of (const std::exception &exception);
+
+} // namespace gdl
