@@ -106,7 +106,13 @@ class Frame:
         if self._planes is None or self._planes[0].readonly:
             # Our own views would count as someone else's.
             self._planes = None
-            self._planes = tuple(map(Tensor, self._held().planes(True)))
+            planes = tuple(map(Tensor, self._held().planes(True)))
+            if not planes[0].is_cuda:
+                # GStreamer copies host memory that is passed on while mapped for writing. The
+                # pixels are ours alone by now, so a mapping for reading serves as well.
+                del planes
+                planes = tuple(_as_writable(Tensor(each)) for each in self._held().planes(False))
+            self._planes = planes
         return self._planes
 
     @property
@@ -150,11 +156,14 @@ class Frame:
             raise ValueError("this frame was released; take what you need from it before that")
         return sample
 
-    def _forward(self) -> _native.Sample:
+    def _forward(self, pts_ns: int | None) -> _native.Sample:
         """The buffer for another pipeline, whose readers will wait for borrowers' writes."""
         for tensor in (*(self._planes or ()), *(self._tensors or {}).values()):
             tensor._settled()
-        return self._held().share()
+        sample = self._held().share()
+        if pts_ns is not None:
+            sample.set_times(pts_ns, self.duration_ns or -1)
+        return sample
 
     def _read_results(self) -> tuple[list[Detection], list[Classification], bool]:
         if self._results is None:
@@ -162,6 +171,12 @@ class Frame:
             objects = [_detection(fields) for fields in found["objects"]]
             self._results = objects, _classes(found), found["inferred"]
         return self._results
+
+
+def _as_writable(plane: Tensor) -> Tensor:
+    return Tensor.from_pointer(
+        plane.data_ptr, plane.shape, plane.dtype, owner=plane, strides=plane.strides, device="cpu"
+    )
 
 
 def _classes(fields: dict[str, Any]) -> list[Classification]:

@@ -46,10 +46,7 @@ class Source:
         if video_format and isinstance(item, Frame | Mapping):
             raise ValueError("format= is for one tensor that holds pixels")
         if isinstance(item, Frame):
-            sample = item._forward()
-            if pts_ns is not None:
-                sample.set_times(pts_ns, item.duration_ns or _UNKNOWN_TIME)
-            return sample
+            return item._forward(pts_ns)
         if isinstance(item, Mapping):
             sample = _native.sample_new()
             for name, tensor in item.items():

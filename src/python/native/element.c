@@ -121,7 +121,7 @@ static gboolean
 push_sample (GstAppSrc *source, PyObject *sample, const gchar *stated_caps)
 {
   g_autoptr (GstCaps) caps = NULL;
-  GstBuffer *buffer = gdl_py_sample_get (sample, &caps);
+  GstBuffer *buffer = gdl_py_sample_take (sample, &caps);
 
   if (caps && gst_caps_is_fixed (caps)) {
     caps = complete_caps (caps, stated_caps);

@@ -69,8 +69,9 @@ gboolean gdl_py_add_capsule (PyObject *module);
 /* Takes @buffer and @caps (nullable). */
 PyObject *gdl_py_from_sample (GstBuffer *buffer, GstCaps *caps);
 
-/* New references to what a Sample holds. @caps may come back NULL. Call it without the GIL. */
-GstBuffer *gdl_py_sample_get (PyObject *sample, GstCaps **caps);
+/* Takes the buffer out of a Sample, so that elements find it writable, and leaves an empty one.
+ * @caps gets a new reference or NULL. Call it without the GIL. */
+GstBuffer *gdl_py_sample_take (PyObject *sample, GstCaps **caps);
 
 /* A converter for `O&` that checks the type and gives the borrowed PyObject. */
 int gdl_py_to_sample (PyObject *object, void *sample);

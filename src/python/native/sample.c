@@ -48,13 +48,15 @@ gdl_py_to_sample (PyObject *object, void *sample)
 }
 
 GstBuffer *
-gdl_py_sample_get (PyObject *sample, GstCaps **caps)
+gdl_py_sample_take (PyObject *sample, GstCaps **caps)
 {
   Sample *self = (Sample *)sample;
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
+  GstBuffer *buffer = self->buffer;
 
   *caps = self->caps ? gst_caps_ref (self->caps) : NULL;
-  return gst_buffer_ref (self->buffer);
+  self->buffer = gst_buffer_new ();
+  return buffer;
 }
 
 static void
@@ -237,7 +239,11 @@ sample_from_memory (PyObject *module, PyObject *arguments)
   thread = PyEval_SaveThread ();
   buffer = gst_dlpack_frame_new (gst_memory_ref (memory), format, &caps, &error);
   PyEval_RestoreThread (thread);
-  return buffer ? gdl_py_from_sample (buffer, caps) : gdl_py_raise (error);
+  if (!buffer)
+    return gdl_py_raise (error);
+  /* An element that works in place must not draw on the caller's array. */
+  GST_MINI_OBJECT_FLAG_SET (gst_buffer_peek_memory (buffer, 0), GST_MEMORY_FLAG_READONLY);
+  return gdl_py_from_sample (buffer, caps);
 }
 
 static PyObject *
@@ -263,6 +269,7 @@ sample_add_tensor (Sample *self, PyObject *arguments)
   return error ? gdl_py_raise (error) : Py_NewRef (Py_None);
 }
 
+/* For a buffer that no pipeline has seen yet. */
 static PyObject *
 sample_set_times (Sample *self, PyObject *arguments)
 {
@@ -272,7 +279,6 @@ sample_set_times (Sample *self, PyObject *arguments)
   if (!PyArg_ParseTuple (arguments, "KK", &pts, &duration))
     return NULL;
   thread = enter (self);
-  self->buffer = gst_dlpack_buffer_make_writable (self->buffer);
   GST_BUFFER_PTS (self->buffer) = pts;
   GST_BUFFER_DTS (self->buffer) = GST_CLOCK_TIME_NONE;
   GST_BUFFER_DURATION (self->buffer) = duration;
@@ -280,15 +286,16 @@ sample_set_times (Sample *self, PyObject *arguments)
   Py_RETURN_NONE;
 }
 
+/* The same memory in a buffer of its own. A stock element that finds a buffer shared copies it, and
+ * GStreamer 1.28.1 then loses the detections. */
 static PyObject *
 sample_share (Sample *self, PyObject *unused)
 {
-  PyThreadState *thread = PyEval_SaveThread ();
-  GstCaps *caps;
-  GstBuffer *buffer = gdl_py_sample_get (&self->base, &caps);
+  PyThreadState *thread = enter (self);
+  GstBuffer *buffer = gst_dlpack_buffer_make_writable (gst_buffer_ref (self->buffer));
 
-  PyEval_RestoreThread (thread);
-  return gdl_py_from_sample (buffer, caps);
+  leave (self, thread);
+  return gdl_py_from_sample (buffer, self->caps ? gst_caps_ref (self->caps) : NULL);
 }
 
 /* The address is that of a GstBuffer which the caller keeps alive. */
