@@ -1,6 +1,7 @@
 # gstdlpack.Pipeline and Frame: pulling, pushing, the bus, planes and results.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
+import ctypes
 import json
 import os
 import sys
@@ -10,7 +11,16 @@ import weakref
 import numpy as np
 import pytest
 
-from gstdlpack import Detection, Pipeline, PipelineError, PipelineWarning, as_tensor, quote
+from gstdlpack import (
+    Detection,
+    Frame,
+    Pipeline,
+    PipelineError,
+    PipelineWarning,
+    _native,
+    as_tensor,
+    quote,
+)
 from support import chain
 from support.tensors import (
     converter,
@@ -309,6 +319,35 @@ def test_objects_reach_python_json_and_another_pipeline(infer):
     assert (line["pts_ns"], frame.pts_ns) == (9, None)
     assert line["objects"] == [{"label": "dog", "score": 0.75, "box": [24, 20, 16, 8]}]
     assert through("ioutracker", frame, pts_ns=0).objects[0].track is not None
+
+
+def test_an_object_has_the_tensors_that_a_stock_element_gave_it():
+    gst, analytics = (ctypes.CDLL(f"libgst{name}-1.0.so.0") for name in ("reamer", "analytics"))
+
+    def call(function, *arguments):
+        function.restype = ctypes.c_void_p
+        return ctypes.c_void_p(function(*arguments))
+
+    def quark(text):
+        return call(gst.g_quark_from_string, text)
+
+    buffer = call(gst.gst_buffer_new)
+    meta = call(analytics.gst_buffer_add_analytics_relation_meta, buffer)
+    # Each is a GstAnalyticsMtd, which begins with its id.
+    box, tensor = (ctypes.c_uint * 4)(), (ctypes.c_uint * 4)()
+    score, dims = ctypes.c_float(0.5), (ctypes.c_size_t * 2)(1, 3)
+    analytics.gst_analytics_relation_meta_add_od_mtd(meta, quark(b"cat"), 1, 2, 3, 4, score, box)
+    data = call(gst.gst_buffer_new_memdup, b"abc", ctypes.c_size_t(3))
+    uint8, row_major, contains = 6, 0, 4
+    analytics.gst_analytics_relation_meta_add_tensor_mtd_simple(
+        meta, quark(b"embedding"), uint8, data, row_major, ctypes.c_size_t(2), dims, tensor
+    )
+    analytics.gst_analytics_relation_meta_set_relation(meta, contains, box[0], tensor[0])
+
+    (found,) = Frame(_native.sample_from_address(buffer.value, None)).objects
+    gst.gst_mini_object_unref(buffer)
+    assert found == Detection("cat", 0.5, (1, 2, 3, 4))
+    assert found.tensors["embedding"].numpy().tolist() == [list(b"abc")]
 
 
 def test_classes(infer):
