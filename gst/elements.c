@@ -7,6 +7,7 @@
 #include "gstdlpackconvert.h"
 #include "gstdlpackinfer.h"
 #include "gstdlpackjson.h"
+#include "gstdlpackurisrc.h"
 
 gboolean
 gst_dlpack_register (GstPlugin *plugin)
@@ -17,5 +18,7 @@ gst_dlpack_register (GstPlugin *plugin)
   registered &= GST_ELEMENT_REGISTER (dlpackconvert, plugin);
   registered &= GST_ELEMENT_REGISTER (dlpackinfer, plugin);
   registered &= GST_ELEMENT_REGISTER (dlpackjson, plugin);
+  registered &=
+      gst_element_register (plugin, "dlpackurisrc", GST_RANK_NONE, GST_TYPE_DLPACK_URI_SRC);
   return registered;
 }

@@ -6,4 +6,5 @@ core_sources += files(
   'gstdlpackfilter.c',
   'gstdlpackinfer.c',
   'gstdlpackjson.c',
+  'gstdlpackurisrc.c',
 )

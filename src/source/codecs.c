@@ -1,0 +1,150 @@
+/* Finding the stock elements that can decode a stream.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "source/codecs.h"
+
+#include <gst/pbutils/pbutils.h>
+
+/* Best first. */
+static GList *
+list_factories (GstElementFactoryListType type)
+{
+  return g_list_sort (gst_element_factory_list_get_elements (type, GST_RANK_MARGINAL),
+                      gst_plugin_feature_rank_compare_func);
+}
+
+static gboolean
+is_nvidia (GstElementFactory *factory)
+{
+  return !g_strcmp0 (gst_plugin_feature_get_plugin_name (GST_PLUGIN_FEATURE (factory)), "nvcodec");
+}
+
+/* What NVIDIA's decoders fail on or get wrong, although their templates allow it. nvjpegdec takes
+ * only some kinds of JPEG, can label full range as limited, and copies every frame. */
+static gboolean
+suits_nvidia (GstCaps *caps)
+{
+  const GstStructure *format = gst_caps_get_structure (caps, 0);
+  const gchar *chroma = gst_structure_get_string (format, "chroma-format");
+
+  return !gst_structure_has_name (format, "image/jpeg") && g_strcmp0 (chroma, "4:0:0") != 0 &&
+         g_strcmp0 (chroma, "4:2:2") != 0 &&
+         g_strcmp0 (gst_structure_get_string (format, "profile"), "4:2:2") != 0;
+}
+
+static gboolean
+forget_packing (GstCapsFeatures *features, GstStructure *format, gpointer unused)
+{
+  gst_structure_remove_fields (format, "stream-format", "alignment", "parsed", NULL);
+  return TRUE;
+}
+
+static gboolean
+can_decode (GstElementFactory *factory, GstCaps *caps)
+{
+  if (is_nvidia (factory) && !suits_nvidia (caps))
+    return FALSE;
+  for (const GList *l = gst_element_factory_get_static_pad_templates (factory); l; l = l->next) {
+    GstStaticPadTemplate *template = l->data;
+
+    if (template->direction != GST_PAD_SINK)
+      continue;
+    g_autoptr (GstCaps) taken =
+        gst_caps_make_writable (gst_static_pad_template_get_caps (template));
+    gst_caps_map_in_place (taken, forget_packing, NULL);
+    if (!gst_caps_is_any (taken) && gst_caps_is_subset (caps, taken))
+      return TRUE;
+  }
+  return FALSE;
+}
+
+gboolean
+gdl_codecs_can_decode (GstElement *decoder, GstCaps *caps)
+{
+  return can_decode (gst_element_get_factory (decoder), caps);
+}
+
+static GstElement *
+make_hardware_decoder (GstElementFactory *factory, GdlDevice *device)
+{
+  g_autoptr (GstElement) decoder = gst_element_factory_create (factory, NULL);
+  gint index = gdl_device_to_dl (device).device_id;
+  guint decoder_index;
+
+  if (!decoder)
+    return NULL;
+  g_object_get (decoder, "cuda-device-id", &decoder_index, NULL);
+  if (decoder_index != (guint)index)
+    return NULL;
+
+  /* A decoder keeps the first context that it is given, whichever the pipeline remembers. */
+  g_autoptr (GstContext) context = gst_dlpack_context_new (index, NULL);
+  if (!context)
+    return NULL;
+  gst_element_set_context (decoder, context);
+  return g_steal_pointer (&decoder);
+}
+
+static GstElement *
+make_software_decoder (GstElementFactory *factory)
+{
+  GstElement *decoder = gst_element_factory_create (factory, NULL);
+
+  /* jpegdec's default transform is less exact than the one that Pillow and OpenCV use. */
+  if (decoder && g_str_equal (GST_OBJECT_NAME (factory), "jpegdec"))
+    gst_util_set_object_arg (G_OBJECT (decoder), "idct-method", "islow");
+  return decoder;
+}
+
+GstElement *
+gdl_codecs_make_decoder (GstCaps *caps, GdlDevice *device)
+{
+  GList *factories = list_factories (GST_ELEMENT_FACTORY_TYPE_DECODER);
+  GstElement *decoder = NULL;
+
+  for (GList *l = factories; l && !decoder; l = l->next) {
+    GstElementFactory *factory = l->data;
+
+    if (!can_decode (factory, caps))
+      continue;
+    if (gdl_device_is_cuda (device))
+      decoder = is_nvidia (factory) ? make_hardware_decoder (factory, device) : NULL;
+    else if (!gst_element_factory_list_is_type (factory, GST_ELEMENT_FACTORY_TYPE_HARDWARE))
+      decoder = make_software_decoder (factory);
+  }
+  gst_plugin_feature_list_free (factories);
+  return decoder;
+}
+
+GstElement *
+gdl_codecs_make_parser (GstElement *decoder, GstCaps *caps)
+{
+  if (gst_element_factory_can_sink_all_caps (gst_element_get_factory (decoder), caps))
+    return NULL;
+
+  GList *factories = list_factories (GST_ELEMENT_FACTORY_TYPE_PARSER);
+  GstElement *parser = NULL;
+  for (GList *l = factories; l && !parser; l = l->next)
+    if (gst_element_factory_can_sink_all_caps (l->data, caps))
+      parser = gst_element_factory_create (l->data, NULL);
+  gst_plugin_feature_list_free (factories);
+  return parser;
+}
+
+gchar *
+gdl_codecs_describe (GstCaps *caps)
+{
+  const GstStructure *format = gst_caps_get_structure (caps, 0);
+  gint width;
+  gint height;
+
+  gst_pb_utils_init ();
+  g_autofree gchar *codec = gst_pb_utils_get_codec_description (caps);
+  const gchar *name = codec ? codec : gst_structure_get_name (format);
+  if (gst_structure_get_int (format, "width", &width) &&
+      gst_structure_get_int (format, "height", &height))
+    return g_strdup_printf ("%s, %dx%d", name, width, height);
+  return g_strdup (name);
+}

@@ -1,0 +1,300 @@
+/* Choosing and setting up the elements that turn one video stream into frames:
+ *
+ *   [parser !] hardware decoder
+ *   [[parser !] software decoder !] videoconvert ! capsfilter
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "source/decodebin.h"
+
+#include "common/report.h"
+#include "source/codecs.h"
+
+#include <gst/base/gstbasetransform.h>
+
+struct _GdlDecodeBin {
+  GstBin parent;
+
+  /* Constant once it is built. The bin owns the elements. */
+  GdlSourceOptions options;
+  GstElement *codec;     /* NULL for raw video */
+  GstElement *converter; /* NULL behind a hardware decoder */
+  gboolean repacks;      /* a parser comes first */
+  gboolean exports;      /* the codec can hand out its own surfaces */
+
+  gint surfaces; /* atomic; 0 until the decoder has asked */
+
+  /* For the streaming thread: what each copied frame is counted as. */
+  GdlCopyKind copy_kind;
+  gchar *copy_cause;
+};
+
+G_DEFINE_FINAL_TYPE (GdlDecodeBin, gdl_decode_bin, GST_TYPE_BIN)
+
+static gboolean
+is_raw (GstCaps *caps)
+{
+  return gst_structure_has_name (gst_caps_get_structure (caps, 0), "video/x-raw");
+}
+
+static gboolean
+takes_cuda_memory (GstPad *output)
+{
+  g_autoptr (GstCaps) cuda = gst_caps_from_string ("video/x-raw(" GDL_CUDA_MEMORY_FEATURE ")");
+  g_autoptr (GstCaps) taken = gst_pad_peer_query_caps (output, cuda);
+
+  return gst_caps_can_intersect (taken, cuda);
+}
+
+static const gchar *
+get_codec_name (GdlDecodeBin *self)
+{
+  return self->codec ? GST_OBJECT_NAME (gst_element_get_factory (self->codec)) : "none";
+}
+
+/* The decoder fixes its surfaces at the first answer, and stops exporting them altogether if a
+ * later minimum is larger, so the answer never changes. It never names a pool: given one, a decoder
+ * with no free surface waits for ever where it would otherwise copy. */
+static GstPadProbeReturn
+answer_allocation (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
+{
+  GdlDecodeBin *self = user_data;
+  GstQuery *query = GST_PAD_PROBE_INFO_QUERY (info);
+  g_autoptr (GstPad) peer = gst_pad_get_peer (pad);
+
+  if (GST_QUERY_TYPE (query) != GST_QUERY_ALLOCATION || !peer || self->copy_kind != GDL_COPY_DEVICE)
+    return GST_PAD_PROBE_OK;
+
+  gst_pad_query (peer, query);
+  gint surfaces = g_atomic_int_get (&self->surfaces);
+  if (!surfaces) {
+    surfaces = self->options.surfaces ? self->options.surfaces
+                                      : gdl_surfaces_count_held (pad, query) + GDL_DECODER_SURFACES;
+    g_atomic_int_set (&self->surfaces, surfaces);
+    GST_INFO_OBJECT (self, "%s gets %d surfaces", get_codec_name (self), surfaces);
+  }
+  while (gst_query_get_n_allocation_pools (query) > 0)
+    gst_query_remove_nth_allocation_pool (query, 0);
+  gst_query_add_allocation_pool (query, NULL, 0, MAX (surfaces - GDL_DECODER_SURFACES, 0), 0);
+  return GST_PAD_PROBE_HANDLED;
+}
+
+static gchar *
+explain_conversion (GdlDecodeBin *self, GstCaps *caps)
+{
+  g_autoptr (GstPad) input = gst_element_get_static_pad (self->converter, "sink");
+  g_autoptr (GstCaps) decoded = gst_pad_get_current_caps (input);
+  const gchar *to = gst_structure_get_string (gst_caps_get_structure (caps, 0), "format");
+  const gchar *from =
+      decoded ? gst_structure_get_string (gst_caps_get_structure (decoded, 0), "format") : NULL;
+
+  return g_strdup_printf (
+      "Frames are converted on the CPU, from %s to %s, because downstream does "
+      "not take them as they are decoded. Remove any caps that ask for a format, "
+      "or encode the source as 4:2:0 video or 8-bit RGB.",
+      from ? from : "their own format", to);
+}
+
+static void
+explain_copies (GdlDecodeBin *self, GstCaps *caps)
+{
+  g_free (self->copy_cause);
+  if (self->converter) {
+    self->copy_kind = GDL_COPY_HOST;
+    self->copy_cause = explain_conversion (self, caps);
+  } else if (!gst_caps_features_contains (gst_caps_get_features (caps, 0),
+                                          GDL_CUDA_MEMORY_FEATURE)) {
+    self->copy_kind = GDL_COPY_DOWNLOAD;
+    self->copy_cause = g_strdup_printf (
+        "%s downloads every frame, because downstream takes only system memory. Use elements that "
+        "take CUDA memory, or install a software decoder (gst-libav).",
+        get_codec_name (self));
+  } else {
+    self->copy_kind = GDL_COPY_DEVICE;
+    self->copy_cause =
+        g_strdup_printf (self->exports ? "%s copies frames, because downstream holds all of its "
+                                         "surfaces (or plays backwards). "
+                                         "Release frames sooner, shorten queues, or raise "
+                                         "`surfaces` on dlpackurisrc (up to 64)."
+                                       : "%s copies every frame: it cannot hand out its surfaces. "
+                                         "The decoders of H.264, HEVC, "
+                                         "VP8, VP9 and AV1 can.",
+                         get_codec_name (self));
+  }
+}
+
+/* A hardware decoder wraps a surface in a buffer of its own, and copies into a pooled one. */
+static gboolean
+was_copied (GdlDecodeBin *self, GstBuffer *frame)
+{
+  if (self->converter)
+    return !gst_base_transform_is_passthrough (GST_BASE_TRANSFORM (self->converter));
+  return frame->pool || !self->exports || self->copy_kind == GDL_COPY_DOWNLOAD;
+}
+
+static GstPadProbeReturn
+count_copies (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
+{
+  GdlDecodeBin *self = user_data;
+  g_autoptr (GError) error = NULL;
+
+  if (GST_IS_EVENT (info->data)) {
+    GstCaps *caps;
+
+    if (GST_EVENT_TYPE (info->data) == GST_EVENT_CAPS) {
+      gst_event_parse_caps (info->data, &caps);
+      explain_copies (self, caps);
+    }
+    return GST_PAD_PROBE_OK;
+  }
+
+  GstBuffer *frame = GST_PAD_PROBE_INFO_BUFFER (info);
+  if (!was_copied (self, frame) ||
+      gdl_ledger_admit (self->options.ledger, self->copy_kind, gst_buffer_get_size (frame),
+                        self->copy_cause, &error))
+    return GST_PAD_PROBE_OK;
+  gdl_report_error (GST_ELEMENT (self), error);
+  gst_buffer_unref (frame);
+  GST_PAD_PROBE_INFO_FLOW_RETURN (info) = GST_FLOW_FLUSHING;
+  return GST_PAD_PROBE_HANDLED;
+}
+
+/* Returns whether the choice is a hardware decoder. There may be none of either kind. */
+static gboolean
+choose_codec (GdlDecodeBin *self, const gchar *name, GstCaps *caps, GstPad *output)
+{
+  GdlDevice *device = self->options.device;
+  gboolean on_gpu = gdl_device_is_cuda (device);
+  gboolean wants_gpu = on_gpu && takes_cuda_memory (output);
+
+  if (wants_gpu && (self->codec = gdl_codecs_make_decoder (caps, device)))
+    return TRUE;
+  self->codec = gdl_codecs_make_decoder (caps, gdl_device_get_host ());
+  if (!self->codec)
+    return on_gpu && (self->codec = gdl_codecs_make_decoder (caps, device));
+
+  if (wants_gpu) {
+    g_autofree gchar *stream = gdl_codecs_describe (caps);
+    g_autofree gchar *text =
+        g_strdup_printf ("'%s' is decoded in software, by %s: %s has no usable decoder for %s.",
+                         name, get_codec_name (self), gdl_device_get_name (device), stream);
+    gdl_ledger_warn_once (self->options.ledger, text);
+  }
+  return FALSE;
+}
+
+/* Adds @element (nullable) to the bin and to the end of @chain. */
+static void
+append (GdlDecodeBin *self, GPtrArray *chain, GstElement *element)
+{
+  if (!element)
+    return;
+  gst_bin_add (GST_BIN (self), element);
+  if (chain->len > 0)
+    gst_element_link_pads_full (chain->pdata[chain->len - 1], "src", element, "sink",
+                                GST_PAD_LINK_CHECK_NOTHING);
+  g_ptr_array_add (chain, element);
+}
+
+static gboolean
+append_converter (GdlDecodeBin *self, GPtrArray *chain, const gchar *name, GError **error)
+{
+  g_autoptr (GstCaps) formats = gst_caps_from_string (GST_VIDEO_CAPS_MAKE (GDL_VIDEO_FORMATS));
+
+  self->converter = gst_element_factory_make ("videoconvert", NULL);
+  if (!self->converter)
+    return gdl_fail (error, GST_DLPACK_ERROR_NOT_FOUND,
+                     "Cannot decode '%s': videoconvert is missing. Install gst-plugins-base.",
+                     name);
+  gst_util_set_object_arg (G_OBJECT (self->converter), "dither", "none");
+  append (self, chain, self->converter);
+  append (self, chain, gst_element_factory_make_full ("capsfilter", "caps", formats, NULL));
+  return TRUE;
+}
+
+static void
+expose (GdlDecodeBin *self, GPtrArray *chain)
+{
+  g_autoptr (GstPad) sink = gst_element_get_static_pad (chain->pdata[0], "sink");
+  g_autoptr (GstPad) src = gst_element_get_static_pad (chain->pdata[chain->len - 1], "src");
+
+  gst_pad_add_probe (src, GST_PAD_PROBE_TYPE_BUFFER | GST_PAD_PROBE_TYPE_EVENT_DOWNSTREAM,
+                     count_copies, self, NULL);
+  if (self->exports) {
+    g_object_set (self->codec, "num-output-surfaces", self->options.surfaces, NULL);
+    gst_pad_add_probe (src, GST_PAD_PROBE_TYPE_QUERY_DOWNSTREAM | GST_PAD_PROBE_TYPE_PUSH,
+                       answer_allocation, self, NULL);
+  }
+  gst_element_add_pad (GST_ELEMENT (self), gst_ghost_pad_new ("sink", sink));
+  gst_element_add_pad (GST_ELEMENT (self), gst_ghost_pad_new ("src", src));
+}
+
+GdlDecodeBin *
+gdl_decode_bin_new (const GdlSourceOptions *options, const gchar *name, GstCaps *caps,
+                    GstPad *output, GError **error)
+{
+  g_autoptr (GdlDecodeBin) self = g_object_new (GDL_TYPE_DECODE_BIN, NULL);
+  g_autoptr (GPtrArray) chain = g_ptr_array_new ();
+
+  self->options = *options;
+  gdl_ledger_ref (options->ledger);
+
+  gboolean in_hardware = !is_raw (caps) && choose_codec (self, name, caps, output);
+  if (self->codec) {
+    append (self, chain, gdl_codecs_make_parser (self->codec, caps));
+    self->repacks = chain->len > 0;
+    self->exports = g_object_class_find_property (G_OBJECT_GET_CLASS (self->codec),
+                                                  "num-output-surfaces") != NULL;
+    append (self, chain, self->codec);
+  } else if (!is_raw (caps)) {
+    g_autofree gchar *stream = gdl_codecs_describe (caps);
+    gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+              "Cannot decode '%s': no decoder is installed for %s. Install a GStreamer plugin that "
+              "has one (gst-libav has most), or convert the file to H.264.",
+              name, stream);
+    return NULL;
+  }
+  if (!in_hardware && !append_converter (self, chain, name, error))
+    return NULL;
+  expose (self, chain);
+  return g_steal_pointer (&self);
+}
+
+gboolean
+gdl_decode_bin_accepts (GdlDecodeBin *self, GstCaps *caps)
+{
+  if (!self->codec)
+    return is_raw (caps);
+  return gdl_codecs_can_decode (self->codec, caps) &&
+         (self->repacks ||
+          gst_element_factory_can_sink_all_caps (gst_element_get_factory (self->codec), caps));
+}
+
+void
+gdl_decode_bin_describe (GdlDecodeBin *self, GstStructure *stats)
+{
+  gst_structure_set (stats, "decoder", G_TYPE_STRING, get_codec_name (self), "surfaces",
+                     G_TYPE_UINT, (guint)g_atomic_int_get (&self->surfaces), NULL);
+}
+
+static void
+gdl_decode_bin_finalize (GObject *object)
+{
+  GdlDecodeBin *self = GDL_DECODE_BIN (object);
+
+  gdl_ledger_unref (self->options.ledger);
+  g_free (self->copy_cause);
+  G_OBJECT_CLASS (gdl_decode_bin_parent_class)->finalize (object);
+}
+
+static void
+gdl_decode_bin_class_init (GdlDecodeBinClass *klass)
+{
+  G_OBJECT_CLASS (klass)->finalize = gdl_decode_bin_finalize;
+}
+
+static void
+gdl_decode_bin_init (GdlDecodeBin *self)
+{
+}

@@ -1,0 +1,150 @@
+/* What users type for a source: a URI or a path.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "source/location.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* What follows `scheme://`, or NULL for a path. A colon alone is common in file names. */
+static const gchar *
+find_authority (const gchar *location)
+{
+  g_autofree gchar *scheme = g_uri_parse_scheme (location);
+
+  if (!scheme || !g_str_has_prefix (location + strlen (scheme), "://"))
+    return NULL;
+  return location + strlen (scheme) + strlen ("://");
+}
+
+/* The `@` that ends a password, or NULL. People leave `@` and `/` in passwords unescaped. */
+static const gchar *
+find_password_end (const gchar *authority)
+{
+  gsize length = strcspn (authority, "/");
+  const gchar *colon = memchr (authority, ':', length);
+  const gchar *at = memrchr (authority, '@', length);
+
+  if (!colon || authority[0] == '[')
+    return NULL;
+  if (at)
+    return colon < at ? at : NULL;
+  gboolean is_port = colon + 1 + strspn (colon + 1, "0123456789") == authority + length;
+  return is_port ? NULL : strrchr (colon, '@');
+}
+
+gchar *
+gdl_location_get_name (const gchar *location)
+{
+  const gchar *authority = find_authority (location);
+  const gchar *end = authority ? find_password_end (authority) : NULL;
+  g_autoptr (GString) name = g_string_new (location);
+
+  if (end) {
+    const gchar *colon = strchr (authority, ':');
+    g_string_erase (name, colon - location, end - colon);
+  }
+  return g_utf8_make_valid (name->str, -1);
+}
+
+/* NULL where @location is not a local file. */
+static gchar *
+get_path (const gchar *location)
+{
+  const gchar *authority = find_authority (location);
+
+  if (g_ascii_strncasecmp (location, "file:/", strlen ("file:/")) != 0)
+    return authority ? NULL : g_strdup (location);
+
+  /* `file://` is often put before a path with nothing escaped. */
+  const gchar *literal = authority ? authority : location + strlen ("file:");
+  g_autofree gchar *path = g_filename_from_uri (location, NULL, NULL);
+  if (path &&
+      (g_file_test (path, G_FILE_TEST_EXISTS) || !g_file_test (literal, G_FILE_TEST_EXISTS)))
+    return g_steal_pointer (&path);
+  return g_strdup (literal);
+}
+
+static gboolean
+fail_missing (const gchar *path, const gchar *name, GError **error)
+{
+  if (g_path_is_absolute (path))
+    return gdl_fail (error, GST_DLPACK_ERROR_NOT_FOUND,
+                     "Cannot read '%s': there is no such file. Check the path in `uri`.", name);
+
+  g_autofree gchar *folder = g_get_current_dir ();
+  g_autofree gchar *folder_name = g_utf8_make_valid (folder, -1);
+  return gdl_fail (error, GST_DLPACK_ERROR_NOT_FOUND,
+                   "Cannot read '%s': there is no such file. Check the path in `uri`, which is "
+                   "relative to '%s'.",
+                   name, folder_name);
+}
+
+static gboolean
+check_file (const gchar *path, const gchar *name, GError **error)
+{
+  struct stat status;
+
+  if (stat (path, &status) != 0 || access (path, R_OK) != 0) {
+    gint cause = errno;
+
+    if (cause == ENOENT || cause == ENOTDIR)
+      return fail_missing (path, name, error);
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "Cannot read '%s': %s. Check the path, and the permissions of the file and of "
+                     "its folders.",
+                     name, g_strerror (cause));
+  }
+  if (S_ISDIR (status.st_mode))
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "Cannot read '%s': it is a folder. Set `uri` to one video or picture.", name);
+  if (S_ISREG (status.st_mode) && status.st_size == 0)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "Cannot read '%s': the file is empty. Copy or record it again.", name);
+  return TRUE;
+}
+
+static GstElement *
+open_uri (const gchar *uri, const gchar *name, GError **error)
+{
+  g_autoptr (GstElement) source = gst_element_make_from_uri (GST_URI_SRC, uri, NULL, NULL);
+
+  if (!source) {
+    gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+              "Cannot read '%s': no installed GStreamer plugin opens this URI. Check its spelling, "
+              "or install the plugin for its protocol.",
+              name);
+    return NULL;
+  }
+  g_autoptr (GstPad) pad = gst_element_get_static_pad (source, "src");
+  if (!pad) {
+    gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+              "Cannot read '%s': dlpackurisrc does not support this protocol. Use uridecodebin3.",
+              name);
+    return NULL;
+  }
+  return g_steal_pointer (&source);
+}
+
+GstElement *
+gdl_location_open (const gchar *location, GError **error)
+{
+  if (!location || !*location) {
+    gdl_fail (
+        error, GST_DLPACK_ERROR_INVALID,
+        "There is nothing to read. Set `uri` to the path or the URI of a video or a picture.");
+    return NULL;
+  }
+
+  g_autofree gchar *name = gdl_location_get_name (location);
+  g_autofree gchar *path = get_path (location);
+  if (!path)
+    return open_uri (location, name, error);
+  if (!check_file (path, name, error))
+    return NULL;
+  return gst_element_factory_make_full ("filesrc", "location", path, NULL);
+}
