@@ -1,0 +1,205 @@
+/* dlpackurisrc under an application's control: seeks, restarts, and the count of surfaces.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "support.h"
+
+#include "source/surfaces.h"
+
+#include <glib/gstdio.h>
+#include <gst/app/gstappsink.h>
+
+#define FRAMES 30
+#define FRAME_TIME (GST_SECOND / 10)
+#define PATIENCE (20 * GST_SECOND)
+
+static gchar *clip;
+static GstElement *pipeline;
+static GstElement *source;
+static GstElement *sink;
+
+static void
+make_clip (void)
+{
+  g_autoptr (GstElement) writer = gst_parse_launch (
+      "videotestsrc num-buffers=30 ! video/x-raw,width=160,height=144,framerate=10/1 "
+      "! vp8enc deadline=1 keyframe-max-dist=10 ! webmmux ! filesink name=file",
+      NULL);
+  g_autoptr (GstElement) file = gst_bin_get_by_name (GST_BIN (writer), "file");
+  g_autoptr (GstBus) bus = gst_element_get_bus (writer);
+
+  g_close (g_file_open_tmp ("dlpack-XXXXXX.webm", &clip, NULL), NULL);
+  g_object_set (file, "location", clip, NULL);
+  gst_element_set_state (writer, GST_STATE_PLAYING);
+  g_autoptr (GstMessage) end = gst_bus_timed_pop_filtered (bus, PATIENCE, GST_MESSAGE_EOS);
+  fail_unless (end != NULL);
+  gst_element_set_state (writer, GST_STATE_NULL);
+}
+
+static void
+set_up (void)
+{
+  make_clip ();
+  pipeline =
+      gst_parse_launch ("dlpackurisrc name=source ! appsink name=sink sync=false max-buffers=2", NULL);
+  source = gst_bin_get_by_name (GST_BIN (pipeline), "source");
+  sink = gst_bin_get_by_name (GST_BIN (pipeline), "sink");
+  g_object_set (source, "uri", clip, "device", gdl_device_get_name (test_device ()), NULL);
+}
+
+static void
+tear_down (void)
+{
+  gst_element_set_state (pipeline, GST_STATE_NULL);
+  gst_clear_object (&sink);
+  gst_clear_object (&source);
+  gst_clear_object (&pipeline);
+  g_unlink (clip);
+  g_clear_pointer (&clip, g_free);
+}
+
+static guint64
+get_stat (const gchar *name)
+{
+  g_autoptr (GstStructure) stats = NULL;
+  guint64 value;
+
+  g_object_get (source, "stats", &stats, NULL);
+  fail_unless (gst_structure_get_uint64 (stats, name, &value));
+  return value;
+}
+
+static void
+expect_frames_from (guint first)
+{
+  for (guint i = first; i < FRAMES; i++) {
+    g_autoptr (GstSample) sample = gst_app_sink_try_pull_sample (GST_APP_SINK (sink), PATIENCE);
+
+    fail_unless (sample != NULL, "frame %u did not come", i);
+    assert_equals_uint64 (GST_BUFFER_PTS (gst_sample_get_buffer (sample)), i * FRAME_TIME);
+  }
+  fail_if (gst_app_sink_try_pull_sample (GST_APP_SINK (sink), PATIENCE));
+  fail_unless (gst_app_sink_is_eos (GST_APP_SINK (sink)));
+  assert_equals_uint64 (get_stat ("copies"), 0);
+}
+
+static void
+seek_to (guint frame)
+{
+  fail_unless (gst_element_seek_simple (pipeline, GST_FORMAT_TIME,
+                                        GST_SEEK_FLAG_FLUSH | GST_SEEK_FLAG_ACCURATE,
+                                        frame * FRAME_TIME));
+}
+
+GST_START_TEST (it_seeks_when_paused_and_after_the_end)
+{
+  gint64 duration;
+
+  gst_element_set_state (pipeline, GST_STATE_PAUSED);
+  assert_equals_int (gst_element_get_state (pipeline, NULL, NULL, PATIENCE), GST_STATE_CHANGE_SUCCESS);
+  fail_unless (gst_element_query_duration (pipeline, GST_FORMAT_TIME, &duration));
+  assert_equals_int64 (duration, FRAMES * FRAME_TIME);
+
+  seek_to (17);
+  gst_element_set_state (pipeline, GST_STATE_PLAYING);
+  expect_frames_from (17);
+  seek_to (4);
+  expect_frames_from (4);
+}
+GST_END_TEST
+
+GST_START_TEST (it_starts_again_from_ready_and_from_null)
+{
+  const GstState stops[] = {GST_STATE_READY, GST_STATE_NULL, GST_STATE_READY};
+
+  for (gsize i = 0; i < G_N_ELEMENTS (stops); i++) {
+    gst_element_set_state (pipeline, GST_STATE_PLAYING);
+    expect_frames_from (0);
+    assert_equals_uint64 (get_stat ("frames"), FRAMES);
+    gst_element_set_state (pipeline, stops[i]);
+  }
+}
+GST_END_TEST
+
+GST_START_TEST (it_can_be_stopped_while_it_starts)
+{
+  g_autoptr (GstBus) bus = gst_element_get_bus (pipeline);
+
+  for (guint i = 0; i < 30; i++) {
+    gst_element_set_state (pipeline, GST_STATE_PLAYING);
+    g_usleep (i * 100);
+    gst_element_set_state (pipeline, GST_STATE_READY);
+  }
+  gst_element_set_state (pipeline, GST_STATE_PLAYING);
+  expect_frames_from (0);
+  fail_if (gst_bus_pop_filtered (bus, GST_MESSAGE_ERROR));
+}
+GST_END_TEST
+
+GST_START_TEST (a_failure_does_not_spoil_the_next_start)
+{
+  g_object_set (source, "uri", "/no/such/clip.webm", NULL);
+  assert_equals_int (gst_element_set_state (pipeline, GST_STATE_PLAYING), GST_STATE_CHANGE_FAILURE);
+  gst_element_set_state (pipeline, GST_STATE_NULL);
+
+  g_object_set (source, "uri", clip, NULL);
+  gst_element_set_state (pipeline, GST_STATE_PLAYING);
+  expect_frames_from (0);
+}
+GST_END_TEST
+
+/* For 1080p frames of 3.1 MB, where the allocation query's minimum is @asked. */
+static guint
+count_held (const gchar *downstream, guint asked)
+{
+  g_autofree gchar *description = g_strconcat ("fakesrc name=decoder ! ", downstream, NULL);
+  g_autoptr (GstElement) bin = gst_parse_launch (description, NULL);
+  g_autoptr (GstElement) decoder = gst_bin_get_by_name (GST_BIN (bin), "decoder");
+  g_autoptr (GstPad) pad = gst_element_get_static_pad (decoder, "src");
+  g_autoptr (GstCaps) caps = gst_caps_from_string (
+      "video/x-raw(memory:CUDAMemory),format=NV12,width=1920,height=1080,framerate=30/1");
+  g_autoptr (GstQuery) query = gst_query_new_allocation (caps, TRUE);
+
+  if (asked)
+    gst_query_add_allocation_pool (query, NULL, 0, asked, 0);
+  return gdl_surfaces_count_held (pad, query);
+}
+
+GST_START_TEST (surfaces_cover_what_the_allocation_query_leaves_out)
+{
+  assert_equals_int (count_held ("fakesink", 0), 2);
+  assert_equals_int (count_held ("identity ! fakesink", 5), 5);
+  assert_equals_int (count_held ("appsink max-buffers=4", 0), 4 + 2 + 2);
+  /* A default queue is full at 10 MB, which the fourth frame passes. */
+  assert_equals_int (count_held ("queue ! fakesink", 5), 5 + 4 + 1);
+  assert_equals_int (count_held ("( queue max-size-buffers=2 ) ! queue ! fakesink", 5), 5 + 3 + 5);
+  assert_equals_int (count_held ("tee name=t ! queue ! fakesink t. ! queue ! fakesink", 0),
+                     2 + 5 + 10);
+  assert_equals_int (count_held ("queue ! fakesink", G_MAXUINT), 62);
+}
+GST_END_TEST
+
+static Suite *
+make_suite (void)
+{
+  Suite *suite = suite_create ("source");
+  TCase *playing = tcase_create ("playing");
+  TCase *counting = tcase_create ("counting");
+
+  suite_add_tcase (suite, playing);
+  tcase_add_checked_fixture (playing, set_up, tear_down);
+  tcase_add_test (playing, it_seeks_when_paused_and_after_the_end);
+  tcase_add_test (playing, it_starts_again_from_ready_and_from_null);
+  tcase_add_test (playing, it_can_be_stopped_while_it_starts);
+  tcase_add_test (playing, a_failure_does_not_spoil_the_next_start);
+  suite_add_tcase (suite, counting);
+  tcase_add_test (counting, surfaces_cover_what_the_allocation_query_leaves_out);
+  return suite;
+}
+
+int
+main (int argc, char **argv)
+{
+  return test_main (argc, argv, make_suite);
+}

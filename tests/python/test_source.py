@@ -1,0 +1,370 @@
+# dlpackurisrc: what it decodes, with which decoder and how many copies, and how it fails.
+# SPDX-License-Identifier: LGPL-2.1-or-later
+
+import functools
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from support.launch import launch
+from support.media import ffmpeg
+
+WIDTH, HEIGHT, FRAMES = 320, 240, 12
+TONE = ["-f", "lavfi", "-i", "sine=duration=1"]
+H264 = ["-c:v", "libx264", "-pix_fmt", "yuv420p"]
+HEVC = ["-c:v", "libx265", "-x265-params", "log-level=none"]
+VP9 = ["-c:v", "libvpx-vp9", "-cpu-used", "8"]
+CONVERT = ["dlpackconvert", "width=32", "height=32"]
+
+
+def pattern(size=f"{WIDTH}x{HEIGHT}", frames=FRAMES):
+    return ["-f", "lavfi", "-i", f"testsrc2=size={size}:rate=25:duration={frames / 25}"]
+
+
+def clip(frames=FRAMES):
+    return ffmpeg("source.mp4", *pattern(frames=frames), *H264)
+
+
+@functools.cache
+def installed(element):
+    return subprocess.run(["gst-inspect-1.0", "--exists", element]).returncode == 0
+
+
+def need(*elements):
+    if not any(map(installed, elements)):
+        pytest.skip(f"{' or '.join(elements)} is not installed")
+
+
+def play(uri, *rest, env=None):
+    """Runs the source, with `rest` after its `uri`, and returns the result and its `stats`."""
+    result = launch(["dlpackurisrc", "name=source", f"uri={uri}", *rest], env=env).check()
+    (stats,) = result.messages("dlpack-stats", "source")
+    return result, stats
+
+
+def to_host(device):
+    download = ["cudadownload", "!"] if device == "cuda" else []
+    return [f"device={device}", "!", *download, "video/x-raw", "!", "fdsink", "sync=false"]
+
+
+def luma(raw, frames, dtype=np.uint8):
+    return np.frombuffer(raw, dtype).reshape(frames, -1)[:, : WIDTH * HEIGHT].astype(int)
+
+
+def ffmpeg_luma(path, pixel_format="yuv420p", dtype=np.uint8):
+    arguments = ["-map", "0:v:0", "-fps_mode", "passthrough", "-pix_fmt", pixel_format]
+    raw = ffmpeg("source-frames.yuv", "-i", path, *arguments).read_bytes()
+    return luma(raw, FRAMES, dtype)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "hardware", "software"),
+    [
+        ("source.mp4", H264, "nvh264dec", ["avdec_h264"]),
+        ("source.ts", H264, "nvh264dec", ["avdec_h264"]),
+        ("source.h264", H264, "nvh264dec", ["avdec_h264"]),
+        ("source.flv", [*TONE, *H264], "nvh264dec", ["avdec_h264"]),
+        ("source.mkv", [*HEVC, "-pix_fmt", "yuv420p"], "nvh265dec", ["avdec_h265"]),
+        ("source.webm", [*VP9, "-pix_fmt", "yuv420p"], "nvvp9dec", ["vp9dec"]),
+        ("source.avi", ["-c:v", "libvpx", "-pix_fmt", "yuv420p"], "nvvp8dec", ["vp8dec"]),
+    ],
+)
+def test_every_frame_is_ffmpegs_and_none_is_copied(device, name, encoding, hardware, software):
+    if device == "cpu":
+        need(*software)
+    path = ffmpeg(name, *pattern(), *encoding)
+    result, stats = play(path, *to_host(device))
+
+    assert stats["decoder"] == (hardware if device == "cuda" else software[0])
+    assert (stats["frames"], stats["copies"], result.warnings) == (FRAMES, 0, [])
+    np.testing.assert_array_equal(luma(result.output, FRAMES), ffmpeg_luma(path))
+
+
+def test_only_the_first_video_stream_is_decoded(device):
+    need("avdec_h264", "openh264dec")
+    streams = [*TONE, *pattern(), *pattern("160x120"), "-map", "0", "-map", "1", "-map", "2"]
+    path = ffmpeg("source-streams.mkv", *streams, "-c:a", "ac3", *H264)
+    no_audio = {"GST_PLUGIN_FEATURE_RANK": "avdec_ac3:0,avdec_ac3_fixed:0,a52dec:0,ac3parse:0"}
+    result, stats = play(path, f"device={device}", "!", "fakesink", env=no_audio)
+
+    assert (stats["frames"], result.warnings) == (FRAMES, [])
+    result, _ = play(path, *to_host(device))
+    assert len(result.output) == FRAMES * WIDTH * HEIGHT * 3 // 2
+
+
+def test_raw_video_needs_no_decoder():
+    path = ffmpeg("source-raw.mkv", *pattern(), "-c:v", "rawvideo", "-pix_fmt", "yuv420p")
+    result, stats = play(path, *to_host("cpu"))
+
+    assert (stats["decoder"], stats["copies"]) == ("none", 0)
+    np.testing.assert_array_equal(luma(result.output, FRAMES), ffmpeg_luma(path))
+
+
+def test_a_format_that_we_do_not_take_is_converted_and_counted():
+    need("vp9dec")
+    path = ffmpeg("source-422.webm", *pattern(), *VP9, "-pix_fmt", "yuv422p10le")
+    result, stats = play(path, *to_host("cpu"))
+
+    assert (stats["copies"], stats["host-copies"]) == (FRAMES, FRAMES)
+    assert len(result.warnings) == 1
+    assert "I422_10LE" in result.warnings[0]
+    expected = ffmpeg_luma(path, "yuv422p10le", np.uint16)
+    np.testing.assert_array_equal(luma(result.output, FRAMES, np.uint16) >> 6, expected)
+
+    refused = launch(["dlpackurisrc", f"uri={path}", "zero-copy=require", *to_host("cpu")])
+    assert len(refused.errors) == 1
+    assert "I422_10LE" in refused.errors[0]
+    assert refused.output == b""
+
+
+def gradient(width=68, height=45):
+    y, x = np.mgrid[:height, :width]
+    return Image.fromarray(np.dstack([x * 255 // 67, y * 255 // 44, 255 - x - y]).astype(np.uint8))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L"])
+def test_png(device, tmp_path, mode):
+    picture = gradient().convert(mode)
+    picture.save(tmp_path / "still.png")
+    result, stats = play(tmp_path / "still.png", f"device={device}", "!", "fdsink")
+
+    assert (stats["frames"], stats["copies"], result.warnings) == (1, 0, [])
+    assert result.output == picture.tobytes()
+
+
+@pytest.mark.parametrize("options", [{}, {"subsampling": 0}, {"progressive": True}])
+def test_jpeg_is_decoded_as_pillow_does(device, tmp_path, options):
+    gradient().save(tmp_path / "still.jpg", **options)
+    result, stats = play(tmp_path / "still.jpg", f"device={device}", "!", "fdsink")
+
+    with Image.open(tmp_path / "still.jpg") as reference:
+        reference.draft("YCbCr", reference.size)
+        expected = np.asarray(reference)[..., 0].astype(int)
+    decoded = np.frombuffer(result.output, np.uint8)[: expected.size].reshape(expected.shape)
+    assert (stats["frames"], result.warnings) == (1, [])
+    assert np.abs(decoded - expected).max() <= 1
+
+
+@pytest.mark.parametrize(("code", "tag"), [(3, "rotate-180"), (6, "rotate-90")])
+def test_exif_orientation_becomes_a_tag(tmp_path, code, tag):
+    exif = Image.Exif()
+    exif[0x0112] = code
+    gradient().save(tmp_path / "turned.jpg", exif=exif)
+    result, _ = play(tmp_path / "turned.jpg", "device=cpu", "!", "fakesink")
+
+    assert f"image-orientation=(string){tag}" in result.log.replace("\\", "")
+
+
+def stream_name(result):
+    events = [line for line in result.log.splitlines() if "dlpack-stream," in line]
+    return events[0].partition("name=(string)")[2].rpartition(";")[0].replace("\\", "").strip('"')
+
+
+@pytest.mark.parametrize("form", ["absolute", "relative", "uri", "unescaped uri"])
+def test_awkward_paths(tmp_path, monkeypatch, form):
+    path = tmp_path / "take:1 café #2 100%25.png"
+    gradient().save(path)
+    monkeypatch.chdir(tmp_path)
+    uri = {
+        "absolute": path,
+        "relative": path.name,
+        "uri": path.as_uri(),
+        "unescaped uri": f"file://{path}",
+    }[form]
+
+    assert play(uri, "device=cpu", "!", "fdsink")[0].output == gradient().tobytes()
+
+
+def test_the_name_travels_downstream(tmp_path, monkeypatch):
+    gradient().save(tmp_path / "still.png")
+    monkeypatch.chdir(tmp_path)
+    sink = ["device=cpu", "!", "fakesink", "silent=false", "-v"]
+
+    assert stream_name(play("./still.png", *sink)[0]) == "./still.png"
+    assert stream_name(play("./still.png", "stream-name=cam1", *sink)[0]) == "cam1"
+
+
+def make_bad(kind, path):
+    if kind == "empty":
+        path.touch()
+    elif kind == "folder":
+        path.mkdir()
+    elif kind == "unreadable":
+        if os.geteuid() == 0:
+            pytest.skip("root can read any file")
+        path.touch(mode=0)
+    elif kind == "link loop":
+        path.symlink_to(path)
+    elif kind == "text":
+        path.write_text("These are notes, not a video.\n" * 100)
+    elif kind == "noise":
+        path.write_bytes(np.random.default_rng(1).bytes(20000))
+    elif kind == "one byte":
+        path.write_bytes(b"\0")
+    elif kind == "archive":
+        shutil.move(shutil.make_archive(path, "zip", clip().parent, clip().name), path)
+    elif kind.startswith("audio"):
+        shutil.copy(ffmpeg(f"source-{kind}", *TONE), path)
+    elif kind == "no index":
+        path.write_bytes(clip().read_bytes()[:3000])
+    elif kind == "half a picture":
+        gradient().save(path, "PNG")
+        path.write_bytes(path.read_bytes()[:100])
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause"),
+    [
+        ("missing", "no such file"),
+        ("empty", "is empty"),
+        ("folder", "is a folder"),
+        ("unreadable", "Permission denied"),
+        ("link loop", "symbolic links"),
+        ("text", "not a video or a picture"),
+        ("noise", "not a video or a picture"),
+        ("one byte", "not a video or a picture"),
+        ("archive", "no video stream"),
+        ("audio.m4a", "no video stream"),
+        ("audio.wav", "no video stream"),
+        ("audio.flac", "no video stream"),
+        ("audio.ts", "no video stream"),
+        ("no index", "cut short"),
+        ("half a picture", "cut short"),
+    ],
+)
+def test_a_bad_file_is_one_error(tmp_path, kind, cause):
+    path = tmp_path / "bad input.mp4"
+    make_bad(kind, path)
+    result = launch(["dlpackurisrc", f"uri={path}", "device=cpu", "!", "fakesink"], timeout=20)
+
+    assert result.returncode == 1
+    (error,) = result.errors
+    assert f"'{path}'" in error
+    assert cause in error
+    assert "WARNING **" not in result.stderr
+    assert "CRITICAL" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ([], "Set `uri`"),
+        (["uri=nonsense://place/clip.mp4"], "no installed GStreamer plugin"),
+        (["uri=clip.mp4", "device=cuda:99"], "cuda"),
+    ],
+)
+def test_a_bad_setting_is_one_error(settings, words):
+    (error,) = launch(["dlpackurisrc", *settings, "!", "fakesink"]).errors
+    assert words in error
+
+
+@pytest.mark.parametrize("password", ["hunter2", "hun@ter2", "hun/ter2"])
+def test_a_password_is_never_shown(password):
+    place = "camera:554/clip.mp4"
+    result = launch(["dlpackurisrc", f"uri=nonsense://me:{password}@{place}", "!", "fakesink"])
+
+    assert f"'nonsense://me@{place}'" in result.errors[0]
+    assert "ter2" not in result.log + result.stderr
+
+
+def test_a_missing_decoder_is_one_error():
+    path = ffmpeg("source.webm", *pattern(), *VP9, "-pix_fmt", "yuv420p")
+    hidden = {"GST_PLUGIN_FEATURE_RANK": "vp9dec:0,avdec_vp9:0"}
+    result = launch(["dlpackurisrc", f"uri={path}", "device=cpu", "!", "fakesink"], env=hidden)
+
+    (error,) = result.errors
+    assert all(words in error for words in [str(path), "VP9", "Install"])
+
+
+@pytest.mark.parametrize(
+    ("downstream", "words"),
+    [
+        (["video/x-raw,width=7", "!", "fakesink"], "could not be negotiated"),
+        (["identity", "error-after=3", "!", "fakesink"], "Failed after iterations"),
+    ],
+)
+def test_a_failure_downstream_is_one_error(downstream, words):
+    need("avdec_h264", "openh264dec")
+    (error,) = launch(["dlpackurisrc", f"uri={clip()}", "device=cpu", "!", *downstream]).errors
+    assert words in error
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("size", "pixel_format"), [("16x16", "yuv420p"), (f"{WIDTH}x{HEIGHT}", "yuv422p")]
+)
+def test_what_the_gpu_cannot_decode_is_decoded_in_software(size, pixel_format):
+    path = ffmpeg("source-odd.webm", *pattern(size), *VP9, "-pix_fmt", pixel_format)
+    result, stats = play(path, "device=cuda", "!", "fakesink")
+
+    assert (stats["decoder"], stats["frames"]) == ("vp9dec", FRAMES)
+    (warning,) = result.warnings
+    assert "in software" in warning
+    assert size in warning
+
+
+@pytest.mark.gpu
+def test_system_memory_downstream_is_decoded_in_software():
+    need("avdec_h264", "openh264dec")
+    result, stats = play(clip(), "device=cuda", "!", "video/x-raw", "!", "fakesink")
+
+    assert stats["decoder"] in ("avdec_h264", "openh264dec")
+    assert (stats["frames"], stats["copies"], result.warnings) == (FRAMES, 0, [])
+
+
+@pytest.mark.gpu
+def test_with_no_software_decoder_the_download_is_counted():
+    hidden = {"GST_PLUGIN_FEATURE_RANK": "avdec_h264:0,openh264dec:0"}
+    result, stats = play(clip(), "device=cuda", "!", "video/x-raw", "!", "fakesink", env=hidden)
+
+    assert (stats["decoder"], stats["download-copies"]) == ("nvh264dec", FRAMES)
+    assert len(result.warnings) == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "downstream",
+    [
+        "{convert} ! fakesink",
+        "queue ! {convert} ! identity sleep-time=2000 ! fakesink",
+        "tee name=t ! queue ! {convert} ! identity sleep-time=2000 ! fakesink t. ! queue ! fakesink",
+    ],
+)
+def test_no_copies_however_slow_downstream_is(downstream):
+    words = downstream.format(convert=" ".join(CONVERT)).split()
+    result, stats = play(clip(100), "device=cuda", "zero-copy=require", "!", *words)
+
+    assert (stats["decoder"], stats["frames"], stats["copies"]) == ("nvh264dec", 100, 0)
+    assert result.warnings == []
+
+
+@pytest.mark.gpu
+def test_too_few_surfaces_are_counted_or_refused():
+    hoard = ["!", "queue", "min-threshold-buffers=8", "!", "fakesink"]
+    result, stats = play(clip(), "device=cuda", "surfaces=3", *hoard)
+
+    assert (stats["frames"], stats["surfaces"]) == (FRAMES, 3)
+    assert 0 < stats["device-copies"] <= FRAMES - 2
+    (warning,) = result.warnings
+    assert "`surfaces`" in warning
+
+    settings = ["device=cuda", "surfaces=3", "zero-copy=require"]
+    (error,) = launch(["dlpackurisrc", f"uri={clip()}", *settings, *hoard]).errors
+    assert "`surfaces`" in error
+
+
+@pytest.mark.gpu
+def test_a_plain_decodebin3_gets_the_primary_context():
+    source = ["filesrc", f"location={clip()}", "!", "decodebin3", "!"]
+    sink = ["name=convert", "!", "fakesink", "silent=false", "-v"]
+    result = launch([*source, *CONVERT, "device=cuda", *sink]).check()
+
+    (stats,) = result.messages("dlpack-stats", "convert")
+    assert (stats["frames"], stats["copies"]) == (FRAMES, 0)
+    # Frames from any other context would be warned of.
+    assert result.warnings == []
+    assert "memory:CUDAMemory" in result.log
