@@ -7,6 +7,7 @@
 #include "gstdlpackconvert.h"
 #include "gstdlpackinfer.h"
 #include "gstdlpackjson.h"
+#include "gstdlpackaudit.h"
 #include "gstdlpackurisrc.h"
 
 gboolean
@@ -20,5 +21,6 @@ gst_dlpack_register (GstPlugin *plugin)
   registered &= GST_ELEMENT_REGISTER (dlpackjson, plugin);
   registered &=
       gst_element_register (plugin, "dlpackurisrc", GST_RANK_NONE, GST_TYPE_DLPACK_URI_SRC);
+  registered &= gst_tracer_register (plugin, "dlpackaudit", GST_TYPE_DLPACK_AUDIT_TRACER);
   return registered;
 }

@@ -6,5 +6,6 @@ core_sources += files(
   'gstdlpackfilter.c',
   'gstdlpackinfer.c',
   'gstdlpackjson.c',
+  'gstdlpackaudit.c',
   'gstdlpackurisrc.c',
 )
