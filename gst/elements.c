@@ -8,6 +8,7 @@
 #include "gstdlpackinfer.h"
 #include "gstdlpackjson.h"
 #include "gstdlpackaudit.h"
+#include "gstdlpackjson.h"
 #include "gstdlpackurisrc.h"
 
 gboolean
@@ -19,8 +20,7 @@ gst_dlpack_register (GstPlugin *plugin)
   registered &= GST_ELEMENT_REGISTER (dlpackconvert, plugin);
   registered &= GST_ELEMENT_REGISTER (dlpackinfer, plugin);
   registered &= GST_ELEMENT_REGISTER (dlpackjson, plugin);
-  registered &=
-      gst_element_register (plugin, "dlpackurisrc", GST_RANK_NONE, GST_TYPE_DLPACK_URI_SRC);
+  registered &= GST_ELEMENT_REGISTER (dlpackurisrc, plugin);
   registered &= gst_tracer_register (plugin, "dlpackaudit", GST_TYPE_DLPACK_AUDIT_TRACER);
   return registered;
 }

@@ -32,6 +32,7 @@ struct _GstDLPackUriSrc {
 };
 
 G_DEFINE_FINAL_TYPE (GstDLPackUriSrc, gst_dlpack_uri_src, GST_TYPE_BIN)
+GST_ELEMENT_REGISTER_DEFINE (dlpackurisrc, "dlpackurisrc", GST_RANK_NONE, GST_TYPE_DLPACK_URI_SRC);
 
 enum {
   PROP_URI = 1,

@@ -8,3 +8,5 @@
 
 #define GST_TYPE_DLPACK_URI_SRC (gst_dlpack_uri_src_get_type ())
 G_DECLARE_FINAL_TYPE (GstDLPackUriSrc, gst_dlpack_uri_src, GST, DLPACK_URI_SRC, GstBin)
+
+GST_ELEMENT_REGISTER_DECLARE (dlpackurisrc);

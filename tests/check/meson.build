@@ -2,12 +2,14 @@ check_tests = [
   'filter',
   'memory',
   'ordering',
+  'audit',
   'json',
   'labels',
   'postprocess',
   'geometry',
   'preprocess',
   'video',
+  'source',
 ]
 
 check_support = static_library(

@@ -41,8 +41,8 @@ static void
 set_up (void)
 {
   make_clip ();
-  pipeline =
-      gst_parse_launch ("dlpackurisrc name=source ! appsink name=sink sync=false max-buffers=2", NULL);
+  pipeline = gst_parse_launch (
+      "dlpackurisrc name=source ! appsink name=sink sync=false max-buffers=2", NULL);
   source = gst_bin_get_by_name (GST_BIN (pipeline), "source");
   sink = gst_bin_get_by_name (GST_BIN (pipeline), "sink");
   g_object_set (source, "uri", clip, "device", gdl_device_get_name (test_device ()), NULL);
@@ -87,9 +87,8 @@ expect_frames_from (guint first)
 static void
 seek_to (guint frame)
 {
-  fail_unless (gst_element_seek_simple (pipeline, GST_FORMAT_TIME,
-                                        GST_SEEK_FLAG_FLUSH | GST_SEEK_FLAG_ACCURATE,
-                                        frame * FRAME_TIME));
+  fail_unless (gst_element_seek_simple (
+      pipeline, GST_FORMAT_TIME, GST_SEEK_FLAG_FLUSH | GST_SEEK_FLAG_ACCURATE, frame * FRAME_TIME));
 }
 
 GST_START_TEST (it_seeks_when_paused_and_after_the_end)
@@ -97,7 +96,8 @@ GST_START_TEST (it_seeks_when_paused_and_after_the_end)
   gint64 duration;
 
   gst_element_set_state (pipeline, GST_STATE_PAUSED);
-  assert_equals_int (gst_element_get_state (pipeline, NULL, NULL, PATIENCE), GST_STATE_CHANGE_SUCCESS);
+  assert_equals_int (gst_element_get_state (pipeline, NULL, NULL, PATIENCE),
+                     GST_STATE_CHANGE_SUCCESS);
   fail_unless (gst_element_query_duration (pipeline, GST_FORMAT_TIME, &duration));
   assert_equals_int64 (duration, FRAMES * FRAME_TIME);
 

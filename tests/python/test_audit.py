@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
@@ -18,7 +19,9 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 def clip():
     pattern = f"testsrc2=size={WIDTH}x{HEIGHT}:rate=25:duration={FRAMES / 25}"
-    return ffmpeg("source.mp4", "-f", "lavfi", "-i", pattern, "-c:v", "libx264", "-pix_fmt", "yuv420p")
+    return ffmpeg(
+        "source.mp4", "-f", "lavfi", "-i", pattern, "-c:v", "libx264", "-pix_fmt", "yuv420p"
+    )
 
 
 @pytest.fixture
@@ -132,3 +135,74 @@ def test_the_main_job_copies_no_frame_and_no_input_or_output(audited, data):
             inside_model = group["element"] == "dlpack-engine" and group["direction"] == "device"
             assert group["size"] not in tensors, group
             assert inside_model or group["size"] < smallest_plane, group
+
+
+def run_python(program, env=None):
+    """In a process of its own: a profiler that another test has used may still hold CUPTI."""
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+    done = subprocess.run(
+        command, capture_output=True, text=True, env={**os.environ, **(env or {})}
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_python_raises_where_it_cannot_audit():
+    program = """
+        import gstdlpack
+        try:
+            with gstdlpack.audit():
+                print("entered")
+        except gstdlpack.Error as error:
+            print(error)
+    """
+    assert run_python(program, NO_GPU).stdout.startswith("Copies cannot be audited")
+
+
+@pytest.mark.gpu
+def test_python_audits_nest_and_see_replayed_graphs():
+    program = """
+        import ctypes as c, json, gstdlpack
+
+        driver = c.CDLL("libcuda.so.1")
+        def call(name, *arguments):
+            assert getattr(driver, name)(*arguments) == 0, name
+        context, memory, stream, graph, replay = (c.c_void_p() for _ in range(5))
+        call("cuInit", 0)
+        call("cuDevicePrimaryCtxRetain", c.byref(context), 0)
+        call("cuCtxSetCurrent", context)
+        call("cuMemAlloc_v2", c.byref(memory), c.c_size_t(1 << 23))
+        call("cuStreamCreate", c.byref(stream), 1)
+        host = c.create_string_buffer(5000)
+
+        with gstdlpack.audit() as outer:
+            call("cuMemcpyHtoD_v2", memory, host, c.c_size_t(5000))
+            call("cuCtxSynchronize")
+            with gstdlpack.audit() as inner:
+                call("cuMemcpyDtoH_v2", host, memory, c.c_size_t(3000))
+        with gstdlpack.audit() as nothing:
+            pass
+        with gstdlpack.audit() as replayed:
+            call("cuStreamBeginCapture_v2", stream, 1)
+            for size in (256, 1 << 22):
+                target = c.c_void_p(memory.value + (1 << 22))
+                call("cuMemcpyDtoDAsync_v2", target, memory, c.c_size_t(size), stream)
+            call("cuStreamEndCapture", stream, c.byref(graph))
+            call("cuGraphInstantiateWithFlags", c.byref(replay), graph, c.c_ulonglong(0))
+            for _ in range(7):
+                call("cuGraphLaunch", replay, stream)
+            call("cuStreamSynchronize", stream)
+        audits = outer, inner, nothing, replayed
+        print(json.dumps([[vars(group) for group in copies] for copies in audits]))
+    """
+    outer, inner, nothing, replayed = json.loads(run_python(program).stdout)
+
+    def summary(groups):
+        return [(group["direction"], group["size"], group["count"]) for group in groups]
+
+    assert summary(outer) == [("upload", 5000, 1), ("download", 3000, 1)]
+    assert summary(inner) == [("download", 3000, 1)]
+    assert nothing == []
+    assert sum(group["count"] for group in replayed) == 2 * 7, replayed
+    assert all(group["in_graph"] and group["direction"] == "device" for group in replayed)
+    assert all(group["element"].startswith("python") for group in outer + replayed)

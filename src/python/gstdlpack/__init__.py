@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """GStreamer frames and tensors for any DLPack or CUDA-array consumer, without a copy."""
 
+from ._audit import Audit, CopyGroup, audit
 from ._description import quote
 from ._errors import ContextError, Error, PipelineError, PipelineWarning
 from ._frame import Classification, Detection, Frame
@@ -8,8 +9,10 @@ from ._pipeline import Message, Pipeline
 from ._tensor import Tensor, as_tensor, copy_stats
 
 __all__ = [
+    "Audit",
     "Classification",
     "ContextError",
+    "CopyGroup",
     "Detection",
     "Error",
     "Frame",
@@ -19,6 +22,7 @@ __all__ = [
     "PipelineWarning",
     "Tensor",
     "as_tensor",
+    "audit",
     "copy_stats",
     "quote",
 ]

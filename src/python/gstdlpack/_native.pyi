@@ -53,6 +53,10 @@ class Pipeline:
     def take_message(self) -> tuple[str, str, str, dict[str, Any]] | None:
         """Type, element, text or structure name, and fields."""
 
+def audit_start() -> int: ...
+def audit_stop(audit: int, /) -> tuple[str, str]:
+    """The report as JSON and as text."""
+
 def copy_stats() -> dict[str, int]: ...
 def shut_down() -> None: ...
 def wrap(

@@ -1,6 +1,7 @@
 package_files = [
   '__init__.py',
   '_arrays.py',
+  '_audit.py',
   '_cuda.py',
   '_description.py',
   '_errors.py',

@@ -60,6 +60,10 @@ int gdl_py_to_stream (PyObject *object, void *stream);
 
 gboolean gdl_py_add_memory (PyObject *module);
 
+/* audit.c */
+
+gboolean gdl_py_add_audit (PyObject *module);
+
 /* capsule.c */
 
 gboolean gdl_py_add_capsule (PyObject *module);
