@@ -331,7 +331,7 @@ def test_with_no_software_decoder_the_download_is_counted():
     [
         "{convert} ! fakesink",
         "queue ! {convert} ! identity sleep-time=2000 ! fakesink",
-        "tee name=t ! queue ! {convert} ! identity sleep-time=2000 ! fakesink t. ! queue ! fakesink",
+        "tee name=t ! queue ! {convert} ! identity sleep-time=2000 ! fakesink t. ! fakesink async=0",
     ],
 )
 def test_no_copies_however_slow_downstream_is(downstream):
