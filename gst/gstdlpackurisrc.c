@@ -165,9 +165,13 @@ static void
 reset_counts (GstDLPackUriSrc *self)
 {
   GST_OBJECT_LOCK (self);
-  g_clear_pointer (&self->ledger, gdl_ledger_unref);
-  self->ledger =
-      gdl_ledger_new (GST_ELEMENT (self), gdl_settings_get_enum (self->settings, "zero-copy"));
+  GdlZeroCopy policy = gdl_settings_get_enum (self->settings, "zero-copy");
+  GST_OBJECT_UNLOCK (self);
+
+  GdlLedger *ledger = gdl_ledger_new (GST_ELEMENT (self), policy);
+  GST_OBJECT_LOCK (self);
+  gdl_ledger_unref (self->ledger);
+  self->ledger = ledger;
   self->frames = 0;
   GST_OBJECT_UNLOCK (self);
 }
