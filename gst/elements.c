@@ -4,10 +4,9 @@
  */
 
 #include "common/common.h"
+#include "gstdlpackaudit.h"
 #include "gstdlpackconvert.h"
 #include "gstdlpackinfer.h"
-#include "gstdlpackjson.h"
-#include "gstdlpackaudit.h"
 #include "gstdlpackjson.h"
 #include "gstdlpackurisrc.h"
 

@@ -135,25 +135,38 @@ accept_any_caps (GstPad *pad, GstPadProbeInfo *info, gpointer unused)
   }
 }
 
+static void
+suit_decoder (GdlReader *self, GstPad *video, GstCaps *caps)
+{
+  g_autoptr (GdlDecodeBin) decoder = ref_decoder (self);
+
+  if (g_atomic_int_get (&self->failed) || (decoder && gdl_decode_bin_accepts (decoder, caps)))
+    return;
+  if (decoder)
+    remove_decoder (self, decoder);
+  add_decoder (self, video, caps);
+}
+
 static GstPadProbeReturn
 watch_video (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
 {
   GdlReader *self = user_data;
-  GstEvent *event = GST_PAD_PROBE_INFO_EVENT (info);
-  g_autoptr (GdlDecodeBin) decoder = ref_decoder (self);
-  GstCaps *caps;
+  GstEventType type = GST_IS_EVENT (info->data) ? GST_EVENT_TYPE (info->data) : GST_EVENT_UNKNOWN;
 
-  if (GST_EVENT_TYPE (event) == GST_EVENT_EOS && !decoder)
+  if (type == GST_EVENT_CAPS) {
+    GstCaps *caps;
+
+    gst_event_parse_caps (info->data, &caps);
+    suit_decoder (self, pad, caps);
+  } else if (type == GST_EVENT_EOS && !gst_pad_is_linked (pad)) {
     report_unusable (self, "its video stream is empty. Copy or record it again.");
-  if (GST_EVENT_TYPE (event) != GST_EVENT_CAPS || g_atomic_int_get (&self->failed))
-    return GST_PAD_PROBE_OK;
+  } else if (!GST_IS_EVENT (info->data) && !gst_pad_is_linked (pad)) {
+    /* The caps went by before the pad was exposed. */
+    g_autoptr (GstCaps) caps = gst_pad_get_current_caps (pad);
 
-  gst_event_parse_caps (event, &caps);
-  if (decoder && gdl_decode_bin_accepts (decoder, caps))
-    return GST_PAD_PROBE_OK;
-  if (decoder)
-    remove_decoder (self, decoder);
-  add_decoder (self, pad, caps);
+    if (caps)
+      suit_decoder (self, pad, caps);
+  }
   return GST_PAD_PROBE_OK;
 }
 
@@ -183,7 +196,7 @@ on_pad_added (GstElement *parsebin, GstPad *pad, GdlReader *self)
   if (is_video) {
     gst_pad_add_probe (pad, GST_PAD_PROBE_TYPE_QUERY_DOWNSTREAM | GST_PAD_PROBE_TYPE_PUSH,
                        accept_any_caps, NULL, NULL);
-    gst_pad_add_probe (pad, GST_PAD_PROBE_TYPE_EVENT_DOWNSTREAM, watch_video, self, NULL);
+    gst_pad_add_probe (pad, GST_PAD_PROBE_TYPE_DATA_DOWNSTREAM, watch_video, self, NULL);
   } else {
     gst_pad_add_probe (pad, GST_PAD_PROBE_TYPE_DATA_DOWNSTREAM, watch_other_stream, self, NULL);
   }

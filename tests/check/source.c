@@ -106,6 +106,7 @@ GST_START_TEST (it_seeks_when_paused_and_after_the_end)
   expect_frames_from (17);
   seek_to (4);
   expect_frames_from (4);
+  gst_element_set_state (pipeline, GST_STATE_NULL);
 }
 GST_END_TEST
 
@@ -119,6 +120,7 @@ GST_START_TEST (it_starts_again_from_ready_and_from_null)
     assert_equals_uint64 (get_stat ("frames"), FRAMES);
     gst_element_set_state (pipeline, stops[i]);
   }
+  gst_element_set_state (pipeline, GST_STATE_NULL);
 }
 GST_END_TEST
 
@@ -134,6 +136,7 @@ GST_START_TEST (it_can_be_stopped_while_it_starts)
   gst_element_set_state (pipeline, GST_STATE_PLAYING);
   expect_frames_from (0);
   fail_if (gst_bus_pop_filtered (bus, GST_MESSAGE_ERROR));
+  gst_element_set_state (pipeline, GST_STATE_NULL);
 }
 GST_END_TEST
 
@@ -146,6 +149,7 @@ GST_START_TEST (a_failure_does_not_spoil_the_next_start)
   g_object_set (source, "uri", clip, NULL);
   gst_element_set_state (pipeline, GST_STATE_PLAYING);
   expect_frames_from (0);
+  gst_element_set_state (pipeline, GST_STATE_NULL);
 }
 GST_END_TEST
 

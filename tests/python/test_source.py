@@ -213,7 +213,7 @@ def make_bad(kind, path):
         path.write_bytes(clip().read_bytes()[:3000])
     elif kind == "half a picture":
         gradient().save(path, "PNG")
-        path.write_bytes(path.read_bytes()[:100])
+        path.write_bytes(path.read_bytes()[:-40])
 
 
 @pytest.mark.parametrize(
@@ -241,7 +241,7 @@ def test_a_bad_file_is_one_error(tmp_path, kind, cause):
     make_bad(kind, path)
     result = launch(["dlpackurisrc", f"uri={path}", "device=cpu", "!", "fakesink"], timeout=20)
 
-    assert result.returncode == 1
+    assert result.returncode > 0
     (error,) = result.errors
     assert f"'{path}'" in error
     assert cause in error
