@@ -53,6 +53,9 @@ typedef struct {
    * this is FALSE, frames are not batched unless the user sets max-batch. */
   gboolean keeps_rows;
 
+  /* The most rows that a dynamic batch can have; 0 where there is no limit. */
+  guint max_batch;
+
   /* Transient runs are worth asking for. */
   gboolean replays;
 

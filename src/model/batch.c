@@ -189,6 +189,7 @@ queue_inference (GdlBatchRunner *runner, GError **error)
     if (!inputs[i])
       inputs[i] = runner->pictures;
   }
+  gdl_lane_wait_for_turn (runner->lane, runner->requests[0]->batch_number);
   return gdl_lane_run (runner->lane, inputs, n_inputs, transient, runner->outputs, error) &&
          check_rows (runner, error) && queue_decoding (runner, error);
 }
@@ -196,16 +197,20 @@ queue_inference (GdlBatchRunner *runner, GError **error)
 static gboolean
 queue_and_wait (GdlBatchRunner *runner, GError **error)
 {
-  g_autoptr (GMutexLocker) locker = gdl_lane_lock_stream (runner->lane);
+  const guint64 number = runner->requests[0]->batch_number;
   g_autoptr (GdlEvent) finished = NULL;
-  const gboolean queued = gdl_lane_get_info (runner->lane) ? queue_inference (runner, error)
-                                                           : queue_conversion (runner, error);
+  gboolean queued, recorded;
 
+  /* On the host, one batch is preprocessed while another is in the model. */
+  if (gdl_device_is_cuda (runner->device))
+    gdl_lane_wait_for_turn (runner->lane, number);
+  queued = gdl_lane_get_info (runner->lane) ? queue_inference (runner, error)
+                                            : queue_conversion (runner, error);
   /* Also after a failure, since the part that was queued reads the frames. */
-  if (!gdl_event_record_waking (runner->device, runner->stream, &finished, queued ? error : NULL))
-    return FALSE;
-  g_clear_pointer (&locker, g_mutex_locker_free);
-  return gdl_event_synchronize (finished, queued ? error : NULL) && queued;
+  recorded =
+      gdl_event_record_waking (runner->device, runner->stream, &finished, queued ? error : NULL);
+  gdl_lane_end_turn (runner->lane, number);
+  return recorded && gdl_event_synchronize (finished, queued ? error : NULL) && queued;
 }
 
 static GArray *

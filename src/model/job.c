@@ -144,6 +144,8 @@ settle_batch (GdlJob *job, const GdlTensorInfo *input)
                                                           : input->shape[0]);
   else if (job->model && !job->model->keeps_rows && !is_stated (job, "max-batch"))
     job->max_batch = 0;
+  else if (job->model && job->model->max_batch > 0)
+    job->max_batch = MIN (job->max_batch, job->model->max_batch);
 }
 
 static gboolean

@@ -18,11 +18,13 @@ struct GdlLane {
   gpointer model;
   const GdlModelInfo *info;
 
-  GMutex stream_lock; /* guards the next two; taken before model_lock */
+  GMutex turn_lock; /* guards turns_ended */
+  GCond turn_ended;
+  guint64 turns_ended;
+
+  /* For the batch whose turn it is; not used on the host. */
   GPtrArray *transient_inputs;
   guint eager_rows;
-
-  GMutex model_lock; /* calls on the model never overlap */
 
   GMutex warnings_lock;
   GPtrArray *warnings;
@@ -98,8 +100,8 @@ gdl_lane_open (GdlDevice *device, const GdlRuntime *runtime, GError **error)
   lane->pool = gdl_pool_new (device, GDL_SPACE_DEVICE, 0);
   lane->transient_inputs = g_ptr_array_new_with_free_func ((GDestroyNotify)gst_memory_unref);
   lane->warnings = g_ptr_array_new_with_free_func (g_free);
-  g_mutex_init (&lane->stream_lock);
-  g_mutex_init (&lane->model_lock);
+  g_mutex_init (&lane->turn_lock);
+  g_cond_init (&lane->turn_ended);
   g_mutex_init (&lane->warnings_lock);
   if (!gdl_stream_new (device, &lane->host.stream, error))
     return NULL;
@@ -126,8 +128,8 @@ gdl_lane_close (GdlLane *lane)
   gdl_pool_free (lane->pool);
   gdl_stream_free (lane->device, lane->host.stream);
   g_ptr_array_unref (lane->warnings);
-  g_mutex_clear (&lane->stream_lock);
-  g_mutex_clear (&lane->model_lock);
+  g_mutex_clear (&lane->turn_lock);
+  g_cond_clear (&lane->turn_ended);
   g_mutex_clear (&lane->warnings_lock);
   g_free (lane);
 }
@@ -164,10 +166,23 @@ gdl_lane_get_warning (GdlLane *lane, guint index)
   return index < lane->warnings->len ? lane->warnings->pdata[index] : NULL;
 }
 
-GMutexLocker *
-gdl_lane_lock_stream (GdlLane *lane)
+void
+gdl_lane_wait_for_turn (GdlLane *lane, guint64 batch_number)
 {
-  return gdl_device_is_cuda (lane->device) ? g_mutex_locker_new (&lane->stream_lock) : NULL;
+  g_mutex_lock (&lane->turn_lock);
+  while (lane->turns_ended + 1 != batch_number)
+    g_cond_wait (&lane->turn_ended, &lane->turn_lock);
+  g_mutex_unlock (&lane->turn_lock);
+}
+
+void
+gdl_lane_end_turn (GdlLane *lane, guint64 batch_number)
+{
+  gdl_lane_wait_for_turn (lane, batch_number);
+  g_mutex_lock (&lane->turn_lock);
+  lane->turns_ended = batch_number;
+  g_cond_broadcast (&lane->turn_ended);
+  g_mutex_unlock (&lane->turn_lock);
 }
 
 /* 1, 2, 4, 8, 12, 16, 24, 32, 48 and so on: a third of a large batch is padding at the most. */
@@ -251,7 +266,6 @@ gboolean
 gdl_lane_run (GdlLane *lane, GstMemory *const *inputs, guint n_inputs, gboolean transient,
               GArray *outputs, GError **error)
 {
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&lane->model_lock);
   g_autoptr (GdlEntered) entered = gdl_entered (lane->device);
   GdlBackendRun run = {.n_inputs = n_inputs, .transient = transient};
   gboolean usable = TRUE;

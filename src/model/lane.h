@@ -25,9 +25,12 @@ const GdlModelInfo *gdl_lane_get_info (const GdlLane *lane);
 /* The back end's warning number @index, or NULL while there is none. Thread-safe. */
 const gchar *gdl_lane_get_warning (GdlLane *lane, guint index);
 
-/* Hold this while queueing work on the stream: a graph that is being recorded would swallow another
- * thread's work. It is NULL on the host, where threads can prepare batches side by side. */
-GMutexLocker *gdl_lane_lock_stream (GdlLane *lane);
+/* Batches, numbered from 1, have the lane in turn, so that a model with state sees its frames in
+ * order. The turn is needed to queue any work on the stream, since a graph that is being recorded
+ * would swallow it. Waiting again during the turn returns at once. Every batch must end its turn.
+ */
+void gdl_lane_wait_for_turn (GdlLane *lane, guint64 batch_number);
+void gdl_lane_end_turn (GdlLane *lane, guint64 batch_number);
 
 /* The rows to run @n_frames pictures with, which is more where the model wants padding. */
 guint gdl_lane_choose_rows (GdlLane *lane, guint n_frames, guint limit, gboolean transient);

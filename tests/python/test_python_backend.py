@@ -167,7 +167,7 @@ def test_frameworks_share_memory_and_are_waited_for(model, capsys, framework, wh
     calls = [line.split()[1:] for line in capsys.readouterr().out.splitlines()][-10:]
     given, seen, made = np.array(calls, np.uint64).T.tolist()
     assert seen == given
-    assert {frame.tensors["output"].data_ptr for frame in frames} == set(made)
+    assert [frame.tensors["output"].data_ptr for frame in frames] == made
 
 
 def test_a_class_is_made_once_and_stays_on_one_thread(model, device, capsys):

@@ -184,7 +184,7 @@ class Counts(torch.nn.Module):
 def test_state_on_the_host_is_not_frozen_by_a_graph(device, tmp_path):
     settings = f"device={device} {SIZE} {CLASSIFY} max-batch=1"
     frames, _ = infer(scripted(Counts(), tmp_path), settings, pictures(12))
-    assert sorted(frame.classes[0].score for frame in frames) == list(range(1, 13))
+    assert [frame.classes[0].score for frame in frames] == list(range(1, 13))
 
 
 class Nested(torch.nn.Module):

@@ -177,6 +177,8 @@ fill_info (Model &model, bool graphs)
   info.outputs = model.outputs.data ();
   info.n_outputs = model.outputs.size ();
   info.keeps_rows = TRUE;
+  if (!network.inputs.empty () && !network.inputs[0].shape.empty ())
+    info.max_batch = MIN (network.inputs[0].shape[0].max, G_MAXINT);
   info.replays = info.prefers_few_shapes =
       graphs && model.device.is_cuda () && !network.has_host_state;
 
