@@ -284,8 +284,9 @@ explain_error (GdlReader *self, GstMessage *message, const GError *error)
   if (flow == GST_FLOW_NOT_NEGOTIATED && decoder)
     return g_strdup ("its frames could not be negotiated. Remove any caps after dlpackurisrc that "
                      "ask for a size, a rate or a kind of memory, or try device=cpu.");
-  if (g_error_matches (error, GST_STREAM_ERROR, GST_STREAM_ERROR_TYPE_NOT_FOUND) ||
-      g_error_matches (error, GST_STREAM_ERROR, GST_STREAM_ERROR_WRONG_TYPE))
+  if (!has_video (self) &&
+      (g_error_matches (error, GST_STREAM_ERROR, GST_STREAM_ERROR_TYPE_NOT_FOUND) ||
+       g_error_matches (error, GST_STREAM_ERROR, GST_STREAM_ERROR_WRONG_TYPE)))
     return g_strdup ("it is not a video or a picture in any known format. Check `uri`.");
 
   /* Elements quote the URI, password and all. */

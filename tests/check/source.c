@@ -85,6 +85,29 @@ expect_frames_from (guint first)
 }
 
 static void
+play_to_the_end (void)
+{
+  g_autoptr (GstBus) bus = gst_element_get_bus (pipeline);
+
+  gst_element_set_state (pipeline, GST_STATE_PLAYING);
+  g_autoptr (GstMessage) end =
+      gst_bus_timed_pop_filtered (bus, PATIENCE, GST_MESSAGE_EOS | GST_MESSAGE_ERROR);
+  fail_unless (end && GST_MESSAGE_TYPE (end) == GST_MESSAGE_EOS);
+  assert_equals_uint64 (get_stat ("frames"), FRAMES);
+}
+
+/* An appsink keeps its frames and its EOS through READY. */
+static void
+use_fakesink (void)
+{
+  gst_bin_remove (GST_BIN (pipeline), sink);
+  gst_object_unref (sink);
+  sink = gst_object_ref_sink (gst_element_factory_make ("fakesink", NULL));
+  gst_bin_add (GST_BIN (pipeline), sink);
+  fail_unless (gst_element_link (source, sink));
+}
+
+static void
 seek_to (guint frame)
 {
   fail_unless (gst_element_seek_simple (
@@ -114,10 +137,9 @@ GST_START_TEST (it_starts_again_from_ready_and_from_null)
 {
   const GstState stops[] = {GST_STATE_READY, GST_STATE_NULL, GST_STATE_READY};
 
+  use_fakesink ();
   for (gsize i = 0; i < G_N_ELEMENTS (stops); i++) {
-    gst_element_set_state (pipeline, GST_STATE_PLAYING);
-    expect_frames_from (0);
-    assert_equals_uint64 (get_stat ("frames"), FRAMES);
+    play_to_the_end ();
     gst_element_set_state (pipeline, stops[i]);
   }
   gst_element_set_state (pipeline, GST_STATE_NULL);
@@ -128,14 +150,14 @@ GST_START_TEST (it_can_be_stopped_while_it_starts)
 {
   g_autoptr (GstBus) bus = gst_element_get_bus (pipeline);
 
+  use_fakesink ();
   for (guint i = 0; i < 30; i++) {
     gst_element_set_state (pipeline, GST_STATE_PLAYING);
     g_usleep (i * 100);
     gst_element_set_state (pipeline, GST_STATE_READY);
   }
-  gst_element_set_state (pipeline, GST_STATE_PLAYING);
-  expect_frames_from (0);
   fail_if (gst_bus_pop_filtered (bus, GST_MESSAGE_ERROR));
+  play_to_the_end ();
   gst_element_set_state (pipeline, GST_STATE_NULL);
 }
 GST_END_TEST

@@ -18,6 +18,7 @@ TONE = ["-f", "lavfi", "-i", "sine=duration=1"]
 H264 = ["-c:v", "libx264", "-pix_fmt", "yuv420p"]
 HEVC = ["-c:v", "libx265", "-x265-params", "log-level=none"]
 VP9 = ["-c:v", "libvpx-vp9", "-cpu-used", "8"]
+PALETTE = ["-c:v", "rawvideo", "-pix_fmt", "pal8"]
 CONVERT = ["dlpackconvert", "width=32", "height=32"]
 
 
@@ -104,23 +105,6 @@ def test_raw_video_needs_no_decoder():
     np.testing.assert_array_equal(luma(result.output, FRAMES), ffmpeg_luma(path))
 
 
-def test_a_format_that_we_do_not_take_is_converted_and_counted():
-    need("vp9dec")
-    path = ffmpeg("source-422.webm", *pattern(), *VP9, "-pix_fmt", "yuv422p10le")
-    result, stats = play(path, *to_host("cpu"))
-
-    assert (stats["copies"], stats["host-copies"]) == (FRAMES, FRAMES)
-    assert len(result.warnings) == 1
-    assert "I422_10LE" in result.warnings[0]
-    expected = ffmpeg_luma(path, "yuv422p10le", np.uint16)
-    np.testing.assert_array_equal(luma(result.output, FRAMES, np.uint16) >> 6, expected)
-
-    refused = launch(["dlpackurisrc", f"uri={path}", "zero-copy=require", *to_host("cpu")])
-    assert len(refused.errors) == 1
-    assert "I422_10LE" in refused.errors[0]
-    assert refused.output == b""
-
-
 def gradient(width=68, height=45):
     y, x = np.mgrid[:height, :width]
     return Image.fromarray(np.dstack([x * 255 // 67, y * 255 // 44, 255 - x - y]).astype(np.uint8))
@@ -134,6 +118,24 @@ def test_png(device, tmp_path, mode):
 
     assert (stats["frames"], stats["copies"], result.warnings) == (1, 0, [])
     assert result.output == picture.tobytes()
+
+
+def test_a_format_that_we_do_not_take_is_converted_and_counted(tmp_path):
+    picture = gradient().quantize(64)
+    picture.save(tmp_path / "palette.bmp")
+    path = ffmpeg("source-palette.avi", "-i", tmp_path / "palette.bmp", *PALETTE)
+    rgb = ["device=cpu", "!", "video/x-raw,format=RGB", "!", "fdsink"]
+    result, stats = play(path, *rgb)
+
+    assert (stats["copies"], stats["host-copies"]) == (1, 1)
+    (warning,) = result.warnings
+    assert "from RGB8P to RGB" in warning
+    assert result.output == picture.convert("RGB").tobytes()
+
+    refused = launch(["dlpackurisrc", f"uri={path}", "zero-copy=require", *rgb])
+    (error,) = refused.errors
+    assert "RGB8P" in error
+    assert refused.output == b""
 
 
 @pytest.mark.parametrize("options", [{}, {"subsampling": 0}, {"progressive": True}])
