@@ -199,7 +199,6 @@ gdl_filter_chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
 static void
 take_caps (GdlFilter *filter, GstEvent *event)
 {
-  GError *error = NULL;
   GstCaps *caps;
   gint frames = 0, seconds = 1;
 
@@ -209,8 +208,7 @@ take_caps (GdlFilter *filter, GstEvent *event)
   filter->frame_duration = frames > 0 ? gst_util_uint64_scale_int (GST_SECOND, seconds, frames) : 0;
   GST_OBJECT_UNLOCK (filter->element);
   g_atomic_int_set (&filter->must_ask_peers, TRUE);
-  if (!gdl_job_set_caps (filter->job, caps, &error))
-    fail_in_order (filter, error);
+  gdl_job_set_caps (filter->job, caps);
 }
 
 /* The frames that follow are prepared before the task reaches @event, so it applies at once. */

@@ -32,6 +32,7 @@ struct GdlJob {
 
   /* The preparing side. */
   GdlVideo video;
+  GError *video_error;
   gboolean is_video, has_seen_picture;
   guint64 n_frames;
 
@@ -192,6 +193,7 @@ gdl_job_free (GdlJob *job)
   g_clear_pointer (&job->transfer, gdl_transfer_free);
   g_clear_pointer (&job->labels, gdl_labels_free);
   g_clear_error (&job->recipe_error);
+  g_clear_error (&job->video_error);
   gdl_ledger_unref (job->ledger);
   gdl_settings_free (job->settings);
   g_free (job->name);
@@ -236,13 +238,16 @@ gdl_job_describe (const GdlJob *job)
   return description;
 }
 
-gboolean
-gdl_job_set_caps (GdlJob *job, const GstCaps *caps, GError **error)
+/* An error waits for the first picture. Stopping a pipeline in the middle of its negotiation would
+ * make upstream post a second one. */
+void
+gdl_job_set_caps (GdlJob *job, const GstCaps *caps)
 {
+  g_clear_error (&job->video_error);
   job->is_video = gst_structure_has_name (gst_caps_get_structure (caps, 0), "video/x-raw");
-  return !job->is_video ||
-         gdl_video_set_caps (&job->video, caps,
-                             gdl_settings_get_string (job->settings, "colorimetry"), error);
+  if (job->is_video)
+    gdl_video_set_caps (&job->video, caps, gdl_settings_get_string (job->settings, "colorimetry"),
+                        &job->video_error);
 }
 
 void
@@ -281,8 +286,10 @@ warn_of_assumptions (GdlJob *job)
 static gboolean
 prepare_picture (GdlJob *job, GstBuffer *buffer, GdlRequest *request, GError **error)
 {
-  if (job->recipe_error) {
-    g_propagate_error (error, g_error_copy (job->recipe_error));
+  const GError *obstacle = job->recipe_error ? job->recipe_error : job->video_error;
+
+  if (obstacle) {
+    g_propagate_error (error, g_error_copy (obstacle));
     return FALSE;
   }
   if (job->model && !job->has_seen_picture)

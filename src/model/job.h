@@ -24,7 +24,7 @@ GdlTransfer *gdl_job_get_transfer (const GdlJob *job);
 GstStructure *gdl_job_describe (const GdlJob *job);
 
 /* The preparing side. */
-gboolean gdl_job_set_caps (GdlJob *job, const GstCaps *caps, GError **error);
+void gdl_job_set_caps (GdlJob *job, const GstCaps *caps);
 void gdl_job_set_tags (GdlJob *job, const GstTagList *tags);
 void gdl_job_begin_stream (GdlJob *job);
 

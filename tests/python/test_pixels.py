@@ -58,7 +58,7 @@ class Converter:
 
     def tensors(self, source, width, height, **properties):
         description = self.description(source, width, height, **properties)
-        with gstdlpack.Pipeline(f"{description} ! appsink wait-on-eos=false") as pipeline:
+        with gstdlpack.Pipeline(f"{description} ! appsink") as pipeline:
             return [frame.tensors["image"] for frame in pipeline]
 
     def __call__(self, picture, width, height, caps="", then="identity", **properties):

@@ -102,6 +102,8 @@ gdl_py_appsink_prepare (GstElement *sink, GDestroyNotify notify, gpointer data,
   Listener listener = {notify, data, release};
 
   gst_app_sink_set_buffer_list_support (GST_APP_SINK (sink), FALSE);
+  /* That wait holds a lock which a change of state needs. The queued frames stay either way. */
+  gst_app_sink_set_wait_on_eos (GST_APP_SINK (sink), FALSE);
   gst_app_sink_set_callbacks (GST_APP_SINK (sink), &callbacks,
                               g_memdup2 (&listener, sizeof listener), listener_free);
   /* Envelopes are empty, so a queue that is bounded in bytes needs the real buffers. */
