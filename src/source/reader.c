@@ -332,6 +332,24 @@ gdl_reader_handle_message (GstBin *bin, GstMessage *message)
   }
 }
 
+/* parsebin discards the errors of an element that it is still trying out, and keeps its state
+ * locked meanwhile. A demuxer's thread can fail that early, and nothing else would ever happen. */
+static GstBusSyncReply
+rescue_early_error (GstBus *bus, GstMessage *message, gpointer parsebin)
+{
+  GstObject *sender = GST_MESSAGE_SRC (message);
+
+  if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_ERROR && GST_IS_ELEMENT (sender) &&
+      gst_element_is_locked_state (GST_ELEMENT (sender))) {
+    g_autoptr (GstObject) self = gst_object_get_parent (parsebin);
+
+    if (self && GST_STATE_TARGET (parsebin) >= GST_STATE_PAUSED)
+      handle_error (GDL_READER (self), message);
+  }
+  GST_BIN_GET_CLASS (parsebin)->handle_message (parsebin, message);
+  return GST_BUS_DROP;
+}
+
 GdlReader *
 gdl_reader_new (const gchar *location, const GdlSourceOptions *options, GError **error)
 {
@@ -356,6 +374,8 @@ gdl_reader_new (const gchar *location, const GdlSourceOptions *options, GError *
   self->source = g_steal_pointer (&source);
   g_signal_connect (parsebin, "autoplug-continue", G_CALLBACK (on_autoplug_continue), self);
   g_signal_connect (parsebin, "pad-added", G_CALLBACK (on_pad_added), self);
+  gst_bus_set_sync_handler (GST_BIN (parsebin)->child_bus, NULL, NULL, NULL);
+  gst_bus_set_sync_handler (GST_BIN (parsebin)->child_bus, rescue_early_error, parsebin, NULL);
   gst_bin_add_many (GST_BIN (self), self->source, parsebin, NULL);
   gst_element_link_pads_full (self->source, "src", parsebin, "sink", GST_PAD_LINK_CHECK_NOTHING);
   return self;
