@@ -17,6 +17,7 @@ native_sources = files(
   'native/memory.c',
   'native/module.c',
   'native/pipeline.c',
+  'native/reader.c',
   'native/sample.c',
   'native/values.c',
 )

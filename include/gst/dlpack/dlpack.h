@@ -8,4 +8,5 @@
 #include <gst/dlpack/dlpack-core.h>
 #include <gst/dlpack/dlpack-frame.h>
 #include <gst/dlpack/dlpack-memory.h>
+#include <gst/dlpack/dlpack-reader.h>
 #include <gst/dlpack/dlpack-results.h>

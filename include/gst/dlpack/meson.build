@@ -3,6 +3,7 @@ public_headers += files(
   'dlpack-core.h',
   'dlpack-frame.h',
   'dlpack-memory.h',
+  'dlpack-reader.h',
   'dlpack-results.h',
   'dlpack.h',
 )

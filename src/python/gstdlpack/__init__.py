@@ -5,11 +5,13 @@ from ._audit import Audit, CopyGroup, audit
 from ._description import quote
 from ._errors import ContextError, Error, PipelineError, PipelineWarning
 from ._frame import Classification, Detection, Frame
+from ._open import Batch, Reader, SourceError, open
 from ._pipeline import Message, Pipeline
 from ._tensor import Tensor, as_tensor, copy_stats
 
 __all__ = [
     "Audit",
+    "Batch",
     "Classification",
     "ContextError",
     "CopyGroup",
@@ -20,9 +22,12 @@ __all__ = [
     "Pipeline",
     "PipelineError",
     "PipelineWarning",
+    "Reader",
+    "SourceError",
     "Tensor",
     "as_tensor",
     "audit",
     "copy_stats",
+    "open",
     "quote",
 ]

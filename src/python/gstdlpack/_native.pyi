@@ -57,6 +57,26 @@ def audit_start() -> int: ...
 def audit_stop(audit: int, /) -> tuple[str, str]:
     """The report as JSON and as text."""
 
+@final
+class Reader:
+    def next(
+        self, seconds: float, /
+    ) -> tuple[
+        tuple[Memory, list[int], list[int], list[int], list[int | None]] | None,
+        bool,
+        tuple[int, str] | None,
+    ]:
+        """A batch, whether the end has come, and a broken source's index and message.
+
+        A batch is its memory, each row's source and length, and each frame's number and time.
+        """
+
+    def pop_warning(self) -> str | None: ...
+    def stats(self) -> dict[str, Any]: ...
+    def stop(self) -> None: ...
+
+def reader_settings() -> list[str]: ...
+def reader_start(sources: list[bytes], names: list[bytes], values: list[bytes], /) -> Reader: ...
 def copy_stats() -> dict[str, int]: ...
 def shut_down() -> None: ...
 def wrap(

@@ -7,6 +7,7 @@ package_files = [
   '_errors.py',
   '_frame.py',
   '_native.pyi',
+  '_open.py',
   '_pipeline.py',
   '_source.py',
   '_tensor.py',

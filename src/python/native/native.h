@@ -101,3 +101,7 @@ GstBuffer *gdl_py_appsink_take (GstElement *sink, GstCaps **caps);
 /* pipeline.c */
 
 gboolean gdl_py_add_pipeline (PyObject *module);
+
+/* reader.c */
+
+gboolean gdl_py_add_reader (PyObject *module);

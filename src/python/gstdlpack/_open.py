@@ -1,0 +1,251 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""open(): videos as batches of preprocessed frames."""
+
+from __future__ import annotations
+
+import atexit
+import difflib
+import operator
+import os
+import re
+import time
+import warnings
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+from . import _arrays, _description, _native
+from ._errors import PipelineError, PipelineWarning
+from ._tensor import Tensor
+
+Location: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
+
+# Python handles Ctrl-C only between calls into C, so no call waits for longer than this.
+_SIGNAL_INTERVAL = 0.1
+_URI = re.compile(rb"[a-z][a-z0-9+.-]*://|file:/", re.I)
+
+_readers: weakref.WeakSet[Reader] = weakref.WeakSet()
+
+
+class SourceError(PipelineError):
+    """A source of `open` could not be read. `source` is as it was given, at `index` in the list."""
+
+    def __init__(self, message: str, source: Location = "", index: int = 0) -> None:
+        super().__init__(message)
+        self.source = source
+        self.index = index
+
+
+class Batch(Tensor):
+    """A tensor of [B, C, H, W], or of clips [B, N, C, H, W], and where each row came from.
+
+    Each attribute has an entry for each row. With clips, an entry of `frame_numbers` or `pts_ns`
+    is a list of N.
+    """
+
+    sources: list[Location]
+    """As they were given to `open`."""
+    source_indices: list[int]
+    """The sources' places in the list that was given to `open`."""
+    frame_numbers: list[Any]
+    """Counted from 0 in each source, with the frames that `every` passed over."""
+    pts_ns: list[Any]
+    """Times in the stream; None for a frame that has none."""
+    lengths: list[int]
+    """The frames that were read into each row. The rest of a short clip repeats its last frame."""
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+
+class Reader:
+    """What `open` returns: an iterator of `Batch`es, and a context manager.
+
+    It closes itself at the end, on an error and when it is dropped. Any thread may use it.
+    """
+
+    def __init__(self, native: _native.Reader, sources: list[Location]) -> None:
+        self._native = native
+        self._sources = sources
+        _readers.add(self)
+
+    def close(self) -> None:
+        """Stops at once. Batches that were taken stay valid."""
+        self._native.stop()
+
+    def __enter__(self) -> Reader:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Reader:
+        return self
+
+    def __next__(self) -> Batch:
+        batch = self._pull(None)
+        if batch is None:
+            raise StopIteration
+        return batch
+
+    def pull(self, timeout: float | None = None) -> Batch | None:
+        """The next batch, or None at the end. Raises `TimeoutError` after `timeout` seconds."""
+        return self._pull(timeout)
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        """The `device`, the `frames` and `batches` delivered, sources, and copies by kind."""
+        return self._native.stats()
+
+    def _pull(self, timeout: float | None) -> Batch | None:
+        deadline = float("inf") if timeout is None else time.monotonic() + timeout
+        while True:
+            seconds = min(max(deadline - time.monotonic(), 0), _SIGNAL_INTERVAL)
+            try:
+                fields, ended, failure = self._native.next(seconds)
+            except Exception:
+                self.close()
+                raise
+            while text := self._native.pop_warning():
+                warnings.warn(text, PipelineWarning, stacklevel=3)
+            if fields:
+                return self._make_batch(*fields)
+            if ended:
+                self.close()
+                if failure:
+                    index, message = failure
+                    raise SourceError(message, self._sources[index], index)
+                return None
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"no batch was complete in {timeout} s")
+
+    def _make_batch(
+        self,
+        memory: _native.Memory,
+        indices: list[int],
+        lengths: list[int],
+        numbers: list[int],
+        times: list[int | None],
+    ) -> Batch:
+        batch = Batch(memory)
+        batch.sources = [self._sources[index] for index in indices]
+        batch.source_indices, batch.lengths = indices, lengths
+        batch.frame_numbers, batch.pts_ns = numbers, times
+        if batch.ndim == 5:
+            clip = batch.shape[1]
+            starts = range(0, len(numbers), clip)
+            batch.frame_numbers = [numbers[start : start + clip] for start in starts]
+            batch.pts_ns = [times[start : start + clip] for start in starts]
+        return batch
+
+
+def open(
+    sources: Location | Iterable[Location],
+    size: Sequence[int] | int | None = None,
+    *,
+    batch: int = 1,
+    clip: int | None = None,
+    every: int = 1,
+    max_open: int | None = None,
+    prefetch: int | None = None,
+    **properties: Any,
+) -> Reader:
+    """Reads one path or URI, or many, as batches of frames of `size`, which is (height, width).
+
+    `batch` is the rows of a batch; the last one may have fewer. With `clip`, a row is that many
+    consecutive frames of one source. `every` takes every Nth frame. `max_open` files are read at
+    once, and `prefetch` batches ahead. `properties` are `device`, `zero_copy` and the preprocessing
+    properties of dlpackconvert, such as `fit`, `mean`, `std` and `dtype`; None is the default.
+    """
+    listed = _list_sources(sources)
+    _check_names(properties)
+    stated = {name: value for name, value in properties.items() if value is not None}
+    stated |= _settle_size(size, stated)
+    counts = {
+        "batch": batch,
+        "clip": clip,
+        "every": every,
+        "max_open": max_open,
+        "prefetch": prefetch,
+    }
+    stated |= {name: _count(name, value) for name, value in counts.items() if value is not None}
+    native = _native.reader_start(
+        [_encode_source(source) for source in listed],
+        [name.encode() for name in stated],
+        [_to_text(name, value).encode() for name, value in stated.items()],
+    )
+    return Reader(native, listed)
+
+
+def _list_sources(sources: Any) -> list[Location]:
+    is_many = isinstance(sources, Iterable) and not isinstance(sources, str | bytes | os.PathLike)
+    # A file object is iterable, but its lines are not paths.
+    listed = list(sources) if is_many and not hasattr(sources, "read") else [sources]
+    for source in listed:
+        if not isinstance(source, str | bytes | os.PathLike):
+            raise TypeError(
+                f"a source cannot be {type(source).__name__}; give a path, a URI or a list of them"
+            )
+    return listed
+
+
+def _encode_source(source: Location) -> bytes:
+    encoded = os.fsencode(source)
+    if not encoded or b"\0" in encoded:
+        raise ValueError("a source is empty or has a null byte; give a path or a URI")
+    if os.path.isabs(encoded) or (_URI.match(encoded) and not isinstance(source, os.PathLike)):
+        return encoded
+    # The file may be opened much later, when the working directory is another.
+    return os.path.join(os.getcwdb(), encoded)
+
+
+def _check_names(properties: Iterable[str]) -> None:
+    known = sorted(["size", *(name.replace("-", "_") for name in _native.reader_settings())])
+    for name in properties:
+        if name.replace("-", "_") not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f"did you mean {close[0]!r}? It" if close else "it"
+            raise TypeError(f"open() has no keyword {name!r}; {hint} takes {', '.join(known)}")
+
+
+def _count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} cannot be {value!r}; give a whole number")
+    if value < 1:
+        raise ValueError(f"{name} cannot be {value}; give 1 or more")
+    return operator.index(value)
+
+
+def _settle_size(size: Any, stated: dict[str, Any]) -> dict[str, int]:
+    has_sides = "width" in stated or "height" in stated
+    if size is None:
+        if not has_sides:
+            raise TypeError("open() needs the tensor's size; pass size=(height, width)")
+        return {}
+    if has_sides:
+        raise TypeError("size contradicts width and height; pass only size=(height, width)")
+    sides = list(size) if isinstance(size, Iterable) and not isinstance(size, str) else [size] * 2
+    if len(sides) != 2:
+        raise ValueError(f"size cannot be {size!r}; give (height, width)")
+    return {"height": _count("size's height", sides[0]), "width": _count("size's width", sides[1])}
+
+
+def _to_text(name: str, value: Any) -> str:
+    if name == "dtype" and not isinstance(value, str):
+        return _arrays.dtype_name(_arrays.parse_dtype(value))
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    elif isinstance(value, Sequence) and not isinstance(value, str | bytes):
+        value = list(value)
+    text = _description.to_text(value)
+    if not text:
+        raise ValueError(f"{name} is empty; give a value, or None for the default")
+    return text
+
+
+def _close_all() -> None:
+    for reader in list(_readers):
+        reader.close()
+
+
+atexit.register(_close_all)

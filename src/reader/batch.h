@@ -1,0 +1,27 @@
+/* The inside of GstDLPackBatch. Its public functions are in <gst/dlpack/dlpack-reader.h>.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "common/common.h"
+
+/* Where a frame came from. */
+typedef struct {
+  guint source;
+  gboolean is_padding; /* it repeats the frame before, to fill a clip */
+  guint64 number;
+  GstClockTime pts;
+} GdlOrigin;
+
+/* A slot is the place of one frame. Slots are counted through all rows. */
+struct _GstDLPackBatch {
+  GstMemory *memory;
+  guint slots_per_row;
+  GdlOrigin *origins; /* one for each slot */
+};
+
+/* Takes @memory. */
+GstDLPackBatch *gdl_batch_new (GstMemory *memory, guint slots_per_row);
+
+gpointer gdl_batch_get_slot (GstDLPackBatch *batch, guint slot);

@@ -1,0 +1,28 @@
+/* One source of a reader: a pipeline of its own, whose frames go to a GdlWriter.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "reader/reading.h"
+
+typedef struct GdlFeed GdlFeed;
+
+/* One thread makes these four calls, in this order. A failure to start is given at the end. */
+GdlFeed *gdl_feed_new (const GdlReading *reading, const gchar *location, guint index);
+void gdl_feed_start (GdlFeed *feed);
+gboolean gdl_feed_run_to_end (GdlFeed *feed, GError **error);
+void gdl_feed_free (GdlFeed *feed);
+
+/* The rest is thread-safe. */
+
+guint gdl_feed_get_index (const GdlFeed *feed);
+
+/* Known once it has started. */
+gboolean gdl_feed_is_live (GdlFeed *feed);
+
+/* Ends it early, without an error. It does not wait. */
+void gdl_feed_cancel (GdlFeed *feed);
+
+/* The `stats` of its dlpackurisrc. */
+GstStructure *gdl_feed_get_stats (GdlFeed *feed);

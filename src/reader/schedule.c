@@ -1,0 +1,206 @@
+/* Working through a list of sources. Each worker thread opens one, waits for its end and closes it,
+ * so that a slow start or stop delays no other.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "reader/schedule.h"
+
+#include "reader/feed.h"
+
+struct GdlSchedule {
+  const GdlReading *reading;
+  gchar **sources;
+
+  GMutex lock; /* guards what follows; no streaming thread takes it */
+  GCond idle;
+  GPtrArray *threads, *open;
+  guint n_working, n_started;
+  GstStructure *closed_copies;
+  gboolean stopped;
+  GError *error;
+  guint failed; /* the source that the error is of */
+};
+
+static gpointer work (gpointer data);
+
+/* All functions up to work() are called with the lock. */
+static void
+add_worker (GdlSchedule *schedule)
+{
+  schedule->n_working++;
+  g_ptr_array_add (schedule->threads, g_thread_new ("dlpack-reader", work, schedule));
+}
+
+static gboolean
+has_more (const GdlSchedule *schedule)
+{
+  return !schedule->stopped && !schedule->error && schedule->sources[schedule->n_started];
+}
+
+/* After a failure, the files listed before it are read to their end, as a loop over the list would
+ * have read them. A live source has no end to wait for. */
+static void
+cancel_unwanted (GdlSchedule *schedule)
+{
+  for (guint i = 0; i < schedule->open->len; i++) {
+    GdlFeed *feed = schedule->open->pdata[i];
+
+    if (schedule->stopped || (schedule->error && (gdl_feed_get_index (feed) > schedule->failed ||
+                                                  gdl_feed_is_live (feed))))
+      gdl_feed_cancel (feed);
+  }
+}
+
+static void
+note_failure (GdlSchedule *schedule, guint index, const GError *error)
+{
+  if (schedule->error && schedule->failed < index)
+    return;
+  g_clear_error (&schedule->error);
+  schedule->error = g_error_copy (error);
+  schedule->failed = index;
+  cancel_unwanted (schedule);
+}
+
+/* Adds to each count in @sum the one of the same name in @more. */
+static void
+add_counts (GstStructure *sum, const GstStructure *more)
+{
+  for (gint i = 0; i < gst_structure_n_fields (sum); i++) {
+    const gchar *name = gst_structure_nth_field_name (sum, i);
+    guint64 a, b;
+
+    if (gst_structure_get_uint64 (sum, name, &a) && gst_structure_get_uint64 (more, name, &b))
+      gst_structure_set (sum, name, G_TYPE_UINT64, a + b, NULL);
+  }
+}
+
+static void
+add_feed_counts (GstStructure *sum, GdlFeed *feed)
+{
+  g_autoptr (GstStructure) stats = gdl_feed_get_stats (feed);
+
+  add_counts (sum, stats);
+}
+
+/* Reads the next source, for the most part without the lock. A live one would keep its place for
+ * ever, so a new worker takes over the list; then the result is FALSE. */
+static gboolean
+read_next (GdlSchedule *schedule)
+{
+  const guint index = schedule->n_started++;
+  GdlFeed *feed = gdl_feed_new (schedule->reading, schedule->sources[index], index);
+  g_autoptr (GError) error = NULL;
+  gboolean is_live;
+
+  g_ptr_array_add (schedule->open, feed);
+  g_mutex_unlock (&schedule->lock);
+  gdl_feed_start (feed);
+  is_live = gdl_feed_is_live (feed);
+
+  g_mutex_lock (&schedule->lock);
+  if (is_live && has_more (schedule))
+    add_worker (schedule);
+  cancel_unwanted (schedule);
+  g_mutex_unlock (&schedule->lock);
+  gdl_feed_run_to_end (feed, &error);
+
+  g_mutex_lock (&schedule->lock);
+  g_ptr_array_remove_fast (schedule->open, feed);
+  add_feed_counts (schedule->closed_copies, feed);
+  gdl_feed_free (feed);
+  if (error)
+    note_failure (schedule, index, error);
+  return !is_live;
+}
+
+static gpointer
+work (gpointer data)
+{
+  GdlSchedule *schedule = data;
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&schedule->lock);
+
+  for (gboolean goes_on = TRUE; goes_on && has_more (schedule);)
+    goes_on = read_next (schedule);
+  if (--schedule->n_working == 0) {
+    gdl_batcher_finish (schedule->reading->batcher);
+    g_cond_broadcast (&schedule->idle);
+  }
+  return NULL;
+}
+
+GdlSchedule *
+gdl_schedule_new (const GdlReading *reading, gchar **sources, guint max_open)
+{
+  GdlSchedule *schedule = g_new0 (GdlSchedule, 1);
+
+  schedule->reading = reading;
+  schedule->sources = sources;
+  schedule->threads = g_ptr_array_new ();
+  schedule->open = g_ptr_array_new ();
+  /* Nothing has been copied yet, so this gives the fields with zeros. */
+  schedule->closed_copies = gst_structure_new_empty ("copies");
+  gdl_ledger_describe (reading->ledger, schedule->closed_copies);
+  g_mutex_init (&schedule->lock);
+  g_cond_init (&schedule->idle);
+
+  g_mutex_lock (&schedule->lock);
+  for (guint i = 0; i < max_open; i++)
+    add_worker (schedule);
+  g_mutex_unlock (&schedule->lock);
+  return schedule;
+}
+
+void
+gdl_schedule_stop (GdlSchedule *schedule)
+{
+  g_mutex_lock (&schedule->lock);
+  schedule->stopped = TRUE;
+  cancel_unwanted (schedule);
+  g_mutex_unlock (&schedule->lock);
+  gdl_batcher_stop (schedule->reading->batcher);
+
+  g_mutex_lock (&schedule->lock);
+  while (schedule->n_working > 0)
+    g_cond_wait (&schedule->idle, &schedule->lock);
+  while (schedule->threads->len > 0)
+    g_thread_join (g_ptr_array_steal_index_fast (schedule->threads, 0));
+  g_mutex_unlock (&schedule->lock);
+}
+
+void
+gdl_schedule_free (GdlSchedule *schedule)
+{
+  gdl_schedule_stop (schedule);
+  g_ptr_array_unref (schedule->threads);
+  g_ptr_array_unref (schedule->open);
+  gst_structure_free (schedule->closed_copies);
+  g_clear_error (&schedule->error);
+  g_cond_clear (&schedule->idle);
+  g_mutex_clear (&schedule->lock);
+  g_free (schedule);
+}
+
+gint
+gdl_schedule_get_failure (GdlSchedule *schedule, GError **error)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&schedule->lock);
+
+  if (!schedule->error || schedule->stopped)
+    return -1;
+  g_propagate_error (error, g_error_copy (schedule->error));
+  return (gint)schedule->failed;
+}
+
+void
+gdl_schedule_describe (GdlSchedule *schedule, GstStructure *stats)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&schedule->lock);
+
+  add_counts (stats, schedule->closed_copies);
+  for (guint i = 0; i < schedule->open->len; i++)
+    add_feed_counts (stats, schedule->open->pdata[i]);
+  gst_structure_set (stats, "sources-open", G_TYPE_UINT, schedule->open->len, "sources-closed",
+                     G_TYPE_UINT, schedule->n_started - schedule->open->len, NULL);
+}

@@ -1,0 +1,25 @@
+/* Working through a list of sources, a bounded number at a time.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "reader/reading.h"
+
+/* Thread-safe. */
+typedef struct GdlSchedule GdlSchedule;
+
+/* Starts at once, and finishes the batcher after the last source. It borrows @reading and @sources.
+ */
+GdlSchedule *gdl_schedule_new (const GdlReading *reading, gchar **sources, guint max_open);
+void gdl_schedule_free (GdlSchedule *schedule);
+
+/* Stops the batcher, and returns when every source is closed. */
+void gdl_schedule_stop (GdlSchedule *schedule);
+
+/* The place of the first source in the list that has failed, and its error; or -1. */
+gint gdl_schedule_get_failure (GdlSchedule *schedule, GError **error);
+
+/* Adds the sources' copies to the fields of gdl_ledger_describe() in @stats, and sets
+ * `sources-open` and `sources-closed`. */
+void gdl_schedule_describe (GdlSchedule *schedule, GstStructure *stats);
