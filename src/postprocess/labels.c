@@ -168,11 +168,11 @@ split_index (gchar *line, gdouble *index)
 
 /* In place. */
 static gchar *
-drop_empty_columns (gchar *name)
+drop_empty_columns (gchar *name, gchar separator)
 {
   gsize length = strlen (name);
 
-  while (length > 0 && strchr (SEPARATORS, name[length - 1]))
+  while (length > 0 && name[length - 1] == separator)
     name[--length] = '\0';
   return trim (name);
 }
@@ -230,7 +230,7 @@ read_indexed (const GPtrArray *lines, GArray *names, GError **error)
       return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                        "line %u names class %u a second time. Give each class one line.", i + 1,
                        index);
-    g_array_index (names, GQuark, index) = name_to_quark (drop_empty_columns (name));
+    g_array_index (names, GQuark, index) = name_to_quark (drop_empty_columns (name, name[-1]));
   }
   /* What looked like a heading may be class 0 with a damaged index. */
   return !heading || g_array_index (names, GQuark, 0) || refuse_unindexed (heading, error);
