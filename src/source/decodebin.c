@@ -80,48 +80,48 @@ answer_allocation (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
   return GST_PAD_PROBE_HANDLED;
 }
 
-static gchar *
-explain_conversion (GdlDecodeBin *self, GstCaps *caps)
+static const gchar *
+get_format (GstElement *element, const gchar *pad_name)
 {
-  g_autoptr (GstPad) input = gst_element_get_static_pad (self->converter, "sink");
-  g_autoptr (GstCaps) decoded = gst_pad_get_current_caps (input);
-  const gchar *to = gst_structure_get_string (gst_caps_get_structure (caps, 0), "format");
-  const gchar *from =
-      decoded ? gst_structure_get_string (gst_caps_get_structure (decoded, 0), "format") : NULL;
+  g_autoptr (GstPad) pad = gst_element_get_static_pad (element, pad_name);
+  g_autoptr (GstCaps) caps = gst_pad_get_current_caps (pad);
+  GstVideoInfo info;
 
-  return g_strdup_printf (
-      "Frames are converted on the CPU, from %s to %s, because downstream does "
-      "not take them as they are decoded. Remove any caps that ask for a format, "
-      "or encode the source as 4:2:0 video or 8-bit RGB.",
-      from ? from : "their own format", to);
+  return caps && gst_video_info_from_caps (&info, caps) ? GST_VIDEO_INFO_NAME (&info) : "unknown";
 }
 
-static void
-explain_copies (GdlDecodeBin *self, GstCaps *caps)
+static gchar *
+explain_copy (GdlDecodeBin *self)
 {
-  g_free (self->copy_cause);
-  if (self->converter) {
-    self->copy_kind = GDL_COPY_HOST;
-    self->copy_cause = explain_conversion (self, caps);
-  } else if (!gst_caps_features_contains (gst_caps_get_features (caps, 0),
-                                          GDL_CUDA_MEMORY_FEATURE)) {
-    self->copy_kind = GDL_COPY_DOWNLOAD;
-    self->copy_cause = g_strdup_printf (
+  if (self->copy_kind == GDL_COPY_HOST)
+    return g_strdup_printf (
+        "Frames are converted on the CPU, from %s to %s, because downstream does not take them as "
+        "they are decoded. Remove any caps that ask for a format, or encode the source as 4:2:0 "
+        "video or 8-bit RGB.",
+        get_format (self->converter, "sink"), get_format (self->converter, "src"));
+  if (self->copy_kind == GDL_COPY_DOWNLOAD)
+    return g_strdup_printf (
         "%s downloads every frame, because downstream takes only system memory. Use elements that "
         "take CUDA memory, or install a software decoder (gst-libav).",
         get_codec_name (self));
-  } else {
-    self->copy_kind = GDL_COPY_DEVICE;
-    self->copy_cause =
-        g_strdup_printf (self->exports ? "%s copies frames, because downstream holds all of its "
-                                         "surfaces (or plays backwards). "
-                                         "Release frames sooner, shorten queues, or raise "
-                                         "`surfaces` on dlpackurisrc (up to 64)."
-                                       : "%s copies every frame: it cannot hand out its surfaces. "
-                                         "The decoders of H.264, HEVC, "
-                                         "VP8, VP9 and AV1 can.",
-                         get_codec_name (self));
-  }
+  if (self->exports)
+    return g_strdup_printf (
+        "%s copies frames, because downstream holds all of its surfaces (or plays backwards). "
+        "Release frames sooner, shorten queues, or raise `surfaces` on dlpackurisrc (up to 64).",
+        get_codec_name (self));
+  return g_strdup_printf ("%s copies every frame: it cannot hand out its surfaces. The decoders of "
+                          "H.264, HEVC, VP8, VP9 and AV1 can.",
+                          get_codec_name (self));
+}
+
+static void
+set_output_caps (GdlDecodeBin *self, GstCaps *caps)
+{
+  gboolean on_gpu =
+      gst_caps_features_contains (gst_caps_get_features (caps, 0), GDL_CUDA_MEMORY_FEATURE);
+
+  self->copy_kind = on_gpu ? GDL_COPY_DEVICE : self->converter ? GDL_COPY_HOST : GDL_COPY_DOWNLOAD;
+  g_clear_pointer (&self->copy_cause, g_free);
 }
 
 /* A hardware decoder wraps a surface in a buffer of its own, and copies into a pooled one. */
@@ -144,14 +144,17 @@ count_copies (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
 
     if (GST_EVENT_TYPE (info->data) == GST_EVENT_CAPS) {
       gst_event_parse_caps (info->data, &caps);
-      explain_copies (self, caps);
+      set_output_caps (self, caps);
     }
     return GST_PAD_PROBE_OK;
   }
 
   GstBuffer *frame = GST_PAD_PROBE_INFO_BUFFER (info);
-  if (!was_copied (self, frame) ||
-      gdl_ledger_admit (self->options.ledger, self->copy_kind, gst_buffer_get_size (frame),
+  if (!was_copied (self, frame))
+    return GST_PAD_PROBE_OK;
+  if (!self->copy_cause)
+    self->copy_cause = explain_copy (self);
+  if (gdl_ledger_admit (self->options.ledger, self->copy_kind, gst_buffer_get_size (frame),
                         self->copy_cause, &error))
     return GST_PAD_PROBE_OK;
   gdl_report_error (GST_ELEMENT (self), error);
@@ -278,6 +281,22 @@ gdl_decode_bin_describe (GdlDecodeBin *self, GstStructure *stats)
                      G_TYPE_UINT, (guint)g_atomic_int_get (&self->surfaces), NULL);
 }
 
+/* videoconvert only warns of a frame that it cannot read, and passes on unwritten memory. */
+static void
+gdl_decode_bin_handle_message (GstBin *bin, GstMessage *message)
+{
+  GstObject *converter = GST_OBJECT (GDL_DECODE_BIN (bin)->converter);
+
+  if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_WARNING && GST_MESSAGE_SRC (message) == converter) {
+    g_autoptr (GError) error = g_error_new_literal (GST_STREAM_ERROR, GST_STREAM_ERROR_DECODE,
+                                                    "its frames do not match their stated format");
+
+    gst_message_unref (message);
+    message = gst_message_new_error (converter, error, NULL);
+  }
+  GST_BIN_CLASS (gdl_decode_bin_parent_class)->handle_message (bin, message);
+}
+
 static void
 gdl_decode_bin_finalize (GObject *object)
 {
@@ -292,6 +311,7 @@ static void
 gdl_decode_bin_class_init (GdlDecodeBinClass *klass)
 {
   G_OBJECT_CLASS (klass)->finalize = gdl_decode_bin_finalize;
+  GST_BIN_CLASS (klass)->handle_message = gdl_decode_bin_handle_message;
 }
 
 static void

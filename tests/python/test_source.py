@@ -18,7 +18,6 @@ TONE = ["-f", "lavfi", "-i", "sine=duration=1"]
 H264 = ["-c:v", "libx264", "-pix_fmt", "yuv420p"]
 HEVC = ["-c:v", "libx265", "-x265-params", "log-level=none"]
 VP9 = ["-c:v", "libvpx-vp9", "-cpu-used", "8"]
-PALETTE = ["-c:v", "rawvideo", "-pix_fmt", "pal8"]
 CONVERT = ["dlpackconvert", "width=32", "height=32"]
 
 
@@ -120,22 +119,34 @@ def test_png(device, tmp_path, mode):
     assert result.output == picture.tobytes()
 
 
-def test_a_format_that_we_do_not_take_is_converted_and_counted(tmp_path):
-    picture = gradient().quantize(64)
-    picture.save(tmp_path / "palette.bmp")
-    path = ffmpeg("source-palette.avi", "-i", tmp_path / "palette.bmp", *PALETTE)
-    rgb = ["device=cpu", "!", "video/x-raw,format=RGB", "!", "fdsink"]
-    result, stats = play(path, *rgb)
+def test_a_format_that_we_do_not_take_is_converted_and_counted():
+    path = ffmpeg("source-v210.mov", *pattern("336x240"), "-c:v", "v210")
+    result, stats = play(path, "device=cpu", "!", "fakesink")
 
-    assert (stats["copies"], stats["host-copies"]) == (1, 1)
+    assert (stats["frames"], stats["copies"], stats["host-copies"]) == (FRAMES, FRAMES, FRAMES)
     (warning,) = result.warnings
-    assert "from RGB8P to RGB" in warning
-    assert result.output == picture.convert("RGB").tobytes()
+    assert "from v210 to" in warning
 
-    refused = launch(["dlpackurisrc", f"uri={path}", "zero-copy=require", *rgb])
+    refused = launch(["dlpackurisrc", f"uri={path}", "zero-copy=require", *to_host("cpu")])
     (error,) = refused.errors
-    assert "RGB8P" in error
+    assert "v210" in error
     assert refused.output == b""
+
+
+def test_a_format_that_downstream_asks_for_is_a_counted_copy(tmp_path):
+    gradient().save(tmp_path / "still.png")
+    bgr = ["device=cpu", "!", "video/x-raw,format=BGR", "!", "fdsink"]
+    result, stats = play(tmp_path / "still.png", *bgr)
+
+    assert stats["host-copies"] == 1
+    assert result.output == gradient().tobytes("raw", "BGR")
+
+
+def test_frames_that_cannot_be_converted_are_one_error():
+    # GStreamer's AVI demuxer gives these frames no palette.
+    path = ffmpeg("source-palette.avi", *pattern(), "-c:v", "rawvideo", "-pix_fmt", "pal8")
+    (error,) = launch(["dlpackurisrc", f"uri={path}", "device=cpu", "!", "fakesink"]).errors
+    assert "do not match their stated format" in error
 
 
 @pytest.mark.parametrize("options", [{}, {"subsampling": 0}, {"progressive": True}])
@@ -333,7 +344,8 @@ def test_with_no_software_decoder_the_download_is_counted():
     [
         "{convert} ! fakesink",
         "queue ! {convert} ! identity sleep-time=2000 ! fakesink",
-        "tee name=t ! queue ! {convert} ! identity sleep-time=2000 ! fakesink t. ! fakesink async=0",
+        "tee name=t ! queue ! {convert} ! identity sleep-time=2000 ! fakesink "
+        "t. ! queue ! fakesink",
     ],
 )
 def test_no_copies_however_slow_downstream_is(downstream):
