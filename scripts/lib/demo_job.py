@@ -72,16 +72,14 @@ def main() -> int:
 
     for warning in re.findall(r"^WARNING: from element .*?: (.*)", log, re.M):
         say(f"warning: {warning}")
-    devices = [text.strip('"') for text in _fields(log, "dlpack-description", "device")]
-    copies, size = (
-        sum(map(int, _fields(log, "dlpack-stats", n))) for n in ("copies", "copied-bytes")
-    )
+    device = _fields(log, "dlpack-description", "device")[-1].strip('"')
+    copies = sum(map(int, _fields(log, "dlpack-stats", "copies")))
+    size = sum(map(int, _fields(log, "dlpack-stats", "copied-bytes")))
     rate = f", {(frames - 1) / seconds:,.0f} a second after the first" if seconds else ""
-    print(
-        f"\nPipeline  scripts/env gst-launch-1.0 -q {shlex.join(pipeline)}".replace(" '!' ", " ! ")
-    )
+    words = " ".join(word if word == "!" else shlex.quote(word) for word in pipeline)
+    print(f"\nPipeline  scripts/env gst-launch-1.0 -q {words}")
     print(f"Results   {_short(results)}, a line of JSON for each frame")
-    print(f"Device    {devices[-1] if devices else 'not reported'}")
+    print(f"Device    {device}")
     print(f"Frames    {frames:,}{rate}")
     print(f"Copies    {copies:,} of frames or tensors ({size:,} bytes)")
     return 0
@@ -134,7 +132,10 @@ def _describe(frame: dict[str, Any]) -> str:
 
 
 def _fields(log: str, message: str, field: str) -> list[str]:
-    return re.findall(rf"\(element\): {message}\b.*?, {field}=\(\w+\)([^,;]*)", log)
+    values = re.findall(rf"\(element\): {message}\b.*?, {field}=\(\w+\)([^,;]*)", log)
+    if not values:
+        raise Failure(f"the pipeline ended before it reported `{field}`")
+    return values
 
 
 if __name__ == "__main__":

@@ -183,3 +183,25 @@ def test_demo_arguments(tmp_path, monkeypatch):
     assert demo_job.parse(["rtsp://camera/a?b=c"]).video == "rtsp://camera/a?b=c"
     with pytest.raises(Failure, match=r"there is no file absent\.mp4"):
         demo_job.parse(["absent.mp4"])
+
+
+def test_demo_without_the_hub_says_so_and_runs_the_generated_model(tmp_path):
+    from PIL import Image
+
+    picture = tmp_path / 'a "green" ! it\'s \\ here.png'
+    Image.new("RGB", (96, 64), (20, 170, 60)).save(picture)
+    done = python(
+        "demo_job.py",
+        picture,
+        "device=cpu",
+        "top-k=2",
+        HF_HUB_OFFLINE=1,
+        HF_HUB_CACHE=tmp_path / "hub",
+        GST_DLPACK_DEMO_CACHE=tmp_path,
+    )
+    assert done.returncode == 0, done.stderr
+    assert "Could not get timm/resnet18.a1_in1k" in done.stderr
+    for line in ("frame     0  green", "Device    cpu", "Frames    1", "Copies    0 "):
+        assert line in done.stdout
+    assert "top-k=2 ! dlpackjson ! fdsink\n" in done.stdout
+    assert json.loads((tmp_path / "results.jsonl").read_text())["classes"][0]["label"] == "green"
