@@ -19,6 +19,7 @@ from pathlib import Path
 from common import REQUIREMENTS, Failure, output, prepend, run, say, succeeds
 
 _RATTLER = "py-rattler==0.30.0"
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # From CUdevice_attribute.
 _GSTREAMER_PACKAGES = ("", "-app", "-video", "-analytics", "-cuda", "-check")
 _ELEMENTS = ("decodebin3", "qtdemux", "h264parse", "jpegdec")
 
@@ -36,6 +37,19 @@ def driver_cuda_major() -> int | None:
         say("The NVIDIA driver is too old for CUDA 12 (525 is needed), so the CPU will be used.")
         return None
     return min(version.value // 1000, 13)
+
+
+def gpu_architectures() -> set[int]:
+    """The compute capability of each GPU, such as 90. Call after driver_cuda_major() found one."""
+    driver = ctypes.CDLL("libcuda.so.1")
+    count, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    driver.cuDeviceGetCount(ctypes.byref(count))
+    found = set()
+    for device in range(count.value):
+        driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, device)
+        driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
+        found.add(major.value * 10 + minor.value)
+    return found
 
 
 def missing_groups(cuda_major: int | None) -> set[str]:

@@ -20,6 +20,7 @@ FOLDER = ROOT / ".env"
 PYTHON = FOLDER / "python/bin/python"
 _CONDA = FOLDER / "conda"
 _CUDA = FOLDER / "cuda"
+_OLDEST_GPU = 75
 _STAMP = ".made-from"
 
 
@@ -44,6 +45,8 @@ def enter(
         _use_python(requirements)
         if gpu:
             _use_cuda_wheels(gpu)
+        if not (build / "meson-private/coredata.dat").exists():
+            meson_options = [_local_architectures(bool(gpu)), *meson_options]
         _configure(build, meson_options)
         _compile(build, installed_targets_only)
         for name, entries in meson_search_paths(build).items():
@@ -122,6 +125,13 @@ def _pip_install(*arguments: str | Path) -> None:
     quiet = [] if sys.stderr.isatty() else ["--quiet"]
     pip = ["-m", "pip", "install", "--disable-pip-version-check", "--no-compile", *quiet]
     run(PYTHON, *pip, *arguments)
+
+
+def _local_architectures(has_gpu: bool) -> str:
+    # Compiling for every GPU is most of a build's time. The oldest gives the PTX, for all others.
+    here = toolchain.gpu_architectures() if has_gpu else set()
+    wanted = sorted({_OLDEST_GPU, *(found for found in here if found > _OLDEST_GPU)})
+    return f"-Dcuda-archs={','.join(map(str, wanted))}"
 
 
 def _configure(build: Path, options: Sequence[str]) -> None:
