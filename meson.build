@@ -113,6 +113,8 @@ import('pkgconfig').generate(
 subdir('plugin')
 subdir('src/backends')
 subdir('src/python')
+subdir('gir')
+subdir('examples')
 subdir('tests')
 
 meson.add_devenv(devenv)

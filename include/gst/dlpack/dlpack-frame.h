@@ -18,7 +18,7 @@ G_BEGIN_DECLS
  * Views each plane in place, as [height, width] or [height, width, components] of `uint8` or
  * `uint16`. Rows keep their pitch. The views are read-only, and keep @buffer alive.
  *
- * Returns: (transfer full) (element-type GstMemory) (nullable): a DLPack memory for each plane
+ * Returns: (transfer container) (element-type GstMemory) (nullable): a DLPack memory for each plane
  */
 GST_DLPACK_API GPtrArray *gst_dlpack_frame_get_planes (GstBuffer *buffer, const GstVideoInfo *info,
                                                        GError **error);
@@ -33,7 +33,7 @@ GST_DLPACK_API GPtrArray *gst_dlpack_frame_get_planes (GstBuffer *buffer, const 
  * As gst_dlpack_frame_get_planes(), but for writing. Release the exported tensors before the frame
  * travels on: its later readers then wait for the writes.
  *
- * Returns: (transfer full) (element-type GstMemory) (nullable): a DLPack memory for each plane
+ * Returns: (transfer container) (element-type GstMemory) (nullable): a DLPack memory for each plane
  */
 GST_DLPACK_API GPtrArray *
 gst_dlpack_frame_get_writable_planes (GstBuffer **buffer, const GstVideoInfo *info, GError **error);

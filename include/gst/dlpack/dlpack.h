@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <gst/dlpack/dlpack-app.h>
 #include <gst/dlpack/dlpack-audit.h>
 #include <gst/dlpack/dlpack-core.h>
 #include <gst/dlpack/dlpack-frame.h>

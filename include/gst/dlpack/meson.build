@@ -1,4 +1,5 @@
 public_headers += files(
+  'dlpack-app.h',
   'dlpack-audit.h',
   'dlpack-core.h',
   'dlpack-frame.h',

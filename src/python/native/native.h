@@ -89,14 +89,11 @@ PyObject *gdl_py_from_element (GstElement *element);
 
 gboolean gdl_py_add_element (PyObject *module);
 
-/* appsink.c: call these without the GIL. */
+/* appsink.c: call this without the GIL. */
 
 /* @notify runs on a streaming thread for each buffer; @release when it will not run again. */
 void gdl_py_appsink_prepare (GstElement *sink, GDestroyNotify notify, gpointer data,
                              GDestroyNotify release);
-
-/* NULL where no buffer is waiting. */
-GstBuffer *gdl_py_appsink_take (GstElement *sink, GstCaps **caps);
 
 /* pipeline.c */
 

@@ -277,7 +277,7 @@ pipeline_take_sample (Pipeline *self, PyObject *unused)
 
   for (guint i = 0; !buffer && i < self->sinks->len; i++) {
     index = (first + i) % self->sinks->len;
-    buffer = gdl_py_appsink_take (self->sinks->pdata[index], &caps);
+    buffer = gst_dlpack_app_sink_pull (self->sinks->pdata[index], 0, &caps);
   }
   PyEval_RestoreThread (thread);
   if (!buffer)

@@ -1,0 +1,49 @@
+/* Taking frames out of an appsink with no copy, and describing tensors to language bindings.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include <gst/dlpack/dlpack-core.h>
+
+G_BEGIN_DECLS
+
+/**
+ * gst_dlpack_app_sink_prepare:
+ * @sink: an `appsink` that has not started, with its limits set
+ *
+ * Makes @sink accept pitched frames, and ask the decoder for a surface for each of its
+ * `max-buffers` and for two frames in the application's hands. Beyond that a decoder copies.
+ *
+ * From then on take buffers only with gst_dlpack_app_sink_pull(): the sink's own samples are empty,
+ * so that it holds no frame once that has been pulled. Its callbacks and signals stay yours.
+ */
+GST_DLPACK_API void gst_dlpack_app_sink_prepare (GstElement *sink);
+
+/**
+ * gst_dlpack_app_sink_pull:
+ * @sink: an `appsink` that was given to gst_dlpack_app_sink_prepare()
+ * @timeout: the longest wait in nanoseconds, or %GST_CLOCK_TIME_NONE
+ * @caps: (out) (transfer full) (optional) (nullable): the buffer's caps
+ *
+ * Takes the next buffer. An error in the pipeline does not end the wait, so watch the bus too.
+ *
+ * Returns: (transfer full) (nullable): %NULL after @timeout, at the end of the stream, or when
+ *   @sink is stopped
+ */
+GST_DLPACK_API GstBuffer *gst_dlpack_app_sink_pull (GstElement *sink, GstClockTime timeout,
+                                                    GstCaps **caps);
+
+/**
+ * gst_dlpack_memory_describe:
+ * @memory: a DLPack memory
+ *
+ * What gst_dlpack_memory_get_tensor() tells, for logs and language bindings: the strings `device`
+ * and `dtype`, the #guint64 `address`, and the arrays of #gint64 `shape` and `strides` (in
+ * elements).
+ *
+ * Returns: (transfer full): the description
+ */
+GST_DLPACK_API GstStructure *gst_dlpack_memory_describe (GstMemory *memory);
+
+G_END_DECLS

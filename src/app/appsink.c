@@ -1,0 +1,96 @@
+/* Setting up an appsink so that its frames need no copy, and taking them out.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include <gst/app/gstappsink.h>
+#include <gst/dlpack/dlpack.h>
+
+/* Beyond the queue: the frame that waits to enter it, and the two that a loop holds while it
+ * takes the next. */
+#define FRAMES_OUTSIDE_QUEUE 3
+/* A decoder has at most 64 surfaces, and copies every frame when asked for more than it has. */
+#define MAX_FRAMES_QUEUED 32
+
+static GQuark
+contents_quark (void)
+{
+  return g_quark_from_static_string ("gst-dlpack-envelope-contents");
+}
+
+/* An appsink keeps the buffer that was pulled last until the next pull, which would pin a decoder
+ * surface and make every frame look shared. So it is given an envelope to keep. */
+static GstPadProbeReturn
+put_in_envelope (GstPad *pad, GstPadProbeInfo *info, gpointer unused)
+{
+  GstBuffer *buffer = GST_PAD_PROBE_INFO_BUFFER (info);
+  GstBuffer *envelope = gst_buffer_new ();
+
+  gst_buffer_copy_into (envelope, buffer, GST_BUFFER_COPY_FLAGS | GST_BUFFER_COPY_TIMESTAMPS, 0,
+                        (gsize)-1);
+  gst_mini_object_set_qdata (GST_MINI_OBJECT (envelope), contents_quark (), buffer,
+                             (GDestroyNotify)gst_buffer_unref);
+  GST_PAD_PROBE_INFO_DATA (info) = envelope;
+  return GST_PAD_PROBE_OK;
+}
+
+/* A probe and not the sink's callback, which is the application's to set. */
+static GstPadProbeReturn
+propose_allocation (GstPad *pad, GstPadProbeInfo *probe, gpointer sink)
+{
+  GstQuery *query = GST_PAD_PROBE_INFO_QUERY (probe);
+  GstVideoInfo info;
+  GstCaps *caps;
+  guint queued;
+
+  if (GST_QUERY_TYPE (query) != GST_QUERY_ALLOCATION)
+    return GST_PAD_PROBE_OK;
+  gst_query_parse_allocation (query, &caps, NULL);
+  if (!caps || !gst_structure_has_name (gst_caps_get_structure (caps, 0), "video/x-raw") ||
+      !gst_video_info_from_caps (&info, caps))
+    return GST_PAD_PROBE_OK;
+  queued = MIN (gst_app_sink_get_max_buffers (sink), MAX_FRAMES_QUEUED);
+  gst_query_add_allocation_meta (query, GST_VIDEO_META_API_TYPE, NULL);
+  /* With no pool, a decoder that runs out of surfaces copies, and does not block. */
+  gst_query_add_allocation_pool (query, NULL, (guint)info.size, queued + FRAMES_OUTSIDE_QUEUE, 0);
+  return GST_PAD_PROBE_HANDLED;
+}
+
+void
+gst_dlpack_app_sink_prepare (GstElement *sink)
+{
+  GstPad *pad;
+
+  g_return_if_fail (GST_IS_APP_SINK (sink));
+  /* A second envelope would hide the first. */
+  if (!g_object_replace_data (G_OBJECT (sink), "dlpack-prepared", NULL, sink, NULL, NULL))
+    return;
+  pad = GST_BASE_SINK_PAD (sink);
+  gst_app_sink_set_buffer_list_support (GST_APP_SINK (sink), FALSE);
+  /* That wait holds a lock which a change of state needs. The queued frames stay either way. */
+  gst_app_sink_set_wait_on_eos (GST_APP_SINK (sink), FALSE);
+  gst_pad_add_probe (pad, GST_PAD_PROBE_TYPE_QUERY_DOWNSTREAM | GST_PAD_PROBE_TYPE_PUSH,
+                     propose_allocation, sink, NULL);
+  /* Envelopes are empty, so a queue that is bounded in bytes needs the real buffers. */
+  if (gst_app_sink_get_max_bytes (GST_APP_SINK (sink)) == 0)
+    gst_pad_add_probe (pad, GST_PAD_PROBE_TYPE_BUFFER, put_in_envelope, NULL, NULL);
+}
+
+GstBuffer *
+gst_dlpack_app_sink_pull (GstElement *sink, GstClockTime timeout, GstCaps **caps)
+{
+  g_autoptr (GstSample) sample = NULL;
+  GstBuffer *buffer, *contents;
+
+  g_return_val_if_fail (GST_IS_APP_SINK (sink), NULL);
+  if (caps)
+    *caps = NULL;
+  sample = gst_app_sink_try_pull_sample (GST_APP_SINK (sink), timeout);
+  if (!sample)
+    return NULL;
+  if (caps)
+    gst_caps_replace (caps, gst_sample_get_caps (sample));
+  buffer = gst_sample_get_buffer (sample);
+  contents = gst_mini_object_steal_qdata (GST_MINI_OBJECT (buffer), contents_quark ());
+  return contents ? contents : gst_buffer_ref (buffer);
+}
