@@ -89,6 +89,7 @@ core_dep = declare_dependency(
 gstdlpack = shared_library(
   'gstdlpack-1.0',
   link_whole: core,
+  include_directories: public_includes, # for the pkg-config file of the build folder
   dependencies: core_deps,
   # Our threads and deleters outlive whoever loaded the library.
   link_args: '-Wl,-z,nodelete',
