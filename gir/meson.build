@@ -22,6 +22,13 @@ if not introspection.require(gst_gir_folder != '', error_message: 'GstVideo-1.0.
   subdir_done()
 endif
 
+# Properties of GStreamer's types need gst_init(), but no plugins.
+gir_init = ' '.join(
+  'g_setenv ("GST_REGISTRY_DISABLE", "yes", TRUE);',
+  'extern void gst_init (int *, char ***);',
+  'gst_init (NULL, NULL);',
+)
+
 # This also puts the typelib on GI_TYPELIB_PATH in `meson devenv`.
 import('gnome').generate_gir(
   gstdlpack,
@@ -34,7 +41,14 @@ import('gnome').generate_gir(
   export_packages: 'gstreamer-dlpack-1.0',
   includes: ['Gst-1.0', 'GstVideo-1.0'],
   include_directories: [public_includes, gst_gir_folder],
-  extra_args: ['--quiet', '--cflags-begin', '-I' + dependency_includedir, '--cflags-end'],
+  dependencies: gst_dep,
+  extra_args: [
+    '--quiet',
+    '--add-init-section=' + gir_init,
+    '--cflags-begin',
+    '-I' + dependency_includedir,
+    '--cflags-end',
+  ],
   fatal_warnings: get_option('werror'),
   install: true,
 )

@@ -8,6 +8,8 @@ devenv.prepend('PATH', meson.current_build_dir())
 example_deps = [gstdlpack_dep, dependency('gstreamer-app-1.0', include_type: 'system')]
 example_dep = declare_dependency(
   link_with: static_library('example', 'example.c', dependencies: example_deps),
+  # Meson does not give LDFLAGS to a language that is added to an existing build.
+  link_args: '-Wl,-rpath,' + gst_dep.get_variable('libdir'),
   dependencies: example_deps,
 )
 

@@ -40,7 +40,20 @@ def compiler(language):
 
 def declared_functions():
     text = "".join(header.read_text() for header in HEADERS)
+    text = re.sub(r"G_DECLARE_FINAL_TYPE \(\w+, (\w+)", r"GType \1_get_type (", text)
     return set(re.findall(r"^GST_DLPACK_API\s[^(;]*?(\w+) \(", text, re.M))
+
+
+def callable_names():
+    """Without their prefix, and without those that only GObject calls."""
+    names = {re.sub("^gst_(dlpack_)?", "", name) for name in declared_functions()}
+    return {name for name in names if not name.endswith("_get_type")}
+
+
+@pytest.fixture(scope="module")
+def clip():
+    source = ["-f", "lavfi", "-i", "testsrc2=size=322x180", "-frames:v", "5", "-pix_fmt", "yuv420p"]
+    return media.ffmpeg("five-frames.mp4", *source, "-c:v", "libx264")
 
 
 @pytest.mark.parametrize("language", COMPILERS)
@@ -63,8 +76,7 @@ def test_the_library_exports_what_the_headers_declare():
 
 
 def test_the_manual_names_every_function():
-    named = set(re.findall(r"`(\w+)`", MANUAL.read_text()))
-    assert {name.removeprefix("gst_dlpack_") for name in declared_functions()} <= named
+    assert callable_names() <= set(re.findall(r"`(?:gst_)?(\w+)`", MANUAL.read_text()))
 
 
 def test_the_manuals_program_builds_with_pkg_config_and_needs_no_plugin(tmp_path):
@@ -124,8 +136,12 @@ def pygobject():
 
 
 def test_pygobject_has_every_function_without_a_dlpack_struct(pygobject):
-    names = {re.sub("^gst_(dlpack_)?", "", name) for name in declared_functions()}
-    assert names - set(pygobject("result = dir(GstDLPack)")) == {
+    found = pygobject("""
+result = dir(GstDLPack)
+for kind in filter(str.istitle, dir(GstDLPack)):
+    result += [f"{kind.lower()}_{method}" for method in dir(getattr(GstDLPack, kind))]
+""")
+    assert callable_names() - set(found) == {
         "memory_export",
         "memory_export_legacy",
         "memory_get_tensor",
@@ -189,6 +205,21 @@ pipeline.set_state(Gst.State.NULL)
     assert result["copies"] == [0, 1]
 
 
+def test_pygobject_drives_a_reader(pygobject, clip):
+    result = pygobject(f"""
+reader = GstDLPack.Reader.new([{str(clip)!r}])
+for setting in ("device=cpu", "width=8", "height=4", "batch=2"):
+    reader.configure(*setting.split("="))
+reader.start()
+result = []
+while batch := reader.next(30 * Gst.SECOND):
+    numbers = [batch.get_frame(row, 0)[0] for row in range(batch.get_n_rows())]
+    result.append([numbers, batch.get_memory().size])
+""")
+    row = 3 * 4 * 8 * 4
+    assert result == [[[0, 1], 2 * row], [[2, 3], 2 * row], [[4], row]]
+
+
 def test_a_prepared_appsink_asks_for_surfaces_and_times_out(pygobject):
     result = pygobject("""
 pipeline, sink, buffer, caps = through()
@@ -230,10 +261,8 @@ def test_cuda_malloc_memory_goes_through_appsrc_into_a_model(tmp_path):
     assert means == pytest.approx([54, 124, 194] * 2, abs=0.01)
 
 
-def test_libtorch_reads_the_decoders_frame(device):
-    source = ["-f", "lavfi", "-i", "testsrc2=size=322x180", "-frames:v", "5", "-pix_fmt", "yuv420p"]
-    clip = media.ffmpeg("libtorch-frame.mp4", *source, "-c:v", "libx264")
-    decoded = np.fromfile(media.ffmpeg("libtorch-frame.yuv", "-i", clip), np.uint8)
+def test_libtorch_reads_the_decoders_frame(device, clip):
+    decoded = np.fromfile(media.ffmpeg("five-frames.yuv", "-i", clip), np.uint8)
     expected = decoded.reshape(5, -1)[:, : 322 * 180].sum(axis=1)
     printed = example("libtorch-frame", clip, device).stdout
     found = re.findall(rf"^{device}\S* plane (\w+), at::Tensor \1, sum (\d+)", printed, re.M)
@@ -241,6 +270,5 @@ def test_libtorch_reads_the_decoders_frame(device):
 
 
 def test_an_example_reports_a_pipelines_error(tmp_path):
-    assert (
-        "absent.mp4" in example("libtorch-frame", tmp_path / "absent.mp4", "cpu", status=1).stderr
-    )
+    done = example("libtorch-frame", tmp_path / "absent.mp4", "cpu", status=1)
+    assert "absent.mp4" in done.stderr

@@ -17,6 +17,7 @@ G_BEGIN_DECLS
  *
  * From then on take buffers only with gst_dlpack_app_sink_pull(): the sink's own samples are empty,
  * so that it holds no frame once that has been pulled. Its callbacks and signals stay yours.
+ * `wait-on-eos` is turned off, so buffers may still be queued when the bus has EOS.
  */
 GST_DLPACK_API void gst_dlpack_app_sink_prepare (GstElement *sink);
 
