@@ -10,8 +10,7 @@
 #include "source/location.h"
 #include "tensor/cuda-frame.h"
 
-/* A demuxer posts its error first, and then sends the EOS that empties the decoder. */
-#define DRAIN_MICROSECONDS G_TIME_SPAN_SECOND
+#define MOST_GRACE_MICROSECONDS (2 * G_TIME_SPAN_SECOND)
 
 #define HOST_CAPS GST_VIDEO_CAPS_MAKE (GDL_VIDEO_FORMATS)
 #define CUDA_CAPS GST_VIDEO_CAPS_MAKE_WITH_FEATURES (GDL_CUDA_FEATURE, GDL_VIDEO_FORMATS)
@@ -62,7 +61,7 @@ note_error (GdlFeed *feed, GError *error)
 
   if (!strstr (error->message, quoted))
     g_prefix_error (&error, "Cannot read %s: ", quoted);
-  if (feed->error || feed->cancelled)
+  if (feed->error)
     g_error_free (error);
   else
     feed->error = error;
@@ -96,11 +95,13 @@ on_frame (GstPad *pad, GstObject *parent, GstBuffer *taken)
       .source = feed->index, .number = feed->n_frames++, .pts = get_stream_time (feed, buffer)};
   GError *error = NULL;
 
-  if (g_atomic_int_get (&feed->refuses))
+  g_atomic_int_set (&feed->has_frames, TRUE);
+  if (g_atomic_int_get (&feed->refuses)) {
+    end (feed);
     return GST_FLOW_FLUSHING;
+  }
   if (!feed->video.info.finfo)
     return GST_FLOW_NOT_NEGOTIATED;
-  g_atomic_int_set (&feed->has_frames, TRUE);
   if (origin.number % feed->reading->every != 0 ||
       gdl_writer_add (feed->writer, buffer, &feed->video, &origin, gdl_feed_is_live (feed), &error))
     return GST_FLOW_OK;
@@ -250,26 +251,46 @@ gdl_feed_start (GdlFeed *feed)
   }
 }
 
+/* Called with the lock. A demuxer posts its error first, and then sends the EOS that empties the
+ * decoder. And parsebin can crash if it is stopped while it is still plugging elements. */
+static gboolean
+is_too_soon_to_stop (GdlFeed *feed)
+{
+  if (feed->ended)
+    return FALSE;
+  if (g_atomic_int_get (&feed->has_frames))
+    return !feed->cancelled;
+  return !feed->error && !gdl_feed_is_live (feed);
+}
+
+static gboolean
+take_result (GdlFeed *feed, GError **error)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&feed->lock);
+
+  if (!feed->error || feed->cancelled)
+    return TRUE;
+  g_propagate_error (error, g_steal_pointer (&feed->error));
+  return FALSE;
+}
+
 gboolean
 gdl_feed_run_to_end (GdlFeed *feed, GError **error)
 {
   gint64 deadline;
 
   g_mutex_lock (&feed->lock);
-  while (!feed->ended && !feed->error)
+  while (!feed->ended && !feed->error && !feed->cancelled)
     g_cond_wait (&feed->changed, &feed->lock);
-  deadline = g_get_monotonic_time () + DRAIN_MICROSECONDS;
-  for (gboolean in_time = g_atomic_int_get (&feed->has_frames); in_time && !feed->ended;)
+  deadline = g_get_monotonic_time () + MOST_GRACE_MICROSECONDS;
+  for (gboolean in_time = TRUE; in_time && is_too_soon_to_stop (feed);)
     in_time = g_cond_wait_until (&feed->changed, &feed->lock, deadline);
   g_mutex_unlock (&feed->lock);
 
   gst_element_set_state (feed->pipeline, GST_STATE_NULL);
   gst_pad_set_active (feed->pad, FALSE);
   g_clear_pointer (&feed->writer, gdl_writer_finish_and_free);
-  if (!feed->error)
-    return TRUE;
-  g_propagate_error (error, g_steal_pointer (&feed->error));
-  return FALSE;
+  return take_result (feed, error);
 }
 
 void
@@ -279,6 +300,7 @@ gdl_feed_free (GdlFeed *feed)
   gst_object_unref (feed->pad);
   g_cond_clear (&feed->changed);
   g_mutex_clear (&feed->lock);
+  g_clear_error (&feed->error);
   g_free (feed->name);
   g_free (feed);
 }
@@ -298,10 +320,11 @@ gdl_feed_is_live (GdlFeed *feed)
 void
 gdl_feed_cancel (GdlFeed *feed)
 {
-  g_mutex_lock (&feed->lock);
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&feed->lock);
+
+  g_atomic_int_set (&feed->refuses, TRUE);
   feed->cancelled = TRUE;
-  g_mutex_unlock (&feed->lock);
-  end (feed);
+  g_cond_signal (&feed->changed);
 }
 
 GstStructure *

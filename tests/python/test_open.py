@@ -201,7 +201,8 @@ def test_reading_ahead_is_bounded_and_a_held_batch_is_never_overwritten(device):
 @pytest.mark.gpu
 def test_a_large_batch_fills_without_a_copy():
     path = video(300)
-    with read([path] * 2, "cuda", batch=256, zero_copy="require", max_open=1) as reader:
+    with read([path] * 2, "cuda", batch=256, prefetch=1, zero_copy="require", max_open=1) as reader:
+        # The decoder is made to wait with a full batch ahead of it.
         time.sleep(0.3)
         batches = list(reader)
     assert [len(batch) for batch in batches] == [256, 256, 88]
@@ -210,14 +211,19 @@ def test_a_large_batch_fills_without_a_copy():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("options", [{"batch": 256}, {"batch": 2, "clip": 64}])
-def test_the_driver_makes_no_copy(options):
-    paths = [video(300)] * 4
-    with gstdlpack.audit() as copies, read(paths, "cuda", **options) as reader:
-        for batch in reader:
-            batch.wait()
-    assert reader.stats["frames"] == 1200
-    assert not copies.steady, copies
+def test_the_driver_makes_no_copy():
+    """In a process of its own, since only one profiler can be attached."""
+    script = """
+        import sys, gstdlpack
+        for options in ({"batch": 256}, {"batch": 2, "clip": 64}):
+            with gstdlpack.audit() as copies:
+                reader = gstdlpack.open(sys.argv[1:] * 4, size=64, device="cuda", **options)
+                for batch in reader:
+                    batch.wait()
+            assert not copies.steady, copies
+            print(copies.frames, reader.stats["frames"])
+    """
+    assert run_python(script, video(300)).split() == ["1200"] * 4
 
 
 @pytest.mark.gpu
@@ -338,6 +344,13 @@ def test_break_and_garbage_collection_close_the_sources(device):
     del cycle
     gc.collect()
     assert eventually(lambda: workers() == 0)
+
+
+def test_closing_while_sources_are_still_starting(device):
+    for step in range(24 if device == "cpu" else 4):
+        with read([video(3)] * 6, device, max_open=4, prefetch=1) as reader:
+            time.sleep(step / 2000)
+        assert (reader.stats["sources-open"], next(reader, None)) == (0, None)
 
 
 def test_timeout_and_close_from_another_thread(device):
