@@ -1,5 +1,5 @@
-/* One source of a reader: dlpackurisrc in a pipeline of its own, linked to a bare pad. With no sink
- * there is no preroll, no clock to wait for and no frame kept beyond the writer's.
+/* One source of a reader: dlpackurisrc in a pipeline of its own, linked to a pad of ours. With no
+ * stock sink there is no preroll, no clock to wait for and no frame kept beyond the writer's.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -24,7 +24,7 @@ struct GdlFeed {
   const GdlReading *reading;
   guint index;
   gchar *name;
-  GstElement *pipeline, *source;
+  GstElement *pipeline, *source, *sink;
   GstPad *pad;
 
   /* The streaming thread's, while there is one. */
@@ -189,14 +189,17 @@ on_message (GstBus *bus, GstMessage *message, gpointer feed)
   return GST_BUS_DROP;
 }
 
+/* The pad's element does nothing, but tracers look for frames to arrive at a sink. */
 static void
 attach_pad (GdlFeed *feed)
 {
   g_autoptr (GstPad) frames = gst_element_get_static_pad (feed->source, "src");
   const gboolean on_gpu = gdl_device_is_cuda (feed->reading->device);
 
-  feed->pad = gst_object_ref_sink (
-      gst_pad_new_from_static_template (on_gpu ? &cuda_template : &host_template, "sink"));
+  feed->sink = gst_object_ref_sink (gst_bin_new ("dlpackreader"));
+  GST_OBJECT_FLAG_SET (feed->sink, GST_ELEMENT_FLAG_SINK);
+  feed->pad = gst_pad_new_from_static_template (on_gpu ? &cuda_template : &host_template, "sink");
+  gst_element_add_pad (feed->sink, feed->pad);
   gst_pad_set_element_private (feed->pad, feed);
   gst_pad_set_chain_function (feed->pad, on_frame);
   gst_pad_set_event_function (feed->pad, on_event);
@@ -297,7 +300,7 @@ void
 gdl_feed_free (GdlFeed *feed)
 {
   gst_object_unref (feed->pipeline);
-  gst_object_unref (feed->pad);
+  gst_object_unref (feed->sink);
   g_cond_clear (&feed->changed);
   g_mutex_clear (&feed->lock);
   g_clear_error (&feed->error);

@@ -220,7 +220,7 @@ def test_the_driver_makes_no_copy():
                 reader = gstdlpack.open(sys.argv[1:] * 4, size=64, device="cuda", **options)
                 for batch in reader:
                     batch.wait()
-            assert not copies.steady, copies
+            assert not copies.steady and all(group.size < 176 * 72 for group in copies), copies
             print(copies.frames, reader.stats["frames"])
     """
     assert run_python(script, video(300)).split() == ["1200"] * 4
