@@ -9,6 +9,15 @@
 #include "gstdlpackinfer.h"
 #include "gstdlpackjson.h"
 #include "gstdlpackurisrc.h"
+#if __has_include("gstdlpacktrack.h")
+#include "gstdlpacktrack.h"
+#endif
+#if __has_include("gstdlpackoverlay.h")
+#include "gstdlpackoverlay.h"
+#endif
+#if __has_include("gstdlpacktovideo.h")
+#include "gstdlpacktovideo.h"
+#endif
 
 gboolean
 gst_dlpack_register (GstPlugin *plugin)
@@ -20,6 +29,15 @@ gst_dlpack_register (GstPlugin *plugin)
   registered &= GST_ELEMENT_REGISTER (dlpackinfer, plugin);
   registered &= GST_ELEMENT_REGISTER (dlpackjson, plugin);
   registered &= GST_ELEMENT_REGISTER (dlpackurisrc, plugin);
+#if __has_include("gstdlpacktrack.h")
+  registered &= GST_ELEMENT_REGISTER (dlpacktrack, plugin);
+#endif
+#if __has_include("gstdlpackoverlay.h")
+  registered &= GST_ELEMENT_REGISTER (dlpackoverlay, plugin);
+#endif
+#if __has_include("gstdlpacktovideo.h")
+  registered &= GST_ELEMENT_REGISTER (dlpacktovideo, plugin);
+#endif
   registered &= gst_tracer_register (plugin, "dlpackaudit", GST_TYPE_DLPACK_AUDIT_TRACER);
   return registered;
 }

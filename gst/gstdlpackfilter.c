@@ -119,15 +119,15 @@ start (GdlFilter *filter, GError **error)
                    GST_DLPACK_FILTER_GET_CLASS (filter->element)->with_model, name, ledger, error);
   if (!filter->job)
     return FALSE;
-  set_device (filter, gdl_job_get_device (filter->job));
+  set_device (filter, gdl_job_get_setup (filter->job)->device);
   reset_stats (filter, ledger);
-  filter->queue = gdl_queue_new (gdl_job_get_client (filter->job));
+  filter->queue = gdl_queue_new (gdl_job_get_setup (filter->job)->client);
   filter->has_ended = FALSE;
   g_atomic_int_set (&filter->failed, FALSE);
   g_atomic_int_set (&filter->must_ask_peers, TRUE);
   gst_segment_init (&filter->segment, GST_FORMAT_UNDEFINED);
 
-  description = gdl_job_describe (filter->job);
+  description = gdl_setup_describe (gdl_job_get_setup (filter->job));
   GST_INFO_OBJECT (filter->element, "%" GST_PTR_FORMAT, description);
   gst_element_post_message (filter->element,
                             gst_message_new_element (GST_OBJECT (filter->element), description));

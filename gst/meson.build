@@ -9,3 +9,8 @@ core_sources += files(
   'gstdlpackaudit.c',
   'gstdlpackurisrc.c',
 )
+foreach name : ['track', 'overlay', 'tovideo']
+  if import('fs').exists('gstdlpack' + name + '.c')
+    core_sources += files('gstdlpack' + name + '.c')
+  endif
+endforeach

@@ -9,3 +9,8 @@ subdir('source')
 subdir('audit')
 subdir('reader')
 subdir('app')
+foreach folder : ['describe', 'track', 'draw', 'streams']
+  if import('fs').exists(folder / 'meson.build')
+    subdir(folder)
+  endif
+endforeach

@@ -16,7 +16,7 @@ import cuda_libraries
 import toolchain
 from common import REQUIREMENTS, ROOT, meson_search_paths, output, prepend, run, say, succeeds
 
-FOLDER = ROOT / ".env"
+FOLDER = (ROOT / ".env").resolve()  # A link lets several checkouts share one.
 PYTHON = FOLDER / "python/bin/python"
 _CONDA = FOLDER / "conda"
 _CUDA = FOLDER / "cuda"

@@ -4,24 +4,18 @@
  */
 #pragma once
 
-#include "model/engine.h"
-#include "model/settings.h"
+#include "model/setup.h"
 
 /* One thread prepares while another finishes; the two share only what is constant. */
 typedef struct GdlJob GdlJob;
 
-/* Loads the model, where @with_model is set. Under `device=auto`, a runtime without CUDA support
- * moves the job to the host, with a warning. @name is the element's. */
+/* As gdl_setup_new(). @name is the element's. */
 GdlJob *gdl_job_new (const GdlSettings *settings, GdlDevice *device, gboolean with_model,
                      const gchar *name, GdlLedger *ledger, GError **error);
 void gdl_job_free (GdlJob *job);
 
-GdlDevice *gdl_job_get_device (const GdlJob *job);
-GdlClient *gdl_job_get_client (const GdlJob *job);
+const GdlSetup *gdl_job_get_setup (const GdlJob *job);
 GdlTransfer *gdl_job_get_transfer (const GdlJob *job);
-
-/* The structure `dlpack-description`. */
-GstStructure *gdl_job_describe (const GdlJob *job);
 
 /* The preparing side. */
 void gdl_job_set_caps (GdlJob *job, const GstCaps *caps);

@@ -10,5 +10,6 @@ core_sources += files(
   'runtime.c',
   'settings-table.c',
   'settings.c',
+  'setup.c',
   'stats.c',
 )

@@ -181,6 +181,13 @@ add_model (GArray *table)
             "Binds the model's inputs to upstream tensors: input=tensor,input=element.tensor"),
       choice ("postprocess", "GstDLPackPostprocess", head_values,
               "What the outputs are decoded as"),
+      text ("regions", NULL,
+            "Runs on upstream detections instead of the frame: their labels with commas between "
+            "them, or *"),
+      text ("tiles", "1x1",
+            "Runs a detector on a grid of COLUMNSxROWS crops, to find small objects"),
+      real ("tile-overlap", 0, 0.9, 0.2,
+            "The share of a tile that it has in common with its neighbour"),
       text ("labels", NULL, "A file of class names, one a line"),
       real ("threshold", 0, 1, 0.25, "The lowest score of a box that is kept"),
       real ("iou", 0, 1, 0.45, "The overlap above which the weaker of two boxes of one class goes"),

@@ -12,6 +12,12 @@ check_tests = [
   'source',
 ]
 
+foreach name : ['heads', 'describe', 'fuzz', 'track', 'draw', 'tovideo', 'live', 'streams', 'chaos', 'faults', 'regions']
+  if import('fs').exists(name + '.c')
+    check_tests += name
+  endif
+endforeach
+
 check_support = static_library(
   'check-support',
   'support.c',

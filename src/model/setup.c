@@ -1,0 +1,191 @@
+/* Settling an element's settings against its model.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "model/setup.h"
+
+#include "model/recipe.h"
+
+static gboolean
+is_stated (const GdlSetup *setup, const gchar *name)
+{
+  return gdl_settings_is_stated (setup->settings, name);
+}
+
+static gboolean
+join_engine (GdlSetup *setup, const GdlRuntime *runtime, GError **error)
+{
+  const GstClockTime max_wait = gdl_settings_get_uint64 (setup->settings, "max-wait");
+  const gboolean may_move =
+      g_str_equal (gdl_settings_get_string (setup->settings, "device"), "auto") &&
+      gdl_settings_get_enum (setup->settings, "zero-copy") == GDL_ZERO_COPY_PREFER;
+  g_autoptr (GError) failure = NULL;
+
+  setup->client = gdl_client_join (setup->device, runtime, max_wait, &failure);
+  if (may_move && gdl_device_is_cuda (setup->device) &&
+      g_error_matches (failure, GST_DLPACK_ERROR, GST_DLPACK_ERROR_NO_DEVICE)) {
+    g_autofree gchar *text = g_strconcat ("The model runs on the CPU, although there is a GPU. ",
+                                          failure->message, NULL);
+
+    gdl_ledger_warn_once (setup->ledger, text);
+    setup->device = gdl_device_get_host ();
+    setup->client = gdl_client_join (setup->device, runtime, max_wait, error);
+  } else if (failure) {
+    g_propagate_error (error, g_steal_pointer (&failure));
+  }
+  return setup->client != NULL;
+}
+
+static gboolean
+open_model (GdlSetup *setup, GError **error)
+{
+  const gchar *model = gdl_settings_get_string (setup->settings, "model"),
+              *labels = gdl_settings_get_string (setup->settings, "labels");
+  g_autoptr (GdlRuntime) runtime = NULL;
+
+  if (!model)
+    return gdl_fail (
+        error, GST_DLPACK_ERROR_INVALID,
+        "There is no model. Set model to a .onnx, .pt2 or .pt file, or to file.py:callable.");
+  runtime =
+      gdl_runtime_find (model, gdl_settings_get_string (setup->settings, "backend-options"), error);
+  if (!runtime || (labels && !(setup->labels = gdl_labels_load (labels, error))) ||
+      !join_engine (setup, runtime, error))
+    return FALSE;
+  setup->model = gdl_lane_get_info (gdl_client_get_lane (setup->client));
+  setup->binding = gdl_binding_new (setup->settings, setup->model, error);
+  return setup->binding != NULL;
+}
+
+static gboolean
+settle_decoding (GdlSetup *setup, GError **error)
+{
+  const GdlModelInfo *model = setup->model;
+  const GdlFraming *framing = &setup->recipe.framing;
+  const gboolean size_is_known =
+      !setup->recipe_error && !is_stated (setup, "inputs") && framing->fit != GDL_FIT_SHORTEST_EDGE;
+
+  setup->attach = gdl_settings_get_enum (setup->settings, "attach-tensors");
+  setup->decode = (GdlDecodeOptions){
+      .head = gdl_settings_get_enum (setup->settings, "postprocess"),
+      .n_labels = gdl_labels_count (setup->labels),
+      .activation = gdl_settings_get_enum (setup->settings, "activation"),
+      .threshold = (gfloat)gdl_settings_get_double (setup->settings, "threshold"),
+      .iou = (gfloat)gdl_settings_get_double (setup->settings, "iou"),
+      .top_k = gdl_settings_get_uint (setup->settings, "top-k"),
+  };
+  if (setup->decode.head == GDL_HEAD_AUTO) {
+    setup->decode.head = gdl_head_identify (model->outputs, model->n_outputs,
+                                            setup->decode.n_labels, model->metadata);
+    if (setup->decode.head == GDL_HEAD_NONE)
+      gdl_ledger_warn_once (setup->ledger,
+                            "The model's outputs cannot be identified for certain, so they are "
+                            "attached as raw tensors. "
+                            "Set postprocess to decode them, or to none if that is what you want.");
+  }
+  return setup->decode.head == GDL_HEAD_NONE ||
+         gdl_head_check (&setup->decode, model->outputs, model->n_outputs,
+                         size_is_known ? framing->width : 0, size_is_known ? framing->height : 0,
+                         error);
+}
+
+static void
+settle_batch (GdlSetup *setup, const GdlTensorInfo *input)
+{
+  setup->max_batch = gdl_settings_get_uint (setup->settings, "max-batch");
+  if (input && input->ndim == 3)
+    setup->max_batch = 1;
+  else if (input && input->ndim == 4 && input->shape[0] > 0)
+    setup->max_batch =
+        (guint)(is_stated (setup, "max-batch") ? MIN (input->shape[0], setup->max_batch)
+                                               : input->shape[0]);
+  else if (setup->model && !setup->model->keeps_rows && !is_stated (setup, "max-batch"))
+    setup->max_batch = 0;
+  else if (setup->model && setup->model->max_batch > 0)
+    setup->max_batch = MIN (setup->max_batch, setup->model->max_batch);
+}
+
+static gboolean
+settle (GdlSetup *setup, GError **error)
+{
+  const GdlTensorInfo *input =
+      setup->binding ? gdl_binding_get_picture_input (setup->binding) : NULL;
+  const gchar *stated = gdl_settings_find_stated (setup->settings, GDL_SETTINGS_PREPROCESS);
+
+  if (!gdl_recipe_settle (&setup->recipe, setup->settings, input, &setup->recipe_error) &&
+      (stated || !setup->model)) {
+    g_propagate_error (error, g_steal_pointer (&setup->recipe_error));
+    return FALSE;
+  }
+  settle_batch (setup, input);
+  return gdl_roi_settle (&setup->roi, setup->settings, error) &&
+         (!setup->model || settle_decoding (setup, error));
+}
+
+GdlSetup *
+gdl_setup_new (const GdlSettings *settings, GdlDevice *device, gboolean with_model,
+               GdlLedger *ledger, GError **error)
+{
+  g_autoptr (GdlSetup) setup = g_new0 (GdlSetup, 1);
+
+  setup->settings = gdl_settings_copy (settings);
+  setup->ledger = gdl_ledger_ref (ledger);
+  setup->device = device;
+  setup->decode.head = GDL_HEAD_NONE;
+  if (!(with_model ? open_model (setup, error) : join_engine (setup, NULL, error)) ||
+      !settle (setup, error))
+    return NULL;
+  return g_steal_pointer (&setup);
+}
+
+void
+gdl_setup_free (GdlSetup *setup)
+{
+  g_clear_pointer (&setup->binding, gdl_binding_free);
+  g_clear_pointer (&setup->client, gdl_client_leave);
+  g_clear_pointer (&setup->labels, gdl_labels_free);
+  g_clear_error (&setup->recipe_error);
+  gdl_ledger_unref (setup->ledger);
+  gdl_settings_free (setup->settings);
+  g_free (setup);
+}
+
+GstStructure *
+gdl_setup_describe (const GdlSetup *setup)
+{
+  GstStructure *description = gst_structure_new ("dlpack-description", "device", G_TYPE_STRING,
+                                                 gdl_device_get_name (setup->device), "max-batch",
+                                                 G_TYPE_UINT, MAX (setup->max_batch, 1), NULL);
+  g_autofree gchar *model = NULL;
+
+  if (!setup->recipe_error)
+    gdl_recipe_to_structure (&setup->recipe, description);
+  if (!setup->model)
+    return description;
+  model = g_filename_display_name (gdl_settings_get_string (setup->settings, "model"));
+  gst_structure_set (description, "model", G_TYPE_STRING, model, "runtime", G_TYPE_STRING,
+                     setup->model->runtime, "postprocess", G_TYPE_STRING,
+                     gdl_settings_get_nick ("postprocess", setup->decode.head), "n-labels",
+                     G_TYPE_UINT, setup->decode.n_labels, NULL);
+  return description;
+}
+
+void
+gdl_setup_warn_of_assumptions (const GdlSetup *setup)
+{
+  if (!is_stated (setup, "scale") && !is_stated (setup, "mean") && !is_stated (setup, "std") &&
+      !gdl_dtype_equal (setup->recipe.dtype, GDL_UINT8)) {
+    g_autofree gchar *text =
+        g_strdup_printf ("Nothing says how this model's input is normalised, so channels=%s "
+                         "scale=1/255 mean=0 std=1 is assumed. "
+                         "Wrong values give plausible but wrong results: set scale, mean and std.",
+                         gdl_settings_get_nick ("channels", setup->recipe.channels));
+
+    gdl_ledger_warn_once (setup->ledger, text);
+  }
+  if (setup->max_batch == 0)
+    gdl_ledger_warn_once (
+        setup->ledger, "Frames run one at a time, because nothing shows that each output's first "
+                       "dimension is the batch. If it is, set max-batch=32; if not, max-batch=1.");
+}

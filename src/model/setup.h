@@ -1,0 +1,43 @@
+/* An element's settings, settled against its model: what is the same for every frame.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "model/binding.h"
+#include "model/engine.h"
+#include "model/settings.h"
+
+/* Constant once made. */
+typedef struct {
+  GdlSettings *settings;
+  GdlLedger *ledger;
+  GdlDevice *device;
+  GdlClient *client;
+
+  /* NULL without a model. */
+  const GdlModelInfo *model;
+  GdlBinding *binding;
+  GdlLabels *labels;
+
+  GdlRecipe recipe;
+  GError *recipe_error; /* matters only once a picture is needed */
+  GdlRect roi;
+  GdlDecodeOptions decode;
+  GdlChoice attach;
+  guint max_batch; /* 0 where frames run singly for want of proof that batching is right */
+} GdlSetup;
+
+/* Loads the model, where @with_model is set. Under `device=auto`, a runtime without CUDA support
+ * moves the work to the host, with a warning. */
+GdlSetup *gdl_setup_new (const GdlSettings *settings, GdlDevice *device, gboolean with_model,
+                         GdlLedger *ledger, GError **error);
+void gdl_setup_free (GdlSetup *setup);
+
+/* The structure `dlpack-description`. */
+GstStructure *gdl_setup_describe (const GdlSetup *setup);
+
+/* For the first picture that goes to the model: only then is it certain that they matter. */
+void gdl_setup_warn_of_assumptions (const GdlSetup *setup);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlSetup, gdl_setup_free)
