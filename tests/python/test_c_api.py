@@ -76,7 +76,8 @@ def test_the_library_exports_what_the_headers_declare():
 
 
 def test_the_manual_names_every_function():
-    assert callable_names() <= set(re.findall(r"`(?:gst_)?(\w+)`", MANUAL.read_text()))
+    pages = "".join(page.read_text() for page in MANUAL.parent.glob("*.md"))
+    assert callable_names() <= set(re.findall(r"`(?:gst_)?(\w+)`", pages))
 
 
 def test_the_manuals_program_builds_with_pkg_config_and_needs_no_plugin(tmp_path):
