@@ -32,9 +32,10 @@ _PYTEST_WORKERS = 8
 
 def unpack(folder: Path) -> None:
     runtime = folder / "runtime"
-    if bundle_parts.extract(folder, "runtime", runtime) and (runtime / "wheels").exists():
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps"]
-        run(*pip, "--no-compile", "--target", runtime / "site", *runtime.glob("wheels/*.whl"))
+    if bundle_parts.extract(folder, "runtime", runtime):
+        _install_wheels(runtime)
+    for name in bundle_parts.optional_names(folder):
+        unpack_optional(folder, name)
     if bundle_parts.parts(folder, "onnxruntime"):
         bundle_parts.extract(folder, "onnxruntime", folder / "onnxruntime")
     else:
@@ -46,6 +47,26 @@ def unpack(folder: Path) -> None:
     for plugin in ("dlpack", "nvcodec"):
         features = re.findall(rf"^{plugin}: +([\w-]+)", listing, re.M)
         say(f"{plugin}: {' '.join(features) or 'no elements'}")
+
+
+def unpack_optional(folder: Path, name: str) -> None:
+    if not bundle_parts.is_complete(folder, name):
+        say(f"Some of the {name} parts are not here, so they are left packed.")
+        return
+    target = folder / "optional" / name
+    if bundle_parts.extract(folder, name, target):
+        _install_wheels(target)
+    for entry in target.glob("media/*"):
+        link = folder / "runtime/media" / entry.name
+        link.parent.mkdir(parents=True, exist_ok=True)
+        if not link.exists():
+            link.symlink_to(entry)
+
+
+def _install_wheels(target: Path) -> None:
+    if wheels := sorted(target.glob("wheels/*.whl")):
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps"]
+        run(*pip, "--no-compile", "--target", target / "site", *wheels)
 
 
 def enter(folder: Path) -> None:
@@ -62,11 +83,12 @@ def enter(folder: Path) -> None:
     prepend("LD_LIBRARY_PATH", [runtime / "build", runtime / "lib", *torch])
     os.environ["LD_LIBRARY_PATH"] += "".join(f"{os.pathsep}{path}" for path in own_python)
     prepend("PATH", [runtime / "bin", Path(sys.executable).parent])
-    prepend("PYTHONPATH", [runtime / "site"])
+    prepend("PYTHONPATH", [runtime / "site", *sorted(folder.glob("optional/*/site"))])
     prepend("PKG_CONFIG_PATH", [runtime / "pkgconfig"])
     for name, entries in _manifest(runtime)["paths"].items():
         prepend(name, entries)
     os.environ.update(
+        FONTCONFIG_FILE=str(runtime / "fonts/fonts.conf"),
         GST_PLUGIN_SYSTEM_PATH=str(runtime / "plugins"),
         GST_PLUGIN_SCANNER=str(runtime / "bin/gst-plugin-scanner"),
         GST_REGISTRY=str(runtime / "registry.bin"),

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
 import shutil
@@ -18,11 +19,16 @@ from common import REQUIREMENTS, ROOT, Failure, meson_search_paths, output, run,
 
 _TOOLS = ("gst-launch-1.0", "gst-inspect-1.0", "gst-discoverer-1.0", "gst-typefind-1.0")
 _PLUGINS = """
-    app audioconvert audioparsers audiotestsrc autodetect avi coreelements coretracers debug
-    debugutilsbad flv imagefreeze isomp4 ivfparse jpeg jpegformat matroska mpegpsdemux mpegtsdemux
-    mpegtsmux multifile nvcodec ogg openh264 pbtypes playback png pnm rawparse rtp rtpmanager rtsp
-    tcp tensordecoders typefindfunctions udp videobox videoconvertscale videocrop videofilter
-    videoparsersbad videorate videotestsrc vpx wavparse x264 y4m
+    app audioconvert audioparsers audiotestsrc autodetect avi compositor coreelements coretracers
+    debug debugutilsbad flv imagefreeze isomp4 ivfparse jpeg jpegformat matroska mpegpsdemux
+    mpegtsdemux mpegtsmux multifile multipart netsim nvcodec ogg openh264 pango pbtypes playback png
+    pnm rawparse rtp rtpmanager rtsp sdpelem tcp tensordecoders typefindfunctions udp videobox
+    videoconvertscale videocrop videofilter videoparsersbad videorate videotestsrc vpx wavparse x264
+    y4m
+"""
+_FONTS_CONF = """<fontconfig>
+<dir prefix="relative">.</dir><cachedir prefix="xdg">fontconfig</cachedir>
+</fontconfig>
 """
 _PACKAGES = ("gstreamer-1.0", "gstreamer-app-1.0", "gstreamer-video-1.0", "gstreamer-analytics-1.0")
 # The GPU machine's own C library, Python, PyTorch and CUDA must stay the only ones in a process.
@@ -37,8 +43,35 @@ _BUILD_LEFTOVERS = re.compile(
 )
 
 
-def pack_runtime(folder: Path, build: Path, extras: dict[str, list[Path]], part_size: int) -> None:
-    """Packs the build, what it runs on, and `extras`: folders by their name in the bundle."""
+def contents(name: str, folders: Iterable[Path], largest: float = math.inf) -> dict[str, Path]:
+    """The files of `folders` as the bundle's folder `name`, less entries over `largest` bytes."""
+    files: dict[str, Path] = {}
+    for folder in folders:
+        if not folder.is_dir():
+            say(f"There is no {folder}, so it is left out.")
+        for entry in sorted(folder.glob("[!.]*")):
+            found = _entry_files(entry)
+            size = sum(path.stat().st_size for path in found.values())
+            if size > largest:
+                say(f"Left for `gpu-bundle add`: {entry} ({size >> 20} MiB)")
+            else:
+                files.update((f"{name}/{inside}", path) for inside, path in found.items())
+    return files
+
+
+def pack_optional(folder: Path, name: str, entries: Iterable[Path], part_size: int) -> None:
+    """Packs wheels to install, and files or folders for the cache of test media."""
+    files: dict[str, Path] = {}
+    for entry in entries:
+        if not entry.exists():
+            raise Failure(f"there is no {entry}")
+        kind = "wheels" if entry.suffix == ".whl" else "media"
+        files.update((f"{kind}/{inside}", path) for inside, path in _entry_files(entry).items())
+    bundle_parts.write(folder, name, files, part_size)
+
+
+def pack_runtime(folder: Path, build: Path, extras: dict[str, Path], part_size: int) -> None:
+    """Packs the build, what it runs on, and `extras`: files by their path in the bundle."""
     gstreamer = _gstreamer_files()
     built = {
         f"build/{name}": path for name, path in _walk(build) if not _BUILD_LEFTOVERS.search(name)
@@ -54,13 +87,8 @@ def pack_runtime(folder: Path, build: Path, extras: dict[str, list[Path]], part_
             if _is_elf(path) and name not in built:
                 files[name] = _stripped(path.resolve(), folder / "stripped" / name)
         files.update(_development_files(build, Path(scratch)))
-        for name, sources in extras.items():
-            for source in sources:
-                files.update(
-                    (f"{name}/{inside}", path.resolve())
-                    for inside, path in _walk(source)
-                    if not inside.startswith(".")
-                )
+        files.update(_font_files(Path(scratch)))
+        files.update(extras)
         files["manifest.json"] = Path(scratch) / "manifest.json"
         files["manifest.json"].write_text(json.dumps(_manifest(build), indent=1))
         bundle_parts.write(folder, "runtime", files, part_size)
@@ -89,6 +117,19 @@ def _walk(folder: Path) -> Iterator[tuple[str, Path]]:
         for path in (Path(parent, name) for name in names):
             if path.exists():
                 yield str(path.relative_to(folder)), path
+
+
+def _entry_files(entry: Path) -> dict[str, Path]:
+    if entry.is_file():
+        return {entry.name: entry.resolve()}
+    return {f"{entry.name}/{inside}": path.resolve() for inside, path in _walk(entry)}
+
+
+def _font_files(scratch: Path) -> dict[str, Path]:
+    """This machine's default font, for Pango."""
+    font = Path(output("fc-match", "--format=%{file}", "sans"))
+    (scratch / "fonts.conf").write_text(_FONTS_CONF)
+    return {"fonts/fonts.conf": scratch / "fonts.conf", f"fonts/{font.name}": font.resolve()}
 
 
 def _is_elf(path: Path) -> bool:

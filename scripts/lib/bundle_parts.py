@@ -12,11 +12,17 @@ from pathlib import Path
 
 from common import Failure
 
+ESSENTIAL = ("runtime", "onnxruntime")
 _SUMS = "sha256"
 
 
 def parts(folder: Path, name: str) -> list[Path]:
     return sorted(folder.glob(f"{name}-[0-9]*"))
+
+
+def optional_names(folder: Path) -> list[str]:
+    names = {part.name.rpartition("-")[0] for part in parts(folder, "*")}
+    return sorted(names.difference(ESSENTIAL))
 
 
 def write(folder: Path, name: str, files: Mapping[str, Path], part_size: int) -> None:

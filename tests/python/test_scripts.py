@@ -10,6 +10,8 @@ import sys
 import numpy as np
 import pytest
 
+import bundle_host
+import bundle_pack
 import bundle_parts
 import cuda_libraries
 import demo_job
@@ -104,6 +106,19 @@ def test_a_damaged_or_missing_part_is_named(packed):
     (folder / "set-1/piece").unlink()
     with pytest.raises(Failure, match="set-1 is missing"):
         bundle_parts.extract(folder, "set", folder / "out")
+
+
+def test_large_media_travel_as_an_optional_part(tmp_path):
+    cache, folder = tmp_path / "cache", tmp_path / "bundle"
+    (cache / "weights").mkdir(parents=True)
+    for name in ("small.mp4", ".small.mp4.lock", "weights/a", "weights/b"):
+        (cache / name).write_bytes(bytes(600))
+    assert list(bundle_pack.contents("media", [cache], largest=1000)) == ["media/small.mp4"]
+
+    bundle_pack.pack_optional(folder, "real", [cache / "weights"], 10_000)
+    assert bundle_parts.optional_names(folder) == ["real"]
+    bundle_host.unpack_optional(folder, "real")
+    assert sorted(os.listdir(folder / "runtime/media/weights")) == ["a", "b"]
 
 
 def run_bundle_tests(folder, programs, python_tests, limit):
