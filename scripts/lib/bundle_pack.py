@@ -83,9 +83,11 @@ def pack_runtime(folder: Path, build: Path, extras: dict[str, Path], part_size: 
             if name in built and path.is_symlink() and os.sep not in os.readlink(path):
                 continue
             files[name] = path.resolve()
-            # Our own binaries keep their symbols, for backtraces and compute-sanitizer.
-            if _is_elf(path) and name not in built:
-                files[name] = _stripped(path.resolve(), folder / "stripped" / name)
+            # Our own binaries keep their symbols, for backtraces and compute-sanitizer. Each test
+            # program holds the whole library, whose debugging data would fill a part.
+            if _is_elf(path) and (name not in built or name.startswith("build/tests/")):
+                what = "--strip-debug" if name in built else "--strip-unneeded"
+                files[name] = _stripped(path.resolve(), folder / "stripped" / name, what)
         files.update(_development_files(build, Path(scratch)))
         files.update(_font_files(Path(scratch)))
         files.update(extras)
@@ -175,10 +177,10 @@ def _libraries(binaries: Iterable[Path], build: Path) -> dict[str, Path]:
     return found
 
 
-def _stripped(source: Path, copy: Path) -> Path:
+def _stripped(source: Path, copy: Path, what: str) -> Path:
     if not copy.exists() or copy.stat().st_mtime_ns != source.stat().st_mtime_ns:
         copy.parent.mkdir(parents=True, exist_ok=True)
-        run("strip", "--strip-unneeded", "-o", copy, source)
+        run("strip", what, "-o", copy, source)
         shutil.copystat(source, copy)
     return copy
 
