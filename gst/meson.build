@@ -8,6 +8,7 @@ core_sources += files(
   'gstdlpackjson.c',
   'gstdlpackaudit.c',
   'gstdlpackurisrc.c',
+  'negotiation.c',
 )
 foreach name : ['track', 'overlay', 'tovideo']
   if import('fs').exists('gstdlpack' + name + '.c')
