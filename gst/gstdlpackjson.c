@@ -57,6 +57,7 @@ write_line (GstDLPackJson *self, GstBuffer *buffer)
   frame.width = picture.width;
   frame.height = picture.height;
   frame.pts = GST_BUFFER_PTS (buffer);
+  frame.time = gdl_json_get_time (buffer);
 
   GST_OBJECT_LOCK (self);
   frame.stream = self->stream_name ? self->stream_name : self->source_name;

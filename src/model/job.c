@@ -211,7 +211,8 @@ gdl_job_finish (GdlJob *job, GdlRequest *request, GstBuffer *buffer, GError **er
     return FALSE;
   }
   if (request->results) {
-    gdl_results_attach (request->results, &request->geometry, job->setup->labels, buffer);
+    gdl_results_attach (&(GdlResultsPart){request->results, &request->geometry}, 1,
+                        &(GdlAttachOptions){.labels = job->setup->labels}, buffer);
     if (gdl_results_get_warning (request->results))
       gdl_ledger_warn_once (job->setup->ledger, gdl_results_get_warning (request->results));
   }

@@ -6,7 +6,7 @@
 #include "postprocess/head.h"
 #include "postprocess/results.h"
 
-static const GdlHeadFuncs *const heads[] = {
+static const GdlHeadFuncs *const heads[GDL_HEAD_SEGMENT + 1] = {
     [GDL_HEAD_CLASSIFY] = &gdl_head_classify,
     [GDL_HEAD_YOLO] = &gdl_head_yolo,
     [GDL_HEAD_YOLOX] = &gdl_head_yolox,
@@ -20,6 +20,12 @@ struct GdlDecoder {
   const GdlHeadFuncs *head;
   guint n_rows, n_labels;
 };
+
+gboolean
+gdl_decode_options_share_batch (const GdlDecodeOptions *a, const GdlDecodeOptions *b)
+{
+  return a->head == b->head && a->n_labels == b->n_labels;
+}
 
 GdlHead
 gdl_head_identify (const GdlTensorInfo *outputs, guint n_outputs, guint n_labels,

@@ -1,9 +1,12 @@
 core_sources += files(
+  'attach.c',
+  'canvas.c',
   'classify.c',
   'decoder.c',
   'detect.c',
   'head.c',
   'labels.c',
+  'merge.c',
   'results.c',
   'workspace.c',
   'yolo.c',

@@ -9,15 +9,19 @@
 #include "preprocess/geometry.h"
 #include "tensor/memory.h"
 
+#include <gst/analytics/analytics.h>
+
 typedef enum {
   GDL_HEAD_AUTO,
   GDL_HEAD_NONE,
   GDL_HEAD_CLASSIFY,
   GDL_HEAD_YOLO,
   GDL_HEAD_YOLOX,
+  GDL_HEAD_DETR,
+  GDL_HEAD_BOXES,
+  GDL_HEAD_SEGMENT,
 } GdlHead;
 
-/* Rows of a batch have the same head and n_labels, and may differ in the rest. */
 typedef struct {
   GdlHead head;
   guint n_labels; /* 0 without labels */
@@ -29,7 +33,10 @@ typedef struct {
 
 #define GDL_MAX_TOP_K 100
 
-/* One row's classes and boxes, in tensor pixels. */
+/* Whether rows with these options can be decoded together. */
+gboolean gdl_decode_options_share_batch (const GdlDecodeOptions *a, const GdlDecodeOptions *b);
+
+/* One row's classes, boxes or class map, in tensor pixels. */
 typedef struct GdlResults GdlResults;
 
 void gdl_results_free (GdlResults *results);
@@ -38,10 +45,24 @@ void gdl_results_free (GdlResults *results);
  * storage. */
 const gchar *gdl_results_get_warning (const GdlResults *results);
 
-/* Adds @results to @buffer's GstAnalyticsRelationMeta, which is made even when there are none.
- * Without @geometry, boxes stay in tensor pixels. */
-void gdl_results_attach (const GdlResults *results, const GdlGeometry *geometry,
-                         const GdlLabels *labels, GstBuffer *buffer);
+typedef struct {
+  const GdlResults *results;
+  const GdlGeometry *geometry; /* of the input that they came from */
+} GdlResultsPart;
+
+typedef struct {
+  const GdlLabels *labels;       /* nullable */
+  const GstAnalyticsMtd *parent; /* nullable: the buffer's detection whose crop the model saw */
+  gfloat iou;                    /* for boxes of different parts */
+  gfloat threshold;              /* boxes under it are weak: see results/weak.h */
+} GdlAttachOptions;
+
+/* Adds results to the GstAnalyticsRelationMeta of @buffer, which is writable. The meta is made even
+ * when there are no results, or no parts. Several parts are tiles of one picture, from one head:
+ * an object appears once, class maps are joined, and a class gets its best score. With a parent,
+ * weak boxes are dropped. */
+void gdl_results_attach (const GdlResultsPart *parts, guint n_parts,
+                         const GdlAttachOptions *options, GstBuffer *buffer);
 
 /* The head that the outputs belong to for certain, or else GDL_HEAD_NONE. @metadata (nullable) is
  * what the model file says of itself, string to string. Shapes may be dynamic or unknown. */

@@ -1,24 +1,15 @@
-/* One frame's decoded results, and their way into GstAnalyticsRelationMeta.
+/* One frame's decoded results.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
 #include "postprocess/results.h"
 
-#include <gst/analytics/analytics.h>
-
-/* The meta grows in steps of its first size, and copies a square matrix at each step. */
-#define SPARE_ENTRIES 4
-#define BYTES_PER_ENTRY 64
-
-/* Keeps a box's corners, and their differences, within a gint. */
-#define LARGEST_COORDINATE 1e9F
-
 GdlResults *
 gdl_results_new (const GdlRow *row, gboolean are_boxes)
 {
   const gsize size = row->count * sizeof (GdlFinding);
-  GdlResults *results = g_malloc (sizeof (GdlResults) + size);
+  GdlResults *results = g_malloc0 (sizeof (GdlResults) + size);
 
   results->are_boxes = are_boxes;
   results->remark = row->remark;
@@ -30,6 +21,13 @@ gdl_results_new (const GdlRow *row, gboolean are_boxes)
 void
 gdl_results_free (GdlResults *results)
 {
+  if (!results)
+    return;
+  for (guint i = 0; results->masks && i < results->n_detailed; i++)
+    g_free (results->masks[i].cells);
+  g_free (results->masks);
+  g_free (results->keypoints);
+  g_free (results->class_map.cells);
   g_free (results);
 }
 
@@ -49,58 +47,4 @@ gdl_results_get_warning (const GdlResults *results)
            "logits. Set activation=softmax if they are, or activation=none if each is a "
            "probability by itself.";
   return NULL;
-}
-
-static gint
-to_pixel (gfloat coordinate)
-{
-  return (gint)lroundf (CLAMP (coordinate, 0, LARGEST_COORDINATE));
-}
-
-static void
-attach_box (const GdlFinding *finding, const GdlGeometry *geometry, const GdlLabels *labels,
-            GstAnalyticsRelationMeta *meta)
-{
-  GdlBox box = {finding->left, finding->top, finding->right, finding->bottom};
-
-  if (geometry && !gdl_geometry_box_to_frame (geometry, box, &box))
-    return;
-
-  const gint x = to_pixel (box.left), width = to_pixel (box.right) - x;
-  const gint y = to_pixel (box.top), height = to_pixel (box.bottom) - y;
-
-  if (width > 0 && height > 0)
-    gst_analytics_relation_meta_add_od_mtd (meta, gdl_labels_get (labels, finding->class_index), x,
-                                            y, width, height, finding->score, NULL);
-}
-
-static void
-attach_classes (const GdlResults *results, const GdlLabels *labels, GstAnalyticsRelationMeta *meta)
-{
-  gfloat scores[GDL_MAX_TOP_K];
-  GQuark names[GDL_MAX_TOP_K];
-
-  for (guint i = 0; i < results->count; i++) {
-    scores[i] = results->findings[i].score;
-    names[i] = gdl_labels_get (labels, results->findings[i].class_index);
-  }
-  gst_analytics_relation_meta_add_cls_mtd (meta, results->count, scores, names, NULL);
-}
-
-void
-gdl_results_attach (const GdlResults *results, const GdlGeometry *geometry, const GdlLabels *labels,
-                    GstBuffer *buffer)
-{
-  const gsize n_entries = results->count + SPARE_ENTRIES;
-  GstAnalyticsRelationMetaInitParams room = {n_entries, n_entries * BYTES_PER_ENTRY};
-  GstAnalyticsRelationMeta *meta = gst_buffer_add_analytics_relation_meta_full (buffer, &room);
-
-  /* Left on a pooled buffer, an empty meta would pass for the next frame's results. */
-  GST_META_FLAG_UNSET ((GstMeta *)meta, GST_META_FLAG_POOLED);
-  if (results->are_boxes) {
-    for (guint i = 0; i < results->count; i++)
-      attach_box (&results->findings[i], geometry, labels, meta);
-  } else if (results->count > 0) {
-    attach_classes (results, labels, meta);
-  }
 }

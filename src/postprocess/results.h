@@ -5,10 +5,26 @@
 #pragma once
 
 #include "postprocess/postprocess.h"
+#include "results/keypoints.h"
+
+/* Cells that are stretched over @box, which is in tensor pixels. */
+typedef struct {
+  guint8 *cells;
+  gboolean are_bits;          /* the lowest first; or else bytes */
+  gint width, height, stride; /* in cells */
+  GdlBox box;
+} GdlGrid;
 
 struct GdlResults {
-  gboolean are_boxes; /* or else classes of the whole picture */
+  gboolean are_boxes; /* or else a class map, or classes of the whole picture */
   GdlRemark remark;
+  GdlGrid class_map; /* its cells are NULL where there is none */
+
+  /* For each of the first n_detailed findings; NULL where the model has none. */
+  guint n_detailed, n_keypoints;
+  GdlGrid *masks;
+  GdlKeypoint *keypoints;
+
   guint count;
   GdlFinding findings[]; /* the best first */
 };

@@ -18,6 +18,9 @@
 
 #define GDL_MAX_DETECTIONS 1000
 
+/* So many of a row's best boxes get their masks or keypoints. */
+#define GDL_MAX_DETAILED 300
+
 /* The options of this many rows fit in a kernel's parameters. */
 #define GDL_ROWS_PER_LAUNCH 128
 

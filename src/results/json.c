@@ -9,6 +9,10 @@
 #include "results/json.h"
 
 #include <math.h>
+#include <time.h>
+
+#define MEASURE "%.4g"
+#define POSITION "%.1f"
 
 static void
 append_unsigned (GString *line, guint64 number)
@@ -40,11 +44,11 @@ append_if_known (GString *line, gboolean known, guint64 number)
 }
 
 static void
-append_float (GString *line, gfloat number)
+append_float (GString *line, const gchar *format, gfloat number)
 {
-  gchar text[G_ASCII_DTOSTR_BUF_SIZE];
+  gchar text[64]; /* the largest float has 39 digits */
 
-  g_string_append (line, isfinite (number) ? g_ascii_formatd (text, sizeof text, "%.4g", number)
+  g_string_append (line, isfinite (number) ? g_ascii_formatd (text, sizeof text, format, number)
                                            : "null");
 }
 
@@ -81,7 +85,7 @@ open_labelled (GString *line, gboolean is_first, const gchar *label, gfloat scor
   g_string_append (line, is_first ? "{\"label\":" : ",{\"label\":");
   append_string (line, label);
   g_string_append (line, ",\"score\":");
-  append_float (line, score);
+  append_float (line, MEASURE, score);
 }
 
 static void
@@ -100,27 +104,151 @@ append_classes (GString *line, const GArray *classes, guint first, guint count)
 }
 
 static void
+append_rect (GString *line, GdlRect rect)
+{
+  const gint numbers[] = {rect.x, rect.y, rect.width, rect.height};
+
+  for (gsize i = 0; i < G_N_ELEMENTS (numbers); i++) {
+    g_string_append_c (line, i == 0 ? '[' : ',');
+    append_signed (line, numbers[i]);
+  }
+  g_string_append_c (line, ']');
+}
+
+static void
+append_run (GString *line, const GdlMask *mask, guint id, gsize length)
+{
+  if (mask->labels) {
+    append_unsigned (line, id);
+    g_string_append_c (line, ',');
+  }
+  append_unsigned (line, length);
+}
+
+/* A mask's runs alternate, from the outside on, so only a class map's need their ids. */
+static void
+append_runs (GString *line, const GdlMask *mask)
+{
+  guint id = mask->labels ? mask->pixels[0] : 0;
+  gsize length = 0;
+
+  g_string_append (line, ",\"runs\":[");
+  for (gint y = 0; y < mask->height; y++) {
+    const guint8 *row = mask->pixels + (gsize)y * mask->stride;
+
+    for (gint x = 0; x < mask->width; x++, length++) {
+      const guint here = mask->labels ? row[x] : row[x] != 0;
+
+      if (here == id)
+        continue;
+      append_run (line, mask, id, length);
+      g_string_append_c (line, ',');
+      id = here;
+      length = 0;
+    }
+  }
+  append_run (line, mask, id, length);
+  g_string_append_c (line, ']');
+}
+
+static void
+append_legend (GString *line, const gchar *const *labels)
+{
+  gboolean is_first = TRUE;
+
+  g_string_append (line, ",\"labels\":{");
+  for (guint id = 0; id < GDL_MASK_IDS; id++) {
+    if (!labels[id])
+      continue;
+    g_string_append_printf (line, "%s\"%u\":", is_first ? "" : ",", id);
+    append_string (line, labels[id]);
+    is_first = FALSE;
+  }
+  g_string_append_c (line, '}');
+}
+
+static void
+append_mask (GString *line, const GdlMask *mask)
+{
+  if (!mask->pixels)
+    return;
+  g_string_append (line, mask->labels ? ",\"class_map\":{\"box\":" : ",\"mask\":{\"box\":");
+  append_rect (line, mask->rect);
+  g_string_append_printf (line, ",\"width\":%d,\"height\":%d", mask->width, mask->height);
+  if (mask->labels)
+    append_legend (line, mask->labels);
+  append_runs (line, mask);
+  g_string_append_c (line, '}');
+}
+
+static void
+append_keypoints (GString *line, const GArray *keypoints, guint first, guint count)
+{
+  if (count == 0)
+    return;
+  g_string_append (line, ",\"keypoints\":[");
+  for (guint i = 0; i < count; i++) {
+    const GdlKeypoint *point = &g_array_index (keypoints, GdlKeypoint, first + i);
+
+    g_string_append (line, i == 0 ? "[" : ",[");
+    append_float (line, POSITION, point->x);
+    g_string_append_c (line, ',');
+    append_float (line, POSITION, point->y);
+    g_string_append_c (line, ',');
+    append_float (line, MEASURE, point->score);
+    g_string_append_c (line, ']');
+  }
+  g_string_append_c (line, ']');
+}
+
+static void
+append_time (GString *line, GstClockTime since_1970)
+{
+  const time_t seconds = (time_t)(since_1970 / GST_SECOND);
+  struct tm utc;
+
+  if (since_1970 > 0 && gmtime_r (&seconds, &utc))
+    g_string_append_printf (line, ",\"time\":\"%04d-%02d-%02dT%02d:%02d:%02d.%03dZ\"",
+                            1900 + utc.tm_year, 1 + utc.tm_mon, utc.tm_mday, utc.tm_hour,
+                            utc.tm_min, utc.tm_sec, (gint)(since_1970 % GST_SECOND / GST_MSECOND));
+}
+
+static void
 append_object (GString *line, const GdlAnnotations *annotations, guint index)
 {
   const GdlObject *object = &g_array_index (annotations->objects, GdlObject, index);
-  const gint box[] = {object->box.x, object->box.y, object->box.width, object->box.height};
+  const gint parent = gdl_annotations_find_parent (annotations, object);
 
   open_labelled (line, index == 0, object->label, object->score);
-  for (gsize i = 0; i < G_N_ELEMENTS (box); i++) {
-    g_string_append (line, i == 0 ? ",\"box\":[" : ",");
-    append_signed (line, box[i]);
-  }
-  g_string_append_c (line, ']');
+  g_string_append (line, ",\"box\":");
+  append_rect (line, object->box);
   if (object->rotation != 0) {
     g_string_append (line, ",\"rotation\":");
-    append_float (line, object->rotation);
+    append_float (line, MEASURE, object->rotation);
   }
   if (object->is_tracked) {
     g_string_append (line, ",\"track\":");
     append_unsigned (line, object->track);
   }
+  if (parent >= 0) {
+    g_string_append (line, ",\"parent\":");
+    append_signed (line, parent);
+  }
   append_classes (line, annotations->object_classes, object->first_class, object->n_classes);
+  append_keypoints (line, annotations->keypoints, object->first_keypoint, object->n_keypoints);
+  append_mask (line, &object->mask);
+  append_mask (line, &object->class_map);
   g_string_append_c (line, '}');
+}
+
+GstClockTime
+gdl_json_get_time (GstBuffer *buffer)
+{
+  static GstStaticCaps unix_time = GST_STATIC_CAPS ("timestamp/x-unix");
+  g_autoptr (GstCaps) caps = gst_static_caps_get (&unix_time);
+  const GstReferenceTimestampMeta *meta = gst_buffer_get_reference_timestamp_meta (buffer, caps);
+
+  return meta && GST_CLOCK_TIME_IS_VALID (meta->timestamp) ? meta->timestamp : 0;
 }
 
 void
@@ -132,6 +260,7 @@ gdl_json_append_line (GString *line, const GdlJsonFrame *frame, const GdlAnnotat
   append_unsigned (line, frame->index);
   g_string_append (line, ",\"pts_ns\":");
   append_if_known (line, GST_CLOCK_TIME_IS_VALID (frame->pts), frame->pts);
+  append_time (line, frame->time);
   g_string_append (line, ",\"width\":");
   append_if_known (line, frame->width > 0, frame->width);
   g_string_append (line, ",\"height\":");
@@ -143,5 +272,6 @@ gdl_json_append_line (GString *line, const GdlJsonFrame *frame, const GdlAnnotat
     append_object (line, annotations, i);
   g_string_append_c (line, ']');
   append_classes (line, annotations->classes, 0, annotations->classes->len);
+  append_mask (line, &annotations->class_map);
   g_string_append (line, "}\n");
 }

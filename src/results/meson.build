@@ -1,1 +1,8 @@
-core_sources += files('annotations.c', 'json.c', 'public.c')
+core_sources += files(
+  'annotations.c',
+  'json.c',
+  'keypoints.c',
+  'public.c',
+  'relations.c',
+  'weak.c',
+)

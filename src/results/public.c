@@ -6,7 +6,6 @@
 #include "results/annotations.h"
 #include "tensor/meta.h"
 
-#include <gst/analytics/analytics.h>
 #include <gst/dlpack/dlpack-results.h>
 
 /* Takes @structure. */
@@ -79,17 +78,92 @@ set_tensors (GstStructure *parent, GstAnalyticsRelationMeta *meta, guint object)
   gst_structure_take_value (parent, "tensors", &array);
 }
 
+static void
+set_keypoints (GstStructure *parent, const GArray *keypoints, guint first, guint count)
+{
+  GValue array = G_VALUE_INIT;
+
+  gst_value_array_init (&array, count);
+  for (guint i = first; i < first + count; i++) {
+    const GdlKeypoint *point = &g_array_index (keypoints, GdlKeypoint, i);
+
+    append (&array, gst_structure_new ("keypoint", "x", G_TYPE_FLOAT, point->x, "y", G_TYPE_FLOAT,
+                                       point->y, "score", G_TYPE_FLOAT, point->score, NULL));
+  }
+  gst_structure_take_value (parent, "keypoints", &array);
+}
+
+static void
+set_rect (GstStructure *fields, GdlRect rect)
+{
+  gst_structure_set (fields, "x", G_TYPE_INT, rect.x, "y", G_TYPE_INT, rect.y, "width", G_TYPE_INT,
+                     rect.width, "height", G_TYPE_INT, rect.height, NULL);
+}
+
+/* A copy, so that it is compact, the caller's to change, and 0 or 1 whoever made the mask. */
+static GstMemory *
+copy_mask (const GdlMask *mask)
+{
+  gint64 shape[] = {mask->height, mask->width};
+  guint8 *pixels = g_malloc ((gsize)mask->height * mask->width), *to = pixels;
+  const DLTensor tensor = {
+      .data = pixels, .device = {kDLCPU, 0}, .ndim = 2, .dtype = GDL_UINT8, .shape = shape};
+
+  for (gint y = 0; y < mask->height; y++) {
+    const guint8 *row = mask->pixels + (gsize)y * mask->stride;
+
+    for (gint x = 0; x < mask->width; x++)
+      *to++ = mask->labels ? row[x] : row[x] != 0;
+  }
+  return gdl_memory_new (gdl_device_get_host (), &tensor, 0, pixels, g_free);
+}
+
+static void
+set_legend (GstStructure *parent, const gchar *const *labels)
+{
+  GValue array = G_VALUE_INIT;
+
+  gst_value_array_init (&array, 0);
+  for (gint id = 0; id < GDL_MASK_IDS; id++)
+    if (labels[id])
+      append (&array, gst_structure_new ("class", "id", G_TYPE_INT, id, "label", G_TYPE_STRING,
+                                         labels[id], NULL));
+  gst_structure_take_value (parent, "labels", &array);
+}
+
+static void
+set_mask (GstStructure *parent, const GdlMask *mask)
+{
+  const gchar *name = mask->labels ? "class-map" : "mask";
+  g_autoptr (GstStructure) fields = NULL;
+  g_autoptr (GstMemory) memory = NULL;
+
+  if (!mask->pixels)
+    return;
+  memory = copy_mask (mask);
+  fields = gst_structure_new (name, "memory", GST_TYPE_MEMORY, memory, NULL);
+  set_rect (fields, mask->rect);
+  if (mask->labels)
+    set_legend (fields, mask->labels);
+  gst_structure_set (parent, name, GST_TYPE_STRUCTURE, fields, NULL);
+}
+
 static GstStructure *
 describe_object (const GdlAnnotations *annotations, const GdlObject *object, GstBuffer *buffer)
 {
   GstStructure *fields = labelled ("object", object->label, object->score);
+  const gint parent = gdl_annotations_find_parent (annotations, object);
 
-  gst_structure_set (fields, "x", G_TYPE_INT, object->box.x, "y", G_TYPE_INT, object->box.y,
-                     "width", G_TYPE_INT, object->box.width, "height", G_TYPE_INT,
-                     object->box.height, "rotation", G_TYPE_FLOAT, object->rotation, NULL);
+  set_rect (fields, object->box);
+  gst_structure_set (fields, "rotation", G_TYPE_FLOAT, object->rotation, NULL);
+  if (parent >= 0)
+    gst_structure_set (fields, "parent", G_TYPE_INT, parent, NULL);
   if (object->is_tracked)
     gst_structure_set (fields, "track", G_TYPE_UINT64, object->track, NULL);
   set_classes (fields, annotations->object_classes, object->first_class, object->n_classes);
+  set_keypoints (fields, annotations->keypoints, object->first_keypoint, object->n_keypoints);
+  set_mask (fields, &object->mask);
+  set_mask (fields, &object->class_map);
   set_tensors (fields, gst_buffer_get_analytics_relation_meta (buffer), object->id);
   return fields;
 }
@@ -114,6 +188,7 @@ gst_dlpack_buffer_get_results (GstBuffer *buffer)
         describe_object (annotations, &g_array_index (annotations->objects, GdlObject, i), buffer));
   gst_structure_take_value (results, "objects", &objects);
   set_classes (results, annotations->classes, 0, annotations->classes->len);
+  set_mask (results, &annotations->class_map);
   return results;
 }
 

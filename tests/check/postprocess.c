@@ -426,7 +426,8 @@ GST_START_TEST (boxes_are_clipped_or_dropped)
   GdlRect box;
   gfloat score;
 
-  gdl_results_attach (rows->pdata[0], &geometry, NULL, buffer);
+  gdl_results_attach (&(GdlResultsPart){rows->pdata[0], &geometry}, 1, &(GdlAttachOptions){0},
+                      buffer);
   meta = gst_buffer_get_analytics_relation_meta (buffer);
   assert_equals_int (gst_analytics_relation_get_length (meta), 1);
   fail_unless (gst_analytics_relation_meta_get_od_mtd (meta, 0, &object));

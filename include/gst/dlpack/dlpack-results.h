@@ -19,6 +19,15 @@ G_BEGIN_DECLS
  * `height` in the buffer's pixels; a float `rotation` in radians; a #guint64 `track` if it is
  * tracked; its own `classes`; and `tensors`, each with a `name` and a DLPack `memory`.
  *
+ * An object also has `keypoints`, an array of structures with the floats `x`, `y` and `score`.
+ * Where it was found in another object's crop, the integer `parent` is that one's place in
+ * `objects`.
+ *
+ * An object can have a structure `mask`, and an object or the result a structure `class-map`. Each
+ * has a DLPack `memory` of uint8 [rows, columns] on the host, which is stretched over the rectangle
+ * `x`, `y`, `width`, `height`. A mask is 1 on the object and 0 elsewhere. A class map holds ids,
+ * and its array `labels` has an integer `id` and a `label` for each that occurs.
+ *
  * Returns: (transfer full): the results, which do not keep @buffer alive
  */
 GST_DLPACK_API GstStructure *gst_dlpack_buffer_get_results (GstBuffer *buffer);

@@ -1,0 +1,278 @@
+/* Decoded results on their way into GstAnalyticsRelationMeta.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "postprocess/canvas.h"
+#include "postprocess/merge.h"
+#include "results/annotations.h"
+#include "results/relations.h"
+#include "results/weak.h"
+
+/* Upstream's word for a class whose confidence is not known. */
+#define NO_SCORE (-1.0F)
+
+static gboolean
+box_to_pixels (const GdlGeometry *geometry, GdlBox box, GdlRect *rect)
+{
+  if (!gdl_geometry_box_to_frame (geometry, box, &box))
+    return FALSE;
+  rect->x = (gint)lroundf (box.left);
+  rect->y = (gint)lroundf (box.top);
+  rect->width = (gint)lroundf (box.right) - rect->x;
+  rect->height = (gint)lroundf (box.bottom) - rect->y;
+  return rect->width > 0 && rect->height > 0;
+}
+
+/* Less than the region, where the picture was cropped to fit. */
+static GdlRect
+seen_by_model (const GdlGeometry *geometry)
+{
+  const GdlBox tensor = {0, 0, (gfloat)geometry->width, (gfloat)geometry->height};
+  GdlRect seen;
+
+  return box_to_pixels (geometry, tensor, &seen) ? seen : geometry->region;
+}
+
+static void
+add_segmentation (GstAnalyticsRelationMeta *meta, GdlCanvas *canvas, GstSegmentationType type,
+                  guint *ids, guint n_ids, GstAnalyticsMtd *mtd)
+{
+  gst_analytics_relation_meta_add_segmentation_mtd (meta, gdl_canvas_to_buffer (canvas), type,
+                                                    n_ids, ids, canvas->rect.x, canvas->rect.y,
+                                                    canvas->rect.width, canvas->rect.height, mtd);
+}
+
+static gboolean
+is_detailed (const GdlSighting *piece)
+{
+  return piece->index < piece->part->results->n_detailed;
+}
+
+static void
+attach_mask (const GdlSighting *first, const GstAnalyticsMtd *object)
+{
+  const GdlGrid *grid = &first->part->results->masks[first->index];
+  GdlCanvas canvas = gdl_canvas_new (first->box, grid, first->part->geometry);
+  GstAnalyticsMtd mtd;
+
+  for (const GdlSighting *piece = first; piece; piece = piece->next)
+    if (is_detailed (piece))
+      gdl_canvas_paint (&canvas, piece->own_box, &piece->part->results->masks[piece->index],
+                        piece->part->geometry);
+  add_segmentation (object->meta, &canvas, GST_SEGMENTATION_TYPE_INSTANCE, (guint[]){0, 1}, 2,
+                    &mtd);
+  gdl_relate (object, &mtd);
+}
+
+/* Each point comes from the piece that is surest of it. */
+static void
+attach_keypoints (const GdlSighting *first, const GstAnalyticsMtd *object)
+{
+  const guint count = first->part->results->n_keypoints;
+  g_autofree GdlKeypoint *points = g_new0 (GdlKeypoint, count);
+
+  for (const GdlSighting *piece = first; piece; piece = piece->next) {
+    for (guint i = 0; is_detailed (piece) && i < count; i++) {
+      const GdlKeypoint point = gdl_keypoint_to_frame (
+          piece->part->geometry, piece->part->results->keypoints[piece->index * count + i]);
+
+      if (piece == first || point.score > points[i].score)
+        points[i] = point;
+    }
+  }
+  gdl_keypoints_add (object, points, count);
+}
+
+static void
+attach_object (const GdlSighting *seen, const GdlAttachOptions *options,
+               GstAnalyticsRelationMeta *meta)
+{
+  const GdlResults *results = seen->part->results;
+  GstAnalyticsMtd object;
+
+  gst_analytics_relation_meta_add_od_mtd (meta, gdl_labels_get (options->labels, seen->class_index),
+                                          seen->box.x, seen->box.y, seen->box.width,
+                                          seen->box.height, seen->score, &object);
+  if (options->parent)
+    gdl_relate_as_part (options->parent, &object);
+  if (results->masks && is_detailed (seen))
+    attach_mask (seen, &object);
+  if (results->keypoints && is_detailed (seen))
+    attach_keypoints (seen, &object);
+}
+
+static void
+gather_sightings (const GdlResultsPart *part, gfloat threshold, GArray *sightings)
+{
+  const GdlRect tile = seen_by_model (part->geometry);
+
+  for (guint i = 0; i < part->results->count; i++) {
+    const GdlFinding *found = &part->results->findings[i];
+    GdlSighting seen = {.part = part,
+                        .index = i,
+                        .class_index = found->class_index,
+                        .score = found->score,
+                        .is_weak = found->score < threshold,
+                        .tile = tile};
+
+    if (!box_to_pixels (part->geometry,
+                        (GdlBox){found->left, found->top, found->right, found->bottom}, &seen.box))
+      continue;
+    seen.own_box = seen.box;
+    g_array_append_val (sightings, seen);
+  }
+}
+
+static void
+attach_boxes (const GdlResultsPart *parts, guint n_parts, const GdlAttachOptions *options,
+              GstBuffer *buffer)
+{
+  g_autoptr (GArray) sightings = g_array_new (FALSE, FALSE, sizeof (GdlSighting));
+  g_autoptr (GPtrArray) objects = g_ptr_array_new ();
+  GstAnalyticsRelationMeta *meta;
+
+  for (guint i = 0; i < n_parts; i++)
+    gather_sightings (&parts[i], options->threshold, sightings);
+  for (guint i = 0; i < sightings->len; i++)
+    g_ptr_array_add (objects, &g_array_index (sightings, GdlSighting, i));
+  if (n_parts > 1)
+    gdl_merge_sightings (objects, options->iou);
+
+  meta = gdl_relations_ensure (buffer, objects->len);
+  for (guint i = 0; i < objects->len; i++) {
+    const GdlSighting *seen = objects->pdata[i];
+
+    if (!seen->is_weak) {
+      attach_object (seen, options, meta);
+    } else if (!options->parent) {
+      const GQuark label = gdl_labels_get (options->labels, seen->class_index);
+
+      gdl_weak_add (buffer, &(GdlWeakBox){g_quark_to_string (label), seen->score, seen->box}, 1);
+    }
+  }
+}
+
+static gint
+compare_scores (gconstpointer a, gconstpointer b)
+{
+  const gfloat first = ((const GdlFinding *)a)->score, second = ((const GdlFinding *)b)->score;
+
+  return (first < second) - (first > second);
+}
+
+static void
+attach_classes (const GdlResultsPart *parts, guint n_parts, const GdlAttachOptions *options,
+                GstAnalyticsRelationMeta *meta)
+{
+  g_autoptr (GArray) all = g_array_new (FALSE, FALSE, sizeof (GdlFinding));
+  gint classes[GDL_MAX_TOP_K];
+  gfloat scores[GDL_MAX_TOP_K];
+  GQuark names[GDL_MAX_TOP_K];
+  guint top_k = 0, count = 0;
+  GstAnalyticsMtd mtd;
+
+  for (guint i = 0; i < n_parts; i++) {
+    g_array_append_vals (all, parts[i].results->findings, parts[i].results->count);
+    top_k = MAX (top_k, parts[i].results->count);
+  }
+  g_array_sort (all, compare_scores);
+  for (guint i = 0; i < all->len && count < top_k; i++) {
+    const GdlFinding *found = &g_array_index (all, GdlFinding, i);
+    guint place = 0;
+
+    while (place < count && classes[place] != found->class_index)
+      place++;
+    if (place < count)
+      continue;
+    classes[count] = found->class_index;
+    scores[count] = found->score;
+    names[count++] = gdl_labels_get (options->labels, found->class_index);
+  }
+  if (count == 0)
+    return;
+  gst_analytics_relation_meta_add_cls_mtd (meta, count, scores, names, &mtd);
+  if (options->parent)
+    gdl_relate (options->parent, &mtd);
+}
+
+/* A model is least sure at its edges, so each tile gives up half of what it shares with one before
+ * it in its row or column. */
+static GdlRect
+find_share (const GdlResultsPart *parts, guint index)
+{
+  const GdlRect tile = seen_by_model (parts[index].geometry);
+  gint x = tile.x, y = tile.y;
+
+  for (guint i = 0; i < index; i++) {
+    const GdlRect other = seen_by_model (parts[i].geometry);
+
+    if (other.y == tile.y && other.x < tile.x)
+      x = MAX (x, (tile.x + other.x + other.width) / 2);
+    if (other.x == tile.x && other.y < tile.y)
+      y = MAX (y, (tile.y + other.y + other.height) / 2);
+  }
+  return (GdlRect){x, y, tile.x + tile.width - x, tile.y + tile.height - y};
+}
+
+static guint
+list_ids (const GdlCanvas *canvas, guint *ids)
+{
+  gboolean occurs[GDL_MASK_IDS] = {0};
+  guint count = 0;
+
+  for (gint y = 0; y < canvas->height; y++)
+    for (gint x = 0; x < canvas->width; x++)
+      occurs[canvas->pixels[(gsize)y * canvas->stride + x]] = TRUE;
+  for (guint id = 0; id < GDL_MASK_IDS; id++)
+    if (occurs[id])
+      ids[count++] = id;
+  return count;
+}
+
+static void
+attach_class_map (const GdlResultsPart *parts, guint n_parts, const GdlAttachOptions *options,
+                  GstAnalyticsRelationMeta *meta)
+{
+  GdlRect rect = seen_by_model (parts[0].geometry);
+  guint ids[GDL_MASK_IDS], n_ids;
+  gfloat scores[GDL_MASK_IDS];
+  GQuark names[GDL_MASK_IDS];
+  GstAnalyticsMtd map, legend;
+  GdlCanvas canvas;
+
+  /* Tensors that no picture made have no size but the map's. */
+  if (parts[0].geometry->width == 0)
+    box_to_pixels (parts[0].geometry, parts[0].results->class_map.box, &rect);
+  for (guint i = 1; i < n_parts; i++)
+    rect = gdl_rect_unite (rect, seen_by_model (parts[i].geometry));
+  canvas = gdl_canvas_new (rect, &parts[0].results->class_map, parts[0].geometry);
+  for (guint i = 0; i < n_parts; i++)
+    gdl_canvas_paint (&canvas, find_share (parts, i), &parts[i].results->class_map,
+                      parts[i].geometry);
+
+  n_ids = list_ids (&canvas, ids);
+  for (guint i = 0; i < n_ids; i++) {
+    scores[i] = NO_SCORE;
+    names[i] = gdl_labels_get (options->labels, ids[i]);
+  }
+  add_segmentation (meta, &canvas, GST_SEGMENTATION_TYPE_SEMANTIC, ids, n_ids, &map);
+  gst_analytics_relation_meta_add_cls_mtd (meta, n_ids, scores, names, &legend);
+  /* Upstream's elements look for the one or the other. */
+  gst_analytics_relation_meta_set_relation (
+      meta, GST_ANALYTICS_REL_TYPE_N_TO_N | GST_ANALYTICS_REL_TYPE_RELATE_TO, map.id, legend.id);
+  if (options->parent)
+    gdl_relate (options->parent, &map);
+}
+
+void
+gdl_results_attach (const GdlResultsPart *parts, guint n_parts, const GdlAttachOptions *options,
+                    GstBuffer *buffer)
+{
+  if (n_parts == 0 || parts[0].results->are_boxes)
+    attach_boxes (parts, n_parts, options, buffer);
+  else if (parts[0].results->class_map.cells)
+    attach_class_map (parts, n_parts, options, gdl_relations_ensure (buffer, 2));
+  else
+    attach_classes (parts, n_parts, options, gdl_relations_ensure (buffer, 1));
+}

@@ -1,0 +1,144 @@
+/* Masks, class maps and keypoints on their way from a model's input to the buffer's pixels.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "postprocess/canvas.h"
+
+#include <gst/video/video.h>
+
+enum {
+  X,
+  Y
+};
+
+/* How one of the buffer's axes runs through the tensor: tensor = origin + slope * buffer. */
+typedef struct {
+  gboolean is_down; /* in the tensor */
+  gdouble origin, slope;
+} Axis;
+
+/* The same through a grid, in its cells. */
+typedef struct {
+  gdouble origin, slope;
+  gint n_cells, step;
+} GridAxis;
+
+static Axis
+axis_of (const GdlGeometry *geometry, gint which)
+{
+  const GdlTurn turn = gdl_turn_of (geometry->orientation);
+  const GdlRect region = geometry->region, placed = geometry->placed;
+  const gboolean is_down = (which == Y) != turn.transpose;
+  const gdouble start = which == X ? region.x : region.y;
+  const gdouble length = which == X ? region.width : region.height;
+  const gdouble placed_start = is_down ? placed.y : placed.x;
+  const gdouble slope = (is_down ? placed.height : placed.width) / length;
+
+  if (which == X ? turn.mirror_x : turn.mirror_y)
+    return (Axis){is_down, placed_start + slope * (start + length), -slope};
+  return (Axis){is_down, placed_start - slope * start, slope};
+}
+
+static GridAxis
+grid_axis_of (const GdlGrid *grid, const GdlGeometry *geometry, gint which)
+{
+  const Axis axis = axis_of (geometry, which);
+  const gint n_cells = axis.is_down ? grid->height : grid->width;
+  const gdouble from = axis.is_down ? grid->box.top : grid->box.left;
+  const gdouble density = n_cells / ((axis.is_down ? grid->box.bottom : grid->box.right) - from);
+
+  return (GridAxis){(axis.origin - from) * density, axis.slope * density, n_cells,
+                    axis.is_down ? grid->stride : 1};
+}
+
+static gint
+count_cells (GridAxis axis, gint n_pixels)
+{
+  return (gint)fmax (1, fmin (rint (fabs (axis.slope) * n_pixels), n_pixels));
+}
+
+GdlCanvas
+gdl_canvas_new (GdlRect rect, const GdlGrid *grid, const GdlGeometry *geometry)
+{
+  GdlCanvas canvas = {
+      .width = count_cells (grid_axis_of (grid, geometry, X), rect.width),
+      .height = count_cells (grid_axis_of (grid, geometry, Y), rect.height),
+      .rect = rect,
+  };
+
+  canvas.stride = GST_ROUND_UP_4 (canvas.width);
+  canvas.pixels = g_malloc0 ((gsize)canvas.stride * canvas.height);
+  return canvas;
+}
+
+typedef struct {
+  gint start, length;
+} Span;
+
+/* For each of @count cells over @whole, the offset of the grid's nearest; -1 outside @area. */
+static gssize *
+find_offsets (GridAxis axis, gint count, Span whole, Span area)
+{
+  gssize *offsets = g_new (gssize, count);
+
+  for (gint i = 0; i < count; i++) {
+    const gdouble centre = whole.start + (i + 0.5) * whole.length / count;
+    const gdouble cell = fmax (0, fmin (axis.origin + axis.slope * centre, axis.n_cells - 1));
+
+    offsets[i] =
+        centre >= area.start && centre < area.start + area.length ? (gssize)cell * axis.step : -1;
+  }
+  return offsets;
+}
+
+void
+gdl_canvas_paint (GdlCanvas *canvas, GdlRect area, const GdlGrid *grid, const GdlGeometry *geometry)
+{
+  const GdlRect rect = canvas->rect;
+  const gint width = canvas->width, height = canvas->height;
+  g_autofree gssize *columns =
+      find_offsets (grid_axis_of (grid, geometry, X), width, (Span){rect.x, rect.width},
+                    (Span){area.x, area.width});
+  g_autofree gssize *rows = find_offsets (grid_axis_of (grid, geometry, Y), height,
+                                          (Span){rect.y, rect.height}, (Span){area.y, area.height});
+  const guint8 *cells = grid->cells;
+  const gboolean are_bits = grid->are_bits;
+
+  for (gint y = 0; y < height; y++) {
+    guint8 *to = canvas->pixels + (gsize)y * canvas->stride;
+    const gssize row = rows[y];
+
+    for (gint x = 0; row >= 0 && x < width; x++) {
+      const gsize at = row + columns[x];
+
+      if (columns[x] >= 0)
+        to[x] = are_bits ? to[x] | (cells[at / 8] >> (at % 8) & 1) : cells[at];
+    }
+  }
+}
+
+GstBuffer *
+gdl_canvas_to_buffer (GdlCanvas *canvas)
+{
+  const gsize offsets[GST_VIDEO_MAX_PLANES] = {0};
+  const gint strides[GST_VIDEO_MAX_PLANES] = {canvas->stride};
+  GstBuffer *buffer = gst_buffer_new_wrapped (g_steal_pointer (&canvas->pixels),
+                                              (gsize)canvas->stride * canvas->height);
+
+  gst_buffer_add_video_meta_full (buffer, GST_VIDEO_FRAME_FLAG_NONE, GST_VIDEO_FORMAT_GRAY8,
+                                  canvas->width, canvas->height, 1, offsets, strides);
+  return buffer;
+}
+
+GdlKeypoint
+gdl_keypoint_to_frame (const GdlGeometry *geometry, GdlKeypoint point)
+{
+  const Axis x = axis_of (geometry, X), y = axis_of (geometry, Y);
+  const GdlKeypoint moved = {(gfloat)(((x.is_down ? point.y : point.x) - x.origin) / x.slope),
+                             (gfloat)(((y.is_down ? point.y : point.x) - y.origin) / y.slope),
+                             point.score};
+
+  return isfinite (moved.x) && isfinite (moved.y) && isfinite (moved.score) ? moved
+                                                                            : (GdlKeypoint){0};
+}

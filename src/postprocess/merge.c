@@ -1,0 +1,172 @@
+/* Making one object of what several tiles saw of it.
+ *
+ * Suppression by overlap is not enough. A tile's edge cuts objects, and the fragment overlaps the
+ * whole too little, or scores higher. So two boxes are compared where both tiles could see them.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "postprocess/merge.h"
+
+/* A box that ends within this share of a tile's side from its edge was cut by that edge. */
+#define EDGE_MARGIN 0.01
+
+/* Above this share of overlap, two views of one place show the same object. */
+#define SAME_VIEW 0.5
+
+typedef enum {
+  APART,
+  FIRST_STAYS,
+  SECOND_STAYS,
+  PIECES, /* neither tile saw all of it */
+} Verdict;
+
+GdlRect
+gdl_rect_unite (GdlRect a, GdlRect b)
+{
+  const gint x = MIN (a.x, b.x), y = MIN (a.y, b.y);
+
+  return (GdlRect){x, y, MAX (a.x + a.width, b.x + b.width) - x,
+                   MAX (a.y + a.height, b.y + b.height) - y};
+}
+
+static GdlRect
+grow (GdlRect rect, gint margin)
+{
+  return (GdlRect){rect.x - margin, rect.y - margin, rect.width + 2 * margin,
+                   rect.height + 2 * margin};
+}
+
+static GdlRect
+common (GdlRect a, GdlRect b)
+{
+  GdlRect both = {0};
+
+  gdl_rect_intersect (a, b, &both);
+  return both;
+}
+
+static gdouble
+area (GdlRect rect)
+{
+  return (gdouble)rect.width * rect.height;
+}
+
+static gboolean
+overlap_exceeds (GdlRect a, GdlRect b, gdouble iou)
+{
+  const gdouble both = area (common (a, b));
+
+  return both > iou * (area (a) + area (b) - both);
+}
+
+static gboolean
+leaves (GdlRect box, GdlRect tile)
+{
+  return area (common (box, tile)) < area (box);
+}
+
+/* Whether @seen ends at an edge of its tile, beyond which @other goes on. */
+static gboolean
+is_cut (const GdlSighting *seen, const GdlSighting *other, gint margin)
+{
+  return leaves (common (grow (seen->box, margin + 1), other->box), seen->tile);
+}
+
+/* An arm at the edge is lower than the person, so lying inside the whole counts too. */
+static gboolean
+is_fragment (const GdlSighting *seen, const GdlSighting *whole, gint margin)
+{
+  return overlap_exceeds (seen->box, common (whole->box, seen->tile), SAME_VIEW) ||
+         (is_cut (seen, whole, margin) &&
+          area (common (seen->box, whole->box)) > SAME_VIEW * area (seen->box));
+}
+
+/* The margin gives tiles that only touch a strip in common. */
+static gboolean
+are_pieces (const GdlSighting *a, const GdlSighting *b, gint margin)
+{
+  const GdlRect shared = common (grow (a->tile, margin), grow (b->tile, margin));
+
+  return is_cut (a, b, margin) && is_cut (b, a, margin) &&
+         overlap_exceeds (common (grow (a->box, margin), shared),
+                          common (grow (b->box, margin), shared), SAME_VIEW);
+}
+
+/* @a is the better. */
+static Verdict
+compare (const GdlSighting *a, const GdlSighting *b, gfloat iou)
+{
+  if (a->class_index != b->class_index || a->part == b->part)
+    return APART;
+
+  const gint margin = (gint)ceil (EDGE_MARGIN * MAX (b->tile.width, b->tile.height));
+  const gboolean a_goes_on = leaves (a->box, b->tile), b_goes_on = leaves (b->box, a->tile);
+
+  if (a_goes_on && b_goes_on && are_pieces (a, b, margin))
+    return PIECES;
+  if (a_goes_on && !b_goes_on && is_fragment (b, a, margin))
+    return FIRST_STAYS;
+  if (b_goes_on && !a_goes_on && is_fragment (a, b, margin))
+    return SECOND_STAYS;
+  return overlap_exceeds (a->box, b->box, iou) ? FIRST_STAYS : APART;
+}
+
+static void
+join (GdlSighting *first, GdlSighting *piece)
+{
+  GdlSighting *last = first;
+
+  while (last->next)
+    last = last->next;
+  last->next = piece;
+  first->score = MAX (first->score, piece->score);
+  first->box = gdl_rect_unite (first->box, piece->box);
+  first->tile = gdl_rect_unite (first->tile, piece->tile);
+}
+
+/* Empties the places after @first of those that are the same object. */
+static void
+absorb (GPtrArray *sightings, guint first, gfloat iou)
+{
+  for (guint i = first + 1; i < sightings->len; i++) {
+    GdlSighting *best = sightings->pdata[first], *other = sightings->pdata[i];
+    const Verdict verdict = other ? compare (best, other, iou) : APART;
+
+    if (verdict == APART)
+      continue;
+    sightings->pdata[i] = NULL;
+    if (verdict == FIRST_STAYS || other->is_weak != best->is_weak)
+      continue;
+    if (verdict == PIECES)
+      join (best, other);
+    else
+      sightings->pdata[first] = other;
+    /* The larger box can match those that were passed over. */
+    i = first;
+  }
+}
+
+static gint
+compare_scores (gconstpointer a, gconstpointer b)
+{
+  const gfloat first = ((const GdlSighting *)a)->score, second = ((const GdlSighting *)b)->score;
+
+  return (first < second) - (first > second);
+}
+
+void
+gdl_merge_sightings (GPtrArray *sightings, gfloat iou)
+{
+  guint n_kept = 0;
+
+  g_ptr_array_sort_values (sightings, compare_scores);
+  for (guint i = 0; i < sightings->len; i++) {
+    if (!sightings->pdata[i])
+      continue;
+    absorb (sightings, i, iou);
+    sightings->pdata[n_kept++] = sightings->pdata[i];
+  }
+  g_ptr_array_set_size (sightings, (gint)n_kept);
+  g_ptr_array_sort_values (sightings, compare_scores);
+}
