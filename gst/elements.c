@@ -8,10 +8,8 @@
 #include "gstdlpackconvert.h"
 #include "gstdlpackinfer.h"
 #include "gstdlpackjson.h"
-#include "gstdlpackurisrc.h"
-#if __has_include("gstdlpacktrack.h")
 #include "gstdlpacktrack.h"
-#endif
+#include "gstdlpackurisrc.h"
 #if __has_include("gstdlpackoverlay.h")
 #include "gstdlpackoverlay.h"
 #endif
@@ -29,9 +27,7 @@ gst_dlpack_register (GstPlugin *plugin)
   registered &= GST_ELEMENT_REGISTER (dlpackinfer, plugin);
   registered &= GST_ELEMENT_REGISTER (dlpackjson, plugin);
   registered &= GST_ELEMENT_REGISTER (dlpackurisrc, plugin);
-#if __has_include("gstdlpacktrack.h")
   registered &= GST_ELEMENT_REGISTER (dlpacktrack, plugin);
-#endif
 #if __has_include("gstdlpackoverlay.h")
   registered &= GST_ELEMENT_REGISTER (dlpackoverlay, plugin);
 #endif

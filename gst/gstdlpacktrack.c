@@ -1,0 +1,219 @@
+/* dlpacktrack: gives each detection the id of its object, which stays from frame to frame.
+ *
+ *   gst-launch-1.0 -q dlpackurisrc uri=street.mp4 ! dlpackinfer model=yolo.onnx ! dlpacktrack \
+ *       ! dlpackjson ! fdsink
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "gstdlpacktrack.h"
+
+#include "results/weak.h"
+#include "track/tracking.h"
+
+#define CAPS "video/x-raw(ANY); application/x-dlpack"
+
+struct _GstDLPackTrack {
+  GstElement parent;
+  GstPad *sink, *src;
+
+  /* Under the object's lock. */
+  GdlTrackOptions options;
+  gdouble weak_threshold;
+
+  /* The streaming thread's. */
+  GstSegment segment;
+  GdlTracking *tracking;
+};
+
+enum {
+  PROP_MAX_LOST = 1,
+  PROP_MIN_IOU,
+  PROP_WEAK_THRESHOLD,
+};
+
+static GstStaticPadTemplate sink_template =
+    GST_STATIC_PAD_TEMPLATE ("sink", GST_PAD_SINK, GST_PAD_ALWAYS, GST_STATIC_CAPS (CAPS));
+
+static GstStaticPadTemplate src_template =
+    GST_STATIC_PAD_TEMPLATE ("src", GST_PAD_SRC, GST_PAD_ALWAYS, GST_STATIC_CAPS (CAPS));
+
+G_DEFINE_FINAL_TYPE (GstDLPackTrack, gst_dlpack_track, GST_TYPE_ELEMENT)
+GST_ELEMENT_REGISTER_DEFINE (dlpacktrack, "dlpacktrack", GST_RANK_NONE, GST_TYPE_DLPACK_TRACK);
+
+static GstFlowReturn
+chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
+{
+  GstDLPackTrack *self = GST_DLPACK_TRACK (parent);
+  GstClockTime time = GST_BUFFER_PTS (buffer);
+  GdlTrackOptions options;
+
+  GST_OBJECT_LOCK (self);
+  options = self->options;
+  GST_OBJECT_UNLOCK (self);
+  if (self->segment.format == GST_FORMAT_TIME)
+    time = gst_segment_to_running_time (&self->segment, GST_FORMAT_TIME, time);
+  return gst_pad_push (self->src, gdl_tracking_process (self->tracking, &options, buffer, time));
+}
+
+static void
+read_caps (GstDLPackTrack *self, GstEvent *event)
+{
+  gint width = 0, height = 0;
+  GstCaps *caps;
+
+  gst_event_parse_caps (event, &caps);
+  gst_structure_get_int (gst_caps_get_structure (caps, 0), "width", &width);
+  gst_structure_get_int (gst_caps_get_structure (caps, 0), "height", &height);
+  gdl_tracking_set_size (self->tracking, width, height);
+}
+
+static gboolean
+sink_event (GstPad *pad, GstObject *parent, GstEvent *event)
+{
+  GstDLPackTrack *self = GST_DLPACK_TRACK (parent);
+
+  switch (GST_EVENT_TYPE (event)) {
+    case GST_EVENT_STREAM_START:
+    case GST_EVENT_FLUSH_STOP:
+      gdl_tracking_reset (self->tracking);
+      break;
+    case GST_EVENT_CAPS:
+      read_caps (self, event);
+      break;
+    case GST_EVENT_SEGMENT:
+      gst_event_copy_segment (event, &self->segment);
+      break;
+    default:
+      break;
+  }
+  return gst_pad_event_default (pad, parent, event);
+}
+
+static gboolean
+sink_query (GstPad *pad, GstObject *parent, GstQuery *query)
+{
+  GstDLPackTrack *self = GST_DLPACK_TRACK (parent);
+  gdouble threshold;
+
+  GST_OBJECT_LOCK (self);
+  threshold = self->weak_threshold;
+  GST_OBJECT_UNLOCK (self);
+  return gdl_weak_query_answer (query, (gfloat)threshold) ||
+         gst_pad_query_default (pad, parent, query);
+}
+
+static GstStateChangeReturn
+change_state (GstElement *element, GstStateChange transition)
+{
+  GstDLPackTrack *self = GST_DLPACK_TRACK (element);
+
+  /* Ids count from 1 in each run. */
+  if (transition == GST_STATE_CHANGE_READY_TO_PAUSED) {
+    gdl_tracking_free (self->tracking);
+    self->tracking = gdl_tracking_new ();
+    gst_segment_init (&self->segment, GST_FORMAT_UNDEFINED);
+  }
+  return GST_ELEMENT_CLASS (gst_dlpack_track_parent_class)->change_state (element, transition);
+}
+
+static void
+set_property (GObject *object, guint id, const GValue *value, GParamSpec *spec)
+{
+  GstDLPackTrack *self = GST_DLPACK_TRACK (object);
+
+  GST_OBJECT_LOCK (self);
+  if (id == PROP_MAX_LOST)
+    self->options.max_lost = (GstClockTime)(g_value_get_double (value) * GST_SECOND);
+  else if (id == PROP_MIN_IOU)
+    self->options.min_iou = g_value_get_double (value);
+  else
+    self->weak_threshold = g_value_get_double (value);
+  GST_OBJECT_UNLOCK (self);
+}
+
+static void
+get_property (GObject *object, guint id, GValue *value, GParamSpec *spec)
+{
+  GstDLPackTrack *self = GST_DLPACK_TRACK (object);
+
+  GST_OBJECT_LOCK (self);
+  if (id == PROP_MAX_LOST)
+    g_value_set_double (value, (gdouble)self->options.max_lost / GST_SECOND);
+  else if (id == PROP_MIN_IOU)
+    g_value_set_double (value, self->options.min_iou);
+  else
+    g_value_set_double (value, self->weak_threshold);
+  GST_OBJECT_UNLOCK (self);
+}
+
+static void
+finalize (GObject *object)
+{
+  gdl_tracking_free (GST_DLPACK_TRACK (object)->tracking);
+  G_OBJECT_CLASS (gst_dlpack_track_parent_class)->finalize (object);
+}
+
+static void
+install_properties (GObjectClass *klass)
+{
+  const GParamFlags flags = G_PARAM_READWRITE | G_PARAM_CONSTRUCT | G_PARAM_STATIC_STRINGS;
+
+  g_object_class_install_property (
+      klass, PROP_MAX_LOST,
+      g_param_spec_double ("max-lost", NULL,
+                           "How long an object may be hidden and still keep its id, in seconds", 0,
+                           600, 1, flags | GST_PARAM_MUTABLE_PLAYING));
+  g_object_class_install_property (
+      klass, PROP_MIN_IOU,
+      g_param_spec_double ("min-iou", NULL,
+                           "The least overlap of a detection with where its track was expected", 0,
+                           1, 0.2, flags | GST_PARAM_MUTABLE_PLAYING));
+  g_object_class_install_property (
+      klass, PROP_WEAK_THRESHOLD,
+      g_param_spec_double ("weak-threshold", NULL,
+                           "Boxes from this score up to dlpackinfer's threshold keep tracks alive, "
+                           "and are never output; 1 asks for none",
+                           0, 1, 0.1, flags | GST_PARAM_MUTABLE_READY));
+}
+
+static void
+gst_dlpack_track_class_init (GstDLPackTrackClass *klass)
+{
+  GObjectClass *object_class = G_OBJECT_CLASS (klass);
+  GstElementClass *element_class = GST_ELEMENT_CLASS (klass);
+
+  object_class->set_property = set_property;
+  object_class->get_property = get_property;
+  object_class->finalize = finalize;
+  install_properties (object_class);
+
+  element_class->change_state = change_state;
+  gst_element_class_add_static_pad_template (element_class, &sink_template);
+  gst_element_class_add_static_pad_template (element_class, &src_template);
+  gst_element_class_set_static_metadata (
+      element_class, "Object tracker", "Filter/Analyzer/Video",
+      "Gives detections ids that stay from frame to frame, by ByteTrack's method",
+      "The gst-dlpack project");
+}
+
+static void
+add_pad (GstDLPackTrack *self, GstPad *pad)
+{
+  GST_PAD_SET_PROXY_CAPS (pad);
+  GST_PAD_SET_PROXY_ALLOCATION (pad);
+  gst_element_add_pad (GST_ELEMENT (self), pad);
+}
+
+static void
+gst_dlpack_track_init (GstDLPackTrack *self)
+{
+  self->tracking = gdl_tracking_new ();
+  self->sink = gst_pad_new_from_static_template (&sink_template, "sink");
+  gst_pad_set_chain_function (self->sink, chain);
+  gst_pad_set_event_function (self->sink, sink_event);
+  gst_pad_set_query_function (self->sink, sink_query);
+  add_pad (self, self->sink);
+  self->src = gst_pad_new_from_static_template (&src_template, "src");
+  add_pad (self, self->src);
+}

@@ -1,0 +1,1 @@
+core_sources += files('assignment.c', 'motion.c', 'tracker.c', 'tracking.c')

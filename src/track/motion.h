@@ -1,0 +1,33 @@
+/* A Kalman filter for a box that moves and grows at a steady rate.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "preprocess/geometry.h"
+
+/* The unit of time, for which ByteTrack states its noises. */
+#define GDL_MOTION_STEP (GST_SECOND / 30)
+
+/* One coordinate and its rate for each step, with their covariance. */
+typedef struct {
+  gdouble value, rate;
+  gdouble value_variance, covariance, rate_variance;
+} GdlCoordinate;
+
+/* Plain data. Index 0 is across and 1 is down. */
+typedef struct {
+  GdlCoordinate centre[2], size[2];
+} GdlMotion;
+
+void gdl_motion_init (GdlMotion *motion, GdlBox box);
+void gdl_motion_predict (GdlMotion *motion, gdouble steps);
+void gdl_motion_correct (GdlMotion *motion, GdlBox seen);
+
+/* From now on the box is predicted to move, but not to grow or shrink. */
+void gdl_motion_hold_size (GdlMotion *motion);
+
+/* For a frame whose size is multiplied by these. */
+void gdl_motion_scale (GdlMotion *motion, gdouble across, gdouble down);
+
+GdlBox gdl_motion_get_box (const GdlMotion *motion);

@@ -1,0 +1,46 @@
+/* ByteTrack's method (Zhang et al., 2022): which box continues which track.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "track/motion.h"
+
+typedef struct {
+  gdouble min_iou;       /* of a detection with a track's predicted box */
+  GstClockTime max_lost; /* how long a track that finds no box is kept */
+} GdlTrackOptions;
+
+/* A box in one frame. */
+typedef struct {
+  GdlBox box;
+  GQuark label;
+  gfloat score, rotation;
+  gboolean is_weak; /* below the detector's threshold: it continues a track, but begins none */
+
+  /* Set by gdl_tracker_update(). */
+  guint64 track; /* 0 for a weak box that continues nothing */
+  GstClockTime first_seen, last_seen;
+} GdlSighting;
+
+/* For one thread at a time. */
+typedef struct GdlTracker GdlTracker;
+
+GdlTracker *gdl_tracker_new (void);
+void gdl_tracker_free (GdlTracker *tracker);
+
+/* Ends all tracks. Their ids are not used again. */
+void gdl_tracker_reset (GdlTracker *tracker);
+
+/* Moves the tracks into a frame whose size is multiplied by these. */
+void gdl_tracker_scale (GdlTracker *tracker, gdouble across, gdouble down);
+
+/* Takes one frame's @sightings, an array of GdlSighting, and gives them their tracks. @time may be
+ * GST_CLOCK_TIME_NONE.
+ *
+ * Where a model @skipped the frame, a track that finds no box is not lost. If its last box was not
+ * weak, its predicted box is appended to @sightings. */
+void gdl_tracker_update (GdlTracker *tracker, const GdlTrackOptions *options, GstClockTime time,
+                         gboolean skipped, GArray *sightings);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlTracker, gdl_tracker_free)

@@ -1,0 +1,180 @@
+/* Between a buffer's GstAnalyticsRelationMeta and the tracker.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "track/tracking.h"
+
+#include "results/relations.h"
+#include "results/weak.h"
+#include "tensor/meta.h"
+
+#include <math.h>
+
+/* Keeps a box's corners, and their differences, within a gint. */
+#define LARGEST_COORDINATE 1e9F
+
+struct GdlTracking {
+  GdlTracker *tracker;
+  gint width, height;
+  GArray *sightings;  /* GdlSighting: the detections, the weak boxes, and then the carried ones */
+  GArray *detections; /* guint: their ids in the meta */
+};
+
+GdlTracking *
+gdl_tracking_new (void)
+{
+  GdlTracking *tracking = g_new0 (GdlTracking, 1);
+
+  tracking->tracker = gdl_tracker_new ();
+  tracking->sightings = g_array_new (FALSE, FALSE, sizeof (GdlSighting));
+  tracking->detections = g_array_new (FALSE, FALSE, sizeof (guint));
+  return tracking;
+}
+
+void
+gdl_tracking_free (GdlTracking *tracking)
+{
+  gdl_tracker_free (tracking->tracker);
+  g_array_unref (tracking->sightings);
+  g_array_unref (tracking->detections);
+  g_free (tracking);
+}
+
+void
+gdl_tracking_reset (GdlTracking *tracking)
+{
+  gdl_tracker_reset (tracking->tracker);
+}
+
+void
+gdl_tracking_set_size (GdlTracking *tracking, gint width, gint height)
+{
+  if (tracking->width > 0 && tracking->height > 0 && width > 0 && height > 0)
+    gdl_tracker_scale (tracking->tracker, (gdouble)width / tracking->width,
+                       (gdouble)height / tracking->height);
+  tracking->width = width;
+  tracking->height = height;
+}
+
+static GdlBox
+to_corners (GdlRect box)
+{
+  return (GdlBox){(gfloat)box.x, (gfloat)box.y, (gfloat)box.x + (gfloat)box.width,
+                  (gfloat)box.y + (gfloat)box.height};
+}
+
+static gboolean
+has_track (const GstAnalyticsODMtd *detection)
+{
+  gpointer state = NULL;
+  GstAnalyticsMtd track;
+
+  return gst_analytics_relation_meta_get_direct_related (
+      detection->meta, detection->id, GST_ANALYTICS_REL_TYPE_ANY,
+      gst_analytics_tracking_mtd_get_mtd_type (), &state, &track);
+}
+
+static void
+read_detections (GdlTracking *tracking, GstBuffer *buffer)
+{
+  GstAnalyticsRelationMeta *meta = gst_buffer_get_analytics_relation_meta (buffer);
+  gpointer state = NULL;
+  GstAnalyticsODMtd mtd;
+
+  while (meta && gst_analytics_relation_meta_iterate (meta, &state,
+                                                      gst_analytics_od_mtd_get_mtd_type (), &mtd)) {
+    GdlSighting sighting = {.label = gst_analytics_od_mtd_get_obj_type (&mtd)};
+    GdlRect box;
+
+    if (has_track (&mtd))
+      continue;
+    gst_analytics_od_mtd_get_oriented_location (&mtd, &box.x, &box.y, &box.width, &box.height,
+                                                &sighting.rotation, &sighting.score);
+    sighting.box = to_corners (box);
+    g_array_append_val (tracking->sightings, sighting);
+    g_array_append_val (tracking->detections, mtd.id);
+  }
+}
+
+static void
+take_weak_boxes (GdlTracking *tracking, GstBuffer *buffer)
+{
+  guint count;
+  const GdlWeakBox *boxes = gdl_weak_read (buffer, &count);
+
+  for (guint i = 0; i < count; i++) {
+    const GdlSighting sighting = {.box = to_corners (boxes[i].box),
+                                  .label = g_quark_from_string (boxes[i].label),
+                                  .score = boxes[i].score,
+                                  .is_weak = TRUE};
+
+    g_array_append_val (tracking->sightings, sighting);
+  }
+  gdl_weak_remove (buffer);
+}
+
+static void
+write_track (GstAnalyticsRelationMeta *meta, guint detection, const GdlSighting *sighting)
+{
+  GstAnalyticsTrackingMtd track;
+
+  if (!gst_analytics_relation_meta_add_tracking_mtd (meta, sighting->track, sighting->first_seen,
+                                                     &track))
+    return;
+  gst_analytics_tracking_mtd_update_last_seen (&track, sighting->last_seen);
+  gdl_relate (&(GstAnalyticsMtd){.id = detection, .meta = meta}, &track);
+}
+
+static gint
+to_pixel (gfloat coordinate)
+{
+  return (gint)lroundf (CLAMP (coordinate, -LARGEST_COORDINATE, LARGEST_COORDINATE));
+}
+
+static void
+write_carried (const GdlTracking *tracking, GstAnalyticsRelationMeta *meta,
+               const GdlSighting *carried)
+{
+  const GdlRect frame = {0, 0, tracking->width, tracking->height};
+  GdlRect box = {to_pixel (carried->box.left), to_pixel (carried->box.top)};
+  GstAnalyticsODMtd detection;
+
+  box.width = to_pixel (carried->box.right) - box.x;
+  box.height = to_pixel (carried->box.bottom) - box.y;
+  if (frame.width > 0 && carried->rotation == 0 && !gdl_rect_intersect (box, frame, &box))
+    return;
+  if (gst_analytics_relation_meta_add_oriented_od_mtd (meta, carried->label, box.x, box.y,
+                                                       box.width, box.height, carried->rotation,
+                                                       carried->score, &detection))
+    write_track (meta, detection.id, carried);
+}
+
+GstBuffer *
+gdl_tracking_process (GdlTracking *tracking, const GdlTrackOptions *options, GstBuffer *buffer,
+                      GstClockTime running_time)
+{
+  GArray *sightings = tracking->sightings, *detections = tracking->detections;
+  GstAnalyticsRelationMeta *meta;
+  guint first_carried;
+
+  /* Before reading, since a copy may number its entries differently. */
+  buffer = gdl_buffer_make_writable (buffer);
+  g_array_set_size (sightings, 0);
+  g_array_set_size (detections, 0);
+  read_detections (tracking, buffer);
+  take_weak_boxes (tracking, buffer);
+  first_carried = sightings->len;
+  gdl_tracker_update (tracking->tracker, options, running_time, gdl_buffer_is_skipped (buffer),
+                      sightings);
+  if (detections->len == 0 && sightings->len == first_carried)
+    return buffer;
+
+  meta = gdl_relations_ensure (buffer, 2 * sightings->len);
+  for (guint i = 0; i < detections->len; i++)
+    write_track (meta, g_array_index (detections, guint, i),
+                 &g_array_index (sightings, GdlSighting, i));
+  for (guint i = first_carried; i < sightings->len; i++)
+    write_carried (tracking, meta, &g_array_index (sightings, GdlSighting, i));
+  return buffer;
+}
