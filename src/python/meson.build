@@ -19,6 +19,7 @@ native_sources = files(
   'native/pipeline.c',
   'native/reader.c',
   'native/sample.c',
+  'native/streams.c',
   'native/values.c',
 )
 

@@ -11,3 +11,4 @@
 #include <gst/dlpack/dlpack-memory.h>
 #include <gst/dlpack/dlpack-reader.h>
 #include <gst/dlpack/dlpack-results.h>
+#include <gst/dlpack/dlpack-streams.h>

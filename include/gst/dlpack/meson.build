@@ -6,5 +6,6 @@ public_headers += files(
   'dlpack-memory.h',
   'dlpack-reader.h',
   'dlpack-results.h',
+  'dlpack-streams.h',
   'dlpack.h',
 )

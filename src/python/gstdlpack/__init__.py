@@ -7,6 +7,7 @@ from ._errors import ContextError, Error, PipelineError, PipelineWarning
 from ._frame import Classification, Detection, Frame
 from ._open import Batch, Reader, SourceError, open
 from ._pipeline import Message, Pipeline
+from ._streams import Streams
 from ._tensor import Tensor, as_tensor, copy_stats
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "PipelineWarning",
     "Reader",
     "SourceError",
+    "Streams",
     "Tensor",
     "as_tensor",
     "audit",

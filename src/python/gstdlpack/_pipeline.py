@@ -6,13 +6,14 @@ from __future__ import annotations
 import atexit
 import collections
 import dataclasses
+import functools
 import os
 import threading
 import time
 import warnings
 import weakref
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
 from . import _description, _native
 from ._errors import Error, PipelineError, PipelineWarning
@@ -20,10 +21,15 @@ from ._frame import Frame
 from ._source import Source
 
 # Python handles Ctrl-C only between calls into C, so no call waits for longer than this.
-_SIGNAL_INTERVAL = 0.1
+SIGNAL_INTERVAL = 0.1
 _REPORTS_KEPT = 1000
 
-_pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()
+
+class _Stoppable(Protocol):
+    def _stop(self) -> None: ...
+
+
+_pipelines: weakref.WeakSet[_Stoppable] = weakref.WeakSet()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,8 +69,7 @@ class Pipeline:
         self._messages: collections.deque[Message] = collections.deque(maxlen=_REPORTS_KEPT)
         self._warnings: collections.deque[str] = collections.deque(maxlen=_REPORTS_KEPT)
 
-        _pipelines.add(self)
-        weakref.finalize(self, _stop_abandoned, self._native).atexit = False
+        stop_in_the_end(self, functools.partial(self._native.set_playing, False))
 
     def start(self) -> None:
         """Sets the pipeline playing, unless it has been started or closed before."""
@@ -122,10 +127,12 @@ class Pipeline:
         """Runs to the end of the stream, and discards whatever reaches an appsink."""
         for _ in self._attempts(timeout):
             self._raise_error()
-            if self._ended or self._closed:
-                return
+            # Read first, because frames can still be queued when the bus has EOS.
+            ended = self._ended or self._closed
             for _ in self._queued():
                 self._take()
+            if ended:
+                return
         raise TimeoutError(f"the stream did not end in {timeout} s")
 
     def push(
@@ -209,7 +216,7 @@ class Pipeline:
             remaining = deadline - time.monotonic()
             if remaining <= 0:
                 return
-            seen = self._native.wait(seen, min(remaining, _SIGNAL_INTERVAL))
+            seen = self._native.wait(seen, min(remaining, SIGNAL_INTERVAL))
 
     def _take(self) -> Frame | None:
         taken = self._native.take_sample()
@@ -238,12 +245,18 @@ class Pipeline:
             raise PipelineError(*self._error)
 
 
-def _stop_abandoned(pipeline: _native.Pipeline) -> None:
+def stop_in_the_end(owner: _Stoppable, stop: Callable[[], object]) -> None:
+    """Stops `owner` at exit, or calls `stop`, which must not refer to it, when it is collected."""
+    _pipelines.add(owner)
+    weakref.finalize(owner, _stop_abandoned, stop).atexit = False
+
+
+def _stop_abandoned(stop: Callable[[], object]) -> None:
     # The collector can run inside a Python model, on a thread that stopping would wait for.
     if threading.current_thread() is threading.main_thread():
-        pipeline.set_playing(False)
+        stop()
     else:
-        threading.Thread(target=pipeline.set_playing, args=(False,), daemon=False).start()
+        threading.Thread(target=stop, daemon=False).start()
 
 
 def _shut_down(importer: int) -> None:

@@ -10,6 +10,7 @@ package_files = [
   '_open.py',
   '_pipeline.py',
   '_source.py',
+  '_streams.py',
   '_tensor.py',
   'mxnet.py',
   'py.typed',

@@ -15,10 +15,16 @@ typedef struct {
 static PyTypeObject *element_type;
 
 PyObject *
-gdl_py_from_element (GstElement *element)
+gdl_py_find_element (GstElement *pipeline, const gchar *name)
 {
-  Element *self = PyObject_New (Element, element_type);
+  PyThreadState *thread = PyEval_SaveThread ();
+  GstElement *element = gst_bin_get_by_name (GST_BIN (pipeline), name);
+  Element *self;
 
+  PyEval_RestoreThread (thread);
+  if (!element)
+    return PyErr_Format (PyExc_KeyError, "no element is called '%s'; give it name=%s", name, name);
+  self = PyObject_New (Element, element_type);
   if (self)
     self->element = element;
   else

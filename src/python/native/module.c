@@ -112,9 +112,9 @@ PyMODINIT_FUNC
 PyInit__native (void)
 {
   static gboolean (*const parts[]) (PyObject *module) = {
-      add_error,           gdl_py_add_interpreter, gdl_py_add_memory,
-      gdl_py_add_capsule,  gdl_py_add_sample,      gdl_py_add_element,
-      gdl_py_add_pipeline, gdl_py_add_audit,       gdl_py_add_reader,
+      add_error,         gdl_py_add_interpreter, gdl_py_add_memory,   gdl_py_add_capsule,
+      gdl_py_add_sample, gdl_py_add_element,     gdl_py_add_pipeline, gdl_py_add_audit,
+      gdl_py_add_reader, gdl_py_add_streams,
   };
   PyObject *module = start_gstreamer () ? PyModule_Create (&definition) : NULL;
 

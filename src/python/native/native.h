@@ -48,6 +48,9 @@ PyObject *gdl_py_from_text (const gchar *text);
 PyObject *gdl_py_from_value (const GValue *value);
 PyObject *gdl_py_from_structure (const GstStructure *structure);
 
+/* Its type, its element, its text or structure name, and its fields. */
+PyObject *gdl_py_from_message (GstMessage *message);
+
 /* memory.c */
 
 /* Takes @memory. Where it is NULL, raises @error. */
@@ -84,8 +87,7 @@ gboolean gdl_py_add_sample (PyObject *module);
 
 /* element.c */
 
-/* Takes @element. */
-PyObject *gdl_py_from_element (GstElement *element);
+PyObject *gdl_py_find_element (GstElement *pipeline, const gchar *name);
 
 gboolean gdl_py_add_element (PyObject *module);
 
@@ -102,3 +104,7 @@ gboolean gdl_py_add_pipeline (PyObject *module);
 /* reader.c */
 
 gboolean gdl_py_add_reader (PyObject *module);
+
+/* streams.c */
+
+gboolean gdl_py_add_streams (PyObject *module);

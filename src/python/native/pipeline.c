@@ -216,18 +216,11 @@ pipeline_ends (Pipeline *self, PyObject *unused)
 static PyObject *
 pipeline_element (Pipeline *self, PyObject *arguments)
 {
-  PyThreadState *thread;
-  GstElement *element;
   const gchar *name;
 
   if (!PyArg_ParseTuple (arguments, "s", &name))
     return NULL;
-  thread = PyEval_SaveThread ();
-  element = gst_bin_get_by_name (GST_BIN (self->pipeline), name);
-  PyEval_RestoreThread (thread);
-  if (!element)
-    return PyErr_Format (PyExc_KeyError, "no element is called '%s'; give it name=%s", name, name);
-  return gdl_py_from_element (element);
+  return gdl_py_find_element (self->pipeline, name);
 }
 
 static PyObject *
@@ -287,27 +280,6 @@ pipeline_take_sample (Pipeline *self, PyObject *unused)
 }
 
 static PyObject *
-from_message (GstMessage *message)
-{
-  const gchar *source = GST_MESSAGE_SRC (message) ? GST_MESSAGE_SRC_NAME (message) : "";
-  const GstStructure *structure = gst_message_get_structure (message);
-  const gchar *kind = GST_MESSAGE_TYPE_NAME (message);
-  g_autoptr (GError) error = NULL;
-  g_autofree gchar *debug = NULL;
-
-  if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_ELEMENT && structure)
-    return Py_BuildValue ("(sNsN)", kind, gdl_py_from_text (source),
-                          gst_structure_get_name (structure), gdl_py_from_structure (structure));
-  if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_ERROR)
-    gst_message_parse_error (message, &error, &debug);
-  else if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_WARNING)
-    gst_message_parse_warning (message, &error, &debug);
-  return Py_BuildValue ("(sNN{sN})", kind, gdl_py_from_text (source),
-                        gdl_py_from_text (error ? error->message : ""), "debug",
-                        gdl_py_from_text (debug));
-}
-
-static PyObject *
 pipeline_take_message (Pipeline *self, PyObject *unused)
 {
   /* The queue's lock is never held for long, nor while waiting for the GIL. */
@@ -317,7 +289,7 @@ pipeline_take_message (Pipeline *self, PyObject *unused)
 
   if (!message)
     Py_RETURN_NONE;
-  result = from_message (message);
+  result = gdl_py_from_message (message);
   thread = PyEval_SaveThread ();
   if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_LATENCY)
     gst_bin_recalculate_latency (GST_BIN (self->pipeline));

@@ -1,4 +1,4 @@
-/* GValues and GstStructures as Python values.
+/* GValues, GstStructures and GstMessages as Python values.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -113,4 +113,25 @@ gdl_py_from_structure (const GstStructure *structure)
     Py_XDECREF (value);
   }
   return fields;
+}
+
+PyObject *
+gdl_py_from_message (GstMessage *message)
+{
+  const gchar *source = GST_MESSAGE_SRC (message) ? GST_MESSAGE_SRC_NAME (message) : "";
+  const GstStructure *structure = gst_message_get_structure (message);
+  const gchar *kind = GST_MESSAGE_TYPE_NAME (message);
+  g_autoptr (GError) error = NULL;
+  g_autofree gchar *debug = NULL;
+
+  if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_ELEMENT && structure)
+    return Py_BuildValue ("(sNsN)", kind, gdl_py_from_text (source),
+                          gst_structure_get_name (structure), gdl_py_from_structure (structure));
+  if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_ERROR)
+    gst_message_parse_error (message, &error, &debug);
+  else if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_WARNING)
+    gst_message_parse_warning (message, &error, &debug);
+  return Py_BuildValue ("(sNN{sN})", kind, gdl_py_from_text (source),
+                        gdl_py_from_text (error ? error->message : ""), "debug",
+                        gdl_py_from_text (debug));
 }

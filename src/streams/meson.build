@@ -1,0 +1,1 @@
+core_sources += files('blueprint.c', 'channel.c', 'item.c', 'streams.c')

@@ -1,0 +1,371 @@
+/* GstDLPackStreams: the names, and whose turn it is to deliver.
+ *
+ * No pipeline is started, stopped or read with the lock held, so a slow stream holds up only the
+ * caller that deals with it.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "streams/channel.h"
+
+typedef struct {
+  GdlChannel *channel;
+  GList link;
+  GQueue *line; /* the queue that has @link, if any */
+  gint64 retry;
+} Member;
+
+struct _GstDLPackStreams {
+  GObject parent;
+
+  GMutex lock; /* guards what follows, and the members */
+  GCond changed;
+  GdlBlueprint *blueprint; /* NULL once closed */
+  GHashTable *members;     /* by name */
+  GQueue turns;            /* the members that may have something to take */
+  GQueue retries;          /* those to ask again at their time */
+};
+
+G_DEFINE_FINAL_TYPE (GstDLPackStreams, gst_dlpack_streams, G_TYPE_OBJECT)
+
+/* The functions up to on_news() are called with the lock. */
+
+static void
+move_to (Member *member, GQueue *line)
+{
+  if (member->line == line)
+    return;
+  if (member->line)
+    g_queue_unlink (member->line, &member->link);
+  if (line)
+    g_queue_push_tail_link (line, &member->link);
+  member->line = line;
+}
+
+/* NULL where @channel has been removed, even if its name has been used again. */
+static Member *
+find_member (GstDLPackStreams *self, GdlChannel *channel)
+{
+  Member *member = g_hash_table_lookup (self->members, gdl_channel_get_name (channel));
+
+  return member && member->channel == channel ? member : NULL;
+}
+
+/* Returns the member's reference. */
+static GdlChannel *
+expel (GstDLPackStreams *self, Member *member)
+{
+  GdlChannel *channel = member->channel;
+
+  move_to (member, NULL);
+  g_hash_table_remove (self->members, gdl_channel_get_name (channel));
+  return channel;
+}
+
+static void
+give_turn (GstDLPackStreams *self, Member *member)
+{
+  move_to (member, &self->turns);
+  g_cond_signal (&self->changed);
+}
+
+/* Gives a turn to each member whose time has come, and returns the earliest time that has not. */
+static gint64
+review_retries (GstDLPackStreams *self, gint64 now)
+{
+  gint64 earliest = G_MAXINT64;
+
+  for (GList *link = self->retries.head, *next; link; link = next) {
+    Member *member = link->data;
+
+    next = link->next;
+    if (member->retry <= now)
+      move_to (member, &self->turns);
+    else
+      earliest = MIN (earliest, member->retry);
+  }
+  return earliest;
+}
+
+static void
+on_news (GdlChannel *channel, gpointer data)
+{
+  GstDLPackStreams *self = data;
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
+  Member *member = find_member (self, channel);
+
+  if (member)
+    give_turn (self, member);
+}
+
+static void
+stop_and_unref (gpointer channel)
+{
+  gdl_channel_stop (channel);
+  gdl_channel_unref (channel);
+}
+
+static gboolean
+fail_as_closed (GError **error)
+{
+  return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "No stream can be added to a closed set.");
+}
+
+static gboolean
+admit (GstDLPackStreams *self, GdlChannel *channel, GError **error)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
+  const gchar *name = gdl_channel_get_name (channel);
+  Member *member;
+
+  if (!self->blueprint)
+    return fail_as_closed (error);
+  if (g_hash_table_contains (self->members, name))
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "A stream has that name already. Remove it first, or choose another name.");
+  member = g_new0 (Member, 1);
+  member->channel = gdl_channel_ref (channel);
+  member->link.data = member;
+  g_hash_table_insert (self->members, (gpointer)name, member);
+  return TRUE;
+}
+
+gboolean
+gst_dlpack_streams_add_element (GstDLPackStreams *self, const gchar *name, GstElement *source,
+                                const gchar *const *settings, GError **error)
+{
+  g_autoptr (GstElement) owned = NULL;
+  g_autoptr (GdlBlueprint) blueprint = NULL;
+  g_autoptr (GdlChannel) channel = NULL;
+
+  g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self) && name, FALSE);
+  g_return_val_if_fail (GST_IS_ELEMENT (source) && !GST_OBJECT_PARENT (source), FALSE);
+  owned = gst_object_ref_sink (source);
+  g_mutex_lock (&self->lock);
+  blueprint = self->blueprint ? gdl_blueprint_ref (self->blueprint) : NULL;
+  g_mutex_unlock (&self->lock);
+  if (!blueprint)
+    return fail_as_closed (error);
+
+  channel = gdl_channel_new (blueprint, name, owned, settings, on_news, self, error);
+  if (!channel)
+    return FALSE;
+  if (!admit (self, channel, error)) {
+    gdl_channel_stop (channel);
+    return FALSE;
+  }
+  gdl_channel_start (channel);
+  return TRUE;
+}
+
+gboolean
+gst_dlpack_streams_add (GstDLPackStreams *self, const gchar *name, const gchar *uri,
+                        const gchar *const *settings, GError **error)
+{
+  GstElement *source;
+
+  g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self) && name && uri, FALSE);
+  source = gst_element_factory_make_full ("dlpackurisrc", "name", "source", "uri", uri,
+                                          "stream-name", name, NULL);
+  if (!source)
+    return gdl_fail (error, GST_DLPACK_ERROR_NOT_FOUND,
+                     "GStreamer does not know dlpackurisrc. Call gst_dlpack_register() first.");
+  return gst_dlpack_streams_add_element (self, name, source, settings, error);
+}
+
+gboolean
+gst_dlpack_streams_remove (GstDLPackStreams *self, const gchar *name)
+{
+  GdlChannel *channel;
+  Member *member;
+
+  g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self) && name, FALSE);
+  g_mutex_lock (&self->lock);
+  member = g_hash_table_lookup (self->members, name);
+  channel = member ? expel (self, member) : NULL;
+  g_mutex_unlock (&self->lock);
+  if (!channel)
+    return FALSE;
+  stop_and_unref (channel);
+  return TRUE;
+}
+
+static GdlChannel *
+find_channel (GstDLPackStreams *self, const gchar *name)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
+  Member *member = g_hash_table_lookup (self->members, name);
+
+  return member ? gdl_channel_ref (member->channel) : NULL;
+}
+
+gboolean
+gst_dlpack_streams_end (GstDLPackStreams *self, const gchar *name)
+{
+  g_autoptr (GdlChannel) channel = NULL;
+
+  g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self) && name, FALSE);
+  channel = find_channel (self, name);
+  if (channel)
+    gdl_channel_end (channel);
+  return channel != NULL;
+}
+
+GstElement *
+gst_dlpack_streams_get_pipeline (GstDLPackStreams *self, const gchar *name)
+{
+  g_autoptr (GdlChannel) channel = NULL;
+
+  g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self) && name, NULL);
+  channel = find_channel (self, name);
+  return channel ? gst_object_ref (gdl_channel_get_pipeline (channel)) : NULL;
+}
+
+/* NULL at @deadline, and once the set is closed. */
+static GdlChannel *
+wait_for_turn (GstDLPackStreams *self, gint64 deadline)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
+
+  while (self->blueprint) {
+    const gint64 now = g_get_monotonic_time (), retry = review_retries (self, now);
+    Member *member = g_queue_peek_head (&self->turns);
+
+    if (member) {
+      move_to (member, NULL);
+      return gdl_channel_ref (member->channel);
+    }
+    if (now >= deadline)
+      break;
+    if (MIN (deadline, retry) == G_MAXINT64)
+      g_cond_wait (&self->changed, &self->lock);
+    else
+      g_cond_wait_until (&self->changed, &self->lock, MIN (deadline, retry));
+  }
+  return NULL;
+}
+
+/* NULL where @channel had nothing, or was removed meanwhile. */
+static GstDLPackItem *
+take_turn (GstDLPackStreams *self, GdlChannel *channel)
+{
+  gint64 retry = G_MAXINT64;
+  g_autoptr (GstDLPackItem) item = gdl_channel_take (channel, &retry);
+  GdlChannel *ended = NULL;
+  gboolean is_member;
+  Member *member;
+
+  g_mutex_lock (&self->lock);
+  member = find_member (self, channel);
+  is_member = member != NULL;
+  if (member && item && gst_dlpack_item_get_kind (item) == GST_DLPACK_ITEM_END) {
+    ended = expel (self, member);
+  } else if (member && item) {
+    give_turn (self, member);
+  } else if (member && !member->line && retry != G_MAXINT64) {
+    member->retry = retry;
+    move_to (member, &self->retries);
+    g_cond_signal (&self->changed);
+  }
+  g_mutex_unlock (&self->lock);
+  g_clear_pointer (&ended, stop_and_unref);
+  return is_member ? g_steal_pointer (&item) : NULL;
+}
+
+GstDLPackItem *
+gst_dlpack_streams_next (GstDLPackStreams *self, GstClockTime timeout)
+{
+  const gint64 deadline = GST_CLOCK_TIME_IS_VALID (timeout)
+                              ? g_get_monotonic_time () + (gint64)GST_TIME_AS_USECONDS (timeout)
+                              : G_MAXINT64;
+  GstDLPackItem *item = NULL;
+
+  g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self), NULL);
+  while (!item) {
+    g_autoptr (GdlChannel) channel = wait_for_turn (self, deadline);
+
+    if (!channel)
+      break;
+    item = take_turn (self, channel);
+  }
+  return item;
+}
+
+guint
+gst_dlpack_streams_get_count (GstDLPackStreams *self)
+{
+  g_autoptr (GMutexLocker) locker = NULL;
+
+  g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self), 0);
+  locker = g_mutex_locker_new (&self->lock);
+  return g_hash_table_size (self->members);
+}
+
+gchar **
+gst_dlpack_streams_get_names (GstDLPackStreams *self)
+{
+  g_autoptr (GMutexLocker) locker = NULL;
+  g_autofree gpointer *names = NULL;
+
+  g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self), NULL);
+  locker = g_mutex_locker_new (&self->lock);
+  names = g_hash_table_get_keys_as_array (self->members, NULL);
+  return g_strdupv ((gchar **)names);
+}
+
+void
+gst_dlpack_streams_close (GstDLPackStreams *self)
+{
+  g_autoptr (GdlBlueprint) blueprint = NULL;
+  g_auto (GStrv) names = NULL;
+
+  g_return_if_fail (GST_IS_DLPACK_STREAMS (self));
+  g_mutex_lock (&self->lock);
+  blueprint = g_steal_pointer (&self->blueprint);
+  g_cond_broadcast (&self->changed);
+  g_mutex_unlock (&self->lock);
+  names = gst_dlpack_streams_get_names (self);
+  for (guint i = 0; names[i]; i++)
+    gst_dlpack_streams_remove (self, names[i]);
+}
+
+GstDLPackStreams *
+gst_dlpack_streams_new (const gchar *description, GError **error)
+{
+  GdlBlueprint *blueprint;
+  GstDLPackStreams *self;
+
+  gdl_init ();
+  blueprint = gdl_blueprint_new (description, error);
+  if (!blueprint)
+    return NULL;
+  self = g_object_new (GST_TYPE_DLPACK_STREAMS, NULL);
+  self->blueprint = blueprint;
+  return self;
+}
+
+static void
+finalize (GObject *object)
+{
+  GstDLPackStreams *self = GST_DLPACK_STREAMS (object);
+
+  gst_dlpack_streams_close (self);
+  g_hash_table_unref (self->members);
+  g_cond_clear (&self->changed);
+  g_mutex_clear (&self->lock);
+  G_OBJECT_CLASS (gst_dlpack_streams_parent_class)->finalize (object);
+}
+
+static void
+gst_dlpack_streams_class_init (GstDLPackStreamsClass *klass)
+{
+  G_OBJECT_CLASS (klass)->finalize = finalize;
+}
+
+static void
+gst_dlpack_streams_init (GstDLPackStreams *self)
+{
+  g_mutex_init (&self->lock);
+  g_cond_init (&self->changed);
+  self->members = g_hash_table_new_full (g_str_hash, g_str_equal, NULL, g_free);
+}
