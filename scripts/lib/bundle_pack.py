@@ -27,7 +27,7 @@ _PLUGINS = """
     y4m
 """
 _FONTS_CONF = """<fontconfig>
-<dir prefix="relative">.</dir><cachedir prefix="xdg">fontconfig</cachedir>
+<dir prefix="relative">.</dir><cachedir>/tmp/gst-dlpack-fonts</cachedir>
 </fontconfig>
 """
 _PACKAGES = ("gstreamer-1.0", "gstreamer-app-1.0", "gstreamer-video-1.0", "gstreamer-analytics-1.0")
