@@ -3,13 +3,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import json
 import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import cuda_libraries
@@ -35,16 +37,17 @@ def enter(
     `requirements` names lists in scripts/requirements. Prints on standard error only.
     """
     build = Path(os.environ.get("GST_DLPACK_BUILD") or ROOT / "build").resolve()
-    FOLDER.mkdir(exist_ok=True)
-    # Both ends of a shell pipeline may be setting up at once.
-    with (FOLDER / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    gpu = toolchain.driver_cuda_major()
+    with _locked("conda"):
         _forget_if_moved()
-        gpu = toolchain.driver_cuda_major()
         _use_conda(gpu or (13 if "-Dcuda=enabled" in meson_options else None))
-        _use_python(requirements)
-        if gpu:
-            _use_cuda_wheels(gpu)
+        _use_python()
+    if requirements or gpu:
+        with _locked("pip"):
+            _use_requirements(requirements)
+            if gpu:
+                _use_cuda_wheels(gpu)
+    with _locked(f"build-{zlib.crc32(bytes(build)):x}"):
         if not (build / "meson-private/coredata.dat").exists():
             meson_options = [_local_architectures(bool(gpu)), *meson_options]
         _configure(build, meson_options)
@@ -52,6 +55,15 @@ def enter(
         for name, entries in meson_search_paths(build).items():
             prepend(name, entries)
     return build
+
+
+@contextlib.contextmanager
+def _locked(name: str) -> Iterator[None]:
+    # Both ends of a shell pipeline, or several builds, may be setting up at once.
+    FOLDER.mkdir(exist_ok=True)
+    with (FOLDER / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def _made_from(folder: Path, name: str = _STAMP) -> str:
@@ -83,7 +95,7 @@ def _use_conda(cuda_major: int | None) -> None:
         toolchain.activate(_CONDA)
 
 
-def _use_python(requirements: Sequence[str]) -> None:
+def _use_python() -> None:
     venv = PYTHON.parents[1]
     base = _CONDA / "bin/python3"
     if not base.exists():
@@ -94,6 +106,10 @@ def _use_python(requirements: Sequence[str]) -> None:
         (venv / _STAMP).write_text(str(base))
     prepend("PATH", [PYTHON.parent])
     os.environ["VIRTUAL_ENV"] = str(venv)
+
+
+def _use_requirements(requirements: Sequence[str]) -> None:
+    venv = PYTHON.parents[1]
     for name in requirements:
         pins = _pins(REQUIREMENTS / f"{name}.txt")
         if _made_from(venv, f".{name}") != pins:
