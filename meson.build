@@ -4,13 +4,36 @@ project(
   version: '0.1.0',
   license: 'LGPL-2.1-or-later',
   meson_version: '>= 1.3',
-  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
+  default_options: [
+    'c_std=gnu11',
+    'warning_level=2',
+    'buildtype=debugoptimized',
+    'pkgconfig.relocatable=true',
+  ],
 )
 
 cc = meson.get_compiler('c')
+fs = import('fs')
 devenv = environment()
 
 gst_version = '>= 1.28'
+foreach name, version : {
+  'gstreamer-1.0': gst_version,
+  'gstreamer-video-1.0': gst_version,
+  'gstreamer-analytics-1.0': gst_version,
+  'json-glib-1.0': '>= 1.0',
+  'pangoft2': '>= 1.0',
+}
+  if not dependency(name, version: version, include_type: 'system', required: false).found()
+    error(
+      '\n'.join(
+        f'pkg-config does not find @name@ @version@. Install GStreamer 1.28 or newer with its headers:',
+        '  Debian, Ubuntu: apt install libgstreamer-plugins-{base,bad}1.0-dev libjson-glib-dev libpango1.0-dev',
+        '  Any Linux: run the command through scripts/env, which installs it from conda-forge into .env/',
+      ),
+    )
+  endif
+endforeach
 glib_dep = dependency('glib-2.0', include_type: 'system')
 gmodule_dep = dependency('gmodule-no-export-2.0', include_type: 'system')
 gst_dep = dependency('gstreamer-1.0', version: gst_version, include_type: 'system')
@@ -36,6 +59,7 @@ core_deps = [
   cc.find_library('m'),
 ]
 
+subdir('packaging')
 subdir('cuda')
 
 add_project_arguments(
@@ -95,21 +119,33 @@ gstdlpack = shared_library(
   link_args: '-Wl,-z,nodelete',
   soversion: 0,
   install: true,
+  install_dir: install_libdir,
+  install_rpath: ':'.join(gst_rpath),
 )
+devenv.prepend('LD_LIBRARY_PATH', meson.current_build_dir())
 gstdlpack_dep = declare_dependency(
   link_with: gstdlpack,
   include_directories: public_includes,
   dependencies: [gst_dep, gst_video_dep, dlpack_dep],
 )
 
-install_headers(public_headers, subdir: 'gstreamer-1.0/gst/dlpack')
-import('pkgconfig').generate(
-  gstdlpack,
-  name: 'gstreamer-dlpack-1.0',
-  description: 'GStreamer frames and tensors as DLPack',
-  requires: ['gstreamer-1.0', 'gstreamer-video-1.0'],
-  subdirs: 'gstreamer-1.0',
+# As data, because meson-python cannot place headers inside a package.
+install_data(
+  public_headers,
+  install_dir: install_includedir / 'gstreamer-1.0/gst/dlpack',
+  install_tag: 'devel',
 )
+if not get_option('wheel')
+  import('pkgconfig').generate(
+    gstdlpack,
+    name: 'gstreamer-dlpack-1.0',
+    description: 'GStreamer frames and tensors as DLPack',
+    requires: ['gstreamer-1.0', 'gstreamer-video-1.0'],
+    subdirs: 'gstreamer-1.0',
+    extra_cflags: '-I' + dependency_includedir, # for dlpack.h
+    install_dir: get_option('libdir') / 'pkgconfig',
+  )
+endif
 
 subdir('plugin')
 subdir('src/backends')

@@ -13,7 +13,6 @@ embed_kernel = [find_program('embed-kernel.py'), '@INPUT@', '@OUTPUT@', '@DEPFIL
 cuda_headers_dep = dependency('', required: false)
 
 if have_cuda
-  fs = import('fs')
   cuda_root = fs.parent(fs.parent(nvcc.full_path()))
   cuda_includedir = '/usr/include'
   foreach folder : ['include', 'targets/sbsa-linux/include', 'targets/x86_64-linux/include']

@@ -4,7 +4,7 @@ plugin = shared_module(
   c_args: '-DPACKAGE="gst-dlpack"',
   dependencies: gstdlpack_dep,
   install: true,
-  install_dir: get_option('libdir') / 'gstreamer-1.0',
+  install_dir: install_libdir / 'gstreamer-1.0',
   install_rpath: '$ORIGIN/..',
 )
 devenv.prepend('GST_PLUGIN_PATH', meson.current_build_dir())

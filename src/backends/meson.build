@@ -5,7 +5,7 @@ backend_dep = declare_dependency(
   include_directories: core_includes,
   dependencies: [glib_dep, dlpack_dep],
 )
-backend_install_dir = get_option('libdir') / 'gst-dlpack'
+backend_install_dir = install_libdir / 'gst-dlpack'
 exit_gate_source = files('exit-gate.c')
 
 subdir('onnxruntime')

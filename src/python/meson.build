@@ -1,4 +1,3 @@
-python = import('python').find_installation(pure: false, required: get_option('python'))
 if not python.found()
   subdir_done()
 endif

@@ -158,17 +158,30 @@ embed (const GdlBackendHost *host, GError **error)
   return TRUE;
 }
 
+/* PACKAGE_FOLDER is relative to this module's folder, so that an installation can be moved. */
+static gchar *
+find_package_folder (void)
+{
+  Dl_info module = {.dli_fname = ""};
+  g_autofree gchar *folder = NULL;
+
+  dladdr (probe, &module);
+  folder = g_path_get_dirname (module.dli_fname);
+  return g_build_filename (folder, PACKAGE_FOLDER, NULL);
+}
+
 static PyObject *
 load_bridge (const GdlBackendHost *host, GError **error)
 {
+  g_autofree gchar *packages = find_package_folder ();
   int gil = gdl_python.PyGILState_Ensure ();
   PyObject *code = gdl_python.Py_CompileString (BRIDGE_SOURCE, "<gst-dlpack>", PY_FILE_INPUT);
   PyObject *module = code ? gdl_python.PyImport_ExecCodeModule ("_gstdlpack_bridge", code) : NULL;
   PyObject *started = NULL;
 
   if (module)
-    started = gdl_python.PyObject_CallMethod (
-        module, "start", "iKy", embedded, (unsigned long long)gdl_exit_gate_close, PACKAGE_FOLDER);
+    started = gdl_python.PyObject_CallMethod (module, "start", "iKy", embedded,
+                                              (unsigned long long)gdl_exit_gate_close, packages);
   if (!started) {
     gdl_python_take_error (host->error_domain, host->error_not_found, error);
     g_clear_pointer (&module, gdl_python.Py_DecRef);

@@ -1,14 +1,13 @@
 # Needs no Python to build or to load: interpreter.c finds one when the first model opens.
 
-bridge_python = import('python').find_installation(pure: false, required: get_option('python'))
-if not bridge_python.found()
+if not python.found()
   subdir_done()
 endif
 
 bridge_text = import('fs').read('bridge.py')
 bridge_text = bridge_text.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n')
 python_config = configuration_data({'BRIDGE_SOURCE': '"' + bridge_text + '"'})
-python_config.set_quoted('PACKAGE_FOLDER', bridge_python.get_install_dir())
+python_config.set_quoted('PACKAGE_FOLDER', fs.relative_to(python.get_install_dir(), backend_install_dir))
 
 backends += shared_module(
   'gstdlpack-python',

@@ -6,6 +6,7 @@ package_files = [
   '_description.py',
   '_errors.py',
   '_frame.py',
+  '_library.py',
   '_native.pyi',
   '_open.py',
   '_pipeline.py',
@@ -13,6 +14,7 @@ package_files = [
   '_streams.py',
   '_tensor.py',
   'mxnet.py',
+  'paths.py',
   'py.typed',
   'pycuda.py',
   'reikna.py',
@@ -30,5 +32,9 @@ python.extension_module(
   dependencies: [python_dep, gstdlpack_dep, dependency('gstreamer-app-1.0', include_type: 'system')],
   limited_api: '3.10',
   install: true,
+  install_rpath: ':'.join(
+    '$ORIGIN' / fs.relative_to(install_libdir, python.get_install_dir() / 'gstdlpack'),
+    gst_rpath,
+  ),
   subdir: 'gstdlpack',
 )

@@ -1,0 +1,21 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""Loads the extension before any other module does, to explain a missing or old GStreamer."""
+
+import importlib
+import re
+
+_FROM_GSTREAMER = r"\blib(gst(?!dlpack)|g\w+-2\.0|json-glib|pango|fontconfig)|symbol: gst_(?!dl)"
+
+try:
+    importlib.import_module("._native", __package__)
+except ImportError as error:
+    if not re.search(_FROM_GSTREAMER, str(error)):
+        raise
+    raise ImportError(
+        f"gstdlpack needs GStreamer 1.28 or newer, which did not load ({error}).\n"
+        "Debian, Ubuntu: apt install gstreamer1.0-plugins-{base,good,bad} gstreamer1.0-libav"
+        " libjson-glib-1.0-0\n"
+        "conda-forge: conda install gst-plugins-{base,good,bad} gst-libav json-glib\n"
+        "If it is in a prefix of its own, add that prefix's lib folder to LD_LIBRARY_PATH.",
+        name=error.name,
+    ) from None
