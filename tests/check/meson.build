@@ -32,6 +32,8 @@ check_support = static_library(
 
 # The tests register the elements themselves: the plugin would bring a second copy of each type.
 check_environment = environment({
+  # Some tests ask for more memory than there is.
+  'ASAN_OPTIONS': 'allocator_may_return_null=1',
   'GST_PLUGIN_PATH': '',
   'GST_REGISTRY': meson.current_build_dir() / 'registry.bin',
 })
