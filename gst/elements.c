@@ -8,14 +8,10 @@
 #include "gstdlpackconvert.h"
 #include "gstdlpackinfer.h"
 #include "gstdlpackjson.h"
+#include "gstdlpackoverlay.h"
+#include "gstdlpacktovideo.h"
 #include "gstdlpacktrack.h"
 #include "gstdlpackurisrc.h"
-#if __has_include("gstdlpackoverlay.h")
-#include "gstdlpackoverlay.h"
-#endif
-#if __has_include("gstdlpacktovideo.h")
-#include "gstdlpacktovideo.h"
-#endif
 
 gboolean
 gst_dlpack_register (GstPlugin *plugin)
@@ -28,12 +24,8 @@ gst_dlpack_register (GstPlugin *plugin)
   registered &= GST_ELEMENT_REGISTER (dlpackjson, plugin);
   registered &= GST_ELEMENT_REGISTER (dlpackurisrc, plugin);
   registered &= GST_ELEMENT_REGISTER (dlpacktrack, plugin);
-#if __has_include("gstdlpackoverlay.h")
   registered &= GST_ELEMENT_REGISTER (dlpackoverlay, plugin);
-#endif
-#if __has_include("gstdlpacktovideo.h")
   registered &= GST_ELEMENT_REGISTER (dlpacktovideo, plugin);
-#endif
   registered &= gst_tracer_register (plugin, "dlpackaudit", GST_TYPE_DLPACK_AUDIT_TRACER);
   return registered;
 }

@@ -1,6 +1,7 @@
 core_sources += files(
   'elements.c',
   'gstdlpackconvert.c',
+  'gstdlpackdrawer.c',
   'gstdlpackfilter-query.c',
   'gstdlpackfilter-stream.c',
   'gstdlpackfilter.c',

@@ -1,0 +1,27 @@
+/* Lines of text on plates, upright for the viewer and inside the picture.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "draw/font.h"
+#include "draw/sketch.h"
+#include "preprocess/geometry.h"
+
+typedef struct {
+  GdlSketch *sketch;
+  GdlFont *font;
+  GdlTurn turn; /* what a player does to the picture */
+} GdlPage;
+
+typedef struct {
+  const gchar *label; /* may be empty */
+  gboolean has_track;
+  guint64 track;
+  gfloat score; /* shown as a percentage if it is from 0 to 1 */
+  GdlInk plate, text;
+} GdlCaption;
+
+/* Stacks the lines above @box (buffer pixels), or inside its top where there is no room. Empty
+ * lines, and those for which the picture is too low, are left out. */
+void gdl_page_write (const GdlPage *page, GdlRect box, const GdlCaption *lines, guint n_lines);

@@ -1,0 +1,176 @@
+/* Words as pictures, each rendered once.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "draw/font.h"
+
+#include "draw/glyphs.h"
+
+#include <pango/pangoft2.h>
+
+/* More than any label has room for. It bounds the time that Pango takes. */
+#define MOST_CHARACTERS 200
+
+struct GdlFont {
+  PangoLayout *layout; /* NULL for the built-in font */
+  gint size, widest, height, baseline;
+  GdlAtlas atlas;
+  GHashTable *words; /* text to GdlWord */
+};
+
+/* All fonts share one font map, which is costly to fill. It and all that is made from it are
+ * guarded by this. */
+static GMutex pango_lock;
+
+/* NULL where no font is installed: Pango would draw every letter as an empty box. */
+static PangoFontMap *
+get_font_map (void)
+{
+  static PangoFontMap *map;
+  const FcFontSet *installed = map ? NULL : FcConfigGetFonts (NULL, FcSetSystem);
+
+  if (installed && installed->nfont > 0)
+    map = pango_ft2_font_map_new ();
+  return map;
+}
+
+static void
+open_layout (GdlFont *font, const gchar *name)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&pango_lock);
+  g_autofree gchar *valid_name = g_utf8_make_valid (name, -1);
+  g_autoptr (PangoFontDescription) description = pango_font_description_from_string (valid_name);
+  g_autoptr (PangoContext) context = NULL;
+  PangoFontMap *map = get_font_map ();
+
+  if (!map)
+    return;
+  context = pango_font_map_create_context (map);
+  font->layout = pango_layout_new (context);
+  pango_font_description_set_absolute_size (description, (gdouble)font->size * PANGO_SCALE);
+  pango_layout_set_font_description (font->layout, description);
+  pango_layout_set_auto_dir (font->layout, FALSE);
+  pango_layout_set_text (font->layout, "0", -1);
+  pango_layout_get_pixel_size (font->layout, NULL, &font->height);
+  font->baseline = PANGO_PIXELS (pango_layout_get_baseline (font->layout));
+  pango_layout_set_ellipsize (font->layout, PANGO_ELLIPSIZE_END);
+  pango_layout_set_width (font->layout, font->widest * PANGO_SCALE);
+}
+
+GdlFont *
+gdl_font_new (const gchar *name, gint size, gint widest)
+{
+  static gint editions;
+  GdlFont *font = g_new (GdlFont, 1);
+
+  *font = (GdlFont){.size = size,
+                    .widest = widest,
+                    .height = gdl_glyphs_get_height (size),
+                    .atlas = {g_byte_array_new (), g_atomic_int_add (&editions, 1) + 1},
+                    .words = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, g_free)};
+  if (name)
+    open_layout (font, name);
+  return font;
+}
+
+void
+gdl_font_free (GdlFont *font)
+{
+  g_mutex_lock (&pango_lock);
+  g_clear_object (&font->layout);
+  g_mutex_unlock (&pango_lock);
+  g_byte_array_unref (font->atlas.bytes);
+  g_hash_table_unref (font->words);
+  g_free (font);
+}
+
+gboolean
+gdl_font_is_built_in (const GdlFont *font)
+{
+  return !font->layout;
+}
+
+gint
+gdl_font_get_height (const GdlFont *font)
+{
+  return font->height;
+}
+
+const GdlAtlas *
+gdl_font_get_atlas (const GdlFont *font)
+{
+  return &font->atlas;
+}
+
+/* Valid UTF-8 of bounded length, with spaces for line breaks and other controls. */
+static gchar *
+to_one_line (const gchar *text)
+{
+  g_autofree gchar *valid = g_utf8_make_valid (text, -1);
+  GString *line = g_string_new (NULL);
+  const gchar *at = valid;
+
+  for (guint count = 0; *at && count < MOST_CHARACTERS; count++, at = g_utf8_next_char (at)) {
+    const gunichar character = g_utf8_get_char (at);
+
+    g_string_append_unichar (
+        line, g_unichar_iscntrl (character) || g_unichar_isspace (character) ? ' ' : character);
+  }
+  return g_string_free (line, FALSE);
+}
+
+/* Gives @word blank rows at the atlas's end. */
+static guint8 *
+make_room (GdlFont *font, gint width, GdlWord *word)
+{
+  GByteArray *bytes = font->atlas.bytes;
+
+  *word = (GdlWord){(gint)bytes->len, CLAMP (width, 1, font->widest)};
+  g_byte_array_set_size (bytes, word->start + word->width * font->height);
+  return memset (bytes->data + word->start, 0, bytes->len - word->start);
+}
+
+static void
+render_with_pango (GdlFont *font, const gchar *line, GdlWord *word)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&pango_lock);
+  FT_Bitmap bitmap = {.rows = font->height, .num_grays = 256, .pixel_mode = FT_PIXEL_MODE_GRAY};
+  PangoRectangle extent;
+
+  pango_layout_set_text (font->layout, line, -1);
+  pango_layout_get_pixel_extents (font->layout, NULL, &extent);
+  bitmap.buffer = make_room (font, extent.width, word);
+  bitmap.width = bitmap.pitch = word->width;
+  /* Another script's font can have another baseline. */
+  pango_ft2_render_layout (&bitmap, font->layout, -extent.x,
+                           font->baseline -
+                               PANGO_PIXELS (pango_layout_get_baseline (font->layout)));
+}
+
+static void
+render_built_in (GdlFont *font, const gchar *line, GdlWord *word)
+{
+  g_autofree gchar *ascii = g_str_to_ascii (line, "C");
+  guint8 *rows = make_room (font, gdl_glyphs_get_width (ascii, font->size), word);
+
+  gdl_glyphs_render (ascii, font->size, rows, word->width);
+}
+
+GdlWord
+gdl_font_get_word (GdlFont *font, const gchar *text)
+{
+  GdlWord *word = g_hash_table_lookup (font->words, text);
+  g_autofree gchar *line = NULL;
+
+  if (word)
+    return *word;
+  word = g_new (GdlWord, 1);
+  line = to_one_line (text);
+  if (font->layout)
+    render_with_pango (font, line, word);
+  else
+    render_built_in (font, line, word);
+  g_hash_table_insert (font->words, g_strdup (text), word);
+  return *word;
+}

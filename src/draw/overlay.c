@@ -1,0 +1,193 @@
+/* What dlpackoverlay does to each frame.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "draw/overlay.h"
+
+#include "draw/blur.h"
+#include "draw/canvas.h"
+#include "draw/painter.h"
+#include "tensor/meta.h"
+
+/* Labels that never repeat, such as number plates, would fill memory. */
+#define MOST_ATLAS_BYTES (8 << 20)
+
+struct GdlOverlay {
+  GdlOverlayOptions options; /* without the blur's labels */
+  GdlDevice *device;
+  GdlStream stream;
+  GdlLedger *ledger;
+  GdlAnnotations *annotations;
+  GdlBlur *blur;
+  GdlSketch *sketch;
+  GdlCanvases *copies;
+  GdlPainter *on_device, *on_host;
+  GdlFont *font;
+  gint font_size, widest_word;
+};
+
+GdlOverlay *
+gdl_overlay_new (const GdlOverlayOptions *options, GdlDevice *device, GdlLedger *ledger,
+                 GError **error)
+{
+  GdlOverlay *overlay;
+  GdlStream stream;
+
+  if (!gdl_stream_new (device, &stream, error))
+    return NULL;
+  overlay = g_new (GdlOverlay, 1);
+  *overlay = (GdlOverlay){.options = *options,
+                          .device = device,
+                          .stream = stream,
+                          .ledger = gdl_ledger_ref (ledger),
+                          .annotations = gdl_annotations_new (),
+                          .blur = gdl_blur_new (options->blur, ledger),
+                          .sketch = gdl_sketch_new (),
+                          .copies = gdl_canvases_new (),
+                          .on_device = gdl_painter_new (device, stream),
+                          .on_host = gdl_painter_new (gdl_device_get_host (), NULL)};
+  overlay->options.font = g_strdup (options->font);
+  overlay->options.blur = NULL;
+  return overlay;
+}
+
+void
+gdl_overlay_free (GdlOverlay *overlay)
+{
+  g_clear_pointer (&overlay->font, gdl_font_free);
+  gdl_painter_free (overlay->on_host);
+  gdl_painter_free (overlay->on_device);
+  gdl_canvases_free (overlay->copies);
+  gdl_sketch_free (overlay->sketch);
+  gdl_blur_free (overlay->blur);
+  gdl_annotations_free (overlay->annotations);
+  gdl_ledger_unref (overlay->ledger);
+  gdl_stream_free (overlay->device, overlay->stream);
+  g_free (overlay->options.font);
+  g_free (overlay);
+}
+
+static GdlFont *
+get_font (GdlOverlay *overlay, GdlRect picture, GdlTurn turn)
+{
+  const gint shown_width = turn.transpose ? picture.height : picture.width;
+  const gint size = overlay->options.font_size
+                        ? (gint)overlay->options.font_size
+                        : CLAMP (MIN (picture.width, picture.height) / 40, 13, 200);
+  /* Room is left for a track's id and a score. */
+  const gint widest = CLAMP (MAX (shown_width - 7 * size, shown_width / 2), 1, 20 * size);
+
+  if (overlay->font && size == overlay->font_size && widest == overlay->widest_word &&
+      gdl_font_get_atlas (overlay->font)->bytes->len < MOST_ATLAS_BYTES)
+    return overlay->font;
+  g_clear_pointer (&overlay->font, gdl_font_free);
+  overlay->font = gdl_font_new (overlay->options.font, size, widest);
+  overlay->font_size = size;
+  overlay->widest_word = widest;
+  if (overlay->options.font && gdl_font_is_built_in (overlay->font))
+    gdl_ledger_warn_once (overlay->ledger,
+                          "No font is installed, so labels are drawn in a built-in one that has "
+                          "only ASCII. Install one, such as fonts-dejavu-core, or set font=\"\".");
+  return overlay->font;
+}
+
+static void
+sketch_results (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video, GdlRect picture)
+{
+  const GdlOverlayOptions *options = &overlay->options;
+  GdlScene scene = {
+      .page = {.sketch = overlay->sketch, .turn = gdl_turn_of (video->orientation)},
+      .mixer = gdl_mixer_of (video),
+      .show = options->show,
+      .line_width = options->line_width ? (gint)options->line_width
+                                        : MAX (MIN (picture.width, picture.height) / 270, 2),
+      .mask_opacity = (gfloat)options->mask_opacity,
+      .hidden = gdl_blur_get_labels (overlay->blur),
+  };
+
+  if (options->show & GDL_SHOW_TEXT)
+    scene.page.font = get_font (overlay, picture, scene.page.turn);
+  gdl_annotations_read (overlay->annotations, buffer);
+  gdl_sketch_begin (overlay->sketch, picture);
+  gdl_blur_draw (overlay->blur, overlay->annotations, gdl_buffer_is_skipped (buffer),
+                 overlay->sketch);
+  gdl_scene_draw (&scene, overlay->annotations);
+}
+
+/* Without mapping: a frame with nothing to draw is left alone. */
+static GdlRect
+find_picture (GstBuffer *buffer, const GstVideoInfo *info)
+{
+  const GstVideoCropMeta *crop = gst_buffer_get_video_crop_meta (buffer);
+  const GstVideoMeta *meta = gst_buffer_get_video_meta (buffer);
+  GdlRect picture = {0, 0, info->width, info->height};
+
+  if (crop && meta)
+    picture = (GdlRect){0, 0, meta->width, meta->height};
+  if (crop)
+    gdl_rect_intersect (
+        (GdlRect){crop->x, crop->y, MIN (crop->width, G_MAXINT), MIN (crop->height, G_MAXINT)},
+        picture, &picture);
+  return picture;
+}
+
+static GstBuffer *
+copy_frame (GdlOverlay *overlay, GstBuffer *buffer, const GstVideoInfo *info, GdlDevice *holder,
+            GError **error)
+{
+  const gboolean on_gpu = gdl_device_is_cuda (holder);
+
+  if (!gdl_ledger_admit (overlay->ledger, on_gpu ? GDL_COPY_DEVICE : GDL_COPY_HOST, info->size,
+                         "Frames are copied before they are drawn on, because something else "
+                         "still sees them, such as another branch of a tee. Draw before the tee.",
+                         error))
+    return NULL;
+  return gdl_canvases_copy (overlay->copies, buffer, info, holder, on_gpu ? overlay->stream : NULL,
+                            error);
+}
+
+static gboolean
+check_holder (GdlOverlay *overlay, GdlDevice *holder, GError **error)
+{
+  return holder == overlay->device || !gdl_device_is_cuda (holder) ||
+         gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                   "Frames arrive on %s, but this element runs on %s. Set the same device on the "
+                   "source and here.",
+                   gdl_device_get_name (holder), gdl_device_get_name (overlay->device));
+}
+
+/* A hardware decoder's exported surface is drawn on like any other frame. It is the output of the
+ * driver's untiling, and not one of the pictures that later frames are predicted from. */
+GstBuffer *
+gdl_overlay_draw (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video, GError **error)
+{
+  g_autoptr (GstBuffer) owned = buffer;
+  GdlDevice *holder = gdl_buffer_get_device (buffer, error);
+  GdlFrame *frame;
+
+  if (!holder || !check_holder (overlay, holder, error))
+    return NULL;
+  sketch_results (overlay, buffer, video, find_picture (buffer, &video->info));
+  if (overlay->sketch->shapes->len == 0)
+    return g_steal_pointer (&owned);
+  if (!gdl_buffer_is_private (buffer)) {
+    owned = copy_frame (overlay, buffer, &video->info, holder, error);
+    gst_buffer_unref (buffer);
+    if (!owned)
+      return NULL;
+  }
+  frame = gdl_frame_open (owned, &video->info, holder, GST_MAP_READWRITE, overlay->ledger, error);
+  if (!frame ||
+      !gdl_painter_paint (holder == overlay->device ? overlay->on_device : overlay->on_host, frame,
+                          overlay->sketch,
+                          overlay->font ? gdl_font_get_atlas (overlay->font) : NULL, error))
+    return NULL;
+  return g_steal_pointer (&owned);
+}
+
+void
+gdl_overlay_review (GdlOverlay *overlay)
+{
+  gdl_blur_review (overlay->blur);
+}

@@ -1,0 +1,35 @@
+/* What dlpackoverlay does to each frame.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "device/device.h"
+#include "device/ledger.h"
+#include "draw/scene.h"
+
+typedef struct {
+  GdlShow show;
+  gchar *blur;                 /* nullable; see gdl_blur_new() */
+  gchar *font;                 /* nullable; see gdl_font_new() */
+  guint font_size, line_width; /* pixels; 0 suits the picture's size */
+  gdouble mask_opacity;
+} GdlOverlayOptions;
+
+/* For one stream, and one thread at a time. */
+typedef struct GdlOverlay GdlOverlay;
+
+/* It draws on frames of @device and of the host. */
+GdlOverlay *gdl_overlay_new (const GdlOverlayOptions *options, GdlDevice *device, GdlLedger *ledger,
+                             GError **error);
+void gdl_overlay_free (GdlOverlay *overlay);
+
+/* Draws @buffer's results, in place where nobody else sees its pixels and otherwise on a counted
+ * copy. Takes @buffer, on failure too. It does not wait for the GPU. */
+GstBuffer *gdl_overlay_draw (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video,
+                             GError **error);
+
+/* The stream has ended. */
+void gdl_overlay_review (GdlOverlay *overlay);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlOverlay, gdl_overlay_free)

@@ -1,0 +1,22 @@
+/* Paints sketches on one device's frames: at once on the host, and queued on a GPU.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "draw/font.h"
+#include "draw/sketch.h"
+#include "tensor/frame.h"
+
+/* For one thread at a time, and always with the same @stream, which must outlive it. */
+typedef struct GdlPainter GdlPainter;
+
+GdlPainter *gdl_painter_new (GdlDevice *device, GdlStream stream);
+void gdl_painter_free (GdlPainter *painter);
+
+/* @frame is open for writing, and is taken and closed, on failure too. @atlas (nullable) has the
+ * sketch's text. Nothing else is needed after the call, which does not wait for the GPU. */
+gboolean gdl_painter_paint (GdlPainter *painter, GdlFrame *frame, GdlSketch *sketch,
+                            const GdlAtlas *atlas, GError **error);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlPainter, gdl_painter_free)

@@ -1,0 +1,65 @@
+/* What dlpacktovideo does to each buffer: an image-like tensor becomes a frame.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "draw/picture-math.h"
+#include "preprocess/preprocess.h"
+
+/* For @layout and @channels. */
+#define GDL_PICTURE_AUTO (-1)
+
+/* The strings are as users type them, and nullable. */
+typedef struct {
+  gchar *tensor;
+  gint layout;   /* a GdlLayout */
+  gint channels; /* a GdlChannels */
+  gint channel;  /* the only one to show, or -1 */
+  gchar *range;
+  gdouble scale; /* 0 suits the tensor's type */
+  gchar *mean, *std;
+} GdlPictureOptions;
+
+/* What the video's caps depend on. It has no padding bytes, so that memcmp() can compare two. */
+typedef struct {
+  gint width, height;
+  gboolean is_gray;
+  gboolean is_on_gpu, has_gpu; /* the element fills these two: of the tensor, and of itself */
+} GdlPictureKind;
+
+/* A tensor, understood as a picture. */
+typedef struct {
+  GstMemory *tensor;
+  GdlPictureKind kind;
+  GdlPictureJob job; /* as far as the tensor settles it */
+} GdlPicture;
+
+void gdl_picture_clear (GdlPicture *picture);
+
+/* Fixed caps out of @taken, downstream's, in the tensor's kind of memory if possible. */
+GstCaps *gdl_picture_choose_caps (GdlPictureKind kind, gint rate_n, gint rate_d, GstCaps *taken,
+                                  GError **error);
+
+/* Results are not copied, because their positions are those of another picture. */
+void gdl_picture_copy_times (GstBuffer *frame, GstBuffer *source);
+
+/* For one stream, and one thread at a time. */
+typedef struct GdlDeveloper GdlDeveloper;
+
+/* It works on tensors of @device and of the host. */
+GdlDeveloper *gdl_developer_new (const GdlPictureOptions *options, GdlDevice *device,
+                                 GError **error);
+void gdl_developer_free (GdlDeveloper *developer);
+
+/* GST_DLPACK_ERROR_NOT_FOUND where @buffer lacks the tensor. */
+gboolean gdl_developer_find (GdlDeveloper *developer, GstBuffer *buffer, GdlPicture *picture,
+                             GError **error);
+
+/* A frame of @video, which has the picture's size, where the picture's tensor is. That may have
+ * been replaced by a compact copy. It does not wait for the GPU. */
+GstBuffer *gdl_developer_make_frame (GdlDeveloper *developer, const GdlPicture *picture,
+                                     const GdlVideo *video, GError **error);
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (GdlPicture, gdl_picture_clear)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlDeveloper, gdl_developer_free)
