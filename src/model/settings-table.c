@@ -75,6 +75,30 @@ static const GEnumValue activation_values[] = {
     {0},
 };
 
+static const GEnumValue box_format_values[] = {
+    {GDL_BOX_FORMAT_AUTO, "What the model is known to use; otherwise xyxy, with a warning", "auto"},
+    {GDL_BOX_FORMAT_XYXY, "Left, top, right, bottom", "xyxy"},
+    {GDL_BOX_FORMAT_YXYX, "Top, left, bottom, right, as in TensorFlow", "yxyx"},
+    {GDL_BOX_FORMAT_CXCYWH, "Centre, width, height", "cxcywh"},
+    {GDL_BOX_FORMAT_XYWH, "Left, top, width, height", "xywh"},
+    {0},
+};
+
+static const GEnumValue box_units_values[] = {
+    {GDL_BOX_UNITS_AUTO, "Normalized where the best box lies within 2 of the origin", "auto"},
+    {GDL_BOX_UNITS_PIXELS, "Pixels of the model's input", "pixels"},
+    {GDL_BOX_UNITS_NORMALIZED, "From 0 to 1 across the model's input", "normalized"},
+    {0},
+};
+
+static const GEnumValue background_values[] = {
+    {GDL_BACKGROUND_AUTO, "The first or last class, where the scores or labels show it", "auto"},
+    {GDL_BACKGROUND_NONE, "Every class is an object", "none"},
+    {GDL_BACKGROUND_FIRST, "Class 0", "first"},
+    {GDL_BACKGROUND_LAST, "The last class", "last"},
+    {0},
+};
+
 static const GEnumValue attach_values[] = {
     {GDL_CHOICE_AUTO, "When nothing decodes them, or downstream asks for them", "auto"},
     {GDL_CHOICE_YES, "Always", "always"},
@@ -196,7 +220,19 @@ add_model (GArray *table)
       real ("iou", 0, 1, 0.45, "The overlap above which the weaker of two boxes of one class goes"),
       whole ("top-k", 1, GDL_MAX_TOP_K, 5, "How many classes a classifier reports"),
       choice ("activation", "GstDLPackActivation", activation_values,
-              "What turns a classifier's outputs into scores"),
+              "What turns a model's outputs into scores"),
+      choice ("box-format", "GstDLPackBoxFormat", box_format_values,
+              "With postprocess=boxes or detr, what a box's four numbers are"),
+      choice ("box-units", "GstDLPackBoxUnits", box_units_values,
+              "With postprocess=boxes or detr, the units of those numbers"),
+      choice ("background-class", "GstDLPackBackgroundClass", background_values,
+              "With postprocess=boxes, the class that means no object"),
+      text ("outputs", NULL,
+            "Says what the model's outputs hold, where their names and shapes do not: "
+            "boxes=NAME,scores=NAME,classes=NAME,count=NAME"),
+      text ("keypoint-shape", NULL,
+            "For a YOLO pose model without Ultralytics' metadata: its points and the values of "
+            "each, as in 17,3"),
       choice ("attach-tensors", "GstDLPackAttachTensors", attach_values,
               "Whether the model's raw outputs travel with the frame"),
       NULL,

@@ -74,7 +74,16 @@ settle_decoding (GdlSetup *setup, GError **error)
       .threshold = (gfloat)gdl_settings_get_double (setup->settings, "threshold"),
       .iou = (gfloat)gdl_settings_get_double (setup->settings, "iou"),
       .top_k = gdl_settings_get_uint (setup->settings, "top-k"),
+      .box_format = gdl_settings_get_enum (setup->settings, "box-format"),
+      .box_units = gdl_settings_get_enum (setup->settings, "box-units"),
+      .background = gdl_settings_get_enum (setup->settings, "background-class"),
   };
+  if (!gdl_decode_options_set_outputs (
+          &setup->decode, gdl_settings_get_string (setup->settings, "outputs"), error) ||
+      !gdl_decode_options_set_keypoints (
+          &setup->decode, gdl_settings_get_string (setup->settings, "keypoint-shape"),
+          model->metadata, error))
+    return FALSE;
   if (setup->decode.head == GDL_HEAD_AUTO) {
     setup->decode.head = gdl_head_identify (model->outputs, model->n_outputs,
                                             setup->decode.n_labels, model->metadata);

@@ -47,7 +47,7 @@ GDL_INLINE GdlFinding
 gdl_class_finding (uint32_t index, float value, GdlActivation activation, float highest,
                    double softmax_sum)
 {
-  GdlFinding finding = {value, (int32_t)index, 0, 0, 0, 0};
+  GdlFinding finding = {value, (int32_t)index, 0, 0, 0, 0, 0};
 
   if (activation == GDL_ACTIVATION_SOFTMAX)
     finding.score = (float)(gdl_softmax_term (value, highest) / softmax_sum);

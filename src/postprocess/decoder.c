@@ -3,13 +3,16 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
+#include "postprocess/details.h"
 #include "postprocess/head.h"
-#include "postprocess/results.h"
 
-static const GdlHeadFuncs *const heads[GDL_HEAD_SEGMENT + 1] = {
-    [GDL_HEAD_CLASSIFY] = &gdl_head_classify,
-    [GDL_HEAD_YOLO] = &gdl_head_yolo,
-    [GDL_HEAD_YOLOX] = &gdl_head_yolox,
+/* A box in pixels that lay within this of the origin would be no object. */
+#define LARGEST_NORMALIZED 2
+
+static const GdlHeadFuncs *const heads[] = {
+    [GDL_HEAD_CLASSIFY] = &gdl_head_classify, [GDL_HEAD_YOLO] = &gdl_head_yolo,
+    [GDL_HEAD_YOLOX] = &gdl_head_yolox,       [GDL_HEAD_DETR] = &gdl_head_detr,
+    [GDL_HEAD_BOXES] = &gdl_head_boxes,       [GDL_HEAD_SEGMENT] = &gdl_head_segment,
 };
 
 struct GdlDecoder {
@@ -20,12 +23,6 @@ struct GdlDecoder {
   const GdlHeadFuncs *head;
   guint n_rows, n_labels;
 };
-
-gboolean
-gdl_decode_options_share_batch (const GdlDecodeOptions *a, const GdlDecodeOptions *b)
-{
-  return a->head == b->head && a->n_labels == b->n_labels;
-}
 
 GdlHead
 gdl_head_identify (const GdlTensorInfo *outputs, guint n_outputs, guint n_labels,
@@ -56,6 +53,8 @@ gdl_head_check (const GdlDecodeOptions *options, const GdlTensorInfo *outputs, g
       outputs, n_outputs, options->n_labels, 0, MAX (width, 0), MAX (height, 0),
   };
 
+  if (!gdl_decode_options_check (options, error))
+    return FALSE;
   if (!heads[options->head] || n_outputs == 0)
     return TRUE;
   for (guint i = 0; i < n_outputs; i++)
@@ -114,6 +113,8 @@ gdl_decoder_launch (GdlDecoder *decoder, GdlStream stream, const GdlDecodeBatch 
   decoder->n_labels = model.n_labels;
   decoder->n_rows = 0;
   decoder->workspace.stream = stream;
+  decoder->workspace.yield =
+      (GdlYield){.width = model.width, .height = model.height, .units = GDL_BOX_UNITS_PIXELS};
   if (!gdl_workspace_reserve_rows (&decoder->workspace, batch->n_rows, error) ||
       !decoder->head->launch (&decoder->workspace, &model, batch, error))
     return FALSE;
@@ -138,15 +139,76 @@ check_class (gint class_index, guint n_labels, GError **error)
   return TRUE;
 }
 
+/* The best box decides, so that a lower threshold changes nothing. */
+static gboolean
+is_normalized (const GdlResults *results, GdlBoxUnits units)
+{
+  const GdlFinding *best = &results->findings[0];
+
+  if (units != GDL_BOX_UNITS_AUTO)
+    return units == GDL_BOX_UNITS_NORMALIZED;
+  return MAX (best->right, best->bottom) <= LARGEST_NORMALIZED &&
+         MIN (best->left, best->top) >= -LARGEST_NORMALIZED;
+}
+
+/* Overlaps are the same in any units, so this can wait until they are suppressed. */
+static gboolean
+scale_to_pixels (GdlResults *results, const GdlYield *yield, GError **error)
+{
+  if (results->count == 0 || !is_normalized (results, yield->units))
+    return TRUE;
+  if (yield->width == 0 || yield->height == 0)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "The model's boxes run from 0 to 1, and its input is no picture that could "
+                     "give their size. Set postprocess=none for the raw tensors.");
+  for (GdlFinding *box = results->findings; box < results->findings + results->count; box++) {
+    box->left *= (gfloat)yield->width;
+    box->right *= (gfloat)yield->width;
+    box->top *= (gfloat)yield->height;
+    box->bottom *= (gfloat)yield->height;
+  }
+  return TRUE;
+}
+
+static gboolean
+collect_class_map (const GdlDecoder *decoder, guint row, GdlResults *results, GError **error)
+{
+  const GdlYield *yield = &decoder->workspace.yield;
+  const gsize size = (gsize)yield->map_stride * yield->map_height;
+
+  if (results->remark == GDL_REMARK_NOT_AN_ID)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "The model's class map has an id that is not a whole number from 0 to %u. Set "
+                     "labels to this model's file, or postprocess=none for the raw tensors.",
+                     MIN (decoder->n_labels - 1, G_MAXUINT8));
+  results->class_map = (GdlGrid){
+      .cells = g_memdup2 ((const guint8 *)decoder->workspace.details.data + row * size, size),
+      .width = yield->map_width,
+      .height = yield->map_height,
+      .stride = yield->map_stride,
+      .box = {0, 0, (gfloat)(yield->width ? yield->width : yield->map_width),
+              (gfloat)(yield->height ? yield->height : yield->map_height)},
+  };
+  return TRUE;
+}
+
 GdlResults *
 gdl_decoder_collect (GdlDecoder *decoder, guint row, GError **error)
 {
   g_return_val_if_fail (row < decoder->n_rows, NULL);
 
-  const GdlRow *found = (const GdlRow *)decoder->workspace.rows.data + row;
+  const GdlYield *yield = &decoder->workspace.yield;
+  g_autoptr (GdlResults) results = gdl_results_new (
+      (const GdlRow *)decoder->workspace.rows.data + row, decoder->head->finds_boxes);
 
-  for (guint i = 0; i < found->count; i++)
-    if (!check_class (found->findings[i].class_index, decoder->n_labels, error))
+  for (guint i = 0; i < results->count; i++)
+    if (!check_class (results->findings[i].class_index, decoder->n_labels, error))
       return NULL;
-  return gdl_results_new (found, decoder->head->finds_boxes);
+  if (!scale_to_pixels (results, yield, error) ||
+      (yield->map_width > 0 && !collect_class_map (decoder, row, results, error)))
+    return NULL;
+  if (yield->has_masks || yield->n_keypoints > 0)
+    gdl_details_collect (&decoder->workspace, row, results);
+  results->assumption = yield->assumption;
+  return g_steal_pointer (&results);
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "postprocess/row.h"
+#include "postprocess/lists-math.h"
 
 #define GDL_FINEST_STRIDE 8
 
@@ -15,6 +15,11 @@ typedef enum {
   GDL_ANCHOR_GRID,       /* the same, with the box relative to its cell in a pyramid of grids */
   GDL_ANCHOR_FINAL,      /* left, top, right, bottom, score, class; needs no suppression */
   GDL_ANCHOR_LISTED,     /* row, left, top, right, bottom, class, score; nor does this */
+
+  /* These are in GdlLists, and their boxes can be in any units. */
+  GDL_ANCHOR_APART,
+  GDL_ANCHOR_FINISHED, /* the same, and needs no suppression */
+  GDL_ANCHOR_PAIRS,    /* each query with each class; as many are kept as there are queries */
 } GdlAnchorForm;
 
 typedef struct {
@@ -24,14 +29,16 @@ typedef struct {
   uint32_t n_classes;                        /* where there are class scores */
   int64_t row_step, anchor_step, field_step; /* in values */
   uint32_t width, height;                    /* of the input, for grids */
+  GdlLists lists;
 } GdlAnchors;
 
 typedef struct {
   GdlAnchors anchors;
   uint32_t first_row;
   GdlRow *rows;
-  GdlRank *ranks;                             /* scratch: n_anchors for each row of a launch */
-  GdlFinding *candidates;                     /* the same; valid where the rank is not 0 */
+  GdlRank *ranks;         /* scratch: n_anchors for each row of a launch */
+  GdlFinding *candidates; /* the same; valid where the rank is not 0 */
+  GdlReading *readings;   /* scratch: for each row of a launch, where the lists have a question */
   GdlRowOptions options[GDL_ROWS_PER_LAUNCH]; /* from first_row on */
 } GdlDetectJob;
 
@@ -60,10 +67,9 @@ gdl_read_final (GdlFields fields, uint32_t box, uint32_t score, uint32_t class_i
                 GdlRowOptions options, GdlFinding *finding)
 {
   const float number = gdl_field (fields, class_index);
-  const bool whole = number >= 0 && number <= (1 << 24) && number == floorf (number);
 
   finding->score = gdl_box_score (gdl_field (fields, score), options);
-  finding->class_index = whole ? (int32_t)number : GDL_NOT_A_CLASS;
+  finding->class_index = gdl_class_of (number);
   finding->left = gdl_field (fields, box);
   finding->top = gdl_field (fields, box + 1);
   finding->right = gdl_field (fields, box + 2);
@@ -72,10 +78,10 @@ gdl_read_final (GdlFields fields, uint32_t box, uint32_t score, uint32_t class_i
 }
 
 GDL_INLINE bool
-gdl_read_best_class (GdlFields fields, GdlAnchors anchors, GdlRowOptions options,
+gdl_read_best_class (GdlFields fields, const GdlAnchors *anchors, GdlRowOptions options,
                      GdlFinding *finding)
 {
-  const bool has_objectness = anchors.form != GDL_ANCHOR_CLASSES;
+  const bool has_objectness = anchors->form != GDL_ANCHOR_CLASSES;
   const float objectness = has_objectness ? gdl_box_score (gdl_field (fields, 4), options) : 1;
   float best = -INFINITY;
 
@@ -83,7 +89,7 @@ gdl_read_best_class (GdlFields fields, GdlAnchors anchors, GdlRowOptions options
   if (!(objectness >= options.threshold))
     return false;
   finding->class_index = GDL_NOT_A_CLASS;
-  for (uint32_t i = 0; i < anchors.n_classes; i++) {
+  for (uint32_t i = 0; i < anchors->n_classes; i++) {
     const float value = gdl_field (fields, 4 + has_objectness + i);
 
     if (value > best && isfinite (value)) {
@@ -96,18 +102,19 @@ gdl_read_best_class (GdlFields fields, GdlAnchors anchors, GdlRowOptions options
 }
 
 GDL_INLINE void
-gdl_read_centred_box (GdlFields fields, GdlAnchors anchors, uint32_t anchor, GdlFinding *finding)
+gdl_read_centred_box (GdlFields fields, const GdlAnchors *anchors, uint32_t anchor,
+                      GdlFinding *finding)
 {
   float x = gdl_field (fields, 0), y = gdl_field (fields, 1);
   float width = gdl_field (fields, 2), height = gdl_field (fields, 3);
 
-  if (anchors.form == GDL_ANCHOR_GRID) {
+  if (anchors->form == GDL_ANCHOR_GRID) {
     uint32_t stride = GDL_FINEST_STRIDE, cell = anchor, columns;
 
     for (;; stride *= 2) {
-      columns = (anchors.width + stride - 1) / stride;
+      columns = (anchors->width + stride - 1) / stride;
 
-      const uint32_t cells = columns * ((anchors.height + stride - 1) / stride);
+      const uint32_t cells = columns * ((anchors->height + stride - 1) / stride);
 
       if (cell < cells)
         break;
@@ -127,18 +134,32 @@ gdl_read_centred_box (GdlFields fields, GdlAnchors anchors, uint32_t anchor, Gdl
   finding->bottom = y + height / 2;
 }
 
-/* Whether the anchor is a candidate: a finite box with an area, scoring the threshold or more. */
+/* Whether the anchor is a candidate: a finite box with an area, scoring the threshold or more.
+ * @index counts the rows of the launch. */
 GDL_INLINE bool
-gdl_read_anchor (GdlAnchors anchors, uint32_t row, uint32_t anchor, GdlRowOptions options,
-                 GdlFinding *finding)
+gdl_read_anchor (const GdlDetectJob *job, uint32_t index, uint32_t anchor, GdlFinding *finding)
 {
-  const GdlFields fields = {anchors.values, row * anchors.row_step + anchor * anchors.anchor_step,
-                            anchors.field_step};
+  const GdlAnchors *anchors = &job->anchors;
+  const GdlLists *lists = &anchors->lists;
+  const GdlRowOptions options = job->options[index];
+  const uint32_t row = job->first_row + index;
+  const GdlFields fields = {anchors->values,
+                            row * anchors->row_step + anchor * anchors->anchor_step,
+                            anchors->field_step};
 
-  if (anchors.form == GDL_ANCHOR_FINAL) {
+  finding->anchor = anchor;
+  if (anchors->form >= GDL_ANCHOR_APART) {
+    const GdlReading reading =
+        lists->question == GDL_QUESTION_NONE ? lists->reading : job->readings[index];
+
+    if (anchors->form == GDL_ANCHOR_PAIRS
+            ? !gdl_read_pair (lists, reading, row, anchor, options.threshold, finding)
+            : !gdl_read_listed (lists, reading, row, anchor, options.threshold, finding))
+      return false;
+  } else if (anchors->form == GDL_ANCHOR_FINAL) {
     if (!gdl_read_final (fields, 0, 4, 5, options, finding))
       return false;
-  } else if (anchors.form == GDL_ANCHOR_LISTED) {
+  } else if (anchors->form == GDL_ANCHOR_LISTED) {
     if (gdl_field (fields, 0) != (float)row || !gdl_read_final (fields, 1, 6, 5, options, finding))
       return false;
   } else {
@@ -156,7 +177,16 @@ gdl_read_anchor (GdlAnchors anchors, uint32_t row, uint32_t anchor, GdlRowOption
 GDL_INLINE bool
 gdl_needs_suppression (GdlAnchorForm form)
 {
-  return form != GDL_ANCHOR_FINAL && form != GDL_ANCHOR_LISTED;
+  return form < GDL_ANCHOR_FINAL || form == GDL_ANCHOR_APART;
+}
+
+/* Beyond this many boxes of a row, a model's own pipeline would drop the rest too. */
+GDL_INLINE uint32_t
+gdl_most_boxes (const GdlAnchors *anchors)
+{
+  return anchors->form == GDL_ANCHOR_PAIRS && anchors->lists.n_anchors < GDL_MAX_DETECTIONS
+             ? anchors->lists.n_anchors
+             : GDL_MAX_DETECTIONS;
 }
 
 /* A product of two floats is exact as a double, so fusing it with a sum changes nothing. */

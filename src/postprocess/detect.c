@@ -22,7 +22,7 @@ gdl_table_find (const gchar *head, const GdlModelShape *model, GdlTable *table, 
     if (gdl_head_reads (output->dtype) && (output->ndim == 2 || output->ndim == 3)) {
       const gint64 *last = &output->shape[output->ndim - 1];
 
-      *table = (GdlTable){i, output->ndim == 3, last[-1], last[0]};
+      *table = (GdlTable){i, output->ndim == 3, last[-1], last[0], 0};
       n_tables++;
     }
   }
@@ -38,28 +38,33 @@ gboolean
 gdl_table_check_batch (const gchar *head, const GdlModelShape *model, const GdlTable *table,
                        GError **error)
 {
-  const gint64 rows = table->batched ? model->outputs[table->output].shape[0] : 1;
-
-  if (model->model_rows == 0 || model->model_rows == rows)
-    return TRUE;
-  return gdl_head_refuse (head, model, error,
-                          "the model was given %u frames and has results for %" G_GINT64_FORMAT
-                          ". Set max-batch=1, or export it with a batch dimension.",
-                          model->model_rows, rows);
+  return gdl_head_check_batch (head, model,
+                               table->batched ? model->outputs[table->output].shape[0] : 1, error);
 }
 
 GdlAnchors
 gdl_table_to_anchors (const GdlTable *table, GdlAnchorForm form, gboolean transposed)
 {
   const gint64 n_fields = transposed ? table->lines : table->columns;
+  const gint64 n_scores = n_fields - table->extras - 4 - (form != GDL_ANCHOR_CLASSES);
 
   return (GdlAnchors){
       .form = form,
       .n_anchors = transposed ? table->columns : table->lines,
-      .n_classes = gdl_needs_suppression (form) ? n_fields - 4 - (form != GDL_ANCHOR_CLASSES) : 0,
+      .n_classes = gdl_needs_suppression (form) ? n_scores : 0,
       .row_step = table->batched ? table->lines * table->columns : 0,
       .anchor_step = transposed ? 1 : table->columns,
       .field_step = transposed ? table->columns : 1,
+  };
+}
+
+GdlColumn
+gdl_column_of (gint64 n_anchors, gint64 n_fields, gboolean transposed)
+{
+  return (GdlColumn){
+      .row_step = n_anchors * n_fields,
+      .anchor_step = transposed ? 1 : n_fields,
+      .field_step = transposed ? n_anchors : 1,
   };
 }
 
@@ -101,6 +106,17 @@ is_suppressed (const GdlRow *row, GdlFinding candidate, gfloat iou)
 }
 
 static void
+vote_on_host (const GdlDetectJob *job, guint index)
+{
+  const GdlLists *lists = &job->anchors.lists;
+  guint votes[GDL_VOTE_LAST + 1] = {0};
+
+  for (guint i = 0; i < gdl_count_voters (lists); i++)
+    votes[gdl_vote (lists, job->first_row + index, i)]++;
+  job->readings[index] = gdl_count_votes (lists, votes[GDL_VOTE_YES], votes[GDL_VOTE_LAST]);
+}
+
+static void
 detect_on_host (const GdlDetectJob *job, guint index)
 {
   const GdlRowOptions options = job->options[index];
@@ -108,8 +124,10 @@ detect_on_host (const GdlDetectJob *job, guint index)
   GdlRow *row = &job->rows[job->first_row + index];
   guint n_candidates = 0;
 
+  if (job->anchors.lists.question != GDL_QUESTION_NONE)
+    vote_on_host (job, index);
   for (guint i = 0; i < job->anchors.n_anchors; i++)
-    if (gdl_read_anchor (job->anchors, job->first_row + index, i, options, &job->candidates[i]))
+    if (gdl_read_anchor (job, index, i, &job->candidates[i]))
       job->ranks[n_candidates++] = gdl_rank (job->candidates[i].score, i);
   qsort (job->ranks, n_candidates, sizeof (GdlRank), compare_best_first);
 
@@ -120,10 +138,10 @@ detect_on_host (const GdlDetectJob *job, guint index)
 
     if (suppress && is_suppressed (row, candidate, options.iou))
       continue;
-    if (row->count == GDL_MAX_DETECTIONS) {
+    if (row->count == GDL_MAX_DETECTIONS)
       row->remark = GDL_REMARK_TOO_MANY_BOXES;
+    if (row->count == gdl_most_boxes (&job->anchors))
       break;
-    }
     row->findings[row->count++] = candidate;
   }
 }
@@ -131,6 +149,7 @@ detect_on_host (const GdlDetectJob *job, guint index)
 static gboolean
 run (GdlWorkspace *workspace, const GdlDetectJob *job, guint n_rows, GError **error)
 {
+  static const GdlKernel vote = {.fatbin = gdl_fatbin_detect, .name = "hold_vote"};
   static const GdlKernel score = {.fatbin = gdl_fatbin_detect, .name = "score_anchors"};
   static const GdlKernel pick = {.fatbin = gdl_fatbin_detect, .name = "pick_boxes"};
   const guint n_blocks = (job->anchors.n_anchors + GDL_DECODE_THREADS - 1) / GDL_DECODE_THREADS;
@@ -139,7 +158,9 @@ run (GdlWorkspace *workspace, const GdlDetectJob *job, guint n_rows, GError **er
   GdlDevice *device = workspace->device;
 
   if (gdl_device_is_cuda (device))
-    return gdl_kernel_launch (device, workspace->stream, &score, &anchors, job, sizeof *job,
+    return (job->anchors.lists.question == GDL_QUESTION_NONE ||
+            gdl_kernel_launch (device, workspace->stream, &vote, &rows, job, sizeof *job, error)) &&
+           gdl_kernel_launch (device, workspace->stream, &score, &anchors, job, sizeof *job,
                               error) &&
            gdl_kernel_launch (device, workspace->stream, &pick, &rows, job, sizeof *job, error);
   for (guint i = 0; i < n_rows; i++)
@@ -147,27 +168,42 @@ run (GdlWorkspace *workspace, const GdlDetectJob *job, guint n_rows, GError **er
   return TRUE;
 }
 
-gboolean
-gdl_detect_launch (GdlWorkspace *workspace, const GdlDecodeBatch *batch, guint output,
-                   GdlAnchors anchors, GError **error)
+static gboolean
+launch (GdlWorkspace *workspace, const GdlDecodeBatch *batch, GdlAnchors anchors, GError **error)
 {
   const gsize rows_at_once =
       gdl_device_is_cuda (workspace->device) ? MIN (batch->n_rows, GDL_ROWS_PER_LAUNCH) : 1;
   const gsize n_slots = rows_at_once * anchors.n_anchors;
+  const gsize size = n_slots * (sizeof (GdlRank) + sizeof (GdlFinding)) +
+                     GDL_ROWS_PER_LAUNCH * sizeof (GdlReading);
   GdlDetectJob job = {.anchors = anchors, .rows = workspace->rows.data};
 
-  for (guint i = 0; i < batch->n_rows; i++)
-    if (!gdl_detect_check_options (batch->options[i], error))
-      return FALSE;
-  if (!gdl_workspace_reserve_scratch (workspace, n_slots * (sizeof (GdlRank) + sizeof (GdlFinding)),
-                                      error))
+  if (!gdl_workspace_reserve_scratch (workspace, size, error))
     return FALSE;
-
-  job.anchors.values = gdl_head_get_values (batch, output);
   job.ranks = workspace->scratch.data;
   job.candidates = (GdlFinding *)(job.ranks + n_slots);
+  job.readings = (GdlReading *)(job.candidates + n_slots);
   for (; job.first_row < batch->n_rows; job.first_row += GDL_ROWS_PER_LAUNCH)
     if (!run (workspace, &job, gdl_head_get_options (batch, job.first_row, job.options), error))
       return FALSE;
   return TRUE;
+}
+
+gboolean
+gdl_detect_launch (GdlWorkspace *workspace, const GdlDecodeBatch *batch, guint output,
+                   GdlAnchors anchors, GError **error)
+{
+  anchors.values = gdl_head_get_values (batch, output);
+  return gdl_detect_check_options (batch->options[0], error) &&
+         launch (workspace, batch, anchors, error);
+}
+
+gboolean
+gdl_detect_launch_lists (GdlWorkspace *workspace, const GdlDecodeBatch *batch,
+                         const GdlLists *lists, GdlAnchorForm form, GError **error)
+{
+  const guint n_anchors = lists->n_anchors * (form == GDL_ANCHOR_PAIRS ? lists->n_scores : 1);
+
+  return launch (workspace, batch,
+                 (GdlAnchors){.form = form, .n_anchors = n_anchors, .lists = *lists}, error);
 }

@@ -9,6 +9,22 @@
 #include "postprocess/detect-math.h"
 #include "postprocess/reduce.cuh"
 
+/* Where lists have a question, this comes first. One block takes one row, and one thread votes for
+ * one anchor. */
+extern "C" __global__ void
+hold_vote (const GdlDetectJob job)
+{
+  const GdlLists *lists = &job.anchors.lists;
+  const GdlVote vote = threadIdx.x < gdl_count_voters (lists)
+                           ? gdl_vote (lists, job.first_row + blockIdx.x, threadIdx.x)
+                           : GDL_VOTE_NO;
+  const uint32_t n_yes = (uint32_t)block_sum (vote == GDL_VOTE_YES);
+  const uint32_t n_last = (uint32_t)block_sum (vote == GDL_VOTE_LAST);
+
+  if (threadIdx.x == 0)
+    job.readings[blockIdx.x] = gdl_count_votes (lists, n_yes, n_last);
+}
+
 /* One thread takes one anchor; blockIdx.y is the row. */
 extern "C" __global__ void
 score_anchors (const GdlDetectJob job)
@@ -19,8 +35,7 @@ score_anchors (const GdlDetectJob job)
 
   if (anchor >= job.anchors.n_anchors)
     return;
-  if (gdl_read_anchor (job.anchors, job.first_row + blockIdx.y, anchor, job.options[blockIdx.y],
-                       &finding)) {
+  if (gdl_read_anchor (&job, blockIdx.y, anchor, &finding)) {
     job.ranks[slot] = gdl_rank (finding.score, anchor);
     job.candidates[slot] = finding;
   } else {
@@ -63,7 +78,7 @@ pick_boxes (const GdlDetectJob job)
   uint32_t end = job.anchors.n_anchors, count = 0;
   GdlRank best = sift (ranks, &end, [] (GdlRank rank) { return rank != 0; });
 
-  for (; best && count < GDL_MAX_DETECTIONS; count++) {
+  for (; best && count < gdl_most_boxes (&job.anchors); count++) {
     const GdlFinding picked = candidates[gdl_rank_index (best)];
 
     if (threadIdx.x == 0)
@@ -75,6 +90,6 @@ pick_boxes (const GdlDetectJob job)
   }
   if (threadIdx.x == 0) {
     row->count = count;
-    row->remark = best ? GDL_REMARK_TOO_MANY_BOXES : GDL_REMARK_NONE;
+    row->remark = best && count == GDL_MAX_DETECTIONS ? GDL_REMARK_TOO_MANY_BOXES : GDL_REMARK_NONE;
   }
 }

@@ -12,6 +12,7 @@ typedef struct {
   guint output;
   gboolean batched;
   gint64 lines, columns; /* lines can be dynamic, where the table is not batched */
+  gint64 extras;         /* mask coefficients or keypoints, which end each anchor's fields */
 } GdlTable;
 
 /* The model's only table. Outputs of other ranks, such as feature maps, are passed over. */
@@ -25,12 +26,21 @@ gboolean gdl_table_check_batch (const gchar *head, const GdlModelShape *model,
 /* A table with an anchor on each line or, where @transposed, in each column. */
 GdlAnchors gdl_table_to_anchors (const GdlTable *table, GdlAnchorForm form, gboolean transposed);
 
+/* A compact [batch,anchors,fields] or, where @transposed, [batch,fields,anchors]. It has no values
+ * yet. */
+GdlColumn gdl_column_of (gint64 n_anchors, gint64 n_fields, gboolean transposed);
+
 /* The cells of the grids over the model's input, with strides that double from @finest to
  * @coarsest; 0 where the input's size is unknown. */
 gint64 gdl_count_cells (const GdlModelShape *model, gint finest, gint coarsest);
 
+/* For detectors that score each class by itself. */
 gboolean gdl_detect_check_options (const GdlDecodeOptions *options, GError **error);
 
 /* Thresholds @anchors, whose values are the batch's @output, and suppresses overlaps. */
 gboolean gdl_detect_launch (GdlWorkspace *workspace, const GdlDecodeBatch *batch, guint output,
                             GdlAnchors anchors, GError **error);
+
+/* The same for @lists, which have their values. */
+gboolean gdl_detect_launch_lists (GdlWorkspace *workspace, const GdlDecodeBatch *batch,
+                                  const GdlLists *lists, GdlAnchorForm form, GError **error);

@@ -41,10 +41,29 @@ gdl_head_check_labels (const gchar *head, const GdlModelShape *model, gint64 n_c
 }
 
 gboolean
+gdl_head_check_batch (const gchar *head, const GdlModelShape *model, gint64 n_rows, GError **error)
+{
+  if (model->model_rows == 0 || model->model_rows == n_rows)
+    return TRUE;
+  return gdl_head_refuse (head, model, error,
+                          "the model was given %u frames and has results for %" G_GINT64_FORMAT
+                          ". Set max-batch=1, or export it with a batch dimension.",
+                          model->model_rows, n_rows);
+}
+
+gboolean
 gdl_head_reads (DLDataType dtype)
 {
   return gdl_dtype_equal (dtype, GDL_FLOAT32) || gdl_dtype_equal (dtype, GDL_FLOAT16) ||
          gdl_dtype_equal (dtype, GDL_BFLOAT16);
+}
+
+gboolean
+gdl_head_reads_numbers (DLDataType dtype)
+{
+  if (dtype.code == kDLInt)
+    return dtype.bits == 32 || dtype.bits == 64;
+  return dtype.code == kDLUInt || dtype.code == kDLBool ? dtype.bits == 8 : gdl_head_reads (dtype);
 }
 
 GdlValues
@@ -57,6 +76,10 @@ gdl_head_get_values (const GdlDecodeBatch *batch, guint output)
     values.data = (const guint8 *)tensor->data + tensor->byte_offset;
   if (tensor->dtype.bits == 16)
     values.type = tensor->dtype.code == kDLBfloat ? GDL_VALUES_BFLOAT16 : GDL_VALUES_FLOAT16;
+  else if (tensor->dtype.bits == 8)
+    values.type = GDL_VALUES_UINT8;
+  else if (tensor->dtype.code == kDLInt)
+    values.type = tensor->dtype.bits == 32 ? GDL_VALUES_INT32 : GDL_VALUES_INT64;
   return values;
 }
 
@@ -78,4 +101,13 @@ const gchar *
 gdl_metadata_get (GHashTable *metadata, const gchar *key)
 {
   return metadata ? g_hash_table_lookup (metadata, key) : NULL;
+}
+
+gboolean
+gdl_metadata_is_rt_detr (GHashTable *metadata)
+{
+  const gchar *description = gdl_metadata_get (metadata, "description");
+
+  return gdl_metadata_get (metadata, "names") && description &&
+         (strstr (description, "DETR") || strstr (description, "detr"));
 }

@@ -19,7 +19,7 @@ typedef struct {
 } GdlModelShape;
 
 typedef struct {
-  gboolean finds_boxes; /* or else classes of the whole picture */
+  gboolean finds_boxes; /* or else classes, of the whole picture or of each pixel */
 
   /* Optional. Whether the model is certain to be this head's. @metadata is nullable. */
   gboolean (*identify) (const GdlModelShape *model, GHashTable *metadata);
@@ -32,7 +32,8 @@ typedef struct {
                       const GdlDecodeBatch *batch, GError **error);
 } GdlHeadFuncs;
 
-extern const GdlHeadFuncs gdl_head_classify, gdl_head_yolo, gdl_head_yolox;
+extern const GdlHeadFuncs gdl_head_classify, gdl_head_yolo, gdl_head_yolox, gdl_head_detr,
+    gdl_head_boxes, gdl_head_segment;
 
 /* Refuses the model, as "postprocess=HEAD cannot decode OUTPUTS: REASON". Always FALSE. */
 gboolean gdl_head_refuse (const gchar *head, const GdlModelShape *model, GError **error,
@@ -42,8 +43,15 @@ gboolean gdl_head_refuse (const gchar *head, const GdlModelShape *model, GError 
 gboolean gdl_head_check_labels (const gchar *head, const GdlModelShape *model, gint64 n_classes,
                                 GError **error);
 
-/* Whether heads can read values of this type. */
+/* Refuses results for @n_rows frames where the model ran on another number. */
+gboolean gdl_head_check_batch (const gchar *head, const GdlModelShape *model, gint64 n_rows,
+                               GError **error);
+
+/* Whether heads can read scores of this type. */
 gboolean gdl_head_reads (DLDataType dtype);
+
+/* The same for what may be integers: boxes, classes and counts. */
+gboolean gdl_head_reads_numbers (DLDataType dtype);
 
 /* The output's type must be one that heads can read. */
 GdlValues gdl_head_get_values (const GdlDecodeBatch *batch, guint output);
@@ -53,3 +61,9 @@ guint gdl_head_get_options (const GdlDecodeBatch *batch, guint first_row, GdlRow
 
 /* NULL where @metadata is NULL or lacks @key. */
 const gchar *gdl_metadata_get (GHashTable *metadata, const gchar *key);
+
+/* Ultralytics exports RT-DETR with the same task as YOLO. */
+gboolean gdl_metadata_is_rt_detr (GHashTable *metadata);
+
+/* As `outputs` spells it. */
+const gchar *gdl_role_get_name (GdlRole role);

@@ -1,15 +1,26 @@
 core_sources += files(
   'attach.c',
+  'boxes.c',
   'canvas.c',
   'classify.c',
   'decoder.c',
+  'details.c',
   'detect.c',
+  'detr.c',
   'head.c',
   'labels.c',
   'merge.c',
+  'options.c',
   'results.c',
+  'roles.c',
+  'segment.c',
   'workspace.c',
   'yolo.c',
   'yolox.c',
 )
-cuda_kernels += {'classify': files('classify.cu'), 'detect': files('detect.cu')}
+cuda_kernels += {
+  'classify': files('classify.cu'),
+  'details': files('details.cu'),
+  'detect': files('detect.cu'),
+  'segment': files('segment.cu'),
+}

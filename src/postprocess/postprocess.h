@@ -22,6 +22,15 @@ typedef enum {
   GDL_HEAD_SEGMENT,
 } GdlHead;
 
+/* What an output can hold. */
+typedef enum {
+  GDL_ROLE_BOXES,
+  GDL_ROLE_SCORES,
+  GDL_ROLE_CLASSES,
+  GDL_ROLE_COUNT,
+  GDL_N_ROLES,
+} GdlRole;
+
 typedef struct {
   GdlHead head;
   guint n_labels; /* 0 without labels */
@@ -29,9 +38,24 @@ typedef struct {
   gfloat threshold; /* for boxes */
   gfloat iou;
   guint top_k; /* for classes */
+  GdlBoxFormat box_format;
+  GdlBoxUnits box_units;
+  GdlBackground background;
+  const gchar *outputs[GDL_N_ROLES]; /* interned names; NULL where the head is to find it */
+  guint n_keypoints, keypoint_size;  /* 0 without keypoints */
 } GdlDecodeOptions;
 
 #define GDL_MAX_TOP_K 100
+
+/* From the settings `outputs` and `keypoint-shape`. @text and @metadata, which is the model's, are
+ * nullable. */
+gboolean gdl_decode_options_set_outputs (GdlDecodeOptions *options, const gchar *text,
+                                         GError **error);
+gboolean gdl_decode_options_set_keypoints (GdlDecodeOptions *options, const gchar *text,
+                                           GHashTable *metadata, GError **error);
+
+/* Refuses what the head would ignore. */
+gboolean gdl_decode_options_check (const GdlDecodeOptions *options, GError **error);
 
 /* Whether rows with these options can be decoded together. */
 gboolean gdl_decode_options_share_batch (const GdlDecodeOptions *a, const GdlDecodeOptions *b);

@@ -13,8 +13,12 @@ gdl_results_new (const GdlRow *row, gboolean are_boxes)
 
   results->are_boxes = are_boxes;
   results->remark = row->remark;
-  results->count = row->count;
-  memcpy (results->findings, row->findings, size);
+  for (guint i = 0; i < row->count; i++) {
+    if (row->findings[i].class_index == GDL_NOT_A_BOX)
+      results->remark = GDL_REMARK_INVERTED_BOXES;
+    else
+      results->findings[results->count++] = row->findings[i];
+  }
   return results;
 }
 
@@ -36,8 +40,15 @@ gdl_results_get_warning (const GdlResults *results)
 {
   /* Rounding can carry a true probability a little over 1. */
   if (results->are_boxes && results->count > 0 && results->findings[0].score > 1.01F)
-    return "The detector's scores exceed 1. If they are logits, set activation=sigmoid; otherwise "
-           "the model's output is not what postprocess expects.";
+    return "The detector's scores exceed 1. If they are logits, set activation=sigmoid or softmax; "
+           "for a YOLO pose model, set keypoint-shape; otherwise the model's output is not what "
+           "postprocess expects.";
+  if (results->remark == GDL_REMARK_INVERTED_BOXES)
+    return "Boxes that end before they begin were dropped. If the model gives a position and a "
+           "size, set box-format to cxcywh or xywh.";
+  if (results->remark == GDL_REMARK_TOO_MANY_DETAILS)
+    return "Only a frame's best " G_STRINGIFY (
+        GDL_MAX_DETAILED) " boxes get their masks or keypoints, and one has more. Raise threshold.";
   if (results->remark == GDL_REMARK_TOO_MANY_BOXES)
     return "A frame has more than " G_STRINGIFY (
         GDL_MAX_DETECTIONS) " boxes, and only that many "
@@ -46,5 +57,5 @@ gdl_results_get_warning (const GdlResults *results)
     return "The class scores lie between 0 and 1 but do not add up to 1, so they were taken for "
            "logits. Set activation=softmax if they are, or activation=none if each is a "
            "probability by itself.";
-  return NULL;
+  return results->count > 0 ? results->assumption : NULL;
 }

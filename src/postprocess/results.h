@@ -18,7 +18,8 @@ typedef struct {
 struct GdlResults {
   gboolean are_boxes; /* or else a class map, or classes of the whole picture */
   GdlRemark remark;
-  GdlGrid class_map; /* its cells are NULL where there is none */
+  const gchar *assumption; /* nullable, static */
+  GdlGrid class_map;       /* its cells are NULL where there is none */
 
   /* For each of the first n_detailed findings; NULL where the model has none. */
   guint n_detailed, n_keypoints;

@@ -34,9 +34,33 @@ typedef enum {
 } GdlActivation;
 
 typedef enum {
+  GDL_BOX_FORMAT_AUTO,
+  GDL_BOX_FORMAT_XYXY,
+  GDL_BOX_FORMAT_YXYX,
+  GDL_BOX_FORMAT_CXCYWH,
+  GDL_BOX_FORMAT_XYWH,
+} GdlBoxFormat;
+
+typedef enum {
+  GDL_BOX_UNITS_AUTO,
+  GDL_BOX_UNITS_PIXELS,
+  GDL_BOX_UNITS_NORMALIZED,
+} GdlBoxUnits;
+
+typedef enum {
+  GDL_BACKGROUND_AUTO,
+  GDL_BACKGROUND_NONE,
+  GDL_BACKGROUND_FIRST,
+  GDL_BACKGROUND_LAST,
+} GdlBackground;
+
+typedef enum {
   GDL_VALUES_FLOAT32,
   GDL_VALUES_FLOAT16,
   GDL_VALUES_BFLOAT16,
+  GDL_VALUES_UINT8, /* and bool */
+  GDL_VALUES_INT32,
+  GDL_VALUES_INT64,
 } GdlValueType;
 
 typedef struct {
@@ -55,14 +79,20 @@ typedef enum {
   GDL_REMARK_NONE,
   GDL_REMARK_TOO_MANY_BOXES,
   GDL_REMARK_DOUBTFUL_SOFTMAX,
+  GDL_REMARK_TOO_MANY_DETAILS,
+  GDL_REMARK_INVERTED_BOXES,
+  GDL_REMARK_NOT_AN_ID,
 } GdlRemark;
 
+/* In place of a finding's class. */
 #define GDL_NOT_A_CLASS (-1)
+#define GDL_NOT_A_BOX (-2)
 
 typedef struct {
   float score;
   int32_t class_index;
   float left, top, right, bottom; /* unused for classes */
+  uint32_t anchor;                /* where its mask or keypoints are */
 } GdlFinding;
 
 typedef struct {
@@ -98,6 +128,7 @@ gdl_float_from_half (uint32_t half)
   return half & 0x8000 ? -value : value;
 }
 
+/* For the floating-point types. */
 GDL_INLINE float
 gdl_values_get (GdlValues values, int64_t index)
 {
@@ -108,6 +139,18 @@ gdl_values_get (GdlValues values, int64_t index)
 
   return values.type == GDL_VALUES_FLOAT16 ? gdl_float_from_half (bits)
                                            : gdl_float_from_bits (bits << 16);
+}
+
+/* For any type. */
+GDL_INLINE float
+gdl_values_get_number (GdlValues values, int64_t index)
+{
+  if (values.type <= GDL_VALUES_BFLOAT16)
+    return gdl_values_get (values, index);
+  if (values.type == GDL_VALUES_UINT8)
+    return ((const uint8_t *)values.data)[index];
+  return values.type == GDL_VALUES_INT32 ? (float)((const int32_t *)values.data)[index]
+                                         : (float)((const int64_t *)values.data)[index];
 }
 
 GDL_INLINE GdlRank
@@ -138,4 +181,28 @@ GDL_INLINE float
 gdl_sigmoid (float value)
 {
   return 1 / (1 + gdl_exp (-value));
+}
+
+/* The two cells around a position, and the second's share in it. */
+typedef struct {
+  uint32_t low, high;
+  float share;
+} GdlTap;
+
+/* For @n_cells that are stretched over @n_pixels, as in PyTorch without align_corners. */
+GDL_INLINE GdlTap
+gdl_tap (float pixel, uint32_t n_pixels, uint32_t n_cells)
+{
+  const float place =
+      fminf (fmaxf (pixel * (float)n_cells / (float)n_pixels - 0.5F, 0), (float)(n_cells - 1));
+  const uint32_t low = (uint32_t)place;
+  const GdlTap tap = {low, low + 1 < n_cells ? low + 1 : low, place - (float)low};
+
+  return tap;
+}
+
+GDL_INLINE float
+gdl_blend (float low, float high, GdlTap tap)
+{
+  return low + (high - low) * tap.share;
 }

@@ -5,8 +5,6 @@
 
 #include "postprocess/workspace.h"
 
-#include "postprocess/row.h"
-
 /* Enough for the usual batches, so that their rows are allocated once. */
 #define SMALLEST_AREA ((gsize)1 << 20)
 
@@ -41,6 +39,12 @@ gdl_workspace_reserve_rows (GdlWorkspace *workspace, guint n_rows, GError **erro
 }
 
 gboolean
+gdl_workspace_reserve_details (GdlWorkspace *workspace, gsize size, GError **error)
+{
+  return area_reserve (&workspace->details, workspace->device, GDL_SPACE_PINNED, size, error);
+}
+
+gboolean
 gdl_workspace_reserve_scratch (GdlWorkspace *workspace, gsize size, GError **error)
 {
   return area_reserve (&workspace->scratch, workspace->device, GDL_SPACE_DEVICE, size, error);
@@ -50,5 +54,6 @@ void
 gdl_workspace_clear (GdlWorkspace *workspace)
 {
   area_clear (&workspace->rows, workspace->device, GDL_SPACE_PINNED);
+  area_clear (&workspace->details, workspace->device, GDL_SPACE_PINNED);
   area_clear (&workspace->scratch, workspace->device, GDL_SPACE_DEVICE);
 }

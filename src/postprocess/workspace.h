@@ -5,6 +5,7 @@
 #pragma once
 
 #include "device/device.h"
+#include "postprocess/row.h"
 
 /* Starts zeroed. It only grows, and by doubling, so allocation soon stops. */
 typedef struct {
@@ -12,15 +13,30 @@ typedef struct {
   gsize size;
 } GdlArea;
 
+/* What a head says of the batch that it launched, for collecting the results. */
+typedef struct {
+  gint width, height;      /* of the input; 0 where unknown */
+  GdlBoxUnits units;       /* of the rows' boxes */
+  const gchar *assumption; /* nullable, static: what the user should hear about any box */
+
+  /* What the details are. */
+  gboolean has_masks;
+  guint n_keypoints;
+  gint map_width, map_height, map_stride; /* of a class map for each row */
+} GdlYield;
+
 typedef struct {
   GdlDevice *device;
   GdlStream stream; /* of the current batch */
   GdlArea rows;     /* pinned: a GdlRow for each row of the batch, which the head fills */
+  GdlArea details;  /* pinned: masks, keypoints or class maps */
   GdlArea scratch;  /* on the device */
+  GdlYield yield;
 } GdlWorkspace;
 
-/* Both forget what the area held. No work may be using it. */
+/* All forget what the area held. No work may be using it. */
 gboolean gdl_workspace_reserve_rows (GdlWorkspace *workspace, guint n_rows, GError **error);
+gboolean gdl_workspace_reserve_details (GdlWorkspace *workspace, gsize size, GError **error);
 gboolean gdl_workspace_reserve_scratch (GdlWorkspace *workspace, gsize size, GError **error);
 
 void gdl_workspace_clear (GdlWorkspace *workspace);

@@ -2,15 +2,17 @@
  *
  * The shape alone does not settle a layout: six columns are one class of YOLOv5, or finished boxes.
  * The evidence is the number of anchors that the input's size implies, and the number of labels.
+ * In any layout, mask coefficients or keypoints follow an anchor's other fields.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
+#include "postprocess/details.h"
 #include "postprocess/detect.h"
 
 #define HEAD "yolo"
 #define V5_ANCHORS_PER_CELL 3
-#define MASK_PROTOTYPES 32
+#define COCO_KEYPOINT_VALUES (17 * 3)
 
 /* End-to-end exports hold 100 to 1,000 boxes; a table of raw anchors is longer. */
 #define MOST_FINAL_BOXES 1000
@@ -34,19 +36,24 @@ has_anchor_on_each_line (const GdlModelShape *model, const GdlTable *table)
          is_anchor_count (model, table->lines, V5_ANCHORS_PER_CELL);
 }
 
-static gboolean
-has_masks (const GdlModelShape *model)
+/* The output of mask prototypes, or -1. */
+static gint
+find_prototypes (const GdlModelShape *model)
 {
-  for (guint i = 0; i < model->n_outputs; i++)
-    if (model->outputs[i].ndim == 4 && model->outputs[i].shape[1] == MASK_PROTOTYPES)
-      return TRUE;
-  return FALSE;
+  for (guint i = 0; i < model->n_outputs; i++) {
+    const GdlTensorInfo *output = &model->outputs[i];
+
+    if (output->ndim == 4 && output->shape[1] == GDL_MASK_PROTOTYPES &&
+        gdl_head_reads (output->dtype))
+      return (gint)i;
+  }
+  return -1;
 }
 
 static gboolean
 is_end_to_end (const GdlModelShape *model, const GdlTable *table)
 {
-  if (table->columns != 6)
+  if (table->columns != 6 + table->extras)
     return FALSE;
   /* Six columns of raw anchors have room for two classes at most. */
   if (model->n_labels > 2)
@@ -58,7 +65,7 @@ is_end_to_end (const GdlModelShape *model, const GdlTable *table)
 static gboolean
 is_list (const GdlModelShape *model, const GdlTable *table)
 {
-  return !table->batched && table->columns == 7 &&
+  return !table->batched && table->columns == 7 && table->extras == 0 &&
          (model->model_rows != 1 || table->lines <= MOST_FINAL_BOXES);
 }
 
@@ -66,11 +73,11 @@ static gboolean
 settle_by_labels (const GdlModelShape *model, const GdlTable *table, GdlAnchors *anchors,
                   GError **error)
 {
-  const gint64 n_labels = model->n_labels;
-  const gboolean in_columns = table->lines == 4 + n_labels;
-  const gboolean on_lines = table->columns == 4 + n_labels || table->columns == 5 + n_labels;
+  const guint extras = (guint)table->extras, n_fields = 4 + model->n_labels + extras;
+  const gboolean in_columns = table->lines == n_fields;
+  const gboolean on_lines = table->columns == n_fields || table->columns == n_fields + 1;
 
-  if (n_labels == 0)
+  if (model->n_labels == 0)
     return gdl_head_refuse (HEAD, model, error,
                             "for an input of %dx%d, the shape does not tell which YOLO layout "
                             "this is. Set labels, whose number does; for YOLOX set "
@@ -80,10 +87,10 @@ settle_by_labels (const GdlModelShape *model, const GdlTable *table, GdlAnchors 
     return gdl_head_refuse (
         HEAD, model, error,
         "with %u labels it needs one of [batch,%u,anchors], [batch,anchors,%u], "
-        "[batch,anchors,%u] and [batch,boxes,6]. Set labels to this model's "
+        "[batch,anchors,%u] and [batch,boxes,%u]. Set labels to this model's "
         "file, or postprocess to the model's kind.",
-        model->n_labels, model->n_labels + 4, model->n_labels + 4, model->n_labels + 5);
-  if (in_columns || table->columns == 4 + n_labels)
+        model->n_labels, n_fields, n_fields, n_fields + 1, 6 + extras);
+  if (in_columns || table->columns == n_fields)
     *anchors = gdl_table_to_anchors (table, GDL_ANCHOR_CLASSES, in_columns);
   else
     *anchors = gdl_table_to_anchors (table, GDL_ANCHOR_OBJECTNESS, FALSE);
@@ -105,9 +112,10 @@ settle_layout (const GdlModelShape *model, const GdlTable *table, GdlAnchors *an
     return TRUE;
   }
 
-  const gboolean v5 =
-      table->columns > 5 && is_anchor_count (model, table->lines, V5_ANCHORS_PER_CELL);
-  const gboolean v8 = table->lines > 4 && is_anchor_count (model, table->columns, 1);
+  const gboolean v5 = table->columns > 5 + table->extras &&
+                      is_anchor_count (model, table->lines, V5_ANCHORS_PER_CELL);
+  const gboolean v8 =
+      table->lines > 4 + table->extras && is_anchor_count (model, table->columns, 1);
 
   /* A count that fits both is the longer dimension's: no detector has more classes than anchors. */
   if (v8 && table->columns > table->lines)
@@ -116,38 +124,42 @@ settle_layout (const GdlModelShape *model, const GdlTable *table, GdlAnchors *an
     *anchors = gdl_table_to_anchors (table, GDL_ANCHOR_OBJECTNESS, FALSE);
   else
     return settle_by_labels (model, table, anchors, error);
+  if (model->n_labels == 1 && table->extras == 0 && anchors->n_classes == 1 + COCO_KEYPOINT_VALUES)
+    return gdl_head_refuse (HEAD, model, error,
+                            "it has room for one class and 17 keypoints. If that is what it holds, "
+                            "set keypoint-shape=17,3; if not, set labels to this model's file.");
   return gdl_head_check_labels (HEAD, model, anchors->n_classes, error);
 }
 
 static gboolean
-find_table (const GdlModelShape *model, GdlTable *table, GError **error)
+find_table (const GdlModelShape *model, const GdlDecodeOptions *options, GdlTable *table,
+            GError **error)
 {
-  if (has_masks (model))
+  const gboolean has_masks = find_prototypes (model) >= 0;
+
+  if (!gdl_table_find (HEAD, model, table, error))
+    return FALSE;
+  if (has_masks && options->n_keypoints > 0)
     return gdl_head_refuse (HEAD, model, error,
-                            "this is a segmentation model, with mask coefficients among its "
-                            "scores. Set postprocess=none for the raw tensors.");
-  return gdl_table_find (HEAD, model, table, error);
-}
-
-/* Ultralytics exports RT-DETR with the same task, and with boxes from 0 to 1. */
-static gboolean
-is_rt_detr (GHashTable *metadata)
-{
-  const gchar *description = gdl_metadata_get (metadata, "description");
-
-  return description && (strstr (description, "DETR") || strstr (description, "detr"));
+                            "it has mask prototypes, and so no keypoints. Leave keypoint-shape "
+                            "unset.");
+  table->extras = has_masks ? GDL_MASK_PROTOTYPES : options->n_keypoints * options->keypoint_size;
+  return TRUE;
 }
 
 static gboolean
 identify (const GdlModelShape *model, GHashTable *metadata)
 {
   const gchar *task = gdl_metadata_get (metadata, "task");
+  const gboolean has_masks = find_prototypes (model) >= 0;
   GdlTable table = {0};
 
-  if (!find_table (model, &table, NULL) || !table.batched || is_rt_detr (metadata))
+  if (!gdl_table_find (HEAD, model, &table, NULL) || !table.batched ||
+      gdl_metadata_is_rt_detr (metadata))
     return FALSE;
   if (gdl_metadata_get (metadata, "stride") && gdl_metadata_get (metadata, "names"))
-    return !task || g_str_equal (task, "detect");
+    return !task || g_str_equal (task, has_masks ? "segment" : "detect") ||
+           (g_str_equal (task, "pose") && gdl_metadata_get (metadata, "kpt_shape"));
   return !task && model->n_outputs == 1 && model->n_labels > 0 &&
          table.lines == 4 + model->n_labels && table.columns > MOST_FINAL_BOXES;
 }
@@ -158,11 +170,50 @@ check (const GdlModelShape *model, const GdlDecodeOptions *options, GError **err
   GdlAnchors anchors;
   GdlTable table = {0};
 
-  if (!find_table (model, &table, error) || !gdl_detect_check_options (options, error))
+  if (!find_table (model, options, &table, error) || !gdl_detect_check_options (options, error))
     return FALSE;
   if (model->width == 0 || model->height == 0 || table.lines < 0)
     return TRUE;
   return settle_layout (model, &table, &anchors, error);
+}
+
+static gboolean
+add_prototypes (const GdlModelShape *model, const GdlDecodeBatch *batch, GdlDetailJob *job,
+                GError **error)
+{
+  const gint output = find_prototypes (model);
+  const gint64 *shape = model->outputs[output].shape;
+
+  if (model->width == 0 || model->height == 0 || MIN (shape[2], shape[3]) < 1 ||
+      MAX (shape[2], shape[3]) > GDL_MAX_TENSOR_SIDE)
+    return gdl_head_refuse (HEAD, model, error,
+                            "masks need a picture as the input, and prototypes of 1 to %d cells "
+                            "along a side. Set postprocess=none for the raw tensors.",
+                            GDL_MAX_TENSOR_SIDE);
+  job->prototypes = gdl_head_get_values (batch, output);
+  job->prototype_height = shape[2];
+  job->prototype_width = shape[3];
+  return gdl_head_check_batch (HEAD, model, shape[0], error);
+}
+
+static gboolean
+launch_details (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDecodeBatch *batch,
+                const GdlTable *table, const GdlAnchors *anchors, GError **error)
+{
+  const gint64 first_field = anchors->form == GDL_ANCHOR_FINAL
+                                 ? 6
+                                 : 4 + (anchors->form != GDL_ANCHOR_CLASSES) + anchors->n_classes;
+  GdlDetailJob job = {
+      .extras = {gdl_head_get_values (batch, table->output), first_field * anchors->field_step,
+                 anchors->row_step, anchors->anchor_step, anchors->field_step},
+      .width = model->width,
+      .height = model->height,
+      .n_keypoints = batch->options[0]->n_keypoints,
+      .keypoint_size = batch->options[0]->keypoint_size,
+  };
+
+  return (job.n_keypoints > 0 || add_prototypes (model, batch, &job, error)) &&
+         gdl_details_launch (workspace, batch->n_rows, job, error);
 }
 
 static gboolean
@@ -172,8 +223,10 @@ launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDecodeBatc
   GdlAnchors anchors = {0};
   GdlTable table = {0};
 
-  return find_table (model, &table, error) && settle_layout (model, &table, &anchors, error) &&
-         gdl_detect_launch (workspace, batch, table.output, anchors, error);
+  return find_table (model, batch->options[0], &table, error) &&
+         settle_layout (model, &table, &anchors, error) &&
+         gdl_detect_launch (workspace, batch, table.output, anchors, error) &&
+         (table.extras == 0 || launch_details (workspace, model, batch, &table, &anchors, error));
 }
 
 const GdlHeadFuncs gdl_head_yolo = {

@@ -497,8 +497,14 @@ GST_START_TEST (only_certain_heads_are_identified)
   g_hash_table_insert (metadata, "stride", "32");
   g_hash_table_insert (metadata, "names", "{0: 'person'}");
   assert_equals_int (gdl_head_identify (&v5, 1, 0, metadata), GDL_HEAD_YOLO);
-  assert_equals_int (gdl_head_identify (v8, 2, 0, metadata), GDL_HEAD_NONE);
+  assert_equals_int (gdl_head_identify (v8, 2, 0, metadata), GDL_HEAD_YOLO);
   g_hash_table_insert (metadata, "task", "pose");
+  assert_equals_int (gdl_head_identify (v8, 1, 0, metadata), GDL_HEAD_NONE);
+  g_hash_table_insert (metadata, "kpt_shape", "[17, 3]");
+  assert_equals_int (gdl_head_identify (v8, 1, 0, metadata), GDL_HEAD_YOLO);
+  g_hash_table_insert (metadata, "task", "obb");
+  assert_equals_int (gdl_head_identify (v8, 1, 0, metadata), GDL_HEAD_NONE);
+  g_hash_table_insert (metadata, "task", "segment");
   assert_equals_int (gdl_head_identify (v8, 1, 0, metadata), GDL_HEAD_NONE);
 }
 GST_END_TEST

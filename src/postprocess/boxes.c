@@ -1,0 +1,176 @@
+/* The `boxes` head: boxes and their scores, with or without classes and a count.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "postprocess/detect.h"
+#include "postprocess/roles.h"
+
+#define HEAD "boxes"
+
+/* The lists, whose columns lack their values until those exist. */
+typedef struct {
+  GdlLists lists;
+  GdlRoles roles;
+  gboolean batched;
+  gint64 n_fields; /* of a box */
+  const gchar *assumption;
+} Plan;
+
+static gboolean
+plan_boxes (const GdlModelShape *model, Plan *plan, GError **error)
+{
+  const GdlTensorInfo *boxes = &model->outputs[plan->roles.of[GDL_ROLE_BOXES]];
+  const gint64 last = boxes->shape[boxes->ndim - 1];
+  const gboolean transposed = last < 4 || last > 6;
+
+  plan->batched = boxes->ndim > 2;
+  plan->n_fields = transposed ? 4 : last;
+
+  const gint64 n_boxes = gdl_count_values (boxes, plan->batched) / plan->n_fields;
+
+  if (n_boxes > G_MAXINT32)
+    return gdl_head_refuse (HEAD, model, error, "there are too many boxes.");
+  plan->lists.n_anchors = n_boxes;
+  plan->lists.boxes = gdl_column_of (n_boxes, plan->n_fields, transposed);
+  return gdl_head_check_batch (HEAD, model, plan->batched ? boxes->shape[0] : 1, error);
+}
+
+/* A fifth value of a box is its score, and a sixth its class. */
+static gboolean
+plan_scores (const GdlModelShape *model, Plan *plan, GError **error)
+{
+  GdlLists *lists = &plan->lists;
+  gint *of = plan->roles.of;
+
+  lists->n_scores = 1;
+  lists->classes = gdl_column_of (lists->n_anchors, 1, FALSE);
+  if (of[GDL_ROLE_SCORES] < 0 && plan->n_fields > 4) {
+    of[GDL_ROLE_SCORES] = of[GDL_ROLE_BOXES];
+    lists->scores = lists->boxes;
+    lists->scores.start = 4;
+    if (plan->n_fields == 6 && of[GDL_ROLE_CLASSES] < 0) {
+      of[GDL_ROLE_CLASSES] = of[GDL_ROLE_BOXES];
+      lists->classes = lists->boxes;
+      lists->classes.start = 5;
+    }
+    return TRUE;
+  }
+  if (of[GDL_ROLE_SCORES] < 0 || plan->n_fields > 4)
+    return gdl_head_refuse (HEAD, model, error,
+                            "beside boxes as [batch,boxes,4] it needs scores as [batch,boxes] or "
+                            "[batch,boxes,classes], in float32, float16 or bfloat16. Set "
+                            "postprocess to the model's kind, or to none for the raw tensors.");
+
+  const GdlTensorInfo *scores = &model->outputs[of[GDL_ROLE_SCORES]];
+  const gboolean transposed = scores->shape[plan->batched] != lists->n_anchors;
+  const gint64 count = gdl_count_values (scores, plan->batched);
+
+  if (lists->n_anchors > 0)
+    lists->n_scores = MIN (count / lists->n_anchors, G_MAXINT32);
+  else if (scores->ndim == plan->batched + 2)
+    lists->n_scores = MIN (scores->shape[plan->batched + !transposed], G_MAXINT32);
+  lists->scores = gdl_column_of (lists->n_anchors, lists->n_scores, transposed);
+  if (lists->n_scores == 1 || (lists->n_scores > 1 && of[GDL_ROLE_CLASSES] < 0))
+    return TRUE;
+  return gdl_head_refuse (HEAD, model, error,
+                          "it needs one score and a class for each box, or else a score for each "
+                          "class. Set outputs to the right names.");
+}
+
+static gboolean
+plan_background (const GdlModelShape *model, GdlBackground stated, GdlLists *lists, GError **error)
+{
+  GdlReading *reading = &lists->reading;
+
+  reading->background = stated == GDL_BACKGROUND_AUTO ? GDL_BACKGROUND_NONE : stated;
+  if (reading->has_classes && stated != GDL_BACKGROUND_LAST)
+    return TRUE;
+  if (lists->n_scores == 1)
+    return reading->background == GDL_BACKGROUND_NONE
+               ? gdl_head_check_labels (HEAD, model, 1, error)
+               : gdl_head_refuse (HEAD, model, error,
+                                  "it has one score for each box, and so none for the background. "
+                                  "Leave background-class unset.");
+
+  lists->labels_lack_background =
+      stated != GDL_BACKGROUND_NONE && model->n_labels == lists->n_scores - 1;
+  if (stated == GDL_BACKGROUND_AUTO) {
+    reading->background =
+        lists->labels_lack_background ? GDL_BACKGROUND_FIRST : GDL_BACKGROUND_NONE;
+    if (reading->activation != GDL_ACTIVATION_SIGMOID)
+      lists->question = GDL_QUESTION_BACKGROUND;
+  }
+  return lists->labels_lack_background ||
+         gdl_head_check_labels (HEAD, model, lists->n_scores, error);
+}
+
+static void
+plan_format (const GdlModelShape *model, GdlBoxFormat stated, Plan *plan)
+{
+  plan->lists.format = stated;
+  if (stated != GDL_BOX_FORMAT_AUTO)
+    return;
+  if (gdl_roles_are_tensorflows (model, &plan->roles)) {
+    plan->lists.format = GDL_BOX_FORMAT_YXYX;
+    return;
+  }
+  plan->lists.format = GDL_BOX_FORMAT_XYXY;
+  plan->assumption =
+      "Nothing says how this model writes its boxes, so box-format=xyxy (left, top, "
+      "right, bottom) is assumed. Set box-format to that, or to yxyx, cxcywh or xywh.";
+}
+
+static gboolean
+make_plan (const GdlModelShape *model, const GdlDecodeOptions *options, Plan *plan, GError **error)
+{
+  GdlLists *lists = &plan->lists;
+
+  if (!gdl_roles_find (HEAD, model, options, &plan->roles, error) ||
+      !plan_boxes (model, plan, error) || !plan_scores (model, plan, error) ||
+      (lists->n_scores == 1 && !gdl_detect_check_options (options, error)))
+    return FALSE;
+  lists->has_count = plan->roles.of[GDL_ROLE_COUNT] >= 0;
+  lists->count = gdl_column_of (1, 1, FALSE);
+  lists->reading.has_classes = plan->roles.of[GDL_ROLE_CLASSES] >= 0;
+  lists->reading.activation =
+      options->activation == GDL_ACTIVATION_AUTO ? GDL_ACTIVATION_NONE : options->activation;
+  plan_format (model, options->box_format, plan);
+  return plan_background (model, options->background, lists, error);
+}
+
+static gboolean
+check (const GdlModelShape *model, const GdlDecodeOptions *options, GError **error)
+{
+  /* In a list without a batch dimension, the dynamic one counts the boxes. */
+  for (guint i = 0; i < model->n_outputs; i++)
+    if (model->outputs[i].ndim == 2 && model->outputs[i].shape[0] < 0 &&
+        model->outputs[i].shape[1] >= 4 && model->outputs[i].shape[1] <= 6)
+      return TRUE;
+  return make_plan (model, options, &(Plan){0}, error);
+}
+
+static gboolean
+launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDecodeBatch *batch,
+        GError **error)
+{
+  Plan plan = {0};
+  GdlLists *lists = &plan.lists;
+  GdlColumn *const columns[GDL_N_ROLES] = {&lists->boxes, &lists->scores, &lists->classes,
+                                           &lists->count};
+
+  if (!make_plan (model, batch->options[0], &plan, error))
+    return FALSE;
+  for (GdlRole role = 0; role < GDL_N_ROLES; role++)
+    if (plan.roles.of[role] >= 0)
+      columns[role]->values = gdl_head_get_values (batch, plan.roles.of[role]);
+  workspace->yield.units = batch->options[0]->box_units;
+  workspace->yield.assumption = plan.assumption;
+
+  /* Only a model that has suppressed overlaps itself counts what is left. */
+  return gdl_detect_launch_lists (workspace, batch, lists,
+                                  lists->has_count ? GDL_ANCHOR_FINISHED : GDL_ANCHOR_APART, error);
+}
+
+/* No `identify`: neither names nor shapes tell how boxes are written. */
+const GdlHeadFuncs gdl_head_boxes = {.finds_boxes = TRUE, .check = check, .launch = launch};

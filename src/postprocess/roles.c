@@ -1,0 +1,259 @@
+/* Which of a model's outputs holds the boxes, the scores, the classes and their count.
+ *
+ * What the user states comes first, then well-known names, then telling words in names, and last
+ * the one output whose shape and type fit. Where two are left, the model is refused.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "postprocess/roles.h"
+
+#define TFLITE "TFLite_Detection_PostProcess"
+
+/* TensorFlow's models have further outputs whose names hold the same words. */
+static const gchar *const known_names[GDL_N_ROLES][3] = {
+    [GDL_ROLE_BOXES] = {"detection_boxes", "detection_boxes:0", TFLITE},
+    [GDL_ROLE_SCORES] = {"detection_scores", "detection_scores:0", TFLITE ":2"},
+    [GDL_ROLE_CLASSES] = {"detection_classes", "detection_classes:0", TFLITE ":1"},
+    [GDL_ROLE_COUNT] = {"num_detections", "num_detections:0", TFLITE ":3"},
+};
+
+static const gchar *const telling_words[GDL_N_ROLES][5] = {
+    [GDL_ROLE_BOXES] = {"box", "dets", "location"},
+    [GDL_ROLE_SCORES] = {"score", "conf", "prob", "logit"},
+    [GDL_ROLE_CLASSES] = {"class", "label", "categor"},
+    [GDL_ROLE_COUNT] = {"num", "count", "valid"},
+};
+
+typedef enum {
+  BY_NAME,
+  BY_WORD,
+  BY_SHAPE,
+} Evidence;
+
+gint
+gdl_find_output (const GdlModelShape *model, const gchar *name)
+{
+  for (guint i = 0; i < model->n_outputs; i++)
+    if (g_strcmp0 (model->outputs[i].name, name) == 0)
+      return (gint)i;
+  return -1;
+}
+
+gint64
+gdl_count_values (const GdlTensorInfo *output, gboolean batched)
+{
+  gint64 count = 1;
+
+  for (gint i = batched; i < output->ndim; i++)
+    if (output->shape[i] < 0 || __builtin_mul_overflow (count, output->shape[i], &count))
+      return -1;
+  return count;
+}
+
+gboolean
+gdl_roles_read (const gchar *head, const GdlModelShape *model, const GdlDecodeOptions *options,
+                GdlRoles *roles, GError **error)
+{
+  for (GdlRole role = 0; role < GDL_N_ROLES; role++) {
+    const gchar *name = options->outputs[role];
+
+    roles->of[role] = name ? gdl_find_output (model, name) : -1;
+    if (name && roles->of[role] < 0)
+      return gdl_head_refuse (head, model, error,
+                              "outputs names '%s', and there is none of that name. Name one of "
+                              "these.",
+                              name);
+  }
+  return TRUE;
+}
+
+static gboolean
+could_be_boxes (const GdlTensorInfo *output)
+{
+  const gint64 *shape = output->shape;
+  const gint64 last = output->ndim > 0 ? shape[output->ndim - 1] : 0;
+
+  if (output->ndim == 4)
+    return shape[2] == 1 && last == 4;
+  return (output->ndim == 2 || output->ndim == 3) &&
+         ((last >= 4 && last <= 6) || (output->ndim == 3 && shape[1] == 4));
+}
+
+/* Beside boxes with a batch dimension, [batch,4] is a value for each of four boxes. */
+static gboolean
+has_batched_boxes (const GdlModelShape *model)
+{
+  for (guint i = 0; i < model->n_outputs; i++)
+    if (model->outputs[i].ndim == 3 && could_be_boxes (&model->outputs[i]))
+      return TRUE;
+  return FALSE;
+}
+
+static gboolean
+has_shape (const GdlModelShape *model, const GdlRoles *roles, GdlRole role, guint index)
+{
+  const GdlTensorInfo *output = &model->outputs[index];
+
+  if (!gdl_head_reads_numbers (output->dtype))
+    return FALSE;
+  if (role == GDL_ROLE_BOXES)
+    return could_be_boxes (output);
+
+  const GdlTensorInfo *boxes = &model->outputs[roles->of[GDL_ROLE_BOXES]];
+  const gboolean batched = boxes->ndim > 2;
+  const gint64 fields = MIN (boxes->shape[boxes->ndim - 1], 7);
+  const gint64 n_boxes =
+      gdl_count_values (boxes, batched) / (fields < 4 || fields > 6 ? 4 : fields);
+  const gint64 count = gdl_count_values (output, batched);
+
+  if (role == GDL_ROLE_COUNT)
+    return count == 1;
+  if (role == GDL_ROLE_CLASSES)
+    return count == n_boxes;
+  if (!gdl_head_reads (output->dtype) || output->ndim > 3)
+    return FALSE;
+  for (gint i = batched; i < output->ndim; i++)
+    if (output->shape[i] == n_boxes)
+      return TRUE;
+  return FALSE;
+}
+
+static gboolean
+has_word (const gchar *name, GdlRole role)
+{
+  g_autofree gchar *lower = g_ascii_strdown (name ? name : "", -1);
+
+  for (const gchar *const *word = telling_words[role]; *word; word++)
+    if (strstr (lower, *word))
+      return TRUE;
+  return FALSE;
+}
+
+static gboolean
+is_evident (const GdlModelShape *model, const GdlRoles *roles, GdlRole role, guint index,
+            Evidence evidence)
+{
+  const GdlTensorInfo *output = &model->outputs[index];
+
+  for (GdlRole other = 0; other < GDL_N_ROLES; other++)
+    if (roles->of[other] == (gint)index)
+      return FALSE;
+  if (!has_shape (model, roles, role, index))
+    return FALSE;
+  if (evidence == BY_WORD)
+    return has_word (output->name, role) &&
+           (role == GDL_ROLE_SCORES || !has_word (output->name, GDL_ROLE_SCORES));
+  if (evidence == BY_SHAPE)
+    return role != GDL_ROLE_BOXES || output->ndim > 2 || !has_batched_boxes (model);
+  for (gsize i = 0; i < G_N_ELEMENTS (known_names[role]); i++)
+    if (g_strcmp0 (output->name, known_names[role][i]) == 0)
+      return TRUE;
+  return FALSE;
+}
+
+/* Fills an empty role where exactly one output fits, and returns how many do. */
+static guint
+assign (const GdlModelShape *model, GdlRoles *roles, GdlRole role, Evidence evidence)
+{
+  guint count = 0;
+  gint found = -1;
+
+  for (guint i = 0; roles->of[role] < 0 && i < model->n_outputs; i++) {
+    if (is_evident (model, roles, role, i, evidence)) {
+      found = (gint)i;
+      count++;
+    }
+  }
+  if (count == 1)
+    roles->of[role] = found;
+  return count;
+}
+
+/* Scores for five or six classes have the shape of boxes with their scores. */
+static void
+prefer_plain_boxes (const GdlModelShape *model, GdlRoles *roles)
+{
+  guint count = 0;
+  gint found = -1;
+
+  for (guint i = 0; i < model->n_outputs; i++) {
+    const GdlTensorInfo *output = &model->outputs[i];
+
+    if (is_evident (model, roles, GDL_ROLE_BOXES, i, BY_SHAPE) &&
+        output->shape[output->ndim - 1] == 4 && !has_word (output->name, GDL_ROLE_SCORES)) {
+      found = (gint)i;
+      count++;
+    }
+  }
+  if (count == 1)
+    roles->of[GDL_ROLE_BOXES] = found;
+}
+
+static gboolean
+refuse_doubt (const gchar *head, const GdlModelShape *model, GdlRole role, GError **error)
+{
+  return gdl_head_refuse (head, model, error,
+                          "more than one could hold the %s. Set outputs, as in "
+                          "boxes=NAME,scores=NAME,classes=NAME,count=NAME.",
+                          gdl_role_get_name (role));
+}
+
+static gboolean
+find_boxes (const gchar *head, const GdlModelShape *model, GdlRoles *roles, GError **error)
+{
+  assign (model, roles, GDL_ROLE_BOXES, BY_NAME);
+  assign (model, roles, GDL_ROLE_BOXES, BY_WORD);
+  if (assign (model, roles, GDL_ROLE_BOXES, BY_SHAPE) > 1) {
+    prefer_plain_boxes (model, roles);
+    return roles->of[GDL_ROLE_BOXES] >= 0 || refuse_doubt (head, model, GDL_ROLE_BOXES, error);
+  }
+  if (roles->of[GDL_ROLE_BOXES] >= 0 &&
+      has_shape (model, roles, GDL_ROLE_BOXES, roles->of[GDL_ROLE_BOXES]))
+    return TRUE;
+  return gdl_head_refuse (head, model, error,
+                          "it needs boxes as [batch,boxes,4]. Set postprocess to the model's kind, "
+                          "or to none for the raw tensors.");
+}
+
+gboolean
+gdl_roles_find (const gchar *head, const GdlModelShape *model, const GdlDecodeOptions *options,
+                GdlRoles *roles, GError **error)
+{
+  if (!gdl_roles_read (head, model, options, roles, error) ||
+      !find_boxes (head, model, roles, error))
+    return FALSE;
+
+  const GdlTensorInfo *boxes = &model->outputs[roles->of[GDL_ROLE_BOXES]];
+  const gint64 fields = boxes->shape[boxes->ndim - 1];
+  /* Boxes with a fifth value have their score, unless one is named. */
+  const gboolean has_scores = fields == 5 || fields == 6;
+
+  for (Evidence evidence = BY_NAME; evidence <= BY_SHAPE; evidence++) {
+    for (GdlRole role = GDL_ROLE_SCORES; role < GDL_N_ROLES; role++) {
+      if (evidence == BY_SHAPE && role == GDL_ROLE_SCORES && has_scores)
+        continue;
+      if (assign (model, roles, role, evidence) > 1 && evidence == BY_SHAPE)
+        return refuse_doubt (head, model, role, error);
+    }
+  }
+  for (GdlRole role = GDL_ROLE_SCORES; role < GDL_N_ROLES; role++)
+    if (roles->of[role] >= 0 && !has_shape (model, roles, role, roles->of[role]))
+      return gdl_head_refuse (
+          head, model, error,
+          "'%s' has not the shape or type of the %s of those boxes. Set outputs "
+          "to the right names.",
+          model->outputs[roles->of[role]].name, gdl_role_get_name (role));
+  return TRUE;
+}
+
+/* TensorRT's EfficientNMS is often given the same names, but counts in integers. */
+gboolean
+gdl_roles_are_tensorflows (const GdlModelShape *model, const GdlRoles *roles)
+{
+  const gint count = roles->of[GDL_ROLE_COUNT];
+  const gchar *name = model->outputs[roles->of[GDL_ROLE_BOXES]].name;
+
+  return name && (g_str_has_prefix (name, "detection_boxes") || g_str_equal (name, TFLITE)) &&
+         count >= 0 && gdl_head_reads (model->outputs[count].dtype);
+}

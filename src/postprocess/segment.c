@@ -1,0 +1,224 @@
+/* The `segment` head: a class for each pixel, from scores or from ids.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "device/kernel.h"
+#include "postprocess/roles.h"
+#include "postprocess/segment-math.h"
+#include "results/annotations.h"
+
+#define HEAD "segment"
+
+extern const guint8 gdl_fatbin_segment[];
+
+typedef struct {
+  gint64 width, height, channels;
+  gboolean channels_last;
+} Layout;
+
+typedef struct {
+  guint output;
+  gboolean holds_ids;
+  Layout layout; /* zeroed where that waits for the input's size */
+} Map;
+
+static gboolean
+is_map (const GdlTensorInfo *output)
+{
+  return (output->ndim == 3 || output->ndim == 4) && gdl_head_reads_numbers (output->dtype);
+}
+
+/* torchvision's `out` comes with an `aux`, and Hugging Face's `logits` with hidden states. */
+static gboolean
+find_output (const GdlModelShape *model, const GdlDecodeOptions *options, Map *map, GError **error)
+{
+  guint n_maps = 0;
+  GdlRoles roles;
+  gint found;
+
+  if (!gdl_roles_read (HEAD, model, options, &roles, error))
+    return FALSE;
+  map->holds_ids = roles.of[GDL_ROLE_CLASSES] >= 0;
+  found = roles.of[map->holds_ids ? GDL_ROLE_CLASSES : GDL_ROLE_SCORES];
+  if (found < 0)
+    found = MAX (gdl_find_output (model, "out"), gdl_find_output (model, "logits"));
+  for (guint i = 0; i < model->n_outputs; i++) {
+    if (is_map (&model->outputs[i]) && (found < 0 || i == (guint)found)) {
+      map->output = i;
+      n_maps++;
+    }
+  }
+  if (n_maps > 1)
+    return gdl_head_refuse (HEAD, model, error,
+                            "%u of them could be the class map. Set outputs to scores=NAME, or to "
+                            "classes=NAME for one that holds ids.",
+                            n_maps);
+  if (n_maps == 0)
+    return gdl_head_refuse (HEAD, model, error,
+                            "it needs scores as [batch,classes,height,width] or "
+                            "[batch,height,width,classes], or ids as [batch,height,width]. Set "
+                            "postprocess to the model's kind, or to none for the raw tensors.");
+  map->holds_ids |= !gdl_head_reads (model->outputs[map->output].dtype);
+  return gdl_head_check_batch (HEAD, model, model->outputs[map->output].shape[0], error);
+}
+
+/* How well a layout fits: by its channels above all, and then by the input's proportions, which
+ * strides can round by a cell. */
+static guint
+rate_layout (const GdlModelShape *model, const Map *map, Layout layout)
+{
+  const gboolean fits_channels =
+      layout.channels == 1 || (!map->holds_ids && layout.channels == model->n_labels);
+  const gboolean fits_input =
+      model->width > 0 && ABS (layout.width * model->height - layout.height * model->width) <=
+                              MAX (model->width, model->height);
+
+  return 2 * fits_channels + fits_input;
+}
+
+static gboolean
+find_layout (const GdlModelShape *model, Map *map, GError **error)
+{
+  const GdlTensorInfo *output = &model->outputs[map->output];
+  const gint64 *shape = output->shape;
+  const Layout first = {shape[3], shape[2], shape[1], FALSE};
+  const Layout last = {shape[2], shape[1], output->ndim == 3 ? 1 : shape[3], TRUE};
+
+  for (gint i = 1; i < output->ndim; i++)
+    if (shape[i] < 1 || shape[i] > GDL_MAX_TENSOR_SIDE)
+      return gdl_head_refuse (HEAD, model, error, "a class map has 1 to %d cells along a side.",
+                              GDL_MAX_TENSOR_SIDE);
+  if (output->ndim == 3 || rate_layout (model, map, last) > rate_layout (model, map, first))
+    map->layout = last;
+  else if (rate_layout (model, map, first) > rate_layout (model, map, last) ||
+           (shape[1] == shape[2] && shape[2] == shape[3] && shape[1] == 1))
+    map->layout = first;
+  else if (model->model_rows > 0)
+    return gdl_head_refuse (
+        HEAD, model, error,
+        "for an input of %dx%d, the shape does not tell which dimension has the "
+        "classes. Set labels, whose number does, or have the model give ids.",
+        model->width, model->height);
+  return TRUE;
+}
+
+static gboolean
+check_channels (const GdlModelShape *model, const Map *map, GdlActivation activation,
+                GError **error)
+{
+  const gint64 channels = map->layout.channels;
+
+  if (channels == 0 || (map->holds_ids && channels == 1))
+    return TRUE;
+  if (map->holds_ids)
+    return gdl_head_refuse (
+        HEAD, model, error,
+        "ids need one value for each pixel, and scores need float32, float16 or "
+        "bfloat16. Set postprocess=none for the raw tensors.");
+  if (channels > GDL_MASK_IDS)
+    return gdl_head_refuse (
+        HEAD, model, error,
+        "a class map holds at most %d classes. Set postprocess=none for the raw "
+        "tensors.",
+        GDL_MASK_IDS);
+  if (channels == 1 && activation != GDL_ACTIVATION_NONE && activation != GDL_ACTIVATION_SIGMOID)
+    return gdl_head_refuse (HEAD, model, error,
+                            "it has one number for each pixel. Set activation=sigmoid for a logit, "
+                            "activation=none for a probability, or outputs=classes=%s for an id.",
+                            model->outputs[map->output].name);
+  return gdl_head_check_labels (HEAD, model, MAX (channels, 2), error);
+}
+
+static gboolean
+find_map (const GdlModelShape *model, const GdlDecodeOptions *options, Map *map, GError **error)
+{
+  return find_output (model, options, map, error) && find_layout (model, map, error) &&
+         check_channels (model, map, options->activation, error);
+}
+
+static gboolean
+check (const GdlModelShape *model, const GdlDecodeOptions *options, GError **error)
+{
+  return find_map (model, options, &(Map){0}, error);
+}
+
+static GdlIdMap
+id_map_of (gint64 width, gint64 height)
+{
+  return (GdlIdMap){NULL, width, height, (width + GDL_IDS_PER_WORD - 1) / GDL_IDS_PER_WORD};
+}
+
+static gboolean
+run (GdlWorkspace *workspace, const GdlSegmentJob *job, gboolean fine, guint n_rows, GError **error)
+{
+  static const GdlKernel kernels[] = {{.fatbin = gdl_fatbin_segment, .name = "write_coarse_ids"},
+                                      {.fatbin = gdl_fatbin_segment, .name = "write_fine_ids"}};
+  const guint n_words = gdl_count_words (fine ? job->fine : job->coarse);
+  const GdlLaunch words = {
+      .grid = {(n_words + GDL_DECODE_THREADS - 1) / GDL_DECODE_THREADS, n_rows},
+      .block = {GDL_DECODE_THREADS}};
+
+  if (gdl_device_is_cuda (workspace->device))
+    return gdl_kernel_launch (workspace->device, workspace->stream, &kernels[fine], &words, job,
+                              sizeof *job, error);
+  for (guint row = 0; row < n_rows; row++)
+    for (guint word = 0; word < n_words; word++)
+      gdl_write_ids (job, fine, row, word);
+  return TRUE;
+}
+
+static gboolean
+write_maps (GdlWorkspace *workspace, GdlSegmentJob *job, guint n_rows, GError **error)
+{
+  const gboolean enlarge = job->n_scores > 0 && (job->fine.width > job->coarse.width ||
+                                                 job->fine.height > job->coarse.height);
+  GdlIdMap *result = enlarge ? &job->fine : &job->coarse;
+  const gsize word_bytes = n_rows * sizeof (guint32);
+
+  if (!gdl_workspace_reserve_details (workspace, word_bytes * gdl_count_words (*result), error) ||
+      (enlarge && !gdl_workspace_reserve_scratch (
+                      workspace, word_bytes * gdl_count_words (job->coarse), error)))
+    return FALSE;
+  job->coarse.words = workspace->scratch.data;
+  result->words = workspace->details.data;
+  workspace->yield.map_width = (gint)result->width;
+  workspace->yield.map_height = (gint)result->height;
+  workspace->yield.map_stride = (gint)result->words_per_line * GDL_IDS_PER_WORD;
+  for (guint i = 0; i < n_rows; i++) {
+    job->rows[i].count = 0;
+    job->rows[i].remark = GDL_REMARK_NONE;
+  }
+  return run (workspace, job, FALSE, n_rows, error) &&
+         (!enlarge || run (workspace, job, TRUE, n_rows, error));
+}
+
+static gboolean
+launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDecodeBatch *batch,
+        GError **error)
+{
+  Map map = {0};
+
+  if (!find_map (model, batch->options[0], &map, error))
+    return FALSE;
+
+  const Layout layout = map.layout;
+  GdlSegmentJob job = {
+      .values = gdl_head_get_values (batch, map.output),
+      .row_step = layout.width * layout.height * layout.channels,
+      .cell_step = layout.channels_last ? layout.channels : 1,
+      .class_step = layout.channels_last ? 1 : layout.width * layout.height,
+      .n_scores = map.holds_ids ? 0 : layout.channels,
+      .n_ids = model->n_labels ? MIN (model->n_labels, GDL_MASK_IDS) : GDL_MASK_IDS,
+      .cut = batch->options[0]->activation == GDL_ACTIVATION_SIGMOID ? 0 : 0.5F,
+      .coarse = id_map_of (layout.width, layout.height),
+      .fine = id_map_of (MIN (model->width, GDL_MAX_TENSOR_SIDE),
+                         MIN (model->height, GDL_MAX_TENSOR_SIDE)),
+      .rows = workspace->rows.data,
+  };
+
+  return write_maps (workspace, &job, batch->n_rows, error);
+}
+
+/* No `identify`: a picture, a depth map and a heat map have these shapes too. */
+const GdlHeadFuncs gdl_head_segment = {.check = check, .launch = launch};
