@@ -9,21 +9,18 @@
 #include <cuda.h>
 
 /* cuda.h renames some of these to versioned symbols, in the fields and in the look-up alike. */
-#define GDL_CUDA_FUNCTIONS(X)                                                                      \
-  X (cuInit)                                                                                       \
-  X (cuDriverGetVersion)                                                                           \
-  X (cuGetErrorString)                                                                             \
-  X (cuDeviceGetCount)                                                                             \
-  X (cuDeviceGet) X (cuDeviceGetName) X (cuDevicePrimaryCtxRetain) X (cuCtxPushCurrent)            \
-      X (cuCtxPopCurrent) X (cuMemAlloc) X (cuMemFree) X (cuMemHostAlloc) X (cuMemFreeHost)        \
-          X (cuMemGetInfo) X (cuMemcpyAsync) X (cuMemsetD8Async) X (cuPointerGetAttributes)        \
-              X (cuStreamCreate) X (cuStreamDestroy) X (cuStreamWaitEvent) X (cuStreamIsCapturing) \
-                  X (cuStreamBeginCapture) X (cuStreamEndCapture) X (cuEventCreate)                \
-                      X (cuEventRecord) X (cuEventQuery) X (cuEventSynchronize)                    \
-                          X (cuModuleLoadData) X (cuModuleGetFunction) X (cuLaunchKernel)          \
-                              X (cuGraphGetNodes) X (cuGraphNodeGetType)                           \
-                                  X (cuGraphMemcpyNodeGetParams) X (cuGraphInstantiateWithFlags)   \
-                                      X (cuGraphLaunch) X (cuGraphDestroy) X (cuGraphExecDestroy)
+/* clang-format off */
+#define GDL_CUDA_FUNCTIONS(X) \
+  X (cuInit) X (cuDriverGetVersion) X (cuGetErrorString) X (cuDeviceGetCount) X (cuDeviceGet) \
+  X (cuDeviceGetName) X (cuDevicePrimaryCtxRetain) X (cuCtxPushCurrent) X (cuCtxPopCurrent) \
+  X (cuMemAlloc) X (cuMemFree) X (cuMemHostAlloc) X (cuMemFreeHost) X (cuMemGetInfo) \
+  X (cuMemcpyAsync) X (cuMemsetD8Async) X (cuPointerGetAttributes) X (cuStreamCreate) \
+  X (cuStreamDestroy) X (cuStreamWaitEvent) X (cuStreamIsCapturing) X (cuStreamBeginCapture) \
+  X (cuStreamEndCapture) X (cuEventCreate) X (cuEventRecord) X (cuEventQuery) \
+  X (cuEventSynchronize) X (cuModuleLoadData) X (cuModuleGetFunction) X (cuLaunchKernel) \
+  X (cuGraphGetNodes) X (cuGraphNodeGetType) X (cuGraphMemcpyNodeGetParams) \
+  X (cuGraphInstantiateWithFlags) X (cuGraphLaunch) X (cuGraphDestroy) X (cuGraphExecDestroy)
+/* clang-format on */
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define GDL_CUDA_FIELD(name) __typeof__ (name) *name;

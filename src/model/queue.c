@@ -35,7 +35,7 @@ entry_free (gpointer entry)
 static gboolean
 is_frame (const GdlEntry *entry)
 {
-  return entry->object && GST_IS_BUFFER (entry->object);
+  return GST_IS_BUFFER (entry->object);
 }
 
 static gboolean

@@ -106,7 +106,9 @@ GST_START_TEST (frames_and_events_leave_in_order_and_drain_waits_for_them)
   push (harness, 4);
   drain (harness);
   assert_equals_string (log->str, "frame frame gap frame ");
-  fail_unless (pull (harness) == 1 && pull (harness) == 2 && pull (harness) == 4);
+  assert_equals_int (pull (harness), 1);
+  assert_equals_int (pull (harness), 2);
+  assert_equals_int (pull (harness), 4);
   gst_harness_teardown (harness);
 }
 GST_END_TEST
