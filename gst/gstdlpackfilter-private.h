@@ -23,7 +23,7 @@ typedef struct {
   /* These exist while the pads are active. */
   GdlJob *job;
   GdlQueue *queue;
-  GMutex queue_lock; /* guards the pointer above, for FLUSH_START */
+  GMutex queue_lock; /* guards the pointers above, for FLUSH_START and queries */
 
   /* Atomic. */
   gint flow;           /* the latest GstFlowReturn from downstream */
@@ -36,7 +36,8 @@ typedef struct {
   /* The upstream thread's. */
   GstSegment segment;
   guint capacity; /* written with the object lock */
-  gboolean leaks, tensors_wanted;
+  gboolean leaks;
+  GdlDemands demands;
 
   /* The task's. */
   GstCaps *caps; /* as they came in */
@@ -54,11 +55,15 @@ gboolean gdl_filter_src_activate (GstPad *pad, GstObject *parent, GstPadMode mod
 gboolean gdl_filter_sink_query (GstPad *pad, GstObject *parent, GstQuery *query);
 gboolean gdl_filter_src_query (GstPad *pad, GstObject *parent, GstQuery *query);
 
-/* Settles capacity, leaks and tensors_wanted. */
-void gdl_filter_ask_peers (GdlFilter *filter);
-
 /* Sends the output's caps for the input's. */
 gboolean gdl_filter_negotiate (GdlFilter *filter);
 
 /* Has the pipeline ask for our latency again, where it has grown. */
 void gdl_filter_review_latency (GdlFilter *filter);
+
+/* gstdlpackfilter-peers.c. Asking settles capacity, leaks and demands. */
+void gdl_filter_ask_peers (GdlFilter *filter);
+
+/* For the custom queries that come from each side. */
+gboolean gdl_filter_answer_upstream (GdlFilter *filter, GstQuery *query);
+gboolean gdl_filter_answer_downstream (GdlFilter *filter, GstQuery *query);

@@ -8,13 +8,6 @@
 #include "device/context.h"
 #include "tensor/cuda-frame.h"
 
-/* Answered by an element downstream that binds upstream tensors. */
-#define TENSORS_QUERY "dlpack-wants-tensors"
-
-#define FILE_FRAMES_IN_FLIGHT 8
-#define LIVE_FRAMES_IN_FLIGHT 3
-#define MOST_AUTOMATIC_FRAMES_IN_FLIGHT 32
-
 /* Besides the queue's: one that waits for room, and one that is being pushed. */
 #define FRAMES_IN_HAND 2
 
@@ -143,34 +136,6 @@ gdl_filter_negotiate (GdlFilter *filter)
   return (current && gst_caps_is_equal (current, caps)) || gst_pad_set_caps (filter->srcpad, caps);
 }
 
-void
-gdl_filter_ask_peers (GdlFilter *filter)
-{
-  g_autoptr (GstQuery) latency = gst_query_new_latency ();
-  g_autoptr (GstQuery) tensors =
-      gst_query_new_custom (GST_QUERY_CUSTOM, gst_structure_new_empty (TENSORS_QUERY));
-  gboolean live = FALSE;
-  GdlChoice leaky;
-  guint every;
-
-  if (gst_pad_peer_query (filter->sinkpad, latency))
-    gst_query_parse_latency (latency, &live, NULL, NULL);
-  g_atomic_int_set (&filter->is_live, live);
-  filter->tensors_wanted = gst_pad_peer_query (filter->srcpad, tensors);
-
-  GST_OBJECT_LOCK (filter->element);
-  leaky = gdl_settings_get_enum (filter->settings, "leaky");
-  every = MIN (gdl_settings_get_uint (filter->settings, "every"), MOST_AUTOMATIC_FRAMES_IN_FLIGHT);
-  filter->capacity = gdl_settings_get_uint (filter->settings, "max-in-flight");
-  /* Frames that are passed over wait in line too. */
-  if (filter->capacity == 0)
-    filter->capacity =
-        MIN ((live ? LIVE_FRAMES_IN_FLIGHT : FILE_FRAMES_IN_FLIGHT) + 2 * (every - 1),
-             MOST_AUTOMATIC_FRAMES_IN_FLIGHT);
-  GST_OBJECT_UNLOCK (filter->element);
-  filter->leaks = leaky == GDL_CHOICE_YES || (leaky == GDL_CHOICE_AUTO && live);
-}
-
 /* Frames pass through, so downstream says which metadata they may have. No pool is offered: a
  * decoder that was given one blocks when its surfaces run out, and otherwise it copies. */
 static gboolean
@@ -202,19 +167,10 @@ answer_allocation (GdlFilter *filter, GstQuery *query)
   return TRUE;
 }
 
-static gboolean
-binds_tensors (GdlFilter *filter)
-{
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (filter->element));
-
-  return gdl_settings_is_stated (filter->settings, "inputs");
-}
-
 gboolean
 gdl_filter_sink_query (GstPad *pad, GstObject *parent, GstQuery *query)
 {
   GdlFilter *filter = gst_pad_get_element_private (pad);
-  const GstStructure *structure = gst_query_get_structure (query);
 
   if (GST_QUERY_IS_SERIALIZED (query) && !gdl_queue_drain (filter->queue))
     return FALSE;
@@ -224,9 +180,7 @@ gdl_filter_sink_query (GstPad *pad, GstObject *parent, GstQuery *query)
     case GST_QUERY_ALLOCATION:
       return answer_allocation (filter, query);
     case GST_QUERY_CUSTOM:
-      return (structure && gst_structure_has_name (structure, TENSORS_QUERY) &&
-              binds_tensors (filter)) ||
-             gst_pad_peer_query (filter->srcpad, query);
+      return gdl_filter_answer_upstream (filter, query);
     default:
       return gdl_context_answer (filter->element, get_device (filter), query) ||
              gst_pad_query_default (pad, parent, query);
@@ -284,6 +238,8 @@ gdl_filter_src_query (GstPad *pad, GstObject *parent, GstQuery *query)
       return answer_caps (filter, pad, query);
     case GST_QUERY_LATENCY:
       return answer_latency (filter, query);
+    case GST_QUERY_CUSTOM:
+      return gdl_filter_answer_downstream (filter, query);
     case GST_QUERY_SCHEDULING:
       gst_query_add_scheduling_mode (query, GST_PAD_MODE_PUSH);
       return TRUE;

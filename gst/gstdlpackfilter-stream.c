@@ -43,7 +43,7 @@ finish_frame (GdlFilter *filter, GdlEntry *entry, GError **error)
   g_autoptr (GstBuffer) buffer = GST_BUFFER_CAST (g_steal_pointer (&entry->object));
 
   buffer = gdl_buffer_make_writable (buffer);
-  if (!gdl_job_finish (filter->job, entry->request, buffer, error))
+  if (!gdl_job_finish (filter->job, entry->requests, buffer, error))
     return NULL;
   if (g_atomic_int_get (&filter->downloads))
     return gdl_transfer_to_system (gdl_job_get_transfer (filter->job), buffer, &filter->info,
@@ -64,10 +64,10 @@ push_frame (GdlFilter *filter, GdlEntry *entry)
     end_with_error (filter, error);
     return;
   }
-  if (gdl_stats_count_frame (filter->stats, entry->request) % FRAMES_BETWEEN_LATENCY_REVIEWS == 0 &&
+  if (gdl_stats_count_frame (filter->stats, entry->requests) % FRAMES_BETWEEN_LATENCY_REVIEWS == 0 &&
       g_atomic_int_get (&filter->is_live))
     gdl_filter_review_latency (filter);
-  /* The push can block for long, and the request holds upstream's tensors. */
+  /* The push can block for long, and the requests hold upstream's tensors. */
   gdl_entry_clear (entry);
   g_atomic_int_set (&filter->flow, gst_pad_push (filter->srcpad, buffer));
 }
@@ -182,7 +182,7 @@ gdl_filter_chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
     gdl_filter_ask_peers (filter);
 
   if (takes_frames (filter)) {
-    if (!gdl_job_prepare (filter->job, buffer, filter->tensors_wanted, &entry.request, &error)) {
+    if (!gdl_job_prepare (filter->job, buffer, &filter->demands, filter->stats, &entry.requests, &error)) {
       fail_in_order (filter, error);
       return GST_FLOW_FLUSHING;
     }

@@ -6,12 +6,7 @@
 #include "gstdlpackfilter-private.h"
 
 #include "common/report.h"
-#include "device/context.h"
-#include "tensor/cuda-frame.h"
-
-#define VIDEO_CAPS                                                        \
-  GST_VIDEO_CAPS_MAKE_WITH_FEATURES (GDL_CUDA_FEATURE, GDL_VIDEO_FORMATS) \
-  "; " GST_VIDEO_CAPS_MAKE (GDL_VIDEO_FORMATS)
+#include "negotiation.h"
 
 enum {
   PROP_STATS = 1,
@@ -63,33 +58,15 @@ set_device (GdlFilter *filter, GdlDevice *device)
   GST_OBJECT_UNLOCK (filter->element);
 }
 
-static void
-explain_device (GdlFilter *filter, GdlDevice *device, const gchar *reason)
-{
-  static gint has_explained;
-  g_autofree gchar *text =
-      g_strdup_printf ("device=auto chose %s. %s", gdl_device_get_name (device), reason);
-
-  if (g_atomic_int_compare_and_exchange (&has_explained, FALSE, TRUE))
-    gdl_report_info (filter->element, text);
-}
-
 static gboolean
 open_device (GdlFilter *filter, GError **error)
 {
   g_autoptr (GdlSettings) settings = copy_settings (filter);
-  g_autofree gchar *reason = NULL;
-  GdlDevice *device =
-      gdl_device_choose (gdl_settings_get_string (settings, "device"), &reason, error);
+  GdlDevice *device = gdl_open_device (filter->element, gdl_settings_get_string (settings, "device"), filter->device, error);
 
-  if (!device)
-    return FALSE;
-  if (reason)
-    explain_device (filter, device, reason);
-  if (device != filter->device)
-    gdl_context_offer (filter->element, device);
-  set_device (filter, device);
-  return TRUE;
+  if (device)
+    set_device (filter, device);
+  return device != NULL;
 }
 
 static void
@@ -121,7 +98,9 @@ start (GdlFilter *filter, GError **error)
     return FALSE;
   set_device (filter, gdl_job_get_setup (filter->job)->device);
   reset_stats (filter, ledger);
+  g_mutex_lock (&filter->queue_lock);
   filter->queue = gdl_queue_new (gdl_job_get_setup (filter->job)->client);
+  g_mutex_unlock (&filter->queue_lock);
   filter->has_ended = FALSE;
   g_atomic_int_set (&filter->failed, FALSE);
   g_atomic_int_set (&filter->must_ask_peers, TRUE);
@@ -233,7 +212,7 @@ gst_dlpack_filter_class_setup (GstDLPackFilterClass *klass, gboolean with_model)
   GObjectClass *object_class = G_OBJECT_CLASS (klass);
   GstElementClass *element_class = GST_ELEMENT_CLASS (klass);
   g_autoptr (GstCaps) caps =
-      gst_caps_from_string (with_model ? VIDEO_CAPS "; application/x-dlpack" : VIDEO_CAPS);
+      gst_caps_from_string (with_model ? GDL_VIDEO_CAPS "; application/x-dlpack" : GDL_VIDEO_CAPS);
 
   klass->with_model = with_model;
   gst_element_class_add_pad_template (

@@ -2,6 +2,7 @@ core_sources += files(
   'elements.c',
   'gstdlpackconvert.c',
   'gstdlpackdrawer.c',
+  'gstdlpackfilter-peers.c',
   'gstdlpackfilter-query.c',
   'gstdlpackfilter-stream.c',
   'gstdlpackfilter.c',

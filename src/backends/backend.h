@@ -62,6 +62,9 @@ typedef struct {
   /* A new input shape is expensive, so batches are padded to a few sizes. */
   gboolean prefers_few_shapes;
 
+  /* It is small and keeps no state, so the engine may open it several times unasked. */
+  gboolean is_cheap_to_repeat;
+
   const gchar *runtime; /* name, version and the settings that affect results, for people */
   GHashTable *metadata; /* what the file says of itself, string to string; nullable */
 } GdlModelInfo;

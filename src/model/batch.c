@@ -5,6 +5,8 @@
 
 #include "model/batch.h"
 
+#include "device/trace.h"
+
 struct GdlBatchRunner {
   GdlLane *lane;
   GdlDevice *device;
@@ -15,7 +17,10 @@ struct GdlBatchRunner {
   /* The batch at hand. */
   GdlRequest *const *requests;
   guint n_requests;
+  guint64 turn;
   guint rows; /* with padding */
+  gboolean transient;
+  GdlTensorInfo pictures_info;
   GstMemory *pictures;
   GArray *outputs;
 };
@@ -52,14 +57,14 @@ gdl_batch_accepts (const GdlRequest *first, const GdlRequest *other)
          first->geometry.height == other->geometry.height && a->layout == b->layout &&
          gdl_dtype_equal (a->dtype, b->dtype) &&
          (a->channels == GDL_CHANNELS_GRAY) == (b->channels == GDL_CHANNELS_GRAY) &&
-         first->decode.head == other->decode.head &&
-         first->decode.n_labels == other->decode.n_labels;
+         gdl_decode_options_share_batch (&first->decode, &other->decode);
 }
 
 static gboolean
 preprocess (GdlBatchRunner *runner, GError **error)
 {
   g_autofree GdlPreprocessItem *items = g_new (GdlPreprocessItem, runner->n_requests);
+  g_autoptr (GdlTraced) traced = gdl_traced ("preprocess");
 
   for (guint i = 0; i < runner->n_requests; i++)
     items[i] = runner->requests[i]->picture;
@@ -88,7 +93,7 @@ queue_conversion (GdlBatchRunner *runner, GError **error)
 
 /* The shape of the batch's pictures, as @declared (nullable) wants it. Sets the rows. */
 static GdlTensorInfo
-shape_pictures (GdlBatchRunner *runner, const GdlTensorInfo *declared, gboolean transient)
+shape_pictures (GdlBatchRunner *runner, const GdlTensorInfo *declared)
 {
   const GdlRequest *first = runner->requests[0];
   GdlTensorInfo info = gdl_recipe_describe (&first->recipe, &first->picture.geometry);
@@ -101,22 +106,26 @@ shape_pictures (GdlBatchRunner *runner, const GdlTensorInfo *declared, gboolean 
   if (declared && declared->ndim == 4 && declared->shape[0] > 0)
     runner->rows = (guint)declared->shape[0];
   else if (!first->bound)
-    runner->rows =
-        gdl_lane_choose_rows (runner->lane, runner->n_requests, first->max_batch, transient);
+    runner->rows = gdl_lane_choose_rows (runner->lane, runner->n_requests, first->max_batch,
+                                         runner->transient);
   info.shape[0] = runner->rows;
   return info;
 }
 
 static gboolean
-queue_pictures (GdlBatchRunner *runner, guint input, gboolean *transient, GError **error)
+queue_pictures (GdlBatchRunner *runner, guint input, GError **error)
 {
   const GdlModelInfo *model = gdl_lane_get_info (runner->lane);
-  const GdlTensorInfo info =
-      shape_pictures (runner, input < model->n_inputs ? &model->inputs[input] : NULL, *transient);
+  const GdlTensorInfo *declared = input < model->n_inputs ? &model->inputs[input] : NULL;
+  const GdlTensorInfo *info = &runner->pictures_info;
   guint8 *data;
   gsize row_bytes;
 
-  runner->pictures = gdl_lane_acquire_input (runner->lane, &info, transient, error);
+  runner->pictures_info = shape_pictures (runner, declared);
+  if (runner->transient && runner->requests[0]->is_live && runner->rows > 1 &&
+      !(declared && declared->ndim == 4 && declared->shape[0] > 0))
+    gdl_lane_rehearse_smaller_batches (runner->lane, info);
+  runner->pictures = gdl_lane_acquire_input (runner->lane, info, &runner->transient, error);
   if (!runner->pictures)
     return FALSE;
   data = gst_dlpack_memory_get_tensor (runner->pictures)->data;
@@ -163,6 +172,7 @@ queue_decoding (GdlBatchRunner *runner, GError **error)
       .width = runner->requests[0]->geometry.width,
       .height = runner->requests[0]->geometry.height,
   };
+  g_autoptr (GdlTraced) traced = gdl_traced ("postprocess");
 
   for (guint i = 0; i < runner->n_requests; i++)
     options[i] = &runner->requests[i]->decode;
@@ -175,41 +185,40 @@ queue_inference (GdlBatchRunner *runner, GError **error)
 {
   const GPtrArray *bound = runner->requests[0]->bound;
   const guint n_inputs = bound ? bound->len : 1;
-  gboolean transient =
-      gdl_device_is_cuda (runner->device) && gdl_lane_get_info (runner->lane)->replays && !bound;
   GstMemory *inputs[GDL_MAX_TENSORS];
 
+  runner->transient =
+      gdl_device_is_cuda (runner->device) && gdl_lane_get_info (runner->lane)->replays && !bound;
   /* A graph writes to the same addresses each time, so its outputs cannot travel downstream. */
   for (guint i = 0; i < runner->n_requests; i++)
-    transient &= !runner->requests[i]->keep_tensors;
+    runner->transient &= !runner->requests[i]->keep_tensors;
   for (guint i = 0; i < n_inputs; i++) {
     inputs[i] = bound ? bound->pdata[i] : NULL;
-    if (!inputs[i] && !queue_pictures (runner, i, &transient, error))
+    if (!inputs[i] && !queue_pictures (runner, i, error))
       return FALSE;
     if (!inputs[i])
       inputs[i] = runner->pictures;
   }
-  gdl_lane_wait_for_turn (runner->lane, runner->requests[0]->batch_number);
-  return gdl_lane_run (runner->lane, inputs, n_inputs, transient, runner->outputs, error) &&
+  gdl_lane_wait_for_turn (runner->lane, runner->turn);
+  return gdl_lane_run (runner->lane, inputs, n_inputs, runner->transient, runner->outputs, error) &&
          check_rows (runner, error) && queue_decoding (runner, error);
 }
 
 static gboolean
 queue_and_wait (GdlBatchRunner *runner, GError **error)
 {
-  const guint64 number = runner->requests[0]->batch_number;
   g_autoptr (GdlEvent) finished = NULL;
   gboolean queued, recorded;
 
   /* On the host, one batch is preprocessed while another is in the model. */
   if (gdl_device_is_cuda (runner->device))
-    gdl_lane_wait_for_turn (runner->lane, number);
+    gdl_lane_wait_for_turn (runner->lane, runner->turn);
   queued = gdl_lane_get_info (runner->lane) ? queue_inference (runner, error)
                                             : queue_conversion (runner, error);
   /* Also after a failure, since the part that was queued reads the frames. */
   recorded =
       gdl_event_record_waking (runner->device, runner->stream, &finished, queued ? error : NULL);
-  gdl_lane_end_turn (runner->lane, number);
+  gdl_lane_end_turn (runner->lane, runner->turn);
   return recorded && gdl_event_synchronize (finished, queued ? error : NULL) && queued;
 }
 
@@ -229,10 +238,12 @@ share_outputs (GdlBatchRunner *runner, guint row)
 }
 
 void
-gdl_batch_run (GdlBatchRunner *runner, GdlRequest *const *requests, guint n_requests)
+gdl_batch_run (GdlBatchRunner *runner, guint64 turn, GdlRequest *const *requests, guint n_requests)
 {
+  g_autoptr (GdlTraced) traced = gdl_traced ("batch");
   g_autoptr (GError) error = NULL;
 
+  runner->turn = turn;
   runner->requests = requests;
   runner->n_requests = n_requests;
   runner->rows = 1;
@@ -253,4 +264,10 @@ gdl_batch_run (GdlBatchRunner *runner, GdlRequest *const *requests, guint n_requ
   }
   g_clear_pointer (&runner->pictures, gst_memory_unref);
   g_array_set_size (runner->outputs, 0);
+}
+
+const GdlTensorInfo *
+gdl_batch_get_transient_input (const GdlBatchRunner *runner)
+{
+  return runner->transient ? &runner->pictures_info : NULL;
 }

@@ -1,7 +1,8 @@
-/* The engine's queues and threads.
+/* The engine's lanes and threads.
  *
- * Two threads share the lane. While one sleeps on its batch, the other queues the next behind it,
- * so that a busy GPU never idles.
+ * Two threads share each lane. While one sleeps on its batch, the other queues the next behind it, so
+ * that a busy GPU never idles. A small model that takes one frame at a time leaves most of a GPU
+ * unused even so, and gets further lanes while frames pile up.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -9,194 +10,239 @@
 #include "model/engine.h"
 
 #include "model/batch.h"
+#include "model/lineup.h"
 
-#define N_WORKERS 2
+#define WORKERS_PER_LANE 2
+#define MOST_AUTOMATIC_LANES 8
+
+/* More than one file keeps waiting, so that a single short clip does not pay for loading twice. */
+#define BACKLOG_PER_LANE 8
 
 /* How long stopping waits for a call of the user's code, which may never return. */
 #define PATIENCE_MICROSECONDS (3 * G_TIME_SPAN_SECOND)
 
+typedef struct Engine Engine;
+
+/* A lane and its workers. Guarded by the engine's lock. */
 typedef struct {
+  Engine *engine;
+  GdlLane *lane;       /* NULL while it opens, and where that failed; then constant */
+  GdlTensorInfo input; /* what a further lane rehearses with */
+  GThread *workers[WORKERS_PER_LANE];
+  GCond due;
+  guint n_running;
+  guint64 n_turns;
+} Crew;
+
+struct Engine {
   gchar *key;      /* NULL where the engine is not shared */
   guint n_members; /* guarded by registry_lock */
   gboolean runs_user_code;
+  GMutex open_lock; /* held while the first lane opens */
 
-  GMutex open_lock; /* guards the next two until the lane is open */
-  GdlLane *lane;
-  GThread *workers[N_WORKERS];
-
-  GMutex lock; /* guards what follows, and the clients */
-  GCond changed;
-  GQueue turns; /* the clients with waiting requests, in the order that they are served */
-  guint n_waiting, n_supplying, n_running, n_workers;
-  guint64 n_batches;
-  gboolean stopping, abandoned;
-} Engine;
+  GMutex lock; /* guards what follows, and the clients' lines */
+  GCond worker_left;
+  GdlLineup lineup;
+  Crew crews[GDL_MAX_INSTANCES];
+  guint n_crews, n_workers;
+  gboolean cannot_grow, stopping, abandoned;
+};
 
 struct GdlClient {
   Engine *engine;
-  gint64 max_wait; /* microseconds */
-  GList turn;
-  GQueue requests;
-  gboolean supplying;
+  GdlLine line;
 };
 
 static GMutex registry_lock;
 static GSList *registry;
 
-static GdlRequest *
-peek_request (GList *turn)
-{
-  return g_queue_peek_head (&((GdlClient *)turn->data)->requests);
-}
-
-/* When a batch should start, in monotonic microseconds; G_MAXINT64 for not yet. */
-static gint64
-find_start_time (Engine *engine)
-{
-  gint64 start = G_MAXINT64;
-
-  if (engine->n_waiting == 0)
-    return G_MAXINT64;
-  if (engine->n_waiting >= peek_request (engine->turns.head)->max_batch)
-    return 0;
-  /* A part of a batch would only wait behind the running one. Here it can still grow. */
-  if (engine->n_running > 0)
-    return G_MAXINT64;
-  if (engine->n_supplying == 0)
-    return 0;
-  for (GList *turn = engine->turns.head; turn; turn = turn->next)
-    start = MIN (start, peek_request (turn)->submitted + ((GdlClient *)turn->data)->max_wait);
-  return start;
-}
+static gpointer work (gpointer data);
+static gpointer open_and_work (gpointer data);
 
 static void
-unlink_request (GdlClient *client, GdlRequest *request)
+start_worker (Crew *crew, GThreadFunc function)
 {
-  g_queue_unlink (&client->requests, &request->link);
-  request->waiting = FALSE;
-  client->engine->n_waiting--;
-  if (client->requests.length == 0)
-    g_queue_unlink (&client->engine->turns, &client->turn);
+  crew->workers[crew->workers[0] ? 1 : 0] = g_thread_new ("dlpack-engine", function, crew);
+  crew->engine->n_workers++;
 }
 
-/* One request from each client in turn, so that no stream starves another. Clients that do not fit
- * this batch stay at the front, and begin the next. */
-static void
-take_batch (Engine *engine, GPtrArray *batch)
+static Crew *
+add_crew (Engine *engine)
 {
-  GList *turn = engine->turns.head, *last_passed = NULL;
-  guint limit = G_MAXUINT;
+  Crew *crew = &engine->crews[engine->n_crews++];
 
-  while (turn && batch->len < limit) {
-    GdlClient *client = turn->data;
-    GdlRequest *request = peek_request (turn);
+  crew->engine = engine;
+  g_cond_init (&crew->due);
+  return crew;
+}
 
-    if (batch->len == 0 ||
-        (batch->len < request->max_batch && gdl_batch_accepts (batch->pdata[0], request))) {
-      g_ptr_array_add (batch, request);
-      limit = MIN (limit, request->max_batch);
-      unlink_request (client, request);
-      if (client->requests.length > 0) {
-        g_queue_unlink (&engine->turns, turn);
-        g_queue_push_tail_link (&engine->turns, turn);
-      }
-    } else {
-      last_passed = turn;
-    }
-    turn = last_passed ? last_passed->next : engine->turns.head;
-  }
-  engine->n_batches++;
-  for (guint i = 0; i < batch->len; i++) {
-    ((GdlRequest *)batch->pdata[i])->batch_size = batch->len;
-    ((GdlRequest *)batch->pdata[i])->batch_number = engine->n_batches;
-  }
+static Crew *
+find_least_busy (Engine *engine)
+{
+  Crew *best = engine->crews;
+
+  for (guint i = 1; i < engine->n_crews; i++)
+    if (engine->crews[i].lane && engine->crews[i].n_running < best->n_running)
+      best = &engine->crews[i];
+  return best;
 }
 
 static void
 wake_if_due (Engine *engine)
 {
-  if (engine->n_running < N_WORKERS && find_start_time (engine) != G_MAXINT64)
-    g_cond_signal (&engine->changed);
+  Crew *crew = find_least_busy (engine);
+
+  if (crew->n_running < WORKERS_PER_LANE &&
+      gdl_lineup_find_start_time (&engine->lineup, crew->n_running > 0) != G_MAXINT64)
+    g_cond_signal (&crew->due);
 }
 
-/* FALSE once the engine stops. */
-static gboolean
-wait_for_batch (Engine *engine, GPtrArray *batch)
+/* The batch's turn on the crew's lane, or 0 once the engine stops. */
+static guint64
+wait_for_batch (Crew *crew, GPtrArray *batch)
+{
+  Engine *engine = crew->engine;
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&engine->lock);
+
+  crew->n_running -= batch->len > 0;
+  g_ptr_array_set_size (batch, 0);
+  while (!engine->stopping) {
+    const gint64 start = gdl_lineup_find_start_time (&engine->lineup, crew->n_running > 0);
+
+    if (crew->n_running > find_least_busy (engine)->n_running) {
+      wake_if_due (engine);
+      g_cond_wait (&crew->due, &engine->lock);
+    } else if (start == G_MAXINT64) {
+      g_cond_wait (&crew->due, &engine->lock);
+    } else if (start > g_get_monotonic_time ()) {
+      g_cond_wait_until (&crew->due, &engine->lock, start);
+    } else {
+      gdl_lineup_take_batch (&engine->lineup, batch);
+      crew->n_running++;
+      wake_if_due (engine);
+      return ++crew->n_turns;
+    }
+  }
+  return 0;
+}
+
+static guint
+count_lanes_wanted (const Engine *engine, const GdlRequest *request, const GdlTensorInfo *input)
+{
+  const GdlModelInfo *model = gdl_lane_get_info (engine->crews[0].lane);
+
+  if (!model || engine->runs_user_code || engine->cannot_grow || engine->stopping || request->error)
+    return 1;
+  if (request->instances > 0)
+    return request->instances;
+  if (!input || request->max_batch > 1 || !model->is_cheap_to_repeat)
+    return 1;
+  return MIN (1 + engine->lineup.n_waiting / BACKLOG_PER_LANE, MOST_AUTOMATIC_LANES);
+}
+
+/* After @request has run. @input is NULL where it ran without a graph. */
+static void
+grow_if_wanted (Engine *engine, const GdlRequest *request, const GdlTensorInfo *input)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&engine->lock);
 
-  engine->n_running -= batch->len > 0;
-  g_ptr_array_set_size (batch, 0);
-  while (!engine->stopping) {
-    const gint64 start = find_start_time (engine);
+  while (engine->n_crews < count_lanes_wanted (engine, request, input)) {
+    Crew *crew = add_crew (engine);
 
-    if (start == G_MAXINT64) {
-      g_cond_wait (&engine->changed, &engine->lock);
-    } else if (start > g_get_monotonic_time ()) {
-      g_cond_wait_until (&engine->changed, &engine->lock, start);
-    } else {
-      take_batch (engine, batch);
-      engine->n_running++;
-      wake_if_due (engine);
-      return TRUE;
-    }
+    crew->input = input ? *input : (GdlTensorInfo){.ndim = -1};
+    start_worker (crew, open_and_work);
   }
-  return FALSE;
 }
 
 static void
 engine_free (Engine *engine)
 {
-  g_clear_pointer (&engine->lane, gdl_lane_close);
+  /* The first lane goes last: the others report to it. */
+  for (guint i = engine->n_crews; i-- > 0;) {
+    g_clear_pointer (&engine->crews[i].lane, gdl_lane_close);
+    g_cond_clear (&engine->crews[i].due);
+  }
   g_mutex_clear (&engine->open_lock);
   g_mutex_clear (&engine->lock);
-  g_cond_clear (&engine->changed);
+  g_cond_clear (&engine->worker_left);
   g_free (engine->key);
   g_free (engine);
 }
 
 static gpointer
-work (gpointer data)
+leave_work (Engine *engine)
 {
-  Engine *engine = data;
-  GdlBatchRunner *runner = gdl_batch_runner_new (engine->lane);
-  g_autoptr (GPtrArray) batch = g_ptr_array_new ();
   gboolean last_to_go;
-
-  while (wait_for_batch (engine, batch)) {
-    gdl_batch_run (runner, (GdlRequest **)batch->pdata, batch->len);
-    for (guint i = 0; i < batch->len; i++) {
-      g_autoptr (GdlRequest) request = batch->pdata[i];
-
-      g_atomic_int_set (&request->finished, TRUE);
-      request->done (request->user_data);
-    }
-  }
-  gdl_batch_runner_free (runner);
 
   g_mutex_lock (&engine->lock);
   last_to_go = --engine->n_workers == 0 && engine->abandoned;
-  g_cond_broadcast (&engine->changed);
+  g_cond_signal (&engine->worker_left);
   g_mutex_unlock (&engine->lock);
   if (last_to_go)
     engine_free (engine);
   return NULL;
 }
 
+static gpointer
+work (gpointer data)
+{
+  Crew *crew = data;
+  GdlBatchRunner *runner = gdl_batch_runner_new (crew->lane);
+  g_autoptr (GPtrArray) batch = g_ptr_array_new ();
+
+  for (guint64 turn; (turn = wait_for_batch (crew, batch));) {
+    gdl_batch_run (runner, turn, (GdlRequest **)batch->pdata, batch->len);
+    if (crew == crew->engine->crews)
+      grow_if_wanted (crew->engine, batch->pdata[0], gdl_batch_get_transient_input (runner));
+    for (guint i = 0; i < batch->len; i++) {
+      g_autoptr (GdlRequest) request = batch->pdata[i];
+
+      request->instance = (guint)(crew - crew->engine->crews);
+      g_atomic_int_set (&request->finished, TRUE);
+      request->done (request->user_data);
+    }
+  }
+  gdl_batch_runner_free (runner);
+  return leave_work (crew->engine);
+}
+
+/* A further lane takes no frames until it is as fast as the first. */
+static gpointer
+open_and_work (gpointer data)
+{
+  Crew *crew = data;
+  Engine *engine = crew->engine;
+  GdlLane *lane =
+      gdl_lane_open_another (engine->crews[0].lane, crew->input.ndim < 0 ? NULL : &crew->input);
+
+  g_mutex_lock (&engine->lock);
+  crew->lane = lane;
+  engine->cannot_grow |= !lane;
+  if (lane && !engine->stopping)
+    start_worker (crew, work);
+  g_mutex_unlock (&engine->lock);
+  return lane ? work (crew) : leave_work (engine);
+}
+
 static gboolean
 engine_open (Engine *engine, GdlDevice *device, const GdlRuntime *runtime, GError **error)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&engine->open_lock);
+  GdlLane *lane;
+  Crew *crew;
 
-  if (engine->lane)
+  if (engine->crews[0].lane)
     return TRUE;
-  engine->lane = gdl_lane_open (device, runtime, error);
-  if (!engine->lane)
+  lane = gdl_lane_open (device, runtime, error);
+  if (!lane)
     return FALSE;
+  g_mutex_lock (&engine->lock);
   engine->runs_user_code = runtime && runtime->runs_user_code;
-  engine->n_workers = N_WORKERS;
-  for (guint i = 0; i < N_WORKERS; i++)
-    engine->workers[i] = g_thread_new ("dlpack-engine", work, engine);
+  crew = add_crew (engine);
+  crew->lane = lane;
+  for (guint i = 0; i < WORKERS_PER_LANE; i++)
+    start_worker (crew, work);
+  g_mutex_unlock (&engine->lock);
   return TRUE;
 }
 
@@ -205,24 +251,27 @@ static void
 engine_close (Engine *engine)
 {
   const gint64 deadline = g_get_monotonic_time () + PATIENCE_MICROSECONDS;
-  GThread *workers[N_WORKERS];
+  g_autoptr (GPtrArray) workers = g_ptr_array_new ();
   gboolean abandoned = FALSE;
 
-  memcpy ((gpointer)workers, (gpointer)engine->workers, sizeof workers);
   g_mutex_lock (&engine->lock);
   engine->stopping = TRUE;
-  g_cond_broadcast (&engine->changed);
+  for (Crew *crew = engine->crews; crew < engine->crews + engine->n_crews; crew++) {
+    g_cond_broadcast (&crew->due);
+    for (guint i = 0; i < WORKERS_PER_LANE && crew->workers[i]; i++)
+      g_ptr_array_add (workers, crew->workers[i]);
+  }
   while (engine->runs_user_code && engine->n_workers > 0 && !abandoned)
     abandoned =
-        !g_cond_wait_until (&engine->changed, &engine->lock, deadline) && engine->n_workers > 0;
+        !g_cond_wait_until (&engine->worker_left, &engine->lock, deadline) && engine->n_workers > 0;
   engine->abandoned = abandoned;
   g_mutex_unlock (&engine->lock);
 
-  for (guint i = 0; i < N_WORKERS && workers[i]; i++) {
+  for (guint i = 0; i < workers->len; i++) {
     if (abandoned)
-      g_thread_unref (workers[i]);
+      g_thread_unref (workers->pdata[i]);
     else
-      g_thread_join (workers[i]);
+      g_thread_join (workers->pdata[i]);
   }
   if (!abandoned)
     engine_free (engine);
@@ -245,7 +294,7 @@ engine_obtain (gchar *key)
     engine->key = key;
     g_mutex_init (&engine->open_lock);
     g_mutex_init (&engine->lock);
-    g_cond_init (&engine->changed);
+    g_cond_init (&engine->worker_left);
     registry = g_slist_prepend (registry, engine);
   }
   engine->n_members++;
@@ -266,13 +315,6 @@ engine_release (Engine *engine)
     engine_close (engine);
 }
 
-static void
-set_supplying (GdlClient *client, gboolean supplying)
-{
-  client->engine->n_supplying += supplying - client->supplying;
-  client->supplying = supplying;
-}
-
 GdlClient *
 gdl_client_join (GdlDevice *device, const GdlRuntime *runtime, GstClockTime max_wait,
                  GError **error)
@@ -290,10 +332,9 @@ gdl_client_join (GdlDevice *device, const GdlRuntime *runtime, GstClockTime max_
   }
   client = g_new0 (GdlClient, 1);
   client->engine = engine;
-  client->max_wait = (gint64)GST_TIME_AS_USECONDS (max_wait);
-  client->turn.data = client;
+  client->line.max_wait = (gint64)GST_TIME_AS_USECONDS (max_wait);
   g_mutex_lock (&engine->lock);
-  set_supplying (client, TRUE);
+  gdl_lineup_set_supplying (&engine->lineup, &client->line, TRUE);
   g_mutex_unlock (&engine->lock);
   return client;
 }
@@ -309,45 +350,51 @@ gdl_client_leave (GdlClient *client)
 GdlLane *
 gdl_client_get_lane (const GdlClient *client)
 {
-  return client->engine->lane;
+  return client->engine->crews[0].lane;
 }
 
 void
-gdl_client_submit (GdlClient *client, GdlRequest *request)
+gdl_client_submit (GdlClient *client, const GPtrArray *requests)
 {
   Engine *engine = client->engine;
+  const gint64 now = g_get_monotonic_time ();
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&engine->lock);
 
-  request->submitted = g_get_monotonic_time ();
-  request->waiting = TRUE;
-  if (client->requests.length == 0)
-    g_queue_push_tail_link (&engine->turns, &client->turn);
-  g_queue_push_tail_link (&client->requests, &gdl_request_ref (request)->link);
-  engine->n_waiting++;
-  set_supplying (client, TRUE);
+  for (guint i = 0; i < requests->len; i++) {
+    GdlRequest *request = requests->pdata[i];
+
+    request->submitted = now;
+    request->continues_frame = i > 0;
+    gdl_lineup_add (&engine->lineup, &client->line, request);
+  }
   wake_if_due (engine);
 }
 
 gboolean
-gdl_client_cancel (GdlClient *client, GdlRequest *request)
+gdl_client_cancel (GdlClient *client, const GPtrArray *requests, gboolean all_or_none)
 {
-  gboolean waiting;
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&client->engine->lock);
 
-  g_mutex_lock (&client->engine->lock);
-  waiting = request->waiting;
-  if (waiting)
-    unlink_request (client, request);
-  g_mutex_unlock (&client->engine->lock);
-  if (waiting)
-    gdl_request_unref (request);
-  return waiting;
+  /* They start in order. */
+  if (all_or_none && requests->len > 0 && !((GdlRequest *)requests->pdata[0])->waiting)
+    return FALSE;
+  for (guint i = 0; i < requests->len; i++) {
+    GdlRequest *request = requests->pdata[i];
+
+    if (request->waiting) {
+      gdl_lineup_remove (&client->engine->lineup, &client->line, request);
+      gdl_request_unref (request); /* never the last reference: @requests has one */
+    }
+  }
+  return TRUE;
 }
 
 void
 gdl_client_stall (GdlClient *client)
 {
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&client->engine->lock);
+  Engine *engine = client->engine;
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&engine->lock);
 
-  set_supplying (client, FALSE);
-  wake_if_due (client->engine);
+  gdl_lineup_set_supplying (&engine->lineup, &client->line, FALSE);
+  wake_if_due (engine);
 }

@@ -22,11 +22,12 @@ void gdl_client_leave (GdlClient *client);
 /* For the model's description and its warnings. Valid until the client leaves. */
 GdlLane *gdl_client_get_lane (const GdlClient *client);
 
-/* Takes a reference of its own. */
-void gdl_client_submit (GdlClient *client, GdlRequest *request);
+/* One frame's requests. Takes references of its own. */
+void gdl_client_submit (GdlClient *client, const GPtrArray *requests);
 
-/* TRUE where @request had not started, and now never will. */
-gboolean gdl_client_cancel (GdlClient *client, GdlRequest *request);
+/* Those of one frame's @requests that have not started never will. With @all_or_none, it does nothing
+ * and returns FALSE where one has. */
+gboolean gdl_client_cancel (GdlClient *client, const GPtrArray *requests, gboolean all_or_none);
 
 /* Says that the client will submit nothing until it has results, so that no batch waits for it. The
  * next submission ends that. */

@@ -5,14 +5,18 @@
 
 #include "model/job.h"
 
+#include "device/trace.h"
+#include "model/crops.h"
 #include "model/recipe.h"
 #include "tensor/meta.h"
+#include "tensor/objects.h"
 
 struct GdlJob {
   GdlSetup *setup;
   gchar *name;
   GdlTransfer *transfer;
-  guint every;
+  GdlCropper *cropper;
+  guint every, instances;
 
   /* The preparing side. */
   GdlVideo video;
@@ -40,16 +44,19 @@ GdlJob *
 gdl_job_new (const GdlSettings *settings, GdlDevice *device, gboolean with_model, const gchar *name,
              GdlLedger *ledger, GError **error)
 {
-  GdlSetup *setup = gdl_setup_new (settings, device, with_model, ledger, error);
+  g_autoptr (GdlSetup) setup = gdl_setup_new (settings, device, with_model, ledger, error);
+  GdlCropper *cropper = setup ? gdl_cropper_new (setup, error) : NULL;
   GdlJob *job;
 
-  if (!setup)
+  if (!cropper)
     return NULL;
   job = g_new0 (GdlJob, 1);
-  job->setup = setup;
+  job->cropper = cropper;
   job->name = g_strdup (name);
   job->transfer = gdl_transfer_new (setup->device, ledger);
   job->every = gdl_settings_get_uint (setup->settings, "every");
+  job->instances = with_model ? gdl_settings_get_uint (setup->settings, "instances") : 1;
+  job->setup = g_steal_pointer (&setup);
   pass_on_warnings (job);
   return job;
 }
@@ -58,6 +65,7 @@ void
 gdl_job_free (GdlJob *job)
 {
   gdl_setup_free (job->setup);
+  gdl_cropper_free (job->cropper);
   gdl_transfer_free (job->transfer);
   g_clear_error (&job->video_error);
   g_free (job->name);
@@ -74,6 +82,32 @@ GdlTransfer *
 gdl_job_get_transfer (const GdlJob *job)
 {
   return job->transfer;
+}
+
+const gchar *const *
+gdl_job_get_region_labels (const GdlJob *job)
+{
+  return gdl_cropper_get_labels (job->cropper);
+}
+
+gboolean
+gdl_job_finds_boxes (const GdlJob *job)
+{
+  const GdlHead head = job->setup->decode.head;
+
+  return head != GDL_HEAD_NONE && head != GDL_HEAD_CLASSIFY && head != GDL_HEAD_SEGMENT;
+}
+
+gboolean
+gdl_job_has_label (const GdlJob *job, const gchar *label)
+{
+  const GdlLabels *labels = job->setup->labels;
+
+  for (guint i = 0; i < gdl_labels_count (labels); i++)
+    if (g_str_equal (label, g_quark_to_string (gdl_labels_get (labels, i))))
+      return TRUE;
+  /* A class without a name goes by its number. */
+  return !labels && g_ascii_string_to_unsigned (label, 10, 0, G_MAXUINT, NULL, NULL);
 }
 
 /* An error waits for the first picture. Stopping a pipeline in the middle of its negotiation would
@@ -102,25 +136,89 @@ gdl_job_begin_stream (GdlJob *job)
   job->n_frames = 0;
 }
 
-static gboolean
-prepare_picture (GdlJob *job, GstBuffer *buffer, GdlRequest *request, GError **error)
+static GdlRequest *
+add_request (const GdlJob *job, const GdlDemands *demands, GPtrArray *requests)
+{
+  const GdlSetup *setup = job->setup;
+  GdlRequest *request = gdl_request_new ();
+
+  request->recipe = setup->recipe;
+  request->max_batch = MAX (setup->max_batch, 1);
+  request->instances = job->instances;
+  request->is_live = demands->is_live;
+  request->decode = setup->decode;
+  if (!gdl_cropper_takes_regions (job->cropper))
+    request->decode.threshold = MIN (request->decode.threshold, demands->lowest_score);
+  request->keep_tensors =
+      setup->attach == GDL_CHOICE_YES ||
+      (setup->attach == GDL_CHOICE_AUTO && !gdl_cropper_takes_tiles (job->cropper) &&
+       (demands->wants_tensors || setup->decode.head == GDL_HEAD_NONE));
+  g_ptr_array_add (requests, request);
+  return request;
+}
+
+static GdlFrame *
+open_frame (GdlJob *job, GstBuffer *buffer, GError **error)
 {
   const GError *obstacle = job->setup->recipe_error ? job->setup->recipe_error : job->video_error;
 
   if (obstacle) {
     g_propagate_error (error, g_error_copy (obstacle));
-    return FALSE;
+    return NULL;
   }
   if (job->setup->model && !job->has_seen_picture)
     gdl_setup_warn_of_assumptions (job->setup);
   job->has_seen_picture = TRUE;
+  return gdl_transfer_frame (job->transfer, buffer, &job->video.info, error);
+}
 
-  request->recipe = job->setup->recipe;
-  request->frame = gdl_transfer_frame (job->transfer, buffer, &job->video.info, error);
-  if (!request->frame || !gdl_recipe_plan (&request->recipe, &job->video, job->setup->roi,
-                                           request->frame, &request->picture, error))
+static gboolean
+set_picture (const GdlJob *job, GdlRequest *request, GdlFrame *frame, GdlRect area, GError **error)
+{
+  request->frame = gdl_frame_share (frame);
+  if (!gdl_recipe_plan (&request->recipe, &job->video, area, frame, &request->picture, error))
     return FALSE;
   request->geometry = request->picture.geometry;
+  return TRUE;
+}
+
+static gboolean
+prepare_crops (GdlJob *job, GstBuffer *buffer, const GdlDemands *demands, GdlStats *stats,
+               GPtrArray *requests, GError **error)
+{
+  const gboolean are_regions = gdl_cropper_takes_regions (job->cropper);
+  g_autoptr (GdlFrame) frame = NULL;
+  const GArray *crops;
+  guint skipped = 0;
+  GdlRect picture;
+
+  if (!job->is_video)
+    return gdl_fail (
+        error, GST_DLPACK_ERROR_INVALID,
+        "regions and tiles need video, and this stream has only tensors. Leave them out.");
+  frame = open_frame (job, buffer, error);
+  if (!frame)
+    return FALSE;
+  /* Planning says what is wrong with such a roi. */
+  if (!gdl_rect_intersect (job->setup->roi, frame->visible, &picture))
+    return set_picture (job, add_request (job, demands, requests), frame, job->setup->roi, error);
+
+  crops = gdl_cropper_list (job->cropper, buffer, picture, job->video.orientation, &skipped);
+  for (guint i = 0; i < crops->len; i++) {
+    const GdlCrop *crop = &g_array_index (crops, GdlCrop, i);
+    GdlRequest *request = add_request (job, demands, requests);
+
+    request->object = crop->object;
+    if (set_picture (job, request, frame, crop->area, are_regions ? NULL : error))
+      continue;
+    if (!are_regions)
+      return FALSE;
+    /* A sliver can be too long for fit=shortest-edge. */
+    g_ptr_array_remove_index (requests, requests->len - 1);
+    skipped++;
+  }
+  if (skipped > 0)
+    gdl_stats_count_skipped_regions (stats, skipped);
   return TRUE;
 }
 
@@ -150,37 +248,47 @@ inherit_geometry (const GPtrArray *bound)
   return unit_geometry (bound->pdata[0]);
 }
 
-gboolean
-gdl_job_prepare (GdlJob *job, GstBuffer *buffer, gboolean tensors_wanted, GdlRequest **request,
-                 GError **error)
+static gboolean
+prepare_whole (GdlJob *job, GstBuffer *buffer, GdlRequest *request, GError **error)
 {
-  g_autoptr (GdlRequest) made = NULL;
+  g_autoptr (GdlFrame) frame = NULL;
+
+  if (job->setup->binding && !gdl_binding_collect (job->setup->binding, buffer, job->is_video,
+                                                   job->transfer, &request->bound, error))
+    return FALSE;
+  if (request->bound)
+    request->max_batch = 1;
+  if (request->bound && !g_ptr_array_find (request->bound, NULL, NULL)) {
+    request->geometry = inherit_geometry (request->bound);
+    return TRUE;
+  }
+  frame = open_frame (job, buffer, error);
+  return frame && set_picture (job, request, frame, job->setup->roi, error);
+}
+
+gboolean
+gdl_job_prepare (GdlJob *job, GstBuffer *buffer, const GdlDemands *demands, GdlStats *stats,
+                 GPtrArray **requests, GError **error)
+{
+  g_autoptr (GdlTraced) traced = gdl_traced ("submit");
+  g_autoptr (GPtrArray) made = NULL;
   g_autoptr (GError) failure = NULL;
 
   if (job->n_frames++ % job->every != 0)
     return TRUE;
-  made = gdl_request_new ();
-  if (job->setup->binding && !gdl_binding_collect (job->setup->binding, buffer, job->is_video,
-                                                   job->transfer, &made->bound, &failure)) {
-    /* The element that makes the tensors passed over this frame. */
-    if (g_error_matches (failure, GST_DLPACK_ERROR, GST_DLPACK_ERROR_NOT_FOUND) &&
-        gdl_buffer_is_skipped (buffer))
-      return TRUE;
-    g_propagate_error (error, g_steal_pointer (&failure));
-    return FALSE;
+  made = g_ptr_array_new_with_free_func ((GDestroyNotify)gdl_request_unref);
+  if (gdl_cropper_takes_regions (job->cropper) || gdl_cropper_takes_tiles (job->cropper)
+          ? prepare_crops (job, buffer, demands, stats, made, &failure)
+          : prepare_whole (job, buffer, add_request (job, demands, made), &failure)) {
+    *requests = g_steal_pointer (&made);
+    return TRUE;
   }
-  if (made->bound && !g_ptr_array_find (made->bound, NULL, NULL))
-    made->geometry = inherit_geometry (made->bound);
-  else if (!prepare_picture (job, buffer, made, error))
-    return FALSE;
-
-  made->max_batch = made->bound ? 1 : MAX (job->setup->max_batch, 1);
-  made->decode = job->setup->decode;
-  made->keep_tensors = job->setup->attach == GDL_CHOICE_YES ||
-                       (job->setup->attach == GDL_CHOICE_AUTO &&
-                        (tensors_wanted || job->setup->decode.head == GDL_HEAD_NONE));
-  *request = g_steal_pointer (&made);
-  return TRUE;
+  /* The element that makes the tensors passed over this frame. */
+  if (g_error_matches (failure, GST_DLPACK_ERROR, GST_DLPACK_ERROR_NOT_FOUND) &&
+      gdl_buffer_is_skipped (buffer))
+    return TRUE;
+  g_propagate_error (error, g_steal_pointer (&failure));
+  return FALSE;
 }
 
 static gboolean
@@ -192,29 +300,62 @@ attach_tensors (GdlJob *job, GdlRequest *request, GstBuffer *buffer, GError **er
     gdl_memory_set_ledger (tensors[i].memory, job->setup->ledger);
     gdl_tensor_set_origin (tensors[i].memory, &request->geometry, !job->setup->model);
   }
-  if (!gdl_buffer_add_tensors (buffer, job->name, tensors, request->tensors->len, error))
+  if (gdl_cropper_takes_regions (job->cropper))
+    gdl_object_add_tensors (buffer, request->object, tensors, request->tensors->len);
+  else if (!gdl_buffer_add_tensors (buffer, job->name, tensors, request->tensors->len, error))
     return FALSE;
   g_clear_pointer (&request->tensors, g_array_unref);
   return TRUE;
 }
 
-gboolean
-gdl_job_finish (GdlJob *job, GdlRequest *request, GstBuffer *buffer, GError **error)
+/* Tiles are merged. Each region's results go to its object. */
+static void
+attach_results (GdlJob *job, const GPtrArray *requests, GstBuffer *buffer)
 {
-  if (!request) {
-    gdl_buffer_mark_skipped (buffer);
-    return TRUE;
-  }
-  pass_on_warnings (job);
-  if (request->error) {
-    g_propagate_error (error, g_steal_pointer (&request->error));
-    return FALSE;
-  }
-  if (request->results) {
-    gdl_results_attach (&(GdlResultsPart){request->results, &request->geometry}, 1,
-                        &(GdlAttachOptions){.labels = job->setup->labels}, buffer);
+  const GdlSetup *setup = job->setup;
+  g_autofree GdlResultsPart *parts = g_new (GdlResultsPart, requests->len);
+  GdlAttachOptions options = {
+      .labels = setup->labels, .iou = setup->decode.iou, .threshold = setup->decode.threshold};
+
+  for (guint i = 0; i < requests->len; i++) {
+    const GdlRequest *request = requests->pdata[i];
+    const GstAnalyticsMtd parent = {request->object,
+                                    gst_buffer_get_analytics_relation_meta (buffer)};
+
+    parts[i] = (GdlResultsPart){request->results, &request->geometry};
     if (gdl_results_get_warning (request->results))
-      gdl_ledger_warn_once (job->setup->ledger, gdl_results_get_warning (request->results));
+      gdl_ledger_warn_once (setup->ledger, gdl_results_get_warning (request->results));
+    if (gdl_cropper_takes_regions (job->cropper)) {
+      options.parent = &parent;
+      gdl_results_attach (&parts[i], 1, &options, buffer);
+    }
   }
-  return !request->tensors || attach_tensors (job, request, buffer, error);
+  if (!gdl_cropper_takes_regions (job->cropper))
+    gdl_results_attach (parts, requests->len, &options, buffer);
+}
+
+gboolean
+gdl_job_finish (GdlJob *job, const GPtrArray *requests, GstBuffer *buffer, GError **error)
+{
+  g_autoptr (GdlTraced) traced = gdl_traced ("attach");
+
+  /* Whether a frame counts as inferred is up to its detector, not to a model on its regions. */
+  if (!requests && !gdl_cropper_takes_regions (job->cropper))
+    gdl_buffer_mark_skipped (buffer);
+  if (!requests)
+    return TRUE;
+  pass_on_warnings (job);
+  for (guint i = 0; i < requests->len; i++) {
+    GdlRequest *request = requests->pdata[i];
+
+    if (request->error) {
+      g_propagate_error (error, g_steal_pointer (&request->error));
+      return FALSE;
+    }
+    if (request->tensors && !attach_tensors (job, request, buffer, error))
+      return FALSE;
+  }
+  if (job->setup->decode.head != GDL_HEAD_NONE)
+    attach_results (job, requests, buffer);
+  return TRUE;
 }

@@ -5,6 +5,13 @@
 #pragma once
 
 #include "model/setup.h"
+#include "model/stats.h"
+
+/* What the stream's other elements ask of a job. */
+typedef struct {
+  gboolean is_live, wants_tensors;
+  gfloat lowest_score; /* of the boxes that a tracker wants */
+} GdlDemands;
 
 /* One thread prepares while another finishes; the two share only what is constant. */
 typedef struct GdlJob GdlJob;
@@ -17,16 +24,22 @@ void gdl_job_free (GdlJob *job);
 const GdlSetup *gdl_job_get_setup (const GdlJob *job);
 GdlTransfer *gdl_job_get_transfer (const GdlJob *job);
 
+/* The labels that `regions` names; NULL for `*`, and without regions. */
+const gchar *const *gdl_job_get_region_labels (const GdlJob *job);
+
+gboolean gdl_job_finds_boxes (const GdlJob *job);
+gboolean gdl_job_has_label (const GdlJob *job, const gchar *label);
+
 /* The preparing side. */
 void gdl_job_set_caps (GdlJob *job, const GstCaps *caps);
 void gdl_job_set_tags (GdlJob *job, const GstTagList *tags);
 void gdl_job_begin_stream (GdlJob *job);
 
-/* @request stays NULL for a frame that is passed over. @tensors_wanted is downstream's wish. */
-gboolean gdl_job_prepare (GdlJob *job, GstBuffer *buffer, gboolean tensors_wanted,
-                          GdlRequest **request, GError **error);
+/* @requests gets one GdlRequest for each crop, and stays NULL for a frame that is passed over. */
+gboolean gdl_job_prepare (GdlJob *job, GstBuffer *buffer, const GdlDemands *demands, GdlStats *stats,
+                          GPtrArray **requests, GError **error);
 
-/* The finishing side: puts the outcome of @request (nullable) on @buffer, which is writable. */
-gboolean gdl_job_finish (GdlJob *job, GdlRequest *request, GstBuffer *buffer, GError **error);
+/* The finishing side: puts the outcome of @requests (nullable) on @buffer, which is writable. */
+gboolean gdl_job_finish (GdlJob *job, const GPtrArray *requests, GstBuffer *buffer, GError **error);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlJob, gdl_job_free)

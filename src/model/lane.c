@@ -6,6 +6,9 @@
 #include "model/lane.h"
 
 #include "device/kernel.h"
+#include "device/trace.h"
+
+#include <glib/gstdio.h>
 
 /* Each costs an input tensor and a graph. Further shapes run without a graph. */
 #define MAX_TRANSIENT_SHAPES 32
@@ -14,7 +17,11 @@ struct GdlLane {
   GdlBackendHost host; /* first, so that the back end's calls find the lane */
   GdlDevice *device;
   GdlPool *pool;
+  GdlLane *first; /* the lane that keeps the warnings */
   const GdlBackend *backend;
+  gchar *path;
+  GHashTable *options;
+  GStatBuf file; /* as it was before the model was read */
   gpointer model;
   const GdlModelInfo *info;
 
@@ -61,7 +68,7 @@ host_synchronize (const GdlBackendHost *host, GError **error)
 static void
 host_warn (const GdlBackendHost *host, const gchar *text)
 {
-  GdlLane *lane = (GdlLane *)host;
+  GdlLane *lane = ((GdlLane *)host)->first;
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&lane->warnings_lock);
 
   if (!g_ptr_array_find_with_equal_func (lane->warnings, text, g_str_equal, NULL))
@@ -74,10 +81,9 @@ host_debug (const GdlBackendHost *host, const gchar *text)
   GST_DEBUG ("%s", text);
 }
 
-GdlLane *
-gdl_lane_open (GdlDevice *device, const GdlRuntime *runtime, GError **error)
+static GdlLane *
+lane_new (GdlDevice *device, GError **error)
 {
-  g_autoptr (GdlEntered) entered = gdl_entered (device);
   g_autoptr (GdlLane) lane = g_new0 (GdlLane, 1);
 
   lane->host = (GdlBackendHost){
@@ -96,6 +102,7 @@ gdl_lane_open (GdlDevice *device, const GdlRuntime *runtime, GError **error)
       .warn = host_warn,
       .debug = host_debug,
   };
+  lane->first = lane;
   lane->device = device;
   lane->pool = gdl_pool_new (device, GDL_SPACE_DEVICE, 0);
   lane->transient_inputs = g_ptr_array_new_with_free_func ((GDestroyNotify)gst_memory_unref);
@@ -103,16 +110,88 @@ gdl_lane_open (GdlDevice *device, const GdlRuntime *runtime, GError **error)
   g_mutex_init (&lane->turn_lock);
   g_cond_init (&lane->turn_ended);
   g_mutex_init (&lane->warnings_lock);
-  if (!gdl_stream_new (device, &lane->host.stream, error))
+  return gdl_stream_new (device, &lane->host.stream, error) ? g_steal_pointer (&lane) : NULL;
+}
+
+static gboolean
+open_model (GdlLane *lane, const GdlBackend *backend, const gchar *path, GHashTable *options,
+            GError **error)
+{
+  g_autoptr (GdlEntered) entered = gdl_entered (lane->device);
+  g_autoptr (GdlTraced) traced = gdl_traced ("load");
+
+  lane->backend = backend;
+  lane->path = g_strdup (path);
+  lane->options = g_hash_table_ref (options);
+  g_stat (path, &lane->file);
+  lane->model = backend->open (&lane->host, path, options, error);
+  if (lane->model)
+    lane->info = backend->describe (lane->model);
+  return lane->model != NULL;
+}
+
+GdlLane *
+gdl_lane_open (GdlDevice *device, const GdlRuntime *runtime, GError **error)
+{
+  g_autoptr (GdlLane) lane = lane_new (device, error);
+
+  if (lane && runtime && !open_model (lane, runtime->backend, runtime->model, runtime->options, error))
     return NULL;
-  if (runtime) {
-    lane->backend = runtime->backend;
-    lane->model = lane->backend->open (&lane->host, runtime->model, runtime->options, error);
-    if (!lane->model)
-      return NULL;
-    lane->info = lane->backend->describe (lane->model);
-  }
   return g_steal_pointer (&lane);
+}
+
+static GstMemory *
+find_transient_input (const GdlLane *lane, const GdlTensorInfo *info)
+{
+  for (guint i = 0; i < lane->transient_inputs->len; i++)
+    if (gdl_tensor_fits (gst_dlpack_memory_get_tensor (lane->transient_inputs->pdata[i]), info))
+      return lane->transient_inputs->pdata[i];
+  return NULL;
+}
+
+static gboolean
+rehearse (GdlLane *lane, const GdlTensorInfo *info, GError **error)
+{
+  gboolean transient = TRUE, queued;
+  g_autoptr (GstMemory) input = gdl_lane_acquire_input (lane, info, &transient, error);
+  g_autoptr (GArray) outputs = gdl_named_tensors_new ();
+
+  queued = input &&
+           gdl_stream_zero (lane->device, lane->host.stream, gst_dlpack_memory_get_tensor (input)->data,
+                            input->size, error) &&
+           gdl_lane_run (lane, &input, 1, transient, outputs, error);
+  return gdl_stream_synchronize (lane->device, lane->host.stream, queued ? error : NULL) && queued;
+}
+
+/* Otherwise frames would go to two different models. */
+static gboolean
+check_unchanged (const GdlLane *lane, GError **error)
+{
+  const GStatBuf *then = &lane->file;
+  GStatBuf now;
+
+  return (g_stat (lane->path, &now) == 0 && now.st_ino == then->st_ino &&
+          now.st_size == then->st_size && now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
+          now.st_mtim.tv_nsec == then->st_mtim.tv_nsec) ||
+         gdl_fail (error, GST_DLPACK_ERROR_MODEL, "Its file has changed since it was loaded.");
+}
+
+GdlLane *
+gdl_lane_open_another (GdlLane *first, const GdlTensorInfo *input)
+{
+  g_autoptr (GError) error = NULL;
+  g_autoptr (GdlLane) lane = lane_new (first->device, &error);
+  g_autofree gchar *text = NULL;
+
+  if (lane)
+    lane->first = first;
+  if (lane && open_model (lane, first->backend, first->path, first->options, &error) &&
+      check_unchanged (first, &error) && (!input || rehearse (lane, input, &error)))
+    return g_steal_pointer (&lane);
+  text = g_strdup_printf ("A further instance of the model cannot be loaded, so fewer frames run at "
+                          "once. Set instances=1 to accept that. (%s)", error->message);
+  host_warn (&first->host, text);
+  return NULL;
 }
 
 void
@@ -124,6 +203,8 @@ gdl_lane_close (GdlLane *lane)
     gdl_stream_synchronize (lane->device, lane->host.stream, NULL);
     lane->backend->close (lane->model);
   }
+  g_free (lane->path);
+  g_clear_pointer (&lane->options, g_hash_table_unref);
   g_ptr_array_unref (lane->transient_inputs);
   gdl_pool_free (lane->pool);
   gdl_stream_free (lane->device, lane->host.stream);
@@ -167,20 +248,20 @@ gdl_lane_get_warning (GdlLane *lane, guint index)
 }
 
 void
-gdl_lane_wait_for_turn (GdlLane *lane, guint64 batch_number)
+gdl_lane_wait_for_turn (GdlLane *lane, guint64 turn)
 {
   g_mutex_lock (&lane->turn_lock);
-  while (lane->turns_ended + 1 != batch_number)
+  while (lane->turns_ended + 1 != turn)
     g_cond_wait (&lane->turn_ended, &lane->turn_lock);
   g_mutex_unlock (&lane->turn_lock);
 }
 
 void
-gdl_lane_end_turn (GdlLane *lane, guint64 batch_number)
+gdl_lane_end_turn (GdlLane *lane, guint64 turn)
 {
-  gdl_lane_wait_for_turn (lane, batch_number);
+  gdl_lane_wait_for_turn (lane, turn);
   g_mutex_lock (&lane->turn_lock);
-  lane->turns_ended = batch_number;
+  lane->turns_ended = turn;
   g_cond_broadcast (&lane->turn_ended);
   g_mutex_unlock (&lane->turn_lock);
 }
@@ -208,18 +289,29 @@ gdl_lane_choose_rows (GdlLane *lane, guint n_frames, guint limit, gboolean trans
   return MIN (lane->eager_rows, limit);
 }
 
+void
+gdl_lane_rehearse_smaller_batches (GdlLane *lane, const GdlTensorInfo *input)
+{
+  GdlTensorInfo smaller = *input;
+
+  if (find_transient_input (lane, input))
+    return;
+  /* A size that fails here says why when a real batch has it. */
+  for (guint rows = 1; rows < input->shape[0] && lane->transient_inputs->len + 1 < MAX_TRANSIENT_SHAPES; rows = round_up_to_bucket (rows + 1)) {
+    smaller.shape[0] = rows;
+    if (!find_transient_input (lane, &smaller) && !rehearse (lane, &smaller, NULL))
+      return;
+  }
+}
+
 GstMemory *
 gdl_lane_acquire_input (GdlLane *lane, const GdlTensorInfo *info, gboolean *transient,
                         GError **error)
 {
-  GstMemory *input;
+  GstMemory *input = *transient ? find_transient_input (lane, info) : NULL;
 
-  for (guint i = 0; *transient && i < lane->transient_inputs->len; i++) {
-    const DLTensor *known = gst_dlpack_memory_get_tensor (lane->transient_inputs->pdata[i]);
-
-    if (gdl_tensor_fits (known, info))
-      return gst_memory_ref (lane->transient_inputs->pdata[i]);
-  }
+  if (input)
+    return gst_memory_ref (input);
   input = gdl_pool_acquire (lane->pool, info->dtype, info->ndim, info->shape, error);
   *transient = *transient && lane->transient_inputs->len < MAX_TRANSIENT_SHAPES;
   if (input && *transient)
@@ -267,6 +359,7 @@ gdl_lane_run (GdlLane *lane, GstMemory *const *inputs, guint n_inputs, gboolean 
               GArray *outputs, GError **error)
 {
   g_autoptr (GdlEntered) entered = gdl_entered (lane->device);
+  g_autoptr (GdlTraced) traced = gdl_traced ("model");
   GdlBackendRun run = {.n_inputs = n_inputs, .transient = transient};
   gboolean usable = TRUE;
 

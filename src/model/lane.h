@@ -11,6 +11,10 @@ typedef struct GdlLane GdlLane;
 
 /* With a NULL @runtime there is no model, only the stream and the pool. */
 GdlLane *gdl_lane_open (GdlDevice *device, const GdlRuntime *runtime, GError **error);
+
+/* A second copy of @first's model, which has run on zeros of the shape @input (nullable) already. Its
+ * warnings go to @first, which must outlive it; so does the reason for a result of NULL. */
+GdlLane *gdl_lane_open_another (GdlLane *first, const GdlTensorInfo *input);
 void gdl_lane_close (GdlLane *lane);
 
 GdlDevice *gdl_lane_get_device (const GdlLane *lane);
@@ -25,15 +29,19 @@ const GdlModelInfo *gdl_lane_get_info (const GdlLane *lane);
 /* The back end's warning number @index, or NULL while there is none. Thread-safe. */
 const gchar *gdl_lane_get_warning (GdlLane *lane, guint index);
 
-/* Batches, numbered from 1, have the lane in turn, so that a model with state sees its frames in
+/* Batches have the lane in turns, numbered from 1, so that a model with state sees its frames in
  * order. The turn is needed to queue any work on the stream, since a graph that is being recorded
  * would swallow it. Waiting again during the turn returns at once. Every batch must end its turn.
  */
-void gdl_lane_wait_for_turn (GdlLane *lane, guint64 batch_number);
-void gdl_lane_end_turn (GdlLane *lane, guint64 batch_number);
+void gdl_lane_wait_for_turn (GdlLane *lane, guint64 turn);
+void gdl_lane_end_turn (GdlLane *lane, guint64 turn);
 
 /* The rows to run @n_frames pictures with, which is more where the model wants padding. */
 guint gdl_lane_choose_rows (GdlLane *lane, guint n_frames, guint limit, gboolean transient);
+
+/* The first transient run of each batch size can take a second. This pays for all sizes below
+ * @input's at once, so that live streams are held up when they start and not again later. */
+void gdl_lane_rehearse_smaller_batches (GdlLane *lane, const GdlTensorInfo *input);
 
 /* An input tensor. @transient is cleared where it cannot be the one that such runs always get. */
 GstMemory *gdl_lane_acquire_input (GdlLane *lane, const GdlTensorInfo *info, gboolean *transient,

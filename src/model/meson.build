@@ -1,9 +1,11 @@
 core_sources += files(
   'batch.c',
   'binding.c',
+  'crops.c',
   'engine.c',
   'job.c',
   'lane.c',
+  'lineup.c',
   'queue.c',
   'recipe.c',
   'request.c',

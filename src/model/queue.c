@@ -21,7 +21,7 @@ void
 gdl_entry_clear (GdlEntry *entry)
 {
   gst_clear_mini_object (&entry->object);
-  g_clear_pointer (&entry->request, gdl_request_unref);
+  g_clear_pointer (&entry->requests, g_ptr_array_unref);
   g_clear_error (&entry->failure);
 }
 
@@ -41,7 +41,20 @@ is_frame (const GdlEntry *entry)
 static gboolean
 is_complete (const GdlEntry *entry)
 {
-  return !entry->request || g_atomic_int_get (&entry->request->finished);
+  /* From the end, where the unfinished ones are. */
+  for (guint i = entry->requests ? entry->requests->len : 0; i-- > 0;)
+    if (!g_atomic_int_get (&((GdlRequest *)entry->requests->pdata[i])->finished))
+      return FALSE;
+  return TRUE;
+}
+
+static gboolean
+has_failed (const GdlEntry *entry)
+{
+  for (guint i = 0; entry->requests && i < entry->requests->len; i++)
+    if (((GdlRequest *)entry->requests->pdata[i])->error)
+      return TRUE;
+  return FALSE;
 }
 
 GdlQueue *
@@ -120,8 +133,8 @@ remove_oldest_frame (GdlQueue *queue)
     GdlEntry *entry = link->data;
 
     if (is_frame (entry) &&
-        (is_complete (entry) ? !entry->request || !entry->request->error
-                             : gdl_client_cancel (queue->client, entry->request)))
+        (is_complete (entry) ? !has_failed (entry)
+                             : gdl_client_cancel (queue->client, entry->requests, TRUE)))
       return remove_entry (queue, link);
   }
   return NULL;
@@ -132,12 +145,15 @@ append (GdlQueue *queue, GdlEntry *entry, guint capacity)
 {
   g_queue_push_tail (&queue->entries, entry);
   queue->n_frames += is_frame (entry);
-  if (entry->request) {
-    entry->request->done = request_done;
-    entry->request->user_data = g_atomic_rc_box_acquire (queue);
-    entry->request->user_data_free = queue_unref;
-    gdl_client_submit (queue->client, entry->request);
+  for (guint i = 0; entry->requests && i < entry->requests->len; i++) {
+    GdlRequest *request = entry->requests->pdata[i];
+
+    request->done = request_done;
+    request->user_data = g_atomic_rc_box_acquire (queue);
+    request->user_data_free = queue_unref;
   }
+  if (entry->requests)
+    gdl_client_submit (queue->client, entry->requests);
   if (is_frame (entry) ? queue->n_frames >= capacity
                        : !entry->object || GST_EVENT_TYPE (entry->object) == GST_EVENT_EOS)
     gdl_client_stall (queue->client);
@@ -230,8 +246,8 @@ gdl_queue_set_flushing (GdlQueue *queue, gboolean flushing)
     GdlEntry *entry = link->data;
 
     next = link->next;
-    if (entry->request)
-      gdl_client_cancel (queue->client, entry->request);
+    if (entry->requests)
+      gdl_client_cancel (queue->client, entry->requests, FALSE);
     if (!outlasts_flush (entry))
       g_queue_push_tail (&discarded, remove_entry (queue, link));
   }

@@ -10,7 +10,7 @@
 
 typedef struct {
   GstMiniObject *object; /* a buffer or an event; NULL for a failure */
-  GdlRequest *request;   /* NULL for an event, and for a frame that is passed over */
+  GPtrArray *requests;   /* NULL for an event, and for a frame that is passed over */
   GError *failure;
 } GdlEntry;
 
@@ -24,7 +24,7 @@ typedef struct GdlQueue GdlQueue;
 GdlQueue *gdl_queue_new (GdlClient *client);
 void gdl_queue_free (GdlQueue *queue);
 
-/* Takes @entry's contents, and submits its request. With @capacity frames in the queue, a frame
+/* Takes @entry's contents, and submits its requests. With @capacity frames in the queue, a frame
  * waits for room; or, given @dropped, the oldest frame that is not running goes there instead.
  * FALSE while flushing. */
 gboolean gdl_queue_push (GdlQueue *queue, GdlEntry *entry, guint capacity, GstBuffer **dropped);

@@ -1,4 +1,4 @@
-/* One frame's work, on its way through the engine.
+/* The work on one frame, or on one crop of it, on its way through the engine.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -8,11 +8,13 @@
 #include "postprocess/postprocess.h"
 #include "preprocess/preprocess.h"
 
+#define GDL_MAX_INSTANCES 16
+
 /* Reference counted, and complete in itself, so that its element can stop while it runs. From its
  * submission until the call of @done, only the engine touches it. */
 typedef struct GdlRequest GdlRequest;
 struct GdlRequest {
-  /* The picture to preprocess, where there is a frame. The engine frees the frame after use. */
+  /* The picture to preprocess, where there is a frame. The engine lets go of the frame after use. */
   GdlFrame *frame;
   GdlRecipe recipe;
   GdlPreprocessItem picture;
@@ -22,9 +24,12 @@ struct GdlRequest {
   GPtrArray *bound;
 
   guint max_batch;
+  guint instances; /* of the model; 0 leaves that to the engine */
+  gboolean is_live;
   GdlDecodeOptions decode;
   GdlGeometry geometry; /* of the model's input */
   gboolean keep_tensors;
+  guint object; /* for a region: as in GdlCrop */
 
   /* Called on an engine thread, with no lock held. */
   void (*done) (gpointer user_data);
@@ -35,13 +40,14 @@ struct GdlRequest {
   GError *error;
   GdlResults *results;
   GArray *tensors; /* of GdlNamedTensor: the outputs, or without a model the picture */
+  guint instance; /* which of the model's copies ran it, from 0 */
   guint batch_size;
   guint64 batch_number;
   gint finished; /* atomic; set just before @done is called */
 
   /* The engine's own. */
   GList link;
-  gboolean waiting;
+  gboolean waiting, continues_frame;
   gint64 submitted; /* monotonic microseconds */
 };
 

@@ -5,6 +5,7 @@
 
 #include "model/settings-table.h"
 
+#include "model/request.h"
 #define FLAGS (G_PARAM_READWRITE | G_PARAM_STATIC_STRINGS | GST_PARAM_MUTABLE_READY)
 #define MAX_SIDE 16384
 #define MAX_BATCH 1024
@@ -204,6 +205,8 @@ add_model (GArray *table)
       text ("model", NULL,
             "A .onnx, .pt2 (AOTInductor) or .pt (TorchScript) file, or file.py:callable"),
       text ("backend-options", NULL, "Options of the model's runtime: key=value,key=value"),
+      whole ("instances", 0, GDL_MAX_INSTANCES, 0,
+             "Copies of the model that run at once; 0 adds some on a GPU for a small model with a batch of 1"),
       text ("inputs", NULL,
             "Binds the model's inputs to upstream tensors: input=tensor,input=element.tensor"),
       choice ("postprocess", "GstDLPackPostprocess", head_values,

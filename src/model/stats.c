@@ -11,7 +11,8 @@ struct GdlStats {
   GdlLedger *ledger;
 
   GMutex lock; /* guards what follows */
-  guint64 frames, drops, requests;
+  guint64 frames, drops, timed_frames, pictures, skipped_regions;
+  guint instances;
   guint64 batches, batched_frames, largest_batch, last_batch_number;
   gint64 latencies[N_LATENCIES]; /* microseconds; a ring */
 };
@@ -35,20 +36,34 @@ gdl_stats_free (GdlStats *stats)
 }
 
 guint64
-gdl_stats_count_frame (GdlStats *stats, const GdlRequest *request)
+gdl_stats_count_frame (GdlStats *stats, const GPtrArray *requests)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&stats->lock);
 
-  if (request)
-    stats->latencies[stats->requests++ % N_LATENCIES] =
-        g_get_monotonic_time () - request->submitted;
-  if (request && request->batch_number != stats->last_batch_number) {
+  for (guint i = 0; requests && i < requests->len; i++) {
+    const GdlRequest *request = requests->pdata[i];
+
+    if (i == 0)
+      stats->latencies[stats->timed_frames++ % N_LATENCIES] =
+          g_get_monotonic_time () - request->submitted;
+    stats->pictures++;
+    if (request->batch_number == stats->last_batch_number)
+      continue;
     stats->last_batch_number = request->batch_number;
     stats->batches++;
     stats->batched_frames += request->batch_size;
     stats->largest_batch = MAX (stats->largest_batch, request->batch_size);
+    stats->instances = MAX (stats->instances, request->instance + 1);
   }
   return ++stats->frames;
+}
+
+void
+gdl_stats_count_skipped_regions (GdlStats *stats, guint count)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&stats->lock);
+
+  stats->skipped_regions += count;
 }
 
 void
@@ -75,7 +90,7 @@ gdl_stats_get_latency (GdlStats *stats, guint percentile)
   gsize count;
 
   g_mutex_lock (&stats->lock);
-  count = MIN (stats->requests, N_LATENCIES);
+  count = MIN (stats->timed_frames, N_LATENCIES);
   memcpy (sorted, stats->latencies, count * sizeof *sorted);
   g_mutex_unlock (&stats->lock);
   if (count == 0)
@@ -96,7 +111,7 @@ gdl_stats_describe (GdlStats *stats)
       description, "frames", G_TYPE_UINT64, stats->frames, "drops", G_TYPE_UINT64, stats->drops,
       "batches", G_TYPE_UINT64, stats->batches, "batch-size-mean", G_TYPE_DOUBLE,
       stats->batches ? (gdouble)stats->batched_frames / (gdouble)stats->batches : 0.0,
-      "batch-size-max", G_TYPE_UINT64, stats->largest_batch, NULL);
+      "batch-size-max", G_TYPE_UINT64, stats->largest_batch, "pictures", G_TYPE_UINT64, stats->pictures, "skipped-regions", G_TYPE_UINT64, stats->skipped_regions, "instances", G_TYPE_UINT, stats->instances, NULL);
   gdl_ledger_describe (stats->ledger, description);
   return description;
 }

@@ -1,4 +1,4 @@
-/* Counted copies of tensors: packing, uploading and downloading.
+/* Counted copies of tensors: packing, joining, uploading and downloading.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -144,4 +144,94 @@ gst_dlpack_memory_copy (GstMemory *memory, const gchar *device, GError **error)
   g_return_val_if_fail (gst_is_dlpack_memory (memory), NULL);
   target = device ? gdl_device_choose (device, NULL, error) : gdl_memory_get_device (memory);
   return target ? gdl_memory_copy_to (memory, target, NULL, NULL, error) : NULL;
+}
+
+/* The rows of all @parts, or -1 where they differ in more than their first dimension. */
+static gint64
+count_rows (GstMemory *const *parts, guint n_parts)
+{
+  GdlTensorInfo any_length = gdl_tensor_info_of (NULL, gst_dlpack_memory_get_tensor (parts[0]));
+  gint64 rows = 0;
+
+  any_length.shape[0] = -1;
+  for (guint i = 0; i < n_parts; i++) {
+    const DLTensor *part = gst_dlpack_memory_get_tensor (parts[i]);
+
+    if (!gdl_tensor_fits (part, &any_length) ||
+        gdl_memory_get_device (parts[i]) != gdl_memory_get_device (parts[0]))
+      return -1;
+    rows += part->ndim > 0 ? part->shape[0] : 1;
+  }
+  return rows;
+}
+
+static guint8 *
+data_of (GstMemory *memory)
+{
+  return gst_dlpack_memory_get_tensor (memory)->data;
+}
+
+/* NULL where they are not neighbours. */
+static GstMemory *
+join_in_place (GstMemory *const *parts, guint n_parts, gint64 rows)
+{
+  GstMemory *whole = gdl_memory_get_whole (parts[0]);
+  gsize row_bytes;
+
+  if (!whole || parts[0]->size == 0)
+    return NULL;
+  for (guint i = 1; i < n_parts; i++)
+    if (gdl_memory_get_whole (parts[i]) != whole ||
+        data_of (parts[i]) != data_of (parts[i - 1]) + parts[i - 1]->size)
+      return NULL;
+  row_bytes = whole->size / gst_dlpack_memory_get_tensor (whole)->shape[0];
+  return gdl_memory_slice (whole, (gint64)((data_of (parts[0]) - data_of (whole)) / row_bytes), rows);
+}
+
+static GstMemory *
+join_by_copying (GstMemory *const *parts, guint n_parts, gint64 rows, const gchar *cause,
+                 GError **error)
+{
+  GdlDevice *device = gdl_memory_get_device (parts[0]);
+  GdlStream stream = gdl_stream_get_shared (device);
+  GdlTensorInfo info = gdl_tensor_info_of (NULL, gst_dlpack_memory_get_tensor (parts[0]));
+  g_autoptr (GstMemory) joined = NULL;
+  gsize offset = 0;
+
+  info.shape[0] = rows;
+  joined = gdl_pool_acquire (gdl_pool_get_shared (device, GDL_SPACE_DEVICE), info.dtype,
+                             MAX (info.ndim, 1), info.shape, error);
+  if (!joined || !gdl_ledger_admit (gdl_memory_get_ledger (parts[0]),
+                                    gdl_device_is_cuda (device) ? GDL_COPY_DEVICE : GDL_COPY_HOST,
+                                    joined->size, cause, error))
+    return NULL;
+  for (guint i = 0; i < n_parts; offset += parts[i++]->size)
+    if (parts[i]->size > 0 &&
+        !(gst_dlpack_memory_wait (parts[i], stream, error) &&
+          gdl_stream_copy (device, stream, data_of (joined) + offset, data_of (parts[i]),
+                           parts[i]->size, error) &&
+          gdl_memory_add_work (parts[i], stream, error) && gdl_memory_add_work (joined, stream, error)))
+      return NULL;
+  return g_steal_pointer (&joined);
+}
+
+GstMemory *
+gdl_memory_join (GstMemory *const *parts, guint n_parts, const gchar *cause, GError **error)
+{
+  const gint64 rows = count_rows (parts, n_parts);
+  GstMemory *joined;
+
+  if (n_parts == 1 && gst_dlpack_memory_get_tensor (parts[0])->ndim > 0)
+    return gst_memory_ref (parts[0]);
+  if (rows < 0) {
+    gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+              "Tensors of different shapes cannot be joined. Take them one by one.");
+    return NULL;
+  }
+  joined = join_in_place (parts, n_parts, rows);
+  if (!joined)
+    joined = join_by_copying (parts, n_parts, rows, cause, error);
+  if (joined && gdl_memory_get_ledger (parts[0]))
+    gdl_memory_set_ledger (joined, gdl_memory_get_ledger (parts[0]));
+  return joined;
 }

@@ -103,9 +103,18 @@ gdl_frame_open (GstBuffer *buffer, const GstVideoInfo *info, GdlDevice *device, 
   return g_steal_pointer (&frame);
 }
 
+GdlFrame *
+gdl_frame_share (GdlFrame *frame)
+{
+  g_atomic_int_inc (&frame->further_holders);
+  return frame;
+}
+
 void
 gdl_frame_free (GdlFrame *frame)
 {
+  if (g_atomic_int_add (&frame->further_holders, -1) > 0)
+    return;
   if (frame->mapping.buffer)
     gst_video_frame_unmap (&frame->mapping);
   gst_clear_buffer (&frame->buffer);

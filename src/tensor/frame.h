@@ -23,6 +23,7 @@ typedef struct {
   GstVideoFrame mapping;
   GstBuffer *buffer;
   GstMemory *uploaded, *staged;
+  gint further_holders; /* atomic */
 } GdlFrame;
 
 /* The device that holds @buffer's frame. */
@@ -32,6 +33,9 @@ GdlDevice *gdl_buffer_get_device (GstBuffer *buffer, GError **error);
  * @ledger (nullable) is warned of a foreign context. */
 GdlFrame *gdl_frame_open (GstBuffer *buffer, const GstVideoInfo *info, GdlDevice *device,
                           GstMapFlags access, GdlLedger *ledger, GError **error);
+
+/* For a further holder, who calls gdl_frame_free() too. */
+GdlFrame *gdl_frame_share (GdlFrame *frame);
 
 /* Only after the work that uses the frame has finished: gdl_release_after() sees to that. */
 void gdl_frame_free (GdlFrame *frame);

@@ -21,6 +21,7 @@ typedef struct {
   GDestroyNotify release;
   void (*return_notify) (gpointer owner, GdlEvent *event);
   GdlLedger *ledger;
+  GstMemory *whole; /* for a slice; the same as its owner */
 
   GMutex lock;        /* guards the next three */
   GPtrArray *events;  /* work that uses the tensor */
@@ -223,7 +224,14 @@ gdl_memory_slice (GstMemory *parent, gint64 first, gint64 count)
       (GstDLPackMemory *)gdl_memory_new (whole->device, &tensor, GST_MEMORY_FLAGS (parent),
                                          gst_memory_ref (parent), (GDestroyNotify)gst_memory_unref);
   g_ptr_array_extend_and_steal (self->events, copy_events (whole));
+  self->whole = parent;
   return &self->parent;
+}
+
+GstMemory *
+gdl_memory_get_whole (GstMemory *memory)
+{
+  return ((GstDLPackMemory *)memory)->whole;
 }
 
 gboolean
@@ -325,6 +333,12 @@ gdl_memory_set_ledger (GstMemory *memory, GdlLedger *ledger)
 
   g_clear_pointer (&self->ledger, gdl_ledger_unref);
   self->ledger = gdl_ledger_ref (ledger);
+}
+
+GdlLedger *
+gdl_memory_get_ledger (GstMemory *memory)
+{
+  return ((GstDLPackMemory *)memory)->ledger;
 }
 
 void

@@ -23,6 +23,13 @@ GstMemory *gdl_memory_new (GdlDevice *device, const DLTensor *tensor, GstMemoryF
  */
 GstMemory *gdl_memory_slice (GstMemory *parent, gint64 first, gint64 count);
 
+/* Compact @parts, one after the other along their first dimension. Neighbouring slices are joined in
+ * place; other parts are copied, which the first one's ledger admits for @cause. */
+GstMemory *gdl_memory_join (GstMemory *const *parts, guint n_parts, const gchar *cause, GError **error);
+
+/* The memory that @memory is a slice of, or NULL. */
+GstMemory *gdl_memory_get_whole (GstMemory *memory);
+
 /* Checks a foreign tensor: its type, its shape, and that its device has its bytes. Gives the
  * device. */
 GdlDevice *gdl_tensor_validate (const DLTensor *tensor, GError **error);
@@ -45,6 +52,7 @@ gboolean gdl_memory_add_work (GstMemory *memory, GdlStream stream, GError **erro
 /* The ledger that admits the download when the memory is mapped for the CPU. Set it before the
  * memory is shared. */
 void gdl_memory_set_ledger (GstMemory *memory, GdlLedger *ledger);
+GdlLedger *gdl_memory_get_ledger (GstMemory *memory);
 
 /* For an owner that shares its bytes with others, such as a frame: @notify gets the event behind
  * the work of each borrower that releases the tensor. Set it before the memory is shared. */

@@ -5,6 +5,7 @@ core_sources += files(
   'frame.c',
   'memory.c',
   'meta.c',
+  'objects.c',
   'planes.c',
   'pool.c',
   'transfer.c',

@@ -5,6 +5,9 @@
 
 #include "tensor/meta.h"
 
+#include "results/relations.h"
+#include "tensor/objects.h"
+
 #include <gst/analytics/analytics.h>
 #include <gst/video/video.h>
 
@@ -39,11 +42,10 @@ element_quark (void)
 }
 
 /* By hand, because gst_tensor_new_simple() refuses bool and complex. */
-static GstTensor *
-describe_tensor (const GdlNamedTensor *named, const gchar *element)
+void
+gdl_tensor_fill_description (GstTensor *tensor, const GdlNamedTensor *named)
 {
   const DLTensor *source = gst_dlpack_memory_get_tensor (named->memory);
-  GstTensor *tensor = gst_tensor_alloc (source->ndim);
 
   tensor->id = g_quark_from_string (named->name);
   tensor->layout = GST_TENSOR_LAYOUT_CONTIGUOUS;
@@ -55,6 +57,14 @@ describe_tensor (const GdlNamedTensor *named, const gchar *element)
     tensor->dims[i] = source->shape[i];
   tensor->data = gst_buffer_new ();
   gst_buffer_append_memory (tensor->data, gst_memory_ref (named->memory));
+}
+
+static GstTensor *
+describe_tensor (const GdlNamedTensor *named, const gchar *element)
+{
+  GstTensor *tensor = gst_tensor_alloc (gst_dlpack_memory_get_tensor (named->memory)->ndim);
+
+  gdl_tensor_fill_description (tensor, named);
   if (element)
     gst_mini_object_set_qdata (GST_MINI_OBJECT (tensor->data), element_quark (), g_strdup (element),
                                g_free);
@@ -211,6 +221,19 @@ fail_not_found (GstBuffer *buffer, const gchar *name, GError **error)
 }
 
 static GstMemory *
+find_among_objects (GstBuffer *buffer, const gchar *name, GError **error)
+{
+  GError *failure = NULL;
+  GstMemory *joined = gdl_objects_join_tensors (buffer, name, &failure);
+
+  if (failure)
+    g_propagate_error (error, failure);
+  else if (!joined)
+    fail_not_found (buffer, name, error);
+  return joined;
+}
+
+static GstMemory *
 find_tensor (GstBuffer *buffer, const gchar *name, gboolean only, GError **error)
 {
   g_autoptr (GPtrArray) tensors = gather_tensors (buffer);
@@ -230,10 +253,8 @@ find_tensor (GstBuffer *buffer, const gchar *name, gboolean only, GError **error
     }
     found = tensors->pdata[i];
   }
-  if (!found) {
-    fail_not_found (buffer, name, error);
-    return NULL;
-  }
+  if (!found)
+    return find_among_objects (buffer, name, error);
   if (gst_buffer_n_memory (found->data) == 1 &&
       gst_is_dlpack_memory (gst_buffer_peek_memory (found->data, 0)))
     return gst_buffer_get_memory (found->data, 0);
@@ -269,6 +290,7 @@ copy_relations (GstBuffer *to, GstBuffer *from)
     gst_buffer_remove_meta (to, damaged);
   source->info->transform_func (to, source, from, gst_video_meta_transform_scale_get_quark (),
                                 &identity);
+  gdl_relations_guard (to);
 }
 
 GstBuffer *

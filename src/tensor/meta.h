@@ -6,6 +6,11 @@
 
 #include "tensor/memory.h"
 
+#include <gst/analytics/analytics.h>
+
+/* Fills an empty @tensor that has room for @named's dimensions, with a reference of its own. */
+void gdl_tensor_fill_description (GstTensor *tensor, const GdlNamedTensor *named);
+
 /* Attaches @tensors as one GstTensorMeta, with references of its own. @element (nullable) is the
  * name that `element.tensor` finds them by. */
 gboolean gdl_buffer_add_tensors (GstBuffer *buffer, const gchar *element,

@@ -265,7 +265,13 @@ read_layout (const DLTensor *tensor, const GstVideoFormatInfo *format, GstVideoI
     info->offset[plane] = plane * plane_step * size;
     info->stride[plane] = (gint)(strides[0] * size);
   }
-  return gdl_tensor_get_span (tensor, &info->size);
+  if (!gdl_tensor_get_span (tensor, &info->size))
+    return FALSE;
+  if (tensor->device.device_type != kDLCUDA)
+    return TRUE;
+  /* Stock elements download CUDA memory as size / pitch rows, of which they read only the pixels. */
+  info->size += (info->stride[0] - info->size % info->stride[0]) % info->stride[0];
+  return plane_step % strides[0] == 0;
 }
 
 GstBuffer *

@@ -9,6 +9,9 @@
 #include "tensor/pool.h"
 
 #include <gst/check/gstharness.h>
+#if GDL_HAVE_CUDA
+#include <gst/cuda/gstcuda.h>
+#endif
 
 #define SIDE 64
 #define SIZE ((gsize)SIDE * SIDE)
@@ -192,6 +195,58 @@ GST_START_TEST (a_stock_reader_waits_for_a_write_to_a_plane)
 }
 GST_END_TEST
 
+GST_START_TEST (a_stock_reader_gets_the_last_row_of_a_pitched_frame)
+{
+  gint64 shape[] = {4, 8}, strides[] = {16, 1};
+  const DLTensor view = {.data = patterns + 3 * SIZE, .ndim = 2, .dtype = GDL_UINT8, .shape = shape, .strides = strides};
+  g_autoptr (GstBuffer) frame = gst_dlpack_frame_new (
+      gdl_memory_new (test_device (), &view, 0, NULL, NULL), GST_VIDEO_FORMAT_GRAY8, NULL, NULL);
+
+  assert_equals_int (gst_buffer_extract (frame, (gsize)3 * 16, seen, 8), 8);
+  fail_unless (memcmp (seen, "\3\3\3\3\3\3\3\3", 8) == 0);
+}
+GST_END_TEST
+
+#if GDL_HAVE_CUDA
+GST_START_TEST (frames_from_another_context_work_with_one_warning)
+{
+  const gchar *caps_text = "video/x-raw(memory:CUDAMemory),format=RGBA,width=64,height=64";
+  GstCudaContext *foreign = gst_cuda_context_new (0);
+  GstElement *element = gst_parse_launch (
+      "dlpackconvert device=cuda width=64 height=64 channels=gray dtype=uint8", NULL);
+  GstHarness *harness = gst_harness_new_with_element (element, "sink", "src");
+  g_autoptr (GstBus) bus = gst_bus_new ();
+  g_autoptr (GstMessage) warning = NULL;
+  g_autoptr (GError) text = NULL;
+  GstVideoInfo info;
+
+  gst_element_set_bus (element, bus);
+  gst_harness_set_src_caps_str (harness, caps_text);
+  gst_video_info_set_format (&info, GST_VIDEO_FORMAT_RGBA, SIDE, SIDE);
+  for (guint8 value = 1; value <= 3; value++) {
+    GstBuffer *frame = gst_buffer_new ();
+    GstMemory *memory = gst_cuda_allocator_alloc (NULL, foreign, NULL, &info);
+    GstVideoInfo *layout = &GST_CUDA_MEMORY_CAST (memory)->info;
+
+    gst_buffer_append_memory (frame, memory);
+    gst_buffer_add_video_meta_full (frame, GST_VIDEO_FRAME_FLAG_NONE, GST_VIDEO_FORMAT_RGBA, SIDE,
+                                    SIDE, 1, layout->offset, layout->stride);
+    gst_buffer_memset (frame, 0, value, gst_buffer_get_size (frame));
+    convert (harness, frame);
+    fail_unless (is_all (seen, value));
+  }
+  warning = gst_bus_pop_filtered (bus, GST_MESSAGE_WARNING);
+  fail_unless (warning && !gst_bus_pop_filtered (bus, GST_MESSAGE_WARNING));
+  gst_message_parse_warning (warning, &text, NULL);
+  assert_error_mentions (text, "gst_dlpack_context_new");
+  gst_element_set_bus (element, NULL);
+  gst_harness_teardown (harness);
+  gst_object_unref (element);
+  gst_object_unref (foreign);
+}
+GST_END_TEST
+#endif
+
 static Suite *
 make_suite (void)
 {
@@ -208,6 +263,10 @@ make_suite (void)
   tcase_add_test (tests, preprocessing_waits_for_the_stream_of_a_late_frame);
   tcase_add_test (tests, memory_is_reused_only_after_the_borrowers_work);
   tcase_add_test (tests, a_stock_reader_waits_for_a_write_to_a_plane);
+  tcase_add_test (tests, a_stock_reader_gets_the_last_row_of_a_pitched_frame);
+#if GDL_HAVE_CUDA
+  tcase_add_test (tests, frames_from_another_context_work_with_one_warning);
+#endif
   return suite;
 }
 

@@ -4,6 +4,8 @@
 import json
 import shutil
 import subprocess
+import time
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,7 +14,7 @@ import pytest
 import gstdlpack
 from support import media, onnx_models
 from support.launch import launch
-from support.tensors import copies, peek, pixels, place
+from support.tensors import copies, eventually, peek, pixels, place
 
 pytestmark = pytest.mark.filterwarnings("ignore::gstdlpack.PipelineWarning")
 
@@ -69,6 +71,81 @@ def test_each_stream_gets_its_own_results(device, tmp_path, streams, batch, deco
     for stream in range(streams):
         assert [number for owner, number in seen if owner == stream] == list(range(5))
     assert largest == min(streams * 5, 32 if batch == "batch" else batch)
+
+
+def test_several_instances_keep_each_streams_results_in_order(device, tmp_path):
+    """On a GPU a backlog adds them unasked. They open in the background, so frames go on coming."""
+    model = channel_means(tmp_path / "means.onnx", batch=1)
+    element = (
+        f"dlpackinfer device={device} model={model} scale=1 postprocess=classify activation=none"
+        f" max-in-flight=32 instances={3 if device == 'cpu' else 0}"
+    )
+    source = "videotestsrc pattern=solid-color foreground-color={}"
+    description = " ".join(
+        f"{source.format(0xFF000000 + 0x010000 * (i + 1))} ! video/x-raw,format=RGB,width=8,height=8"
+        f" ! {element} name=infer{i} ! appsink name=out{i}"
+        for i in range(4)
+    )
+    latest, deadline = {}, time.monotonic() + 60
+    with gstdlpack.Pipeline(description) as pipeline:
+        for count, frame in enumerate(pipeline):
+            assert frame.classes[0].score == pytest.approx(int(frame.sink[3:]) + 1)
+            assert frame.pts_ns > latest.get(frame.sink, -1)
+            latest[frame.sink] = frame.pts_ns
+            if count > 500 and pipeline.stats("infer0")["instances"] >= 3:
+                break
+            assert time.monotonic() < deadline, "no further instance took a frame"
+
+
+def test_a_model_file_that_was_replaced_is_not_loaded_as_a_further_instance(tmp_path):
+    model = channel_means(tmp_path / "means.onnx", batch=1)
+    element = f"dlpackinfer device=cpu model={model} scale=1 postprocess=none instances=2"
+    with gstdlpack.Pipeline(f"appsrc ! {element} ! appsink") as pipeline:
+        onnx_models.constant(tmp_path / "other.onnx", [[0, 0, 0]], width=8, height=8).rename(
+            tmp_path / "means.onnx"
+        )
+
+        def has_warned():
+            pipeline.push(np.full((8, 8, 3), 7, np.uint8), format="RGB")
+            assert peek(pipeline.pull(timeout=60).tensors["output"]).tolist() == [[7, 7, 7]]
+            return any("file has changed" in warning for warning in pipeline.warnings)
+
+        assert eventually(has_warned)
+
+
+NVTX_LISTENER = """
+#include <nvtx3/nvToolsExt.h>
+#include <stdio.h>
+static int push (nvtxDomainHandle_t domain, const nvtxEventAttributes_t *range)
+{ return fprintf (stderr, "<%s>", range->message.ascii); }
+static int pop (nvtxDomainHandle_t domain) { return fprintf (stderr, "</>"); }
+int InitializeInjectionNvtx2 (NvtxGetExportTableFunc_t get) {
+  const NvtxExportTableCallbacks *callbacks = get (NVTX_ETID_CALLBACKS);
+  NvtxFunctionTable table;
+  unsigned size;
+  callbacks->GetModuleFunctionTable (NVTX_CB_MODULE_CORE2, &table, &size);
+  *table[NVTX_CBID_CORE2_DomainRangePushEx] = (NvtxFunctionPointer) push;
+  *table[NVTX_CBID_CORE2_DomainRangePop] = (NvtxFunctionPointer) pop;
+  return 1;
+}
+"""
+
+
+def test_a_profiler_sees_the_stages_as_nvtx_ranges(tmp_path):
+    headers = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").parents[1] / "include"
+    if not (headers / "nvtx3").is_dir():
+        pytest.skip("the CUDA Toolkit's NVTX header is not installed")
+    listener = tmp_path / "listener.so"
+    command = ["cc", "-shared", "-fPIC", f"-I{headers}", "-xc", "-", "-o", listener]
+    subprocess.run(command, input=NVTX_LISTENER, text=True, check=True)
+    element = f"dlpackinfer model={channel_means(tmp_path / 'means.onnx')} scale=1 max-batch=1"
+    printed = launch(
+        f"{VIDEO} ! {element} postprocess=classify ! fakesink",
+        env={"NVTX_INJECTION64_PATH": str(listener)},
+    ).stderr
+    stages = ["submit", "batch", "preprocess", "model", "postprocess", "attach"]
+    assert [printed.count(f"<{stage}>") for stage in ["load", *stages]] == [1] + [3] * len(stages)
+    assert printed.count("</>") == 1 + 3 * len(stages)
 
 
 def test_settings_and_sizes_differ_between_streams_of_one_engine(device, tmp_path):
@@ -316,20 +393,6 @@ def test_cuda_frames_are_downloaded_once_and_counted(rest):
     assert frame.planes[0].is_cuda == ("cpu" in rest)
     np.testing.assert_array_equal(frame.planes[0].numpy(), picture)
     np.testing.assert_array_equal(peek(frame.tensors["image"])[0], picture.transpose(2, 0, 1))
-
-
-@pytest.mark.gpu
-def test_frames_from_another_context_work_with_one_warning():
-    source = "videotestsrc num-buffers=3 pattern=red ! video/x-raw,format=RGBA,width=32,height=32"
-    element = "dlpackconvert device=cuda width=4 height=4 scale=1"
-    with (
-        gstdlpack.Pipeline(f"{source} ! cudaupload ! {CUDA} ! appsink") as alone,
-        gstdlpack.Pipeline(f"appsrc ! {element} ! appsink") as ours,
-    ):
-        for frame in alone:
-            ours.push(frame)
-            assert peek(ours.pull(timeout=60).tensors["image"])[0, :, 0, 0].tolist() == [255, 0, 0]
-        assert ["gst_dlpack_context_new" in warning for warning in ours.warnings] == [True]
 
 
 @pytest.mark.gpu

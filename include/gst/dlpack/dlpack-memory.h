@@ -167,7 +167,9 @@ GST_DLPACK_API gboolean gst_dlpack_buffer_add_tensor (GstBuffer *buffer, const g
  *   attached last is taken
  * @error: return location for an error
  *
- * Tensors that stock elements attached, in system memory, are found too.
+ * Tensors that stock elements attached, in system memory, are found too. Where only the frame's
+ * objects have such tensors, as after `regions`, they are joined along their first dimension: in
+ * place if they ran in one batch, and otherwise as a counted copy.
  *
  * Returns: (transfer full) (nullable): a DLPack memory, which does not keep the frame alive
  */

@@ -4,6 +4,9 @@
  */
 #include "runner.h"
 
+/* A larger model fills a GPU with one frame, and its copies would fill the memory. */
+#define MOST_WEIGHTS_TO_REPEAT 30e6
+
 typedef struct {
   GdlOrtSession *session;
   GdlOrtSignature signature;
@@ -89,6 +92,7 @@ prepare (Model *model, const gchar *path, const GdlOrtSurvey *survey, const GdlO
       /* A convolution keeps one cuDNN plan, and builds it again whenever its input changes shape.
        */
       .prefers_few_shapes = graphs || (session->is_cuda && survey->has_convolutions),
+      .is_cheap_to_repeat = survey->n_weights <= MOST_WEIGHTS_TO_REPEAT,
       .runtime = describe_runtime (session, options, graphs),
       .metadata = gdl_ort_metadata_read (session, error),
   };

@@ -189,6 +189,7 @@ read_model (Bytes model, GdlOrtSurvey *survey)
       read_function (&reader, field.bytes);
     }
   }
+  survey->n_weights = reader.half_weights + reader.single_weights;
   survey->is_half = reader.half_weights > reader.single_weights;
   return has_graph && !reader.malformed;
 }

@@ -9,6 +9,7 @@
 typedef struct {
   gboolean has_convolutions;
   gboolean is_half; /* most of its weights have 16 bits */
+  gdouble n_weights;
 
   /* An operator of the model, as a static string, or NULL. */
   const gchar *varying_operator; /* the shape of its result can depend on the data */

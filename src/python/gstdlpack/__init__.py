@@ -5,9 +5,10 @@ from . import _library  # noqa: F401
 from ._audit import Audit, CopyGroup, audit
 from ._description import quote
 from ._errors import ContextError, Error, PipelineError, PipelineWarning
-from ._frame import Classification, Detection, Frame
+from ._frame import Frame
 from ._open import Batch, Reader, SourceError, open
 from ._pipeline import Message, Pipeline
+from ._results import Classification, Detection, Keypoint, Mask
 from ._streams import Streams
 from ._tensor import Tensor, as_tensor, copy_stats
 
@@ -20,6 +21,8 @@ __all__ = [
     "Detection",
     "Error",
     "Frame",
+    "Keypoint",
+    "Mask",
     "Message",
     "Pipeline",
     "PipelineError",

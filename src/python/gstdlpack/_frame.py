@@ -3,33 +3,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 import importlib
 import weakref
 from collections.abc import Mapping
 from typing import Any
 
 from . import _native
+from ._results import Classification, Detection, Mask, Results, read_results
 from ._tensor import Tensor
-
-
-@dataclasses.dataclass(frozen=True)
-class Classification:
-    label: str
-    score: float
-
-
-@dataclasses.dataclass(frozen=True)
-class Detection:
-    """An object in a frame. `box` is x, y, width and height in the frame's pixels."""
-
-    label: str
-    score: float
-    box: tuple[int, int, int, int]
-    track: int | None = None
-    rotation: float = 0.0
-    classes: list[Classification] = dataclasses.field(default_factory=list)
-    tensors: Mapping[str, Tensor] = dataclasses.field(default_factory=dict, compare=False)
 
 
 class _Tensors(dict[str, Tensor]):
@@ -58,7 +39,7 @@ class Frame:
         self._sample: _native.Sample | None = sample
         self._tensors: _Tensors | None = None
         self._planes: tuple[Tensor, ...] | None = None
-        self._results: tuple[list[Detection], list[Classification], bool] | None = None
+        self._results: Results | None = None
         pts_ns, duration_ns, width, height, video_format = sample.describe()
         self.sink = sink
         self.pts_ns = pts_ns
@@ -117,17 +98,22 @@ class Frame:
 
     @property
     def objects(self) -> list[Detection]:
-        return self._read_results()[0]
+        return self._read_results().objects
 
     @property
     def classes(self) -> list[Classification]:
         """The classes of the frame as a whole."""
-        return self._read_results()[1]
+        return self._read_results().classes
+
+    @property
+    def class_map(self) -> Mask | None:
+        """The class of each pixel, from `postprocess=segment`."""
+        return self._read_results().class_map
 
     @property
     def inferred(self) -> bool:
         """False where the model skipped this frame."""
-        return self._read_results()[2]
+        return self._read_results().inferred
 
     @property
     def data(self) -> bytes:
@@ -165,33 +151,15 @@ class Frame:
             sample.set_times(pts_ns, self.duration_ns or -1)
         return sample
 
-    def _read_results(self) -> tuple[list[Detection], list[Classification], bool]:
+    def _read_results(self) -> Results:
         if self._results is None:
-            found = self._held().results()
-            objects = [_detection(fields) for fields in found["objects"]]
-            self._results = objects, _classes(found), found["inferred"]
+            self._results = read_results(self._held().results())
         return self._results
 
 
 def _as_writable(plane: Tensor) -> Tensor:
     return Tensor.from_pointer(
         plane.data_ptr, plane.shape, plane.dtype, owner=plane, strides=plane.strides, device="cpu"
-    )
-
-
-def _classes(fields: dict[str, Any]) -> list[Classification]:
-    return [Classification(each["label"], each["score"]) for each in fields["classes"]]
-
-
-def _detection(fields: dict[str, Any]) -> Detection:
-    return Detection(
-        label=fields["label"],
-        score=fields["score"],
-        box=(fields["x"], fields["y"], fields["width"], fields["height"]),
-        track=fields.get("track"),
-        rotation=fields["rotation"],
-        classes=_classes(fields),
-        tensors={each["name"]: Tensor(each["memory"]) for each in fields["tensors"]},
     )
 
 
