@@ -191,7 +191,7 @@ def test_tiles_find_each_object_once(device, folder, box, found_without_tiles):
     # The whole frame is sampled every 8 pixels, at 0, 8, 16..., and so misses the small objects.
     element = (
         f"dlpackinfer device={device} model={folder}/finder.onnx width=80 height=40 scale=1"
-        " interpolation=nearest postprocess=yolo"
+        " interpolation=nearest postprocess=yolo iou=0.1"
     )
 
     def boxes(tiles):
