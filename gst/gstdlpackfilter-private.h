@@ -55,6 +55,9 @@ gboolean gdl_filter_src_activate (GstPad *pad, GstObject *parent, GstPadMode mod
 gboolean gdl_filter_sink_query (GstPad *pad, GstObject *parent, GstQuery *query);
 gboolean gdl_filter_src_query (GstPad *pad, GstObject *parent, GstQuery *query);
 
+/* Downstream's caps where it takes only frames with tensors, as a tensor decoder does; or NULL. */
+GstCaps *gdl_filter_query_demand (GdlFilter *filter);
+
 /* Sends the output's caps for the input's. */
 gboolean gdl_filter_negotiate (GdlFilter *filter);
 

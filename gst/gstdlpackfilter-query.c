@@ -6,13 +6,10 @@
 #include "gstdlpackfilter-private.h"
 
 #include "device/context.h"
-#include "tensor/cuda-frame.h"
+#include "negotiation.h"
 
 /* Besides the queue's: one that waits for room, and one that is being pushed. */
 #define FRAMES_IN_HAND 2
-
-/* A decoder takes the minimum plus 2 surfaces, and fails above 64. */
-#define MOST_SURFACES 62
 
 #define LATENCY_SLACK (10 * GST_MSECOND)
 
@@ -24,86 +21,28 @@ get_device (GdlFilter *filter)
   return filter->device;
 }
 
-static gboolean
-has_feature (const GstCaps *caps, guint index, const gchar *feature)
-{
-  const GstCapsFeatures *features = gst_caps_get_features (caps, index);
-
-  return gst_caps_features_is_any (features) || gst_caps_features_contains (features, feature);
-}
-
-/* Appends the video of @caps that is in memory of the kind @from, as memory of the kind @to. */
+/* Takes @caps. */
 static GstCaps *
-merge_as (GstCaps *result, const GstCaps *caps, const gchar *from, const gchar *to)
+without_tensors (GstCaps *caps)
 {
-  for (guint i = 0; i < gst_caps_get_size (caps); i++) {
-    const GstStructure *structure = gst_caps_get_structure (caps, i);
-
-    if (gst_structure_has_name (structure, "video/x-raw") && has_feature (caps, i, from))
-      result = gst_caps_merge_structure_full (result, gst_structure_copy (structure),
-                                              gst_caps_features_new (to, NULL));
-  }
-  return result;
-}
-
-static GstCaps *
-intersect (GstCaps *caps, GstCaps *filter)
-{
-  g_autoptr (GstCaps) owned = caps;
-
-  return filter ? gst_caps_intersect_full (filter, owned, GST_CAPS_INTERSECT_FIRST)
-                : g_steal_pointer (&owned);
-}
-
-static GstCaps *
-query_peer_caps (GstPad *pad)
-{
-  g_autoptr (GstCaps) template = gst_pad_get_pad_template_caps (pad);
-  g_autoptr (GstCaps) peer = gst_pad_peer_query_caps (pad, NULL);
-
-  return gst_caps_intersect_full (peer, template, GST_CAPS_INTERSECT_FIRST);
-}
-
-static GstCaps *
-without_cuda (const GstCaps *caps)
-{
-  GstCaps *result = gst_caps_new_empty ();
-
+  caps = gst_caps_make_writable (caps);
   for (guint i = 0; i < gst_caps_get_size (caps); i++)
-    if (!has_feature (caps, i, GDL_CUDA_FEATURE))
-      gst_caps_append (result, gst_caps_copy_nth (caps, i));
-  return result;
+    gst_structure_remove_field (gst_caps_get_structure (caps, i), "tensors");
+  return caps;
 }
 
-/* Decoders take CUDA memory whenever it is offered. So on the host it is offered only to an element
- * that has nothing else. */
+/* The tensors that downstream asks for are ours to make, so upstream does not hear of them. */
 static GstCaps *
 get_sink_caps (GdlFilter *filter, GstCaps *wanted)
 {
-  GdlDevice *device = get_device (filter);
-  g_autoptr (GstCaps) downstream = query_peer_caps (filter->srcpad);
-  GstCaps *caps = merge_as (gst_caps_new_empty (), downstream, GDL_CUDA_FEATURE, GDL_CUDA_FEATURE);
+  g_autoptr (GstCaps) frames = NULL, caps = NULL;
 
-  if (device && !gdl_device_is_cuda (device)) {
-    g_autoptr (GstCaps) on_host = intersect (without_cuda (downstream), wanted);
-
-    if (!gst_caps_is_empty (on_host)) {
-      gst_caps_unref (caps);
-      return g_steal_pointer (&on_host);
-    }
-  }
-  caps = merge_as (caps, downstream, GST_CAPS_FEATURE_MEMORY_SYSTEM_MEMORY, GDL_CUDA_FEATURE);
-  return intersect (gst_caps_merge (caps, without_cuda (downstream)), wanted);
-}
-
-static GstCaps *
-get_src_caps (GdlFilter *filter, GstCaps *wanted)
-{
-  g_autoptr (GstCaps) upstream = query_peer_caps (filter->sinkpad);
-
-  return intersect (merge_as (gst_caps_copy (upstream), upstream, GDL_CUDA_FEATURE,
-                              GST_CAPS_FEATURE_MEMORY_SYSTEM_MEMORY),
-                    wanted);
+  if (!GST_DLPACK_FILTER_GET_CLASS (filter->element)->with_model)
+    return gdl_get_sink_caps (filter->srcpad, get_device (filter), wanted);
+  frames = wanted ? without_tensors (gst_caps_ref (wanted)) : NULL;
+  caps = without_tensors (gdl_get_sink_caps (filter->srcpad, get_device (filter), frames));
+  return wanted ? gst_caps_intersect_full (wanted, caps, GST_CAPS_INTERSECT_FIRST)
+                : g_steal_pointer (&caps);
 }
 
 static gboolean
@@ -113,9 +52,21 @@ answer_caps (GdlFilter *filter, GstPad *pad, GstQuery *query)
   GstCaps *wanted;
 
   gst_query_parse_caps (query, &wanted);
-  caps = pad == filter->sinkpad ? get_sink_caps (filter, wanted) : get_src_caps (filter, wanted);
+  caps = pad == filter->sinkpad ? get_sink_caps (filter, wanted)
+                                : gdl_get_src_caps (filter->sinkpad, wanted);
   gst_query_set_caps_result (query, caps);
   return TRUE;
+}
+
+GstCaps *
+gdl_filter_query_demand (GdlFilter *filter)
+{
+  g_autoptr (GstCaps) caps = gst_pad_peer_query_caps (filter->srcpad, NULL);
+
+  for (guint i = 0; i < gst_caps_get_size (caps); i++)
+    if (!gst_structure_has_field (gst_caps_get_structure (caps, i), "tensors"))
+      return NULL;
+  return gst_caps_get_size (caps) > 0 ? g_steal_pointer (&caps) : NULL;
 }
 
 gboolean
@@ -123,48 +74,23 @@ gdl_filter_negotiate (GdlFilter *filter)
 {
   g_autoptr (GstCaps) caps = gst_caps_copy (filter->caps);
   g_autoptr (GstCaps) current = gst_pad_get_current_caps (filter->srcpad);
-  gboolean downloads = FALSE;
+  gboolean downloads;
 
-  if (has_feature (caps, 0, GDL_CUDA_FEATURE)) {
-    g_autoptr (GstCaps) taken = gst_pad_peer_query_caps (filter->srcpad, caps);
-
-    downloads = gst_caps_is_empty (taken) && gst_video_info_from_caps (&filter->info, caps);
-  }
+  gdl_setup_announce_tensors (gdl_job_get_setup (filter->job), caps);
+  downloads =
+      gdl_must_download (filter->srcpad, caps) && gst_video_info_from_caps (&filter->info, caps);
   if (downloads)
     gst_caps_set_features_simple (caps, NULL);
   g_atomic_int_set (&filter->downloads, downloads);
   return (current && gst_caps_is_equal (current, caps)) || gst_pad_set_caps (filter->srcpad, caps);
 }
 
-/* Frames pass through, so downstream says which metadata they may have. No pool is offered: a
- * decoder that was given one blocks when its surfaces run out, and otherwise it copies. */
 static gboolean
 answer_allocation (GdlFilter *filter, GstQuery *query)
 {
-  guint held_downstream = 0;
-  GstVideoInfo info;
-  GstCaps *caps;
-
-  gst_query_parse_allocation (query, &caps, NULL);
-  if (!caps || !gst_structure_has_name (gst_caps_get_structure (caps, 0), "video/x-raw") ||
-      !gst_video_info_from_caps (&info, caps))
-    return FALSE;
-  if (g_atomic_int_get (&filter->downloads))
-    gst_query_add_allocation_meta (query, GST_VIDEO_META_API_TYPE, NULL);
-  else
-    gst_pad_peer_query (filter->srcpad, query);
-  while (gst_query_get_n_allocation_pools (query) > 0) {
-    guint least = 0;
-
-    gst_query_parse_nth_allocation_pool (query, 0, NULL, NULL, &least, NULL);
-    held_downstream = MAX (held_downstream, least);
-    gst_query_remove_nth_allocation_pool (query, 0);
-  }
   gdl_filter_ask_peers (filter);
-  gst_query_add_allocation_pool (
-      query, NULL, (guint)info.size,
-      MIN (held_downstream + filter->capacity + FRAMES_IN_HAND, MOST_SURFACES), 0);
-  return TRUE;
+  return gdl_propose_allocation (filter->srcpad, query, g_atomic_int_get (&filter->downloads),
+                                 filter->capacity + FRAMES_IN_HAND);
 }
 
 gboolean

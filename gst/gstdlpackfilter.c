@@ -91,6 +91,7 @@ start (GdlFilter *filter, GError **error)
   /* Again, because the property may have changed in READY. */
   if (!open_device (filter, error))
     return FALSE;
+  gdl_settings_set_demand (settings, gdl_filter_query_demand (filter));
   filter->job =
       gdl_job_new (settings, filter->device,
                    GST_DLPACK_FILTER_GET_CLASS (filter->element)->with_model, name, ledger, error);

@@ -1,1 +1,1 @@
-core_sources += files('common.c', 'report.c')
+core_sources += files('common.c', 'report.c', 'text.c')

@@ -304,6 +304,7 @@ attach_tensors (GdlJob *job, GdlRequest *request, GstBuffer *buffer, GError **er
     gdl_object_add_tensors (buffer, request->object, tensors, request->tensors->len);
   else if (!gdl_buffer_add_tensors (buffer, job->name, tensors, request->tensors->len, error))
     return FALSE;
+  gdl_setup_name_tensors (job->setup, buffer);
   g_clear_pointer (&request->tensors, g_array_unref);
   return TRUE;
 }

@@ -5,6 +5,8 @@
 
 #include "model/recipe.h"
 
+#include "common/text.h"
+
 #include <math.h>
 
 static DLDataType
@@ -20,34 +22,12 @@ to_dl (GdlDType dtype)
   return types[dtype];
 }
 
-/* Reads `1,2,3`, also with spaces, semicolons or brackets as people paste it from Python. Gives the
- * count, or 0 for anything else. */
-static guint
-parse_numbers (const gchar *text, gdouble *numbers, guint most)
-{
-  guint count = 0;
-
-  text += strspn (text, " \t[(<{");
-  while (*text && !strchr ("])>}", *text)) {
-    gchar *end;
-    const gdouble number = g_ascii_strtod (text, &end);
-
-    if (end == text || !isfinite (number) || count == most || !strchr (" \t,;])>}", *end))
-      return 0;
-    numbers[count++] = number;
-    text = end + strspn (end, " \t");
-    if (*text == ',' || *text == ';')
-      text += 1 + strspn (text + 1, " \t");
-  }
-  return text[strspn (text, " \t])>}")] ? 0 : count;
-}
-
 static gboolean
 settle_triple (gdouble *values, const GdlSettings *settings, const gchar *name,
                GdlChannels channels, GError **error)
 {
   const gchar *text = gdl_settings_get_string (settings, name);
-  const guint count = parse_numbers (text, values, 3);
+  const guint count = gdl_text_parse_numbers (text, values, 3);
 
   if (count == 1)
     values[1] = values[2] = values[0];
@@ -188,6 +168,18 @@ check_size (GdlFraming *framing, const GdlTensorInfo *input, GError **error)
                    "Nothing says what size the tensor has. Set width and height.");
 }
 
+static gboolean
+check_fit (const GdlFraming *framing, GError **error)
+{
+  if (framing->crop_fraction != 1 && !gdl_fit_crops (framing->fit))
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "crop-fraction has no effect with this fit. Set fit=crop too.");
+  if (framing->longest_edge && framing->fit != GDL_FIT_SHORTEST_EDGE)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "longest-edge has no effect with this fit. Set fit=shortest-edge too.");
+  return TRUE;
+}
+
 gboolean
 gdl_recipe_settle (GdlRecipe *recipe, const GdlSettings *settings, const GdlTensorInfo *input,
                    GError **error)
@@ -197,14 +189,14 @@ gdl_recipe_settle (GdlRecipe *recipe, const GdlSettings *settings, const GdlTens
       .framing.width = (gint)gdl_settings_get_uint (settings, "width"),
       .framing.height = (gint)gdl_settings_get_uint (settings, "height"),
       .framing.crop_fraction = gdl_settings_get_double (settings, "crop-fraction"),
+      .framing.crop_rounding = gdl_settings_get_enum (settings, "crop-rounding"),
+      .framing.longest_edge = (gint)gdl_settings_get_uint (settings, "longest-edge"),
       .interpolation = gdl_settings_get_enum (settings, "interpolation"),
       .channels = gdl_settings_get_enum (settings, "channels"),
       .layout = gdl_settings_get_enum (settings, "layout"),
   };
-  if (recipe->framing.crop_fraction != 1 && recipe->framing.fit != GDL_FIT_CROP)
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "crop-fraction has no effect with this fit. Set fit=crop too.");
-  return (!input || input->ndim < 0 || settle_shape (recipe, settings, input, error)) &&
+  return check_fit (&recipe->framing, error) &&
+         (!input || input->ndim < 0 || settle_shape (recipe, settings, input, error)) &&
          settle_dtype (recipe, settings, input, error) &&
          check_size (&recipe->framing, input, error) &&
          settle_normalisation (recipe, settings, error);
@@ -220,7 +212,7 @@ gdl_roi_settle (GdlRect *roi, const GdlSettings *settings, GError **error)
   *roi = (GdlRect){0, 0, G_MAXINT, G_MAXINT};
   if (!text)
     return TRUE;
-  valid = parse_numbers (text, values, 4) == 4 && values[2] >= 1 && values[3] >= 1;
+  valid = gdl_text_parse_numbers (text, values, 4) == 4 && values[2] >= 1 && values[3] >= 1;
   for (guint i = 0; valid && i < 4; i++)
     valid = values[i] == floor (values[i]) && fabs (values[i]) <= G_MAXINT;
   if (!valid)
@@ -277,6 +269,10 @@ gdl_recipe_to_structure (const GdlRecipe *recipe, GstStructure *description)
   set_triple (description, "mean", recipe->mean);
   set_triple (description, "std", recipe->std);
   set_nick (description, "fit", recipe->framing.fit);
+  if (gdl_fit_crops (recipe->framing.fit))
+    set_nick (description, "crop-rounding", recipe->framing.crop_rounding);
+  if (recipe->framing.longest_edge)
+    gst_structure_set (description, "longest-edge", G_TYPE_INT, recipe->framing.longest_edge, NULL);
   set_nick (description, "interpolation", recipe->interpolation);
   set_nick (description, "channels", recipe->channels);
   set_nick (description, "layout", recipe->layout);

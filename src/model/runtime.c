@@ -9,13 +9,20 @@
 #include <errno.h>
 #include <glib/gstdio.h>
 
-#define FORMATS ".onnx, .pt2 (AOTInductor), .pt (TorchScript) or file.py:callable"
+#define FORMATS                                                                             \
+  ".onnx, .pt2 (AOTInductor) or .pt (TorchScript) file, a downloaded Hugging Face folder, " \
+  "or file.py:callable"
 
 static const struct {
   const gchar *suffix, *backend;
 } formats[] = {
-    {".onnx", "onnxruntime"},  {".pt2", "torch"}, {".pt", "torch"},
-    {".torchscript", "torch"}, {".py", "python"},
+    {".onnx", "onnxruntime"},
+    {".pt2", "torch"},
+    {".pt", "torch"},
+    {".torchscript", "torch"},
+    {".py", "python"},
+    {".safetensors", "python"},
+    {".safetensors.index.json", "python"},
 };
 
 static const gchar *
@@ -131,12 +138,20 @@ check_file (const gchar *path, GStatBuf *status, GError **error)
   return TRUE;
 }
 
+gchar *
+gdl_runtime_get_path (const gchar *model)
+{
+  const gchar *python = g_strrstr (model, ".py:");
+
+  return python && !strchr (python, '/') ? g_strndup (model, python + strlen (".py") - model)
+                                         : g_strdup (model);
+}
+
 GdlRuntime *
 gdl_runtime_find (const gchar *model, const gchar *options, GError **error)
 {
-  const gchar *python = g_strrstr (model, ".py:");
-  const gchar *callable = python && !strchr (python, '/') ? python + strlen (".py") : "";
-  g_autofree gchar *typed = g_strndup (model, strlen (model) - strlen (callable));
+  g_autofree gchar *typed = gdl_runtime_get_path (model);
+  const gchar *callable = model + strlen (typed);
   g_autofree gchar *here = g_get_current_dir ();
   g_autofree gchar *path =
       g_path_is_absolute (typed) ? g_strdup (typed) : g_build_filename (here, typed, NULL);

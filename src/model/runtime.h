@@ -16,6 +16,9 @@ typedef struct {
   gboolean runs_user_code;
 } GdlRuntime;
 
+/* @model without the name of a Python callable. */
+gchar *gdl_runtime_get_path (const gchar *model);
+
 /* @options is nullable. */
 GdlRuntime *gdl_runtime_find (const gchar *model, const gchar *options, GError **error);
 void gdl_runtime_free (GdlRuntime *runtime);

@@ -24,6 +24,13 @@ static const GEnumValue fit_values[] = {
      "letterbox-top-left"},
     {GDL_FIT_CROP, "Keep the aspect ratio and take the centre", "crop"},
     {GDL_FIT_SHORTEST_EDGE, "Keep the aspect ratio in a tensor of varying size", "shortest-edge"},
+    {GDL_FIT_STRETCH_CROP, "Stretch, and take the centre", "stretch-crop"},
+    {0},
+};
+
+static const GEnumValue crop_rounding_values[] = {
+    {GDL_CROP_ROUNDING_EVEN, "To the even number, as timm and torchvision do", "even"},
+    {GDL_CROP_ROUNDING_DOWN, "Down, as Hugging Face does", "down"},
     {0},
 };
 
@@ -158,6 +165,10 @@ add_preprocessing (GArray *table)
       whole ("height", 0, MAX_SIDE, 0, "The tensor's height; 0 takes the model's"),
       choice ("fit", "GstDLPackFit", fit_values, "How the picture is fitted into the tensor"),
       real ("crop-fraction", 0.01, 1, 1, "With fit=crop, the share of the picture that is kept"),
+      choice ("crop-rounding", "GstDLPackCropRounding", crop_rounding_values,
+              "With fit=crop, how an offset of half a pixel is rounded"),
+      whole ("longest-edge", 0, MAX_SIDE, 0,
+             "With fit=shortest-edge, the limit of the longer side; 0 sets none"),
       text ("roi", NULL, "Look only at x,y,width,height, in the frame's pixels"),
       text ("colorimetry", NULL,
             "Overrides the stream's colour tags: bt601, bt709, bt2020 and so on"),
@@ -203,7 +214,8 @@ add_model (GArray *table)
 {
   GParamSpec *const specs[] = {
       text ("model", NULL,
-            "A .onnx, .pt2 (AOTInductor) or .pt (TorchScript) file, or file.py:callable"),
+            "A .onnx, .pt2 (AOTInductor) or .pt (TorchScript) file, a Hugging Face folder, or "
+            "file.py:callable"),
       text ("backend-options", NULL, "Options of the model's runtime: key=value,key=value"),
       whole ("instances", 0, GDL_MAX_INSTANCES, 0,
              "Copies of the model that run at once; 0 adds some on a GPU for a small model with a batch of 1"),

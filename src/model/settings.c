@@ -5,8 +5,13 @@
 
 #include "model/settings-table.h"
 
+#include "common/text.h"
+
+#include <math.h>
+
 struct GdlSettings {
-  GstStructure *stated;
+  GstStructure *stated, *origins;
+  GstCaps *demand;
 };
 
 static const GdlSetting *
@@ -31,18 +36,21 @@ find (const gchar *name)
 GdlSettings *
 gdl_settings_new (void)
 {
-  GdlSettings *settings = g_new (GdlSettings, 1);
+  GdlSettings *settings = g_new0 (GdlSettings, 1);
 
   settings->stated = gst_structure_new_empty ("settings");
+  settings->origins = gst_structure_new_empty ("origins");
   return settings;
 }
 
 GdlSettings *
 gdl_settings_copy (const GdlSettings *settings)
 {
-  GdlSettings *copy = g_new (GdlSettings, 1);
+  GdlSettings *copy = g_new0 (GdlSettings, 1);
 
   copy->stated = gst_structure_copy (settings->stated);
+  copy->origins = gst_structure_copy (settings->origins);
+  gst_caps_replace (&copy->demand, settings->demand);
   return copy;
 }
 
@@ -50,6 +58,8 @@ void
 gdl_settings_free (GdlSettings *settings)
 {
   gst_structure_free (settings->stated);
+  gst_structure_free (settings->origins);
+  gst_clear_caps (&settings->demand);
   g_free (settings);
 }
 
@@ -75,7 +85,7 @@ gdl_settings_set_value (GdlSettings *settings, const gchar *name, const GValue *
   const gchar *text = G_VALUE_HOLDS_STRING (value) ? g_value_get_string (value) : "not text";
 
   if (!text || !*text) {
-    gst_structure_remove_field (settings->stated, name);
+    gdl_settings_unset (settings, name);
   } else if (G_VALUE_HOLDS_STRING (value)) {
     /* Boxed, because a structure takes only UTF-8 text, and a path need not be that. */
     g_autoptr (GBytes) bytes = g_bytes_new (text, strlen (text) + 1);
@@ -120,6 +130,8 @@ describe_values (GParamSpec *spec)
         "a number from %s to %s",
         g_ascii_formatd (least, sizeof least, "%g", G_PARAM_SPEC_DOUBLE (spec)->minimum),
         g_ascii_formatd (most, sizeof most, "%g", G_PARAM_SPEC_DOUBLE (spec)->maximum));
+  if (!G_IS_PARAM_SPEC_ENUM (spec))
+    return g_strdup ("true or false");
   list = g_string_new ("one of");
   for (guint i = 0; i < G_PARAM_SPEC_ENUM (spec)->enum_class->n_values; i++)
     g_string_append_printf (list, "%s %s", i ? "," : "",
@@ -127,31 +139,165 @@ describe_values (GParamSpec *spec)
   return g_string_free (list, FALSE);
 }
 
+/* A quotient too, since scales are written as 1/255. */
+static gboolean
+parse_real (const gchar *text, GValue *value)
+{
+  gchar *end;
+  gdouble number = g_ascii_strtod (text, &end);
+
+  if (end != text && end[strspn (end, " ")] == '/') {
+    text = strchr (end, '/') + 1;
+    number /= g_ascii_strtod (text, &end);
+  }
+  g_value_set_double (value, number);
+  return end != text && !*end && isfinite (number);
+}
+
+/* Not gst_value_deserialize(), which reads 0224 as octal and -1 as the largest number. */
+static gboolean
+parse_value (GParamSpec *spec, const gchar *text, GValue *value)
+{
+  g_autofree gchar *nick = g_strdelimit (g_ascii_strdown (text, -1), "_ ", '-');
+  const GEnumValue *chosen;
+  guint64 whole = 0;
+
+  if (G_VALUE_HOLDS_DOUBLE (value))
+    return parse_real (text, value);
+  if (G_VALUE_HOLDS_ENUM (value)) {
+    chosen = g_enum_get_value_by_nick (G_PARAM_SPEC_ENUM (spec)->enum_class, nick);
+    if (chosen)
+      g_value_set_enum (value, chosen->value);
+    return chosen != NULL;
+  }
+  if (G_VALUE_HOLDS_BOOLEAN (value))
+    return gst_value_deserialize (value, nick);
+  if (!g_ascii_string_to_unsigned (
+          text, 10, 0, G_VALUE_HOLDS_UINT (value) ? G_MAXUINT : G_MAXUINT64, &whole, NULL))
+    return FALSE;
+  if (G_VALUE_HOLDS_UINT (value))
+    g_value_set_uint (value, (guint)whole);
+  else
+    g_value_set_uint64 (value, whole);
+  return TRUE;
+}
+
+static gboolean
+refuse_name (GdlSettingsGroup groups, const gchar *name, const gchar *canonical, GError **error)
+{
+  g_autofree const gchar **names = gdl_settings_list (groups);
+  const gchar *meant = gdl_text_suggest (canonical, names);
+
+  if (meant)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "There is no setting '%s' here. Did you mean %s?", name, meant);
+  return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                   "There is no setting '%s' here. gst-inspect-1.0 dlpackconvert lists those of "
+                   "preprocessing.",
+                   name);
+}
+
 gboolean
 gdl_settings_set_text (GdlSettings *settings, GdlSettingsGroup groups, const gchar *name,
                        const gchar *text, GError **error)
 {
   g_autofree gchar *canonical = g_strdelimit (g_strdup (name), "_", '-');
+  g_autofree gchar *valid = g_utf8_make_valid (text, -1);
+  const gchar *bare = gdl_text_unquote (valid);
   const GdlSetting *setting = find (canonical);
   g_auto (GValue) value = G_VALUE_INIT;
 
   if (!setting || !(setting->group & groups))
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "There is no setting '%s' here. gst-inspect-1.0 dlpackconvert lists those of "
-                     "preprocessing.",
-                     name);
+    return refuse_name (groups, name, canonical, error);
   g_value_init (&value, setting->spec->value_type);
   if (G_VALUE_HOLDS_STRING (&value)) {
     g_value_set_string (&value, text);
-  } else if (!*text || !gst_value_deserialize (&value, text) ||
+  } else if (!parse_value (setting->spec, bare, &value) ||
              !g_param_value_is_valid (setting->spec, &value)) {
     g_autofree gchar *values = describe_values (setting->spec);
+    const gboolean has_comma = G_VALUE_HOLDS_DOUBLE (&value) && strchr (bare, ',');
 
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "'%s' is not a value of %s. Give %s.", text,
-                     canonical, values);
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "'%s' is not a value of %s. Give %s%s.", bare,
+                     canonical, values, has_comma ? ", with a point for decimals" : "");
   }
   gdl_settings_set_value (settings, canonical, &value);
   return TRUE;
+}
+
+const gchar **
+gdl_settings_list (GdlSettingsGroup groups)
+{
+  GPtrArray *names = g_ptr_array_new ();
+
+  for (const GdlSetting *setting = get_table (); setting->spec; setting++)
+    if (setting->group & groups)
+      g_ptr_array_add (names, (gpointer)setting->spec->name);
+  g_ptr_array_add (names, NULL);
+  return (const gchar **)g_ptr_array_free (names, FALSE);
+}
+
+void
+gdl_settings_set_origin (GdlSettings *settings, const gchar *name, const gchar *origin)
+{
+  if (gdl_settings_is_stated (settings, name))
+    gst_structure_set (settings->origins, name, G_TYPE_STRING, origin, NULL);
+}
+
+const gchar *
+gdl_settings_get_origin (const GdlSettings *settings, const gchar *name)
+{
+  return gst_structure_get_string (settings->origins, name);
+}
+
+void
+gdl_settings_fill (GdlSettings *settings, const GdlSettings *lower)
+{
+  for (const GdlSetting *setting = get_table (); setting->spec; setting++) {
+    const gchar *name = setting->spec->name;
+
+    if (gdl_settings_is_stated (settings, name) || !gdl_settings_is_stated (lower, name))
+      continue;
+    gst_structure_set_value (settings->stated, name, peek (lower, name));
+    gdl_settings_set_origin (settings, name, gdl_settings_get_origin (lower, name));
+  }
+}
+
+void
+gdl_settings_unset (GdlSettings *settings, const gchar *name)
+{
+  gst_structure_remove_field (settings->stated, name);
+  gst_structure_remove_field (settings->origins, name);
+}
+
+void
+gdl_settings_explain (const GdlSettings *settings, GError *error)
+{
+  g_auto (GStrv) words = NULL;
+  GString *message;
+
+  if (!error)
+    return;
+  words = g_strsplit_set (error->message, " =,.:;", -1);
+  message = g_string_new_take (error->message);
+  for (const GdlSetting *setting = get_table (); setting->spec; setting++) {
+    const gchar *name = setting->spec->name, *origin = gdl_settings_get_origin (settings, name);
+
+    if (origin && g_strv_contains ((const gchar *const *)words, name))
+      g_string_append_printf (message, " %s is from %s.", name, origin);
+  }
+  error->message = g_string_free (message, FALSE);
+}
+
+void
+gdl_settings_set_demand (GdlSettings *settings, GstCaps *caps)
+{
+  gst_caps_take (&settings->demand, caps);
+}
+
+const GstCaps *
+gdl_settings_get_demand (const GdlSettings *settings)
+{
+  return settings->demand;
 }
 
 gboolean
@@ -164,7 +310,8 @@ const gchar *
 gdl_settings_find_stated (const GdlSettings *settings, GdlSettingsGroup groups)
 {
   for (const GdlSetting *setting = get_table (); setting->spec; setting++)
-    if ((setting->group & groups) && gdl_settings_is_stated (settings, setting->spec->name))
+    if ((setting->group & groups) && gdl_settings_is_stated (settings, setting->spec->name) &&
+        !gdl_settings_get_origin (settings, setting->spec->name))
       return setting->spec->name;
   return NULL;
 }
@@ -206,4 +353,20 @@ const gchar *
 gdl_settings_get_nick (const gchar *name, gint value)
 {
   return g_enum_get_value (G_PARAM_SPEC_ENUM (find (name)->spec)->enum_class, value)->value_nick;
+}
+
+void
+gdl_settings_describe (const GdlSettings *settings, const gchar *name, GstStructure *fields)
+{
+  const GType type = find (name)->spec->value_type;
+  g_autofree gchar *text = NULL;
+
+  if (G_TYPE_IS_ENUM (type))
+    text = g_strdup (gdl_settings_get_nick (name, gdl_settings_get_enum (settings, name)));
+  else if (type != G_TYPE_STRING)
+    gst_structure_set_value (fields, name, peek (settings, name));
+  else if (gdl_settings_get_string (settings, name))
+    text = g_utf8_make_valid (gdl_settings_get_string (settings, name), -1);
+  if (text)
+    gst_structure_set (fields, name, G_TYPE_STRING, text, NULL);
 }

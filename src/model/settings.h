@@ -13,6 +13,7 @@ typedef enum {
   GDL_SETTINGS_PREPROCESS = 1 << 1, /* what makes a GdlRecipe, with roi and colorimetry */
   GDL_SETTINGS_FLOW = 1 << 2,       /* batching, frames in flight, skipping and dropping */
   GDL_SETTINGS_MODEL = 1 << 3,      /* the model and its post-processing */
+  GDL_SETTINGS_DESCRIBED = GDL_SETTINGS_PREPROCESS | GDL_SETTINGS_FLOW | GDL_SETTINGS_MODEL,
 } GdlSettingsGroup;
 
 typedef enum {
@@ -46,9 +47,29 @@ void gdl_settings_get_value (const GdlSettings *settings, const gchar *name, GVa
 gboolean gdl_settings_set_text (GdlSettings *settings, GdlSettingsGroup groups, const gchar *name,
                                 const gchar *text, GError **error);
 
+/* The names of the settings of @groups. Free the array alone, with g_free(). */
+const gchar **gdl_settings_list (GdlSettingsGroup groups);
+
+/* Notes that the stated @name comes from a model's description: `FILE:LINE`, or some words. */
+void gdl_settings_set_origin (GdlSettings *settings, const gchar *name, const gchar *origin);
+
+/* NULL for a property, and for what is not stated. */
+const gchar *gdl_settings_get_origin (const GdlSettings *settings, const gchar *name);
+
+/* Takes from @lower what @settings does not state, with its origin. */
+void gdl_settings_fill (GdlSettings *settings, const GdlSettings *lower);
+void gdl_settings_unset (GdlSettings *settings, const gchar *name);
+
+/* Adds to @error (nullable) the origin of each setting that its message names. */
+void gdl_settings_explain (const GdlSettings *settings, GError *error);
+
+/* What a tensor decoder downstream asks for: caps with a `tensors` field, or NULL. Takes @caps. */
+void gdl_settings_set_demand (GdlSettings *settings, GstCaps *caps);
+const GstCaps *gdl_settings_get_demand (const GdlSettings *settings);
+
 gboolean gdl_settings_is_stated (const GdlSettings *settings, const gchar *name);
 
-/* The name of a stated setting of @groups, or NULL. */
+/* The name of a setting of @groups that was stated as a property, or NULL. */
 const gchar *gdl_settings_find_stated (const GdlSettings *settings, GdlSettingsGroup groups);
 
 const gchar *gdl_settings_get_string (const GdlSettings *settings, const gchar *name);
@@ -56,6 +77,9 @@ gint gdl_settings_get_enum (const GdlSettings *settings, const gchar *name);
 guint gdl_settings_get_uint (const GdlSettings *settings, const gchar *name);
 guint64 gdl_settings_get_uint64 (const GdlSettings *settings, const gchar *name);
 gdouble gdl_settings_get_double (const GdlSettings *settings, const gchar *name);
+
+/* Sets the field @name to the setting's value, with a choice as its name. */
+void gdl_settings_describe (const GdlSettings *settings, const gchar *name, GstStructure *fields);
 
 /* The name that users type for @value of the enumerated setting @name. */
 const gchar *gdl_settings_get_nick (const gchar *name, gint value);

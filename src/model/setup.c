@@ -38,24 +38,36 @@ join_engine (GdlSetup *setup, const GdlRuntime *runtime, GError **error)
 }
 
 static gboolean
-open_model (GdlSetup *setup, GError **error)
+load_model (GdlSetup *setup, GError **error)
 {
-  const gchar *model = gdl_settings_get_string (setup->settings, "model"),
-              *labels = gdl_settings_get_string (setup->settings, "labels");
-  g_autoptr (GdlRuntime) runtime = NULL;
+  const gchar *labels = gdl_settings_get_string (setup->settings, "labels");
+  g_autoptr (GdlRuntime) runtime =
+      gdl_runtime_find (setup->description->files->model,
+                        gdl_settings_get_string (setup->settings, "backend-options"), error);
 
-  if (!model)
-    return gdl_fail (
-        error, GST_DLPACK_ERROR_INVALID,
-        "There is no model. Set model to a .onnx, .pt2 or .pt file, or to file.py:callable.");
-  runtime =
-      gdl_runtime_find (model, gdl_settings_get_string (setup->settings, "backend-options"), error);
   if (!runtime || (labels && !(setup->labels = gdl_labels_load (labels, error))) ||
       !join_engine (setup, runtime, error))
     return FALSE;
   setup->model = gdl_lane_get_info (gdl_client_get_lane (setup->client));
   setup->binding = gdl_binding_new (setup->settings, setup->model, error);
   return setup->binding != NULL;
+}
+
+static gboolean
+open_model (GdlSetup *setup, GError **error)
+{
+  if (!gdl_settings_get_string (setup->settings, "model"))
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "There is no model. Set model to a .onnx, .pt2 or .pt file, a Hugging Face "
+                     "folder, or file.py:callable.");
+  setup->description = gdl_description_new (setup->settings, error);
+  if (!setup->description || !load_model (setup, error) ||
+      !gdl_description_complete (setup->description, setup->settings, setup->model,
+                                 gdl_binding_get_picture_input (setup->binding), &setup->labels,
+                                 error))
+    return FALSE;
+  gdl_description_warn (setup->description, setup->ledger);
+  return TRUE;
 }
 
 static gboolean
@@ -143,8 +155,11 @@ gdl_setup_new (const GdlSettings *settings, GdlDevice *device, gboolean with_mod
   setup->device = device;
   setup->decode.head = GDL_HEAD_NONE;
   if (!(with_model ? open_model (setup, error) : join_engine (setup, NULL, error)) ||
-      !settle (setup, error))
+      !settle (setup, error)) {
+    gdl_settings_explain (setup->settings, error ? *error : NULL);
     return NULL;
+  }
+  gdl_settings_explain (setup->settings, setup->recipe_error);
   return g_steal_pointer (&setup);
 }
 
@@ -152,6 +167,7 @@ void
 gdl_setup_free (GdlSetup *setup)
 {
   g_clear_pointer (&setup->binding, gdl_binding_free);
+  g_clear_pointer (&setup->description, gdl_description_free);
   g_clear_pointer (&setup->client, gdl_client_leave);
   g_clear_pointer (&setup->labels, gdl_labels_free);
   g_clear_error (&setup->recipe_error);
@@ -177,7 +193,44 @@ gdl_setup_describe (const GdlSetup *setup)
                      setup->model->runtime, "postprocess", G_TYPE_STRING,
                      gdl_settings_get_nick ("postprocess", setup->decode.head), "n-labels",
                      G_TYPE_UINT, setup->decode.n_labels, NULL);
+  gdl_description_add_origins (setup->description, setup->settings, description);
   return description;
+}
+
+static gboolean
+runs_on_whole_frames (const GdlSetup *setup)
+{
+  return setup->model && !is_stated (setup, "regions");
+}
+
+void
+gdl_setup_announce_tensors (const GdlSetup *setup, GstCaps *caps)
+{
+  const GstStructure *video = gst_caps_get_structure (caps, 0);
+  const GdlFraming *framing = &setup->recipe.framing;
+  g_autofree gchar *text = NULL;
+  gint width, height;
+
+  if (!runs_on_whole_frames (setup) || setup->attach == GDL_CHOICE_NO ||
+      (setup->attach == GDL_CHOICE_AUTO && setup->decode.head != GDL_HEAD_NONE) ||
+      !gst_structure_get (video, "width", G_TYPE_INT, &width, "height", G_TYPE_INT, &height, NULL))
+    return;
+  gdl_tensor_ids_set_caps (setup->description->ids, caps);
+  if (!gdl_tensor_ids_misplace (setup->description->ids, framing, width, height))
+    return;
+  text =
+      g_strdup_printf ("The tensor decoder downstream knows nothing of resizing, so its boxes will "
+                       "be in the wrong places on frames of %dx%d. Scale the frames to %dx%d "
+                       "first, or leave it out and let dlpackinfer decode.",
+                       width, height, framing->width, framing->height);
+  gdl_ledger_warn_once (setup->ledger, text);
+}
+
+void
+gdl_setup_name_tensors (const GdlSetup *setup, GstBuffer *buffer)
+{
+  if (runs_on_whole_frames (setup))
+    gdl_tensor_ids_apply (setup->description->ids, buffer);
 }
 
 void

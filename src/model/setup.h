@@ -4,19 +4,21 @@
  */
 #pragma once
 
+#include "describe/description.h"
 #include "model/binding.h"
 #include "model/engine.h"
 #include "model/settings.h"
 
 /* Constant once made. */
 typedef struct {
-  GdlSettings *settings;
+  GdlSettings *settings; /* the properties, and under them the model's description */
   GdlLedger *ledger;
   GdlDevice *device;
   GdlClient *client;
 
   /* NULL without a model. */
   const GdlModelInfo *model;
+  GdlDescription *description;
   GdlBinding *binding;
   GdlLabels *labels;
 
@@ -36,6 +38,12 @@ void gdl_setup_free (GdlSetup *setup);
 
 /* The structure `dlpack-description`. */
 GstStructure *gdl_setup_describe (const GdlSetup *setup);
+
+/* Adds the `tensors` field to the writable @caps, where every frame gets the model's outputs. */
+void gdl_setup_announce_tensors (const GdlSetup *setup, GstCaps *caps);
+
+/* Gives the outputs that were just attached to @buffer the ids that the caps announce. */
+void gdl_setup_name_tensors (const GdlSetup *setup, GstBuffer *buffer);
 
 /* For the first picture that goes to the model: only then is it certain that they matter. */
 void gdl_setup_warn_of_assumptions (const GdlSetup *setup);

@@ -5,13 +5,12 @@
 
 #include "postprocess/labels.h"
 
-#include <errno.h>
+#include "common/text.h"
+
 #include <math.h>
-#include <stdio.h>
 
 /* Names become quarks, which are never freed. ImageNet-21k's file has 0.5 MB. */
 #define MOST_MEGABYTES 8
-#define MOST_BYTES ((gsize)MOST_MEGABYTES << 20)
 #define MOST_CLASSES 1000000
 
 #define SEPARATORS ",;:\t"
@@ -19,112 +18,6 @@
 struct GdlLabels {
   GArray *names; /* GQuark; 0 for a class that the file leaves out */
 };
-
-/* Reads in pieces, because the size of a pipe or a device is not known beforehand. */
-static GString *
-read_file (const gchar *path, GError **error)
-{
-  g_autoptr (GString) bytes = g_string_new (NULL);
-  FILE *file = fopen (path, "rbe");
-  gint failure = file ? 0 : errno;
-
-  while (!failure && !feof (file) && bytes->len <= MOST_BYTES) {
-    gchar piece[4096];
-    const gsize length = fread (piece, 1, sizeof piece, file);
-
-    failure = ferror (file) ? errno : 0;
-    g_string_append_len (bytes, piece, length);
-  }
-  if (file)
-    fclose (file);
-
-  if (failure)
-    gdl_fail (error, GST_DLPACK_ERROR_NOT_FOUND,
-              "%s. Set labels to a text file with one label on each line.", g_strerror (failure));
-  else if (bytes->len > MOST_BYTES)
-    gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-              "it is larger than %d MB. Set labels to a text file with one label on each line.",
-              MOST_MEGABYTES);
-  else
-    return g_steal_pointer (&bytes);
-  return NULL;
-}
-
-/* Converts UTF-16, which Windows writes with a byte order mark. Other text is left as it is. */
-static gboolean
-convert_utf16 (GString *text, GError **error)
-{
-  const gboolean little = g_str_has_prefix (text->str, "\xff\xfe");
-  g_autofree gchar *converted = NULL;
-  gsize length;
-
-  if (!little && !g_str_has_prefix (text->str, "\xfe\xff"))
-    return TRUE;
-  converted = g_convert (text->str, text->len, "UTF-8", little ? "UTF-16LE" : "UTF-16BE", NULL,
-                         &length, NULL);
-  if (!converted)
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "it starts as UTF-16 text but is damaged. Save it as UTF-8.");
-  g_string_append_len (g_string_truncate (text, 0), converted, length);
-  return TRUE;
-}
-
-static gboolean
-check_utf8 (const GString *text, GError **error)
-{
-  const gchar *end;
-  guint line = 1;
-
-  if (g_utf8_validate_len (text->str, text->len, &end))
-    return TRUE;
-  for (const gchar *at = text->str; at < end; at++)
-    line += at[0] == '\n' || (at[0] == '\r' && at[1] != '\n');
-  return gdl_fail (
-      error, GST_DLPACK_ERROR_INVALID,
-      "line %u is not UTF-8 text. Save the file as UTF-8, with one label on each line.", line);
-}
-
-static gboolean
-is_blank (gunichar character)
-{
-  /* A byte order mark starts the file, and each part of one that was joined from several. */
-  return g_unichar_isspace (character) || character == 0xfeff;
-}
-
-/* In place. */
-static gchar *
-trim (gchar *text)
-{
-  gchar *end = text + strlen (text);
-
-  while (is_blank (g_utf8_get_char (text)))
-    text = g_utf8_next_char (text);
-  while (end > text && is_blank (g_utf8_get_char (g_utf8_prev_char (end))))
-    end = g_utf8_prev_char (end);
-  *end = '\0';
-  return text;
-}
-
-/* Cuts @text into trimmed lines, in place, without the blank ones at the end. */
-static GPtrArray *
-split_lines (gchar *text)
-{
-  GPtrArray *lines = g_ptr_array_new ();
-  guint n_used = 0;
-
-  while (*text) {
-    gchar *end = text + strcspn (text, "\r\n");
-    gchar *next = end + (end[0] != '\0') + (end[0] == '\r' && end[1] == '\n');
-
-    *end = '\0';
-    text = trim (text);
-    g_ptr_array_add (lines, text);
-    n_used = *text ? lines->len : n_used;
-    text = next;
-  }
-  g_ptr_array_set_size (lines, n_used);
-  return lines;
-}
 
 /* A name that is quoted as a whole, as spreadsheets do it, loses the quotes. Others keep theirs. */
 static GQuark
@@ -174,7 +67,7 @@ drop_empty_columns (gchar *name, gchar separator)
 
   while (length > 0 && name[length - 1] == separator)
     name[--length] = '\0';
-  return trim (name);
+  return gdl_text_trim (name);
 }
 
 /* A name such as `1,2-diol` does not make a file indexed: most of its lines must be so. */
@@ -239,12 +132,13 @@ read_indexed (const GPtrArray *lines, GArray *names, GError **error)
 static gboolean
 read_names (const gchar *path, GArray *names, GError **error)
 {
-  g_autoptr (GString) text = read_file (path, error);
+  g_autofree gchar *text = gdl_text_load (
+      path, MOST_MEGABYTES, "Set labels to a text file with one label on each line.", error);
   g_autoptr (GPtrArray) lines = NULL;
 
-  if (!text || !convert_utf16 (text, error) || !check_utf8 (text, error))
+  if (!text)
     return FALSE;
-  lines = split_lines (text->str);
+  lines = gdl_text_split_lines (text);
   if (lines->len == 0 || lines->len > MOST_CLASSES)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "it has %u labels. Write one on each line, %d at most.", lines->len,
@@ -258,12 +152,31 @@ read_names (const gchar *path, GArray *names, GError **error)
 }
 
 GdlLabels *
-gdl_labels_load (const gchar *path, GError **error)
+gdl_labels_new (void)
 {
-  g_autoptr (GdlLabels) labels = g_new (GdlLabels, 1);
-  g_autofree gchar *shown = g_filename_display_name (path);
+  GdlLabels *labels = g_new (GdlLabels, 1);
 
   labels->names = g_array_new (FALSE, TRUE, sizeof (GQuark));
+  return labels;
+}
+
+gboolean
+gdl_labels_set (GdlLabels *labels, guint64 class_index, const gchar *name)
+{
+  if (class_index >= MOST_CLASSES)
+    return FALSE;
+  if (class_index >= labels->names->len)
+    g_array_set_size (labels->names, (guint)class_index + 1);
+  g_array_index (labels->names, GQuark, class_index) = *name ? g_quark_from_string (name) : 0;
+  return TRUE;
+}
+
+GdlLabels *
+gdl_labels_load (const gchar *path, GError **error)
+{
+  g_autoptr (GdlLabels) labels = gdl_labels_new ();
+  g_autofree gchar *shown = g_filename_display_name (path);
+
   if (read_names (path, labels->names, error))
     return g_steal_pointer (&labels);
   g_prefix_error (error, "Cannot read the labels in '%s': ", shown);

@@ -8,8 +8,12 @@
 
 typedef struct GdlLabels GdlLabels;
 
+GdlLabels *gdl_labels_new (void);
 GdlLabels *gdl_labels_load (const gchar *path, GError **error);
 void gdl_labels_free (GdlLabels *labels);
+
+/* FALSE for an index beyond the limit. */
+gboolean gdl_labels_set (GdlLabels *labels, guint64 class_index, const gchar *name);
 
 /* 0 for NULL. */
 guint gdl_labels_count (const GdlLabels *labels);

@@ -62,6 +62,22 @@ with_shortest_edge (Size shown, gdouble edge)
   return (Size){fmax (edge, floor (edge * shown.width / shown.height)), edge};
 }
 
+/* Hugging Face's shortest_edge with a longest_edge, as DETR has it. */
+static Size
+with_both_edges (Size shown, gdouble edge, gdouble longest)
+{
+  const gdouble least = fmin (shown.width, shown.height), most = fmax (shown.width, shown.height);
+  const gdouble exact = longest * least / most;
+  const gdouble short_side = fmax (1, rint (exact));
+  const gdouble long_side = short_side == least ? rint (most) : floor (exact * most / least);
+
+  if (longest == 0 || most / least * edge <= longest)
+    return with_shortest_edge (shown, edge);
+  if (shown.width < shown.height)
+    return (Size){short_side, fmax (1, long_side)};
+  return (Size){fmax (1, long_side), short_side};
+}
+
 /* timm's evaluation transform. */
 static Size
 size_before_crop (Size shown, const GdlFraming *framing)
@@ -72,6 +88,8 @@ size_before_crop (Size shown, const GdlFraming *framing)
   const gdouble height = floor (framing->height / framing->crop_fraction + slack);
   const gdouble ratio = fmin (shown.width / width, shown.height / height);
 
+  if (framing->fit == GDL_FIT_STRETCH_CROP)
+    return (Size){width, height};
   if (width == height)
     return with_shortest_edge (shown, width);
   return (Size){rint (shown.width / ratio), rint (shown.height / ratio)};
@@ -88,21 +106,22 @@ resized_size (Size shown, const GdlFraming *framing)
     case GDL_FIT_LETTERBOX_TOP_LEFT: /* YOLOX */
       return (Size){floor (shown.width * ratio), floor (shown.height * ratio)};
     case GDL_FIT_CROP:
+    case GDL_FIT_STRETCH_CROP:
       return size_before_crop (shown, framing);
     case GDL_FIT_SHORTEST_EDGE:
-      return with_shortest_edge (shown, MIN (framing->width, framing->height));
+      return with_both_edges (shown, MIN (framing->width, framing->height), framing->longest_edge);
     default:
       return (Size){framing->width, framing->height};
   }
 }
 
 static gint
-placed_start (GdlFit fit, gint side, gint resized)
+placed_start (const GdlFraming *framing, gint side, gint resized)
 {
-  if (fit == GDL_FIT_LETTERBOX)
-    return (side - resized) / 2;
-  if (fit == GDL_FIT_CROP)
+  if (gdl_fit_crops (framing->fit) && framing->crop_rounding == GDL_CROP_ROUNDING_EVEN)
     return (gint)rint ((side - resized) / 2.0);
+  if (gdl_fit_crops (framing->fit) || framing->fit == GDL_FIT_LETTERBOX)
+    return (side - resized) / 2;
   return 0;
 }
 
@@ -118,7 +137,7 @@ gdl_geometry_init (GdlGeometry *geometry, const GdlVideo *video, GdlRect region,
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "A tensor of %dx%d pixels is empty. Set width and height", framing->width,
                      framing->height);
-  if (framing->fit == GDL_FIT_CROP && !(framing->crop_fraction > 0 && framing->crop_fraction <= 1))
+  if (gdl_fit_crops (framing->fit) && !(framing->crop_fraction > 0 && framing->crop_fraction <= 1))
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "crop-fraction must be above 0 and at most 1");
 
@@ -139,8 +158,8 @@ gdl_geometry_init (GdlGeometry *geometry, const GdlVideo *video, GdlRect region,
 
   placed.width = MAX (1, (gint)resized.width);
   placed.height = MAX (1, (gint)resized.height);
-  placed.x = placed_start (framing->fit, (gint)tensor.width, placed.width);
-  placed.y = placed_start (framing->fit, (gint)tensor.height, placed.height);
+  placed.x = placed_start (framing, (gint)tensor.width, placed.width);
+  placed.y = placed_start (framing, (gint)tensor.height, placed.height);
   *geometry =
       (GdlGeometry){(gint)tensor.width, (gint)tensor.height, region, video->orientation, placed};
   return TRUE;

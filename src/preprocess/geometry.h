@@ -14,13 +14,28 @@ typedef enum {
   GDL_FIT_LETTERBOX_TOP_LEFT,
   GDL_FIT_CROP,
   GDL_FIT_SHORTEST_EDGE,
+  GDL_FIT_STRETCH_CROP,
 } GdlFit;
+
+/* Where a crop starts when half of the excess is no whole number. */
+typedef enum {
+  GDL_CROP_ROUNDING_EVEN,
+  GDL_CROP_ROUNDING_DOWN,
+} GdlCropRounding;
 
 typedef struct {
   GdlFit fit;
   gint width, height;    /* of the tensor; for shortest-edge, the smaller is the edge's length */
   gdouble crop_fraction; /* for crop: the share of the resized picture that is kept */
+  GdlCropRounding crop_rounding;
+  gint longest_edge; /* for shortest-edge: the limit of the other side, or 0 */
 } GdlFraming;
+
+static inline gboolean
+gdl_fit_crops (GdlFit fit)
+{
+  return fit == GDL_FIT_CROP || fit == GDL_FIT_STRETCH_CROP;
+}
 
 /* Plain data. The region is turned upright and resized to @placed, which is in tensor pixels and
  * reaches beyond the tensor where the picture is cropped. The rest of the tensor is padding. */

@@ -302,7 +302,8 @@ def bad_inputs(tmp_path_factory):
     [
         ("", "There is no model. Set model"),
         ("model=missing.onnx", "'missing.onnx' cannot be read: No such file"),
-        ("model=.", "is not a file"),
+        ("model=.", "The folder"),
+        ("model=/dev/null", "is not a file"),
         ("model=corrupt.onnx", "corrupt.onnx"),
         ("model=good.tflite", "unknown format. Set model to a .onnx"),
         ("model=good.onnx width=9", "[?,3,8,8], which contradicts width or height"),

@@ -59,18 +59,22 @@ static gboolean
 open_job (Model *model)
 {
   const GdlBackendHost *host = &model->lent;
-  const char *runtime;
+  const char *runtime, *names;
   PyObject *result = gdl_python.PyObject_CallMethod (
       model->bridge, "open_model", "yiK", model->path,
       host->device.device_type == kDLCUDA ? host->device.device_id : -1,
       (unsigned long long)host->stream);
 
-  if (!result || !gdl_python.PyArg_ParseTuple (result, "s", &runtime)) {
+  if (!result || !gdl_python.PyArg_ParseTuple (result, "sz", &runtime, &names)) {
     gdl_python.Py_DecRef (result);
     return FALSE;
   }
   model->info.runtime = model->runtime = g_strdup (runtime);
   model->info.keeps_rows = TRUE;
+  if (names) {
+    model->info.metadata = g_hash_table_new_full (g_str_hash, g_str_equal, NULL, g_free);
+    g_hash_table_insert (model->info.metadata, "names", g_strdup (names));
+  }
   gdl_python.Py_DecRef (result);
   return TRUE;
 }
@@ -201,6 +205,7 @@ close_model (gpointer data)
   g_async_queue_unref (model->replies);
   g_free (model->path);
   g_free (model->runtime);
+  g_clear_pointer (&model->info.metadata, g_hash_table_unref);
   g_free (model);
 }
 

@@ -22,11 +22,13 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gstdlpack import Tensor
+    from gstdlpack._pretrained import Pretrained
 
 MAX_OUTPUTS = 64  # GDL_MAX_TENSORS
 LEGACY_STREAM = 1
@@ -75,16 +77,21 @@ def run_exit_functions() -> None:
     _flush()
 
 
-def open_model(model: bytes, cuda_index: int, stream: int) -> tuple[str]:
-    """`cuda_index` is negative for the CPU. Returns the name of the runtime."""
+def open_model(model: bytes, cuda_index: int, stream: int) -> tuple[str, str | None]:
+    """`cuda_index` is negative for the CPU. Returns the runtime's name, and any class names."""
+    is_weights = model.lower().endswith((b".safetensors", b".safetensors.index.json"))
     path, colon, name = os.fsdecode(model).rpartition(".py:")
-    if not colon or not name:
+    if not is_weights and (not colon or not name):
         raise ModelError("Say what to call in the Python file: model=file.py:callable.")
     if cuda_index >= 0:
         _enter_primary_context(cuda_index)
     _this_thread.model = Model(cuda_index, stream)
+    python = f"Python {platform.python_version()}, {sys.executable}"
+    if is_weights:
+        pretrained = _this_thread.model.load_pretrained(Path(os.fsdecode(model)))
+        return f"{pretrained.runtime}, {python}", pretrained.names
     _this_thread.model.load(path + ".py", name)
-    return (f"Python {platform.python_version()}, {sys.executable}",)
+    return python, None
 
 
 def run_model(capsules: list[object]) -> tuple[list[tuple[str, object]], str | None]:
@@ -126,6 +133,18 @@ class Model:
             raise ModelError(f"{self.name} cannot be called. Name a function or a callable class.")
         keywords = {"stream": self.stream} if _takes_stream(target) else {}
         self.call = functools.partial(target, **keywords)
+
+    def load_pretrained(self, weights: Path) -> Pretrained:
+        from gstdlpack import Error
+        from gstdlpack._pretrained import Pretrained
+
+        if not weights.name.startswith("model.safetensors"):
+            raise ModelError(f"{weights} is not a model.safetensors. Set model to its folder.")
+        self.name = f"The model in {weights.parent}"
+        with _user_code(f"Loading {weights.parent}", explained=Error):
+            pretrained = Pretrained(weights.parent, self.device)
+        self.call = functools.partial(pretrained)
+        return pretrained
 
     def run(self, capsules: list[object]) -> list[tuple[str, object]]:
         import gstdlpack
@@ -269,7 +288,8 @@ def _shut_down(close_gate: Callable[[], int], process: int) -> None:
 
 
 @contextlib.contextmanager
-def _user_code(doer: str) -> Iterator[None]:
+def _user_code(doer: str, explained: type[Exception] = ModelError) -> Iterator[None]:
+    """An exception becomes a ModelError, with its traceback unless it is `explained`."""
     _in_user_code.add(threading.get_ident())
     try:
         if _exiting:
@@ -278,6 +298,8 @@ def _user_code(doer: str) -> Iterator[None]:
     except BaseException as error:
         if _exiting:
             raise ModelError("Python is exiting.") from None
+        if isinstance(error, explained):
+            raise ModelError(str(error)) from None
         report = traceback.TracebackException.from_exception(error)
         report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith("<")]
         raise ModelError(f"{doer} failed:\n{''.join(report.format()).rstrip()}") from None

@@ -10,6 +10,7 @@ package_files = [
   '_native.pyi',
   '_open.py',
   '_pipeline.py',
+  '_pretrained.py',
   '_results.py',
   '_source.py',
   '_streams.py',

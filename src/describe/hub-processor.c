@@ -1,0 +1,259 @@
+/* transformers' preprocessor_config.json.
+ *
+ * A file leaves out what its processor class has as a default, and classes read the same keys in
+ * different ways. So the classes are listed here, and a test compares each with transformers.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "common/text.h"
+#include "describe/hub.h"
+
+#include <math.h>
+
+#define REMEDY "Check fit, width, height, scale, mean and std against the model's own pipeline."
+
+/* Pillow's numbers. */
+enum {
+  NEAREST = 0,
+  BILINEAR = 2,
+  BICUBIC = 3,
+};
+
+/* From this size on, ConvNeXt's processor stretches and does not crop. */
+#define CONVNEXT_STRETCHES 384
+
+typedef struct {
+  gdouble mean[3], std[3];
+} Statistics;
+
+static const Statistics halves = {{0.5, 0.5, 0.5}, {0.5, 0.5, 0.5}};
+static const Statistics imagenet = {{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}};
+static const Statistics clip = {{0.48145466, 0.4578275, 0.40821073},
+                                {0.26862954, 0.26130258, 0.27577711}};
+
+typedef struct {
+  const gchar *name;        /* the class, without ImageProcessor or FeatureExtractor */
+  const gchar *model_types; /* that use it, each between spaces */
+  const Statistics *statistics;
+  gint resample;
+  gint size, crop_size;
+  gint longest_edge;
+  gboolean keeps_ratio; /* a size of one number is the shortest edge, and not a square */
+  gboolean crops, skips_normalising, flips_channels, has_crop_pct;
+} Processor;
+
+static const Processor processors[] = {
+    {"ViT", " vit vit_mae vit_msn swin swinv2 ", &halves, BILINEAR, 224},
+    {"DeiT", " deit ", &halves, BICUBIC, 256, 224, .crops = TRUE},
+    {"Beit", " beit data2vec-vision ", &halves, BICUBIC, 224, 224},
+    {"Bit", " bit dinov2 focalnet hiera ", &clip, BICUBIC, 224, 224, .keeps_ratio = TRUE,
+     .crops = TRUE},
+    {"CLIP", " clip clip_vision_model ", &clip, BICUBIC, 224, 224, .keeps_ratio = TRUE,
+     .crops = TRUE},
+    {"ConvNext", " convnext convnextv2 cvt regnet resnet ", &halves, BICUBIC, 384,
+     .keeps_ratio = TRUE, .has_crop_pct = TRUE},
+    {"Detr", " detr table-transformer ", &imagenet, BILINEAR, 800, 0, 1333, .keeps_ratio = TRUE},
+    {"ConditionalDetr", " conditional_detr ", &imagenet, BILINEAR, 800, 0, 1333,
+     .keeps_ratio = TRUE},
+    {"DeformableDetr", " deformable_detr ", &imagenet, BILINEAR, 800, 0, 1333, .keeps_ratio = TRUE},
+    {"RTDetr", " rt_detr rt_detr_v2 d_fine ", &imagenet, BILINEAR, 640, .skips_normalising = TRUE},
+    {"DINOv3ViT", " dinov3_vit ", &imagenet, BILINEAR, 224},
+    {"DPT", " dpt depth_anything ", &halves, BICUBIC, 384},
+    {"MobileNetV1", " mobilenet_v1 ", &halves, BILINEAR, 256, 224, .keeps_ratio = TRUE,
+     .crops = TRUE},
+    {"MobileNetV2", " mobilenet_v2 ", &halves, BILINEAR, 256, 224, .keeps_ratio = TRUE,
+     .crops = TRUE},
+    {"MobileViT", " mobilevit mobilevitv2 ", &halves, BICUBIC, 224, 256, .keeps_ratio = TRUE,
+     .crops = TRUE, .skips_normalising = TRUE, .flips_channels = TRUE},
+    {"Pvt", " pvt pvt_v2 ", &imagenet, BICUBIC, 224},
+    {"Segformer", " segformer upernet ", &imagenet, BILINEAR, 512},
+    {"Siglip", " siglip siglip_vision_model ", &halves, BICUBIC, 224},
+};
+
+/* Either a width and a height, or a shortest edge. All 0 where nothing is known. */
+typedef struct {
+  gdouble width, height, shortest, longest;
+} Size;
+
+static const Processor *
+find_processor (GdlHubFile *file, const gchar *model_type)
+{
+  static const Processor unknown = {"", "", &halves, BILINEAR};
+  const gchar *key = gdl_hub_get (file->root, "image_processor_type") ? "image_processor_type"
+                                                                      : "feature_extractor_type";
+  const gchar *class = gdl_hub_get_string (file, file->root, key, NULL);
+  g_autofree gchar *spaced = g_strdup_printf (" %s ", model_type ? model_type : "");
+
+  for (gsize i = 0; i < G_N_ELEMENTS (processors); i++) {
+    const gchar *name = processors[i].name;
+    const gchar *rest = class && g_str_has_prefix (class, name) ? class + strlen (name) : "";
+
+    if (class ? g_str_has_prefix (rest, "ImageProcessor") || g_str_equal (rest, "FeatureExtractor")
+              : strstr (processors[i].model_types, spaced) != NULL)
+      return &processors[i];
+  }
+  gdl_layer_warn (file->layer, gdl_hub_origin (file, key),
+                  "The image processor %s is not known, so only its usual keys are read. " REMEDY,
+                  class ? class : "of this model");
+  return &unknown;
+}
+
+static Size
+read_size (GdlHubFile *file, const gchar *key, gboolean keeps_ratio, gdouble fallback)
+{
+  JsonObject *sides = gdl_hub_get_object (file->root, key);
+  gdouble numbers[3] = {fallback};
+
+  if (sides)
+    return (Size){gdl_hub_get_number (file, sides, "width", 0),
+                  gdl_hub_get_number (file, sides, "height", 0),
+                  gdl_hub_get_number (file, sides, "shortest_edge", 0),
+                  gdl_hub_get_number (file, sides, "longest_edge", 0)};
+  if (gdl_hub_get_numbers (file, file->root, key, numbers) > 1)
+    return (Size){numbers[1], numbers[0]};
+  return keeps_ratio ? (Size){.shortest = numbers[0]} : (Size){numbers[0], numbers[0]};
+}
+
+static void
+state_fit (GdlHubFile *file, const gchar *key, const gchar *fit, gdouble width, gdouble height)
+{
+  const gchar *origin = gdl_hub_origin (file, key);
+
+  gdl_layer_state (file->layer, origin, "fit", fit);
+  gdl_layer_state_number (file->layer, origin, "width", width);
+  gdl_layer_state_number (file->layer, origin, "height", height);
+}
+
+/* @size is the picture's before the crop. */
+static void
+state_crop (GdlHubFile *file, const gchar *key, Size size, Size crop)
+{
+  const gdouble across = crop.width / (size.shortest ? size.shortest : size.width);
+  const gdouble down = crop.height / (size.shortest ? size.shortest : size.height);
+
+  state_fit (file, key, size.shortest ? "crop" : "stretch-crop", crop.width, crop.height);
+  if (across != down || across > 1)
+    gdl_layer_warn (file->layer, gdl_hub_origin (file, key),
+                    "A crop that is larger than the resized picture, or of another shape, is not "
+                    "reproduced exactly. " REMEDY);
+  gdl_layer_state_number (file->layer, gdl_hub_origin (file, key), "crop-fraction",
+                          fmin (1, fmax (across, down)));
+  gdl_layer_state (file->layer, file->shown, "crop-rounding", "down");
+}
+
+static void
+read_geometry (GdlHubFile *file, const Processor *processor)
+{
+  Size size = read_size (file, "size", processor->keeps_ratio, processor->size);
+  const Size crop = read_size (file, "crop_size", FALSE, processor->crop_size);
+  const gdouble edge = size.shortest;
+
+  if (processor->longest_edge && !gdl_hub_get_object (file->root, "size"))
+    size.longest = gdl_hub_get_number (file, file->root, "max_size", processor->longest_edge);
+  if (!edge && !(size.width && size.height)) {
+    gdl_layer_warn (file->layer, gdl_hub_origin (file, "size"),
+                    "size has neither width and height nor shortest_edge. " REMEDY);
+  } else if (processor->has_crop_pct && edge >= CONVNEXT_STRETCHES) {
+    state_fit (file, "size", "stretch", edge, edge);
+  } else if (processor->has_crop_pct && edge) {
+    size.shortest = floor (edge / gdl_hub_get_number (file, file->root, "crop_pct", 0.875));
+    state_crop (file, "size", size, (Size){edge, edge});
+  } else if (gdl_hub_get_flag (file, file->root, "do_center_crop", processor->crops) &&
+             crop.width) {
+    state_crop (file, "crop_size", size, crop);
+  } else if (edge) {
+    state_fit (file, "size", "shortest-edge", edge, edge);
+    gdl_layer_state_number (file->layer, gdl_hub_origin (file, "size"), "longest-edge",
+                            size.longest);
+  } else {
+    state_fit (file, "size", "stretch", size.width, size.height);
+  }
+}
+
+static void
+read_interpolation (GdlHubFile *file, const Processor *processor)
+{
+  const gdouble resample = gdl_hub_get_number (file, file->root, "resample", processor->resample);
+  const gchar *origin = gdl_hub_origin (file, "resample");
+
+  if (resample != NEAREST && resample != BILINEAR && resample != BICUBIC)
+    gdl_layer_warn (file->layer, origin,
+                    "This resample filter is not available, so bicubic stands in for it. Scores "
+                    "may differ slightly from those of the model's own pipeline.");
+  gdl_layer_state (file->layer, origin, "interpolation",
+                   resample == NEAREST    ? "nearest"
+                   : resample == BILINEAR ? "antialias"
+                                          : "bicubic");
+}
+
+static void
+state_statistic (GdlHubFile *file, const gchar *key, const gchar *name, const gdouble *fallback)
+{
+  gdouble numbers[3];
+  const guint count = gdl_hub_get_numbers (file, file->root, key, numbers);
+
+  gdl_layer_state_numbers (file->layer, gdl_hub_origin (file, key), name,
+                           count ? numbers : fallback, count ? count : 3);
+}
+
+static void
+read_values (GdlHubFile *file, const Processor *processor)
+{
+  JsonObject *root = file->root;
+
+  if (gdl_hub_get_flag (file, root, "do_rescale", TRUE))
+    gdl_layer_state_number (file->layer, gdl_hub_origin (file, "rescale_factor"), "scale",
+                            gdl_hub_get_number (file, root, "rescale_factor", 1.0 / 255));
+  else
+    gdl_layer_state (file->layer, gdl_hub_origin (file, "do_rescale"), "scale", "1");
+  if (gdl_hub_get_flag (file, root, "do_normalize", !processor->skips_normalising)) {
+    state_statistic (file, "image_mean", "mean", processor->statistics->mean);
+    state_statistic (file, "image_std", "std", processor->statistics->std);
+  } else {
+    gdl_layer_state (file->layer, gdl_hub_origin (file, "do_normalize"), "mean", "0");
+    gdl_layer_state (file->layer, gdl_hub_origin (file, "do_normalize"), "std", "1");
+  }
+  if (gdl_hub_get_flag (file, root, "do_flip_channel_order", processor->flips_channels))
+    gdl_layer_state (file->layer, gdl_hub_origin (file, "do_flip_channel_order"), "channels",
+                     "bgr");
+}
+
+/* transformers passes over a misspelt key in silence, and uses the default. */
+static void
+check_keys (GdlHubFile *file)
+{
+  static const gchar *const read[] = {
+      "size",       "crop_size",  "crop_pct",     "do_center_crop", "do_resize", "resample",
+      "do_rescale", "image_mean", "do_normalize", "rescale_factor", "image_std", NULL,
+  };
+  static const gchar *const not_reproduced[] = {"keep_aspect_ratio", "pad_size", "size_divisor",
+                                                NULL};
+  g_autoptr (GList) keys = json_object_get_members (file->root);
+
+  for (const GList *item = keys; item; item = item->next) {
+    const gchar *key = item->data, *meant = gdl_text_suggest (key, read);
+    JsonNode *node = gdl_hub_get (file->root, key);
+
+    if (meant && !gdl_hub_get (file->root, meant) && !g_str_equal (key, meant) &&
+        g_str_is_ascii (key) && !file->layer->error)
+      gdl_layer_fail (file->layer, gdl_hub_origin (file, key),
+                      "There is no key '%s'. Did you mean %s?", key, meant);
+    if (node && g_strv_contains (not_reproduced, key) &&
+        (!JSON_NODE_HOLDS_VALUE (node) || json_node_get_boolean (node)))
+      gdl_layer_warn (file->layer, gdl_hub_origin (file, key), "%s is not reproduced. " REMEDY,
+                      key);
+  }
+}
+
+void
+gdl_hub_read_processor (GdlHubFile *file, const gchar *model_type)
+{
+  const Processor *processor = find_processor (file, model_type);
+
+  check_keys (file);
+  if (gdl_hub_get_flag (file, file->root, "do_resize", TRUE))
+    read_geometry (file, processor);
+  read_interpolation (file, processor);
+  read_values (file, processor);
+}
