@@ -1,0 +1,76 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""What every part of the benchmark is told: the run's settings, and the models."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+
+# One measurement's figures, as they are stored in the JSON.
+Result = dict[str, Any]
+
+
+class Failure(Exception):
+    """A problem that is explained without a traceback."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """With `device` cpu the GPU's workloads are only rehearsed, at tiny sizes."""
+
+    device: str
+    folder: Path  # For models, looped clips and logs.
+    seconds: float = 2
+    runs: int = 3
+    batch: int = 32
+    streams: int = 16
+
+    @property
+    def cuda(self) -> bool:
+        return self.device == "cuda"
+
+    @property
+    def dtype(self) -> str:
+        return "float16" if self.cuda else "float32"
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    name: str
+    head: str  # As dlpackinfer's `postprocess`.
+    full_size: int
+    fit: str = "stretch"
+    channels: str = "rgb"
+    scale: float = 1 / 255
+    mean: tuple[float, ...] = (0, 0, 0)
+    std: tuple[float, ...] = (1, 1, 1)
+    file: str | None = None  # In the test data. Without one, the model is generated.
+
+    def size(self, setup: Setup) -> int:
+        return self.full_size if setup.cuda or self.file else 96
+
+    def path(self, setup: Setup, runtime: str) -> Path:
+        if self.file:
+            return data_file(self.file)
+        return setup.folder / f"{self.name}.{'pt' if runtime == 'libtorch' else 'onnx'}"
+
+
+_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+RESNET18 = Model("ResNet-18", "classify", 224, mean=_MEAN, std=_STD)
+RESNET50 = Model("ResNet-50", "classify", 224, mean=_MEAN, std=_STD)
+YOLO = Model("YOLOv8n", "yolo", 640, "letterbox")
+NANO = Model("YOLOX-nano", "yolox", 416, "letterbox-top-left", "bgr", 1, file="yolox_nano.onnx")
+
+THRESHOLD, IOU, TOP_K, PAD_VALUE = 0.25, 0.45, 5, 114
+
+
+def data_file(name: str) -> Path:
+    folder = Path(os.environ.get("GST_DLPACK_TEST_DATA") or ROOT.parent / "shared" / "data")
+    if not (folder / name).exists():
+        raise Failure(f"there is no {name} in {folder}: set GST_DLPACK_TEST_DATA to its folder")
+    return (folder / name).resolve()

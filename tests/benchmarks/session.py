@@ -1,0 +1,165 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""One run of the benchmark: what is measured in which order, and the document that results."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import shlex
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from . import clips, report, workloads
+from .common import Result, Setup
+from .runner import Job, Runner
+from .workloads import Results, Row, Target, Workload
+
+Document = dict[str, Any]
+
+_TAKES_PROPERTIES = ("ours.", "live.", "no_gpu.")
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def _varied(row: Row, variant: str) -> Row:
+    """Words of `variant` such as NAME=VALUE, in capitals, go to the environment."""
+    if row.kind != "ours" or not variant:
+        return row
+    (job,) = row.settings.values()
+    pairs = [word.partition("=")[::2] for word in shlex.split(variant)]
+    environment = tuple((k, v) for k, v in pairs if re.fullmatch(r"[A-Z][A-Z0-9_]*", k))
+    extra = " ".join(f'{k}="{v}"' for k, v in pairs if (k, v) not in environment)
+    arguments = job.arguments + (
+        (("extra", extra),) if job.function.startswith(_TAKES_PROPERTIES) else ()
+    )
+    varied = Job(job.function, arguments, environment)
+    return Row(row.key, row.kind, f"{row.label}, `{variant}`", {"": varied})
+
+
+def _is_sound(result: Result) -> bool:
+    return "error" not in result and bool(result.get("check", {"ok": True})["ok"])
+
+
+def _judge(target: Target, results: Results) -> dict[str, Any]:
+    try:
+        figure = target.figure(results)
+    except (KeyError, ZeroDivisionError):
+        return {"text": target.text, "figure": None, "met": None}
+    met = target.least <= figure <= target.most
+    return {"text": target.text, "figure": figure, "shown": target.form.format(figure), "met": met}
+
+
+@dataclasses.dataclass
+class Session:
+    setup: Setup
+    chosen: Sequence[Workload]
+    kinds: Sequence[str]  # Of the rows that are measured.
+    variants: Sequence[str]
+    quick: bool  # Only a row's first setting is tried.
+    deadline: float  # No measurement starts after it.
+
+    def __post_init__(self) -> None:
+        self._results: dict[Job, Result] = {}
+        self._best_settings: dict[tuple[str, object], str] = {}
+
+    def jobs(self) -> list[Job]:
+        return [job for _, row in self._rows() for job in row.settings.values()]
+
+    def run(self, runner: Runner, on_progress: Callable[[], None]) -> None:
+        """Decoding needs no model, so it comes first. What no target needs comes last."""
+
+        def lateness(entry: tuple[Workload, Row]) -> tuple[bool, bool]:
+            workload, row = entry
+            is_rival = row.kind == "rival"
+            return is_rival, is_rival and not any(row.key in t.rivals for t in workload.targets)
+
+        for clip in {job.get("clip") for job in self.jobs()}:
+            clips.path_of(clip)
+        rows = sorted(self._rows(), key=lateness)
+        for workload, row in rows:
+            if row.key == "decoding":
+                self._measure(runner, workload, row)
+        self._build(runner)
+        for workload, row in rows:
+            self._measure(runner, workload, row)
+            on_progress()
+
+    def _rows_of(self, workload: Workload, variants: Sequence[str]) -> Iterator[Row]:
+        for row in (each for each in workload.rows if each.kind in self.kinds):
+            for variant in variants if row.kind == "ours" else [""]:
+                yield _varied(row, variant)
+
+    def _rows(self) -> list[tuple[Workload, Row]]:
+        return [(each, row) for each in self.chosen for row in self._rows_of(each, self.variants)]
+
+    def _build(self, runner: Runner) -> None:
+        start, builds = time.monotonic(), workloads.builds(self.setup, self.jobs())
+        for model, result in zip(builds, runner.run_together(builds.values()), strict=True):
+            if "error" in result:
+                say(f"{model.name} could not be made: {result['error']}\n{result['log']}")
+                for job in self.jobs():
+                    if model in (job.get("model"), job.get("classifier")):
+                        self._results[job] = {"error": f"no {model.name}: {result['error']}"}
+        say(f"Made the models and their references in {time.monotonic() - start:.0f} s.")
+
+    def _measure(self, runner: Runner, workload: Workload, row: Row) -> None:
+        """A row's settings are compared the first time that it meets a clip."""
+        first = next(iter(row.settings.values()))
+        contest = (first.function, first.get("clip"))
+        winner = self._best_settings.get(contest)
+        for name in sorted(row.settings, key=lambda name: name != winner):
+            job = row.settings[name]
+            if job not in self._results and time.monotonic() < self.deadline:
+                self._results[job] = result = runner.run(job)
+                label = f"{row.label} ({name})" if name else row.label
+                say(f"{workload.name}: {label}: {report.summary(result)}")
+            if (self.quick or winner in row.settings) and "rates" in self._results.get(job, {}):
+                break
+        if len(row.settings) > 1 and (best := self._best(row)) and "rates" in best:
+            self._best_settings[contest] = best["setting"]
+
+    def _best(self, row: Row) -> Result | None:
+        tried = [
+            self._results[job] | {"setting": name}
+            for name, job in row.settings.items()
+            if job in self._results
+        ]
+
+        def merit(result: Result) -> tuple[bool, float]:
+            return _is_sound(result), workloads.rate(result) if "rates" in result else 0
+
+        if not tried:
+            return None
+        best, *others = sorted(tried, key=merit, reverse=True)
+        return best | ({"other_settings": others} if others else {})
+
+    def describe(self) -> list[Document]:
+        """Targets are judged only where our results, and those of the limits, are right."""
+        described = []
+        for workload in self.chosen:
+            rows = [
+                {"label": row.label, "kind": row.kind, "result": self._best(row)}
+                for row in self._rows_of(workload, self.variants)
+            ]
+            targets = []
+            for variant in self.variants:
+                found = {row.key: self._best(row) for row in self._rows_of(workload, [variant])}
+                sound = {key: each for key, each in found.items() if each and _is_sound(each)}
+                sound |= self._timed_rivals(workload)
+                targets += [_judge(each, sound) | {"variant": variant} for each in workload.targets]
+            names = {"name": workload.name, "title": workload.title}
+            described.append(names | {"rows": rows, "targets": targets})
+        return described
+
+    def _timed_rivals(self, workload: Workload) -> dict[str, Result]:
+        """A rival's rate stands even where its results differ: the table says so."""
+        found = {row.key: self._best(row) for row in workload.rows if row.kind == "rival"}
+        return {key: each for key, each in found.items() if each and "rates" in each}
+
+    def all_sound(self) -> bool:
+        bests = [self._best(row) for _, row in self._rows()]
+        return all(best and _is_sound(best) for best in bests)

@@ -1,0 +1,61 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""Warming up, and consecutive windows of time over something that keeps running."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+from .common import Result, Setup
+
+_LONGEST_WARM_UP = 6.0
+_STEADY = 0.05
+
+Count = Callable[[], int]
+Step = Callable[[], object]
+
+
+def nap() -> None:
+    """The step of work that goes on in other threads."""
+    time.sleep(0.02)
+
+
+def window(seconds: float, count: Count, step: Step = nap) -> float:
+    """Frames a second."""
+    start, before = time.perf_counter(), count()
+    while time.perf_counter() - start < seconds:
+        step()
+    elapsed = time.perf_counter() - start
+    return (count() - before) / elapsed
+
+
+def warm_up(setup: Setup, count: Count, step: Step = nap) -> None:
+    """Lasts until two short windows agree: runtimes pause at each new batch size."""
+    seconds = min(setup.seconds, 0.3)
+    deadline = time.perf_counter() + (_LONGEST_WARM_UP if setup.cuda else 2 * seconds)
+    rate = window(seconds, count, step)
+    while time.perf_counter() < deadline:
+        before, rate = rate, window(seconds, count, step)
+        if abs(rate - before) < _STEADY * rate:
+            break
+
+
+def windows(setup: Setup, count: Count, step: Step = nap) -> Result:
+    """`rates`, and the `cores` that the whole process kept busy meanwhile."""
+    start, cpu = time.perf_counter(), time.process_time()
+    rates = [window(setup.seconds, count, step) for _ in range(setup.runs)]
+    return {"rates": rates, "cores": (time.process_time() - cpu) / (time.perf_counter() - start)}
+
+
+def time_calls(setup: Setup, step: Step, frames: int) -> Result:
+    """The rate of a `step` that has finished `frames` frames when it returns."""
+    done = 0
+
+    def counted() -> None:
+        nonlocal done
+        step()
+        done += frames
+
+    counted()
+    warm_up(setup, lambda: done, counted)
+    return windows(setup, lambda: done, counted)

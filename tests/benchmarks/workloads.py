@@ -1,0 +1,350 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""Every workload: its rows (ours, the limits and the rivals) and its targets."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from . import clips
+from .clips import Clip
+from .common import NANO, RESNET18, RESNET50, YOLO, Model, Result, Setup
+from .runner import Job
+
+_RUNTIMES = {"libtorch": "libtorch", "onnxruntime": "ONNX Runtime"}
+_GRAPH = "enable_cuda_graph=1"
+_PROVIDER_OPTIONS = {
+    "heuristic": f"{_GRAPH},prefer_nhwc=1,cudnn_conv_algo_search=HEURISTIC",
+    "exhaustive": f"{_GRAPH},prefer_nhwc=1,cudnn_conv_algo_search=EXHAUSTIVE",
+    "fused": f"{_GRAPH},prefer_nhwc=1,cudnn_conv_algo_search=HEURISTIC,fuse_conv_bias=1",
+}
+_RIVALS = ("download", "wrapped", "pynvvideocodec", "opencv")
+# Costs that should be in proportion may exceed it by the noise of measuring.
+_IN_PROPORTION = 10.5
+
+# The results of a workload's rows, by their keys. A row that failed or was left out is missing.
+Results = Mapping[str, Result]
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """The fastest of `settings` stands for the row."""
+
+    key: str
+    kind: str  # ours, limit or rival.
+    label: str
+    settings: Mapping[str, Job]
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    text: str
+    figure: Callable[[Results], float]
+    form: str
+    least: float = -float("inf")
+    most: float = float("inf")
+    rivals: Sequence[str] = ()  # The keys of those that it is judged by.
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    name: str
+    title: str
+    rows: Sequence[Row]
+    targets: Sequence[Target]
+
+
+def rate(result: Result) -> float:
+    return float(statistics.median(result["rates"]))
+
+
+def _cpu_time(result: Result) -> float:
+    return float(result["cores"] / statistics.mean(result["rates"]))
+
+
+def _row(key: str, kind: str, label: str, function: str, **arguments: Any) -> Row:
+    return Row(key, kind, label, {"": Job.of(function, **arguments)})
+
+
+def _ours(function: str, label: str = "gst-dlpack", key: str = "ours", **arguments: Any) -> Row:
+    return _row(key, "ours", label, function, **arguments)
+
+
+def _decoding(clip: Clip) -> Row:
+    job = functools.partial(Job.of, "ours.decode", clip=clip)
+    settings = {name: job(decoder=name) for name in ("dlpackurisrc", "nvh264dec")}
+    return Row("decoding", "limit", "Decoding alone", settings)
+
+
+def _alone(model: Model, runtime: str, batch: int, clip: Clip, key: str = "model") -> Row:
+    label = f"{model.name} alone"
+    if runtime == "libtorch":
+        return _row(key, "limit", label, "alone.libtorch", clip=clip, model=model, batch=batch)
+    job = functools.partial(Job.of, "alone.onnxruntime", clip=clip, model=model, batch=batch)
+    return Row(key, "limit", label, {k: job(options=v) for k, v in _PROVIDER_OPTIONS.items()})
+
+
+def _rivals(setup: Setup, clip: Clip, model: Model, keys: Sequence[str] = _RIVALS) -> list[Row]:
+    rival = functools.partial(_row, clip=clip, model=model)
+    download = functools.partial(Job.of, "rivals.stock_download", clip=clip, model=model)
+    contexts = {
+        "one context": download(context="shared"),
+        "a context each": download(context="own"),
+    }
+    rows = [
+        Row("download", "rival", "Stock elements, with `cudadownload`", contexts),
+        rival("wrapped", "rival", "Stock elements, wrapped by hand", "rivals.stock_wrapped"),
+        rival("pynvvideocodec", "rival", "PyNvVideoCodec", "rivals.pynvvideocodec"),
+        rival("opencv", "rival", "OpenCV", "rivals.opencv"),
+    ]
+    return [row for row in rows if row.key in keys and (setup.cuda or row.key != "pynvvideocodec")]
+
+
+def _of_limit(share: float) -> Target:
+    def figure(r: Results) -> float:
+        return rate(r["ours"]) / min(rate(r["decoding"]), rate(r["model"]))
+
+    return Target(f"{share:.0%} of the limit", figure, "{:.1%}", least=share)
+
+
+def _times(text: str, least: float, *keys: str) -> Target:
+    """Our rate over the fastest of the rows `keys`."""
+
+    def figure(r: Results) -> float:
+        return rate(r["ours"]) / max(rate(r[key]) for key in keys)
+
+    return Target(text, figure, "{:.2f} ×", least=least, rivals=keys)
+
+
+def _none(text: str, field: str) -> Target:
+    return Target(text, lambda r: r["ours"][field], "{:.0f}", most=0)
+
+
+_NO_COPY, _NO_DROP = _none("No frame copied", "copies"), _none("No drop", "drops")
+_KEEPS_UP = Target(
+    "Keeps up with the cameras",
+    lambda r: statistics.mean(r["ours"]["rates"]) / r["ours"]["offered"],
+    "{:.1%}",
+    least=0.99,
+)
+
+
+class _Catalogue:
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.large = clips.LARGE if setup.cuda else clips.LARGE_IN_REHEARSAL
+
+    def cameras(self, count: int) -> int:
+        return count if self.setup.cuda else 2
+
+    def alone(self, model: Model, runtime: str, key: str = "model") -> Row:
+        return _alone(model, runtime, self.setup.batch, self.large, key)
+
+    def files(
+        self, name: str, clip: Clip, model: Model, runtime: str, *targets: Target
+    ) -> Workload:
+        title = f"{self.setup.streams} × {clip.name}, {model.name}, {_RUNTIMES[runtime]}"
+        rows = [_ours("ours.files", clip=clip, model=model, runtime=runtime)]
+        rows += [_decoding(clip), self.alone(model, runtime)]
+        # The rivals are PyTorch programs.
+        rows += _rivals(self.setup, clip, model) if runtime == "libtorch" else []
+        title += ", with NMS and JSON" if model == YOLO else ""
+        return Workload(name, title, rows, [*targets, _NO_COPY])
+
+    def throughput(self) -> list[Workload]:
+        cpu = Target(
+            "At most 1.15 × the CPU time of decoding",
+            lambda r: _cpu_time(r["ours"]) / _cpu_time(r["decoding"]),
+            "{:.2f} ×",
+            most=1.15,
+        )
+        wins = _times("4 × the stock download", 4, "download")
+        ahead = _times("Ahead of every rival", 1, *_RIVALS)
+        small, large, near = clips.SMALL, self.large, _of_limit(0.95)
+        return [
+            self.files("resnet50-1080p", large, RESNET50, "libtorch", _of_limit(0.97), cpu),
+            self.files("resnet18-360p", small, RESNET18, "libtorch", near, wins, ahead),
+            self.files("resnet50-360p", small, RESNET50, "libtorch", near),
+            self.files("resnet50-360p-onnx", small, RESNET50, "onnxruntime", near),
+            self.files("yolo-1080p", large, YOLO, "libtorch", near),
+            self.files("yolo-1080p-onnx", large, YOLO, "onnxruntime", near),
+        ]
+
+    def fixed_batch(self) -> Workload:
+        both: dict[str, Any] = {"clip": clips.SMALL, "model": NANO}
+        session = functools.partial(_row, batch=1, **both)
+        rows = [
+            _ours("ours.files", runtime="onnxruntime", **both),
+            session("loop", "limit", "One session in a loop", "alone.onnxruntime", options=""),
+            session(
+                "graph", "rival", "The same, as a CUDA graph", "alone.onnxruntime", options=_GRAPH
+            ),
+        ]
+        title = f"{self.setup.streams} × 360p, YOLOX-nano with its batch fixed at 1, ONNX Runtime"
+        return Workload("nano-360p", title, rows, [_times("3 × the loop", 3, "loop"), _NO_COPY])
+
+    def live(self) -> list[Workload]:
+        cameras = functools.partial(
+            _ours, "live.cameras", clip=self.large, model=RESNET50, runtime="libtorch"
+        )
+        many, very_many = self.cameras(150), self.cameras(500)
+        delay = Target(
+            "p50 within 0.3 ms of the model's own time",
+            lambda r: r["ours"]["latency_ms"]["p50"] - 1e3 / rate(r["model"]),
+            "{:+.2f} ms",
+            most=0.3,
+        )
+        p99 = Target(
+            "p99 under 33 ms", lambda r: r["ours"]["latency_ms"]["p99"], "{:.1f} ms", most=33
+        )
+        memory = Target(
+            "At most 70 MB for each added stream",
+            lambda r: (r["ours"]["gpu_mb"] - r["one"]["gpu_mb"]) / (many - 1),
+            "{:.1f} MB",
+            most=70,
+        )
+        name = self.large.name
+        return [
+            Workload(
+                "live-1",
+                f"One live {name} stream, ResNet-50, from decoded frame to result",
+                [cameras(count=1), _alone(RESNET50, "libtorch", 1, self.large)],
+                [delay],
+            ),
+            Workload(
+                "live-150",
+                f"{many} live {name}30 streams, ResNet-50",
+                [cameras(count=many), cameras("gst-dlpack, one stream", "one", count=1)],
+                [_KEEPS_UP, _NO_DROP, p99, memory],
+            ),
+            Workload(
+                "keyframes-500",
+                f"{very_many} live {name} streams at one key frame a second, ResNet-50",
+                [cameras(count=very_many, keyframes=True)],
+                [_KEEPS_UP, _NO_DROP, _NO_COPY],
+            ),
+        ]
+
+    def antialias(self) -> Workload:
+        clip = self.large
+        rows = [
+            _ours("antialias.ours", clip=clip),
+            _row("copy", "limit", "A device copy of the frames", "antialias.copy", clip=clip),
+            _row("pytorch", "rival", "The same steps in PyTorch", "antialias.pytorch", clip=clip),
+        ]
+        near = Target(
+            "At most 3 × the time of the copy",
+            lambda r: rate(r["copy"]) / rate(r["ours"]),
+            "{:.2f} ×",
+            most=3,
+        )
+        title = f"`antialias`, {self.setup.batch} × {clip.name} to {RESNET50.size(self.setup)}"
+        return Workload("antialias", title, rows, [near, _times("10 × PyTorch", 10, "pytorch")])
+
+    def open(self, name: str, clip: Clip, model: Model) -> Workload:
+        rows = [_ours("rivals.gstdlpack_open", clip=clip, model=model)]
+        rows += _rivals(self.setup, clip, model, ["pynvvideocodec"])
+        title = f"`gstdlpack.open` on {self.setup.streams} × {clip.name}, {model.name} in PyTorch"
+        return Workload(name, title, rows, [_times("PyNvVideoCodec's rate", 1, "pynvvideocodec")])
+
+    def cascade(self) -> Workload:
+        def share(r: Results) -> float:
+            models = 1 / (1 / rate(r["model"]) + r["ours"]["crops"] / rate(r["classifier"]))
+            return rate(r["ours"]) / min(rate(r["decoding"]), float(models))
+
+        clip = self.large
+        rows = [
+            _ours("ours.cascade", clip=clip, model=YOLO, runtime="libtorch", classifier=RESNET18),
+            _decoding(clip),
+            self.alone(YOLO, "libtorch"),
+            self.alone(RESNET18, "libtorch", "classifier"),
+        ]
+        targets = [
+            Target("90% of the limit", share, "{:.1%}", least=0.9),
+            _none("No frame copied to the host", "downloads"),
+        ]
+        title = (
+            f"{self.setup.streams} × {clip.name}: YOLOv8n, tracking, ResNet-18 on crops, overlay"
+        )
+        return Workload("cascade", title, rows, targets)
+
+    def scaling(self) -> Workload:
+        """Both larger runs process ten times the frames of the usual one."""
+        job: dict[str, Any] = {"clip": clips.SMALL, "model": RESNET18, "runtime": "libtorch"}
+        usual = self.setup.streams
+        rows = [
+            _ours("ours.files", f"{usual} streams", **job),
+            _ours("ours.files", f"{10 * usual} streams", "wide", streams=10 * usual, **job),
+            _ours("ours.long_run", f"{usual} streams, ten times as long", "long", **job),
+        ]
+        costs: dict[str, Callable[[Result], float]] = {
+            "time": lambda result: 1 / rate(result),
+            "CPU time": _cpu_time,
+            "host memory": lambda result: result["host_mb"],
+            "GPU memory": lambda result: result["gpu_mb"],
+        }
+
+        def target(key: str, what: str, cost: str) -> Target:
+            def figure(r: Results) -> float:
+                base = (
+                    r["long"]["first_tenth"] if key == "long" and "GPU" not in cost else r["ours"]
+                )
+                return (10 if "time" in cost else 1) * costs[cost](r[key]) / costs[cost](base)
+
+            return Target(
+                f"10 × the {what}: {cost} in proportion", figure, "{:.2f} ×", most=_IN_PROPORTION
+            )
+
+        larger = {"wide": "streams", "long": "length"}
+        targets = [target(key, what, cost) for key, what in larger.items() for cost in costs]
+        return Workload(
+            "scaling", "Ten times the streams, or the length: 360p, ResNet-18", rows, targets
+        )
+
+    def no_gpu(self) -> Workload:
+        both: dict[str, Any] = {"clip": clips.SMALL, "model": NANO}
+        settings = {
+            "one session": Job.of("no_gpu.python", sessions=1, **both),
+            "a session for each core": Job.of("no_gpu.python", sessions=2, **both),
+        }
+        rows = [
+            _ours("no_gpu.ours", **both),
+            Row("python", "rival", "OpenCV and ONNX Runtime in Python", settings),
+        ]
+        title = "No GPU: one 360p video through YOLOX-nano to JSON, on 2 cores"
+        return Workload("no-gpu", title, rows, [_times("The rate of Python", 1, "python")])
+
+
+def catalogue(setup: Setup) -> dict[str, Workload]:
+    make = _Catalogue(setup)
+    workloads = [
+        *make.throughput(),
+        make.fixed_batch(),
+        make.antialias(),
+        make.open("open-1080p", make.large, RESNET50),
+        make.open("open-360p", clips.SMALL, RESNET18),
+        make.cascade(),
+        make.scaling(),
+        *make.live(),
+        make.no_gpu(),
+    ]
+    return {workload.name: workload for workload in workloads}
+
+
+def builds(setup: Setup, jobs: Sequence[Job]) -> dict[Model, Job]:
+    """What has to be made before `jobs` can run."""
+    both = (_Catalogue(setup).large, clips.SMALL)
+    made = {}
+    for model in {job.get(name) for job in jobs for name in ("model", "classifier")} - {None}:
+        users = [job for job in jobs if model in (job.get("model"), job.get("classifier"))]
+        if model.file:
+            made[model] = Job.of("build.given_model", model=model, clips=(clips.SMALL,))
+            continue
+        # The weights are fitted to the first clip, so they do not depend on what else is run.
+        used = tuple(c for c in both if c == both[0] or any(j.get("clip") == c for j in users))
+        onnx = any("onnxruntime" in (j.get("runtime"), j.function.split(".")[1]) for j in users)
+        made[model] = Job.of("build.generated_model", model=model, clips=used, onnx=onnx)
+    return made
