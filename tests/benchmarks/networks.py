@@ -198,7 +198,7 @@ def make(model: Model, images: Tensor) -> nn.Module:
     hooks = []
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.Linear):
-            layer.bias.zero_()
+            layer.bias.normal_(0, 0.001)
             adjust = _spread_classes if layer in heads else _scale_output
             hooks.append(layer.register_forward_hook(adjust))
     network.eval().requires_grad_(False)(samples)

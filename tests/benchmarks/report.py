@@ -49,7 +49,7 @@ def _cells(result: Result | None) -> list[str]:
         f"{(max(rates) - min(rates)) / middle:.1%}" if middle and len(rates) > 1 else "",
         f"{result['cores']:.2f}" if "cores" in result else "",
         f"{result['gpu_mb'] / 1e3:.1f} GB" if "gpu_mb" in result else "",
-        f"{'' if check['ok'] else '**wrong**: '}{check['agree']}/{check['of']}" if check else "",
+        f"{'' if check['ok'] else '**differs**: '}{check['agree']}/{check['of']}" if check else "",
         "; ".join(_notes(result)),
     ]
 

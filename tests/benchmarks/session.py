@@ -161,5 +161,6 @@ class Session:
         return {key: each for key, each in found.items() if each and "rates" in each}
 
     def all_sound(self) -> bool:
-        bests = [self._best(row) for _, row in self._rows()]
-        return all(best and _is_sound(best) for best in bests)
+        """Rivals resize in their own ways, so their results may differ."""
+        bests = [(self._best(row) or {"error": ""}, row.kind) for _, row in self._rows()]
+        return all("rates" in best if kind == "rival" else _is_sound(best) for best, kind in bests)

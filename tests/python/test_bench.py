@@ -1,0 +1,64 @@
+# scripts/bench, rehearsed on the CPU at tiny sizes. No speed is asserted.
+# SPDX-License-Identifier: LGPL-2.1-or-later
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT
+
+TINY = ["--device", "cpu", "--seconds", "0.1", "--runs", "2", "--quick"]
+
+
+def bench(*arguments):
+    command = [sys.executable, ROOT / "scripts/bench", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=500)
+
+
+@pytest.fixture
+def rehearse(data, tmp_path):
+    if not shutil.which("ffmpeg"):
+        pytest.skip("the clips need FFmpeg")
+
+    def run(*arguments):
+        done = bench(*TINY, "--json", tmp_path / "results.json", *arguments)
+        return done, json.loads((tmp_path / "results.json").read_text())["workloads"]
+
+    return run
+
+
+@pytest.mark.timeout(600)
+def test_ours_the_limits_and_the_rivals_are_timed_and_right(rehearse, tmp_path):
+    everything = os.environ.get("GST_DLPACK_BENCH_ALL") == "1"
+    done, workloads = rehearse(*([] if everything else ["yolo-1080p-onnx", "open-360p"]))
+    assert done.returncode == 0, done.stderr
+    for row in (row for workload in workloads for row in workload["rows"]):
+        assert min(row["result"]["rates"]) >= 0 and len(row["result"]["rates"]) in (1, 2)
+        assert row["label"] in done.stdout
+    detector = next(each for each in workloads if each["name"] == "yolo-1080p-onnx")
+    ours, decoding, model = (row["result"] for row in detector["rows"])
+    assert ours["check"]["of"] > 0 and ours["boxes"] > 0
+    if limit := min(sum(decoding["rates"]), sum(model["rates"])):
+        assert detector["targets"][0]["figure"] == pytest.approx(sum(ours["rates"]) / limit)
+    assert bench("--report", tmp_path / "results.json").stdout == done.stdout
+
+
+def test_a_wrong_or_failed_variant_costs_only_its_row_and_meets_no_target(rehearse):
+    variants = ["--variant=", "--variant=scale=0.001", "--variant=no-such-property=1"]
+    done, (workload,) = rehearse("nano-360p", "--no-rivals", "--no-limits", *variants)
+    right, wrong, failed = (row["result"] for row in workload["rows"])
+    assert right["check"]["ok"] and not wrong["check"]["ok"]
+    assert "no-such-property" in failed["error"]
+    no_copy = [each["met"] for each in workload["targets"] if each["text"] == "No frame copied"]
+    assert no_copy == [True, None, None]
+    assert done.returncode == 1 and "**differs**" in done.stdout and "**failed**" in done.stdout
+
+
+def test_an_unknown_workload_is_named_with_the_choices():
+    done = bench("--device", "cpu", "resnet51")
+    assert done.returncode == 1
+    assert "resnet51" in done.stderr and "resnet50-1080p" in done.stderr
