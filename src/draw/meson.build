@@ -1,6 +1,5 @@
 core_sources += files(
   'blur.c',
-  'canvas.c',
   'caption.c',
   'font.c',
   'glyphs.c',
@@ -9,6 +8,7 @@ core_sources += files(
   'picture-caps.c',
   'picture.c',
   'scene.c',
+  'sheet.c',
   'sketch.c',
 )
 cuda_kernels += {'draw': files('draw.cu')}

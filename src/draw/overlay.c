@@ -6,8 +6,8 @@
 #include "draw/overlay.h"
 
 #include "draw/blur.h"
-#include "draw/canvas.h"
 #include "draw/painter.h"
+#include "draw/sheet.h"
 #include "tensor/meta.h"
 
 /* Labels that never repeat, such as number plates, would fill memory. */
@@ -21,7 +21,7 @@ struct GdlOverlay {
   GdlAnnotations *annotations;
   GdlBlur *blur;
   GdlSketch *sketch;
-  GdlCanvases *copies;
+  GdlSheets *copies;
   GdlPainter *on_device, *on_host;
   GdlFont *font;
   gint font_size, widest_word;
@@ -44,7 +44,7 @@ gdl_overlay_new (const GdlOverlayOptions *options, GdlDevice *device, GdlLedger 
                           .annotations = gdl_annotations_new (),
                           .blur = gdl_blur_new (options->blur, ledger),
                           .sketch = gdl_sketch_new (),
-                          .copies = gdl_canvases_new (),
+                          .copies = gdl_sheets_new (),
                           .on_device = gdl_painter_new (device, stream),
                           .on_host = gdl_painter_new (gdl_device_get_host (), NULL)};
   overlay->options.font = g_strdup (options->font);
@@ -58,7 +58,7 @@ gdl_overlay_free (GdlOverlay *overlay)
   g_clear_pointer (&overlay->font, gdl_font_free);
   gdl_painter_free (overlay->on_host);
   gdl_painter_free (overlay->on_device);
-  gdl_canvases_free (overlay->copies);
+  gdl_sheets_free (overlay->copies);
   gdl_sketch_free (overlay->sketch);
   gdl_blur_free (overlay->blur);
   gdl_annotations_free (overlay->annotations);
@@ -143,8 +143,8 @@ copy_frame (GdlOverlay *overlay, GstBuffer *buffer, const GstVideoInfo *info, Gd
                          "still sees them, such as another branch of a tee. Draw before the tee.",
                          error))
     return NULL;
-  return gdl_canvases_copy (overlay->copies, buffer, info, holder, on_gpu ? overlay->stream : NULL,
-                            error);
+  return gdl_sheets_copy (overlay->copies, buffer, info, holder, on_gpu ? overlay->stream : NULL,
+                          error);
 }
 
 static gboolean

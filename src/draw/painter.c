@@ -9,7 +9,7 @@
 #include "draw/painter.h"
 
 #include "device/kernel.h"
-#include "draw/canvas.h"
+#include "draw/sheet.h"
 #include "tensor/pool.h"
 
 #define LEAST_UPLOAD 4096
@@ -199,7 +199,7 @@ gdl_painter_paint (GdlPainter *painter, GdlFrame *frame, GdlSketch *sketch, cons
       !upload_list (painter, sketch, &job, &staged, error) ||
       !gdl_stream_wait (painter->device, painter->stream, frame->ready, error) ||
       !launch (painter, sketch, &job, error) ||
-      !gdl_canvas_close (g_steal_pointer (&owned), painter->stream, &done, error)) {
+      !gdl_sheet_close (g_steal_pointer (&owned), painter->stream, &done, error)) {
     /* What was queued may still use the frame and the staged list. */
     gdl_stream_synchronize (painter->device, painter->stream, NULL);
     return FALSE;

@@ -6,7 +6,7 @@
 #include "draw/picture.h"
 
 #include "device/kernel.h"
-#include "draw/canvas.h"
+#include "draw/sheet.h"
 #include "tensor/meta.h"
 
 /* What dlpackconvert attaches: a model's input, which is shown only for want of an output. */
@@ -23,7 +23,7 @@ struct GdlDeveloper {
   gboolean stretches; /* each picture to its own extremes */
   GdlDevice *device;
   GdlStream stream;
-  GdlCanvases *canvases;
+  GdlSheets *sheets;
   GstMemory *extremes; /* on the device, where it stretches */
 };
 
@@ -102,7 +102,7 @@ gdl_developer_new (const GdlPictureOptions *options, GdlDevice *device, GError *
                                            .channel = options->channel,
                                            .scale = options->scale};
   developer->device = device;
-  developer->canvases = gdl_canvases_new ();
+  developer->sheets = gdl_sheets_new ();
   if (!parse_levels (developer, options, error) ||
       !gdl_stream_new (device, &developer->stream, error))
     return NULL;
@@ -116,7 +116,7 @@ gdl_developer_free (GdlDeveloper *developer)
     gdl_memory_add_work (developer->extremes, developer->stream, NULL);
   g_clear_pointer (&developer->extremes, gst_memory_unref);
   gdl_stream_free (developer->device, developer->stream);
-  gdl_canvases_free (developer->canvases);
+  gdl_sheets_free (developer->sheets);
   g_free (developer->options.tensor);
   g_free (developer);
 }
@@ -316,7 +316,7 @@ gdl_developer_make_frame (GdlDeveloper *developer, const GdlPicture *picture, co
 {
   GdlDevice *device = gdl_memory_get_device (picture->tensor);
   g_autoptr (GstBuffer) buffer =
-      gdl_canvases_acquire (developer->canvases, device, &video->info, error);
+      gdl_sheets_acquire (developer->sheets, device, &video->info, error);
   g_autoptr (GdlFrame) frame =
       buffer ? gdl_frame_open (buffer, &video->info, device, GST_MAP_WRITE, NULL, error) : NULL;
   g_autoptr (GdlEvent) done = NULL;
@@ -336,7 +336,7 @@ gdl_developer_make_frame (GdlDeveloper *developer, const GdlPicture *picture, co
   if (!gdl_stream_wait (device, developer->stream, frame->ready, error) ||
       !gst_dlpack_memory_wait (picture->tensor, developer->stream, error) ||
       !launch (developer, job, error) ||
-      !gdl_canvas_close (g_steal_pointer (&frame), developer->stream, &done, error))
+      !gdl_sheet_close (g_steal_pointer (&frame), developer->stream, &done, error))
     return NULL;
   gdl_memory_add_event (picture->tensor, done);
   return g_steal_pointer (&buffer);

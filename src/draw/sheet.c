@@ -1,9 +1,9 @@
-/* A frame that is open for drawing, and the frames that are made to be drawn on.
+/* Sheets: frames that are open for drawing, or made to be drawn on.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "draw/canvas.h"
+#include "draw/sheet.h"
 
 #include "device/deferred.h"
 #include "tensor/cuda-frame.h"
@@ -73,7 +73,7 @@ gdl_surface_of (const GdlFrame *frame)
  * draws would copy it. A pool may take the buffer back early, but its next writer works on the
  * memory's stream, which waits for us. */
 gboolean
-gdl_canvas_close (GdlFrame *frame, GdlStream stream, GdlEvent **done, GError **error)
+gdl_sheet_close (GdlFrame *frame, GdlStream stream, GdlEvent **done, GError **error)
 {
   g_autoptr (GdlFrame) owned = frame;
 
@@ -99,16 +99,16 @@ gdl_buffer_is_private (GstBuffer *buffer)
 /* Whole buffers are reused because a GstCudaMemory waits for its stream when it is freed, and
  * allocates pinned memory when it is first downloaded. Upstream's pool lacks some of our formats.
  */
-G_DECLARE_FINAL_TYPE (GdlCanvasPool, gdl_canvas_pool, GDL, CANVAS_POOL, GstBufferPool)
+G_DECLARE_FINAL_TYPE (GdlSheetPool, gdl_sheet_pool, GDL, SHEET_POOL, GstBufferPool)
 
-struct _GdlCanvasPool {
+struct _GdlSheetPool {
   GstBufferPool parent;
   GdlDevice *device;
   GstVideoInfo layout;
   GError *failure; /* of the latest allocation */
 };
 
-G_DEFINE_FINAL_TYPE (GdlCanvasPool, gdl_canvas_pool, GST_TYPE_BUFFER_POOL)
+G_DEFINE_FINAL_TYPE (GdlSheetPool, gdl_sheet_pool, GST_TYPE_BUFFER_POOL)
 
 /* Zeroed, because padding is never drawn on. */
 static GstMemory *
@@ -131,7 +131,7 @@ allocate (GdlDevice *device, const GstVideoInfo *layout, GError **error)
 static GstFlowReturn
 alloc_buffer (GstBufferPool *pool, GstBuffer **buffer, GstBufferPoolAcquireParams *parameters)
 {
-  GdlCanvasPool *self = GDL_CANVAS_POOL (pool);
+  GdlSheetPool *self = GDL_SHEET_POOL (pool);
   GstVideoInfo *layout = &self->layout;
   GstMemory *memory = allocate (self->device, layout, &self->failure);
 
@@ -146,44 +146,44 @@ alloc_buffer (GstBufferPool *pool, GstBuffer **buffer, GstBufferPoolAcquireParam
 }
 
 static void
-gdl_canvas_pool_class_init (GdlCanvasPoolClass *klass)
+gdl_sheet_pool_class_init (GdlSheetPoolClass *klass)
 {
   GST_BUFFER_POOL_CLASS (klass)->alloc_buffer = alloc_buffer;
 }
 
 static void
-gdl_canvas_pool_init (GdlCanvasPool *self)
+gdl_sheet_pool_init (GdlSheetPool *self)
 {
 }
 
-struct GdlCanvases {
-  GdlCanvasPool *pool;
+struct GdlSheets {
+  GdlSheetPool *pool;
 };
 
-GdlCanvases *
-gdl_canvases_new (void)
+GdlSheets *
+gdl_sheets_new (void)
 {
-  return g_new0 (GdlCanvases, 1);
+  return g_new0 (GdlSheets, 1);
 }
 
 static void
-close_pool (GdlCanvasPool *pool)
+close_pool (GdlSheetPool *pool)
 {
   gst_buffer_pool_set_active (GST_BUFFER_POOL (pool), FALSE);
   gst_object_unref (pool);
 }
 
 void
-gdl_canvases_free (GdlCanvases *canvases)
+gdl_sheets_free (GdlSheets *sheets)
 {
-  g_clear_pointer (&canvases->pool, close_pool);
-  g_free (canvases);
+  g_clear_pointer (&sheets->pool, close_pool);
+  g_free (sheets);
 }
 
-static GdlCanvasPool *
+static GdlSheetPool *
 open_pool (GdlDevice *device, const GstVideoInfo *layout)
 {
-  GdlCanvasPool *pool = gst_object_ref_sink (g_object_new (gdl_canvas_pool_get_type (), NULL));
+  GdlSheetPool *pool = gst_object_ref_sink (g_object_new (gdl_sheet_pool_get_type (), NULL));
   GstStructure *config = gst_buffer_pool_get_config (GST_BUFFER_POOL (pool));
 
   pool->device = device;
@@ -221,32 +221,30 @@ plan_layout (const GdlFrame *shape, const gint *strides, GstVideoInfo *layout, G
 }
 
 static GstBuffer *
-acquire (GdlCanvases *canvases, const GdlFrame *shape, const gint *strides, GError **error)
+acquire (GdlSheets *sheets, const GdlFrame *shape, const gint *strides, GError **error)
 {
   GstBuffer *buffer = NULL;
   GstVideoInfo layout;
 
   if (!plan_layout (shape, strides, &layout, error))
     return NULL;
-  if (canvases->pool && (canvases->pool->device != shape->device ||
-                         !gst_video_info_is_equal (&canvases->pool->layout, &layout)))
-    g_clear_pointer (&canvases->pool, close_pool);
-  if (!canvases->pool)
-    canvases->pool = open_pool (shape->device, &layout);
-  if (gst_buffer_pool_acquire_buffer (GST_BUFFER_POOL (canvases->pool), &buffer, NULL) !=
-      GST_FLOW_OK)
-    g_propagate_error (error, g_steal_pointer (&canvases->pool->failure));
+  if (sheets->pool && (sheets->pool->device != shape->device ||
+                       !gst_video_info_is_equal (&sheets->pool->layout, &layout)))
+    g_clear_pointer (&sheets->pool, close_pool);
+  if (!sheets->pool)
+    sheets->pool = open_pool (shape->device, &layout);
+  if (gst_buffer_pool_acquire_buffer (GST_BUFFER_POOL (sheets->pool), &buffer, NULL) != GST_FLOW_OK)
+    g_propagate_error (error, g_steal_pointer (&sheets->pool->failure));
   return buffer;
 }
 
 GstBuffer *
-gdl_canvases_acquire (GdlCanvases *canvases, GdlDevice *device, const GstVideoInfo *info,
-                      GError **error)
+gdl_sheets_acquire (GdlSheets *sheets, GdlDevice *device, const GstVideoInfo *info, GError **error)
 {
   const GdlFrame shape = {
       .device = device, .format = info->finfo, .width = info->width, .height = info->height};
 
-  return acquire (canvases, &shape, NULL, error);
+  return acquire (sheets, &shape, NULL, error);
 }
 
 /* CUDA frames keep their pitches, so each plane is one run. */
@@ -273,11 +271,11 @@ copy_planes (const GdlFrame *to, const GdlFrame *from, GdlStream stream, GError 
 }
 
 GstBuffer *
-gdl_canvases_copy (GdlCanvases *canvases, GstBuffer *buffer, const GstVideoInfo *info,
-                   GdlDevice *device, GdlStream stream, GError **error)
+gdl_sheets_copy (GdlSheets *sheets, GstBuffer *buffer, const GstVideoInfo *info, GdlDevice *device,
+                 GdlStream stream, GError **error)
 {
   g_autoptr (GdlFrame) from = gdl_frame_open (buffer, info, device, GST_MAP_READ, NULL, error);
-  g_autoptr (GstBuffer) copy = from ? acquire (canvases, from, from->strides, error) : NULL;
+  g_autoptr (GstBuffer) copy = from ? acquire (sheets, from, from->strides, error) : NULL;
   g_autoptr (GdlFrame) to = NULL;
   g_autoptr (GdlEvent) copied = NULL;
 
@@ -286,7 +284,7 @@ gdl_canvases_copy (GdlCanvases *canvases, GstBuffer *buffer, const GstVideoInfo 
   gdl_buffer_copy_metadata (copy, buffer);
   to = gdl_frame_open (copy, info, device, GST_MAP_WRITE, NULL, error);
   if (!to || !copy_planes (to, from, stream, error) ||
-      !gdl_canvas_close (g_steal_pointer (&to), stream, &copied, error))
+      !gdl_sheet_close (g_steal_pointer (&to), stream, &copied, error))
     return NULL;
   /* The whole buffer, so that another branch does not take it for its own and draw on it. */
   gdl_release_after (&copied, 1, (GDestroyNotify)gdl_frame_free, g_steal_pointer (&from));

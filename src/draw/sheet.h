@@ -1,4 +1,4 @@
-/* A frame that is open for drawing, and the frames that are made to be drawn on.
+/* Sheets: frames that are open for drawing, or made to be drawn on.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -13,21 +13,21 @@ GdlSurface gdl_surface_of (const GdlFrame *frame);
 
 /* Ends the drawing that was queued on @stream, after which the frame's later readers wait for it,
  * and its buffer is writable again. Takes @frame, on failure too. */
-gboolean gdl_canvas_close (GdlFrame *frame, GdlStream stream, GdlEvent **done, GError **error);
+gboolean gdl_sheet_close (GdlFrame *frame, GdlStream stream, GdlEvent **done, GError **error);
 
 /* Whether nobody else can see @buffer's pixels. */
 gboolean gdl_buffer_is_private (GstBuffer *buffer);
 
 /* A pool of frames that follows their device and layout. For one thread at a time. */
-typedef struct GdlCanvases GdlCanvases;
+typedef struct GdlSheets GdlSheets;
 
-GdlCanvases *gdl_canvases_new (void);
-void gdl_canvases_free (GdlCanvases *canvases);
+GdlSheets *gdl_sheets_new (void);
+void gdl_sheets_free (GdlSheets *sheets);
 
 /* A frame with stale pixels. On the host it has GStreamer's default layout. */
-GstBuffer *gdl_canvases_acquire (GdlCanvases *canvases, GdlDevice *device, const GstVideoInfo *info,
-                                 GError **error);
+GstBuffer *gdl_sheets_acquire (GdlSheets *sheets, GdlDevice *device, const GstVideoInfo *info,
+                               GError **error);
 
 /* Queues a copy of @buffer, which is on @device, with its metadata. The caller counts it. */
-GstBuffer *gdl_canvases_copy (GdlCanvases *canvases, GstBuffer *buffer, const GstVideoInfo *info,
-                              GdlDevice *device, GdlStream stream, GError **error);
+GstBuffer *gdl_sheets_copy (GdlSheets *sheets, GstBuffer *buffer, const GstVideoInfo *info,
+                            GdlDevice *device, GdlStream stream, GError **error);
