@@ -8,17 +8,13 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from common import Failure, run, say, succeeds
+import demo_video
+from common import run, say
 
 _SOURCE = "scikit-image==0.26.0"
 # By Stefan van der Walt, Rachel Michetti, SpaceX and NASA.
 _PHOTOGRAPHS = ("chelsea.png", "coffee.png", "rocket.jpg", "astronaut.png")
 _FRAMES_EACH = 60
-_ENCODERS = {
-    "x264enc": "x264enc pass=quant quantizer=18 speed-preset=veryfast ! h264parse",
-    "openh264enc": "openh264enc bitrate=4000000 ! h264parse",
-    "jpegenc": "jpegenc quality=95",
-}
 
 
 def make(folder: Path) -> Path:
@@ -48,11 +44,8 @@ def _decode(photograph: str, still: Path) -> bytes:
 
 
 def _encode(stills: Path, clip: Path) -> None:
-    present = [name for name in _ENCODERS if succeeds("gst-inspect-1.0", "--exists", name)]
-    if not present:
-        raise Failure("GStreamer has no encoder for the demo's clip: name a video of your own")
     steps = f"""rawvideoparse format=i420 colorimetry=bt601 width=640 height=432 framerate=30/1 !
-        {_ENCODERS[present[0]]} ! matroskamux"""
+        {demo_video.encoder()} ! matroskamux"""
     _convert(stills, steps, clip)
 
 

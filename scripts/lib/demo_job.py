@@ -1,4 +1,5 @@
 # Runs the demo's pipeline in a ready environment, and reports its results, speed and copies.
+# A second run draws the results, so that its encoder is not part of those figures.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import demo_video
 from common import ROOT, Failure, exit_with, say
 
 _SHOW_EVERY_NS = 500_000_000
@@ -64,25 +66,64 @@ def main() -> int:
 
         job.video = _short(demo_clip.make(folder))
 
-    pipeline = ["dlpackurisrc", _property("uri", job.video), "!", "dlpackinfer"]
-    pipeline += [_property(name, value) for name, value in {**model, **job.properties}.items()]
-    pipeline += ["!", "dlpackjson", "!", "fdsink"]
+    start = ["dlpackurisrc", _property("uri", job.video), "!", "dlpackinfer"]
+    start += [_property(name, value) for name, value in {**model, **job.properties}.items()]
+    pipeline = [*start, "!", "dlpackjson", "!", "fdsink"]
     results = folder / "results.jsonl"
     frames, seconds, log = _launch(pipeline, results)
 
-    for warning in re.findall(r"^WARNING: from element .*?: (.*)", log, re.M):
+    for warning in _warnings(log):
         say(f"warning: {warning}")
     device = _fields(log, "dlpack-description", "device")[-1].strip('"')
     copies = sum(map(int, _fields(log, "dlpack-stats", "copies")))
     size = sum(map(int, _fields(log, "dlpack-stats", "copied-bytes")))
     rate = f", {(frames - 1) / seconds:,.0f} a second after the first" if seconds else ""
-    words = " ".join(word if word == "!" else shlex.quote(word) for word in pipeline)
-    print(f"\nPipeline  scripts/env gst-launch-1.0 -q {words}")
+    print(f"\nPipeline  {_command(pipeline)}")
     print(f"Results   {_short(results)}, a line of JSON for each frame")
     print(f"Device    {device}")
     print(f"Frames    {frames:,}{rate}")
-    print(f"Copies    {copies:,} of frames or tensors ({size:,} bytes)")
+    print(f"Copies    {copies:,} of frames or tensors ({size:,} bytes)", flush=True)
+    if frames:
+        _annotate(
+            start, folder / ("annotated.mp4" if frames > 1 else "annotated.png"), _warnings(log)
+        )
     return 0
+
+
+def _annotate(start: list[str], video: Path, known_warnings: list[str]) -> None:
+    # The input can be the video of an earlier run.
+    draft = video.with_suffix(".part")
+    steps = [*start, "!", *demo_video.annotator(video.suffix), "!", "filesink"]
+    say("\nRunning again, to draw the results and encode them in software...")
+    done = subprocess.run(
+        [
+            "gst-launch-1.0",
+            "--no-fault",
+            "--no-position",
+            *steps,
+            _property("location", str(draft)),
+        ],
+        stdout=subprocess.PIPE,
+        env={**os.environ, "LC_ALL": "C.UTF-8"},
+    )
+    if done.returncode:
+        raise Failure("the annotated video could not be written, as reported above")
+    draft.rename(video)
+    for warning in _warnings(done.stdout.decode(errors="replace")):
+        # A software encoder needs its frames downloaded.
+        if warning not in known_warnings and not warning.startswith("Frames are downloaded"):
+            say(f"warning: {warning}")
+    print(f"Pipeline  {_command([*steps, _property('location', str(video))])}")
+    print(f"Drawn     {_short(video)}")
+
+
+def _warnings(log: str) -> list[str]:
+    return re.findall(r"^WARNING: from element .*?: (.*)", log, re.M)
+
+
+def _command(pipeline: list[str]) -> str:
+    words = " ".join(word if word == "!" else shlex.quote(word) for word in pipeline)
+    return f"scripts/env gst-launch-1.0 -q {words}"
 
 
 def _short(path: Path) -> str:

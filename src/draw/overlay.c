@@ -132,16 +132,18 @@ find_picture (GstBuffer *buffer, const GstVideoInfo *info)
   return picture;
 }
 
+/* On the host, memory that is shared by an unshared buffer is usually a picture that a software
+ * decoder still predicts from. Nothing avoids that copy, so it is only counted. */
 static GstBuffer *
 copy_frame (GdlOverlay *overlay, GstBuffer *buffer, const GstVideoInfo *info, GdlDevice *holder,
             GError **error)
 {
   const gboolean on_gpu = gdl_device_is_cuda (holder);
+  const gchar *cause = "Frames are copied before they are drawn on, because something else still "
+                       "sees them, such as another branch of a tee. Draw before the tee.";
 
   if (!gdl_ledger_admit (overlay->ledger, on_gpu ? GDL_COPY_DEVICE : GDL_COPY_HOST, info->size,
-                         "Frames are copied before they are drawn on, because something else "
-                         "still sees them, such as another branch of a tee. Draw before the tee.",
-                         error))
+                         on_gpu || !gst_buffer_is_writable (buffer) ? cause : NULL, error))
     return NULL;
   return gdl_sheets_copy (overlay->copies, buffer, info, holder, on_gpu ? overlay->stream : NULL,
                           error);

@@ -3,7 +3,9 @@
 
 import io
 import itertools
+import os
 import subprocess
+import sys
 
 import cv2
 import numpy as np
@@ -12,14 +14,16 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 import gstdlpack
-from support import media, onnx_models, raw_video
+from support import ROOT, media, onnx_models, raw_video
 from support.launch import launch
 from support.models import needs_backend
 from support.pixels import FORMATS, ORIENTATIONS
 
 pytestmark = [
     needs_backend("onnxruntime"),
-    pytest.mark.filterwarnings("ignore:.*(Frames arrive in|Frames are downloaded|No font is)"),
+    pytest.mark.filterwarnings(
+        "ignore:.*(Frames arrive in|Frames are (downloaded|copied)|No font is)"
+    ),
 ]
 
 CUDA = "video/x-raw(memory:CUDAMemory)"
@@ -257,9 +261,7 @@ def test_a_blur_is_sixteen_means_enlarged_and_only_where_asked(studio):
     # An eighth of the box is added on each side.
     means = cv2.resize(wanted[8:88, 16:96], (4, 4), interpolation=cv2.INTER_AREA)
     wanted[8:88, 16:96] = cv2.resize(means, (80, 80))
-    np.testing.assert_allclose(
-        studio.draw(image, boxes, 'show=none blur=", dog"'), wanted, 0, 0.6
-    )
+    np.testing.assert_allclose(studio.draw(image, boxes, 'show=none blur=", dog"'), wanted, 0, 0.6)
     # What is blurred gets no box and no label either.
     np.testing.assert_allclose(
         studio.draw(image, boxes, "blur=dog")[:, :90], wanted[:, :90], 0, 0.6
@@ -321,11 +323,19 @@ def test_after_a_tee_the_other_branch_is_untouched_and_detections_survive(studio
 @pytest.mark.parametrize("overlay_device", ["cuda", "cpu"])
 def test_cuda_frames_are_downloaded_once_and_counted(tmp_path, in_rgb, overlay_device):
     source = Studio("cuda", tmp_path).detected(bytes(128 * 80 * 3), "RGB", (128, 80), BOXES)
+    with gstdlpack.Pipeline(f"{source} ! appsink") as pipeline:
+        (detected,) = pipeline
+    assert detected.planes[0].is_cuda
     overlay = f"dlpackoverlay name=overlay device={overlay_device}"
-    result = launch(f"{source} ! {CUDA} ! {overlay} ! video/x-raw ! fdsink").check()
-    np.testing.assert_allclose(np.frombuffer(result.output, np.uint8), in_rgb.ravel(), 0, 1)
-    (stats,) = result.messages("dlpack-stats", "overlay")
-    assert stats["copies"] == stats["download-copies"] == 1
+    with gstdlpack.Pipeline(f"appsrc ! {overlay} ! video/x-raw ! appsink") as pipeline:
+        pipeline.push(detected)
+        pipeline.end()
+        (drawn,) = pipeline
+        stats = pipeline.stats("overlay")
+    assert not drawn.planes[0].is_cuda and len(drawn.objects) == 2
+    np.testing.assert_allclose(drawn.planes[0].numpy(), in_rgb, 0, 1)
+    # The frame is still held here, so a GPU draws on a copy.
+    assert (stats["download-copies"], stats["device-copies"]) == (1, overlay_device == "cuda")
 
 
 def test_drawing_on_a_decoders_frames_leaves_no_trace_in_later_ones(device, tmp_path):
@@ -341,7 +351,7 @@ def test_drawing_on_a_decoders_frames_leaves_no_trace_in_later_ones(device, tmp_
         with gstdlpack.Pipeline(
             f"dlpackurisrc uri={clip} device={device} ! dlpackinfer device={device} model={model}"
             " postprocess=yolo mean=0 std=1 every=3"
-            f" ! dlpackoverlay name=overlay device={device} show={show} ! appsink"
+            f" ! dlpackoverlay name=overlay device={device} zero-copy=require show={show} ! appsink"
         ) as pipeline:
             lumas = np.stack([np.array(frame.planes[0].numpy()) for frame in pipeline])
             return lumas, pipeline.stats("overlay")
@@ -349,3 +359,26 @@ def test_drawing_on_a_decoders_frames_leaves_no_trace_in_later_ones(device, tmp_
     (plain, _), (drawn, stats) = run("none"), run("boxes+labels")
     assert [(a != b).any() for a, b in zip(plain, drawn, strict=True)] == [True, False, False] * 8
     assert stats["device-copies"] == stats["download-copies"] == 0
+
+
+@pytest.mark.parametrize(("n_frames", "name"), [(3, "annotated.mp4"), (1, "annotated.png")])
+def test_the_demo_writes_a_file_that_opencv_can_play(tmp_path, n_frames, name):
+    # An odd size, which H.264 does not have.
+    clip = media.ffmpeg(
+        "overlay-black.webm",
+        *("-f", "lavfi", "-i", "color=black,scale=129:81", "-frames:v", n_frames, "-c:v", "libvpx"),
+    )
+    rows = np.pad(np.float32(BOXES[:1]), ((0, 299), (0, 0)))
+    model = onnx_models.constant(tmp_path / "one.onnx", rows[None], width=129, height=81)
+    command = [sys.executable, ROOT / "scripts/lib/demo_job.py", clip, model]
+    done = subprocess.run(
+        [*command, "device=cpu", "postprocess=yolo", "mean=0", "std=1"],
+        env={**os.environ, "GST_DLPACK_DEMO_CACHE": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0 and name in done.stdout, done.stderr
+    is_read, frame = cv2.VideoCapture(str(tmp_path / name)).read()
+    assert is_read
+    left, top, _, bottom = extent(frame > 60)
+    assert abs(left - 21) <= 2 and abs(bottom - 77) <= 2 and 15 < top < 30, "a box and its label"
