@@ -8,7 +8,7 @@ import shlex
 import numpy as np
 import pytest
 
-from support import head_models
+from support import ROOT, head_models, models
 from support.head_models import CELLS, HEIGHT, WIDTH, enlarge, painted, sigmoid, softmax
 from support.launch import launch
 from support.onnx_models import iou, suppress, to_corners
@@ -407,7 +407,7 @@ def test_maps_masks_and_keypoints_land_on_the_buffer(bench):
     prototypes = np.zeros((1, 32, HEIGHT, WIDTH), np.float32)
     prototypes[0, 7] = letter - 0.5
     box = [20, 5, 95, 55, 0.9, 0]
-    models = {
+    kinds = {
         "class_map": ({"a": np.uint8(letter[None])}, "postprocess=segment"),
         "mask": (
             {"a": np.float32([[[*box, *np.eye(32)[7]]]]), "b": prototypes},
@@ -418,7 +418,7 @@ def test_maps_masks_and_keypoints_land_on_the_buffer(bench):
             "postprocess=yolo keypoint-shape=2,3",
         ),
     }
-    for tag, (kind, (outputs, settings)) in itertools.product(STORED, models.items()):
+    for tag, (kind, (outputs, settings)) in itertools.product(STORED, kinds.items()):
         frame = STORED[tag](shown).shape[::-1]
         bench.add((tag, kind), outputs, f"{settings} fit=letterbox", frame=frame, tag=tag)
 
@@ -448,6 +448,33 @@ def test_the_limits_of_masks(bench):
     assert (objects[0]["mask"]["width"], objects[0]["mask"]["height"]) == (160, 160)
     logits = enlarge(prototypes[0, 0], 160, 160)
     assert np.array_equal(head_models.cells_of(objects[0]["mask"]), logits > 0)
+
+
+@models.needs_backend("python")
+def test_the_example_decodes_an_unknown_head(device, tmp_path):
+    pytest.importorskip("torch")
+    model = head_models.centernet(tmp_path / "centernet.onnx")
+    decoder = ROOT / "examples" / "models" / "torch_centres.py:decode"
+    result = launch(
+        "videotestsrc num-buffers=2 ! video/x-raw,format=RGB,width=256,height=96"
+        f" ! dlpackinfer device={device} {shlex.quote(f'model={model}')} postprocess=none"
+        f" fit=letterbox ! dlpackinfer device={device} {shlex.quote(f'model={decoder}')}"
+        " inputs=heat,sizes postprocess=boxes box-format=cxcywh ! dlpackjson ! fdsink"
+    )
+    found = {"label": "1", "score": pytest.approx(sigmoid(2), abs=1e-4), "box": [28, 16, 48, 24]}
+    assert [line["objects"] for line in result.check().lines] == [[found], [found]]
+
+
+def test_results_survive_a_stock_copy_after_a_tee(tmp_path):
+    prototypes = np.ones((1, 32, 4, 8), np.float32)
+    outputs = {"a": np.float32([[[8, 4, 12, 6, 0.5, 0] + [1] * 32]]), "b": prototypes}
+    bench = Bench(tmp_path, "cpu")
+    bench.add(0, outputs, "postprocess=yolo")
+    # The tee still holds the frame while the tracker, which writes to it, runs.
+    bench.branches[0] += " ! tee name=both both. ! queue ! fakesink both. ! ioutracker"
+    (found,) = bench.run()[0][0]["objects"]
+    assert "track" in found
+    assert (found["box"], found["mask"]["runs"]) == ([8, 4, 4, 2], [0, 8])
 
 
 def zeros(**shapes):

@@ -74,3 +74,12 @@ def painted(mask, width, height):
     frame = np.zeros((height, width), int)
     frame[y : y + down, x : x + across] = cells_of(mask)[np.ix_(rows, columns)]
     return frame
+
+
+def centernet(path):
+    """Whatever it sees, it finds class 1 at (14,16)-(38,28), and nothing else."""
+    heat = np.full((256, 2, HEIGHT // 4, WIDTH // 4), -9, np.float32)
+    heat[:, 1, 4:7, 5:8] = 1
+    heat[:, 1, 5, 6] = 2
+    sizes = np.broadcast_to(np.float32([[[6]], [[3]]]), heat.shape)
+    return prepared(path, {"heat": heat, "sizes": sizes})
