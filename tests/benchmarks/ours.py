@@ -14,6 +14,8 @@ from .common import Model, Result, Setup
 from .reference import Line, Reference
 from .streams import Streams
 
+_TO_OPEN_AN_INSTANCE = 2.0  # Seconds, at the most.
+
 
 def decode(setup: Setup, clip: Clip, decoder: str) -> Result:
     path = clips.for_one_measurement(setup, clip, setup.streams)
@@ -33,8 +35,19 @@ def _start(setup: Setup, clip: Clip, model: Model, steps: str, frames: int = 0) 
         f"{source} ! {steps} ! {streams.sink(setup, model, index)}"
         for index in range(setup.streams)
     )
+    if model.file and setup.cuda:
+        _wait_for_instances(running)
     timing.warm_up(setup, running.count)
     return running
+
+
+def _wait_for_instances(running: Streams) -> None:
+    """A model of fixed batch gains instances in the background, one after another."""
+    instances, since = 0, time.monotonic()
+    while time.monotonic() - since < _TO_OPEN_AN_INSTANCE:
+        timing.nap()
+        if (now := max(running.each("infer", "instances"))) > instances:
+            instances, since = now, time.monotonic()
 
 
 def _memory_mb() -> float:

@@ -30,6 +30,8 @@ def _notes(result: Result) -> Iterator[str]:
         yield f"{result['ms']:.3f} ms a batch"
     if "batch" in result:
         yield f"batches of {result['batch']:.3g}"
+    if result.get("instances", 1) > 1:
+        yield f"{result['instances']} instances"
     if "boxes" in result:
         yield f"{result['boxes']:.1f} boxes a frame"
     for name in ("drops", "copies"):

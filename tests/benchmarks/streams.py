@@ -119,6 +119,7 @@ class Streams:
             result["copies"] = change["copies"]
         if "infer" in elements:
             result["drops"] = change["drops"]
+            result["instances"] = max(self.each("infer", "instances"))
             result["batch"] = change["batched"] / max(change["batches"], 1)
             result["stats_latency_ms"] = {
                 name: statistics.median(self.each("infer", f"latency-{name}-ns")) / 1e6
