@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """Measures gst-dlpack, the limits of the hardware and the rivals, and prints Markdown tables.
 
-Progress goes to standard error. The exit status is 1 where a row failed, was not reached, or is not a
-rival's and gave wrong results; a missed target is not a failure. docs/performance.md explains the method.
+Progress goes to standard error. The exit status is 1 where a row is missing or wrong; a missed
+target is not a failure. docs/performance.md explains the method.
 """
 
 from __future__ import annotations

@@ -88,7 +88,9 @@ class Runner:
         idle = self._gpu.used_mb() if self._gpu else 0
         started = self._start(job)
         most, result = self._finish(*started)
-        return result | ({"gpu_mb": most - idle} if self._gpu and "error" not in result else {})
+        return result | (
+            {"gpu_mb": max(most - idle, 0)} if self._gpu and "error" not in result else {}
+        )
 
     def run_together(self, jobs: Iterable[Job]) -> list[Result]:
         return [self._finish(*started)[1] for started in [self._start(job) for job in jobs]]

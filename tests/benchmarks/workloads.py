@@ -175,13 +175,11 @@ class _Catalogue:
 
     def fixed_batch(self) -> Workload:
         both: dict[str, Any] = {"clip": clips.SMALL, "model": NANO}
-        session = functools.partial(_row, batch=1, **both)
+        session = functools.partial(Job.of, "alone.onnxruntime", batch=1, **both)
         rows = [
             _ours("ours.files", runtime="onnxruntime", **both),
-            session("loop", "limit", "One session in a loop", "alone.onnxruntime", options=""),
-            session(
-                "graph", "rival", "The same, as a CUDA graph", "alone.onnxruntime", options=_GRAPH
-            ),
+            Row("loop", "limit", "One session in a loop", {"": session(options="")}),
+            Row("graph", "rival", "The same, as a CUDA graph", {"": session(options=_GRAPH)}),
         ]
         title = f"{self.setup.streams} × 360p, YOLOX-nano with its batch fixed at 1, ONNX Runtime"
         return Workload("nano-360p", title, rows, [_times("3 × the loop", 3, "loop"), _NO_COPY])

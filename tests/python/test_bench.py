@@ -1,4 +1,4 @@
-# scripts/bench, rehearsed on the CPU at tiny sizes. No speed is asserted.
+# scripts/bench, rehearsed on the CPU at tiny sizes: every workload with GST_DLPACK_BENCH_ALL=1.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
 import json
@@ -9,7 +9,9 @@ import sys
 
 import pytest
 
-from support import ROOT
+from support import ROOT, models
+
+pytestmark = [models.needs_backend("onnxruntime"), pytest.mark.timeout(600)]
 
 TINY = ["--device", "cpu", "--seconds", "0.1", "--runs", "2", "--quick"]
 
@@ -31,14 +33,14 @@ def rehearse(data, tmp_path):
     return run
 
 
-@pytest.mark.timeout(600)
+@models.needs_backend("torch")
 def test_ours_the_limits_and_the_rivals_are_timed_and_right(rehearse, tmp_path):
     everything = os.environ.get("GST_DLPACK_BENCH_ALL") == "1"
-    done, workloads = rehearse(*([] if everything else ["yolo-1080p-onnx", "open-360p"]))
+    done, workloads = rehearse(*([] if everything else ["yolo-1080p*", "open-360p"]))
     assert done.returncode == 0, done.stderr
     for row in (row for workload in workloads for row in workload["rows"]):
-        assert min(row["result"]["rates"]) >= 0 and len(row["result"]["rates"]) in (1, 2)
-        assert row["label"] in done.stdout
+        assert row["label"] == "Decoding alone" or "check" in row["result"] or "ms" in row["result"]
+        assert row["result"]["rates"] and row["label"] in done.stdout
     detector = next(each for each in workloads if each["name"] == "yolo-1080p-onnx")
     ours, decoding, model = (row["result"] for row in detector["rows"])
     assert ours["check"]["of"] > 0 and ours["boxes"] > 0
