@@ -47,7 +47,7 @@ typedef struct {
 
 /* gstdlpackfilter-stream.c. Each pad's private data is the GdlFilter. */
 GstFlowReturn gdl_filter_chain (GstPad *pad, GstObject *parent, GstBuffer *buffer);
-gboolean gdl_filter_sink_event (GstPad *pad, GstObject *parent, GstEvent *event);
+GstFlowReturn gdl_filter_sink_event (GstPad *pad, GstObject *parent, GstEvent *event);
 gboolean gdl_filter_src_event (GstPad *pad, GstObject *parent, GstEvent *event);
 gboolean gdl_filter_src_activate (GstPad *pad, GstObject *parent, GstPadMode mode, gboolean active);
 

@@ -98,7 +98,9 @@ gdl_filter_sink_query (GstPad *pad, GstObject *parent, GstQuery *query)
 {
   GdlFilter *filter = gst_pad_get_element_private (pad);
 
-  if (GST_QUERY_IS_SERIALIZED (query) && !gdl_queue_drain (filter->queue))
+  /* Unlike buffers and events, queries also reach a pad that has stopped, and has no queue. */
+  if (GST_QUERY_IS_SERIALIZED (query) &&
+      (!gst_pad_is_active (pad) || !gdl_queue_drain (filter->queue)))
     return FALSE;
   switch (GST_QUERY_TYPE (query)) {
     case GST_QUERY_CAPS:

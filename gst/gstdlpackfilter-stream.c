@@ -64,7 +64,8 @@ push_frame (GdlFilter *filter, GdlEntry *entry)
     end_with_error (filter, error);
     return;
   }
-  if (gdl_stats_count_frame (filter->stats, entry->requests) % FRAMES_BETWEEN_LATENCY_REVIEWS == 0 &&
+  if (gdl_stats_count_frame (filter->stats, entry->requests) % FRAMES_BETWEEN_LATENCY_REVIEWS ==
+          0 &&
       g_atomic_int_get (&filter->is_live))
     gdl_filter_review_latency (filter);
   /* The push can block for long, and the requests hold upstream's tensors. */
@@ -182,7 +183,8 @@ gdl_filter_chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
     gdl_filter_ask_peers (filter);
 
   if (takes_frames (filter)) {
-    if (!gdl_job_prepare (filter->job, buffer, &filter->demands, filter->stats, &entry.requests, &error)) {
+    if (!gdl_job_prepare (filter->job, buffer, &filter->demands, filter->stats, &entry.requests,
+                          &error)) {
       fail_in_order (filter, error);
       return GST_FLOW_FLUSHING;
     }
@@ -248,7 +250,15 @@ start_flushing (GdlFilter *filter)
     gdl_queue_set_flushing (filter->queue, TRUE);
 }
 
-gboolean
+static GstFlowReturn
+to_flow (gboolean was_handled)
+{
+  return was_handled ? GST_FLOW_OK : GST_FLOW_ERROR;
+}
+
+/* A plain FALSE for a sticky event that meets a flush or a stop would make upstream post an error.
+ */
+GstFlowReturn
 gdl_filter_sink_event (GstPad *pad, GstObject *parent, GstEvent *event)
 {
   GdlFilter *filter = gst_pad_get_element_private (pad);
@@ -259,7 +269,7 @@ gdl_filter_sink_event (GstPad *pad, GstObject *parent, GstEvent *event)
       result = gst_pad_push_event (filter->srcpad, event);
       start_flushing (filter);
       gst_pad_pause_task (filter->srcpad);
-      return result;
+      return to_flow (result);
     case GST_EVENT_FLUSH_STOP:
       /* Some elements send it with no FLUSH_START before. */
       start_flushing (filter);
@@ -269,13 +279,14 @@ gdl_filter_sink_event (GstPad *pad, GstObject *parent, GstEvent *event)
       if (gst_pad_is_active (filter->srcpad))
         start_task (filter);
       GST_PAD_STREAM_UNLOCK (filter->srcpad);
-      return result;
+      return to_flow (result);
     default:
       if (!GST_EVENT_IS_SERIALIZED (event))
-        return gst_pad_event_default (pad, parent, event);
+        return to_flow (gst_pad_event_default (pad, parent, event));
       take_event (filter, event);
-      return gdl_queue_push (filter->queue, &(GdlEntry){.object = GST_MINI_OBJECT_CAST (event)}, 0,
-                             NULL);
+      result = gdl_queue_push (filter->queue, &(GdlEntry){.object = GST_MINI_OBJECT_CAST (event)},
+                               0, NULL);
+      return result ? GST_FLOW_OK : GST_FLOW_FLUSHING;
   }
 }
 

@@ -176,7 +176,7 @@ constructed (GObject *object)
   /* Caps that an application writes often lack a frame rate. */
   GST_PAD_SET_ACCEPT_INTERSECT (filter->sinkpad);
   gst_pad_set_chain_function (filter->sinkpad, gdl_filter_chain);
-  gst_pad_set_event_function (filter->sinkpad, gdl_filter_sink_event);
+  gst_pad_set_event_full_function (filter->sinkpad, gdl_filter_sink_event);
   gst_pad_set_query_function (filter->sinkpad, gdl_filter_sink_query);
   gst_element_add_pad (filter->element, filter->sinkpad);
 
