@@ -23,7 +23,7 @@ struct GdlChannel {
   GdlNewsFunc on_news;
   gpointer user_data;
 
-  GMutex state_lock; /* held while starting and stopping */
+  GMutex state_lock; /* held for each change of state, and each seek */
   GRWLock news_lock; /* read while @on_news runs; with @state_lock, written to change @stopped */
   gboolean stopped;
 
@@ -190,6 +190,27 @@ gdl_channel_stop (GdlChannel *channel)
     gst_app_sink_set_callbacks (GST_APP_SINK (channel->sink), &(GstAppSinkCallbacks){0}, NULL,
                                 NULL);
   gst_bus_set_sync_handler (bus, NULL, NULL, NULL);
+}
+
+gboolean
+gdl_channel_set_paused (GdlChannel *channel, gboolean paused)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&channel->state_lock);
+
+  if (channel->stopped)
+    return FALSE;
+  gst_element_set_state (channel->pipeline, paused ? GST_STATE_PAUSED : GST_STATE_PLAYING);
+  return TRUE;
+}
+
+gboolean
+gdl_channel_seek (GdlChannel *channel, GstClockTime position)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&channel->state_lock);
+
+  return !channel->stopped &&
+         gst_element_seek_simple (channel->pipeline, GST_FORMAT_TIME,
+                                  GST_SEEK_FLAG_FLUSH | GST_SEEK_FLAG_ACCURATE, (gint64)position);
 }
 
 static GstPadProbeReturn

@@ -29,6 +29,10 @@ void gdl_channel_start (GdlChannel *channel);
 /* Needed before the last reference goes. */
 void gdl_channel_stop (GdlChannel *channel);
 
+/* These do nothing, and give FALSE, after a stop. */
+gboolean gdl_channel_set_paused (GdlChannel *channel, gboolean paused);
+gboolean gdl_channel_seek (GdlChannel *channel, GstClockTime position);
+
 /* Sends EOS in the source's place, without waiting. */
 void gdl_channel_end (GdlChannel *channel);
 

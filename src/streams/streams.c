@@ -211,6 +211,26 @@ gst_dlpack_streams_end (GstDLPackStreams *self, const gchar *name)
   return channel != NULL;
 }
 
+gboolean
+gst_dlpack_streams_set_paused (GstDLPackStreams *self, const gchar *name, gboolean paused)
+{
+  g_autoptr (GdlChannel) channel = NULL;
+
+  g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self) && name, FALSE);
+  channel = find_channel (self, name);
+  return channel && gdl_channel_set_paused (channel, paused);
+}
+
+gboolean
+gst_dlpack_streams_seek (GstDLPackStreams *self, const gchar *name, GstClockTime position)
+{
+  g_autoptr (GdlChannel) channel = NULL;
+
+  g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self) && name && position <= G_MAXINT64, FALSE);
+  channel = find_channel (self, name);
+  return channel && gdl_channel_seek (channel, position);
+}
+
 GstElement *
 gst_dlpack_streams_get_pipeline (GstDLPackStreams *self, const gchar *name)
 {

@@ -148,6 +148,17 @@ def test_end_loses_no_frame_and_completes_a_file(infer, tmp_path):
     ]
 
 
+def test_a_paused_stream_holds_up_no_other_and_a_seek_leaves_no_old_frame(infer):
+    with gstdlpack.Streams(infer) as streams:
+        streams.add("held", gray_clip(40, frames=500))
+        assert streams.pull(timeout=30)[1].pts_ns == 0
+        assert streams.pause("held") and streams.seek("held", 490 * 40_000_000)
+        streams.add("other", gray_clip(200))
+        assert [streams.pull(timeout=30)[0] for _ in range(FRAMES)] == ["other"] * FRAMES
+        assert streams.resume("held")
+        assert [frame.pts_ns // 40_000_000 for _, frame in streams] == [*range(490, 500)]
+
+
 def test_a_description_may_end_in_its_own_sink(infer, tmp_path):
     with gstdlpack.Streams(f"{infer} ! dlpackjson ! filesink name=file") as streams:
         for name, level in LEVELS.items():

@@ -165,6 +165,30 @@ GST_DLPACK_API gboolean gst_dlpack_streams_remove (GstDLPackStreams *streams, co
 GST_DLPACK_API gboolean gst_dlpack_streams_end (GstDLPackStreams *streams, const gchar *name);
 
 /**
+ * gst_dlpack_streams_set_paused:
+ * @streams: a set
+ * @name: a stream
+ * @paused: whether to pause it or to resume it
+ *
+ * Returns: %FALSE if there is no such stream
+ */
+GST_DLPACK_API gboolean gst_dlpack_streams_set_paused (GstDLPackStreams *streams, const gchar *name,
+                                                       gboolean paused);
+
+/**
+ * gst_dlpack_streams_seek:
+ * @streams: a set
+ * @name: a stream that has delivered a frame
+ * @position: the time to go on from
+ *
+ * Drops the frames that have not been taken, and goes on with the frame at @position.
+ *
+ * Returns: %FALSE if there is no such stream, or its source cannot seek
+ */
+GST_DLPACK_API gboolean gst_dlpack_streams_seek (GstDLPackStreams *streams, const gchar *name,
+                                                 GstClockTime position);
+
+/**
  * gst_dlpack_streams_next:
  * @streams: a set
  * @timeout: the longest wait, or %GST_CLOCK_TIME_NONE. It waits even while the set is empty.
@@ -197,8 +221,8 @@ GST_DLPACK_API gchar **gst_dlpack_streams_get_names (GstDLPackStreams *streams);
  * @streams: a set
  * @name: a stream
  *
- * For reading `stats`, setting properties, pausing and seeking. `dlpackurisrc` is called `source`
- * there. Leave the bus, and all states below PAUSED, to the set.
+ * For reading `stats` and setting properties. `dlpackurisrc` is called `source` there. Leave the
+ * bus and the state to the set, which may stop the pipeline at any time.
  *
  * Returns: (transfer full) (nullable): the stream's pipeline, if there is such a stream
  */

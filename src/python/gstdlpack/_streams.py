@@ -68,6 +68,16 @@ class Streams:
         """Ends a stream as if its source had, so that no frame is lost and files are completed."""
         return self._native.end(os.fsencode(name))
 
+    def pause(self, name: str) -> bool:
+        return self._native.set_paused(os.fsencode(name), True)
+
+    def resume(self, name: str) -> bool:
+        return self._native.set_paused(os.fsencode(name), False)
+
+    def seek(self, name: str, pts_ns: int) -> bool:
+        """Goes on with the frame at that time. False if the source cannot, or cannot yet."""
+        return self._native.seek(os.fsencode(name), pts_ns)
+
     def close(self) -> None:
         """Removes all streams and closes the models. Frames that were taken stay valid."""
         self._stop()

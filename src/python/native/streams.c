@@ -97,6 +97,39 @@ streams_end (Streams *self, PyObject *arguments)
 }
 
 static PyObject *
+streams_set_paused (Streams *self, PyObject *arguments)
+{
+  PyThreadState *thread;
+  const gchar *name;
+  gboolean paused, found;
+
+  if (!PyArg_ParseTuple (arguments, "yp", &name, &paused))
+    return NULL;
+  thread = PyEval_SaveThread ();
+  found = gst_dlpack_streams_set_paused (self->streams, name, paused);
+  PyEval_RestoreThread (thread);
+  return PyBool_FromLong (found);
+}
+
+static PyObject *
+streams_seek (Streams *self, PyObject *arguments)
+{
+  PyThreadState *thread;
+  long long position;
+  const gchar *name;
+  gboolean done;
+
+  if (!PyArg_ParseTuple (arguments, "yL", &name, &position))
+    return NULL;
+  if (position < 0)
+    return PyErr_Format (PyExc_ValueError, "pts_ns must not be negative");
+  thread = PyEval_SaveThread ();
+  done = gst_dlpack_streams_seek (self->streams, name, (GstClockTime)position);
+  PyEval_RestoreThread (thread);
+  return PyBool_FromLong (done);
+}
+
+static PyObject *
 from_item (GstDLPackItem *item)
 {
   GstMessage *message = gst_dlpack_item_get_message (item);
@@ -187,6 +220,8 @@ gdl_py_add_streams (PyObject *module)
       {"add", (PyCFunction)streams_add, METH_VARARGS},
       {"remove", (PyCFunction)streams_remove, METH_VARARGS},
       {"end", (PyCFunction)streams_end, METH_VARARGS},
+      {"set_paused", (PyCFunction)streams_set_paused, METH_VARARGS},
+      {"seek", (PyCFunction)streams_seek, METH_VARARGS},
       {"next", (PyCFunction)streams_next, METH_VARARGS},
       {"count", (PyCFunction)streams_count, METH_NOARGS},
       {"names", (PyCFunction)streams_names, METH_NOARGS},
