@@ -41,12 +41,32 @@ foreach backend : backends
   check_environment.append('GST_DLPACK_BACKEND_PATH', import('fs').parent(backend.full_path()))
 endforeach
 
+under_tsan = get_option('b_sanitize').contains('thread')
+tsan_define = '-DUNDER_TSAN=@0@'.format(under_tsan.to_int())
+tsan_dep = declare_dependency(sources: under_tsan ? files('tsan-glib.c') : [], compile_args: tsan_define)
+
+stamps_dep = declare_dependency(
+  link_whole: static_library(
+    'check-stamps',
+    'stamps.c',
+    'stamps-model.c',
+    c_args: tsan_define,
+    dependencies: [core_dep, gst_check_dep],
+  ),
+  link_args: '-Wl,--wrap=gdl_runtime_find',
+)
+wrapped_allocator_dep = declare_dependency(
+  link_args: '-Wl,--wrap=gdl_device_alloc,--wrap=gdl_device_free',
+)
+extra_deps = {'chaos': stamps_dep, 'faults': [stamps_dep, wrapped_allocator_dep]}
+
 foreach name : check_tests
   program = executable(
     name,
     name + '.c',
     link_with: check_support,
-    dependencies: [core_dep, gst_check_dep],
+    export_dynamic: under_tsan,
+    dependencies: [core_dep, gst_check_dep, tsan_dep, extra_deps.get(name, [])],
   )
   foreach suite, device : {'cpu': 'cpu', 'gpu': 'cuda'}
     test(
