@@ -13,6 +13,9 @@ ROOT = Path(__file__).resolve().parents[2]
 # One measurement's figures, as they are stored in the JSON.
 Result = dict[str, Any]
 
+# What is left running until its process ends, since stopping hundreds of decoders takes long.
+left_running: list[object] = []
+
 
 class Failure(Exception):
     """A problem that is explained without a traceback."""

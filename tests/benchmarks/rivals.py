@@ -21,7 +21,7 @@ from torch.nn import functional
 
 from . import clips, loop
 from .clips import Clip
-from .common import Failure, Model, Result, Setup
+from .common import Failure, Model, Result, Setup, left_running
 from .loop import Loop, Numbers
 from .reference import Array
 
@@ -39,6 +39,7 @@ class _Feed:
         self.shape: tuple[int, ...] = (self.height, self.width, 3)
         self._numbers = itertools.count()
         self._staging: dict[int, Tensor] = {}
+        left_running.append(self)
 
     def make_batch(self) -> Tensor:
         shape = (self.setup.batch, *self.shape)

@@ -17,7 +17,7 @@ import gstdlpack
 from gstdlpack import quote
 
 from . import timing
-from .common import Failure, Model, Result, Setup
+from .common import Failure, Model, Result, Setup, left_running
 from .reference import Line
 
 _SINK = "name=sink sync=false async=false enable-last-sample=false"
@@ -80,12 +80,12 @@ def read_lines(setup: Setup) -> list[Line]:
 
 
 class Streams:
-    """Starts the pipelines, and waits until each has delivered a frame. They are never stopped:
-    the process ends instead, which is quicker."""
+    """Starts the pipelines, and waits until each has delivered a frame."""
 
     def __init__(self, descriptions: Iterable[str]) -> None:
         warnings.simplefilter("ignore", gstdlpack.PipelineWarning)
         self.pipelines = [gstdlpack.Pipeline(description) for description in descriptions]
+        left_running.append(self)
         self.start_times = []
         for pipeline in self.pipelines:
             pipeline.start()
