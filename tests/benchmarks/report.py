@@ -63,7 +63,9 @@ def summary(result: Result) -> str:
     units = ["{} frames/s", "spread {}", "{} cores", "{}", "agree {}", "{}"]
     parts = [unit.format(cell) for unit, cell in zip(units, _cells(result), strict=True) if cell]
     warnings = "".join(f"\n  warning: {text[:300]}" for text in result.get("warnings", []))
-    return f"{', '.join(parts)} [{result['took']:.0f} s]{warnings}"
+    busy = {name: sum(modes.values()) for name, modes in result.get("threads", {}).items()}
+    threads = ", ".join(f"{name} {cores:.2f}" for name, cores in busy.items() if cores >= 0.03)
+    return f"{', '.join(parts)} [{result['took']:.0f} s; cores: {threads}]{warnings}"
 
 
 def _targets(workloads: Iterable[Mapping[str, Any]]) -> Iterator[list[str]]:

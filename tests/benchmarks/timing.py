@@ -3,8 +3,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import re
 import time
+from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 
 from .common import Result, Setup
 
@@ -40,11 +45,28 @@ def warm_up(setup: Setup, count: Count, step: Step = nap) -> None:
             break
 
 
+def _thread_times() -> Counter[tuple[str, str]]:
+    """Clock ticks in user and system mode, by thread name. Numbers in names are left out."""
+    ticks: Counter[tuple[str, str]] = Counter()
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):
+            name, _, rest = (task / "stat").read_text().partition("(")[2].rpartition(")")
+            name = re.sub(r"\d+[\da-f]*", "N", name)
+            ticks[name, "user"] += int(rest.split()[11])
+            ticks[name, "system"] += int(rest.split()[12])
+    return ticks
+
+
 def windows(setup: Setup, count: Count, step: Step = nap) -> Result:
-    """`rates`, and the `cores` that the whole process kept busy meanwhile."""
+    """`rates`, and the `cores` that the process kept busy meanwhile: in all, and by `threads`."""
+    before = _thread_times()
     start, cpu = time.perf_counter(), time.process_time()
     rates = [window(setup.seconds, count, step) for _ in range(setup.runs)]
-    return {"rates": rates, "cores": (time.process_time() - cpu) / (time.perf_counter() - start)}
+    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
+    threads: dict[str, dict[str, float]] = {}
+    for (name, mode), ticks in (_thread_times() - before).most_common():
+        threads.setdefault(name, {})[mode] = round(ticks / os.sysconf("SC_CLK_TCK") / seconds, 3)
+    return {"rates": rates, "cores": cpu / seconds, "threads": threads}
 
 
 def time_calls(setup: Setup, step: Step, frames: int) -> Result:
