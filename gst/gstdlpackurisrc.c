@@ -1,9 +1,9 @@
-/* dlpackurisrc: a file or a URI to frames, decoded on the GPU without a copy where it can be.
+/* dlpackurisrc: a file or a camera to frames, decoded on the GPU without a copy where it can be.
  *
  *   gst-launch-1.0 dlpackurisrc uri=street.mp4 ! dlpackinfer model=yolo.onnx ! dlpackjson ! fdsink
  *
- * The element keeps the pad, the name and the counts. Reading is left to a GdlReader, of which it
- * makes a new one for each start.
+ * The element keeps the pad and the properties. Reading is left to a GdlReader or a GdlLive, of
+ * which it makes a new one for each start.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -13,22 +13,27 @@
 #include "common/report.h"
 #include "device/context.h"
 #include "model/settings.h"
+#include "source/decodebin.h"
+#include "source/demuxer.h"
+#include "source/live.h"
 #include "source/location.h"
+#include "source/options.h"
+#include "source/protocol.h"
 #include "source/reader.h"
 
 struct _GstDLPackUriSrc {
   GstBin parent;
   GstPad *src;
 
-  /* Under the object lock. */
+  GstElement *reader; /* under the state lock; the bin owns it */
+
+  /* Under the object lock. `source` changes only while there is no reader. */
   gchar *uri;
   gchar *stream_name;
-  guint surfaces;
+  GdlSourceOptions options;
   GdlSettings *settings;
   GdlDevice *device;
-  GdlLedger *ledger;
-  GdlReader *reader; /* the bin owns it */
-  guint64 frames;
+  GdlSource *source;
 };
 
 G_DEFINE_FINAL_TYPE (GstDLPackUriSrc, gst_dlpack_uri_src, GST_TYPE_BIN)
@@ -37,9 +42,9 @@ GST_ELEMENT_REGISTER_DEFINE (dlpackurisrc, "dlpackurisrc", GST_RANK_NONE, GST_TY
 enum {
   PROP_URI = 1,
   PROP_STREAM_NAME,
-  PROP_SURFACES,
   PROP_STATS,
-  PROP_FIRST_SETTING,
+  PROP_FIRST_OPTION,
+  PROP_FIRST_SETTING = PROP_FIRST_OPTION + GDL_N_SOURCE_OPTIONS,
 };
 
 static GstStaticPadTemplate src_template = GST_STATIC_PAD_TEMPLATE (
@@ -49,36 +54,18 @@ static GstStructure *
 make_stats (GstDLPackUriSrc *self)
 {
   GST_OBJECT_LOCK (self);
-  GstStructure *stats = gst_structure_new ("dlpack-stats", "frames", G_TYPE_UINT64, self->frames,
-                                           "drops", G_TYPE_UINT64, (guint64)0, "decoder",
-                                           G_TYPE_STRING, "none", "surfaces", G_TYPE_UINT, 0, NULL);
-  g_autoptr (GdlLedger) ledger = gdl_ledger_ref (self->ledger);
-  g_autoptr (GdlReader) reader = self->reader ? gst_object_ref (self->reader) : NULL;
+  g_autoptr (GdlSource) source = gdl_source_ref (self->source);
   GST_OBJECT_UNLOCK (self);
 
-  gdl_ledger_describe (ledger, stats);
-  if (reader)
-    gdl_reader_describe (reader, stats);
-  return stats;
-}
-
-/* Call it with the object lock. */
-static gchar *
-get_stream_name (GstDLPackUriSrc *self)
-{
-  if (self->stream_name)
-    return g_utf8_make_valid (self->stream_name, -1);
-  return self->uri ? gdl_location_get_name (self->uri) : NULL;
+  return gdl_source_describe (source);
 }
 
 static void
 push_stream_name (GstDLPackUriSrc *self)
 {
-  GST_OBJECT_LOCK (self);
-  g_autofree gchar *name = get_stream_name (self);
-  GST_OBJECT_UNLOCK (self);
+  GstStructure *fields =
+      gst_structure_new ("dlpack-stream", "name", G_TYPE_STRING, self->source->stream_name, NULL);
 
-  GstStructure *fields = gst_structure_new ("dlpack-stream", "name", G_TYPE_STRING, name, NULL);
   gst_pad_push_event (self->src, gst_event_new_custom (GST_EVENT_CUSTOM_DOWNSTREAM_STICKY, fields));
 }
 
@@ -104,9 +91,7 @@ forward_frame (GstPad *pad, GstObject *ghost, GstBuffer *frame)
 {
   GstDLPackUriSrc *self = GST_DLPACK_URI_SRC (GST_OBJECT_PARENT (ghost));
 
-  GST_OBJECT_LOCK (self);
-  self->frames++;
-  GST_OBJECT_UNLOCK (self);
+  self->source->frames++;
   return gst_pad_push (self->src, frame);
 }
 
@@ -162,93 +147,137 @@ open_device (GstDLPackUriSrc *self, GError **error)
 }
 
 static void
-reset_counts (GstDLPackUriSrc *self)
-{
-  GST_OBJECT_LOCK (self);
-  GdlZeroCopy policy = gdl_settings_get_enum (self->settings, "zero-copy");
-  GST_OBJECT_UNLOCK (self);
-
-  GdlLedger *ledger = gdl_ledger_new (GST_ELEMENT (self), policy);
-  GST_OBJECT_LOCK (self);
-  gdl_ledger_unref (self->ledger);
-  self->ledger = ledger;
-  self->frames = 0;
-  GST_OBJECT_UNLOCK (self);
-}
-
-static gboolean
-add_reader (GstDLPackUriSrc *self, GError **error)
+renew_source (GstDLPackUriSrc *self)
 {
   GST_OBJECT_LOCK (self);
   g_autofree gchar *uri = g_strdup (self->uri);
-  GdlSourceOptions options = {
-      .device = self->device, .ledger = self->ledger, .surfaces = self->surfaces};
+  g_autofree gchar *stream_name = g_strdup (self->stream_name);
+  const GdlSourceOptions options = self->options;
+  const GdlZeroCopy policy = gdl_settings_get_enum (self->settings, "zero-copy");
   GST_OBJECT_UNLOCK (self);
 
-  GdlReader *reader = gdl_reader_new (uri, &options, error);
-  if (!reader)
-    return FALSE;
-
-  g_autoptr (GstPad) frames = gst_element_get_static_pad (GST_ELEMENT (reader), "src");
-  gst_bin_add (GST_BIN (self), GST_ELEMENT (reader));
-  gst_ghost_pad_set_target (GST_GHOST_PAD (self->src), frames);
+  GdlSource *source = gdl_source_new (GST_ELEMENT (self), uri, stream_name, &options, policy);
   GST_OBJECT_LOCK (self);
-  self->reader = reader;
+  source->device = self->device;
+  gdl_source_unref (self->source);
+  self->source = source;
   GST_OBJECT_UNLOCK (self);
-  return TRUE;
+}
+
+static GstElement *
+make_reader (GdlSource *source, GError **error)
+{
+  g_autoptr (GstElement) origin = gdl_location_open (source->location, error);
+
+  if (!origin)
+    return NULL;
+  source->is_live = gdl_protocol_is_live (origin, source->options.live);
+  return source->is_live ? gdl_live_new (source) : gdl_reader_new (source, error);
+}
+
+static void
+add_reader (GstDLPackUriSrc *self, GstElement *reader)
+{
+  g_autoptr (GstPad) frames = gst_element_get_static_pad (reader, "src");
+  g_autoptr (GstPad) inside = GST_PAD (gst_proxy_pad_get_internal (GST_PROXY_PAD (self->src)));
+
+  self->reader = reader;
+  gst_bin_add (GST_BIN (self), reader);
+  gst_pad_link_full (frames, inside, GST_PAD_LINK_CHECK_NOTHING);
 }
 
 static void
 remove_reader (GstDLPackUriSrc *self)
 {
-  GST_OBJECT_LOCK (self);
-  GstElement *reader = GST_ELEMENT (g_steal_pointer (&self->reader));
-  GST_OBJECT_UNLOCK (self);
+  GstElement *reader = g_steal_pointer (&self->reader);
 
   if (!reader)
     return;
   gst_element_set_state (reader, GST_STATE_NULL);
-  gst_ghost_pad_set_target (GST_GHOST_PAD (self->src), NULL);
   gst_bin_remove (GST_BIN (self), reader);
+}
+
+/* For a source that failed as it started. Its branch ends, from a thread of the stand-in's. */
+static gboolean
+skip_source (GstDLPackUriSrc *self)
+{
+  if (self->source->options.on_error != GDL_ON_ERROR_SKIP)
+    return FALSE;
+  add_reader (self, gst_element_factory_make_full ("fakesrc", "num-buffers", 0, "format",
+                                                   GST_FORMAT_TIME, NULL));
+  return TRUE;
+}
+
+static gboolean
+start (GstDLPackUriSrc *self)
+{
+  g_autoptr (GError) error = NULL;
+
+  renew_source (self);
+  GstElement *reader = make_reader (self->source, &error);
+  if (!reader) {
+    gdl_source_fail (self->source, error);
+    return skip_source (self);
+  }
+  add_reader (self, reader);
+  return TRUE;
 }
 
 static GstStateChangeReturn
 gst_dlpack_uri_src_change_state (GstElement *element, GstStateChange transition)
 {
+  GstElementClass *parent_class = GST_ELEMENT_CLASS (gst_dlpack_uri_src_parent_class);
   GstDLPackUriSrc *self = GST_DLPACK_URI_SRC (element);
   gboolean starting = transition == GST_STATE_CHANGE_READY_TO_PAUSED;
   g_autoptr (GError) error = NULL;
 
-  if (starting)
-    reset_counts (self);
   /* The context is offered early for stock elements, and again since `device` may have changed. */
-  if (((starting || transition == GST_STATE_CHANGE_NULL_TO_READY) && !open_device (self, &error)) ||
-      (starting && !add_reader (self, &error))) {
+  if ((starting || transition == GST_STATE_CHANGE_NULL_TO_READY) && !open_device (self, &error)) {
     gdl_report_error (element, error);
     return GST_STATE_CHANGE_FAILURE;
   }
+  if (starting && !start (self))
+    return GST_STATE_CHANGE_FAILURE;
 
-  GstStateChangeReturn result =
-      GST_ELEMENT_CLASS (gst_dlpack_uri_src_parent_class)->change_state (element, transition);
-  if (GST_STATE_TRANSITION_NEXT (transition) <= GST_STATE_READY ||
-      (starting && result == GST_STATE_CHANGE_FAILURE))
+  GstStateChangeReturn result = parent_class->change_state (element, transition);
+  if (starting && result == GST_STATE_CHANGE_FAILURE) {
     remove_reader (self);
+    if (self->source->state == GDL_SOURCE_FAILED && skip_source (self))
+      result = parent_class->change_state (element, transition);
+  } else if (GST_STATE_TRANSITION_NEXT (transition) <= GST_STATE_READY) {
+    remove_reader (self);
+    gdl_source_set_state (self->source, GDL_SOURCE_STOPPED, NULL);
+  }
   return result;
 }
 
-/* A reader's error is posted as this element's, the one that users named. */
+/* Takes @data, the source that turned out to be live. The element may have stopped since. */
+static void
+become_live (GstObject *object, gpointer data)
+{
+  GstDLPackUriSrc *self = GST_DLPACK_URI_SRC (object);
+  g_autoptr (GdlSource) source = data;
+
+  GST_STATE_LOCK (self);
+  if (self->reader && self->source == source) {
+    remove_reader (self);
+    source->is_live = TRUE;
+    add_reader (self, gdl_live_new (source));
+    gst_element_sync_state_with_parent (self->reader);
+  }
+  GST_STATE_UNLOCK (self);
+}
+
 static void
 gst_dlpack_uri_src_handle_message (GstBin *bin, GstMessage *message)
 {
-  g_autoptr (GError) error = NULL;
-
-  if (GST_MESSAGE_TYPE (message) != GST_MESSAGE_ERROR) {
+  if (!gst_message_has_name (message, GDL_TURNS_OUT_LIVE)) {
     GST_BIN_CLASS (gst_dlpack_uri_src_parent_class)->handle_message (bin, message);
     return;
   }
-  gst_message_parse_error (message, &error, NULL);
   gst_message_unref (message);
-  gdl_report_error (GST_ELEMENT (bin), error);
+  gst_object_call_async (GST_OBJECT (bin), become_live,
+                         gdl_source_ref (GST_DLPACK_URI_SRC (bin)->source));
 }
 
 static void
@@ -257,24 +286,18 @@ gst_dlpack_uri_src_set_property (GObject *object, guint id, const GValue *value,
   GstDLPackUriSrc *self = GST_DLPACK_URI_SRC (object);
 
   GST_OBJECT_LOCK (self);
-  switch (id) {
-    case PROP_URI:
-      g_free (self->uri);
-      self->uri = g_value_dup_string (value);
-      break;
-    case PROP_STREAM_NAME:
-      g_free (self->stream_name);
-      self->stream_name = g_value_dup_string (value);
-      break;
-    case PROP_SURFACES:
-      self->surfaces = g_value_get_uint (value);
-      break;
-    default:
-      gdl_settings_set_value (self->settings, spec->name, value);
-  }
+  if (id == PROP_URI)
+    g_set_str (&self->uri, g_value_get_string (value));
+  else if (id == PROP_STREAM_NAME)
+    g_set_str (&self->stream_name, g_value_get_string (value));
+  else if (id < PROP_FIRST_SETTING)
+    gdl_source_options_set (&self->options, id - PROP_FIRST_OPTION, value);
+  else
+    gdl_settings_set_value (self->settings, spec->name, value);
   GST_OBJECT_UNLOCK (self);
 }
 
+/* `uri` is read without its password, since graph dumps and notifications print every property. */
 static void
 gst_dlpack_uri_src_get_property (GObject *object, guint id, GValue *value, GParamSpec *spec)
 {
@@ -285,19 +308,14 @@ gst_dlpack_uri_src_get_property (GObject *object, guint id, GValue *value, GPara
     return;
   }
   GST_OBJECT_LOCK (self);
-  switch (id) {
-    case PROP_URI:
-      g_value_set_string (value, self->uri);
-      break;
-    case PROP_STREAM_NAME:
-      g_value_take_string (value, get_stream_name (self));
-      break;
-    case PROP_SURFACES:
-      g_value_set_uint (value, self->surfaces);
-      break;
-    default:
-      gdl_settings_get_value (self->settings, spec->name, value);
-  }
+  if (id == PROP_STREAM_NAME && self->stream_name)
+    g_value_take_string (value, g_utf8_make_valid (self->stream_name, -1));
+  else if (id == PROP_URI || id == PROP_STREAM_NAME)
+    g_value_take_string (value, self->uri ? gdl_location_get_name (self->uri) : NULL);
+  else if (id < PROP_FIRST_SETTING)
+    gdl_source_options_get (&self->options, id - PROP_FIRST_OPTION, value);
+  else
+    gdl_settings_get_value (self->settings, spec->name, value);
   GST_OBJECT_UNLOCK (self);
 }
 
@@ -309,7 +327,7 @@ gst_dlpack_uri_src_finalize (GObject *object)
   g_free (self->uri);
   g_free (self->stream_name);
   gdl_settings_free (self->settings);
-  gdl_ledger_unref (self->ledger);
+  gdl_source_unref (self->source);
   G_OBJECT_CLASS (gst_dlpack_uri_src_parent_class)->finalize (object);
 }
 
@@ -320,23 +338,18 @@ install_properties (GObjectClass *klass)
 
   g_object_class_install_property (
       klass, PROP_URI,
-      g_param_spec_string ("uri", "URI", "The path or the URI of a video or a picture", NULL,
-                           flags));
+      g_param_spec_string ("uri", "URI", "The path or the URI of a video, a picture or a camera",
+                           NULL, flags));
   g_object_class_install_property (
       klass, PROP_STREAM_NAME,
       g_param_spec_string ("stream-name", "Stream name",
-                           "The stream's name in results (default: uri, without any password)",
+                           "The stream's name in results; by default `uri`, without any password",
                            NULL, flags));
   g_object_class_install_property (
-      klass, PROP_SURFACES,
-      g_param_spec_uint ("surfaces", "Surfaces",
-                         "The hardware decoder's output surfaces: two more than the frames that "
-                         "downstream holds at once (0: automatic)",
-                         0, GDL_MAX_SURFACES, 0, flags));
-  g_object_class_install_property (
       klass, PROP_STATS,
-      g_param_spec_boxed ("stats", "Statistics", "Frames, copies, the decoder and its surfaces",
+      g_param_spec_boxed ("stats", "Statistics", "The state, frames, copies and the decoder",
                           GST_TYPE_STRUCTURE, G_PARAM_READABLE | G_PARAM_STATIC_STRINGS));
+  gdl_source_options_install (klass, PROP_FIRST_OPTION);
   gdl_settings_install (klass, GDL_SETTINGS_DEVICE, PROP_FIRST_SETTING);
 }
 
@@ -356,14 +369,14 @@ gst_dlpack_uri_src_class_init (GstDLPackUriSrcClass *klass)
   gst_element_class_add_static_pad_template (element_class, &src_template);
   gst_element_class_set_static_metadata (
       element_class, "DLPack URI source", "Source/Video",
-      "Decodes a video or a picture, on the GPU without a copy where it can", "gst-dlpack");
+      "Decodes a file or a camera, on the GPU without a copy where it can", "gst-dlpack");
 }
 
 static void
 gst_dlpack_uri_src_init (GstDLPackUriSrc *self)
 {
   self->settings = gdl_settings_new ();
-  self->ledger = gdl_ledger_new (NULL, GDL_ZERO_COPY_PREFER);
+  self->source = gdl_source_new (NULL, NULL, NULL, &self->options, GDL_ZERO_COPY_PREFER);
   self->src = gst_ghost_pad_new_no_target_from_template (
       "src", gst_element_get_pad_template (GST_ELEMENT (self), "src"));
   gst_pad_set_query_function (self->src, answer_query);

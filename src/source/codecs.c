@@ -5,7 +5,12 @@
 
 #include "source/codecs.h"
 
+#include "source/av1.h"
+
 #include <gst/pbutils/pbutils.h>
+
+#define MOST_PIXELS_FOR_ONE_THREAD (1920 * 1088)
+#define THREADS_FOR_LARGE_FRAMES 4
 
 /* Best first. */
 static GList *
@@ -102,8 +107,11 @@ GstElement *
 gdl_codecs_make_decoder (GstCaps *caps, GdlDevice *device)
 {
   GList *factories = list_factories (GST_ELEMENT_FACTORY_TYPE_DECODER);
+  GstElementFactory *last_resort = gdl_av1_find_factory ();
   GstElement *decoder = NULL;
 
+  if (last_resort)
+    factories = g_list_append (factories, last_resort);
   for (GList *l = factories; l && !decoder; l = l->next) {
     GstElementFactory *factory = l->data;
 
@@ -116,6 +124,31 @@ gdl_codecs_make_decoder (GstCaps *caps, GdlDevice *device)
   }
   gst_plugin_feature_list_free (factories);
   return decoder;
+}
+
+static gboolean
+has_property (GstElement *element, const gchar *name)
+{
+  return g_object_class_find_property (G_OBJECT_GET_CLASS (element), name) != NULL;
+}
+
+void
+gdl_codecs_limit_threads (GstElement *decoder, GstCaps *caps)
+{
+  gint width = 0;
+  gint height = 0;
+
+  gst_structure_get (gst_caps_get_structure (caps, 0), "width", G_TYPE_INT, &width, "height",
+                     G_TYPE_INT, &height, NULL);
+  const gint threads =
+      (gint64)width * height > MOST_PIXELS_FOR_ONE_THREAD ? THREADS_FOR_LARGE_FRAMES : 1;
+  if (has_property (decoder, "threads"))
+    g_object_set (decoder, "threads", threads, NULL);
+  if (has_property (decoder, "max-threads"))
+    g_object_set (decoder, "max-threads", threads, NULL);
+  /* FFmpeg would share out the slices of a live frame, and cameras send only one. */
+  if (threads > 1 && has_property (decoder, "thread-type"))
+    gst_util_set_object_arg (G_OBJECT (decoder), "thread-type", "frame");
 }
 
 GstElement *

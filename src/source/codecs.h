@@ -13,6 +13,9 @@ GstElement *gdl_codecs_make_decoder (GstCaps *caps, GdlDevice *device);
 /* Whether @decoder takes @caps, as they are or once a parser has repacked them. */
 gboolean gdl_codecs_can_decode (GstElement *decoder, GstCaps *caps);
 
+/* For a live stream, which is one of many: a software decoder takes a thread for each core. */
+void gdl_codecs_limit_threads (GstElement *decoder, GstCaps *caps);
+
 /* The parser that has to repack @caps for @decoder, floating, or NULL where none has to. */
 GstElement *gdl_codecs_make_parser (GstElement *decoder, GstCaps *caps);
 

@@ -17,16 +17,15 @@ struct _GdlDecodeBin {
   GstBin parent;
 
   /* Constant once it is built. The bin owns the elements. */
-  GdlSourceOptions options;
+  GdlSource *source;
   GstElement *codec;     /* NULL for raw video */
   GstElement *converter; /* NULL behind a hardware decoder */
   gboolean repacks;      /* a parser comes first */
   gboolean exports;      /* the codec can hand out its own surfaces */
 
-  gint surfaces; /* atomic; 0 until the decoder has asked */
-
-  /* For the streaming thread: what each copied frame is counted as. */
-  GdlCopyKind copy_kind;
+  /* The streaming thread's. */
+  gint surfaces;         /* 0 until the decoder has asked */
+  GdlCopyKind copy_kind; /* what each copied frame is counted as */
   gchar *copy_cause;
 };
 
@@ -67,16 +66,16 @@ answer_allocation (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
     return GST_PAD_PROBE_OK;
 
   gst_pad_query (peer, query);
-  gint surfaces = g_atomic_int_get (&self->surfaces);
-  if (!surfaces) {
-    surfaces = self->options.surfaces ? self->options.surfaces
-                                      : gdl_surfaces_count_held (pad, query) + GDL_DECODER_SURFACES;
-    g_atomic_int_set (&self->surfaces, surfaces);
-    GST_INFO_OBJECT (self, "%s gets %d surfaces", get_codec_name (self), surfaces);
+  if (!self->surfaces) {
+    const guint stated = self->source->options.surfaces;
+
+    self->surfaces = stated ? stated : gdl_surfaces_count_held (pad, query) + GDL_DECODER_SURFACES;
+    self->source->surfaces = self->surfaces;
+    GST_INFO_OBJECT (self, "%s gets %d surfaces", get_codec_name (self), self->surfaces);
   }
   while (gst_query_get_n_allocation_pools (query) > 0)
     gst_query_remove_nth_allocation_pool (query, 0);
-  gst_query_add_allocation_pool (query, NULL, 0, MAX (surfaces - GDL_DECODER_SURFACES, 0), 0);
+  gst_query_add_allocation_pool (query, NULL, 0, MAX (self->surfaces - GDL_DECODER_SURFACES, 0), 0);
   return GST_PAD_PROBE_HANDLED;
 }
 
@@ -154,7 +153,7 @@ count_copies (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
     return GST_PAD_PROBE_OK;
   if (!self->copy_cause)
     self->copy_cause = explain_copy (self);
-  if (gdl_ledger_admit (self->options.ledger, self->copy_kind, gst_buffer_get_size (frame),
+  if (gdl_ledger_admit (self->source->ledger, self->copy_kind, gst_buffer_get_size (frame),
                         self->copy_cause, &error))
     return GST_PAD_PROBE_OK;
   gdl_report_error (GST_ELEMENT (self), error);
@@ -163,11 +162,24 @@ count_copies (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
   return GST_PAD_PROBE_HANDLED;
 }
 
+/* Pictures are decoded on the CPU by every other program too, so that is no news. */
+static gboolean
+is_still (GdlDecodeBin *self, GstCaps *caps)
+{
+  const GstStructure *format = gst_caps_get_structure (caps, 0);
+  gint frames = 0;
+  gint seconds;
+
+  gst_structure_get_fraction (format, "framerate", &frames, &seconds);
+  return g_str_has_prefix (gst_structure_get_name (format), "image/") && frames == 0 &&
+         !self->source->is_live;
+}
+
 /* Returns whether the choice is a hardware decoder. There may be none of either kind. */
 static gboolean
-choose_codec (GdlDecodeBin *self, const gchar *name, GstCaps *caps, GstPad *output)
+choose_codec (GdlDecodeBin *self, GstCaps *caps, GstPad *output)
 {
-  GdlDevice *device = self->options.device;
+  GdlDevice *device = self->source->device;
   gboolean on_gpu = gdl_device_is_cuda (device);
   gboolean wants_gpu = on_gpu && takes_cuda_memory (output);
 
@@ -177,12 +189,14 @@ choose_codec (GdlDecodeBin *self, const gchar *name, GstCaps *caps, GstPad *outp
   if (!self->codec)
     return on_gpu && (self->codec = gdl_codecs_make_decoder (caps, device));
 
-  if (wants_gpu) {
+  if (self->source->is_live)
+    gdl_codecs_limit_threads (self->codec, caps);
+  if (wants_gpu && !is_still (self, caps)) {
     g_autofree gchar *stream = gdl_codecs_describe (caps);
-    g_autofree gchar *text =
-        g_strdup_printf ("'%s' is decoded in software, by %s: %s has no usable decoder for %s.",
-                         name, get_codec_name (self), gdl_device_get_name (device), stream);
-    gdl_ledger_warn_once (self->options.ledger, text);
+    g_autofree gchar *text = g_strdup_printf (
+        "'%s' is decoded in software, by %s: %s has no usable decoder for %s.", self->source->name,
+        get_codec_name (self), gdl_device_get_name (device), stream);
+    gdl_ledger_warn_once (self->source->ledger, text);
   }
   return FALSE;
 }
@@ -201,7 +215,7 @@ append (GdlDecodeBin *self, GPtrArray *chain, GstElement *element)
 }
 
 static gboolean
-append_converter (GdlDecodeBin *self, GPtrArray *chain, const gchar *name, GError **error)
+append_converter (GdlDecodeBin *self, GPtrArray *chain, GError **error)
 {
   g_autoptr (GstCaps) formats = gst_caps_from_string (GST_VIDEO_CAPS_MAKE (GDL_VIDEO_FORMATS));
 
@@ -209,7 +223,7 @@ append_converter (GdlDecodeBin *self, GPtrArray *chain, const gchar *name, GErro
   if (!self->converter)
     return gdl_fail (error, GST_DLPACK_ERROR_NOT_FOUND,
                      "Cannot decode '%s': videoconvert is missing. Install gst-plugins-base.",
-                     name);
+                     self->source->name);
   gst_util_set_object_arg (G_OBJECT (self->converter), "dither", "none");
   append (self, chain, self->converter);
   append (self, chain, gst_element_factory_make_full ("capsfilter", "caps", formats, NULL));
@@ -225,7 +239,7 @@ expose (GdlDecodeBin *self, GPtrArray *chain)
   gst_pad_add_probe (src, GST_PAD_PROBE_TYPE_BUFFER | GST_PAD_PROBE_TYPE_EVENT_DOWNSTREAM,
                      count_copies, self, NULL);
   if (self->exports) {
-    g_object_set (self->codec, "num-output-surfaces", self->options.surfaces, NULL);
+    g_object_set (self->codec, "num-output-surfaces", self->source->options.surfaces, NULL);
     gst_pad_add_probe (src, GST_PAD_PROBE_TYPE_QUERY_DOWNSTREAM | GST_PAD_PROBE_TYPE_PUSH,
                        answer_allocation, self, NULL);
   }
@@ -234,16 +248,14 @@ expose (GdlDecodeBin *self, GPtrArray *chain)
 }
 
 GdlDecodeBin *
-gdl_decode_bin_new (const GdlSourceOptions *options, const gchar *name, GstCaps *caps,
-                    GstPad *output, GError **error)
+gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, GError **error)
 {
   g_autoptr (GdlDecodeBin) self = g_object_new (GDL_TYPE_DECODE_BIN, NULL);
   g_autoptr (GPtrArray) chain = g_ptr_array_new ();
 
-  self->options = *options;
-  gdl_ledger_ref (options->ledger);
+  self->source = gdl_source_ref (source);
 
-  gboolean in_hardware = !is_raw (caps) && choose_codec (self, name, caps, output);
+  gboolean in_hardware = !is_raw (caps) && choose_codec (self, caps, output);
   if (self->codec) {
     append (self, chain, gdl_codecs_make_parser (self->codec, caps));
     self->repacks = chain->len > 0;
@@ -255,12 +267,14 @@ gdl_decode_bin_new (const GdlSourceOptions *options, const gchar *name, GstCaps 
     gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
               "Cannot decode '%s': no decoder is installed for %s. Install a GStreamer plugin that "
               "has one (gst-libav has most), or convert the file to H.264.",
-              name, stream);
+              source->name, stream);
     return NULL;
   }
-  if (!in_hardware && !append_converter (self, chain, name, error))
+  if (!in_hardware && !append_converter (self, chain, error))
     return NULL;
   expose (self, chain);
+  source->decoder = g_intern_string (get_codec_name (self));
+  source->surfaces = 0;
   return g_steal_pointer (&self);
 }
 
@@ -272,13 +286,6 @@ gdl_decode_bin_accepts (GdlDecodeBin *self, GstCaps *caps)
   return gdl_codecs_can_decode (self->codec, caps) &&
          (self->repacks ||
           gst_element_factory_can_sink_all_caps (gst_element_get_factory (self->codec), caps));
-}
-
-void
-gdl_decode_bin_describe (GdlDecodeBin *self, GstStructure *stats)
-{
-  gst_structure_set (stats, "decoder", G_TYPE_STRING, get_codec_name (self), "surfaces",
-                     G_TYPE_UINT, (guint)g_atomic_int_get (&self->surfaces), NULL);
 }
 
 /* videoconvert only warns of a frame that it cannot read, and passes on unwritten memory. */
@@ -302,7 +309,7 @@ gdl_decode_bin_finalize (GObject *object)
 {
   GdlDecodeBin *self = GDL_DECODE_BIN (object);
 
-  gdl_ledger_unref (self->options.ledger);
+  gdl_source_unref (self->source);
   g_free (self->copy_cause);
   G_OBJECT_CLASS (gdl_decode_bin_parent_class)->finalize (object);
 }

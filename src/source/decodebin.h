@@ -4,32 +4,21 @@
  */
 #pragma once
 
-#include "device/device.h"
-#include "device/ledger.h"
 #include "preprocess/video.h"
+#include "source/source.h"
 #include "source/surfaces.h"
 
 #define GDL_DECODED_CAPS                                                         \
   GST_VIDEO_CAPS_MAKE_WITH_FEATURES (GDL_CUDA_MEMORY_FEATURE, GDL_VIDEO_FORMATS) \
   "; " GST_VIDEO_CAPS_MAKE (GDL_VIDEO_FORMATS)
 
-typedef struct {
-  GdlDevice *device;
-  GdlLedger *ledger;
-  guint surfaces; /* 0: as many as downstream needs */
-} GdlSourceOptions;
-
 /* A bin with the pads `sink` and `src`, and no thread of its own. It gives GDL_DECODED_CAPS. */
 #define GDL_TYPE_DECODE_BIN (gdl_decode_bin_get_type ())
 G_DECLARE_FINAL_TYPE (GdlDecodeBin, gdl_decode_bin, GDL, DECODE_BIN, GstBin)
 
 /* A floating decoder for a stream with @caps, whose frames will leave through the source pad
- * @output. @name is the source's, for messages. Takes a reference to the ledger. */
-GdlDecodeBin *gdl_decode_bin_new (const GdlSourceOptions *options, const gchar *name, GstCaps *caps,
-                                  GstPad *output, GError **error);
+ * @output. */
+GdlDecodeBin *gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, GError **error);
 
 /* Whether it can go on when the stream changes to @caps. */
 gboolean gdl_decode_bin_accepts (GdlDecodeBin *self, GstCaps *caps);
-
-/* Sets `decoder`, the name of the stock element or `none`, and `surfaces`. Thread-safe. */
-void gdl_decode_bin_describe (GdlDecodeBin *self, GstStructure *stats);

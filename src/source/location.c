@@ -37,6 +37,18 @@ find_password_end (const gchar *authority)
   return is_port ? NULL : strrchr (colon, '@');
 }
 
+/* Some cameras and protocols take theirs as `?user=me&password=...` or `?passphrase=...`. */
+static gchar *
+mask_parameters (const gchar *text)
+{
+  g_autoptr (GRegex) secret = g_regex_new (
+      "((?:pass(?:word|wd|phrase)?|pwd|loginpas|secret|token|signature|[?&](?:sig|key|auth))=)"
+      "[^&\\s]+",
+      G_REGEX_CASELESS | G_REGEX_RAW, 0, NULL);
+
+  return g_regex_replace (secret, text, -1, 0, "\\1***", 0, NULL);
+}
+
 gchar *
 gdl_location_get_name (const gchar *location)
 {
@@ -48,12 +60,29 @@ gdl_location_get_name (const gchar *location)
     const gchar *colon = strchr (authority, ':');
     g_string_erase (name, colon - location, end - colon);
   }
-  return g_utf8_make_valid (name->str, -1);
+  g_autofree gchar *valid = g_utf8_make_valid (name->str, -1);
+  return authority ? mask_parameters (valid) : g_steal_pointer (&valid);
 }
 
-/* NULL where @location is not a local file. */
-static gchar *
-get_path (const gchar *location)
+gchar *
+gdl_location_censor (const gchar *location, const gchar *text)
+{
+  const gchar *authority = find_authority (location);
+  const gchar *end = authority ? find_password_end (authority) : NULL;
+  g_autoptr (GString) censored = g_string_new (text);
+
+  if (end) {
+    const gchar *colon = strchr (authority, ':');
+    g_autofree gchar *password = g_strndup (colon, end + 1 - colon);
+
+    g_string_replace (censored, password, "@", 0);
+  }
+  g_autofree gchar *valid = g_utf8_make_valid (censored->str, -1);
+  return mask_parameters (valid);
+}
+
+gchar *
+gdl_location_get_path (const gchar *location)
 {
   const gchar *authority = find_authority (location);
 
@@ -108,26 +137,53 @@ check_file (const gchar *path, const gchar *name, GError **error)
   return TRUE;
 }
 
+/* What is not validly escaped was meant literally, as in the password `100%`. */
+static gchar *
+unescape (const gchar *start, const gchar *end)
+{
+  gchar *text = g_uri_unescape_segment (start, end, NULL);
+
+  return text ? text : g_strndup (start, end - start);
+}
+
+/* NULL where @uri has no password, or where its element takes one only as a part of the URI. */
+static GstElement *
+open_with_credentials (const gchar *uri)
+{
+  static const gchar *const properties[][2] = {{"user-id", "user-pw"}, {"username", "password"}};
+  const gchar *authority = find_authority (uri);
+  const gchar *end = find_password_end (authority);
+
+  if (!end)
+    return NULL;
+
+  const gchar *colon = strchr (authority, ':');
+  g_autofree gchar *bare = g_strdup_printf ("%.*s%s", (gint)(authority - uri), uri, end + 1);
+  g_autofree gchar *user = unescape (authority, colon);
+  g_autofree gchar *password = unescape (colon + 1, end);
+  g_autoptr (GstElement) source = gst_element_make_from_uri (GST_URI_SRC, bare, NULL, NULL);
+  for (gsize i = 0; source && i < G_N_ELEMENTS (properties); i++) {
+    if (g_object_class_find_property (G_OBJECT_GET_CLASS (source), properties[i][1])) {
+      g_object_set (source, properties[i][0], user, properties[i][1], password, NULL);
+      return g_steal_pointer (&source);
+    }
+  }
+  return NULL;
+}
+
 static GstElement *
 open_uri (const gchar *uri, const gchar *name, GError **error)
 {
-  g_autoptr (GstElement) source = gst_element_make_from_uri (GST_URI_SRC, uri, NULL, NULL);
+  GstElement *source = open_with_credentials (uri);
 
-  if (!source) {
+  if (!source)
+    source = gst_element_make_from_uri (GST_URI_SRC, uri, NULL, NULL);
+  if (!source)
     gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
               "Cannot read '%s': no installed GStreamer plugin opens this URI. Check its spelling, "
               "or install the plugin for its protocol.",
               name);
-    return NULL;
-  }
-  g_autoptr (GstPad) pad = gst_element_get_static_pad (source, "src");
-  if (!pad) {
-    gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
-              "Cannot read '%s': dlpackurisrc does not support this protocol. Use uridecodebin3.",
-              name);
-    return NULL;
-  }
-  return g_steal_pointer (&source);
+  return source;
 }
 
 GstElement *
@@ -141,7 +197,7 @@ gdl_location_open (const gchar *location, GError **error)
   }
 
   g_autofree gchar *name = gdl_location_get_name (location);
-  g_autofree gchar *path = get_path (location);
+  g_autofree gchar *path = gdl_location_get_path (location);
   if (!path)
     return open_uri (location, name, error);
   if (!check_file (path, name, error))

@@ -9,6 +9,12 @@
 /* @location as it was typed, without any password and as valid UTF-8: fit for messages. */
 gchar *gdl_location_get_name (const gchar *location);
 
-/* A floating source element with an always pad `src`. A local file is checked here, where the cause
- * of a failure is still known. */
+/* @text, which a stock element wrote, without the secrets of @location. */
+gchar *gdl_location_censor (const gchar *location, const gchar *text);
+
+/* NULL where @location is not a local file. */
+gchar *gdl_location_get_path (const gchar *location);
+
+/* A floating source element. A local file is checked here, where the cause of a failure is still
+ * known. Elements log their URI, so a password is handed over apart from it wherever it can be. */
 GstElement *gdl_location_open (const gchar *location, GError **error);

@@ -1,2 +1,26 @@
-core_sources += files('codecs.c', 'decodebin.c', 'location.c', 'reader.c', 'surfaces.c')
-core_deps += dependency('gstreamer-pbutils-1.0', version: gst_version, include_type: 'system')
+core_sources += files(
+  'codecs.c',
+  'connection.c',
+  'decodebin.c',
+  'demuxer.c',
+  'live.c',
+  'location.c',
+  'options.c',
+  'outlet.c',
+  'packet.c',
+  'protocol.c',
+  'reader.c',
+  'source.c',
+  'surfaces.c',
+  'thinner.c',
+  'timeline.c',
+  'truncation.c',
+  'video-decoder.c',
+)
+foreach library : ['pbutils', 'codecparsers']
+  core_deps += dependency(f'gstreamer-@library@-1.0', version: gst_version, include_type: 'system')
+endforeach
+
+dav1d_dep = dependency('dav1d', version: '>= 1.0', required: false, include_type: 'system')
+core_sources += files(dav1d_dep.found() ? 'av1.c' : 'av1-absent.c')
+core_deps += dav1d_dep

@@ -1,0 +1,15 @@
+/* What has to be known about the stock source elements of each protocol.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "source/source.h"
+
+/* Whether @origin, made by gdl_location_open(), is to be read as a live source. */
+gboolean gdl_protocol_is_live (GstElement *origin, GdlLiveness stated);
+
+void gdl_protocol_configure (GstElement *origin, const GdlSourceOptions *options);
+
+/* The cause and the remedy of @origin's resource @error, whose own words are @cause. */
+gchar *gdl_protocol_explain (GstElement *origin, const GError *error, const gchar *cause);

@@ -1,0 +1,339 @@
+/* `max-fps` and `keyframes-only`: which packets to decode, and which frames to keep.
+ *
+ * Time is cut into slots of 1 / max-fps, and the first frame of each is kept. That is decided after
+ * the decoder, so it does not depend on the codec. Before the decoder, a packet is known to be
+ * unwanted once an earlier frame of its slot has been seen. It is discarded if nothing can refer to
+ * it, and otherwise held back until a wanted packet needs it or a key frame shows that none will.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "source/thinner.h"
+
+#include "source/packet.h"
+#include "tensor/meta.h"
+
+#include <math.h>
+
+#define KEY_META "GdlKeyFrameMeta"
+#define REMEMBERED_SLOTS 32
+#define MOST_HELD 600
+#define MOST_REORDERING GST_SECOND
+/* Slots begin this much early, since containers round timestamps and cameras' clocks jitter. */
+#define MOST_TOLERANCE (5 * GST_MSECOND)
+
+typedef struct {
+  gint64 index;
+  GstClockTime earliest;
+} Slot;
+
+struct GdlThinner {
+  GdlSource *source;
+  gboolean keyframes_only;
+  gdouble period; /* nanoseconds; 0 without max-fps */
+  GdlPacketParser *parser;
+  GstSegment segment;
+
+  GQueue ready, held;
+  gboolean holds_headers;
+
+  GstClockTime origin;  /* where slot 0 begins */
+  GstClockTime latest;  /* of the packets seen */
+  GstClockTime awaited; /* of a wanted frame that is still inside the decoder */
+  Slot slots[REMEMBERED_SLOTS];
+  gint64 kept_slot;
+};
+
+GdlThinner *
+gdl_thinner_new (GdlSource *source)
+{
+  static gsize registered;
+
+  if (source->options.max_fps <= 0 && !source->options.keyframes_only)
+    return NULL;
+  if (g_once_init_enter (&registered)) {
+    gst_meta_register_custom_simple (KEY_META);
+    g_once_init_leave (&registered, TRUE);
+  }
+
+  GdlThinner *self = g_new0 (GdlThinner, 1);
+  self->source = source;
+  self->keyframes_only = source->options.keyframes_only;
+  if (source->options.max_fps > 0)
+    self->period = MIN (GST_SECOND / source->options.max_fps, (gdouble)G_MAXINT * GST_SECOND);
+  gst_segment_init (&self->segment, GST_FORMAT_TIME);
+  gdl_thinner_reset (self);
+  return self;
+}
+
+static void
+discard (GdlThinner *self, GstBuffer *packet)
+{
+  self->source->discarded++;
+  gst_buffer_unref (packet);
+}
+
+static void
+discard_all (GdlThinner *self, GQueue *packets)
+{
+  while (!g_queue_is_empty (packets))
+    discard (self, g_queue_pop_head (packets));
+}
+
+void
+gdl_thinner_discard_held (GdlThinner *self)
+{
+  discard_all (self, &self->held);
+  self->holds_headers = FALSE;
+}
+
+static void
+forget_slots (GdlThinner *self)
+{
+  for (guint i = 0; i < REMEMBERED_SLOTS; i++)
+    self->slots[i].earliest = GST_CLOCK_TIME_NONE;
+  self->latest = 0;
+  self->awaited = GST_CLOCK_TIME_NONE;
+}
+
+void
+gdl_thinner_reset (GdlThinner *self)
+{
+  discard_all (self, &self->ready);
+  gdl_thinner_discard_held (self);
+  self->origin = GST_CLOCK_TIME_NONE;
+  self->kept_slot = G_MININT64;
+  forget_slots (self);
+}
+
+void
+gdl_thinner_free (GdlThinner *self)
+{
+  gdl_thinner_reset (self);
+  g_clear_pointer (&self->parser, gdl_packet_parser_free);
+  g_free (self);
+}
+
+void
+gdl_thinner_release (GdlThinner *self)
+{
+  while (!g_queue_is_empty (&self->held))
+    g_queue_push_tail_link (&self->ready, g_queue_pop_head_link (&self->held));
+  self->holds_headers = FALSE;
+}
+
+static gboolean
+has_whole_frames (GdlThinner *self)
+{
+  return self->parser && gdl_packet_parser_has_whole_frames (self->parser);
+}
+
+static GstEvent *
+set_key_units (GstEvent *taken, gboolean key_units)
+{
+  g_autoptr (GstEvent) event = taken;
+  GstSegment segment;
+
+  gst_event_copy_segment (event, &segment);
+  segment.flags &= ~GST_SEGMENT_FLAG_TRICKMODE_KEY_UNITS;
+  segment.flags |= key_units ? GST_SEGMENT_FLAG_TRICKMODE_KEY_UNITS : 0;
+
+  GstEvent *adapted = gst_event_new_segment (&segment);
+  gst_event_set_seqnum (adapted, gst_event_get_seqnum (event));
+  return adapted;
+}
+
+/* In this trick mode a decoder gives each key frame at once, and does not wait to reorder it. */
+GstEvent *
+gdl_thinner_adapt_input (GdlThinner *self, GstEvent *event)
+{
+  GstCaps *caps;
+
+  if (GST_EVENT_TYPE (event) == GST_EVENT_CAPS) {
+    gst_event_parse_caps (event, &caps);
+    g_clear_pointer (&self->parser, gdl_packet_parser_free);
+    self->parser = gdl_packet_parser_new (caps);
+  } else if (GST_EVENT_TYPE (event) == GST_EVENT_SEGMENT) {
+    gst_event_copy_segment (event, &self->segment);
+    if (self->keyframes_only && has_whole_frames (self))
+      return set_key_units (event, TRUE);
+  }
+  return event;
+}
+
+static GstEvent *
+set_frame_rate (GdlThinner *self, GstEvent *taken)
+{
+  g_autoptr (GstEvent) event = taken;
+  const gdouble most = self->source->options.max_fps;
+  gint frames = 0;
+  gint seconds = 1;
+  GstCaps *given;
+
+  gst_event_parse_caps (event, &given);
+  if (!self->keyframes_only) {
+    gst_structure_get_fraction (gst_caps_get_structure (given, 0), "framerate", &frames, &seconds);
+    if (frames <= most * seconds)
+      return g_steal_pointer (&event);
+    gst_util_double_to_fraction (most, &frames, &seconds);
+  }
+
+  g_autoptr (GstCaps) caps = gst_caps_copy (given);
+  gst_caps_set_simple (caps, "framerate", GST_TYPE_FRACTION, frames, seconds, NULL);
+  return gst_event_new_caps (caps);
+}
+
+GstEvent *
+gdl_thinner_adapt_output (GdlThinner *self, GstEvent *event)
+{
+  if (GST_EVENT_TYPE (event) == GST_EVENT_CAPS)
+    return set_frame_rate (self, event);
+  if (GST_EVENT_TYPE (event) == GST_EVENT_SEGMENT && self->keyframes_only)
+    return set_key_units (event, FALSE);
+  return event;
+}
+
+/* Slots begin with the first frame, which lines them up with the key frames of most cameras. */
+static gint64
+find_slot (GdlThinner *self, GstClockTime time)
+{
+  const gdouble tolerance = MIN (self->period / 8, MOST_TOLERANCE);
+
+  if (!GST_CLOCK_TIME_IS_VALID (self->origin))
+    self->origin = self->segment.format == GST_FORMAT_TIME ? MAX (time, self->segment.start) : time;
+  return (gint64)floor (((gdouble)GST_CLOCK_DIFF (self->origin, time) + tolerance) / self->period);
+}
+
+/* FALSE only where the packet is certainly not the first of its slot. */
+static gboolean
+may_be_wanted (GdlThinner *self, GstClockTime time)
+{
+  if (self->period == 0 || !GST_CLOCK_TIME_IS_VALID (time) || self->segment.rate < 0)
+    return TRUE;
+  if (time + MOST_REORDERING < self->latest)
+    forget_slots (self);
+  self->latest = MAX (self->latest, time);
+
+  const gint64 index = find_slot (self, time);
+  Slot *slot = &self->slots[(guint64)index % REMEMBERED_SLOTS];
+  if (slot->index == index && slot->earliest < time)
+    return FALSE;
+  *slot = (Slot){index, time};
+  return TRUE;
+}
+
+static void
+pass (GdlThinner *self, GstBuffer *packet)
+{
+  gdl_thinner_release (self);
+  g_queue_push_tail (&self->ready, packet);
+}
+
+static void
+push_for_keys (GdlThinner *self, GstBuffer *packet, const GdlPacket *kind)
+{
+  if (!kind->is_key) {
+    discard (self, packet);
+    return;
+  }
+  /* A decoder would guess that it directly follows the previous one. */
+  if (!GST_BUFFER_PTS_IS_VALID (packet)) {
+    packet = gst_buffer_make_writable (packet);
+    GST_BUFFER_PTS (packet) = GST_BUFFER_DTS (packet);
+  }
+  if (may_be_wanted (self, GST_BUFFER_PTS (packet)))
+    pass (self, packet);
+  else
+    discard (self, packet);
+}
+
+/* A live decoder is kept going while it has a wanted frame to reorder, or that would come late. */
+static gboolean
+can_hold (GdlThinner *self)
+{
+  return gdl_packet_parser_finds_fresh_starts (self->parser) && self->held.length < MOST_HELD &&
+         !(self->source->is_live && GST_CLOCK_TIME_IS_VALID (self->awaited));
+}
+
+static void
+push_for_rate (GdlThinner *self, GstBuffer *packet, const GdlPacket *kind)
+{
+  const GstClockTime time = GST_BUFFER_PTS (packet);
+
+  if (kind->starts_afresh && (kind->has_headers || !self->holds_headers))
+    gdl_thinner_discard_held (self);
+  if (may_be_wanted (self, time)) {
+    if (!GST_CLOCK_TIME_IS_VALID (self->awaited) || time > self->awaited)
+      self->awaited = time;
+    pass (self, packet);
+  } else if (kind->is_disposable) {
+    discard (self, packet);
+  } else if (can_hold (self)) {
+    self->holds_headers |= kind->has_headers;
+    g_queue_push_tail (&self->held, packet);
+  } else {
+    pass (self, packet);
+  }
+}
+
+void
+gdl_thinner_push (GdlThinner *self, GstBuffer *packet)
+{
+  const GdlPacket kind =
+      self->parser ? gdl_packet_parser_parse (self->parser, packet) : (GdlPacket){0};
+
+  if (!has_whole_frames (self)) {
+    /* All of it has to be decoded. Decoders copy this mark to the frame. */
+    if (self->keyframes_only && kind.is_key) {
+      packet = gst_buffer_make_writable (packet);
+      gst_buffer_add_custom_meta (packet, KEY_META);
+    }
+    pass (self, packet);
+  } else if (kind.is_empty) {
+    pass (self, packet);
+  } else if (self->keyframes_only) {
+    push_for_keys (self, packet, &kind);
+  } else {
+    push_for_rate (self, packet, &kind);
+  }
+}
+
+GstBuffer *
+gdl_thinner_pop (GdlThinner *self)
+{
+  return g_queue_pop_head (&self->ready);
+}
+
+static gboolean
+is_wanted (GdlThinner *self, GstBuffer *frame)
+{
+  const GstClockTime time = GST_BUFFER_PTS (frame);
+
+  if (self->keyframes_only && !has_whole_frames (self) &&
+      !gst_buffer_get_custom_meta (frame, KEY_META))
+    return FALSE;
+  if (self->period == 0 || !GST_CLOCK_TIME_IS_VALID (time))
+    return TRUE;
+  if (time >= self->awaited)
+    self->awaited = GST_CLOCK_TIME_NONE;
+
+  const gint64 previous = self->kept_slot;
+  self->kept_slot = find_slot (self, time);
+  return self->kept_slot != previous;
+}
+
+GstBuffer *
+gdl_thinner_filter (GdlThinner *self, GstBuffer *frame)
+{
+  if (!is_wanted (self, frame)) {
+    self->source->skipped++;
+    gst_buffer_unref (frame);
+    return NULL;
+  }
+  frame = gdl_buffer_make_writable (frame);
+  if (self->keyframes_only)
+    GST_BUFFER_DURATION (frame) = GST_CLOCK_TIME_NONE;
+  else if (GST_BUFFER_DURATION_IS_VALID (frame))
+    GST_BUFFER_DURATION (frame) = MAX (GST_BUFFER_DURATION (frame), (GstClockTime)self->period);
+  return frame;
+}

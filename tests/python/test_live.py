@@ -1,0 +1,361 @@
+# dlpackurisrc on cameras: real servers on loopback that are absent, go silent and restart.
+# SPDX-License-Identifier: LGPL-2.1-or-later
+
+import base64
+import datetime
+import io
+import itertools
+import json
+import os
+import signal
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import gstdlpack
+from support import chain
+from support.cameras import Server, camera_clip, http_server, send_motion_jpeg, wait_for
+from support.launch import launch
+from support.media import ffmpeg
+
+pytestmark = pytest.mark.filterwarnings("ignore::gstdlpack.PipelineWarning")
+
+RATE, CLIP_FRAMES, KEY_INTERVAL = 25, 50, 10
+WIDTH, HEIGHT = 320, 240
+PASSWORD = "hun@ter2!"
+
+
+@pytest.fixture(scope="module")
+def server():
+    clips = {"cam": camera_clip(), "hevc": camera_clip(codec="libx265")}
+    with Server(clips, udp=True) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    scores = chain.constant(tmp_path_factory.mktemp("live"), [[0.75, 0.25]])
+    return f"model={scores} postprocess=classify scale=1"
+
+
+def states(pipeline, element):
+    messages = pipeline.messages
+    return [m["state"] for m in messages if (m.name, m.element) == ("dlpack-source", element)]
+
+
+def wait_for_frames(pipeline, element, count):
+    target = pipeline.stats(element)["frames"] + count
+    wait_for(lambda: pipeline.stats(element)["frames"] >= target, f"frames from {element}")
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]]
+
+
+def frame_numbers(raw, clip):
+    """The place in `clip` of each frame of `raw`, whose luma must be exactly that of FFmpeg's."""
+    size = WIDTH * HEIGHT
+
+    def lumas(data):
+        return [data[at : at + size] for at in range(0, len(data), size * 3 // 2)]
+
+    reference = ffmpeg("camera.yuv", "-i", clip, "-pix_fmt", "yuv420p").read_bytes()
+    numbers = {luma: number for number, luma in enumerate(lumas(reference))}
+    assert len(numbers) == CLIP_FRAMES
+    return [numbers[luma] for luma in lumas(raw)]
+
+
+@pytest.mark.parametrize(
+    ("path", "settings", "step"),
+    [
+        ("cam", "transport=tcp", 1),
+        ("cam", "transport=udp latency=200", 1),
+        ("hevc", "", 1),
+        ("cam", "keyframes-only=true", KEY_INTERVAL),
+        ("hevc", "keyframes-only=true", KEY_INTERVAL),
+        ("cam", "max-fps=5", 5),
+    ],
+)
+def test_a_cameras_frames_are_ffmpegs(device, server, path, settings, step):
+    count = 3 if step > 1 else 12
+    download = "cudadownload !" if device == "cuda" else ""
+    result = launch(
+        f"dlpackurisrc name=camera uri={server.uri(path)} device={device} {settings} ! {download} "
+        f"video/x-raw ! identity eos-after={count + 1} ! fdsink"
+    ).check()
+
+    clip = camera_clip(codec="libx265" if path == "hevc" else "libx264")
+    numbers = frame_numbers(result.output, clip)
+    assert numbers[0] % KEY_INTERVAL == 0
+    assert numbers == [(numbers[0] + i * step) % CLIP_FRAMES for i in range(count)]
+    assert (result.warnings, result.stderr) == ([], "")
+    assert ("with UDP" if "udp" in settings else "with TCP") in server.log.split("is reading")[-1]
+    (stats,) = result.messages("dlpack-stats", "camera")
+    assert (stats["live"], stats["copies"]) == (True, 0)
+    assert stats["decoder"].startswith("nv" if device == "cuda" else "avdec")
+    if "keyframes-only" in settings:
+        assert stats["decoded"] == stats["frames"]
+
+
+def test_eight_cameras_of_which_three_fail(device, server, model, tmp_path):
+    clips = {"cam": camera_clip()}
+    healthy = [f"good{i}" for i in range(5)]
+    with (
+        Server(clips, running=False) as absent,
+        Server(clips) as silent,
+        Server(clips) as restarts,
+    ):
+        faulty = {"absent": absent, "silent": silent, "restarts": restarts}
+        # Sinks that preroll and keep time are the ones that could hold each other up. The model
+        # drops nothing, so that whatever is lost was lost by the source.
+        branches = [
+            f"dlpackurisrc name={name} uri={camera.uri('cam')} device={device} "
+            f"stall-timeout={1 if camera is silent else 30} "
+            f"! dlpackinfer {model} device={device} leaky=no ! dlpackjson "
+            f"! filesink location={tmp_path / name} buffer-mode=unbuffered sync=true"
+            for name, camera in {**dict.fromkeys(healthy, server), **faulty}.items()
+        ]
+        started = time.time()
+        with gstdlpack.Pipeline(" ".join(branches)) as pipeline:
+            for name in [*healthy, "silent", "restarts"]:
+                wait_for_frames(pipeline, name, 1)
+            before = {name: pipeline.stats(name) for name in healthy}
+            silent.freeze()
+            restarts.stop()
+            wait_for(lambda: states(pipeline, "silent")[-1] == "reconnecting", "the stall")
+            silent.thaw()
+            restarts.start()
+            absent.start()
+            for name in faulty:
+                wait_for(lambda n=name: pipeline.stats(n)["state"] == "streaming", name)
+                wait_for_frames(pipeline, name, 5)
+
+            for name in healthy:
+                stats = pipeline.stats(name)
+                assert stats["frames"] - before[name]["frames"] >= RATE
+                assert stats["drops"] == before[name]["drops"]
+                assert stats["frames"] + stats["drops"] >= stats["decoded"] - 1
+                assert states(pipeline, name) == ["connecting", "streaming"]
+            assert states(pipeline, "absent") == ["connecting", "reconnecting", "streaming"]
+            for name in ("silent", "restarts"):
+                assert states(pipeline, name)[:4] == [
+                    "connecting",
+                    "streaming",
+                    "reconnecting",
+                    "streaming",
+                ]
+            for camera, cause in [(absent, "nothing answers"), (silent, "nothing for 1 s")]:
+                assert cause in next(w for w in pipeline.warnings if camera.uri("cam") in w)
+            assert sum(absent.uri("cam") in warning for warning in pipeline.warnings) == 1
+        ended = time.time()
+
+    for name in [*healthy, *faulty]:
+        lines = read_lines(tmp_path / name)
+        pts = np.array([line["pts_ns"] for line in lines]) / 1e9
+        times = np.array([datetime.datetime.fromisoformat(x["time"]).timestamp() for x in lines])
+        assert [line["frame"] for line in lines] == list(range(len(lines)))
+        assert (np.diff(pts) > 0).all()
+        # Timestamps go on with the wall clock, through every outage.
+        assert started < times[0] < times[-1] < ended
+        assert np.median(np.abs(times - pts - np.median(times - pts))) < 0.01
+        if name == "silent":
+            assert np.diff(pts).max() > 0.9
+
+
+def test_a_model_that_is_too_slow_drops_decoded_frames(device, server, tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import time\n\ndef model(images):\n    time.sleep(0.15)\n    return images\n"
+    )
+    with gstdlpack.Pipeline(
+        f"dlpackurisrc name=camera uri={server.uri('cam')} device={device} ! dlpackinfer name=infer "
+        f"model={tmp_path}/slow.py:model width=8 height=8 max-batch=1 scale=1 postprocess=none "
+        f"device={device} ! appsink"
+    ) as pipeline:
+        backlog = []
+        for _ in itertools.islice(pipeline, 10):
+            given = pipeline.stats("camera")["frames"]
+            infer = pipeline.stats("infer")
+            backlog.append(given - infer["frames"] - infer["drops"])
+        camera = pipeline.stats("camera")
+
+    assert infer["drops"] >= 10
+    assert max(backlog) <= 6
+    assert (camera["discarded"], camera["copies"]) == (0, 0)
+
+
+def test_a_consumer_that_blocks_gets_recent_frames_afterwards(server):
+    with gstdlpack.Pipeline(
+        f"dlpackurisrc name=camera uri={server.uri('cam')} device=cpu ! appsink max-buffers=1"
+    ) as pipeline:
+        first = pipeline.pull().pts_ns
+        # Nothing is counted while the decoder is blocked, until whole groups of packets go.
+        wait_for(lambda: pipeline.stats("camera")["drops"] > 0, "drops")
+        waiting = [pipeline.pull().pts_ns for _ in range(5)]
+
+    assert waiting[-1] - first > 1.5e9
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def test_silent_cameras_use_no_cpu_and_end_on_request(model, tmp_path):
+    with Server({"cam": camera_clip()}) as silent, open(tmp_path / "log", "w") as log:
+        silent.freeze()
+        branch = (
+            f"dlpackurisrc uri={silent.uri('cam')} device=cpu stall-timeout=600 "
+            f"! dlpackinfer {model} device=cpu ! dlpackjson ! fakesink "
+        )
+        command = ["gst-launch-1.0", "-e", "-m", *(branch * 8).replace('"', "").split()]
+        with subprocess.Popen(command, stdout=log, stderr=log) as process:
+            try:
+                wait_for(lambda: "New clock" in (tmp_path / "log").read_text(), "PLAYING")
+
+                def is_idle():
+                    before = cpu_seconds(process.pid)
+                    time.sleep(1.2)
+                    return cpu_seconds(process.pid) - before < 0.015
+
+                wait_for(is_idle, "the process to use less than two ticks", timeout=15)
+                process.send_signal(signal.SIGINT)
+                assert process.wait(60) == 0
+            finally:
+                process.kill()
+
+    assert "Got EOS" in (tmp_path / "log").read_text()
+    assert "WARNING **" not in (tmp_path / "log").read_text()
+
+
+@pytest.mark.parametrize("condition", ["refused", "silent", "went silent"])
+def test_stopping_waits_for_no_timeout(condition):
+    with Server({"cam": camera_clip()}, running=condition != "refused") as camera:
+        if condition == "silent":
+            camera.freeze()
+        source = f"dlpackurisrc name=camera uri={camera.uri('cam')} device=cpu stall-timeout=3600"
+        pipeline = gstdlpack.Pipeline(f"{source} ! fakesink")
+        pipeline.start()
+        if condition == "refused":
+            wait_for(lambda: pipeline.stats("camera")["reconnections"], "a second attempt")
+        elif condition == "silent":
+            time.sleep(0.2)
+        else:
+            wait_for_frames(pipeline, "camera", 1)
+            camera.freeze()
+        closing = threading.Thread(target=pipeline.close, daemon=True)
+        closing.start()
+        closing.join(20)
+
+        assert not closing.is_alive()
+
+
+def test_a_camera_is_given_up_where_that_is_asked_for(server):
+    with Server({}, running=False) as absent:
+        source = f"dlpackurisrc name=camera uri={absent.uri('cam')} device=cpu"
+        failed = launch(f"{source} retries=1 ! fakesink")
+        skipped = launch(
+            f"{source} on-error=skip ! fakesink "
+            f"dlpackurisrc uri={server.uri('nothing')} on-error=skip device=cpu ! fakesink "
+            "videotestsrc num-buffers=3 ! fakesink"
+        ).check()
+
+    (error,) = failed.errors
+    assert "nothing answers" in error
+    reported = [message["state"] for message in failed.messages("dlpack-source")]
+    assert reported == ["connecting", "reconnecting", "failed"]
+    assert len(skipped.warnings) == 2
+    assert error in skipped.warnings
+
+
+def assert_no_secret(result, *others):
+    encoded = base64.b64encode(f"me:{PASSWORD}".encode()).decode()
+    # GStreamer's parser logs a description as it was typed, before any element exists.
+    logs = [line for line in result.stderr.splitlines() if "gstparse.c" not in line]
+    for text in (result.log, result.output.decode(), *logs, *others):
+        assert "ter2" not in text
+        assert encoded not in text
+
+
+ALL_LOGS = {"GST_DEBUG": "6,GST_PIPELINE:0,GST_REGISTRY*:0,GST_CAPS:0,*FACTORY:0,structure:0"}
+
+
+def test_a_password_opens_the_camera_and_is_never_shown(tmp_path):
+    environment = {**ALL_LOGS, "GST_DEBUG_DUMP_DOT_DIR": str(tmp_path)}
+    rest = "device=cpu retries=0 ! identity eos-after=2 ! dlpackjson ! fdsink -v"
+    with Server({"cam": camera_clip()}, login=("me", PASSWORD)) as camera:
+        escaped = camera.uri("cam", f"me:{PASSWORD.replace('@', '%40')}")
+        right = launch(f"dlpackurisrc uri={escaped} {rest}", env=environment).check()
+        wrong = launch(f"dlpackurisrc uri={camera.uri('cam', 'me:bit/ter2')} {rest}", env=ALL_LOGS)
+
+    assert right.lines[0]["stream"] == camera.uri("cam", "me")
+    graphs = [path.read_text() for path in tmp_path.glob("*.dot")]
+    assert graphs
+    assert_no_secret(right, *graphs)
+    assert any("refused the user name or the password" in error for error in wrong.errors)
+    assert_no_secret(wrong)
+
+
+def test_a_password_among_the_parameters_is_masked():
+    with Server({}, running=False) as absent:
+        uri = absent.uri("cam?user=me&password=hunter2&channel=1")
+        result = launch(f"dlpackurisrc uri={uri} retries=0 device=cpu ! fakesink")
+
+    assert "user=me&password=***&channel=1" in result.errors[0]
+    assert_no_secret(result)
+
+
+def jpeg(level):
+    file = io.BytesIO()
+    Image.new("L", (64, 48), level).save(file, "JPEG")
+    return file.getvalue()
+
+
+def test_an_http_camera_is_recognised_and_reconnected():
+    connections = itertools.count()
+
+    def respond(handler):
+        send_motion_jpeg(handler, [jpeg(16 * (next(connections) % 16))] * 6, interval=0.02)
+
+    with http_server(respond, login=f"me:{PASSWORD}") as address:
+        result = launch(
+            f"dlpackurisrc name=camera uri=http://me:{PASSWORD}@{address}/video device=cpu "
+            "! identity eos-after=10 ! tee name=t ! queue ! dlpackjson ! fdsink -v",
+            env=ALL_LOGS,
+        ).check()
+
+    assert len(result.lines) == 9
+    assert (np.diff([line["pts_ns"] for line in result.lines]) > 0).all()
+    assert all("time" in line for line in result.lines)
+    reported = [message["state"] for message in result.messages("dlpack-source")]
+    assert reported == ["connecting", "streaming", "reconnecting", "streaming", "ended"]
+    assert_no_secret(result)
+
+
+def test_a_file_on_an_http_server_is_read_once():
+    clip = ffmpeg("camera.mkv", "-i", camera_clip(), "-c", "copy").read_bytes()
+
+    def respond(handler):
+        if handler.path != "/clip.mkv":
+            handler.send_error(404)
+            return
+        handler.send_response(200)
+        handler.send_header("Content-Length", str(len(clip)))
+        handler.end_headers()
+        handler.wfile.write(clip)
+
+    with http_server(respond, login=f"me:{PASSWORD}") as address:
+        source = f"dlpackurisrc device=cpu uri=http://me:{PASSWORD}@{address}"
+        found = launch(f"{source}/clip.mkv ! dlpackjson ! fdsink -v").check()
+        missing = launch(f"{source}/other.mkv ! fakesink")
+
+    assert len(found.lines) == CLIP_FRAMES
+    assert "time" not in found.lines[0]
+    (error,) = missing.errors
+    assert "Not Found" in error
+    assert_no_secret(found)
+    assert_no_secret(missing)
