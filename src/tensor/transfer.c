@@ -92,6 +92,38 @@ upload (GdlTransfer *transfer, GdlFrame *frame, GError **error)
   return TRUE;
 }
 
+/* Points @frame's planes at a copy in pinned memory. Mapping the buffer for the CPU would wait for
+ * the producer's whole stream, and lose what a plane has beyond the first one's width, such as the
+ * last V of NV12 at an odd width. */
+static gboolean
+download (GdlFrame *frame, GError **error)
+{
+  GdlStream stream = gdl_stream_get_shared (frame->device);
+  gsize spans[GST_VIDEO_MAX_PLANES] = {0}, size = 0, rows, row_bytes;
+  guint8 *to;
+
+  for (guint plane = 0; plane < frame->format->n_planes; plane++) {
+    gdl_frame_get_plane_size (frame, plane, &rows, &row_bytes);
+    size += spans[plane] = (rows - 1) * frame->strides[plane] + row_bytes;
+  }
+  frame->staged =
+      gdl_pool_acquire_bytes (gdl_pool_get_shared (frame->device, GDL_SPACE_PINNED), size, error);
+  /* The wait is on the host, so that a slow producer does not block the shared stream. */
+  if (!frame->staged || !gdl_event_synchronize (frame->ready, error))
+    return FALSE;
+  to = gst_dlpack_memory_get_tensor (frame->staged)->data;
+  for (guint plane = 0; plane < frame->format->n_planes; to += spans[plane++]) {
+    if (!gdl_stream_copy (frame->device, stream, to, frame->planes[plane], spans[plane], error))
+      return FALSE;
+    frame->planes[plane] = to;
+  }
+  if (!gdl_stream_synchronize (frame->device, stream, error))
+    return FALSE;
+  frame->device = gdl_device_get_host ();
+  g_clear_pointer (&frame->ready, gdl_event_unref);
+  return TRUE;
+}
+
 GdlFrame *
 gdl_transfer_frame (GdlTransfer *transfer, GstBuffer *buffer, const GstVideoInfo *info,
                     GError **error)
@@ -116,8 +148,8 @@ gdl_transfer_frame (GdlTransfer *transfer, GstBuffer *buffer, const GstVideoInfo
                                            "processed on the CPU. Set device=cuda.",
                                            error))
     return NULL;
-  frame = gdl_frame_open (buffer, info, host, GST_MAP_READ, transfer->ledger, error);
-  if (frame && transfer->device != host && !upload (transfer, frame, error))
+  frame = gdl_frame_open (buffer, info, holder, GST_MAP_READ, transfer->ledger, error);
+  if (frame && !(holder == host ? upload (transfer, frame, error) : download (frame, error)))
     return NULL;
   return g_steal_pointer (&frame);
 }
@@ -142,8 +174,10 @@ gdl_transfer_to_system (GdlTransfer *transfer, GstBuffer *buffer, const GstVideo
                         GError **error)
 {
   g_autoptr (GdlFrame) frame = NULL;
+  GdlDevice *holder;
   GstVideoInfo packed;
-  GstVideoFrame to;
+  gsize rows, row_bytes;
+  GstMapInfo to;
   GstBuffer *copy;
 
   if (!gdl_ledger_admit (transfer->ledger, GDL_COPY_DOWNLOAD, info->size,
@@ -151,9 +185,10 @@ gdl_transfer_to_system (GdlTransfer *transfer, GstBuffer *buffer, const GstVideo
                          "Follow with one that takes video/x-raw(memory:CUDAMemory).",
                          error))
     return NULL;
+  holder = gdl_buffer_get_device (buffer, error);
   frame =
-      gdl_frame_open (buffer, info, gdl_device_get_host (), GST_MAP_READ, transfer->ledger, error);
-  if (!frame)
+      holder ? gdl_frame_open (buffer, info, holder, GST_MAP_READ, transfer->ledger, error) : NULL;
+  if (!frame || !download (frame, error))
     return NULL;
 
   /* The default layout, because the next element may not read video metadata. */
@@ -161,10 +196,15 @@ gdl_transfer_to_system (GdlTransfer *transfer, GstBuffer *buffer, const GstVideo
   copy = gst_buffer_new_allocate (NULL, packed.size, NULL);
   gst_buffer_add_video_meta (copy, GST_VIDEO_FRAME_FLAG_NONE, GST_VIDEO_INFO_FORMAT (info),
                              frame->width, frame->height);
-  if (!gst_video_frame_map (&to, &packed, copy, GST_MAP_WRITE))
+  if (!gst_buffer_map (copy, &to, GST_MAP_WRITE))
     g_return_val_if_reached (copy);
-  gst_video_frame_copy (&to, &frame->mapping);
-  gst_video_frame_unmap (&to);
+  for (guint plane = 0; plane < frame->format->n_planes; plane++) {
+    gdl_frame_get_plane_size (frame, plane, &rows, &row_bytes);
+    for (gsize row = 0; row < rows; row++)
+      memcpy (to.data + packed.offset[plane] + row * packed.stride[plane],
+              frame->planes[plane] + row * frame->strides[plane], row_bytes);
+  }
+  gst_buffer_unmap (copy, &to);
   gdl_buffer_copy_metadata (copy, buffer);
   return copy;
 }
