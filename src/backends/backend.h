@@ -107,6 +107,18 @@ typedef struct {
   void (*close) (gpointer model);
 } GdlBackend;
 
+/* For the value of an option that is on or off. FALSE where it is neither. */
+static inline gboolean
+gdl_backend_parse_switch (const gchar *text, gboolean *value)
+{
+  static const gchar *const on[] = {"on", "true", "yes", "1", NULL};
+  static const gchar *const off[] = {"off", "false", "no", "0", NULL};
+  g_autofree gchar *lower = g_ascii_strdown (text, -1);
+
+  *value = g_strv_contains (on, lower);
+  return *value || g_strv_contains (off, lower);
+}
+
 __attribute__ ((visibility ("default"))) const GdlBackend *gdl_backend_get (void);
 
 G_END_DECLS

@@ -10,17 +10,6 @@
 #define PROVIDER_PREFIX "provider."
 #define MAX_THREADS 1024
 
-static gboolean
-parse_switch (const gchar *text, gboolean *value)
-{
-  static const gchar *const on[] = {"on", "true", "yes", "1", NULL};
-  static const gchar *const off[] = {"off", "false", "no", "0", NULL};
-  g_autofree gchar *lower = g_ascii_strdown (text, -1);
-
-  *value = g_strv_contains (on, lower);
-  return *value || g_strv_contains (off, lower);
-}
-
 /* These would undo the ordering on our stream, or make the reported settings wrong. */
 static const gchar *
 explain_reserved (const gchar *key)
@@ -43,9 +32,9 @@ parse_option (GdlOrtOptions *options, const gchar *key, const gchar *value)
   gint64 number;
 
   if (g_str_equal (key, "tf32"))
-    return parse_switch (value, &options->tf32) ? NULL : "use on or off";
+    return gdl_backend_parse_switch (value, &options->tf32) ? NULL : "use on or off";
   if (g_str_equal (key, "graphs"))
-    return parse_switch (value, &options->graphs) ? NULL : "use on or off";
+    return gdl_backend_parse_switch (value, &options->graphs) ? NULL : "use on or off";
   if (g_str_equal (key, "threads")) {
     if (!g_ascii_string_to_signed (value, 10, 0, MAX_THREADS, &number, NULL))
       return "use a number from 0 (automatic) to " G_STRINGIFY (MAX_THREADS);

@@ -126,7 +126,7 @@ graphs_option (GHashTable *options)
 {
   GHashTableIter iter;
   gpointer key, value;
-  bool graphs = true;
+  gboolean graphs = TRUE;
 
   if (!options)
     return graphs;
@@ -134,11 +134,10 @@ graphs_option (GHashTable *options)
   while (g_hash_table_iter_next (&iter, &key, &value)) {
     std::string name = static_cast<const char *> (key), text = static_cast<const char *> (value);
 
-    if (name != "graphs" || (text != "true" && text != "false"))
+    if (name != "graphs" || !gdl_backend_parse_switch (text.c_str (), &graphs))
       throw Failure ("backend-options has `" + name + "=" + text +
-                         "`. The libtorch back end takes graphs=true or graphs=false.",
+                         "`. The libtorch back end takes graphs=on or graphs=off.",
                      Failure::INVALID);
-    graphs = text == "true";
   }
   return graphs;
 }

@@ -177,7 +177,7 @@ private:
     host->debug (host, error->message);
     host->warn (host, "The model cannot be captured in a CUDA graph, so it runs without one, more "
                       "slowly. Models that read values on the host or draw random numbers cannot "
-                      "be. Set backend-options=graphs=false to accept that.");
+                      "be. Set backend-options=graphs=off to accept that.");
   }
 
   /* PyTorch caches memory for each stream, so nobody could use what it holds for ours. */
