@@ -7,12 +7,16 @@
 
 #include "device/trace.h"
 
+/* How many times its last wait a thread must have rested, to spend the next one polling. */
+#define REST_BEFORE_POLLING 20
+
 struct GdlBatchRunner {
   GdlLane *lane;
   GdlDevice *device;
   GdlStream stream;
   GdlPreprocessor *preprocessor;
   GdlDecoder *decoder;
+  gint64 last_wait, last_wait_ended; /* microseconds */
 
   /* The batch at hand. */
   GdlRequest *const *requests;
@@ -204,6 +208,24 @@ queue_inference (GdlBatchRunner *runner, GError **error)
          check_rows (runner, error) && queue_decoding (runner, error);
 }
 
+/* Waking from sleep adds to a live frame's latency. So a thread that is mostly idle polls first. */
+static gboolean
+wait_for_device (GdlBatchRunner *runner, GdlEvent *finished, GError **error)
+{
+  const gint64 start = g_get_monotonic_time ();
+  const gint64 allowance = (start - runner->last_wait_ended) / REST_BEFORE_POLLING;
+  gboolean sound;
+
+  if (runner->requests[0]->is_live && runner->last_wait < allowance && !g_getenv ("GDL_X_NOSPIN"))
+    while (!gdl_event_is_done (finished) &&
+           g_get_monotonic_time () - start < MIN (2 * runner->last_wait, allowance))
+      continue;
+  sound = gdl_event_synchronize (finished, error);
+  runner->last_wait_ended = g_get_monotonic_time ();
+  runner->last_wait = runner->last_wait_ended - start;
+  return sound;
+}
+
 static gboolean
 queue_and_wait (GdlBatchRunner *runner, GError **error)
 {
@@ -219,7 +241,7 @@ queue_and_wait (GdlBatchRunner *runner, GError **error)
   recorded =
       gdl_event_record_waking (runner->device, runner->stream, &finished, queued ? error : NULL);
   gdl_lane_end_turn (runner->lane, runner->turn);
-  return recorded && gdl_event_synchronize (finished, queued ? error : NULL) && queued;
+  return recorded && wait_for_device (runner, finished, queued ? error : NULL) && queued;
 }
 
 static GArray *

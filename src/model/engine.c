@@ -1,7 +1,7 @@
 /* The engine's lanes and threads.
  *
- * Two threads share each lane. While one sleeps on its batch, the other queues the next behind it, so
- * that a busy GPU never idles. A small model that takes one frame at a time leaves most of a GPU
+ * Two threads share each lane. While one sleeps on its batch, the other queues the next behind it,
+ * so that a busy GPU never idles. A small model that takes one frame at a time leaves most of a GPU
  * unused even so, and gets further lanes while frames pile up.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
@@ -45,7 +45,7 @@ struct Engine {
   GdlLineup lineup;
   Crew crews[GDL_MAX_INSTANCES];
   guint n_crews, n_workers;
-  gboolean cannot_grow, stopping, abandoned;
+  gboolean stopping, abandoned;
 };
 
 struct GdlClient {
@@ -131,7 +131,7 @@ count_lanes_wanted (const Engine *engine, const GdlRequest *request, const GdlTe
 {
   const GdlModelInfo *model = gdl_lane_get_info (engine->crews[0].lane);
 
-  if (!model || engine->runs_user_code || engine->cannot_grow || engine->stopping || request->error)
+  if (!model || engine->runs_user_code || engine->stopping || request->error)
     return 1;
   if (request->instances > 0)
     return request->instances;
@@ -146,7 +146,9 @@ grow_if_wanted (Engine *engine, const GdlRequest *request, const GdlTensorInfo *
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&engine->lock);
 
-  while (engine->n_crews < count_lanes_wanted (engine, request, input)) {
+  /* One at a time: runtimes take turns at setting up anyway, and so each lane helps sooner. */
+  if (engine->crews[engine->n_crews - 1].lane &&
+      engine->n_crews < count_lanes_wanted (engine, request, input)) {
     Crew *crew = add_crew (engine);
 
     crew->input = input ? *input : (GdlTensorInfo){.ndim = -1};
@@ -217,7 +219,6 @@ open_and_work (gpointer data)
 
   g_mutex_lock (&engine->lock);
   crew->lane = lane;
-  engine->cannot_grow |= !lane;
   if (lane && !engine->stopping)
     start_worker (crew, work);
   g_mutex_unlock (&engine->lock);

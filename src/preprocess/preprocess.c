@@ -50,7 +50,8 @@ gdl_preprocessor_run (GdlPreprocessor *preprocessor, GdlStream stream,
   for (guint i = 0; i < n_items; i++) {
     GdlEvent *ready = items[i].frame->ready;
 
-    if (ready && ready != awaited && !gdl_stream_wait (preprocessor->device, stream, ready, error))
+    if (ready != awaited && !(g_getenv ("GDL_X_WAITS") == NULL && gdl_event_is_done (ready)) &&
+        !gdl_stream_wait (preprocessor->device, stream, ready, error))
       return FALSE;
     awaited = ready;
   }
