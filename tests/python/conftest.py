@@ -14,6 +14,10 @@ from support import ROOT
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--record-interface", action="store_true", help="rewrite tests/interface.txt")
+
+
 @functools.cache
 def why_no_gpu():
     """Returns None where the CUDA driver reports a device, and otherwise the reason."""

@@ -31,7 +31,7 @@ def fill(folder):
     (folder / "coco.names").write_text("\n".join(LABELS))
     (folder / "labels.txt").write_text("red\ngreen\nblue\n")
 
-    for name in ("docs", "examples", "tests"):
+    for name in ("docs", "examples", "src", "tests"):
         (folder / name).symlink_to(ROOT / name)
     (folder / "scripts").mkdir()
     for script in (ROOT / "scripts").iterdir():
