@@ -58,7 +58,7 @@ def documented(element):
     page = (ROOT / "docs/elements.md").read_text()
     # A heading names the elements that its table is for.
     sections = [s for s in re.split("^## ", page, flags=re.M) if f"`{element}`" in s.split("\n")[0]]
-    rows = re.findall(r"^\| `([\w-]+)` \|([^|]*)\|(.*)", "".join(sections), re.M)
+    rows = re.findall(r"^\| `([\w-]+)` \|([^|\n]*)\|(.+)", "".join(sections), re.M)
     return {name: (default.strip(" `"), rest) for name, default, rest in rows}
 
 
