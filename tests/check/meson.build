@@ -36,6 +36,7 @@ check_environment = environment({
   'ASAN_OPTIONS': 'allocator_may_return_null=1',
   'GST_PLUGIN_PATH': '',
   'GST_REGISTRY': meson.current_build_dir() / 'registry.bin',
+  'LSAN_OPTIONS': 'suppressions=' + meson.current_source_dir() / 'lsan.supp',
 })
 foreach backend : backends
   check_environment.append('GST_DLPACK_BACKEND_PATH', import('fs').parent(backend.full_path()))
