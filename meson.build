@@ -99,6 +99,8 @@ endforeach
 core = static_library(
   'gstdlpack-core',
   core_sources,
+  # ccache, which saves more, passes over files that use a precompiled header.
+  c_pch: cc.cmd_array()[0].endswith('ccache') ? [] : 'src/common/precompiled.h',
   include_directories: core_includes,
   dependencies: core_deps,
   gnu_symbol_visibility: 'hidden',
