@@ -184,7 +184,7 @@ read_interpolation (GdlHubFile *file, const Processor *processor)
   gdl_layer_state (file->layer, origin, "interpolation",
                    resample == NEAREST    ? "nearest"
                    : resample == BILINEAR ? "antialias"
-                                          : "bicubic");
+                                          : "bicubic-8bit");
 }
 
 static void

@@ -102,6 +102,7 @@ read_timm_geometry (GdlHubFile *file, JsonObject *config)
 {
   const gchar *mode = gdl_hub_get_string (file, config, "crop_mode", "center");
   const gchar *filter = gdl_hub_get_string (file, config, "interpolation", "bicubic");
+  const gchar *ours = g_str_equal (filter, "bicubic") ? "bicubic-8bit" : filter;
   gdouble size[3] = {3, 224, 224};
 
   if (gdl_hub_get_numbers (file, config, "input_size", size) % 3 != 0)
@@ -119,7 +120,7 @@ read_timm_geometry (GdlHubFile *file, JsonObject *config)
     gdl_layer_warn (file->layer, gdl_hub_origin (file, "crop_mode"),
                     "crop_mode '%s' is not reproduced, so the centre is cropped. Set fit.", mode);
   gdl_layer_state (file->layer, gdl_hub_origin (file, "interpolation"), "interpolation",
-                   g_str_equal (filter, "bilinear") ? "antialias" : filter);
+                   g_str_equal (filter, "bilinear") ? "antialias" : ours);
 }
 
 static void

@@ -39,6 +39,8 @@ static const GEnumValue interpolation_values[] = {
     {GDL_INTERPOLATION_NEAREST, "As OpenCV's INTER_NEAREST", "nearest"},
     {GDL_INTERPOLATION_ANTIALIAS, "As Pillow's BILINEAR", "antialias"},
     {GDL_INTERPOLATION_BICUBIC, "As Pillow's BICUBIC", "bicubic"},
+    {GDL_INTERPOLATION_BICUBIC_8BIT, "As Pillow's BICUBIC, with its rounding to 8 bits",
+     "bicubic-8bit"},
     {0},
 };
 
@@ -218,7 +220,8 @@ add_model (GArray *table)
             "file.py:callable"),
       text ("backend-options", NULL, "Options of the model's runtime: key=value,key=value"),
       whole ("instances", 0, GDL_MAX_INSTANCES, 0,
-             "Copies of the model that run at once; 0 adds some on a GPU for a small model with a batch of 1"),
+             "Copies of the model that run at once; 0 adds some on a GPU for a small model with a "
+             "batch of 1"),
       text ("inputs", NULL,
             "Binds the model's inputs to upstream tensors: input=tensor,input=element.tensor"),
       choice ("postprocess", "GstDLPackPostprocess", head_values,

@@ -208,6 +208,16 @@ clamp_pixel (Pixel pixel)
 }
 
 static void
+round_levels (const GdlHostPath *path, Pixel *pixels, gint count)
+{
+  if (!path->style.encoding.rounds)
+    return;
+  for (gint i = 0; i < count; i++)
+    for (gint lane = 0; lane < 4; lane++)
+      pixels[i][lane] = gdl_round_level (pixels[i][lane]);
+}
+
+static void
 convert_line (const GdlHostPath *path, gint line, Pixel *restrict converted)
 {
   const GdlSampling sampling = path->style.sampling;
@@ -233,6 +243,7 @@ convert_line (const GdlHostPath *path, gint line, Pixel *restrict converted)
                        path->factors[1] * (gdl_sample_read (&sampling, second) - neutral) +
                        path->factors[2] * (gdl_sample_read (&sampling, third) - neutral));
   }
+  round_levels (path, converted, count);
 }
 
 /* Only the cubic filter overshoots. Pillow clamps that after each pass. */
@@ -243,6 +254,7 @@ clamp_overshoot (const GdlHostPath *path, Pixel *pixels)
 
   for (gint i = 0; i < count; i++)
     pixels[i] = clamp_pixel (pixels[i]);
+  round_levels (path, pixels, count);
 }
 
 static inline void

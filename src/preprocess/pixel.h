@@ -52,6 +52,7 @@ typedef struct {
   float pad;
   uint8_t element; /* a GdlElement */
   bool gray, bgr, interleaved;
+  uint32_t rounds; /* to whole levels, before and after each cubic pass; wide, to leave no gap */
 } GdlEncoding;
 
 GDL_INLINE float
@@ -80,6 +81,13 @@ gdl_rgb_clamp (GdlRgb pixel)
                           gdl_clamp (pixel.b, 255)};
 
   return clamped;
+}
+
+/* For 0 to 255. Halves go up, as in Pillow. */
+GDL_INLINE float
+gdl_round_level (float value)
+{
+  return (float)(int32_t)(value + 0.5F);
 }
 
 GDL_INLINE float

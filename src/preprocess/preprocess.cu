@@ -47,15 +47,24 @@ add (Sum &sum, GdlRgb pixel, float weight)
   sum.weight += weight;
 }
 
+template <GdlFilter filter>
+GDL_INLINE GdlRgb
+rounded (const GdlEncoding &encoding, GdlRgb pixel)
+{
+  if (filter != GDL_FILTER_CUBIC || !encoding.rounds)
+    return pixel;
+  return {gdl_round_level (pixel.r), gdl_round_level (pixel.g), gdl_round_level (pixel.b)};
+}
+
 /* Only the cubic filter overshoots. Pillow clamps that after each pass. */
 template <GdlFilter filter>
 GDL_INLINE GdlRgb
-average (GdlRgb sum, float weight)
+average (const GdlEncoding &encoding, GdlRgb sum, float weight)
 {
   const float share = 1 / weight;
   const GdlRgb pixel = {sum.r * share, sum.g * share, sum.b * share};
 
-  return filter == GDL_FILTER_CUBIC ? gdl_rgb_clamp (pixel) : pixel;
+  return filter == GDL_FILTER_CUBIC ? rounded<filter> (encoding, gdl_rgb_clamp (pixel)) : pixel;
 }
 
 GDL_INLINE const uint8_t *
@@ -221,7 +230,7 @@ store (const GdlJob &job, const GdlEncoding &encoding, const Tile &tile, const S
 
   const GdlRgb padding = {encoding.pad, encoding.pad, encoding.pad};
   const GdlRgb pixel =
-      thread_shows_picture (tile) ? average<filter> (sum.pixel, sum.weight) : padding;
+      thread_shows_picture (tile) ? average<filter> (encoding, sum.pixel, sum.weight) : padding;
   const float first = encoding.bgr ? pixel.b : pixel.r, third = encoding.bgr ? pixel.r : pixel.b;
   const float channels[3] = {encoding.gray ? gdl_rgb_to_gray (pixel) : first, pixel.g, third};
   const int place = job.transpose ? tile.x * job.y.side + tile.y : tile.y * job.x.side + tile.x;
@@ -294,7 +303,7 @@ filter_columns (const GdlJob &job, const GdlStyle &style, const GdlWindow *windo
       totals[row] += weight;
 #pragma unroll
       for (int i = 0; i < GDL_QUAD; i++)
-        add (sums[row].pixels[i], quad.pixels[i], weight);
+        add (sums[row].pixels[i], rounded<filter> (style.encoding, quad.pixels[i]), weight);
     }
   }
 
@@ -304,7 +313,7 @@ filter_columns (const GdlJob &job, const GdlStyle &style, const GdlWindow *windo
 
 #pragma unroll
     for (int i = 0; i < GDL_QUAD; i++)
-      p[i] = average<filter> (p[i], totals[row]);
+      p[i] = average<filter> (style.encoding, p[i], totals[row]);
     ((float4 *)strip.planes[row][0])[threadIdx.x] = make_float4 (p[0].r, p[1].r, p[2].r, p[3].r);
     ((float4 *)strip.planes[row][1])[threadIdx.x] = make_float4 (p[0].g, p[1].g, p[2].g, p[3].g);
     ((float4 *)strip.planes[row][2])[threadIdx.x] = make_float4 (p[0].b, p[1].b, p[2].b, p[3].b);
@@ -401,12 +410,12 @@ filter_rows (const GdlJob &job, const GdlStyle &style, const GdlWindow &across, 
 
 #pragma unroll
       for (int i = 0; i < GDL_QUAD; i++)
-        add (results[row], quad.pixels[i], weights[i]);
+        add (results[row], rounded<GDL_FILTER_CUBIC> (style.encoding, quad.pixels[i]), weights[i]);
     }
   }
 #pragma unroll
   for (int row = 0; row < ROWS_PER_THREAD; row++)
-    results[row] = average<GDL_FILTER_CUBIC> (results[row], total);
+    results[row] = average<GDL_FILTER_CUBIC> (style.encoding, results[row], total);
 }
 
 GDL_INLINE void

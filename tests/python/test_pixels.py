@@ -218,6 +218,20 @@ def test_zone_plate_matches_the_libraries_8_bit_results(convert, zone_plate, int
     assert_close(found, wanted, 0 if interpolation == "nearest" else 1.25)
 
 
+@pytest.mark.parametrize("orientation", ["rotate-0", "rotate-90"])
+@pytest.mark.parametrize("size", [(50, 45), (200, 170)])
+def test_bicubic_8bit_rounds_as_pillow_does(convert, orientation, size):
+    picture = Picture.noise("NV12", 152, 100)
+    upright = ORIENTATIONS[orientation](picture.to_rgb()).round().astype(np.uint8)
+    # In two steps, since some versions of Pillow go down first for some shapes.
+    across = Image.fromarray(upright).resize((size[0], len(upright)), Image.Resampling.BICUBIC)
+    wanted = np.asarray(across.resize(size, Image.Resampling.BICUBIC))
+    found = convert(picture, *size, then=orientation_tag(orientation), interpolation="bicubic-8bit")
+    # A value that is all but halfway between two levels may round either way.
+    assert np.abs(found - wanted).max() <= 2
+    assert np.mean(found != wanted) < 0.005
+
+
 @pytest.mark.parametrize("interpolation", INTERPOLATIONS)
 @pytest.mark.parametrize("name", FITS)
 def test_fit(convert, name, interpolation):

@@ -194,7 +194,8 @@ def test_squeezenet(data, device, report):
     run = onnx_reference(model, (224, 224), np.float16)
     stage = f"model={quote(model)} labels={quote(labels)} channels=bgr scale=1 mean=104,117,123"
     names = [line.partition(",")[2].strip() for line in labels.read_text().splitlines()]
-    sources = SOURCES | {"chelsea.png": 1}
+    # On the clips, which show no ImageNet class, Pillow's rounding alone changes its best guess.
+    sources = {"astronaut.png": 1, "chelsea.png": 1}
     pairs = (
         (run(picture, lambda pixels: pixels[..., ::-1] - (104, 117, 123))[0].ravel(), frame)
         for picture, frame in compared(
