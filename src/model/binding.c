@@ -8,11 +8,14 @@
 #include "tensor/meta.h"
 
 #define PICTURE_TENSOR "image"
+#define MASK_INPUT "pixel_mask"
+#define MASK_SIDE 64 /* where the model leaves it open: it resizes the mask to its features */
 
 struct GdlBinding {
   const GdlModelInfo *model;
   gchar *tensors[GDL_MAX_TENSORS]; /* for each input, the name that the user gave, or NULL */
   guint n_inputs, n_named;
+  GstMemory *mask;       /* nullable: for the input MASK_INPUT */
   gboolean preprocesses; /* the user stated how, so a tensor from dlpackconvert is not wanted */
 };
 
@@ -113,7 +116,47 @@ gdl_binding_free (GdlBinding *binding)
 {
   for (guint i = 0; i < GDL_MAX_TENSORS; i++)
     g_free (binding->tensors[i]);
+  g_clear_pointer (&binding->mask, gst_memory_unref);
   g_free (binding);
+}
+
+static GstMemory *
+make_mask (const GdlTensorInfo *input, GError **error)
+{
+  gint64 shape[3], *ones;
+  DLTensor tensor = {.device = {kDLCPU, 0}, .ndim = 3, .dtype = input->dtype, .shape = shape};
+
+  for (gint i = 0; i < 3; i++)
+    shape[i] = input->shape[i] > 0 ? MIN (input->shape[i], i ? GDL_MAX_TENSOR_SIDE : 1)
+               : i                 ? MASK_SIDE
+                                   : 1;
+  tensor.data = ones = g_new (gint64, gdl_shape_count (3, shape));
+  for (gsize i = 0; i < gdl_shape_count (3, shape); i++)
+    ones[i] = 1;
+  return gst_dlpack_memory_new_wrapped (&tensor, GST_MEMORY_FLAG_READONLY, GST_DLPACK_NO_STREAM,
+                                        ones, g_free, error);
+}
+
+gboolean
+gdl_binding_add_mask (GdlBinding *binding, GdlDevice *device, GdlLedger *ledger, GError **error)
+{
+  for (guint i = 0; i < binding->model->n_inputs; i++) {
+    const GdlTensorInfo *input = &binding->model->inputs[i];
+    g_autoptr (GstMemory) ones = NULL;
+
+    if (binding->tensors[i] || !g_str_equal (input->name, MASK_INPUT) || input->ndim != 3 ||
+        !gdl_dtype_equal (input->dtype, (DLDataType){kDLInt, 64, 1}))
+      continue;
+    ones = make_mask (input, error);
+    if (ones && gdl_device_is_cuda (device))
+      binding->mask = gdl_memory_copy_to (ones, device, ledger, NULL, error);
+    else
+      binding->mask = g_steal_pointer (&ones);
+    binding->tensors[i] = g_strdup (MASK_INPUT);
+    binding->n_named++;
+    return binding->mask != NULL;
+  }
+  return TRUE;
 }
 
 const GdlTensorInfo *
@@ -151,6 +194,8 @@ find_for_frame (const GdlBinding *binding, GstBuffer *buffer, GstMemory **tensor
   for (guint i = 0; i < binding->n_inputs; i++) {
     if (!binding->tensors[i])
       tensors[i] = binding->preprocesses ? NULL : find_converted (buffer);
+    else if (binding->mask && g_str_equal (binding->model->inputs[i].name, MASK_INPUT))
+      tensors[i] = gst_memory_ref (binding->mask);
     else if (!(tensors[i] = gdl_buffer_get_only_tensor (buffer, binding->tensors[i], error)))
       return FALSE;
   }

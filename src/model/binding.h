@@ -14,6 +14,11 @@ GdlBinding *gdl_binding_new (const GdlSettings *settings, const GdlModelInfo *mo
                              GError **error);
 void gdl_binding_free (GdlBinding *binding);
 
+/* Hugging Face's detectors take a `pixel_mask` that tells picture from padding. Where the user
+ * bound nothing to it, it gets ones, which go to @device once. */
+gboolean gdl_binding_add_mask (GdlBinding *binding, GdlDevice *device, GdlLedger *ledger,
+                               GError **error);
+
 /* The input that takes the picture; NULL where the model declares none, or there is no such one. */
 const GdlTensorInfo *gdl_binding_get_picture_input (const GdlBinding *binding);
 

@@ -50,7 +50,8 @@ load_model (GdlSetup *setup, GError **error)
     return FALSE;
   setup->model = gdl_lane_get_info (gdl_client_get_lane (setup->client));
   setup->binding = gdl_binding_new (setup->settings, setup->model, error);
-  return setup->binding != NULL;
+  return setup->binding &&
+         gdl_binding_add_mask (setup->binding, setup->device, setup->ledger, error);
 }
 
 static gboolean

@@ -6,6 +6,7 @@ import os
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -211,6 +212,23 @@ def test_an_export_of_fixed_size_overrules_its_configuration(tmp_path):
     (frame,), _, (warning,) = run(tmp_path, models.pictures(1))
     assert [(found.label, found.box) for found in frame.objects] == [("dog", (12, 6, 8, 12))]
     assert "this export has a fixed size" in warning
+
+
+def test_a_detectors_pixel_mask_shows_no_padding(device, tmp_path):
+    model = onnx.load(described.save(tmp_path / "model.onnx", ANY_SIZE))
+    mask = onnx.helper.make_tensor_value_info("pixel_mask", onnx.TensorProto.INT64, ["n", 64, 64])
+    model.graph.input.insert(0, mask)
+    model.graph.node.append(
+        onnx.helper.make_node("Cast", [mask.name], ["seen"], to=onnx.TensorProto.FLOAT)
+    )
+    model.graph.output.append(
+        onnx.helper.make_tensor_value_info("seen", onnx.TensorProto.FLOAT, ["n", 64, 64])
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    write_config(tmp_path, "DetrModel", "detr")
+    frames, _, _ = run(tmp_path, models.pictures(3), device=device)
+    np.testing.assert_array_equal(models.stacked(frames, "seen"), np.ones((3, 64, 64)))
+    assert frames[0].tensors["echo"].shape == (1, 3, 32, 42)
 
 
 def test_folders_without_a_usable_model_say_why(tmp_path):
