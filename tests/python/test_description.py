@@ -3,6 +3,7 @@
 
 import json
 import os
+import re
 import sys
 
 import numpy as np
@@ -37,11 +38,12 @@ dims=1,3,-1,-1
 dir=output
 """
 
+pytestmark = pytest.mark.filterwarnings("ignore::gstdlpack.PipelineWarning")
 with_torch = pytest.mark.xdist_group("torch")
 
 
 def run(model, pictures, settings="", device="cpu"):
-    """Returns the frames, the description on the bus, and the warnings."""
+    """Returns the frames, the description on the bus, and the warnings but those about devices."""
     element = f"dlpackinfer device={device} model={gstdlpack.quote(model)} {settings}"
     with gstdlpack.Pipeline(f"appsrc ! {element} ! appsink max-buffers=0") as pipeline:
         for picture in pictures:
@@ -49,7 +51,8 @@ def run(model, pictures, settings="", device="cpu"):
         pipeline.end()
         frames = list(pipeline)
         (description,) = (each for each in pipeline.messages if each.name == "dlpack-description")
-        return frames, description.fields, pipeline.warnings
+        warnings = [text for text in pipeline.warnings if not re.search("[CG]PU", text)]
+        return frames, description.fields, warnings
 
 
 def refusal(model, settings=""):

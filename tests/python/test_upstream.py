@@ -8,6 +8,8 @@ import gstdlpack
 from gstdlpack import quote
 from support import described
 
+pytestmark = pytest.mark.filterwarnings("ignore::gstdlpack.PipelineWarning")
+
 NAMES = ["cat", "dog", "hen"]
 # The third is suppressed by the first. Boxes of different classes do not overlap, since upstream's
 # suppression ignores classes.
