@@ -88,6 +88,20 @@ begin (GstDLPackToVideo *self)
   self->has_begun = TRUE;
 }
 
+/* GStreamer allows no first caps after a segment. */
+static void
+begin_without_tensor (GstDLPackToVideo *self)
+{
+  const GdlDrawer *drawer = gst_dlpack_drawer_get (self);
+  g_autoptr (GstCaps) taken = gst_pad_peer_query_caps (drawer->srcpad, NULL);
+  g_autoptr (GstCaps) caps = gdl_picture_guess_caps (self->rate_n, self->rate_d,
+                                                     gdl_device_is_cuda (drawer->device), taken);
+
+  if (caps)
+    gst_pad_set_caps (drawer->srcpad, caps);
+  begin (self);
+}
+
 static gboolean
 negotiate (GstDLPackToVideo *self, GdlPictureKind kind, GError **error)
 {
@@ -180,8 +194,9 @@ sink_event (GstDLPackDrawer *base, GstEvent *event)
                                 &self->rate_d);
     self->kind = (GdlPictureKind){0};
   } else if (self->has_begun || !follows_caps (event)) {
-    if (GST_EVENT_TYPE (event) == GST_EVENT_GAP || GST_EVENT_TYPE (event) == GST_EVENT_EOS)
-      begin (self);
+    if (!self->has_begun &&
+        (GST_EVENT_TYPE (event) == GST_EVENT_GAP || GST_EVENT_TYPE (event) == GST_EVENT_EOS))
+      begin_without_tensor (self);
     return forward (gst_dlpack_drawer_get (self)->srcpad, event);
   }
   gst_event_unref (event);
@@ -219,6 +234,8 @@ start (GstDLPackDrawer *base, GError **error)
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (self));
 
   self->has_begun = FALSE;
+  self->rate_n = 0;
+  self->rate_d = 1;
   self->developer = gdl_developer_new (&self->options, gst_dlpack_drawer_get (self)->device, error);
   return self->developer != NULL;
 }

@@ -119,17 +119,15 @@ draw_word (const GdlPage *page, GdlWord word, gint x, gint y, GdlInk ink)
   gdl_sketch_text (page->sketch, rect, word.start, step_x, step_y, ink);
 }
 
-void
-gdl_page_write (const GdlPage *page, GdlRect box, const GdlCaption *lines, guint n_lines)
+/* @box is as it is shown. */
+static void
+write_above (const GdlPage *page, GdlRect box, const GdlCaption *lines, guint n_lines)
 {
   const GdlRect shown = to_shown (page, page->sketch->picture);
   const gint padding = gdl_font_get_height (page->font) / 12;
   const gint height = gdl_font_get_height (page->font) + 2 * padding;
   gint y, total;
 
-  if (!gdl_rect_intersect (box, page->sketch->picture, &box))
-    return;
-  box = to_shown (page, box);
   n_lines = MIN (n_lines, (guint)MAX (shown.height / height, 1));
   total = (gint)n_lines * height;
   y = box.y >= total ? box.y - total : MAX (MIN (box.y, shown.height - total), 0);
@@ -145,4 +143,17 @@ gdl_page_write (const GdlPage *page, GdlRect box, const GdlCaption *lines, guint
       draw_word (page, line.words[word], x + line.starts[word], y + padding, lines[i].text);
     y += height;
   }
+}
+
+void
+gdl_page_write (const GdlPage *page, GdlRect box, const GdlCaption *lines, guint n_lines)
+{
+  if (gdl_rect_intersect (box, page->sketch->picture, &box))
+    write_above (page, to_shown (page, box), lines, n_lines);
+}
+
+void
+gdl_page_write_footer (const GdlPage *page, const GdlCaption *lines, guint n_lines)
+{
+  write_above (page, (GdlRect){.y = to_shown (page, page->sketch->picture).height}, lines, n_lines);
 }

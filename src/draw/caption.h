@@ -25,3 +25,6 @@ typedef struct {
 /* Stacks the lines above @box (buffer pixels), or inside its top where there is no room. Empty
  * lines, and those for which the picture is too low, are left out. */
 void gdl_page_write (const GdlPage *page, GdlRect box, const GdlCaption *lines, guint n_lines);
+
+/* Stacks them in the bottom left corner, where objects have theirs least often. */
+void gdl_page_write_footer (const GdlPage *page, const GdlCaption *lines, guint n_lines);

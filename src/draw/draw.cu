@@ -29,13 +29,54 @@ measure_blurs (const __grid_constant__ GdlDrawJob job)
     job.means[(size_t)blockIdx.x * GDL_BLUR_PATCHES + blockIdx.y] = mean;
 }
 
+GDL_INLINE GdlInk
+get_ink (const GdlDrawJob *job, const GdlTile *tile, int x, int y)
+{
+  GdlInk ink = {{0, 0, 0}, 0};
+
+  for (uint32_t i = tile->count; i-- > 0 && ink.cover < 1;) {
+    const uint32_t index = job->order[tile->first + i];
+    const GdlArea bounds = job->shapes[index].bounds;
+
+    if (x >= bounds.left && x < bounds.right && y >= bounds.top && y < bounds.bottom)
+      ink = gdl_ink_add (ink, gdl_shape_ink (job, index, x, y), 1 - ink.cover);
+  }
+  return ink;
+}
+
+/* A thread takes whole cells. */
+GDL_INLINE void
+paint_tile (const GdlDrawJob *job, const GdlTile *tile)
+{
+  const GdlSurface *surface = &job->surface;
+  const int sub_x = surface->sampling.sub_x, sub_y = surface->sampling.sub_y;
+  const int columns = (tile->area.right - tile->area.left) >> sub_x;
+  const int rows = (tile->area.bottom - tile->area.top) >> sub_y;
+
+  for (int i = threadIdx.x; i < columns * rows; i += GDL_DRAW_THREADS) {
+    const GdlArea cell = gdl_surface_get_cell (surface, tile->area.left + (i % columns << sub_x),
+                                               tile->area.top + (i / columns << sub_y));
+    GdlInk sum = {{0, 0, 0}, 0};
+
+    for (int y = cell.top; y < cell.bottom; y++) {
+      for (int x = cell.left; x < cell.right; x++) {
+        const GdlInk ink = get_ink (job, tile, x, y);
+
+        gdl_surface_blend_pixel (surface, x, y, ink);
+        sum = gdl_ink_add (sum, ink, 1);
+      }
+    }
+    gdl_surface_blend_cell (surface, cell, sum);
+  }
+}
+
 /* A block for each tile. */
 extern "C" __global__ void
 draw_tiles (const __grid_constant__ GdlDrawJob job)
 {
   const GdlTile tile = job.tiles[blockIdx.x];
 
-  gdl_tile_paint (&job, &tile, threadIdx.x, GDL_DRAW_THREADS);
+  paint_tile (&job, &tile);
 }
 
 /* The blocks share out the rows. The job's extremes start as 0. */

@@ -150,6 +150,49 @@ launch (GdlPainter *painter, const GdlSketch *sketch, const GdlDrawJob *job, GEr
           gdl_kernel_launch (device, painter->stream, &draw, &tiles, job, sizeof *job, error));
 }
 
+/* As the kernel does, but a shape at a time, which spares a CPU the search at every pixel. */
+static void
+gather_inks (const GdlDrawJob *job, const GdlTile *tile, GdlInk inks[][GDL_DRAW_TILE])
+{
+  const GdlArea area = tile->area;
+
+  for (gint y = 0; y < area.bottom - area.top; y++)
+    memset (inks[y], 0, (area.right - area.left) * sizeof (GdlInk));
+  for (guint32 i = tile->count; i-- > 0;) {
+    const guint32 index = job->order[tile->first + i];
+    const GdlArea bounds = job->shapes[index].bounds;
+
+    for (gint y = MAX (bounds.top, area.top); y < MIN (bounds.bottom, area.bottom); y++) {
+      for (gint x = MAX (bounds.left, area.left); x < MIN (bounds.right, area.right); x++) {
+        GdlInk *ink = &inks[y - area.top][x - area.left];
+
+        if (ink->cover < 1)
+          *ink = gdl_ink_add (*ink, gdl_shape_ink (job, index, x, y), 1 - ink->cover);
+      }
+    }
+  }
+}
+
+/* @surface is a copy, which the compiler knows that no pixel overwrites. */
+static void
+blend_inks (GdlSurface surface, GdlArea area, GdlInk inks[][GDL_DRAW_TILE])
+{
+  for (gint top = area.top; top < area.bottom; top += 1 << surface.sampling.sub_y) {
+    for (gint left = area.left; left < area.right; left += 1 << surface.sampling.sub_x) {
+      const GdlArea cell = gdl_surface_get_cell (&surface, left, top);
+      GdlInk sum = {0};
+
+      for (gint y = top; y < cell.bottom; y++) {
+        for (gint x = left; x < cell.right; x++) {
+          gdl_surface_blend_pixel (&surface, x, y, inks[y - area.top][x - area.left]);
+          sum = gdl_ink_add (sum, inks[y - area.top][x - area.left], 1);
+        }
+      }
+      gdl_surface_blend_cell (&surface, cell, sum);
+    }
+  }
+}
+
 static void
 paint_on_host (const GdlSketch *sketch, const GdlDrawJob *job)
 {
@@ -165,8 +208,12 @@ paint_on_host (const GdlSketch *sketch, const GdlDrawJob *job)
             &job->surface, gdl_blur_get_patch (blur, patch), i, 0, 0, 1, 1);
     }
   }
-  for (guint i = 0; i < sketch->tiles->len; i++)
-    gdl_tile_paint (job, &job->tiles[i], 0, 1);
+  for (guint i = 0; i < sketch->tiles->len; i++) {
+    GdlInk inks[GDL_DRAW_TILE][GDL_DRAW_TILE];
+
+    gather_inks (job, &job->tiles[i], inks);
+    blend_inks (job->surface, job->tiles[i].area, inks);
+  }
 }
 
 gboolean

@@ -9,8 +9,7 @@
 
 #define MAX_STANDARD_DEFINITION_LINES 576
 
-/* The best first: those that lose nothing of 8 bits, and those that encoders take. Stock CUDA
- * elements have no gray, and say so in their caps. */
+/* The best first: those that lose nothing of 8 bits, and then those that encoders take. */
 #define COLOUR_FORMATS "{ RGB, RGBx, RGBA, BGRx, BGRA, BGR, NV12, I420 }"
 #define GRAY_FORMATS "{ GRAY8, GRAY16_LE, GRAY16_BE }"
 
@@ -69,6 +68,29 @@ gdl_picture_choose_caps (GdlPictureKind kind, gint rate_n, gint rate_d, GstCaps 
               "element does not take. Put videoscale or videorate after this one.",
               kind.width, kind.height, rate_n, rate_d, kind.has_gpu ? "" : " in system memory");
   return caps;
+}
+
+static void
+take_nearest (GstStructure *wanted, const gchar *field, gint *value)
+{
+  if (gst_structure_has_field (wanted, field))
+    gst_structure_fixate_field_nearest_int (wanted, field, *value);
+  gst_structure_get_int (wanted, field, value);
+}
+
+GstCaps *
+gdl_picture_guess_caps (gint rate_n, gint rate_d, gboolean has_gpu, GstCaps *taken)
+{
+  GdlPictureKind kind = {320, 240, .is_on_gpu = has_gpu, .has_gpu = has_gpu};
+
+  if (gst_caps_get_size (taken) > 0) {
+    g_autoptr (GstStructure) wanted = gst_structure_copy (gst_caps_get_structure (taken, 0));
+
+    take_nearest (wanted, "width", &kind.width);
+    take_nearest (wanted, "height", &kind.height);
+    gst_structure_get_fraction (wanted, "framerate", &rate_n, &rate_d);
+  }
+  return gdl_picture_choose_caps (kind, rate_n, rate_d, taken, NULL);
 }
 
 void

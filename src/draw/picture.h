@@ -41,6 +41,9 @@ void gdl_picture_clear (GdlPicture *picture);
 GstCaps *gdl_picture_choose_caps (GdlPictureKind kind, gint rate_n, gint rate_d, GstCaps *taken,
                                   GError **error);
 
+/* The same before any tensor has come: a stand-in that downstream takes, or NULL. */
+GstCaps *gdl_picture_guess_caps (gint rate_n, gint rate_d, gboolean has_gpu, GstCaps *taken);
+
 /* Results are not copied, because their positions are those of another picture. */
 void gdl_picture_copy_times (GstBuffer *frame, GstBuffer *source);
 

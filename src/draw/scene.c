@@ -227,7 +227,7 @@ write_object (const GdlScene *scene, const GdlObject *object, const GArray *clas
   gdl_page_write (&scene->page, gdl_object_get_bounds (object), lines, n_lines);
 }
 
-/* In the corner: the frame's best classes, and then the key to its class map. */
+/* The frame's best classes, and then the key to its class map. */
 static void
 write_frame (const GdlScene *scene, const GdlAnnotations *annotations)
 {
@@ -246,7 +246,7 @@ write_frame (const GdlScene *scene, const GdlAnnotations *annotations)
   for (guint id = 0; (scene->show & for_key) == for_key && map->pixels && id < GDL_MASK_IDS; id++)
     if (shows_class (scene, map->labels[id]) && n_lines < MOST_LINES)
       lines[n_lines++] = make_caption (scene, map->labels[id], NO_SCORE, choose_colour (id));
-  gdl_page_write (&scene->page, scene->page.sketch->picture, lines, n_lines);
+  gdl_page_write_footer (&scene->page, lines, n_lines);
 }
 
 /* The best objects come first and are drawn last, so that they end up in front. */

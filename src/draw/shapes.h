@@ -173,47 +173,6 @@ gdl_shape_ink (const GdlDrawJob *job, uint32_t index, int x, int y)
   return gdl_ink_thin (shape->ink, (float)job->atlas[at] / 255);
 }
 
-GDL_INLINE GdlInk
-gdl_tile_ink (const GdlDrawJob *job, const GdlTile *tile, int x, int y)
-{
-  GdlInk ink = {{0, 0, 0}, 0};
-
-  for (uint32_t i = tile->count; i-- > 0 && ink.cover < 1;) {
-    const uint32_t index = job->order[tile->first + i];
-    const GdlArea bounds = job->shapes[index].bounds;
-
-    if (x >= bounds.left && x < bounds.right && y >= bounds.top && y < bounds.bottom)
-      ink = gdl_ink_add (ink, gdl_shape_ink (job, index, x, y), 1 - ink.cover);
-  }
-  return ink;
-}
-
-/* Paints cell @first of @tile, and then every @step cells. */
-GDL_INLINE void
-gdl_tile_paint (const GdlDrawJob *job, const GdlTile *tile, int first, int step)
-{
-  const GdlSurface *surface = &job->surface;
-  const int sub_x = surface->sampling.sub_x, sub_y = surface->sampling.sub_y;
-  const int columns = (tile->area.right - tile->area.left) >> sub_x;
-  const int rows = (tile->area.bottom - tile->area.top) >> sub_y;
-
-  for (int i = first; i < columns * rows; i += step) {
-    const GdlArea cell = gdl_surface_get_cell (surface, tile->area.left + (i % columns << sub_x),
-                                               tile->area.top + (i / columns << sub_y));
-    GdlInk sum = {{0, 0, 0}, 0};
-
-    for (int y = cell.top; y < cell.bottom; y++) {
-      for (int x = cell.left; x < cell.right; x++) {
-        const GdlInk ink = gdl_tile_ink (job, tile, x, y);
-
-        gdl_surface_blend_pixel (surface, x, y, ink);
-        sum = gdl_ink_add (sum, ink, 1);
-      }
-    }
-    gdl_surface_blend_cell (surface, cell, sum);
-  }
-}
-
 /* One patch of a blur, whose extent lies inside the frame. */
 GDL_INLINE GdlArea
 gdl_blur_get_patch (const GdlShape *blur, int patch)

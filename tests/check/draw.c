@@ -417,6 +417,54 @@ GST_START_TEST (drawing_stays_inside_the_crop)
 GST_END_TEST
 
 static void
+add_named (GstBuffer *buffer, const gchar *best, const gchar *second, guint64 id)
+{
+  const GstAnalyticsMtd object = add_object (buffer, "", (GdlRect){0, 40, 8, 8}, 0);
+  const GstAnalyticsMtd classes = add_classes (object.meta, best, second);
+  GstAnalyticsMtd track;
+
+  gst_analytics_relation_meta_add_tracking_mtd (object.meta, id, 0, &track);
+  gdl_relate (&object, &classes);
+  gdl_relate (&object, &track);
+}
+
+static void
+add_tabby (GstBuffer *buffer)
+{
+  add_named (buffer, "tabby", "tiger", 3);
+}
+
+/* The id has the same colour. */
+static void
+add_other_id (GstBuffer *buffer)
+{
+  add_named (buffer, "tabby", "lynx", 20);
+}
+
+static void
+add_other_class (GstBuffer *buffer)
+{
+  add_named (buffer, "tiger", "tabby", 3);
+}
+
+GST_START_TEST (an_object_has_a_line_for_its_id_and_one_for_its_best_class)
+{
+  const gchar *properties = "show=tracks+classes font=\"\" font-size=10";
+  g_autofree Rgb *tabby = draw_on_black (properties, add_tabby);
+  g_autofree Rgb *other_id = draw_on_black (properties, add_other_id);
+  g_autofree Rgb *other_class = draw_on_black (properties, add_other_class);
+  const gsize line = 14 * sizeof (Rgb);
+
+  fail_unless (!brightness (tabby, 0, 11) && brightness (tabby, 0, 12) &&
+               brightness (tabby, 0, 39) && !brightness (tabby, 0, 40));
+  fail_unless (memcmp (tabby + 12, other_id + 12, line) != 0);
+  fail_unless (memcmp (tabby + 26, other_id + 26, line) == 0);
+  fail_unless (memcmp (tabby + 12, other_class + 12, line) == 0);
+  fail_unless (memcmp (tabby + 26, other_class + 26, line) != 0);
+}
+GST_END_TEST
+
+static void
 assert_same_pixels (GstBuffer *buffer, const Picture *picture, const guint8 *wanted)
 {
   g_autoptr (GdlFrame) frame = open_settled (buffer, picture);
@@ -639,6 +687,7 @@ make_suite (void)
   tcase_add_test (tests, sure_keypoints_are_dots_with_a_limb_between_them);
   tcase_add_test (tests, a_rotated_box_turns_about_its_centre);
   tcase_add_test (tests, drawing_stays_inside_the_crop);
+  tcase_add_test (tests, an_object_has_a_line_for_its_id_and_one_for_its_best_class);
   tcase_add_test (tests, a_shared_frame_is_copied_where_it_is_and_keeps_its_results);
   tcase_add_test (tests, a_blur_outlasts_skipped_frames_and_then_ends);
   tcase_add_test (tests, a_class_of_a_map_is_blurred_too);
