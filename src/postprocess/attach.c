@@ -196,23 +196,66 @@ attach_classes (const GdlResultsPart *parts, guint n_parts, const GdlAttachOptio
     gdl_relate (options->parent, &mtd);
 }
 
-/* A model is least sure at its edges, so each tile gives up half of what it shares with one before
- * it in its row or column. */
-static GdlRect
-find_share (const GdlResultsPart *parts, guint index)
+static gboolean
+holds (GdlRect outer, GdlRect inner)
 {
-  const GdlRect tile = seen_by_model (parts[index].geometry);
-  gint x = tile.x, y = tile.y;
+  const GdlRect both = gdl_rect_unite (outer, inner);
 
-  for (guint i = 0; i < index; i++) {
+  return both.width == outer.width && both.height == outer.height;
+}
+
+/* A model is least sure at its edges, so tiles of one row or column meet in the middle of what they
+ * share. */
+static GdlRect
+find_share (const GdlResultsPart *parts, guint n_parts, GdlRect tile)
+{
+  gint left = tile.x, right = tile.x + tile.width, top = tile.y, bottom = tile.y + tile.height;
+
+  for (guint i = 0; i < n_parts; i++) {
     const GdlRect other = seen_by_model (parts[i].geometry);
+    GdlRect both;
 
+    if (!gdl_rect_intersect (tile, other, &both) || holds (other, tile))
+      continue;
     if (other.y == tile.y && other.x < tile.x)
-      x = MAX (x, (tile.x + other.x + other.width) / 2);
+      left = MAX (left, both.x + both.width / 2);
+    if (other.y == tile.y && other.x > tile.x)
+      right = MIN (right, both.x + both.width / 2);
     if (other.x == tile.x && other.y < tile.y)
-      y = MAX (y, (tile.y + other.y + other.height) / 2);
+      top = MAX (top, both.y + both.height / 2);
+    if (other.x == tile.x && other.y > tile.y)
+      bottom = MIN (bottom, both.y + both.height / 2);
   }
-  return (GdlRect){x, y, tile.x + tile.width - x, tile.y + tile.height - y};
+  return (GdlRect){left, top, right - left, bottom - top};
+}
+
+/* A view of the whole picture is coarser than its tiles, and only fills gaps between them. */
+static GdlCanvas
+join_class_maps (const GdlResultsPart *parts, guint n_parts)
+{
+  GdlRect all = seen_by_model (parts[0].geometry);
+  const GdlResultsPart *finest = &parts[0];
+  GdlCanvas canvas;
+
+  /* Tensors that no picture made have no size but the map's. */
+  if (finest->geometry->width == 0)
+    box_to_pixels (finest->geometry, finest->results->class_map.box, &all);
+  for (guint i = 1; i < n_parts; i++) {
+    all = gdl_rect_unite (all, seen_by_model (parts[i].geometry));
+    if (holds (finest->geometry->region, parts[i].geometry->region))
+      finest = &parts[i];
+  }
+  canvas = gdl_canvas_new (all, &finest->results->class_map, finest->geometry);
+  for (gint is_whole = TRUE; is_whole >= FALSE; is_whole--) {
+    for (const GdlResultsPart *part = parts; part < parts + n_parts; part++) {
+      const GdlRect tile = seen_by_model (part->geometry);
+
+      if (holds (part->geometry->region, all) == is_whole)
+        gdl_canvas_paint (&canvas, is_whole ? tile : find_share (parts, n_parts, tile),
+                          &part->results->class_map, part->geometry);
+    }
+  }
+  return canvas;
 }
 
 static guint
@@ -234,24 +277,13 @@ static void
 attach_class_map (const GdlResultsPart *parts, guint n_parts, const GdlAttachOptions *options,
                   GstAnalyticsRelationMeta *meta)
 {
-  GdlRect rect = seen_by_model (parts[0].geometry);
-  guint ids[GDL_MASK_IDS], n_ids;
+  GdlCanvas canvas = join_class_maps (parts, n_parts);
+  guint ids[GDL_MASK_IDS];
+  const guint n_ids = list_ids (&canvas, ids);
   gfloat scores[GDL_MASK_IDS];
   GQuark names[GDL_MASK_IDS];
   GstAnalyticsMtd map, legend;
-  GdlCanvas canvas;
 
-  /* Tensors that no picture made have no size but the map's. */
-  if (parts[0].geometry->width == 0)
-    box_to_pixels (parts[0].geometry, parts[0].results->class_map.box, &rect);
-  for (guint i = 1; i < n_parts; i++)
-    rect = gdl_rect_unite (rect, seen_by_model (parts[i].geometry));
-  canvas = gdl_canvas_new (rect, &parts[0].results->class_map, parts[0].geometry);
-  for (guint i = 0; i < n_parts; i++)
-    gdl_canvas_paint (&canvas, find_share (parts, i), &parts[i].results->class_map,
-                      parts[i].geometry);
-
-  n_ids = list_ids (&canvas, ids);
   for (guint i = 0; i < n_ids; i++) {
     scores[i] = NO_SCORE;
     names[i] = gdl_labels_get (options->labels, ids[i]);

@@ -82,9 +82,9 @@ typedef struct {
 } GdlAttachOptions;
 
 /* Adds results to the GstAnalyticsRelationMeta of @buffer, which is writable. The meta is made even
- * when there are no results, or no parts. Several parts are tiles of one picture, from one head:
- * an object appears once, class maps are joined, and a class gets its best score. With a parent,
- * weak boxes are dropped. */
+ * when there are no results, or no parts. Several parts are from one head, for tiles of one picture
+ * and perhaps the whole of it, in any order: an object appears once, class maps are joined, and a
+ * class gets its best score. With a parent, weak boxes are dropped. */
 void gdl_results_attach (const GdlResultsPart *parts, guint n_parts,
                          const GdlAttachOptions *options, GstBuffer *buffer);
 

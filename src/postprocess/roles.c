@@ -107,6 +107,9 @@ has_shape (const GdlModelShape *model, const GdlRoles *roles, GdlRole role, guin
       gdl_count_values (boxes, batched) / (fields < 4 || fields > 6 ? 4 : fields);
   const gint64 count = gdl_count_values (output, batched);
 
+  if (batched && model->model_rows > 0 &&
+      (output->ndim > 0 ? output->shape[0] : 1) != boxes->shape[0])
+    return FALSE;
   if (role == GDL_ROLE_COUNT)
     return count == 1;
   if (role == GDL_ROLE_CLASSES)

@@ -11,7 +11,7 @@
 #include <gst/video/video.h>
 
 #define UPRIGHT GST_VIDEO_ORIENTATION_IDENTITY
-#define MOST_TILES 9
+#define MOST_TILES 10
 
 /* Tiles that the model sees at their own size. */
 typedef struct {
@@ -156,10 +156,11 @@ GST_START_TEST (tiles_give_each_object_once_and_whole)
     const guint count = scatter (random, objects, G_N_ELEMENTS (objects));
     Tiles tiles = {0};
 
-    for (gint i = 0; i < 9; i++) {
-      add_tile (&tiles,
-                (GdlRect){i % 3 * (width - overlap), i / 3 * (height - overlap), width, height},
-                TRUE);
+    /* Every other time, the model sees the whole picture too. */
+    for (guint i = 0; i < 9 + seed % 2; i++) {
+      const GdlRect tile = {i % 3 * (width - overlap), i / 3 * (height - overlap), width, height};
+
+      add_tile (&tiles, i < 9 ? tile : (GdlRect){0, 0, 900, 600}, TRUE);
       for (guint j = 0; j < count; j++)
         sight (&tiles, i, 0, g_rand_double_range (random, 0.3, 1), objects[j]);
     }
@@ -215,12 +216,18 @@ GST_START_TEST (tiles_join_masks_keypoints_maps_and_classes)
                              "'keypoints':[[45.0,30.0,1],[150.0,50.0,0.5]],"
                              "'mask':{'box':[40,20,120,40],'width':3,'height':2,'runs':[0,3,3]}}]");
 
-  add_two_tiles (&tiles, FALSE);
-  tiles.results[0]->class_map = grid_of ("\1\1\1\2\2\7", 6, 1, (GdlBox){0, 0, 120, 100});
-  tiles.results[1]->class_map = grid_of ("\7\3\3\3\3\4", 6, 1, (GdlBox){0, 0, 120, 100});
-  assert_tiles_give (&tiles, "[],'class_map':{'box':[0,0,200,100],'width':10,'height':1,"
-                             "'labels':{'1':'1','2':'2','3':'3','4':'4'},"
-                             "'runs':[1,3,2,2,3,4,4,1]}");
+  /* Two tiles and the whole picture, in each order. */
+  for (guint turn = 0; turn < 3; turn++) {
+    const GdlRect regions[] = {{0, 0, 120, 100}, {80, 0, 120, 100}, {0, 0, 200, 100}};
+    const gchar *const cells[] = {"\1\1\1\2\2\7", "\7\3\3\3\3\4", "\6\6\6\6\6\6"};
+
+    for (guint i = turn; i < turn + 3; i++)
+      add_tile (&tiles, regions[i % 3], FALSE)->class_map =
+          grid_of (cells[i % 3], 6, 1, (GdlBox){0, 0, regions[i % 3].width, 100});
+    assert_tiles_give (&tiles, "[],'class_map':{'box':[0,0,200,100],'width':10,'height':1,"
+                               "'labels':{'1':'1','2':'2','3':'3','4':'4'},"
+                               "'runs':[1,3,2,2,3,4,4,1]}");
+  }
 
   add_two_tiles (&tiles, FALSE);
   for (guint i = 0; i < 4; i++)

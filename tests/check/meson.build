@@ -6,6 +6,7 @@ check_tests = [
   'json',
   'labels',
   'postprocess',
+  'outputs',
   'geometry',
   'preprocess',
   'video',
