@@ -278,7 +278,7 @@ def yolo_layouts(random, extras, dtype):
             random.random((ROWS, count, 1)) < 10 / count
         )
         boxes, more, scores = (np.float64(dtype(each)) for each in (boxes, more, scores))
-        corners, overlap = to_corners(boxes), 0.45
+        corners, overlap = to_corners(boxes), 0.7  # as Ultralytics' metadata implies
         if name == "v8":
             output = np.dstack([boxes, scores, more]).swapaxes(1, 2)
         elif name == "v5":
@@ -332,7 +332,9 @@ def test_keypoints_match_numpy(bench, size):
         metadata = ULTRALYTICS | {"task": "pose", "kpt_shape": f"[17, {size}]"}
         bench.add((name, "metadata"), {"output0": output}, "", metadata=metadata)
         bench.add(
-            (name, "stated"), {"output0": output}, f"postprocess=yolo keypoint-shape=17,{size}"
+            (name, "stated"),
+            {"output0": output},
+            f"postprocess=yolo iou=0.7 keypoint-shape=17,{size}",
         )
         expected[name] = answer
 
