@@ -17,8 +17,10 @@ _SOURCE = "bottle-detection.mp4"
 # As a camera encodes: a key frame each second, and no B-frames. Hands move in this part.
 _AS_A_CAMERA = """-vf trim=start_frame=400,setpts=N/30/TB,scale={0.width}:{0.height}:flags=lanczos
     -frames:v {0.frames} -r 30 -c:v libx264 -preset veryfast -b:v {1} -g 30 -sc_threshold 0 -bf 0"""
-# Libraries guess differently at an untagged stream's colours.
-_TAG_AS_BT601 = "-bsf:v h264_metadata=matrix_coefficients=6:video_full_range_flag=0"
+# Libraries guess differently at an untagged stream's colours. h264parse reports the range only
+# where all three tags are there, and cudaconvertscale takes an unknown range for full.
+_TAG_AS_BT601 = """-bsf:v
+    h264_metadata=colour_primaries=6:transfer_characteristics=6:matrix_coefficients=6"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +41,7 @@ LARGE_IN_REHEARSAL = Clip("180p", 320, 180, 60, (0, 4, 8, 30), "200k")
 def path_of(clip: Clip) -> Path:
     """Makes the clip if it is not in the test cache, which travels to machines without FFmpeg."""
     cache = Path(os.environ.get("GST_DLPACK_TEST_CACHE") or ROOT / ".cache" / "tests")
-    path = cache.resolve() / f"bench-{clip.name}-{clip.frames}.mp4"
+    path = cache.resolve() / f"bench-{clip.name}-{clip.frames}-bt601.mp4"
     if path.exists():
         return path
     if not shutil.which("ffmpeg"):

@@ -14,16 +14,12 @@ from .common import Model, Result, Setup
 from .reference import Line, Reference
 from .streams import Streams
 
-_TO_OPEN_AN_INSTANCE = 2.0  # Seconds, at the most.
+_TO_OPEN_AN_INSTANCE = 3.0  # Seconds, at the most.
 
 
-def decode(setup: Setup, clip: Clip, decoder: str) -> Result:
-    path = clips.for_one_measurement(setup, clip, setup.streams)
-    if decoder == "dlpackurisrc":
-        frames = streams.source(setup, path)
-    else:
-        frames = f"{streams.stock_parser(path)} ! {streams.stock_decoder(setup, surfaces=4)}"
-    running = Streams([f"{frames} ! {streams.FAKESINK}"] * setup.streams)
+def decode(setup: Setup, clip: Clip) -> Result:
+    source = streams.source(setup, clips.for_one_measurement(setup, clip, setup.streams))
+    running = Streams([f"{source} ! {streams.FAKESINK}"] * setup.streams)
     timing.warm_up(setup, running.count)
     return running.measure(setup)
 

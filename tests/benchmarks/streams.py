@@ -32,11 +32,11 @@ def stock_parser(path: Path) -> str:
     return f"filesrc location={quote(path)} ! qtdemux ! h264parse"
 
 
-def stock_decoder(setup: Setup, surfaces: int = 0) -> str:
+def stock_decoder(setup: Setup) -> str:
     """It hands out its surfaces, which by default it would copy."""
     if not setup.cuda:
         return "avdec_h264 max-threads=1"
-    return f"nvh264dec num-output-surfaces={surfaces} ! video/x-raw(memory:CUDAMemory)"
+    return "nvh264dec num-output-surfaces=0 ! video/x-raw(memory:CUDAMemory)"
 
 
 def infer(setup: Setup, model: Model, runtime: str, extra: str, name: str = "infer") -> str:

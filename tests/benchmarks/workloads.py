@@ -74,9 +74,7 @@ def _ours(function: str, label: str = "gst-dlpack", key: str = "ours", **argumen
 
 
 def _decoding(clip: Clip) -> Row:
-    job = functools.partial(Job.of, "ours.decode", clip=clip)
-    settings = {name: job(decoder=name) for name in ("dlpackurisrc", "nvh264dec")}
-    return Row("decoding", "limit", "Decoding alone", settings)
+    return _row("decoding", "limit", "Decoding alone", "ours.decode", clip=clip)
 
 
 def _alone(model: Model, runtime: str, batch: int, clip: Clip, key: str = "model") -> Row:
@@ -90,10 +88,10 @@ def _alone(model: Model, runtime: str, batch: int, clip: Clip, key: str = "model
 def _rivals(setup: Setup, clip: Clip, model: Model, keys: Sequence[str] = _RIVALS) -> list[Row]:
     rival = functools.partial(_row, clip=clip, model=model)
     download = functools.partial(Job.of, "rivals.stock_download", clip=clip, model=model)
-    contexts = {
-        "one context": download(context="shared"),
-        "a context each": download(context="own"),
-    }
+    contexts = {"one context": download(context="shared")}
+    # With large frames one context keeps the decoders nearly full, so more cannot gain.
+    if clip == clips.SMALL:
+        contexts["a context each"] = download(context="own")
     rows = [
         Row("download", "rival", "Stock elements, with `cudadownload`", contexts),
         rival("wrapped", "rival", "Stock elements, wrapped by hand", "rivals.stock_wrapped"),
