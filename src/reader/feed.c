@@ -11,6 +11,7 @@
 #include "tensor/cuda-frame.h"
 
 #define MOST_GRACE_MICROSECONDS (2 * G_TIME_SPAN_SECOND)
+#define MOST_WARNINGS_IN_REPORT 8
 
 #define HOST_CAPS GST_VIDEO_CAPS_MAKE (GDL_VIDEO_FORMATS)
 #define CUDA_CAPS GST_VIDEO_CAPS_MAKE_WITH_FEATURES (GDL_CUDA_FEATURE, GDL_VIDEO_FORMATS)
@@ -31,15 +32,16 @@ struct GdlFeed {
   GdlWriter *writer;
   GdlVideo video;
   GstSegment segment;
-  guint64 n_frames;
+  guint64 n_frames, n_taken;
 
   /* Atomic. */
   gboolean is_live, has_frames, refuses;
 
   GMutex lock; /* guards what follows */
   GCond changed;
-  gboolean ended, cancelled;
+  gboolean ended, cancelled, is_complete;
   GError *error;
+  GValue warnings; /* an array of strings */
 };
 
 static void
@@ -102,11 +104,24 @@ on_frame (GstPad *pad, GstObject *parent, GstBuffer *taken)
   }
   if (!feed->video.info.finfo)
     return GST_FLOW_NOT_NEGOTIATED;
-  if (origin.number % feed->reading->every != 0 ||
-      gdl_writer_add (feed->writer, buffer, &feed->video, &origin, gdl_feed_is_live (feed), &error))
+  if (origin.number % feed->reading->every != 0)
     return GST_FLOW_OK;
-  give_up (feed, error);
-  return GST_FLOW_FLUSHING;
+  if (!gdl_writer_add (feed->writer, buffer, &feed->video, &origin, gdl_feed_is_live (feed),
+                       &error)) {
+    give_up (feed, error);
+    return GST_FLOW_FLUSHING;
+  }
+  feed->n_taken++;
+  return GST_FLOW_OK;
+}
+
+static void
+reach_end (GdlFeed *feed)
+{
+  g_mutex_lock (&feed->lock);
+  feed->is_complete |= !g_atomic_int_get (&feed->refuses);
+  g_mutex_unlock (&feed->lock);
+  end (feed);
 }
 
 static gboolean
@@ -135,7 +150,7 @@ on_event (GstPad *pad, GstObject *parent, GstEvent *taken)
       gdl_video_set_tags (&feed->video, tags);
       break;
     case GST_EVENT_EOS:
-      end (feed);
+      reach_end (feed);
       break;
     default:
       break;
@@ -172,6 +187,15 @@ pass_on_warning (GdlFeed *feed, GstMessage *message)
   if (GST_MESSAGE_SRC (message) != GST_OBJECT (feed->source))
     g_prefix_error (&warning, "While reading '%s': ", feed->name);
   gdl_ledger_warn_once (feed->reading->ledger, warning->message);
+
+  g_mutex_lock (&feed->lock);
+  if (gst_value_array_get_size (&feed->warnings) < MOST_WARNINGS_IN_REPORT) {
+    GValue text = G_VALUE_INIT;
+
+    g_value_set_string (g_value_init (&text, G_TYPE_STRING), warning->message);
+    gst_value_array_append_and_take_value (&feed->warnings, &text);
+  }
+  g_mutex_unlock (&feed->lock);
 }
 
 static GstBusSyncReply
@@ -219,13 +243,15 @@ gdl_feed_new (const GdlReading *reading, const gchar *location, guint index)
   feed->index = index;
   feed->name = gdl_location_get_name (location);
   gst_segment_init (&feed->segment, GST_FORMAT_UNDEFINED);
+  gst_value_array_init (&feed->warnings, 0);
   g_mutex_init (&feed->lock);
   g_cond_init (&feed->changed);
 
   feed->pipeline = gst_object_ref_sink (gst_pipeline_new (NULL));
   feed->source = gst_element_factory_make_full ("dlpackurisrc", "uri", location, "device",
                                                 gdl_device_get_name (reading->device), "zero-copy",
-                                                reading->zero_copy, NULL);
+                                                reading->zero_copy, "max-fps", reading->max_fps,
+                                                "keyframes-only", reading->keyframes_only, NULL);
   gst_bin_add (GST_BIN (feed->pipeline), feed->source);
   attach_pad (feed);
   bus = gst_element_get_bus (feed->pipeline);
@@ -296,6 +322,20 @@ gdl_feed_run_to_end (GdlFeed *feed, GError **error)
   return take_result (feed, error);
 }
 
+GstStructure *
+gdl_feed_make_report (GdlFeed *feed, const GError *error)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&feed->lock);
+  GstStructure *report =
+      gst_structure_new ("dlpack-report", "index", G_TYPE_UINT, feed->index, "decoded",
+                         G_TYPE_UINT64, feed->n_frames, "frames", G_TYPE_UINT64, feed->n_taken,
+                         "complete", G_TYPE_BOOLEAN, feed->is_complete && !feed->error && !error,
+                         "error", G_TYPE_STRING, error ? error->message : NULL, NULL);
+
+  gst_structure_set_value (report, "warnings", &feed->warnings);
+  return report;
+}
+
 void
 gdl_feed_free (GdlFeed *feed)
 {
@@ -304,6 +344,7 @@ gdl_feed_free (GdlFeed *feed)
   g_cond_clear (&feed->changed);
   g_mutex_clear (&feed->lock);
   g_clear_error (&feed->error);
+  g_value_unset (&feed->warnings);
   g_free (feed->name);
   g_free (feed);
 }

@@ -14,6 +14,9 @@ void gdl_feed_start (GdlFeed *feed);
 gboolean gdl_feed_run_to_end (GdlFeed *feed, GError **error);
 void gdl_feed_free (GdlFeed *feed);
 
+/* After its end, as gst_dlpack_reader_pop_report() describes it. @error is what the end gave. */
+GstStructure *gdl_feed_make_report (GdlFeed *feed, const GError *error);
+
 /* The rest is thread-safe. */
 
 guint gdl_feed_get_index (const GdlFeed *feed);

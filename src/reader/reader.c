@@ -6,10 +6,13 @@
 #include "model/recipe.h"
 #include "reader/schedule.h"
 
+#include <math.h>
+
 #define SETTINGS (GDL_SETTINGS_DEVICE | GDL_SETTINGS_PREPROCESS)
 #define MAX_FRAMES_IN_BATCH 65536
 #define MAX_OPEN 1024
 #define MAX_PREFETCH 1024
+#define MAX_FPS 1000
 
 /* Enough to keep the seven decoders of the largest GPUs busy while some files open and close. */
 #define AUTOMATIC_MAX_OPEN 16
@@ -21,9 +24,17 @@ enum {
   PROP_MAX_OPEN,
   PROP_PREFETCH,
   PROP_SOURCES, /* the first that is not a count */
+  PROP_ON_ERROR,
+  PROP_MAX_FPS,
+  PROP_KEYFRAMES_ONLY,
   PROP_STATS,
   PROP_FIRST_SETTING,
 };
+
+typedef enum {
+  ON_ERROR_SKIP,
+  ON_ERROR_FAIL,
+} OnError;
 
 struct _GstDLPackReader {
   GObject parent;
@@ -32,6 +43,9 @@ struct _GstDLPackReader {
   GMutex lock; /* guards what follows */
   gchar **sources;
   guint counts[PROP_SOURCES]; /* by property id */
+  OnError on_error;
+  gdouble max_fps;
+  gboolean keyframes_only;
   GdlSettings *settings;
   GdlReading reading; /* constant once there is a schedule */
   GdlSchedule *schedule;
@@ -47,6 +61,23 @@ gst_dlpack_reader_new (const gchar *const *sources)
   return g_object_new (GST_TYPE_DLPACK_READER, "sources", sources, NULL);
 }
 
+static gboolean
+configure_policy (GstDLPackReader *self, GParamSpec *spec, const gchar *text, GError **error)
+{
+  g_auto (GValue) value = G_VALUE_INIT;
+  const gchar *allowed = G_IS_PARAM_SPEC_ENUM (spec)      ? "skip or fail"
+                         : G_IS_PARAM_SPEC_BOOLEAN (spec) ? "true or false"
+                                                          : "frames a second, or 0 for all";
+
+  if (!gst_value_deserialize (g_value_init (&value, spec->value_type), text) ||
+      g_param_value_validate (spec, &value) ||
+      (G_VALUE_HOLDS_DOUBLE (&value) && isnan (g_value_get_double (&value))))
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "'%s' is not a value of %s. Give %s.", text,
+                     spec->name, allowed);
+  g_object_set_property (G_OBJECT (self), spec->name, &value);
+  return TRUE;
+}
+
 gboolean
 gst_dlpack_reader_configure (GstDLPackReader *self, const gchar *name, const gchar *text,
                              GError **error)
@@ -56,6 +87,8 @@ gst_dlpack_reader_configure (GstDLPackReader *self, const gchar *name, const gch
 
   g_return_val_if_fail (GST_IS_DLPACK_READER (self) && name && text, FALSE);
   spec = g_object_class_find_property (G_OBJECT_GET_CLASS (self), name);
+  if (spec && spec->param_id >= PROP_ON_ERROR && spec->param_id <= PROP_KEYFRAMES_ONLY)
+    return configure_policy (self, spec, text, error);
   if (!G_IS_PARAM_SPEC_UINT (spec)) {
     g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
 
@@ -139,6 +172,9 @@ gst_dlpack_reader_start (GstDLPackReader *self, GError **error)
   reading->zero_copy = gdl_settings_get_enum (self->settings, "zero-copy");
   reading->colorimetry = g_strdup (gdl_settings_get_string (self->settings, "colorimetry"));
   reading->every = self->counts[PROP_EVERY];
+  reading->max_fps = self->max_fps;
+  reading->keyframes_only = self->keyframes_only;
+  reading->skips_broken = self->on_error == ON_ERROR_SKIP && self->sources[1];
   reading->ledger = gdl_ledger_new (self->herald, reading->zero_copy);
   reading->transfer = gdl_transfer_new (reading->device, reading->ledger);
   reading->batcher =
@@ -211,6 +247,16 @@ gst_dlpack_reader_pop_warning (GstDLPackReader *self)
   return g_strdup (warning->message);
 }
 
+GstStructure *
+gst_dlpack_reader_pop_report (GstDLPackReader *self)
+{
+  GdlSchedule *schedule;
+
+  g_return_val_if_fail (GST_IS_DLPACK_READER (self), NULL);
+  schedule = get_schedule (self);
+  return schedule ? gdl_schedule_pop_report (schedule) : NULL;
+}
+
 void
 gst_dlpack_reader_stop (GstDLPackReader *self)
 {
@@ -250,6 +296,12 @@ gst_dlpack_reader_set_property (GObject *object, guint id, const GValue *value, 
     self->counts[id] = g_value_get_uint (value);
   else if (id == PROP_SOURCES)
     self->sources = g_value_dup_boxed (value);
+  else if (id == PROP_ON_ERROR)
+    self->on_error = g_value_get_enum (value);
+  else if (id == PROP_MAX_FPS)
+    self->max_fps = g_value_get_double (value);
+  else if (id == PROP_KEYFRAMES_ONLY)
+    self->keyframes_only = g_value_get_boolean (value);
   else
     gdl_settings_set_value (self->settings, spec->name, value);
 }
@@ -264,6 +316,12 @@ gst_dlpack_reader_get_property (GObject *object, guint id, GValue *value, GParam
     g_value_set_uint (value, self->counts[id]);
   else if (id == PROP_SOURCES)
     g_value_set_boxed (value, self->sources);
+  else if (id == PROP_ON_ERROR)
+    g_value_set_enum (value, self->on_error);
+  else if (id == PROP_MAX_FPS)
+    g_value_set_double (value, self->max_fps);
+  else if (id == PROP_KEYFRAMES_ONLY)
+    g_value_set_boolean (value, self->keyframes_only);
   else if (id == PROP_STATS)
     g_value_take_boxed (value, make_stats (self));
   else
@@ -300,6 +358,30 @@ install_count (GObjectClass *klass, guint id, const gchar *name, guint most, gui
 }
 
 static void
+install_policies (GObjectClass *klass)
+{
+  static const GEnumValue on_error[] = {
+      {ON_ERROR_SKIP, "Warn, and read the other sources", "skip"},
+      {ON_ERROR_FAIL, "End with an error", "fail"},
+      {0},
+  };
+  const GParamFlags flags = G_PARAM_READWRITE | G_PARAM_STATIC_STRINGS;
+
+  g_object_class_install_property (
+      klass, PROP_ON_ERROR,
+      g_param_spec_enum ("on-error", NULL, "What a broken source does to the reading",
+                         g_enum_register_static ("GstDLPackReaderOnError", on_error), ON_ERROR_SKIP,
+                         flags));
+  g_object_class_install_property (
+      klass, PROP_MAX_FPS,
+      g_param_spec_double ("max-fps", NULL, "The most frames a second of each source; 0 is all", 0,
+                           MAX_FPS, 0, flags));
+  g_object_class_install_property (
+      klass, PROP_KEYFRAMES_ONLY,
+      g_param_spec_boolean ("keyframes-only", NULL, "Decode only key frames", FALSE, flags));
+}
+
+static void
 gst_dlpack_reader_class_init (GstDLPackReaderClass *klass)
 {
   GObjectClass *object_class = G_OBJECT_CLASS (klass);
@@ -319,6 +401,7 @@ gst_dlpack_reader_class_init (GstDLPackReaderClass *klass)
                  "The most files that are read at once; 0 is 16, or on the CPU one for each core");
   install_count (object_class, PROP_PREFETCH, "prefetch", MAX_PREFETCH, 3,
                  "The batches that are made ahead of the consumer");
+  install_policies (object_class);
   g_object_class_install_property (
       object_class, PROP_SOURCES,
       g_param_spec_boxed ("sources", NULL, "The paths or URIs to read", G_TYPE_STRV,

@@ -14,6 +14,9 @@ typedef struct {
   GdlRect roi;
   gchar *colorimetry;
   guint every;
+  gdouble max_fps;
+  gboolean keyframes_only;
+  gboolean skips_broken;
 
   GdlLedger *ledger; /* also takes the sources' warnings */
   GdlTransfer *transfer;

@@ -15,11 +15,13 @@ struct GdlSchedule {
   GMutex lock; /* guards what follows; no streaming thread takes it */
   GCond idle;
   GPtrArray *threads, *open;
-  guint n_working, n_started;
+  guint n_working, n_started, n_failed;
+  GQueue reports;
   GstStructure *closed_copies;
   gboolean stopped;
-  GError *error;
-  guint failed; /* the source that the error is of */
+  GError *error; /* of the failed source that is first in the list */
+  guint failed;
+  gboolean gives_up; /* because of that error */
 };
 
 static gpointer work (gpointer data);
@@ -35,7 +37,7 @@ add_worker (GdlSchedule *schedule)
 static gboolean
 has_more (const GdlSchedule *schedule)
 {
-  return !schedule->stopped && !schedule->error && schedule->sources[schedule->n_started];
+  return !schedule->stopped && !schedule->gives_up && schedule->sources[schedule->n_started];
 }
 
 /* After a failure, the files listed before it are read to their end, as a loop over the list would
@@ -46,20 +48,36 @@ cancel_unwanted (GdlSchedule *schedule)
   for (guint i = 0; i < schedule->open->len; i++) {
     GdlFeed *feed = schedule->open->pdata[i];
 
-    if (schedule->stopped || (schedule->error && (gdl_feed_get_index (feed) > schedule->failed ||
-                                                  gdl_feed_is_live (feed))))
+    if (schedule->stopped || (schedule->gives_up && (gdl_feed_get_index (feed) > schedule->failed ||
+                                                     gdl_feed_is_live (feed))))
       gdl_feed_cancel (feed);
   }
+}
+
+/* A machine that has run out of memory, or lost its GPU, would pass over every good file. */
+static gboolean
+can_pass_over (const GdlSchedule *schedule, const GError *error)
+{
+  return schedule->reading->skips_broken &&
+         !g_error_matches (error, GST_DLPACK_ERROR, GST_DLPACK_ERROR_DEVICE) &&
+         !g_error_matches (error, GST_DLPACK_ERROR, GST_DLPACK_ERROR_NO_MEMORY) &&
+         !g_error_matches (error, GST_RESOURCE_ERROR, GST_RESOURCE_ERROR_NO_SPACE_LEFT);
 }
 
 static void
 note_failure (GdlSchedule *schedule, guint index, const GError *error)
 {
-  if (schedule->error && schedule->failed < index)
+  const gboolean is_fatal = !can_pass_over (schedule, error);
+
+  schedule->n_failed++;
+  if (!is_fatal)
+    gdl_ledger_warn_once (schedule->reading->ledger, error->message);
+  if (schedule->error && (is_fatal == schedule->gives_up ? schedule->failed < index : !is_fatal))
     return;
   g_clear_error (&schedule->error);
   schedule->error = g_error_copy (error);
   schedule->failed = index;
+  schedule->gives_up = is_fatal;
   cancel_unwanted (schedule);
 }
 
@@ -109,9 +127,12 @@ read_next (GdlSchedule *schedule)
   g_mutex_lock (&schedule->lock);
   g_ptr_array_remove_fast (schedule->open, feed);
   add_feed_counts (schedule->closed_copies, feed);
-  gdl_feed_free (feed);
+  g_queue_push_tail (&schedule->reports, gdl_feed_make_report (feed, error));
   if (error)
     note_failure (schedule, index, error);
+  g_mutex_unlock (&schedule->lock);
+  gdl_feed_free (feed);
+  g_mutex_lock (&schedule->lock);
   return !is_live;
 }
 
@@ -176,10 +197,19 @@ gdl_schedule_free (GdlSchedule *schedule)
   g_ptr_array_unref (schedule->threads);
   g_ptr_array_unref (schedule->open);
   gst_structure_free (schedule->closed_copies);
+  g_queue_clear_full (&schedule->reports, (GDestroyNotify)gst_structure_free);
   g_clear_error (&schedule->error);
   g_cond_clear (&schedule->idle);
   g_mutex_clear (&schedule->lock);
   g_free (schedule);
+}
+
+GstStructure *
+gdl_schedule_pop_report (GdlSchedule *schedule)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&schedule->lock);
+
+  return g_queue_pop_head (&schedule->reports);
 }
 
 gint
@@ -187,7 +217,8 @@ gdl_schedule_get_failure (GdlSchedule *schedule, GError **error)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&schedule->lock);
 
-  if (!schedule->error || schedule->stopped)
+  if (!schedule->error || schedule->stopped ||
+      (!schedule->gives_up && schedule->n_failed < schedule->n_started))
     return -1;
   g_propagate_error (error, g_error_copy (schedule->error));
   return (gint)schedule->failed;
@@ -202,5 +233,6 @@ gdl_schedule_describe (GdlSchedule *schedule, GstStructure *stats)
   for (guint i = 0; i < schedule->open->len; i++)
     add_feed_counts (stats, schedule->open->pdata[i]);
   gst_structure_set (stats, "sources-open", G_TYPE_UINT, schedule->open->len, "sources-closed",
-                     G_TYPE_UINT, schedule->n_started - schedule->open->len, NULL);
+                     G_TYPE_UINT, schedule->n_started - schedule->open->len, "sources-failed",
+                     G_TYPE_UINT, schedule->n_failed, NULL);
 }

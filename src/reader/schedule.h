@@ -17,9 +17,13 @@ void gdl_schedule_free (GdlSchedule *schedule);
 /* Stops the batcher, and returns when every source is closed. */
 void gdl_schedule_stop (GdlSchedule *schedule);
 
-/* The place of the first source in the list that has failed, and its error; or -1. */
+/* The oldest unread report of a source that has closed, or NULL. */
+GstStructure *gdl_schedule_pop_report (GdlSchedule *schedule);
+
+/* At the end: the place of the source whose failure has spoilt the reading, and its error; or -1.
+ * Where broken sources are passed over, that is the first one if every source was broken. */
 gint gdl_schedule_get_failure (GdlSchedule *schedule, GError **error);
 
 /* Adds the sources' copies to the fields of gdl_ledger_describe() in @stats, and sets
- * `sources-open` and `sources-closed`. */
+ * `sources-open`, `sources-closed` and `sources-failed`. */
 void gdl_schedule_describe (GdlSchedule *schedule, GstStructure *stats);

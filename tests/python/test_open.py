@@ -44,6 +44,27 @@ def resized(frames, size=SIZE):
     return np.stack(pictures).transpose(0, 3, 1, 2)
 
 
+def long_reference():
+    """Cached when resized, since the frames themselves are too large to carry to a GPU machine."""
+    path = video(300)
+
+    def make(to):
+        np.save(to, resized(decoded(path)).astype(np.float16))
+
+    return np.load(media.cached(f"{path.stem}-resized.npy", make))
+
+
+def picture():
+    return media.ffmpeg("open.png", "-i", video(3), "-frames:v", 1)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def files_of_the_gpu_tests():
+    """A run on the CPU makes them too, because a GPU machine may have no FFmpeg."""
+    long_reference()
+    picture()
+
+
 def read(sources, device, size=SIZE, **options):
     return gstdlpack.open(sources, size=size, device=device, scale=1, **options)
 
@@ -207,7 +228,7 @@ def test_a_large_batch_fills_without_a_copy():
         batches = list(reader)
     assert [len(batch) for batch in batches] == [256, 256, 88]
     assert (reader.stats["frames"], reader.stats["copies"]) == (600, 0)
-    assert_pixels(batches, [resized(decoded(path))] * 2)
+    assert_pixels(batches, [long_reference()] * 2)
 
 
 @pytest.mark.gpu
@@ -228,7 +249,7 @@ def test_the_driver_makes_no_copy():
 
 @pytest.mark.gpu
 def test_an_upload_is_counted_and_warned_of_or_refused():
-    path = media.ffmpeg("open.png", "-i", video(3), "-frames:v", 1)
+    path = picture()
     with pytest.warns(gstdlpack.PipelineWarning) as caught, read([path] * 3, "cuda") as reader:
         assert len(list(reader)) == 3
     assert sum("are uploaded" in str(warning.message) for warning in caught) == 1
@@ -257,13 +278,84 @@ def test_a_broken_source_is_named_after_the_frames_before_it(device, tmp_path, c
     broken = tmp_path / "broken.mp4"
     if content is not None:
         broken.write_bytes(content)
-    reader = read([video(21), broken, video(60), video(3)], device, batch=8, max_open=3)
+    reader = read(
+        [video(21), broken, video(60), video(3)], device, batch=8, max_open=3, on_error="fail"
+    )
     batches = []
     with pytest.raises(gstdlpack.SourceError, match=r"broken\.mp4") as caught:
         batches.extend(reader)
     assert (caught.value.source, caught.value.index) == (broken, 1)
     assert numbers_by_source(batches)[0] == list(range(21))
     assert next(reader, None) is None
+
+
+def test_broken_files_are_reported_and_passed_over(device, tmp_path):
+    whole = video(60).read_bytes()
+    contents = {
+        "empty.mp4": b"",
+        "text.mp4": b"not a video" * 100,
+        "cut.mp4": whole[: -len(whole) // 3],
+    }
+    for name, content in contents.items():
+        (tmp_path / name).write_bytes(content)
+    missing, empty, text, cut = (tmp_path / name for name in ("missing.mp4", *contents))
+    sources = [missing, video(21), empty, tmp_path, cut, video(3), text]
+    reader = read(sources, device, batch=8, every=2, max_open=3)
+    with pytest.warns(gstdlpack.PipelineWarning) as caught:
+        numbers = numbers_by_source(list(reader))
+    assert (numbers[1], numbers[5]) == (list(range(0, 21, 2)), [0, 2])
+
+    assert [each.source for each in reader.failures] == [missing, empty, tmp_path, text]
+    assert reader.stats["sources-failed"] == 4
+    for each in reader.failures:
+        assert str(each.source) in each.error and not each.complete
+        assert each.error in [str(warning.message) for warning in caught]
+    reports = sorted(reader.reports, key=lambda each: each.index)
+    assert [each.frames for each in reports] == [len(numbers[index]) for index in range(7)]
+    assert [(each.decoded, each.complete) for each in (reports[1], reports[5])] == [
+        (21, True),
+        (3, True),
+    ]
+    assert 0 < reports[4].decoded < 60
+    assert any("cut short" in text for text in reports[4].warnings)
+
+
+def test_nothing_but_broken_files_is_an_error(tmp_path):
+    reader = read([tmp_path / "a.mp4", tmp_path / "b.mp4"], "cpu")
+    with pytest.raises(gstdlpack.SourceError, match=r"a\.mp4"):
+        next(reader)
+    assert len(reader.failures) == 2
+
+
+def test_a_source_that_was_stopped_is_neither_complete_nor_broken(device):
+    with read(video(60), device, prefetch=1) as reader:
+        next(reader)
+    assert [(each.complete, each.error) for each in reader.reports] == [(False, None)]
+
+
+@pytest.mark.parametrize(("options", "step"), [({"max_fps": 5}, 5), ({"keyframes_only": True}, 12)])
+def test_only_some_frames_are_asked_for(device, options, step):
+    encoding = ["-c:v", "libx264", "-g", 12, "-sc_threshold", 0]
+    path = media.ffmpeg("open-keys.mp4", "-i", video(60), *encoding)
+    (batch,) = read(path, device, batch=60, **options)
+    assert batch.pts_ns == [n * FRAME_NS for n in range(0, 60, step)]
+    np.testing.assert_allclose(batch.numpy(), resized(decoded(path))[::step], atol=LEVELS)
+
+
+def test_ten_times_the_files_take_no_more_threads_or_descriptors(device):
+    def most_in_use(n_files):
+        most = np.zeros(2, int)
+        with read([video(3)] * n_files, device, size=8, batch=3, max_open=1) as reader:
+            for _ in reader:
+                most = np.maximum(
+                    most, [len(os.listdir(f"/proc/self/{n}")) for n in ("task", "fd")]
+                )
+        assert sum(each.frames for each in reader.reports) == 3 * n_files
+        return most
+
+    few = most_in_use(6)
+    # One open file may have been missed among the few; sixty leaks could not be.
+    assert all(most_in_use(60) < few + 30)
 
 
 def test_a_failure_after_some_frames_delivers_them_first(device):
@@ -316,6 +408,10 @@ def test_paths_of_any_kind(tmp_path, monkeypatch):
         ({"colorimetry": "pal"}, ValueError, "Use bt601"),
         ({"device": "gpu"}, ValueError, "auto, cpu, cuda"),
         ({"zero_copy": True}, ValueError, "one of prefer, require"),
+        ({"on_error": "ignore"}, ValueError, "skip or fail"),
+        ({"max_fps": -1}, ValueError, "0 for all"),
+        ({"max_fps": float("nan")}, ValueError, "0 for all"),
+        ({"keyframes_only": "maybe"}, ValueError, "true or false"),
         ({"sources": []}, ValueError, "at least one"),
         ({"sources": 0}, TypeError, "give a path"),
         ({"sources": ["a\0b"]}, ValueError, "give a path"),

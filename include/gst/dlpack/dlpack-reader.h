@@ -83,8 +83,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (GstDLPackBatch, gst_dlpack_batch_unref)
  * into its row of a batch. Every frame is delivered once, and in order within its source.
  *
  * It has the preprocessing properties of `dlpackconvert`, `device`, `zero-copy`, `every`, `batch`,
- * `clip`, `max-open` and `prefetch`, which are read when it starts, and `stats`. Every function is
- * thread-safe.
+ * `clip`, `max-open`, `prefetch`, `on-error`, `max-fps` and `keyframes-only`, which are read when
+ * it starts, and `stats`. Every function is thread-safe.
  */
 #define GST_TYPE_DLPACK_READER (gst_dlpack_reader_get_type ())
 GST_DLPACK_API
@@ -127,7 +127,8 @@ GST_DLPACK_API gboolean gst_dlpack_reader_start (GstDLPackReader *reader, GError
  * @timeout: the longest wait, or %GST_CLOCK_TIME_NONE
  * @error: return location for an error
  *
- * A broken source is reported last: after its own frames, and those of the files listed before it.
+ * A broken source is a warning, unless every source is broken or `on-error` is `fail`. Then its
+ * error comes last: after its own frames, and those of the files listed before it.
  *
  * Returns: (transfer full) (nullable): the next batch. %NULL after @timeout, on an error, and at
  *   the end, which gst_dlpack_reader_has_ended() tells apart from a timeout.
@@ -158,6 +159,19 @@ GST_DLPACK_API gint gst_dlpack_reader_get_failed_source (GstDLPackReader *reader
  * Returns: (transfer full) (nullable): the oldest unread warning, such as the cause of a copy
  */
 GST_DLPACK_API gchar *gst_dlpack_reader_pop_warning (GstDLPackReader *reader);
+
+/**
+ * gst_dlpack_reader_pop_report:
+ * @reader: a reader
+ *
+ * Each source that was opened gives one report when it closes, which may be before its last frames
+ * are taken. It has its `index` in the list; the frames that were `decoded`; the `frames` of those
+ * that went into batches; whether it was `complete`, meaning read to its end with no error; an
+ * `error`, which may be %NULL; and an array of `warnings`.
+ *
+ * Returns: (transfer full) (nullable): the oldest unread report
+ */
+GST_DLPACK_API GstStructure *gst_dlpack_reader_pop_report (GstDLPackReader *reader);
 
 /**
  * gst_dlpack_reader_stop:

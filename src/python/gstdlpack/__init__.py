@@ -6,7 +6,7 @@ from ._audit import Audit, CopyGroup, audit
 from ._description import quote
 from ._errors import ContextError, Error, PipelineError, PipelineWarning
 from ._frame import Frame
-from ._open import Batch, Reader, SourceError, open
+from ._open import Batch, Reader, SourceError, SourceReport, open
 from ._pipeline import Message, Pipeline
 from ._results import Classification, Detection, Keypoint, Mask
 from ._streams import Streams
@@ -29,6 +29,7 @@ __all__ = [
     "PipelineWarning",
     "Reader",
     "SourceError",
+    "SourceReport",
     "Streams",
     "Tensor",
     "as_tensor",

@@ -4,15 +4,17 @@
 from __future__ import annotations
 
 import atexit
+import dataclasses
 import difflib
 import operator
 import os
 import re
+import threading
 import time
 import warnings
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from . import _arrays, _description, _native
 from ._errors import PipelineError, PipelineWarning
@@ -34,6 +36,24 @@ class SourceError(PipelineError):
         super().__init__(message)
         self.source = source
         self.index = index
+
+
+@dataclasses.dataclass(frozen=True)
+class SourceReport:
+    """What became of one source of `open`."""
+
+    source: Location = dataclasses.field(repr=False)
+    """As it was given, with any password."""
+    index: int
+    """Its place in the list."""
+    decoded: int
+    """The frames that its decoder gave."""
+    frames: int
+    """Those of them that went into batches: all that `every` did not pass over."""
+    complete: bool
+    """It was read to its end, with no error."""
+    error: str | None
+    warnings: list[str]
 
 
 class Batch(Tensor):
@@ -67,6 +87,8 @@ class Reader:
     def __init__(self, native: _native.Reader, sources: list[Location]) -> None:
         self._native = native
         self._sources = sources
+        self._reports: list[SourceReport] = []
+        self._reports_lock = threading.Lock()
         _readers.add(self)
 
     def close(self) -> None:
@@ -96,6 +118,19 @@ class Reader:
     def stats(self) -> dict[str, Any]:
         """The `device`, the `frames` and `batches` delivered, sources, and copies by kind."""
         return self._native.stats()
+
+    @property
+    def reports(self) -> list[SourceReport]:
+        """One for each source that has closed, in the order of their closing. Do not change it."""
+        with self._reports_lock:
+            while fields := self._native.pop_report():
+                self._reports.append(SourceReport(self._sources[fields["index"]], **fields))
+        return self._reports
+
+    @property
+    def failures(self) -> list[SourceReport]:
+        """The reports of the broken sources, in the order of the list."""
+        return sorted((each for each in self.reports if each.error), key=lambda each: each.index)
 
     def _pull(self, timeout: float | None) -> Batch | None:
         deadline = float("inf") if timeout is None else time.monotonic() + timeout
@@ -148,19 +183,23 @@ def open(
     every: int = 1,
     max_open: int | None = None,
     prefetch: int | None = None,
+    on_error: Literal["skip", "fail"] = "skip",
     **properties: Any,
 ) -> Reader:
     """Reads one path or URI, or many, as batches of frames of `size`, which is (height, width).
 
     `batch` is the rows of a batch; the last one may have fewer. With `clip`, a row is that many
     consecutive frames of one source. `every` takes every Nth frame. `max_open` files are read at
-    once, and `prefetch` batches ahead. `properties` are `device`, `zero_copy` and the preprocessing
+    once, and `prefetch` batches ahead. A broken source is a warning and an entry in the reader's
+    `failures`; it raises `SourceError` with `on_error="fail"`, or if all sources are broken.
+
+    `properties` are `device`, `zero_copy`, `max_fps`, `keyframes_only` and the preprocessing
     properties of dlpackconvert, such as `fit`, `mean`, `std` and `dtype`; None is the default.
     """
     listed = _list_sources(sources)
     _check_names(properties)
     stated = {name: value for name, value in properties.items() if value is not None}
-    stated |= _settle_size(size, stated)
+    stated |= _settle_size(size, stated) | {"on_error": on_error}
     counts = {
         "batch": batch,
         "clip": clip,

@@ -196,6 +196,20 @@ reader_pop_warning (Reader *self, PyObject *unused)
 }
 
 static PyObject *
+reader_pop_report (Reader *self, PyObject *unused)
+{
+  g_autoptr (GstStructure) report = NULL;
+  PyThreadState *thread;
+
+  if (!check_process (self))
+    return NULL;
+  thread = PyEval_SaveThread ();
+  report = gst_dlpack_reader_pop_report (self->reader);
+  PyEval_RestoreThread (thread);
+  return report ? gdl_py_from_structure (report) : Py_NewRef (Py_None);
+}
+
+static PyObject *
 reader_stats (Reader *self, PyObject *unused)
 {
   g_autoptr (GstStructure) stats = NULL;
@@ -223,6 +237,7 @@ gdl_py_add_reader (PyObject *module)
   static PyMethodDef methods[] = {
       {"next", (PyCFunction)reader_next, METH_VARARGS},
       {"pop_warning", (PyCFunction)reader_pop_warning, METH_NOARGS},
+      {"pop_report", (PyCFunction)reader_pop_report, METH_NOARGS},
       {"stats", (PyCFunction)reader_stats, METH_NOARGS},
       {"stop", (PyCFunction)reader_stop, METH_NOARGS},
       {NULL},
