@@ -16,6 +16,7 @@ native_sources = files(
   'native/memory.c',
   'native/module.c',
   'native/pipeline.c',
+  'native/properties.c',
   'native/reader.c',
   'native/sample.c',
   'native/streams.c',

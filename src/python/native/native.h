@@ -101,6 +101,10 @@ void gdl_py_appsink_prepare (GstElement *sink, GDestroyNotify notify, gpointer d
 
 gboolean gdl_py_add_pipeline (PyObject *module);
 
+/* properties.c */
+
+gboolean gdl_py_add_properties (PyObject *module);
+
 /* reader.c */
 
 gboolean gdl_py_add_reader (PyObject *module);

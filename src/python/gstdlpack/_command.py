@@ -1,0 +1,154 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""One run of the gst-dlpack command: its outputs, its progress and its account of the inputs."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ._inference import Inference, Job
+from ._inputs import Input
+from ._outputs import Output, write_all
+
+_BAR = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}<{remaining}]"
+_COUNTS = "{desc} [{elapsed}]"
+
+
+def say(text: str) -> None:
+    print(f"gst-dlpack: {text}", file=sys.stderr)
+
+
+def _make_bar(total: int) -> Any:
+    # pip brings tqdm with the package, but `meson install` cannot.
+    try:
+        from tqdm import tqdm
+    except ModuleNotFoundError:
+        say("the progress bar needs tqdm; install it with: pip install tqdm")
+        return None
+    return tqdm(total=total, bar_format=_BAR, leave=False, dynamic_ncols=True)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class Command:
+    """Listens to each `Inference` in turn."""
+
+    def __init__(
+        self,
+        n_inputs: int,
+        videos: Mapping[Input, Path],
+        *,
+        overwrite: bool,
+        progress: bool,
+        stop_after: float | None,
+    ) -> None:
+        self.lines: int | None = None
+        """The descriptor that JSON lines go to."""
+        self.signal = 0
+        """The signal that has asked for the end."""
+        self.n_frames = self.n_done = self.n_failed = 0
+        self._n_inputs = n_inputs
+        self._videos = videos
+        self._overwrite = overwrite
+        self._stop_after = float("inf") if stop_after is None else stop_after
+        self._outputs: dict[Input, Output] = {}
+        self._names: list[str] = []
+        self._warned: set[str] = set()
+        self._inference: Inference
+        self._began = time.monotonic()
+        self._bar = _make_bar(n_inputs) if progress else None
+
+    @property
+    def has_read_all(self) -> bool:
+        return self.n_done + self.n_failed == self._n_inputs
+
+    def run(self, inference: Inference, inputs: Sequence[Input]) -> None:
+        self._inference = inference
+        try:
+            inference.run(inputs, self)
+        finally:
+            while self._outputs:
+                abandon(self._outputs.popitem()[1])
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _hide_bar(self) -> None:
+        """Makes room for a message, until the next tick."""
+        if self._bar is not None:
+            self._bar.clear()
+
+    def begin(self, job: Job) -> Mapping[str, object]:
+        self._names.append(job.input.name)
+        if not self._videos:
+            return {}
+        output = self._outputs[job.input] = Output(self._videos[job.input], self._overwrite)
+        return {"video.fd": output.descriptor}
+
+    def take(self, job: Job, line: bytes) -> None:
+        self.n_frames += 1
+        if self.lines is not None:
+            write_all(self.lines, line)
+
+    def finish(self, job: Job) -> None:
+        if not job.input.error:
+            self._names.remove(job.input.name)
+        # Being stopped is the only end that a camera has.
+        is_done = not job.error and (job.is_live or not job.was_stopped)
+        output = self._outputs.pop(job.input, None)
+        if output and is_done:
+            try:
+                output.complete()
+            except OSError as error:
+                job.error = f"Cannot write the output of '{job.input.name}': {error}."
+        if job.error or not is_done:
+            self._hide_bar()
+        if job.error:
+            say(f"error: {job.error}")
+        if output and not is_done:
+            abandon(output, job.frames > 0)
+        self.n_failed += bool(job.error)
+        self.n_done += is_done and not job.error
+
+    def tick(self, jobs: Iterable[Job]) -> None:
+        if self.signal:
+            self._inference.stop()
+        elif time.monotonic() - self._began >= self._stop_after:
+            self._inference.stop(live_only=True)
+        if self._bar is None:
+            return
+        jobs = list(jobs)
+        self._bar.n = self.n_done + self.n_failed + sum(job.progress for job in jobs)
+        self._bar.bar_format = _COUNTS if any(job.is_live for job in jobs) else _BAR
+        self._bar.set_description_str(self.summary())
+
+    def summary(self) -> str:
+        rate = self.n_frames / max(time.monotonic() - self._began, 1e-3)
+        failed = f", {self.n_failed:,} failed" if self.n_failed else ""
+        return (
+            f"{self.n_done:,} of {counted(self._n_inputs, 'input')} done{failed};"
+            f" {counted(self.n_frames, 'frame')}, {rate:,.0f} a second"
+        )
+
+    def warn(self, message: Warning | str, *where: object) -> None:
+        """What names its input is always shown, and what holds for many inputs only once."""
+        self._hide_bar()
+        text = str(message)
+        name = next((name for name in self._names if text.startswith(f"{name}: ")), None)
+        remark = text.removeprefix(f"{name}: ") if name else text
+        if name and f"'{name}'" in remark:
+            say(f"warning: {remark}")
+        elif remark not in self._warned:
+            self._warned.add(remark)
+            say(f"warning: {text}")
+
+
+def abandon(output: Output, has_frames: bool = True) -> None:
+    if partial := output.abandon(has_frames):
+        say(f"'{output.path}' is not complete. What there is of it is in '{partial}'.")

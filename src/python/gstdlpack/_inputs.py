@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""Files, folders and URIs, as a list of things to read."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from . import _native
+from ._description import quote
+
+PICTURE_SUFFIXES = (".jpeg", ".jpg", ".png")
+_VIDEO_SUFFIXES = (
+    *(".264", ".265", ".3gp", ".asf", ".avi", ".flv", ".h264", ".h265", ".hevc", ".ivf", ".m2ts"),
+    *(".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv"),
+    *(".ts", ".webm", ".wmv", ".y4m"),
+)
+_URI = re.compile(r"[a-z][a-z0-9+.-]*://|file:/", re.I)
+
+
+@dataclasses.dataclass(frozen=True)
+class Input:
+    uri: str = dataclasses.field(repr=False)
+    """For dlpackurisrc, with any password."""
+    name: str
+    """For people and results: as it was given, without any password."""
+    path: Path | None = None
+    """Where it was given as a path."""
+    folder: Path | None = None
+    """The folder that was given, where it was found in one."""
+    error: str | None = None
+    """Why it cannot be read, where that is known already."""
+
+
+def is_uri(text: str) -> bool:
+    return bool(_URI.match(text))
+
+
+def _as_text(location: str) -> str:
+    return os.fsencode(location).decode(errors="replace")
+
+
+def without_password(uri: str) -> str:
+    """By dlpackurisrc's own rule, so that every message has the same name."""
+    source = _native.parse(f"dlpackurisrc name=source uri={quote(_as_text(uri))}")
+    return str(source.element("source").get("stream-name"))
+
+
+def hide_passwords(message: str) -> str:
+    """For a message that may repeat a URI which was given in the wrong place."""
+    return re.sub(r"(:/+[^\s:/@]*):\S*@", r"\1@", message)
+
+
+def to_input(location: str, folder: Path | None = None) -> Input:
+    if is_uri(location):
+        return Input(_as_text(location), without_password(location))
+    path, name = Path(location), _as_text(location)
+    # A description is UTF-8, which a path need not be.
+    return Input(location if name == location else path.absolute().as_uri(), name, path, folder)
+
+
+def expand(locations: Iterable[str]) -> list[Input]:
+    """Replaces each folder by the videos and pictures in and below it. Repeats are left out."""
+    inputs: dict[str | Path, Input] = {}
+    for location in locations:
+        is_folder = not is_uri(location) and os.path.isdir(location)
+        for found in _search(Path(location)) if is_folder else [to_input(location)]:
+            inputs.setdefault(found.path.absolute() if found.path else found.uri, found)
+    return list(inputs.values())
+
+
+def _search(folder: Path) -> list[Input]:
+    return list(_walk(folder)) or [_broken(folder, "it holds no video and no picture")]
+
+
+def _walk(folder: Path) -> Iterator[Input]:
+    unreadable: list[OSError] = []
+    for parent, folders, files in os.walk(folder, onerror=unreadable.append):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(files):
+            if name.lower().endswith(_VIDEO_SUFFIXES + PICTURE_SUFFIXES) and name[0] != ".":
+                yield to_input(os.path.join(parent, name), folder)
+    for error in unreadable:
+        yield _broken(Path(error.filename), str(error.strerror))
+
+
+def _broken(folder: Path, cause: str) -> Input:
+    found = to_input(str(folder))
+    return dataclasses.replace(found, error=f"Cannot read the folder '{found.name}': {cause}.")

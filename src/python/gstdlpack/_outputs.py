@@ -1,0 +1,140 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""The command's files. One has its own name only when it is complete."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from . import _native
+from ._inputs import PICTURE_SUFFIXES, Input
+
+_UPRIGHT = "videoconvert ! videoflip video-direction=auto ! videoconvertscale"
+_EVEN = "video/x-raw,format=I420,width=[2,16384,2],height=[2,16384,2]"
+_H264 = f"{_EVEN} ! x264enc speed-preset=veryfast pass=qual quantizer=21 bitrate=200000"
+_ENCODERS = {
+    ".mp4": f"{_H264} ! mp4mux",
+    ".mov": f"{_H264} ! qtmux",
+    ".mkv": f"{_H264} ! matroskamux",
+    ".jpg": "jpegenc quality=92",
+    ".jpeg": "jpegenc quality=92",
+    ".png": "pngenc",
+}
+VIDEO_SUFFIXES = tuple(_ENCODERS)
+_LONGEST_NAME = 120
+
+
+class Output:
+    """A file that is written as `NAME.partial.SUFFIX`. A pipe or a device is written as it is."""
+
+    def __init__(self, path: Path, overwrite: bool) -> None:
+        self.path = path
+        self._overwrite = overwrite
+        self._is_file = not _is_stream(path)
+        self.partial = partial_name(path) if self._is_file else path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if self._is_file and overwrite:
+            self.partial.unlink(missing_ok=True)
+        creation = os.O_CREAT | os.O_EXCL if self._is_file else 0
+        self.descriptor = os.open(self.partial, os.O_WRONLY | creation, 0o666)
+
+    def complete(self) -> None:
+        os.close(self.descriptor)
+        if not self._is_file:
+            return
+        if not self._overwrite and os.path.lexists(self.path):
+            raise FileExistsError(f"'{self.path}' has appeared meanwhile; see '{self.partial}'")
+        self.partial.replace(self.path)
+
+    def abandon(self, has_frames: bool) -> Path | None:
+        """Returns the file, unless it holds nothing and is removed."""
+        is_empty = not has_frames or os.fstat(self.descriptor).st_size == 0
+        os.close(self.descriptor)
+        if self._is_file and is_empty:
+            self.partial.unlink(missing_ok=True)
+        return self.partial if self._is_file and not is_empty else None
+
+
+def _is_stream(path: Path) -> bool:
+    # /dev/stdout may lead to a regular file, but nothing can be put beside it.
+    is_special = path.exists() and not path.is_file() and not path.is_dir()
+    return is_special or str(path).startswith(("/dev/fd/", "/dev/std", "/proc/"))
+
+
+def partial_name(path: Path) -> Path:
+    return path.parent / f"{path.stem}.partial{path.suffix}"
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    left = memoryview(data)
+    while left:
+        left = left[os.write(descriptor, left) :]
+
+
+def encoder(path: Path) -> str:
+    """From frames in system memory to the bytes of such a file."""
+    return f"{_UPRIGHT} ! {_ENCODERS[path.suffix.lower()]}"
+
+
+def check_encoders(paths: Iterable[Path]) -> None:
+    for description in {encoder(path) for path in paths}:
+        for element in re.findall(r"(?:^|! )(\w+)(?= |$)", description):
+            if _native.element_properties(element) is None:
+                raise ValueError(
+                    f"--video needs GStreamer's {element}. Install its good and ugly plugins."
+                )
+
+
+def name_videos(inputs: Sequence[Input], target: Path) -> dict[Input, Path]:
+    """`target` is the file for a single input, or else a folder."""
+    if target.suffix.lower() in _ENCODERS and not target.is_dir():
+        if len(inputs) > 1:
+            raise ValueError(
+                f"'{target}' is one file, for {len(inputs)} inputs. Give --video a folder."
+            )
+        if is_picture(target) and not is_picture(inputs[0].name):
+            raise ValueError(f"'{target}' cannot hold a video. End its name in .mp4.")
+        return {inputs[0]: target}
+    if not target.is_dir() and (target.suffix or target.exists()):
+        kinds = ", ".join(VIDEO_SUFFIXES)
+        raise ValueError(f"'{target}' is not a folder that exists, and ends in none of {kinds}.")
+
+    videos: dict[Input, Path] = {}
+    taken: set[Path] = set()
+    counts: dict[Path, int] = {}
+    for each in inputs:
+        path = wanted = target / _video_name(each)
+        while path in taken or partial_name(path) in taken:
+            counts[wanted] = counts.get(wanted, 1) + 1
+            path = wanted.with_stem(f"{wanted.stem}-{counts[wanted]}")
+        taken |= {path, partial_name(path)}
+        videos[each] = path
+    return videos
+
+
+def is_picture(name: Path | str) -> bool:
+    return str(name).lower().endswith(PICTURE_SUFFIXES)
+
+
+def _video_name(source: Input) -> Path:
+    if source.path is None or source.error:
+        words = re.findall(r"[^\W_]+", source.name.partition("://")[2].partition("?")[0])
+        return Path(("-".join(words)[:_LONGEST_NAME] or "stream") + ".mp4")
+    name = source.path.relative_to(source.folder or source.path.parent)
+    return name if is_picture(name) else name.with_suffix(".mp4")
+
+
+def check_free(paths: Sequence[Path], needed: Iterable[Path], overwrite: bool) -> None:
+    """Refuses before any work is done. `needed` are the files that the run reads."""
+    protected = {path.resolve() for path in needed}
+    for path in [*paths, *map(partial_name, paths)]:
+        if path.is_dir():
+            raise ValueError(f"'{path}' is a folder. Give a file's name.")
+        if _is_stream(path) or not os.path.lexists(path):
+            continue
+        if path.resolve() in protected:
+            raise ValueError(f"'{path}' is an input, so it cannot be an output. Write elsewhere.")
+        if not overwrite:
+            raise ValueError(f"'{path}' exists. Give another name, or --overwrite.")

@@ -1,0 +1,100 @@
+# gstdlpack.ray on a real cluster, of this machine alone.
+# SPDX-License-Identifier: LGPL-2.1-or-later
+
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import textwrap
+
+import pytest
+
+from support import archive
+from support.archive import box_of, video
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
+
+# A process of its own, since Ray reads its environment on import and leaves threads behind.
+SCRIPT = """
+    import json, os, pathlib, signal, sys, threading, time
+    import ray
+    import gstdlpack.ray
+
+    folder, model, settings = pathlib.Path(sys.argv[1]), sys.argv[2], json.loads(sys.argv[3])
+    cluster = ray.init(
+        "local", num_cpus=3, num_gpus=0, include_dashboard=False, object_store_memory=100 << 20,
+        log_to_driver=False, _node_ip_address="127.0.0.1", _temp_dir=os.environ["HOME"],
+    )
+
+    def kill_the_stalled_worker():
+        while not (folder / "stalled").exists():
+            time.sleep(0.02)
+        os.kill(int((folder / "stalled").read_text()), signal.SIGKILL)
+
+    threading.Thread(target=kill_the_stalled_worker, daemon=True).start()
+    videos = gstdlpack.ray.read_videos(folder / "videos", files_per_task=3)
+    results = gstdlpack.ray.infer(videos, model, workers=2, track=True, max_open=2, **settings)
+    (folder / "rows.json").write_text(json.dumps(results.take_all()))
+    ray.shutdown()
+"""
+
+
+@pytest.fixture
+def on_loopback():
+    """The environment of a cluster that talks to no other address."""
+    # The name is short, because Ray puts sockets in it.
+    with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as home:
+        # Without this file Ray asks the clouds' metadata servers where it is, statistics or not.
+        with open(f"{home}/ray_bootstrap_config.yaml", "w") as config:
+            config.write("provider: {type: local}\n")
+        yield {
+            **os.environ,
+            "HOME": home,
+            "RAY_USAGE_STATS_ENABLED": "0",
+            # On Linux too, this keeps Ray from looking for the machine's outward address.
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_memory_monitor_refresh_ms": "0",
+            # The rest only saves time. A dozen processes would each compile all of Ray.
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONPYCACHEPREFIX": f"{home}/bytecode",
+            "RAY_enable_worker_prestart": "0",
+            "RAY_prestart_worker_first_driver": "0",
+        }
+
+
+@pytest.mark.timeout(400)
+def test_a_worker_is_killed_and_no_frame_is_lost_or_doubled(tmp_path, on_loopback):
+    (tmp_path / "videos").mkdir()
+    expected = []
+    for number in range(11):
+        n_frames, top = (20, 40) if number % 2 else (5, 8)
+        path = shutil.copy(video(n_frames, top), tmp_path / "videos" / f"{number:02}.mp4")
+        expected += [(str(path), frame, box_of(frame, top), 1) for frame in range(n_frames)]
+    (tmp_path / "videos" / "broken.mp4").write_text("not a video" * 50)
+    # No task has this many frames, and one of two workers must get there: it has then delivered
+    # one task, and is inside another.
+    (tmp_path / "stall-at").write_text("50")
+
+    model = archive.python_model(tmp_path)
+    command = [sys.executable, "-c", textwrap.dedent(SCRIPT), tmp_path, model]
+    subprocess.run(
+        [*command, json.dumps(archive.SETTINGS)], env=on_loopback, timeout=360, check=True
+    )
+
+    loads = (tmp_path / "loads").read_text().split()
+    assert (tmp_path / "stalled").read_text() in loads
+    assert len(loads) == len(set(loads)) <= 3
+    rows = json.loads((tmp_path / "rows.json").read_text())
+    (failure,) = [row for row in rows if row["error"]]
+    assert failure["frame"] is None and failure["stream"] in failure["error"]
+    assert failure["stream"].endswith("broken.mp4")
+    found = [
+        (row["stream"], row["frame"], each["box"], each["track"])
+        for row in rows
+        if row is not failure
+        for each in row["objects"]
+    ]
+    assert sorted(found) == expected and len(rows) == len(expected) + 1
