@@ -6,6 +6,7 @@
 #include "model/settings-table.h"
 
 #include "common/text.h"
+#include "model/lenient.h"
 
 #include <math.h>
 
@@ -73,7 +74,10 @@ gdl_settings_install (GObjectClass *klass, GdlSettingsGroup groups, guint first_
   table = gdl_settings_table_new ();
   for (guint i = 0; table[i].spec; i++) {
     if (table[i].group & groups)
-      g_object_class_install_property (klass, first_id + i, table[i].spec);
+      g_object_class_install_property (klass, first_id + i,
+                                       GST_IS_ELEMENT_CLASS (klass)
+                                           ? gdl_param_spec_make_lenient (table[i].spec)
+                                           : table[i].spec);
     else
       g_param_spec_unref (g_param_spec_ref_sink (table[i].spec));
   }
@@ -137,6 +141,27 @@ describe_values (GParamSpec *spec)
     g_string_append_printf (list, "%s %s", i ? "," : "",
                             G_PARAM_SPEC_ENUM (spec)->enum_class->values[i].value_nick);
   return g_string_free (list, FALSE);
+}
+
+gboolean
+gdl_settings_check (const GdlSettings *settings, GError **error)
+{
+  for (const GdlSetting *setting = get_table (); setting->spec; setting++) {
+    const GValue *value = peek (settings, setting->spec->name);
+    gchar number[G_ASCII_DTOSTR_BUF_SIZE];
+    g_autofree gchar *text = NULL, *values = NULL;
+
+    if (setting->spec->value_type == G_TYPE_STRING || g_param_value_is_valid (setting->spec, value))
+      continue;
+    text =
+        G_VALUE_HOLDS_DOUBLE (value)
+            ? g_strdup (g_ascii_formatd (number, sizeof number, "%g", g_value_get_double (value)))
+            : gst_value_serialize (value);
+    values = describe_values (setting->spec);
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "%s is %s. Give %s.", setting->spec->name,
+                     text, values);
+  }
+  return TRUE;
 }
 
 /* A quotient too, since scales are written as 1/255. */

@@ -7,6 +7,8 @@
 
 #include "model/recipe.h"
 
+#define MAX_FIXED_BATCH 65536
+
 static gboolean
 is_stated (const GdlSetup *setup, const gchar *name)
 {
@@ -140,6 +142,11 @@ settle (GdlSetup *setup, GError **error)
     g_propagate_error (error, g_steal_pointer (&setup->recipe_error));
     return FALSE;
   }
+  if (input && input->ndim == 4 && input->shape[0] > MAX_FIXED_BATCH)
+    return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+                     "The model has a fixed batch of %" G_GINT64_FORMAT ", and the limit is %d. "
+                     "Export it with a dynamic batch, or a smaller one.",
+                     input->shape[0], MAX_FIXED_BATCH);
   settle_batch (setup, input);
   return gdl_roi_settle (&setup->roi, setup->settings, error) &&
          (!setup->model || settle_decoding (setup, error));
@@ -155,7 +162,8 @@ gdl_setup_new (const GdlSettings *settings, GdlDevice *device, gboolean with_mod
   setup->ledger = gdl_ledger_ref (ledger);
   setup->device = device;
   setup->decode.head = GDL_HEAD_NONE;
-  if (!(with_model ? open_model (setup, error) : join_engine (setup, NULL, error)) ||
+  if (!gdl_settings_check (settings, error) ||
+      !(with_model ? open_model (setup, error) : join_engine (setup, NULL, error)) ||
       !settle (setup, error)) {
     gdl_settings_explain (setup->settings, error ? *error : NULL);
     return NULL;

@@ -7,6 +7,10 @@
 
 #define MAX_STANDARD_DEFINITION_LINES 576
 
+/* Strides and coordinates are 32-bit numbers. */
+#define MAX_FRAME_SIDE 32767
+#define MAX_FRAME_BYTES G_MAXINT
+
 /* Takes the range and the matrix from @text, each only where it is stated. */
 static gboolean
 merge_colorimetry (GstVideoColorimetry *colour, const gchar *text)
@@ -54,6 +58,28 @@ format_is_supported (GstVideoFormat format)
   return g_strv_contains ((const gchar *const *)names, gst_video_format_to_string (format));
 }
 
+static gboolean
+refuse_size (gint width, gint height, GError **error)
+{
+  return gdl_fail (
+      error, GST_DLPACK_ERROR_UNSUPPORTED,
+      "Frames of %dx%d are too large: the limits are %d pixels a side and 2 GiB. Scale "
+      "or cut them upstream",
+      width, height, MAX_FRAME_SIDE);
+}
+
+/* By the caps' own numbers, since GStreamer does not read caps whose frames overflow its sizes. */
+static gboolean
+check_size (const GstCaps *caps, GError **error)
+{
+  const GstStructure *structure = gst_caps_get_structure (caps, 0);
+  gint width = 0, height = 0;
+
+  gst_structure_get_int (structure, "width", &width);
+  gst_structure_get_int (structure, "height", &height);
+  return MAX (width, height) <= MAX_FRAME_SIDE || refuse_size (width, height, error);
+}
+
 gboolean
 gdl_video_set_caps (GdlVideo *video, const GstCaps *caps, const gchar *colorimetry, GError **error)
 {
@@ -61,6 +87,8 @@ gdl_video_set_caps (GdlVideo *video, const GstCaps *caps, const gchar *colorimet
   GstVideoInfo info;
   const gchar *tagged;
 
+  if (gst_caps_is_fixed (caps) && !check_size (caps, error))
+    return FALSE;
   if (!gst_caps_is_fixed (caps) || !gst_video_info_from_caps (&info, caps) || info.width < 1 ||
       info.height < 1) {
     g_autofree gchar *text = gst_caps_to_string (caps);
@@ -68,6 +96,8 @@ gdl_video_set_caps (GdlVideo *video, const GstCaps *caps, const gchar *colorimet
     return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
                      "The caps %s do not describe raw video. Put a decoder upstream", text);
   }
+  if (info.size > MAX_FRAME_BYTES)
+    return refuse_size (info.width, info.height, error);
   if (!format_is_supported (GST_VIDEO_INFO_FORMAT (&info)))
     return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
                      "The video format %s is not supported. Put videoconvert upstream",

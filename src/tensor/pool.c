@@ -7,6 +7,9 @@
 
 #define ALIGNMENT 256
 
+/* The host promises memory that it lacks, and then kills the process that fills it. */
+#define MOST_GIBIBYTES 16
+
 /* Blocks of a size that a stream has left behind are freed after this long. */
 #define IDLE_MICROSECONDS (30 * G_TIME_SPAN_SECOND)
 
@@ -179,6 +182,13 @@ gdl_pool_acquire (GdlPool *pool, DLDataType dtype, gint ndim, const gint64 *shap
   if (!gdl_tensor_get_span (&tensor, &size)) {
     gdl_fail (error, GST_DLPACK_ERROR_NO_MEMORY,
               "A tensor's size overflows. Check the model's shapes, width and height.");
+    return NULL;
+  }
+  if (size > (gsize)MOST_GIBIBYTES << 30) {
+    gdl_fail (error, GST_DLPACK_ERROR_NO_MEMORY,
+              "A tensor would take %zu GiB, and the limit for one tensor is %d GiB. Lower the "
+              "batch, or width and height.",
+              ((size - 1) >> 30) + 1, MOST_GIBIBYTES);
     return NULL;
   }
   block = block_acquire (pool, round_size (size), error);

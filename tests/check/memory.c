@@ -176,7 +176,10 @@ GST_START_TEST (running_out_of_memory_names_the_remedy_and_loses_nothing)
   g_autoptr (GstMemory) small = NULL;
   g_autoptr (GError) error = NULL;
 
-  fail_if (gdl_pool_acquire_bytes (pool, (gsize)1 << 50, &error));
+  fail_if (gdl_pool_acquire_bytes (pool, ((gsize)16 << 30) + 1, &error));
+  assert_error_mentions (error, "the limit for one tensor is 16 GiB");
+  g_clear_error (&error);
+  fail_if (gdl_device_alloc (test_device (), GDL_SPACE_DEVICE, (gsize)1 << 50, &error));
   fail_unless (g_error_matches (error, GST_DLPACK_ERROR, GST_DLPACK_ERROR_NO_MEMORY));
   assert_error_mentions (error, "Lower max-batch");
   small = gdl_pool_acquire_bytes (pool, 16, NULL);

@@ -355,10 +355,10 @@ def test_a_tensor_of_the_wrong_size_from_dlpackconvert_is_one_error(bad_inputs):
 def test_a_tensor_too_large_for_the_device_is_one_error_and_the_next_pipeline_runs(
     device, tmp_path
 ):
-    huge = channel_means(tmp_path / "huge.onnx", 1 << 20, (16384, 16384))
+    huge = channel_means(tmp_path / "huge.onnx", 1024, (16384, 16384))
     settings = f"device={device} scale=1 postprocess=classify"
     with (
-        pytest.raises(gstdlpack.PipelineError, match=r"Out of (GPU )?memory.*Lower max-batch"),
+        pytest.raises(gstdlpack.PipelineError, match="3072 GiB.*Lower the batch"),
         gstdlpack.Pipeline(f"{VIDEO} ! dlpackinfer model={huge} {settings} ! appsink") as pipeline,
     ):
         pipeline.wait(timeout=60)
