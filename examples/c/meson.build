@@ -13,6 +13,8 @@ example_dep = declare_dependency(
   dependencies: example_deps,
 )
 
+executable('cameras', 'cameras.c', dependencies: example_dep)
+
 if is_variable('torch_dep')
   executable(
     'libtorch-frame',

@@ -3,6 +3,7 @@
 
 import collections
 import json
+import shutil
 import subprocess
 import sys
 import threading
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 import gstdlpack
-from support import media, models, onnx_models
+from support import media, models, onnx_models, placeholders
 
 pytestmark = [
     models.needs_backend("onnxruntime"),
@@ -223,3 +224,18 @@ def test_the_process_may_exit_with_streams_running(infer):
     command = [sys.executable, "-W", "ignore", "-c", program, infer, gray_clip(40, frames=500)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.skipif(not shutil.which("cameras"), reason="the example was not built")
+def test_the_c_example_follows_its_commands(tmp_path):
+    placeholders.fill(tmp_path)
+    command = ["cameras", "dlpackinfer model=yolo.onnx device=cpu"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, cwd=tmp_path, text=True, bufsize=1, **pipes) as example:
+        for name in "door", "yard":
+            print(f"add {name} {name}.mp4", file=example.stdin)
+            assert example.stdout.readline() == f"{name}: person, car\n"
+            assert example.stdout.readline() == f"{name}: ended\n"
+        printed, errors = example.communicate("remove door\nadd lost absent.mp4\n", timeout=60)
+    assert (example.returncode, printed) == (1, "door: not present\n")
+    assert "lost: " in errors and "absent.mp4" in errors

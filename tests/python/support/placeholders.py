@@ -26,7 +26,7 @@ def fill(folder):
     for name in _VIDEOS:
         shutil.copy(clip, folder / name)
     shutil.copy(media.ffmpeg("placeholder.jpg", *_SOURCE, "-frames:v", 1), folder / "cat.jpg")
-    _detector(folder / "yolo.onnx")
+    detector(folder / "yolo.onnx")
     _classifier(folder / "classifier.onnx")
     (folder / "coco.names").write_text("\n".join(LABELS))
     (folder / "labels.txt").write_text("red\ngreen\nblue\n")
@@ -42,7 +42,7 @@ def fill(folder):
     (folder / "scripts/env").chmod(0o755)
 
 
-def _detector(path):
+def detector(path):
     table = np.zeros((1, 4 + len(LABELS), _ANCHORS), np.float32)
     for anchor, (label, (x, y, width, height)) in enumerate(OBJECTS):
         # A letterboxed frame is at half its size, under 32 rows of padding.
