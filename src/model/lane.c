@@ -13,6 +13,12 @@
 /* Each costs an input tensor and a graph. Further shapes run without a graph. */
 #define MAX_TRANSIENT_SHAPES 32
 
+/* Running this many rows of padding takes about as long as preparing a new batch size. */
+#define PADDING_WORTH_A_SIZE 4096
+
+/* TorchScript compiles during the first few runs of each shape. */
+#define RUNS_IN_A_REHEARSAL 4
+
 struct GdlLane {
   GdlBackendHost host; /* first, so that the back end's calls find the lane */
   GdlDevice *device;
@@ -31,7 +37,7 @@ struct GdlLane {
 
   /* For the batch whose turn it is; not used on the host. */
   GPtrArray *transient_inputs;
-  guint eager_rows;
+  guint eager_rows, avoidable_padding;
 
   GMutex warnings_lock;
   GPtrArray *warnings;
@@ -135,7 +141,8 @@ gdl_lane_open (GdlDevice *device, const GdlRuntime *runtime, GError **error)
 {
   g_autoptr (GdlLane) lane = lane_new (device, error);
 
-  if (lane && runtime && !open_model (lane, runtime->backend, runtime->model, runtime->options, error))
+  if (lane && runtime &&
+      !open_model (lane, runtime->backend, runtime->model, runtime->options, error))
     return NULL;
   return g_steal_pointer (&lane);
 }
@@ -152,14 +159,15 @@ find_transient_input (const GdlLane *lane, const GdlTensorInfo *info)
 static gboolean
 rehearse (GdlLane *lane, const GdlTensorInfo *info, GError **error)
 {
-  gboolean transient = TRUE, queued;
+  gboolean transient = TRUE;
   g_autoptr (GstMemory) input = gdl_lane_acquire_input (lane, info, &transient, error);
   g_autoptr (GArray) outputs = gdl_named_tensors_new ();
+  gboolean queued =
+      input && gdl_stream_zero (lane->device, lane->host.stream,
+                                gst_dlpack_memory_get_tensor (input)->data, input->size, error);
 
-  queued = input &&
-           gdl_stream_zero (lane->device, lane->host.stream, gst_dlpack_memory_get_tensor (input)->data,
-                            input->size, error) &&
-           gdl_lane_run (lane, &input, 1, transient, outputs, error);
+  for (guint run = 0; queued && run < RUNS_IN_A_REHEARSAL; run++)
+    queued = gdl_lane_run (lane, &input, 1, transient, outputs, error);
   return gdl_stream_synchronize (lane->device, lane->host.stream, queued ? error : NULL) && queued;
 }
 
@@ -188,8 +196,10 @@ gdl_lane_open_another (GdlLane *first, const GdlTensorInfo *input)
   if (lane && open_model (lane, first->backend, first->path, first->options, &error) &&
       check_unchanged (first, &error) && (!input || rehearse (lane, input, &error)))
     return g_steal_pointer (&lane);
-  text = g_strdup_printf ("A further instance of the model cannot be loaded, so fewer frames run at "
-                          "once. Set instances=1 to accept that. (%s)", error->message);
+  text =
+      g_strdup_printf ("A further instance of the model cannot be loaded, so fewer frames run at "
+                       "once. Set instances=1 to accept that. (%s)",
+                       error->message);
   host_warn (&first->host, text);
   return NULL;
 }
@@ -275,6 +285,28 @@ round_up_to_bucket (guint count)
   return power >= 16 && count <= power / 4 * 3 ? power / 4 * 3 : power;
 }
 
+/* A larger size that is ready serves until its padding has cost as much as preparing @bucket would.
+ * So the last few frames of a file cause no pause. */
+static guint
+choose_transient_rows (GdlLane *lane, guint bucket, guint limit)
+{
+  gint64 ready = G_MAXINT64;
+
+  for (guint i = 0; i < lane->transient_inputs->len; i++) {
+    const DLTensor *input = gst_dlpack_memory_get_tensor (lane->transient_inputs->pdata[i]);
+
+    if (input->shape[0] >= bucket && input->shape[0] <= limit)
+      ready = MIN (ready, input->shape[0]);
+  }
+  if (ready == G_MAXINT64)
+    return bucket;
+  lane->avoidable_padding += (guint)ready - bucket;
+  if (lane->avoidable_padding < PADDING_WORTH_A_SIZE)
+    return (guint)ready;
+  lane->avoidable_padding = 0;
+  return bucket;
+}
+
 guint
 gdl_lane_choose_rows (GdlLane *lane, guint n_frames, guint limit, gboolean transient)
 {
@@ -283,7 +315,7 @@ gdl_lane_choose_rows (GdlLane *lane, guint n_frames, guint limit, gboolean trans
   if (!gdl_device_is_cuda (lane->device) || !(transient || lane->info->prefers_few_shapes))
     return n_frames;
   if (transient)
-    return bucket;
+    return choose_transient_rows (lane, bucket, limit);
   /* Without a graph for each shape, every change of shape costs a new plan. So only grow. */
   lane->eager_rows = MAX (lane->eager_rows, bucket);
   return MIN (lane->eager_rows, limit);
@@ -297,7 +329,9 @@ gdl_lane_rehearse_smaller_batches (GdlLane *lane, const GdlTensorInfo *input)
   if (find_transient_input (lane, input))
     return;
   /* A size that fails here says why when a real batch has it. */
-  for (guint rows = 1; rows < input->shape[0] && lane->transient_inputs->len + 1 < MAX_TRANSIENT_SHAPES; rows = round_up_to_bucket (rows + 1)) {
+  for (guint rows = 1;
+       rows < input->shape[0] && lane->transient_inputs->len + 1 < MAX_TRANSIENT_SHAPES;
+       rows = round_up_to_bucket (rows + 1)) {
     smaller.shape[0] = rows;
     if (!find_transient_input (lane, &smaller) && !rehearse (lane, &smaller, NULL))
       return;

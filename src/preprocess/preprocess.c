@@ -46,11 +46,12 @@ gdl_preprocessor_run (GdlPreprocessor *preprocessor, GdlStream stream,
 {
   GdlEvent *awaited = NULL;
 
-  /* Regions of one frame follow each other, and need one wait between them. */
+  /* Regions of one frame follow each other, and need one wait between them. A wait that is not
+   * needed would still cost the GPU a moment. */
   for (guint i = 0; i < n_items; i++) {
     GdlEvent *ready = items[i].frame->ready;
 
-    if (ready != awaited && !(g_getenv ("GDL_X_WAITS") == NULL && gdl_event_is_done (ready)) &&
+    if (ready != awaited && !gdl_event_is_done (ready) &&
         !gdl_stream_wait (preprocessor->device, stream, ready, error))
       return FALSE;
     awaited = ready;
