@@ -180,7 +180,7 @@ assert_lies_in_frame (const GdlResults *results)
     fail_unless (gdl_rect_intersect (object->box, frame, &inside) &&
                  !memcmp (&inside, &object->box, sizeof inside) && isfinite (object->score));
   }
-  fail_if (found->class_map.pixels && memcmp (&found->class_map.rect, &frame, sizeof frame));
+  fail_if (found->class_map.pixels && memcmp (&found->class_map.rect, &frame, sizeof frame) != 0);
   return found->objects->len > 0 || found->class_map.pixels;
 }
 
@@ -197,9 +197,9 @@ are_equal (const GdlResults *a, const GdlResults *b)
   if (!a || !b)
     return a == b;
   if (a->count != b->count || a->remark != b->remark ||
-      memcmp (a->findings, b->findings, a->count * sizeof (GdlFinding)) ||
-      (a->keypoints &&
-       memcmp (a->keypoints, b->keypoints, sizeof (GdlKeypoint) * a->n_keypoints * a->n_detailed)))
+      memcmp (a->findings, b->findings, a->count * sizeof (GdlFinding)) != 0 ||
+      (a->keypoints && memcmp (a->keypoints, b->keypoints,
+                               sizeof (GdlKeypoint) * a->n_keypoints * a->n_detailed) != 0))
     return FALSE;
   for (guint i = 0; a->masks && i < a->n_detailed; i++)
     if (!grids_are_equal (&a->masks[i], &b->masks[i]))
