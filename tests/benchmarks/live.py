@@ -52,6 +52,9 @@ def _start_afresh(running: Streams, period: float) -> None:
         due = math.ceil((time.monotonic() - phase) / period) * period + phase
         position = pipeline.stats("sent")["num-buffers"] * period
         offset = due - running.start_times[index] - position
+        # A camera that is on time must not jump ahead, which would add a frame.
+        ahead = pipeline.get("pacer", "ts-offset") / 1e9 - offset
+        offset += max(math.ceil(ahead / period - 1e-3), 0) * period
         pipeline.set("pacer", "ts-offset", round(offset * 1e9))
 
 
