@@ -103,10 +103,27 @@ make_software_decoder (GstElementFactory *factory)
   return decoder;
 }
 
+/* jpegdec turns all colour into 4:2:0, so it is second best for pictures that have more. */
+static GList *
+put_best_jpeg_decoder_first (GList *factories, GstCaps *caps)
+{
+  const GstStructure *format = gst_caps_get_structure (caps, 0);
+  const gchar *sampling = gst_structure_get_string (format, "sampling");
+
+  if (!gst_structure_has_name (format, "image/jpeg") ||
+      (g_strcmp0 (sampling, "YCbCr-4:4:4") != 0 && g_strcmp0 (sampling, "YCbCr-4:2:2") != 0))
+    return factories;
+  for (GList *l = factories; l; l = l->next)
+    if (g_str_equal (GST_OBJECT_NAME (l->data), "avdec_mjpeg"))
+      return g_list_concat (l, g_list_remove_link (factories, l));
+  return factories;
+}
+
 GstElement *
 gdl_codecs_make_decoder (GstCaps *caps, GdlDevice *device)
 {
-  GList *factories = list_factories (GST_ELEMENT_FACTORY_TYPE_DECODER);
+  GList *factories =
+      put_best_jpeg_decoder_first (list_factories (GST_ELEMENT_FACTORY_TYPE_DECODER), caps);
   GstElementFactory *last_resort = gdl_av1_find_factory ();
   GstElement *decoder = NULL;
 

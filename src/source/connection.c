@@ -10,11 +10,12 @@
 #include "source/connection.h"
 
 #include "source/demuxer.h"
+#include "source/protocol.h"
 
 #define PATIENCE_TO_CLOSE (300 * G_TIME_SPAN_MILLISECOND)
 #define MOST_QUEUED_BYTES (64 << 20)
-/* Data with no picture in it gets this many timeouts: key frames can be far apart. */
-#define TIMEOUTS_WITHOUT_VIDEO 6
+/* For data with no picture in it, since key frames can be far apart. */
+#define LEAST_WAIT_FOR_VIDEO (30 * G_TIME_SPAN_SECOND)
 
 typedef struct {
   GstMiniObject *object;
@@ -305,10 +306,11 @@ static GError *
 find_stall (GdlConnection *self, gint64 *deadline)
 {
   const GdlSourceOptions *options = &self->source->options;
-  const gint64 timeout = (gint64)(options->stall_timeout * G_TIME_SPAN_SECOND);
   const gint64 received_at = gdl_demuxer_get_received_at (GDL_DEMUXER (self->demuxer));
+  const gdouble seconds = options->stall_timeout + (received_at ? 0 : GDL_HANDSHAKE_SECONDS);
+  const gint64 timeout = (gint64)(seconds * G_TIME_SPAN_SECOND);
   const gint64 for_data = MAX (received_at, self->packet_at) + timeout;
-  const gint64 for_video = self->packet_at + TIMEOUTS_WITHOUT_VIDEO * timeout;
+  const gint64 for_video = self->packet_at + MAX (LEAST_WAIT_FOR_VIDEO, 2 * timeout);
 
   *deadline = MIN (for_data, for_video);
   if (g_get_monotonic_time () < *deadline)
@@ -316,8 +318,7 @@ find_stall (GdlConnection *self, gint64 *deadline)
   if (for_video < for_data)
     return gdl_source_make_error (self->source, "it sends data, but no video. Check `uri`.");
   return gdl_source_make_error (
-      self->source, "it has sent nothing for %g s. Check the camera and the network, %s.",
-      options->stall_timeout,
+      self->source, "it has sent nothing for %g s. Check the camera and the network, %s.", seconds,
       options->transport == GDL_TRANSPORT_UDP ? "or try transport=tcp"
                                               : "or raise `stall-timeout`");
 }

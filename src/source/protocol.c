@@ -46,13 +46,14 @@ select_first_video (GstElement *rtspsrc, guint index, GstCaps *caps, gpointer un
 static void
 configure_rtsp (GstElement *rtspsrc, const GdlSourceOptions *options)
 {
+  const gdouble patience = options->stall_timeout + GDL_HANDSHAKE_SECONDS;
   const gboolean over_tcp = options->transport == GDL_TRANSPORT_TCP;
 
   gst_util_set_object_arg (G_OBJECT (rtspsrc), "protocols", over_tcp ? "tcp" : "udp+udp-mcast");
   gst_util_set_object_arg (G_OBJECT (rtspsrc), "buffer-mode", "none");
   g_object_set (rtspsrc, "latency", over_tcp ? 0 : options->latency, "udp-reconnect", FALSE,
-                "timeout", (guint64)0, "tcp-timeout",
-                (guint64)(2 * options->stall_timeout * G_USEC_PER_SEC), NULL);
+                "timeout", (guint64)0, "tcp-timeout", (guint64)(2 * patience * G_USEC_PER_SEC),
+                NULL);
   g_signal_connect (rtspsrc, "select-stream", G_CALLBACK (select_first_video), NULL);
 }
 
@@ -62,7 +63,8 @@ gdl_protocol_configure (GstElement *origin, const GdlSourceOptions *options)
   if (is_a (origin, "rtspsrc")) {
     configure_rtsp (origin, options);
   } else if (is_a (origin, "souphttpsrc")) {
-    g_object_set (origin, "timeout", (guint)ceil (options->stall_timeout), NULL);
+    g_object_set (origin, "timeout", (guint)ceil (options->stall_timeout) + GDL_HANDSHAKE_SECONDS,
+                  NULL);
     gst_util_set_object_arg (G_OBJECT (origin), "http-log-level", "none");
   }
 }

@@ -6,6 +6,9 @@
 
 #include "source/source.h"
 
+/* Allowed for the first data, on top of `stall-timeout`. */
+#define GDL_HANDSHAKE_SECONDS 2
+
 /* Whether @origin, made by gdl_location_open(), is to be read as a live source. */
 gboolean gdl_protocol_is_live (GstElement *origin, GdlLiveness stated);
 

@@ -36,6 +36,8 @@ struct GdlThinner {
 
   GQueue ready, held;
   gboolean holds_headers;
+  GstBuffer *last_key; /* which `held` follows, under keyframes-only */
+  gboolean has_open_groups;
 
   GstClockTime origin;  /* where slot 0 begins */
   GstClockTime latest;  /* of the packets seen */
@@ -73,17 +75,12 @@ discard (GdlThinner *self, GstBuffer *packet)
   gst_buffer_unref (packet);
 }
 
-static void
-discard_all (GdlThinner *self, GQueue *packets)
-{
-  while (!g_queue_is_empty (packets))
-    discard (self, g_queue_pop_head (packets));
-}
-
 void
 gdl_thinner_discard_held (GdlThinner *self)
 {
-  discard_all (self, &self->held);
+  while (!g_queue_is_empty (&self->held))
+    discard (self, g_queue_pop_head (&self->held));
+  gst_clear_buffer (&self->last_key);
   self->holds_headers = FALSE;
 }
 
@@ -99,7 +96,7 @@ forget_slots (GdlThinner *self)
 void
 gdl_thinner_reset (GdlThinner *self)
 {
-  discard_all (self, &self->ready);
+  g_queue_clear_full (&self->ready, (GDestroyNotify)gst_mini_object_unref);
   gdl_thinner_discard_held (self);
   self->origin = GST_CLOCK_TIME_NONE;
   self->kept_slot = G_MININT64;
@@ -114,18 +111,26 @@ gdl_thinner_free (GdlThinner *self)
   g_free (self);
 }
 
-void
-gdl_thinner_release (GdlThinner *self)
+static void
+release_held (GdlThinner *self)
 {
   while (!g_queue_is_empty (&self->held))
     g_queue_push_tail_link (&self->ready, g_queue_pop_head_link (&self->held));
   self->holds_headers = FALSE;
 }
 
-static gboolean
-has_whole_frames (GdlThinner *self)
+void
+gdl_thinner_release (GdlThinner *self)
 {
-  return self->parser && gdl_packet_parser_has_whole_frames (self->parser);
+  if (!self->keyframes_only)
+    release_held (self);
+}
+
+static gboolean
+can_leave_out_packets (GdlThinner *self)
+{
+  return self->parser && gdl_packet_parser_has_whole_frames (self->parser) &&
+         !self->has_open_groups;
 }
 
 static GstEvent *
@@ -155,7 +160,7 @@ gdl_thinner_adapt_input (GdlThinner *self, GstEvent *event)
     self->parser = gdl_packet_parser_new (caps);
   } else if (GST_EVENT_TYPE (event) == GST_EVENT_SEGMENT) {
     gst_event_copy_segment (event, &self->segment);
-    if (self->keyframes_only && has_whole_frames (self))
+    if (self->keyframes_only && can_leave_out_packets (self))
       return set_key_units (event, TRUE);
   }
   return event;
@@ -229,18 +234,58 @@ pass (GdlThinner *self, GstBuffer *packet)
   g_queue_push_tail (&self->ready, packet);
 }
 
+/* Where every packet has to be decoded. Decoders copy the mark to the frame. */
+static void
+pass_with_mark (GdlThinner *self, GstBuffer *packet, const GdlPacket *kind)
+{
+  if (self->keyframes_only && kind->is_key) {
+    packet = gst_buffer_make_writable (packet);
+    gst_buffer_add_custom_meta (packet, KEY_META);
+  }
+  pass (self, packet);
+}
+
+/* gst-libav loses an H.264 key frame that is no IDR, unless it has decoded the frames before. */
+static gboolean
+may_need_history (GdlThinner *self)
+{
+  const gchar *decoder = self->source->decoder;
+
+  return self->last_key && self->held.length < MOST_HELD && g_str_equal (decoder, "avdec_h264");
+}
+
+/* Leaves trick mode for good, and goes through the last group again. */
+static void
+replay_history (GdlThinner *self)
+{
+  self->has_open_groups = TRUE;
+  g_queue_push_tail (&self->ready, gst_event_new_segment (&self->segment));
+  g_queue_push_tail (&self->ready, g_steal_pointer (&self->last_key));
+  release_held (self);
+}
+
 static void
 push_for_keys (GdlThinner *self, GstBuffer *packet, const GdlPacket *kind)
 {
   if (!kind->is_key) {
-    discard (self, packet);
+    if (may_need_history (self) && !kind->is_disposable)
+      g_queue_push_tail (&self->held, packet);
+    else
+      discard (self, packet);
     return;
   }
+  if (!kind->starts_afresh && may_need_history (self)) {
+    replay_history (self);
+    pass_with_mark (self, packet, kind);
+    return;
+  }
+  gdl_thinner_discard_held (self);
   /* A decoder would guess that it directly follows the previous one. */
   if (!GST_BUFFER_PTS_IS_VALID (packet)) {
     packet = gst_buffer_make_writable (packet);
     GST_BUFFER_PTS (packet) = GST_BUFFER_DTS (packet);
   }
+  self->last_key = gst_buffer_ref (packet);
   if (may_be_wanted (self, GST_BUFFER_PTS (packet)))
     pass (self, packet);
   else
@@ -282,23 +327,17 @@ gdl_thinner_push (GdlThinner *self, GstBuffer *packet)
   const GdlPacket kind =
       self->parser ? gdl_packet_parser_parse (self->parser, packet) : (GdlPacket){0};
 
-  if (!has_whole_frames (self)) {
-    /* All of it has to be decoded. Decoders copy this mark to the frame. */
-    if (self->keyframes_only && kind.is_key) {
-      packet = gst_buffer_make_writable (packet);
-      gst_buffer_add_custom_meta (packet, KEY_META);
-    }
+  if (!can_leave_out_packets (self))
+    pass_with_mark (self, packet, &kind);
+  else if (kind.is_empty)
     pass (self, packet);
-  } else if (kind.is_empty) {
-    pass (self, packet);
-  } else if (self->keyframes_only) {
+  else if (self->keyframes_only)
     push_for_keys (self, packet, &kind);
-  } else {
+  else
     push_for_rate (self, packet, &kind);
-  }
 }
 
-GstBuffer *
+GstMiniObject *
 gdl_thinner_pop (GdlThinner *self)
 {
   return g_queue_pop_head (&self->ready);
@@ -309,7 +348,7 @@ is_wanted (GdlThinner *self, GstBuffer *frame)
 {
   const GstClockTime time = GST_BUFFER_PTS (frame);
 
-  if (self->keyframes_only && !has_whole_frames (self) &&
+  if (self->keyframes_only && !can_leave_out_packets (self) &&
       !gst_buffer_get_custom_meta (frame, KEY_META))
     return FALSE;
   if (self->period == 0 || !GST_CLOCK_TIME_IS_VALID (time))

@@ -24,9 +24,9 @@ void gdl_thinner_discard_held (GdlThinner *self);
 GstEvent *gdl_thinner_adapt_input (GdlThinner *self, GstEvent *event);
 GstEvent *gdl_thinner_adapt_output (GdlThinner *self, GstEvent *event);
 
-/* Takes @packet. Afterwards, decode whatever gdl_thinner_pop() gives, until that is NULL. */
+/* Takes @packet. Afterwards, send the decoder the buffers and events that can be popped. */
 void gdl_thinner_push (GdlThinner *self, GstBuffer *packet);
-GstBuffer *gdl_thinner_pop (GdlThinner *self);
+GstMiniObject *gdl_thinner_pop (GdlThinner *self);
 
 /* Takes a decoded @frame, and returns it if it is wanted. */
 GstBuffer *gdl_thinner_filter (GdlThinner *self, GstBuffer *frame);

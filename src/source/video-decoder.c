@@ -165,10 +165,14 @@ static GstFlowReturn
 decode_ready (GdlVideoDecoder *self)
 {
   GstFlowReturn flow = GST_FLOW_OK;
-  GstBuffer *packet;
+  GstMiniObject *item;
 
-  while (flow == GST_FLOW_OK && (packet = gdl_thinner_pop (self->thinner)))
-    flow = decode (self, packet);
+  while (flow == GST_FLOW_OK && (item = gdl_thinner_pop (self->thinner))) {
+    if (GST_IS_BUFFER (item))
+      flow = decode (self, GST_BUFFER (item));
+    else
+      gst_pad_push_event (self->feed, GST_EVENT (item));
+  }
   return flow;
 }
 

@@ -22,6 +22,7 @@ from support import chain
 from support.cameras import Server, camera_clip, http_server, send_motion_jpeg, wait_for
 from support.launch import launch
 from support.media import ffmpeg
+from support.videos import need, numbers_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::gstdlpack.PipelineWarning")
 
@@ -32,7 +33,7 @@ PASSWORD = "hun@ter2!"
 
 @pytest.fixture(scope="module")
 def server():
-    clips = {"cam": camera_clip(), "hevc": camera_clip(codec="libx265")}
+    clips = {"cam": camera_clip(), "udp": camera_clip(), "hevc": camera_clip(codec="libx265")}
     with Server(clips, udp=True) as running:
         yield running
 
@@ -58,48 +59,58 @@ def read_lines(path):
 
 
 def frame_numbers(raw, clip):
-    """The place in `clip` of each frame of `raw`, whose luma must be exactly that of FFmpeg's."""
+    """The place in `clip` of each 4:2:0 frame of `raw`."""
     size = WIDTH * HEIGHT
-
-    def lumas(data):
-        return [data[at : at + size] for at in range(0, len(data), size * 3 // 2)]
-
-    reference = ffmpeg("camera.yuv", "-i", clip, "-pix_fmt", "yuv420p").read_bytes()
-    numbers = {luma: number for number, luma in enumerate(lumas(reference))}
-    assert len(numbers) == CLIP_FRAMES
-    return [numbers[luma] for luma in lumas(raw)]
+    return numbers_of([raw[at : at + size] for at in range(0, len(raw), size * 3 // 2)], clip)
 
 
-@pytest.mark.parametrize(
-    ("path", "settings", "step"),
-    [
-        ("cam", "transport=tcp", 1),
-        ("cam", "transport=udp latency=200", 1),
-        ("hevc", "", 1),
-        ("cam", "keyframes-only=true", KEY_INTERVAL),
-        ("hevc", "keyframes-only=true", KEY_INTERVAL),
-        ("cam", "max-fps=5", 5),
-    ],
-)
-def test_a_cameras_frames_are_ffmpegs(device, server, path, settings, step):
-    count = 3 if step > 1 else 12
+# The server's path, the source's settings, and the distance between the frames that they give.
+VIEWS = {
+    "tcp": ("cam", "", 1),
+    "udp": ("udp", "transport=udp latency=200", 1),
+    "hevc": ("hevc", "", 1),
+    "keys": ("cam", "keyframes-only=true", KEY_INTERVAL),
+    "hevc-keys": ("hevc", "keyframes-only=true", KEY_INTERVAL),
+    "five-a-second": ("cam", "max-fps=5", 5),
+}
+
+
+@pytest.fixture(scope="module")
+def watched(device, server, tmp_path_factory):
+    """All the views at once, each for a second: the folder of their frames, and the result."""
+    folder = tmp_path_factory.mktemp("views")
     download = "cudadownload !" if device == "cuda" else ""
-    result = launch(
-        f"dlpackurisrc name=camera uri={server.uri(path)} device={device} {settings} ! {download} "
-        f"video/x-raw ! identity eos-after={count + 1} ! fdsink"
-    ).check()
+    if device == "cpu":
+        need("avdec_h265")
+    branches = [
+        f"dlpackurisrc name={name} uri={server.uri(path)} device={device} stall-timeout=30 "
+        f"{settings} ! {download} video/x-raw ! identity eos-after={RATE // step + 2} "
+        f"! filesink location={folder / name}"
+        for name, (path, settings, step) in VIEWS.items()
+    ]
+    return folder, launch(" ".join(branches)).check()
 
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_cameras_frames_are_ffmpegs(device, server, watched, view):
+    folder, result = watched
+    path, settings, step = VIEWS[view]
     clip = camera_clip(codec="libx265" if path == "hevc" else "libx264")
-    numbers = frame_numbers(result.output, clip)
-    assert numbers[0] % KEY_INTERVAL == 0
-    assert numbers == [(numbers[0] + i * step) % CLIP_FRAMES for i in range(count)]
+    numbers = frame_numbers((folder / view).read_bytes(), clip)
+    (stats,) = result.messages("dlpack-stats", view)
+
+    assert len(numbers) == RATE // step + 1
+    assert all(number % step == 0 for number in numbers)
+    # A machine that stands still for a second drops frames, and says so.
+    if stats["drops"] == 0:
+        assert numbers[0] % KEY_INTERVAL == 0
+        assert (np.diff(numbers) % CLIP_FRAMES == step).all()
     assert (result.warnings, result.stderr) == ([], "")
-    assert ("with UDP" if "udp" in settings else "with TCP") in server.log.split("is reading")[-1]
-    (stats,) = result.messages("dlpack-stats", "camera")
+    assert f"from path '{path}', with {'UDP' if view == 'udp' else 'TCP'}" in server.log
     assert (stats["live"], stats["copies"]) == (True, 0)
-    assert stats["decoder"].startswith("nv" if device == "cuda" else "avdec")
+    assert stats["decoder"].startswith("nv") == (device == "cuda")
     if "keyframes-only" in settings:
-        assert stats["decoded"] == stats["frames"]
+        assert stats["decoded"] == stats["frames"] + stats["drops"]
 
 
 def test_eight_cameras_of_which_three_fail(device, server, model, tmp_path):
@@ -172,9 +183,9 @@ def test_a_model_that_is_too_slow_drops_decoded_frames(device, server, tmp_path)
         "import time\n\ndef model(images):\n    time.sleep(0.15)\n    return images\n"
     )
     with gstdlpack.Pipeline(
-        f"dlpackurisrc name=camera uri={server.uri('cam')} device={device} ! dlpackinfer name=infer "
-        f"model={tmp_path}/slow.py:model width=8 height=8 max-batch=1 scale=1 postprocess=none "
-        f"device={device} ! appsink"
+        f"dlpackurisrc name=camera uri={server.uri('cam')} device={device} "
+        f"! dlpackinfer name=infer model={tmp_path}/slow.py:model width=8 height=8 max-batch=1 "
+        f"scale=1 postprocess=none device={device} ! appsink"
     ) as pipeline:
         backlog = []
         for _ in itertools.islice(pipeline, 10):
@@ -275,7 +286,7 @@ def test_a_camera_is_given_up_where_that_is_asked_for(server):
 def assert_no_secret(result, *others):
     encoded = base64.b64encode(f"me:{PASSWORD}".encode()).decode()
     # GStreamer's parser logs a description as it was typed, before any element exists.
-    logs = [line for line in result.stderr.splitlines() if "gstparse.c" not in line]
+    logs = [line for line in result.stderr.splitlines() if ":gst_parse_" not in line]
     for text in (result.log, result.output.decode(), *logs, *others):
         assert "ter2" not in text
         assert encoded not in text

@@ -1,10 +1,8 @@
 # dlpackurisrc: what it decodes, with which decoder and how many copies, and how it fails.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
-import functools
 import os
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -12,12 +10,11 @@ from PIL import Image
 
 from support.launch import launch
 from support.media import ffmpeg
+from support.videos import TONE, VP9, need
 
 WIDTH, HEIGHT, FRAMES = 320, 240, 12
-TONE = ["-f", "lavfi", "-i", "sine=duration=1"]
 H264 = ["-c:v", "libx264", "-pix_fmt", "yuv420p"]
 HEVC = ["-c:v", "libx265", "-x265-params", "log-level=none"]
-VP9 = ["-c:v", "libvpx-vp9", "-cpu-used", "8"]
 CONVERT = ["dlpackconvert", "width=32", "height=32"]
 
 
@@ -27,16 +24,6 @@ def pattern(size=f"{WIDTH}x{HEIGHT}", frames=FRAMES):
 
 def clip(frames=FRAMES):
     return ffmpeg("source.mp4", *pattern(frames=frames), *H264)
-
-
-@functools.cache
-def installed(element):
-    return subprocess.run(["gst-inspect-1.0", "--exists", element]).returncode == 0
-
-
-def need(*elements):
-    if not any(map(installed, elements)):
-        pytest.skip(f"{' or '.join(elements)} is not installed")
 
 
 def play(uri, *rest, env=None):

@@ -23,7 +23,7 @@ _OTHER_LISTENERS = ("rtmp", "hls", "webrtc", "srt", "api", "metrics", "pprof", "
 
 
 def camera_clip(size="320x240", rate=25, seconds=2, key_interval=10, codec="libx264"):
-    """A clip for `Server`. Like most cameras' it has no B-frames, which the server would mistime."""
+    """A clip for `Server`. It has no B-frames, which the server would mistime."""
     source = ["-f", "lavfi", "-i", f"testsrc2=size={size}:rate={rate}:duration={seconds}"]
     encoding = ["-c:v", codec, "-pix_fmt", "yuv420p", "-preset", "veryfast", "-bf", 0]
     keys = ["-g", key_interval, "-sc_threshold", 0]
@@ -124,7 +124,7 @@ class Server:
             self._process = None
 
     def freeze(self):
-        """As when the camera hangs: connections stay open, new ones are accepted, nothing is sent."""
+        """As when the camera hangs: connections are accepted and stay open, and nothing is sent."""
         self._process.send_signal(signal.SIGSTOP)
 
     def thaw(self):
