@@ -54,6 +54,9 @@ configure_rtsp (GstElement *rtspsrc, const GdlSourceOptions *options)
   g_object_set (rtspsrc, "latency", over_tcp ? 0 : options->latency, "udp-reconnect", FALSE,
                 "timeout", (guint64)0, "tcp-timeout", (guint64)(2 * patience * G_USEC_PER_SEC),
                 NULL);
+  /* Closing the socket ends such a session anyway, and a pipeline stops its sources one by one. */
+  if (over_tcp)
+    g_object_set (rtspsrc, "teardown-timeout", (guint64)(5 * GST_MSECOND), NULL);
   g_signal_connect (rtspsrc, "select-stream", G_CALLBACK (select_first_video), NULL);
 }
 

@@ -120,7 +120,7 @@ GST_START_TEST (it_plays_before_its_camera_and_through_an_outage)
   assert_equals_int (gst_element_set_state (pipeline, GST_STATE_PAUSED),
                      GST_STATE_CHANGE_NO_PREROLL);
   play ();
-  fail_unless (gst_element_query (source, latency));
+  fail_unless (gst_element_query (pipeline, latency));
   gst_query_parse_latency (latency, &is_live, &least, NULL);
   fail_unless (is_live);
   assert_equals_uint64 (least, 70 * GST_MSECOND);

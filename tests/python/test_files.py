@@ -1,4 +1,4 @@
-# Ordinary files through dlpackurisrc, against FFmpeg: whole, cut short, too large, and among others.
+# Ordinary files through dlpackurisrc, against FFmpeg: whole, cut short, too large, among others.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
 import dataclasses
@@ -116,8 +116,9 @@ CASES = {
 
 def convert(path, size, device):
     with gstdlpack.Pipeline(
-        f"dlpackurisrc name=source uri={gstdlpack.quote(str(path))} device={device} ! dlpackconvert "
-        f"width={size[0]} height={size[1]} scale=1 layout=nhwc device={device} ! appsink"
+        f"dlpackurisrc name=source uri={gstdlpack.quote(str(path))} device={device} "
+        f"! dlpackconvert width={size[0]} height={size[1]} scale=1 layout=nhwc device={device} "
+        "! appsink"
     ) as pipeline:
         images = [frame.tensors["image"].numpy()[0] for frame in pipeline]
         return images, pipeline.stats("source"), pipeline.warnings

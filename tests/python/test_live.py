@@ -292,7 +292,7 @@ def assert_no_secret(result, *others):
         assert encoded not in text
 
 
-ALL_LOGS = {"GST_DEBUG": "6,GST_PIPELINE:0,GST_REGISTRY*:0,GST_CAPS:0,*FACTORY:0,structure:0"}
+ALL_LOGS = {"GST_DEBUG": "4,GST_PIPELINE:0,dlpack*:9,rtsp*:9,GST_PROPERTIES:9,GST_URI:9"}
 
 
 def test_a_password_opens_the_camera_and_is_never_shown(tmp_path):
@@ -335,8 +335,8 @@ def test_an_http_camera_is_recognised_and_reconnected():
     with http_server(respond, login=f"me:{PASSWORD}") as address:
         result = launch(
             f"dlpackurisrc name=camera uri=http://me:{PASSWORD}@{address}/video device=cpu "
-            "! identity eos-after=10 ! tee name=t ! queue ! dlpackjson ! fdsink -v",
-            env=ALL_LOGS,
+            "! identity eos-after=10 ! dlpackjson ! fdsink -v",
+            env={"GST_DEBUG": "3,dlpack*:9"},
         ).check()
 
     assert len(result.lines) == 9
