@@ -211,7 +211,7 @@ explain_error (GdlDemuxer *self, GstMessage *message, const GError *error)
     cause[strlen (cause) - 1] = '\0';
   if (error->domain == GST_RESOURCE_ERROR &&
       gst_object_has_as_ancestor (sender, GST_OBJECT (self->origin)))
-    return gdl_protocol_explain (self->origin, error, cause);
+    return gdl_protocol_explain (self->origin, message, cause);
   if (self->is_live)
     return g_strdup_printf ("%s. The stream may be damaged.", cause);
   return g_strdup_printf ("%s. It may be damaged or cut short: copy or record it again.", cause);

@@ -293,8 +293,10 @@ gdl_live_change_state (GstElement *element, GstStateChange transition)
   GdlLive *self = GDL_LIVE (element);
   const GstState next = GST_STATE_TRANSITION_NEXT (transition);
 
-  if (next != GST_STATE_PLAYING)
+  if (next != GST_STATE_PLAYING) {
     self->is_playing = FALSE;
+    wake (self);
+  }
   if (next <= GST_STATE_READY && self->thread)
     stop (self);
 

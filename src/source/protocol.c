@@ -73,8 +73,14 @@ gdl_protocol_configure (GstElement *origin, const GdlSourceOptions *options)
 }
 
 gchar *
-gdl_protocol_explain (GstElement *origin, const GError *error, const gchar *cause)
+gdl_protocol_explain (GstElement *origin, GstMessage *message, const gchar *cause)
 {
+  g_autoptr (GError) error = NULL;
+  const GstStructure *details = NULL;
+  guint status;
+
+  gst_message_parse_error (message, &error, NULL);
+  gst_message_parse_error_details (message, &details);
   if (error->code == GST_RESOURCE_ERROR_NOT_AUTHORIZED)
     return g_strdup ("the server refused the user name or the password. Give them in `uri`, as "
                      "in rtsp://user:password@host/path.");
@@ -83,6 +89,10 @@ gdl_protocol_explain (GstElement *origin, const GError *error, const gchar *caus
       return g_strdup ("the server has no such stream. Check the path in `uri`.");
     if (error->code == GST_RESOURCE_ERROR_OPEN_READ_WRITE)
       return g_strdup ("nothing answers at that address. Check `uri`, and that the camera is on.");
+    if (details && gst_structure_get_uint (details, "rtsp-status-code", &status))
+      return g_strdup_printf ("the server refused it with status %u. Check the path in `uri`, or "
+                              "try the other `transport`.",
+                              status);
     return g_strdup_printf ("%s. Check that it has video, and try the other `transport`.", cause);
   }
   return g_strdup_printf ("%s. Check `uri`, and that the source can be reached.", cause);

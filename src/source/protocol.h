@@ -14,5 +14,5 @@ gboolean gdl_protocol_is_live (GstElement *origin, GdlLiveness stated);
 
 void gdl_protocol_configure (GstElement *origin, const GdlSourceOptions *options);
 
-/* The cause and the remedy of @origin's resource @error, whose own words are @cause. */
-gchar *gdl_protocol_explain (GstElement *origin, const GError *error, const gchar *cause);
+/* The cause and the remedy of @origin's resource error, whose own words are @cause. */
+gchar *gdl_protocol_explain (GstElement *origin, GstMessage *message, const gchar *cause);

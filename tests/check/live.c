@@ -113,6 +113,7 @@ wait_for_state (const gchar *state)
 GST_START_TEST (it_plays_before_its_camera_and_through_an_outage)
 {
   g_autoptr (GstQuery) latency = gst_query_new_latency ();
+  g_autoptr (GstPad) output = gst_element_get_static_pad (source, "src");
   GstClockTime least;
   gboolean is_live;
 
@@ -120,7 +121,7 @@ GST_START_TEST (it_plays_before_its_camera_and_through_an_outage)
   assert_equals_int (gst_element_set_state (pipeline, GST_STATE_PAUSED),
                      GST_STATE_CHANGE_NO_PREROLL);
   play ();
-  fail_unless (gst_element_query (pipeline, latency));
+  fail_unless (gst_pad_query (output, latency));
   gst_query_parse_latency (latency, &is_live, &least, NULL);
   fail_unless (is_live);
   assert_equals_uint64 (least, 70 * GST_MSECOND);

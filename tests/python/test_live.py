@@ -281,6 +281,7 @@ def test_a_camera_is_given_up_where_that_is_asked_for(server):
     assert reported == ["connecting", "reconnecting", "failed"]
     assert len(skipped.warnings) == 2
     assert error in skipped.warnings
+    assert any("Check the path" in warning for warning in skipped.warnings)
 
 
 def assert_no_secret(result, *others):
