@@ -56,7 +56,7 @@ def _properties(text):
     section = re.split(r"^\S", text.partition("Element Properties:\n")[2], flags=re.M)[0]
     found = {}
     for name, blurb, details in re.findall(_PROPERTY, section, re.M):
-        default = re.search(r'Default: +(?:\d+, )?"?(.*?)"? *$', details, re.M)
+        default = re.search(r'Default: +(?:[-\w]+, )?"?(.*?)"? *$', details, re.M)
         values = dict(re.findall(r"^ +\(\w+\): (\S+) +- (.*)", details, re.M))
         found[name] = Property(blurb, default[1] if default else "", values)
     return {name: each for name, each in found.items() if name not in _INHERITED}
