@@ -16,10 +16,7 @@ from support.models import needs_backend
 
 pytestmark = [needs_backend("onnxruntime"), needs_backend("python")]
 
-MAIN_JOB = (
-    "dlpackurisrc uri=street.mp4"
-    " ! dlpackinfer model=yolo.onnx postprocess=yolo fit=letterbox labels=coco.names ! dlpackjson"
-)
+MAIN_JOB = "dlpackurisrc uri=street.mp4 ! dlpackinfer model=yolo.onnx ! dlpackjson"
 PYTHON_MODEL = "examples/models/numpy_colour.py:mean_colour"
 # The rest takes minutes to build, and the other route installs it.
 QUICK = [f"-Csetup-args=-D{each}" for each in ("cuda=disabled", "torch=disabled", "optimization=0")]
@@ -96,7 +93,7 @@ def test_meson_installs_a_tree_that_can_be_moved(shell, tmp_path):
     plugin = f"GST_PLUGIN_PATH='{prefix / libdir}/gstreamer-1.0'"
     infer = f"dlpackinfer device=cpu model={PYTHON_MODEL} width=8 height=8"
     shell(f"{plugin} gst-launch-1.0 videotestsrc num-buffers=1 ! {infer} ! fakesink")
-    assert "usage: gst-dlpack" in shell("moved/bin/gst-dlpack --help")
+    check_results(shell("moved/bin/gst-dlpack --model yolo.onnx street.mp4"))
 
     _, exports = snippets.left_to("test_meson_installs_a_tree_that_can_be_moved")
     enter = f"prefix='{prefix}'\n" + exports.code.replace("$prefix/lib", f"$prefix/{libdir}")
@@ -135,7 +132,7 @@ def test_pip_installs_a_git_url_and_its_wheel(shell, tmp_path):
     (wheel,) = tmp_path.glob("cache/wheels/**/gstdlpack-*-abi3-*.whl")
     shell(pip, "pip uninstall --yes gstdlpack", "test ! -e venv/bin/gst-dlpack")
     shell(pip, f"pip install --no-index '{wheel}'")
-    assert "usage: gst-dlpack" in shell("venv/bin/gst-dlpack --help")
+    check_results(shell("venv/bin/gst-dlpack --model yolo.onnx street.mp4"))
     check_plugin_and_library(shell, f"{enter}\n{paths.code}", tmp_path)
 
 
