@@ -4,12 +4,7 @@ project(
   version: '0.1.0',
   license: 'LGPL-2.1-or-later',
   meson_version: '>= 1.3',
-  default_options: [
-    'c_std=gnu11',
-    'warning_level=2',
-    'buildtype=debugoptimized',
-    'pkgconfig.relocatable=true',
-  ],
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
 )
 
 cc = meson.get_compiler('c')
@@ -115,7 +110,6 @@ core_dep = declare_dependency(
 gstdlpack = shared_library(
   'gstdlpack-1.0',
   link_whole: core,
-  include_directories: public_includes, # for the pkg-config file of the build folder
   dependencies: core_deps,
   # Our threads and deleters outlive whoever loaded the library.
   link_args: '-Wl,-z,nodelete',
@@ -137,17 +131,6 @@ install_data(
   install_dir: install_includedir / 'gstreamer-1.0/gst/dlpack',
   install_tag: 'devel',
 )
-if not get_option('wheel')
-  import('pkgconfig').generate(
-    gstdlpack,
-    name: 'gstreamer-dlpack-1.0',
-    description: 'GStreamer frames and tensors as DLPack',
-    requires: ['gstreamer-1.0', 'gstreamer-video-1.0'],
-    subdirs: 'gstreamer-1.0',
-    extra_cflags: '-I' + dependency_includedir, # for dlpack.h
-    install_dir: get_option('libdir') / 'pkgconfig',
-  )
-endif
 
 subdir('plugin')
 subdir('src/backends')

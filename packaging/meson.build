@@ -16,14 +16,36 @@ endif
 gst_libdir = gst_dep.get_variable('libdir')
 gst_rpath = gst_libdir.startswith('/usr/lib') or gst_libdir.startswith('/lib') ? [] : [gst_libdir]
 
+# Meson's own pkg-config files count from ${prefix}, which a wheel lacks, and which conda's
+# pkg-config guesses wrongly where libdir has two levels.
+pc_libs = ['-lgstdlpack-1.0']
 if get_option('wheel')
+  # A wheel cannot hold the link without a version, and is in no folder that the loader searches.
+  pc_libs = ['-l:libgstdlpack-1.0.so.0', '-Wl,-rpath,${libdir}']
+endif
+foreach folder : gst_rpath
+  pc_libs += '-Wl,-rpath,' + folder
+endforeach
+foreach suffix, includes : {
+  '': fs.relative_to(install_includedir / 'gstreamer-1.0', install_libdir),
+  '-uninstalled': fs.relative_to(meson.project_source_root() / 'include', meson.project_build_root()),
+}
   configure_file(
-    input: 'wheel.pc.in',
-    output: 'gstreamer-dlpack-1.0.pc',
-    configuration: {'VERSION': meson.project_version(), 'DLPACK': dependency_includedir},
+    input: 'gstreamer-dlpack.pc.in',
+    output: f'gstreamer-dlpack-1.0@suffix@.pc',
+    configuration: {
+      'INCLUDES': includes,
+      'LIBS': ' '.join(pc_libs),
+      'DLPACK': dependency_includedir,
+      'VERSION': meson.project_version(),
+    },
+    install: suffix == '',
     install_dir: install_libdir / 'pkgconfig',
   )
-elif python.found()
+endforeach
+devenv.prepend('PKG_CONFIG_PATH', meson.current_build_dir())
+
+if python.found() and not get_option('wheel')
   # pip writes its own launcher.
   bindir = get_option('prefix') / get_option('bindir')
   configure_file(

@@ -39,7 +39,7 @@ _LEFT_TO_THE_HOST = re.compile(
 )
 _BUILD_LEFTOVERS = re.compile(
     r"(^|/)(meson-[a-z]+|__pycache__|[^/]+\.p)/|(^|/)\.[^/]+$"
-    r"|\.(a|o|d|c|ninja|fatbin|gir|stamp)$|compile_commands\.json$|registry\.bin$"
+    r"|\.(a|o|d|c|ninja|fatbin|gir|pc|stamp)$|compile_commands\.json$|registry\.bin$"
 )
 
 

@@ -24,7 +24,7 @@ QUICK = [f"-Csetup-args=-D{each}" for each in ("cuda=disabled", "torch=disabled"
 
 def build_folder():
     for folder in map(Path, os.environ.get("PKG_CONFIG_PATH", "").split(os.pathsep)):
-        if folder.name == "meson-uninstalled" and folder.exists():
+        if (folder / "gstreamer-dlpack-1.0-uninstalled.pc").exists():
             return folder.parent
     pytest.skip("the build folder is not here")
 

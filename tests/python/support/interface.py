@@ -19,6 +19,7 @@ from support.launch import launch
 
 _PROPERTY = r"^  ([\w-]+) *: (.*)\n((?: {4,}.*\n)*)"
 _INHERITED = {"name", "parent", "qos", "async-handling", "message-forward"}
+_MADE_BY_USERS = {"Pipeline", "Streams"}
 _PROTOCOLS = re.compile(r"__(dlpack|cuda_array|array|enter|exit|iter|next|len|getitem)\w*__")
 
 
@@ -120,7 +121,7 @@ def _members(kind):
 
 def _with_parameters(name, value):
     yield f"python {name}"
-    function = value.__init__ if inspect.isclass(value) else value
+    function = value.__init__ if name in _MADE_BY_USERS else value
     if inspect.isfunction(function) or inspect.ismethod(function):
         for parameter in inspect.signature(function).parameters.values():
             named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)

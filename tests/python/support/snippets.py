@@ -173,7 +173,7 @@ def _run_c(block, _):
     fragment = _C_FRAGMENT % ("\n".join(block.arguments("declare")), block.code)
     Path("snippet.c").write_text(block.code if whole else fragment)
     query = ["pkg-config", "--cflags", "--libs", "gstreamer-dlpack-1.0"]
-    flags = f"{subprocess.check_output(query, text=True)} {os.environ.get('LDFLAGS', '')}"
+    flags = subprocess.check_output(query, text=True)
     compiler = shlex.split(os.environ.get("CC", "cc"))
     subprocess.check_call([*compiler, "-Werror", "snippet.c", "-o", "snippet", *shlex.split(flags)])
     subprocess.check_call(["./snippet"])
