@@ -249,7 +249,7 @@ gdl_setup_warn_of_assumptions (const GdlSetup *setup)
       !gdl_dtype_equal (setup->recipe.dtype, GDL_UINT8)) {
     g_autofree gchar *text =
         g_strdup_printf ("Nothing says how this model's input is normalised, so channels=%s "
-                         "scale=1/255 mean=0 std=1 is assumed. "
+                         "scale=0.003921569 (1/255) mean=0 std=1 is assumed. "
                          "Wrong values give plausible but wrong results: set scale, mean and std.",
                          gdl_settings_get_nick ("channels", setup->recipe.channels));
 

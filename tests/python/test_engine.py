@@ -269,7 +269,7 @@ def test_what_is_assumed_is_said_once_even_when_quiet(tmp_path):
     command = f"gst-launch-1.0 -q {VIDEO} ! dlpackinfer model={model} ! dlpackjson ! fdsink"
     done = subprocess.run(command, shell=True, capture_output=True, text=True, timeout=60)
     assert [json.loads(line)["frame"] for line in done.stdout.splitlines()] == [0, 1, 2]
-    for words in ("device=auto chose", "scale=1/255 mean=0 std=1", "attached as raw tensors"):
+    for words in ("device=auto chose", "(1/255) mean=0 std=1", "attached as raw tensors"):
         assert done.stderr.count(words) == 1, done.stderr
 
 

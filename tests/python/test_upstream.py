@@ -87,6 +87,20 @@ def test_yolo_decoder(source, yolo, labels, device, tmp_path):
     assert_same_objects(chosen.objects, ours.objects, 2, labelled=False)
 
 
+def test_yolo_mask_decoder(labels, device, tmp_path):
+    table = described.yolo_table(ROWS, len(NAMES))
+    outputs = {
+        "output0": np.hstack([table, np.ones((1, 32, 84))]),
+        "output1": np.ones((1, 32, 16, 16)),
+    }
+    metadata = described.ultralytics("segment", NAMES)
+    model = described.save(tmp_path / "seg.onnx", [1, 3, 64, 64], outputs, metadata)
+    infer = f"{blank()} ! dlpackinfer device={device} model={quote(model)}"
+    (ours,), _ = run(infer)
+    (theirs,), _ = run(f"{infer} ! yolosegv8tensordec label-file={labels}")
+    assert_same_objects(theirs.objects, ours.objects, 2)
+
+
 def test_yolo_decoder_with_dimensions_that_vary(labels, tmp_path):
     (tmp_path / "net.py").write_text(
         "import numpy\ndef net(x):\n"

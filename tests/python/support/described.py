@@ -1,6 +1,9 @@
 # ONNX models with metadata and several outputs, for the tests of model descriptions.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
+import json
+from pathlib import Path
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -31,7 +34,7 @@ def save(path, shape, outputs=None, metadata=None, declared=None):
     graph = helper.make_graph(nodes, "test", [declare("images", shape)], results, weights)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     helper.set_model_props(model, metadata or {})
-    path.parent.mkdir(parents=True, exist_ok=True)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
     onnx.save(model, path)
     return path
 
@@ -55,3 +58,17 @@ def ultralytics(task, names, size=(64, 64), **more):
         "names": names,
     }
     return {key: str(value) for key, value in (fields | more).items()}
+
+
+def hub_folder(folder, architecture, outputs):
+    """A Hugging Face folder whose ONNX model answers `outputs` to any picture."""
+    folder = Path(folder)
+    save(folder / "model.onnx", [1, 3, "height", "width"], outputs)
+    model_type = "detr" if architecture.startswith("Detr") else "vit"
+    config = {
+        "architectures": [architecture],
+        "model_type": model_type,
+        "id2label": {"0": "cat", "1": "dog"},
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "preprocessor_config.json").write_text('{"size": 32}')
