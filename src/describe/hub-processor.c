@@ -183,7 +183,7 @@ read_interpolation (GdlHubFile *file, const Processor *processor)
                     "may differ slightly from those of the model's own pipeline.");
   gdl_layer_state (file->layer, origin, "interpolation",
                    resample == NEAREST    ? "nearest"
-                   : resample == BILINEAR ? "antialias"
+                   : resample == BILINEAR ? "antialias-8bit"
                                           : "bicubic-8bit");
 }
 

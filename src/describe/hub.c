@@ -120,7 +120,7 @@ read_timm_geometry (GdlHubFile *file, JsonObject *config)
     gdl_layer_warn (file->layer, gdl_hub_origin (file, "crop_mode"),
                     "crop_mode '%s' is not reproduced, so the centre is cropped. Set fit.", mode);
   gdl_layer_state (file->layer, gdl_hub_origin (file, "interpolation"), "interpolation",
-                   g_str_equal (filter, "bilinear") ? "antialias" : ours);
+                   g_str_equal (filter, "bilinear") ? "antialias-8bit" : ours);
 }
 
 static void

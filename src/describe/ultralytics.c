@@ -146,7 +146,7 @@ read_task (GdlLayer *layer, const GdlModelInfo *model, const gchar *task)
 
   if (g_str_equal (task, "classify")) {
     state_all (layer, (const gchar *[]){"postprocess", "classify", "activation", "none", "fit",
-                                        "crop", "interpolation", "antialias", NULL});
+                                        "crop", "interpolation", "antialias-8bit", NULL});
   } else if (description && (strstr (description, "DETR") || strstr (description, "detr"))) {
     state_all (layer, (const gchar *[]){"postprocess", "detr", "fit", "stretch", NULL});
   } else {

@@ -39,6 +39,8 @@ static const GEnumValue interpolation_values[] = {
     {GDL_INTERPOLATION_NEAREST, "As OpenCV's INTER_NEAREST", "nearest"},
     {GDL_INTERPOLATION_ANTIALIAS, "As Pillow's BILINEAR", "antialias"},
     {GDL_INTERPOLATION_BICUBIC, "As Pillow's BICUBIC", "bicubic"},
+    {GDL_INTERPOLATION_ANTIALIAS_8BIT, "As Pillow's BILINEAR, with its rounding to 8 bits",
+     "antialias-8bit"},
     {GDL_INTERPOLATION_BICUBIC_8BIT, "As Pillow's BICUBIC, with its rounding to 8 bits",
      "bicubic-8bit"},
     {0},

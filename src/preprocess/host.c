@@ -254,7 +254,7 @@ clamp_overshoot (const GdlHostPath *path, Pixel *pixels)
 
   for (gint i = 0; i < count; i++)
     pixels[i] = clamp_pixel (pixels[i]);
-  round_levels (path, pixels, count);
+  round_levels (path, pixels, path->width);
 }
 
 static inline void

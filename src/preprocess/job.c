@@ -83,7 +83,8 @@ describe_encoding (const GdlRecipe *recipe)
       .gray = recipe->channels == GDL_CHANNELS_GRAY,
       .bgr = recipe->channels == GDL_CHANNELS_BGR,
       .interleaved = recipe->layout == GDL_LAYOUT_NHWC && recipe->channels != GDL_CHANNELS_GRAY,
-      .rounds = recipe->interpolation == GDL_INTERPOLATION_BICUBIC_8BIT,
+      .rounds = recipe->interpolation == GDL_INTERPOLATION_ANTIALIAS_8BIT ||
+                recipe->interpolation == GDL_INTERPOLATION_BICUBIC_8BIT,
   };
 
   for (gint channel = 0; channel < (encoding.gray ? 1 : 3); channel++) {
@@ -110,6 +111,7 @@ gdl_item_get_filter (const GdlPreprocessItem *item)
       [GDL_INTERPOLATION_NEAREST] = GDL_FILTER_NEAREST,
       [GDL_INTERPOLATION_ANTIALIAS] = GDL_FILTER_TRIANGLE,
       [GDL_INTERPOLATION_BICUBIC] = GDL_FILTER_CUBIC,
+      [GDL_INTERPOLATION_ANTIALIAS_8BIT] = GDL_FILTER_ROUNDED_TRIANGLE,
       [GDL_INTERPOLATION_BICUBIC_8BIT] = GDL_FILTER_CUBIC,
   };
 

@@ -20,6 +20,8 @@ enum {
   METHOD_NEAREST,
   METHOD_LINEAR,
   METHOD_TRIANGLE,
+  METHOD_ROUNDED_TRIANGLE,
+  METHOD_ROUNDED_TRIANGLE_TRANSPOSED,
   METHOD_CUBIC,
   METHOD_CUBIC_TRANSPOSED,
   N_METHODS,
@@ -29,6 +31,10 @@ static const Method methods[N_METHODS] = {
     [METHOD_NEAREST] = {{gdl_fatbin_preprocess, "preprocess_nearest"}},
     [METHOD_LINEAR] = {{gdl_fatbin_preprocess, "preprocess_linear"}},
     [METHOD_TRIANGLE] = {{gdl_fatbin_preprocess, "preprocess_triangle"}, .flat_tiles = TRUE},
+    [METHOD_ROUNDED_TRIANGLE] = {{gdl_fatbin_preprocess, "preprocess_rounded_triangle"}},
+    [METHOD_ROUNDED_TRIANGLE_TRANSPOSED] = {{gdl_fatbin_preprocess,
+                                             "preprocess_rounded_triangle_transposed"},
+                                            .flat_tiles = TRUE},
     [METHOD_CUBIC] = {{gdl_fatbin_preprocess, "preprocess_cubic"}},
     [METHOD_CUBIC_TRANSPOSED] = {{gdl_fatbin_preprocess, "preprocess_cubic_transposed"},
                                  .flat_tiles = TRUE},
@@ -44,6 +50,8 @@ typedef struct {
 static const Method *
 method_of (const GdlPreprocessItem *item)
 {
+  const gboolean transposed = gdl_turn_of (item->geometry.orientation).transpose;
+
   switch (gdl_item_get_filter (item)) {
     case GDL_FILTER_NEAREST:
       return &methods[METHOD_NEAREST];
@@ -51,9 +59,10 @@ method_of (const GdlPreprocessItem *item)
       return &methods[METHOD_LINEAR];
     case GDL_FILTER_TRIANGLE:
       return &methods[METHOD_TRIANGLE];
+    case GDL_FILTER_ROUNDED_TRIANGLE:
+      return &methods[transposed ? METHOD_ROUNDED_TRIANGLE_TRANSPOSED : METHOD_ROUNDED_TRIANGLE];
     default:
-      return &methods[gdl_turn_of (item->geometry.orientation).transpose ? METHOD_CUBIC_TRANSPOSED
-                                                                         : METHOD_CUBIC];
+      return &methods[transposed ? METHOD_CUBIC_TRANSPOSED : METHOD_CUBIC];
   }
 }
 

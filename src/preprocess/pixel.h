@@ -52,7 +52,7 @@ typedef struct {
   float pad;
   uint8_t element; /* a GdlElement */
   bool gray, bgr, interleaved;
-  uint32_t rounds; /* to whole levels, before and after each cubic pass; wide, to leave no gap */
+  uint32_t rounds; /* to whole levels, before and after each pass; wide, to leave no gap */
 } GdlEncoding;
 
 GDL_INLINE float

@@ -51,7 +51,7 @@ template <GdlFilter filter>
 GDL_INLINE GdlRgb
 rounded (const GdlEncoding &encoding, GdlRgb pixel)
 {
-  if (filter != GDL_FILTER_CUBIC || !encoding.rounds)
+  if (filter < GDL_FILTER_ROUNDED_TRIANGLE || !encoding.rounds)
     return pixel;
   return {gdl_round_level (pixel.r), gdl_round_level (pixel.g), gdl_round_level (pixel.b)};
 }
@@ -64,7 +64,7 @@ average (const GdlEncoding &encoding, GdlRgb sum, float weight)
   const float share = 1 / weight;
   const GdlRgb pixel = {sum.r * share, sum.g * share, sum.b * share};
 
-  return filter == GDL_FILTER_CUBIC ? rounded<filter> (encoding, gdl_rgb_clamp (pixel)) : pixel;
+  return rounded<filter> (encoding, filter == GDL_FILTER_CUBIC ? gdl_rgb_clamp (pixel) : pixel);
 }
 
 GDL_INLINE const uint8_t *
@@ -375,7 +375,7 @@ filter_down_first (const GdlJobBatch &batch, Strip &strip)
   store<filter> (job, style.encoding, tile, sum);
 }
 
-/* Filtering across first, for the cubic filter: its clamp between the passes fixes their order. A
+/* Filtering across first, where a clamp or a rounding between the passes fixes their order. A
  * band of buffer rows is filtered into shared memory, each thread taking several rows of its column
  * so that they share the weights, and is then summed down. */
 
@@ -387,7 +387,7 @@ struct Band {
 };
 
 /* Rows beyond @last repeat it. */
-template <GdlPacking packing>
+template <GdlFilter filter, GdlPacking packing>
 GDL_INLINE void
 filter_rows (const GdlJob &job, const GdlStyle &style, const GdlWindow &across, int top, int last,
              GdlRgb *results)
@@ -401,7 +401,7 @@ filter_rows (const GdlJob &job, const GdlStyle &style, const GdlWindow &across, 
     for (int i = 0; i < GDL_QUAD; i++) {
       const bool inside = x + i >= across.first && x + i < across.end;
 
-      weights[i] = inside ? gdl_window_weight (&across, GDL_FILTER_CUBIC, x + i) : 0;
+      weights[i] = inside ? gdl_window_weight (&across, filter, x + i) : 0;
       total += weights[i];
     }
 #pragma unroll
@@ -410,14 +410,15 @@ filter_rows (const GdlJob &job, const GdlStyle &style, const GdlWindow &across, 
 
 #pragma unroll
       for (int i = 0; i < GDL_QUAD; i++)
-        add (results[row], rounded<GDL_FILTER_CUBIC> (style.encoding, quad.pixels[i]), weights[i]);
+        add (results[row], rounded<filter> (style.encoding, quad.pixels[i]), weights[i]);
     }
   }
 #pragma unroll
   for (int row = 0; row < ROWS_PER_THREAD; row++)
-    results[row] = average<GDL_FILTER_CUBIC> (style.encoding, results[row], total);
+    results[row] = average<filter> (style.encoding, results[row], total);
 }
 
+template <GdlFilter filter>
 GDL_INLINE void
 fill_band (const GdlJob &job, const GdlStyle &style, const GdlWindow &across, Range rows,
            Band &band)
@@ -430,26 +431,26 @@ fill_band (const GdlJob &job, const GdlStyle &style, const GdlWindow &across, Ra
     return;
   switch (packing_up_to (job, quad_start (across.end - 1) + GDL_QUAD)) {
     case GDL_PACKING_NV12:
-      filter_rows<GDL_PACKING_NV12> (job, style, across, top, rows.last, results);
+      filter_rows<filter, GDL_PACKING_NV12> (job, style, across, top, rows.last, results);
       break;
     case GDL_PACKING_I420:
-      filter_rows<GDL_PACKING_I420> (job, style, across, top, rows.last, results);
+      filter_rows<filter, GDL_PACKING_I420> (job, style, across, top, rows.last, results);
       break;
     case GDL_PACKING_P010:
-      filter_rows<GDL_PACKING_P010> (job, style, across, top, rows.last, results);
+      filter_rows<filter, GDL_PACKING_P010> (job, style, across, top, rows.last, results);
       break;
     default:
-      filter_rows<GDL_PACKING_OTHER> (job, style, across, top, rows.last, results);
+      filter_rows<filter, GDL_PACKING_OTHER> (job, style, across, top, rows.last, results);
   }
 #pragma unroll
   for (int row = 0; row < ROWS_PER_THREAD; row++)
     band.pixels[own_row + row][threadIdx.x % GDL_TILE_WIDTH] = results[row];
 }
 
+template <GdlFilter filter>
 GDL_INLINE void
 filter_across_first (const GdlJobBatch &batch, Band &band)
 {
-  const GdlFilter filter = GDL_FILTER_CUBIC;
   const GdlJob &job = batch.jobs[blockIdx.y];
   const GdlStyle &style = batch.styles[job.style];
   const Tile tile = locate_tile<GDL_TILE_WIDTH> (job);
@@ -463,7 +464,7 @@ filter_across_first (const GdlJobBatch &batch, Band &band)
     for (int top = sources.first; top <= sources.last; top += BAND_ROWS) {
       const Range rows = {top, min (top + BAND_ROWS - 1, sources.last)};
 
-      fill_band (job, style, across, rows, band);
+      fill_band<filter> (job, style, across, rows, band);
       __syncthreads ();
       for (int y = max (down.first, top); y < min (down.end, rows.last + 1); y++)
         add (sum, band.pixels[y - top][threadIdx.x % GDL_TILE_WIDTH],
@@ -497,11 +498,29 @@ __launch_bounds__ (GDL_BLOCK_THREADS, RESIDENT_BLOCKS)
 
 extern "C" __global__ void
 __launch_bounds__ (GDL_BLOCK_THREADS, RESIDENT_BLOCKS)
+    preprocess_rounded_triangle (const __grid_constant__ GdlJobBatch batch)
+{
+  __shared__ Band band;
+
+  filter_across_first<GDL_FILTER_ROUNDED_TRIANGLE> (batch, band);
+}
+
+extern "C" __global__ void
+__launch_bounds__ (GDL_BLOCK_THREADS, RESIDENT_BLOCKS)
+    preprocess_rounded_triangle_transposed (const __grid_constant__ GdlJobBatch batch)
+{
+  __shared__ Strip strip;
+
+  filter_down_first<GDL_FILTER_ROUNDED_TRIANGLE> (batch, strip);
+}
+
+extern "C" __global__ void
+__launch_bounds__ (GDL_BLOCK_THREADS, RESIDENT_BLOCKS)
     preprocess_cubic (const __grid_constant__ GdlJobBatch batch)
 {
   __shared__ Band band;
 
-  filter_across_first (batch, band);
+  filter_across_first<GDL_FILTER_CUBIC> (batch, band);
 }
 
 /* Down the buffer is across the upright picture. */

@@ -8,8 +8,9 @@
 
 typedef enum {
   GDL_FILTER_NEAREST,
-  GDL_FILTER_LINEAR,   /* two taps, whatever the ratio */
-  GDL_FILTER_TRIANGLE, /* this and the next widen as the picture shrinks */
+  GDL_FILTER_LINEAR,           /* two taps, whatever the ratio */
+  GDL_FILTER_TRIANGLE,         /* this and the rest widen as the picture shrinks */
+  GDL_FILTER_ROUNDED_TRIANGLE, /* this and the next may round: see GdlEncoding */
   GDL_FILTER_CUBIC,
 } GdlFilter;
 

@@ -7,29 +7,38 @@ import os
 
 import numpy as np
 import pytest
-from PIL import Image, ImageSequence
+from PIL import Image
 
 import gstdlpack
 from gstdlpack import quote
 from support import hub, media, onnx_models
+from support.pixels import Picture
 
 FULL = os.environ.get("GST_DLPACK_TEST_FULL") == "1"
 # Each source, and the distance between the frames that are compared.
 SOURCES = {"astronaut.png": 1}
 if FULL:
     SOURCES |= {"chelsea.png": 1, "book.mkv": 20, "bottle-detection.mp4": 60}
+# The width, the height, and whether the range is full.
+CLIPS = {"book.mkv": (640, 480, True), "bottle-detection.mp4": (640, 360, False)}
 
 pytestmark = [pytest.mark.xdist_group("torch"), pytest.mark.timeout(3600 if FULL else 600)]
 
 
 def pictures(path, every):
-    """As FFmpeg and Pillow decode them."""
-    if path.suffix != ".png":
-        arguments = ["-i", path, "-vf", rf"select=not(mod(n\,{every}))", "-fps_mode", "passthrough"]
-        arguments += ["-sws_flags", "neighbor+accurate_rnd+full_chroma_int", "-pix_fmt", "rgb24"]
-        path = media.ffmpeg(f"{path.stem}-samples.apng", *arguments, "-pred", "mixed")
-    with Image.open(path) as frames:
-        return [frame.convert("RGB") for frame in ImageSequence.Iterator(frames)]
+    """As Pillow or FFmpeg decodes them. A clip's colour is converted in float64: FFmpeg's own RGB is
+    a level off in 0.7% of the values, which these models feel."""
+    if path.suffix == ".png":
+        return [Image.open(path).convert("RGB")]
+    width, height, full_range = CLIPS[path.name]
+    arguments = ["-i", path, "-vf", rf"select=not(mod(n\,{every}))", "-fps_mode", "passthrough"]
+    planes = media.ffmpeg(f"{path.stem}-samples.yuv", *arguments, "-f", "rawvideo")
+    converted = []
+    for frame in np.fromfile(planes, np.uint8).reshape(-1, 6, height // 2, width // 2).astype(int):
+        samples = {"Y": frame[:4].reshape(height, width), "U": frame[4], "V": frame[5]}
+        rgb = Picture("I420", width, height, samples).to_rgb("bt601", full_range)
+        converted.append(Image.fromarray(rgb.round().astype(np.uint8)))
+    return converted
 
 
 def compared(data, device, *stages, sources=SOURCES):
@@ -180,7 +189,7 @@ def test_face_detector(data, device, report):
     sources = {"astronaut.png": 1, "book.mkv": 20}
     matches = []
     for picture, frame in compared(
-        data, device, f"{stage} interpolation=antialias", sources=sources
+        data, device, f"{stage} interpolation=antialias-8bit", sources=sources
     ):
         scores, boxes = run(picture, lambda pixels: (pixels - 127) / 128)
         kept = onnx_models.suppress(boxes[0] * (picture.size * 2), scores[0, :, 1:], 0.7, 0.3)
@@ -194,12 +203,12 @@ def test_squeezenet(data, device, report):
     run = onnx_reference(model, (224, 224), np.float16)
     stage = f"model={quote(model)} labels={quote(labels)} channels=bgr scale=1 mean=104,117,123"
     names = [line.partition(",")[2].strip() for line in labels.read_text().splitlines()]
-    # On the clips, which show no ImageNet class, Pillow's rounding alone changes its best guess.
+    # The clips show no ImageNet class, and its best guesses there are all but tied.
     sources = {"astronaut.png": 1, "chelsea.png": 1}
     pairs = (
         (run(picture, lambda pixels: pixels[..., ::-1] - (104, 117, 123))[0].ravel(), frame)
         for picture, frame in compared(
-            data, device, f"{stage} interpolation=antialias", sources=sources
+            data, device, f"{stage} interpolation=antialias-8bit", sources=sources
         )
     )
     check_classes(pairs, names, report)
