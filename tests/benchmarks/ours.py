@@ -24,6 +24,11 @@ def decode(setup: Setup, clip: Clip) -> Result:
     return running.measure(setup)
 
 
+def _infer(setup: Setup, model: Model, runtime: str, extra: str, name: str = "infer") -> str:
+    """Latency does not matter for files, and full batches cost less CPU time."""
+    return streams.infer(setup, model, runtime, f"max-wait=100000000 {extra}", name)
+
+
 def _start(setup: Setup, clip: Clip, model: Model, steps: str, frames: int = 0) -> Streams:
     path = clips.for_one_measurement(setup, clip, setup.streams)
     source = streams.source(setup, clips.looped(setup, clip, frames) if frames else path)
@@ -46,13 +51,20 @@ def _wait_for_instances(running: Streams) -> None:
             instances, since = now, time.monotonic()
 
 
+def _wait_for_compilers(running: Streams) -> None:
+    """TorchScript compiles each model for seconds, in which the rate can look steady."""
+    deadline, rates = time.monotonic() + 12, [timing.window(1, running.count)]
+    while time.monotonic() < deadline and (len(rates) < 3 or rates[-1] > 1.03 * min(rates[-3:])):
+        rates.append(timing.window(1, running.count))
+
+
 def _memory_mb() -> float:
     with open("/proc/self/statm") as file:
         return int(file.read().split()[1]) * resource.getpagesize() / 1e6
 
 
 def files(setup: Setup, clip: Clip, model: Model, runtime: str, extra: str = "") -> Result:
-    running = _start(setup, clip, model, streams.infer(setup, model, runtime, extra))
+    running = _start(setup, clip, model, _infer(setup, model, runtime, extra))
     result = running.measure(setup, ["source", "infer"])
     lines = streams.read_lines(setup)
     result["host_mb"] = _memory_mb()
@@ -65,7 +77,7 @@ def files(setup: Setup, clip: Clip, model: Model, runtime: str, extra: str = "")
 def long_run(setup: Setup, clip: Clip, model: Model, runtime: str, extra: str = "") -> Result:
     """The cost of the clip's length in every stream, and of ten times that, after warming up."""
     usual = clip.frames if setup.cuda else 4
-    steps = streams.infer(setup, model, runtime, extra)
+    steps = _infer(setup, model, runtime, extra)
     running = _start(setup, clip, model, steps, frames=60 * clip.frames)
     start, cpu, before = time.perf_counter(), time.process_time(), running.count()
     costs = []
@@ -84,12 +96,14 @@ def cascade(
     setup: Setup, clip: Clip, model: Model, runtime: str, classifier: Model, extra: str = ""
 ) -> Result:
     steps = [
-        streams.infer(setup, model, runtime, extra),
+        _infer(setup, model, runtime, extra),
         "dlpacktrack",
-        streams.infer(setup, classifier, runtime, f"regions=* {extra}", name="crops"),
+        _infer(setup, classifier, runtime, f"regions=* {extra}", name="crops"),
         "dlpackoverlay name=overlay",
     ]
     running = _start(setup, clip, model, " ! ".join(steps))
+    if setup.cuda:
+        _wait_for_compilers(running)
     elements = ["source", "infer", "crops", "overlay"]
     result = running.measure(setup, elements)
     lines = streams.read_lines(setup)
