@@ -21,6 +21,7 @@ struct _GstDLPackJson {
 
   /* The streaming thread's. */
   gchar *source_name;
+  GstSegment segment;
   GdlJsonFrame frame;
   GdlAnnotations *annotations;
   GString *line;
@@ -56,7 +57,7 @@ write_line (GstDLPackJson *self, GstBuffer *buffer)
     gdl_annotations_clip (self->annotations, picture);
   frame.width = picture.width;
   frame.height = picture.height;
-  frame.pts = GST_BUFFER_PTS (buffer);
+  frame.pts = gdl_buffer_get_position (buffer, &self->segment);
   frame.time = gdl_json_get_time (buffer);
 
   GST_OBJECT_LOCK (self);
@@ -100,8 +101,6 @@ read_caps (GstDLPackJson *self, GstEvent *event)
 static gboolean
 push_segment (GstDLPackJson *self, GstEvent *event)
 {
-  const GstSegment *given;
-
   if (!gst_pad_has_current_caps (self->src)) {
     g_autoptr (GstCaps) caps = gst_pad_get_pad_template_caps (self->src);
 
@@ -109,8 +108,8 @@ push_segment (GstDLPackJson *self, GstEvent *event)
   }
 
   /* A file sink seeks to the start of a segment of bytes, and a funnel repeats segments. */
-  gst_event_parse_segment (event, &given);
-  if (given->format != GST_FORMAT_TIME) {
+  gst_event_copy_segment (event, &self->segment);
+  if (self->segment.format != GST_FORMAT_TIME) {
     const guint32 seqnum = gst_event_get_seqnum (event);
     GstSegment segment;
 

@@ -3,8 +3,9 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
+#include "tensor/meta.h"
+
 #include <gst/app/gstappsink.h>
-#include <gst/dlpack/dlpack.h>
 
 /* Beyond the queue: the frame that waits to enter it, and the two that a loop holds while it
  * takes the next. */
@@ -81,6 +82,7 @@ gst_dlpack_app_sink_pull (GstElement *sink, GstClockTime timeout, GstCaps **caps
 {
   g_autoptr (GstSample) sample = NULL;
   GstBuffer *buffer, *contents;
+  GstClockTime position;
 
   g_return_val_if_fail (GST_IS_APP_SINK (sink), NULL);
   if (caps)
@@ -92,5 +94,13 @@ gst_dlpack_app_sink_pull (GstElement *sink, GstClockTime timeout, GstCaps **caps
     gst_caps_replace (caps, gst_sample_get_caps (sample));
   buffer = gst_sample_get_buffer (sample);
   contents = gst_mini_object_steal_qdata (GST_MINI_OBJECT (buffer), contents_quark ());
-  return contents ? contents : gst_buffer_ref (buffer);
+  position = gdl_buffer_get_position (buffer, gst_sample_get_segment (sample));
+  buffer = contents ? contents : gst_buffer_ref (buffer);
+
+  /* The caller gets no segment. Coded frames keep their PTS, which belongs with their DTS. */
+  if (position != GST_BUFFER_PTS (buffer) && !GST_BUFFER_DTS_IS_VALID (buffer)) {
+    buffer = gdl_buffer_make_writable (buffer);
+    GST_BUFFER_PTS (buffer) = position;
+  }
+  return buffer;
 }

@@ -36,3 +36,11 @@ gdl_fail (GError **error, GstDLPackError code, const gchar *format, ...)
   va_end (arguments);
   return FALSE;
 }
+
+GstClockTime
+gdl_buffer_get_position (GstBuffer *buffer, const GstSegment *segment)
+{
+  if (segment->format != GST_FORMAT_TIME)
+    return GST_BUFFER_PTS (buffer);
+  return gst_segment_to_stream_time (segment, GST_FORMAT_TIME, GST_BUFFER_PTS (buffer));
+}

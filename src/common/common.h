@@ -23,3 +23,7 @@ void gdl_init (void);
 /* Sets @error in our domain. Always FALSE, so that a caller can return it. */
 gboolean gdl_fail (GError **error, GstDLPackError code, const gchar *format, ...)
     G_GNUC_PRINTF (3, 4);
+
+/* The time in its stream that a player would show for @buffer. Timestamps can start above 0, as
+ * they do in an MP4 with B-frames. */
+GstClockTime gdl_buffer_get_position (GstBuffer *buffer, const GstSegment *segment);

@@ -79,22 +79,15 @@ give_up (GdlFeed *feed, GError *error)
   end (feed);
 }
 
-static GstClockTime
-get_stream_time (const GdlFeed *feed, GstBuffer *buffer)
-{
-  if (feed->segment.format != GST_FORMAT_TIME)
-    return GST_BUFFER_PTS (buffer);
-  return gst_segment_to_stream_time (&feed->segment, GST_FORMAT_TIME, GST_BUFFER_PTS (buffer));
-}
-
 /* The refusal is FLUSHING, because ERROR would make upstream post an error of its own. */
 static GstFlowReturn
 on_frame (GstPad *pad, GstObject *parent, GstBuffer *taken)
 {
   GdlFeed *feed = gst_pad_get_element_private (pad);
   g_autoptr (GstBuffer) buffer = taken;
-  const GdlOrigin origin = {
-      .source = feed->index, .number = feed->n_frames++, .pts = get_stream_time (feed, buffer)};
+  const GdlOrigin origin = {.source = feed->index,
+                            .number = feed->n_frames++,
+                            .pts = gdl_buffer_get_position (buffer, &feed->segment)};
   GError *error = NULL;
 
   g_atomic_int_set (&feed->has_frames, TRUE);

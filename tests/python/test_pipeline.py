@@ -21,7 +21,7 @@ from gstdlpack import (
     as_tensor,
     quote,
 )
-from support import chain
+from support import chain, media
 from support.tensors import (
     converter,
     copies,
@@ -381,3 +381,15 @@ def test_a_tensor_keeps_its_values_after_more_frames(device):
         held = [frame.tensors["image"] for frame in pipeline]
     expected = np.stack([pixels(seed=seed).transpose(2, 0, 1) for seed in range(30)])
     np.testing.assert_allclose(np.concatenate([peek(each) for each in held]), expected, atol=1e-3)
+
+
+def test_times_are_a_players_even_where_the_timestamps_start_later(device):
+    """B-frames make an MP4's timestamps start two frames late, and its edit list says so."""
+    clip = media.ffmpeg(
+        "reordered.mp4", "-f", "lavfi", "-i", "testsrc2=s=320x240:r=25:d=0.4", "-bf", "2"
+    )
+    source, right = f"dlpackurisrc device={device} uri={quote(clip)}", range(0, 400, 40)
+    with Pipeline(f"{source} ! appsink") as pipeline:
+        assert [frame.pts_ns / 1e6 for frame in pipeline] == [*right]
+    with Pipeline(f"{source} ! dlpackjson ! appsink") as pipeline:
+        assert [json.loads(line.data)["pts_ns"] / 1e6 for line in pipeline] == [*right]

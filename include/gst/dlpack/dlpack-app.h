@@ -27,7 +27,8 @@ GST_DLPACK_API void gst_dlpack_app_sink_prepare (GstElement *sink);
  * @timeout: the longest wait in nanoseconds, or %GST_CLOCK_TIME_NONE
  * @caps: (out) (transfer full) (optional) (nullable): the buffer's caps
  *
- * Takes the next buffer. An error in the pipeline does not end the wait, so watch the bus too.
+ * Takes the next buffer. Unless it has a DTS, its PTS is made the position that a player would
+ * show. An error in the pipeline does not end the wait, so watch the bus too.
  *
  * Returns: (transfer full) (nullable): %NULL after @timeout, at the end of the stream, or when
  *   @sink is stopped
