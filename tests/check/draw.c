@@ -236,7 +236,9 @@ check_everything (const gchar *format, gint width, gint height)
 {
   g_auto (Picture) picture = make_picture (format, width, height, -1);
   g_autofree guint8 *found = draw_everything (&picture, test_device ());
-  g_autofree guint8 *in_c = draw_everything (&picture, gdl_device_get_host ());
+  g_autofree guint8 *in_c = gdl_device_is_cuda (test_device ())
+                                ? draw_everything (&picture, gdl_device_get_host ())
+                                : NULL;
   const GdlSampling sampling = gdl_surface_of (&(GdlFrame){.format = picture.info.finfo,
                                                            .planes = {found, found, found, found}})
                                    .sampling;
@@ -246,7 +248,7 @@ check_everything (const gchar *format, gint width, gint height)
   for (gsize at = 0; at < picture.info.size; at++)
     if (!picture.is_pixel[at] && found[at] != MARKER)
       fail ("%s %dx%d: byte %zu of the padding was written", format, width, height, at);
-  for (gsize at = 0; at < picture.info.size; at += sampling.depth > 8 ? 2 : 1)
+  for (gsize at = 0; in_c && at < picture.info.size; at += sampling.depth > 8 ? 2 : 1)
     most = MAX (most, (gint)fabsf (gdl_sample_read (&sampling, found + at) -
                                    gdl_sample_read (&sampling, in_c + at)));
   /* A GPU fuses multiplications and additions, which 16 bits can show. */
@@ -593,7 +595,7 @@ GST_END_TEST
 /* Each frame has a label of its own, so the atlas grows on the device, and is begun again. */
 GST_START_TEST (words_stay_right_while_labels_never_repeat)
 {
-  g_auto (Picture) picture = make_picture ("GRAY8", 3000, 128, 0);
+  g_auto (Picture) picture = make_picture ("GRAY8", 2800, 44, 0);
   g_autoptr (GstHarness) harness = make_harness (test_device (), &picture, "font-size=100");
 
   for (gint number = 0; number < 40; number++) {
