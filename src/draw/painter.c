@@ -166,6 +166,7 @@ gather_inks (const GdlDrawJob *job, const GdlTile *tile, GdlInk inks[][GDL_DRAW_
       for (gint x = MAX (bounds.left, area.left); x < MIN (bounds.right, area.right); x++) {
         GdlInk *ink = &inks[y - area.top][x - area.left];
 
+        /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): cleared above */
         if (ink->cover < 1)
           *ink = gdl_ink_add (*ink, gdl_shape_ink (job, index, x, y), 1 - ink->cover);
       }
@@ -233,7 +234,7 @@ gdl_painter_paint (GdlPainter *painter, GdlFrame *frame, GdlSketch *sketch, cons
   job.tiles = (const GdlTile *)sketch->tiles->data;
   job.order = (const guint32 *)sketch->order->data;
   job.data = sketch->data->data;
-  job.atlas = atlas ? atlas->bytes->data : NULL;
+  job.atlas = atlas ? atlas->bytes->data : (const guint8 *)"";
   job.means = (GdlInk *)reserve (painter, &painter->means,
                                  sketch->n_blurs * sizeof (GdlInk[GDL_BLUR_PATCHES]), error);
   if (!job.means)

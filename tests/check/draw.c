@@ -215,7 +215,8 @@ add_everything (GstBuffer *buffer, gint width, gint height)
   add_object (buffer, "plane", (GdlRect){width / 2, -4, width / 2, height / 2}, 0.4F);
   for (gint i = 0; i < 8; i++)
     add_object (buffer, i & 1 ? "face" : "far",
-                (GdlRect){i & 2 ? G_MININT : G_MAXINT, 1, i & 4 ? G_MAXINT : -9, 5}, i / 4 * NAN);
+                (GdlRect){i & 2 ? G_MININT : G_MAXINT, 1, i & 4 ? G_MAXINT : -9, 5},
+                i % 3 ? 0 : NAN);
   add_object (buffer, "vast", (GdlRect){-(1 << 30), -(1 << 30), G_MAXINT, G_MAXINT}, 1);
 }
 
