@@ -260,7 +260,7 @@ install_properties (GObjectClass *klass)
           "Objects that are blurred instead of drawn: their labels with commas between them, or *",
           NULL, GDL_DRAWER_PARAM_FLAGS),
       [PROP_FONT] = g_param_spec_string (
-          "font", NULL, "The family and style of text, as Pango names them; empty for the built-in",
+          "font", NULL, "The family and style of text, as Pango names them, or built-in",
           DEFAULT_FONT, GDL_DRAWER_PARAM_FLAGS),
       [PROP_FONT_SIZE] =
           g_param_spec_uint ("font-size", NULL, "The size of text in pixels; 0 suits the frame", 0,

@@ -47,7 +47,7 @@ gdl_overlay_new (const GdlOverlayOptions *options, GdlDevice *device, GdlLedger 
                           .copies = gdl_sheets_new (),
                           .on_device = gdl_painter_new (device, stream),
                           .on_host = gdl_painter_new (gdl_device_get_host (), NULL)};
-  overlay->options.font = g_strdup (options->font);
+  overlay->options.font = g_strcmp0 (options->font, "built-in") ? g_strdup (options->font) : NULL;
   overlay->options.blur = NULL;
   return overlay;
 }
@@ -86,9 +86,10 @@ get_font (GdlOverlay *overlay, GdlRect picture, GdlTurn turn)
   overlay->font_size = size;
   overlay->widest_word = widest;
   if (overlay->options.font && gdl_font_is_built_in (overlay->font))
-    gdl_ledger_warn_once (overlay->ledger,
-                          "No font is installed, so labels are drawn in a built-in one that has "
-                          "only ASCII. Install one, such as fonts-dejavu-core, or set font=\"\".");
+    gdl_ledger_warn_once (
+        overlay->ledger,
+        "No font is installed, so labels are drawn in a built-in one that has "
+        "only ASCII. Install one, such as fonts-dejavu-core, or set font=built-in.");
   return overlay->font;
 }
 

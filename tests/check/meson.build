@@ -9,6 +9,7 @@ check_tests = [
   'outputs',
   'geometry',
   'preprocess',
+  'shapes',
   'video',
   'source',
 ]
