@@ -9,12 +9,13 @@
 #include "gstdlpackoverlay.h"
 
 #include "draw/overlay.h"
+#include "draw/painter.h"
 #include "gstdlpackdrawer.h"
 
 #define DEFAULT_FONT "Sans Bold"
 #define DEFAULT_MASK_OPACITY 0.45
 
-/* The one that is being pushed, and one that the GPU still draws on. */
+/* Besides those queued on a GPU: one that waits for room, and one that is being released. */
 #define FRAMES_IN_HAND 2
 
 G_DECLARE_FINAL_TYPE (GstDLPackOverlay, gst_dlpack_overlay, GST, DLPACK_OVERLAY, GstDLPackDrawer)
@@ -155,8 +156,9 @@ answer_query (GstDLPackDrawer *base, GstPad *pad, GdlDevice *device, GstQuery *q
       gst_query_set_caps_result (query, caps);
       return TRUE;
     case GST_QUERY_ALLOCATION:
-      return gdl_propose_allocation (drawer->srcpad, query, GST_DLPACK_OVERLAY (base)->downloads,
-                                     FRAMES_IN_HAND);
+      return gdl_propose_allocation (
+          drawer->srcpad, query, GST_DLPACK_OVERLAY (base)->downloads,
+          FRAMES_IN_HAND + (device && gdl_device_is_cuda (device) ? GDL_MOST_FRAMES_QUEUED : 0));
     default:
       return gst_pad_query_default (pad, GST_OBJECT (base), query);
   }

@@ -25,7 +25,7 @@ GdlOverlay *gdl_overlay_new (const GdlOverlayOptions *options, GdlDevice *device
 void gdl_overlay_free (GdlOverlay *overlay);
 
 /* Draws @buffer's results, in place where nobody else sees its pixels and otherwise on a counted
- * copy. Takes @buffer, on failure too. It does not wait for the GPU. */
+ * copy. Takes @buffer, on failure too. It waits for the GPU only when that has fallen behind. */
 GstBuffer *gdl_overlay_draw (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video,
                              GError **error);
 

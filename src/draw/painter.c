@@ -20,7 +20,8 @@ extern const guint8 gdl_fatbin_draw[];
 struct GdlPainter {
   GdlDevice *device;
   GdlStream stream;
-  GdlPool *pinned, *pool;
+  GdlPool *pool;
+  GdlPool *pinned; /* a list returns when its frame does, so this pool's limit is that of frames */
   GstMemory *list, *means, *atlas; /* on the device; they only grow */
   guint atlas_edition;
   gsize atlas_size; /* uploaded so far */
@@ -33,7 +34,7 @@ gdl_painter_new (GdlDevice *device, GdlStream stream)
 
   *painter = (GdlPainter){.device = device,
                           .stream = stream,
-                          .pinned = gdl_pool_new (device, GDL_SPACE_PINNED, 0),
+                          .pinned = gdl_pool_new (device, GDL_SPACE_PINNED, GDL_MOST_FRAMES_QUEUED),
                           .pool = gdl_pool_new (device, GDL_SPACE_DEVICE, 0)};
   return painter;
 }

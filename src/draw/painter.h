@@ -8,6 +8,9 @@
 #include "draw/sketch.h"
 #include "tensor/frame.h"
 
+/* A CUDA frame is held until it has been painted, and a decoder has few. */
+#define GDL_MOST_FRAMES_QUEUED 6
+
 /* For one thread at a time, and always with the same @stream, which must outlive it. */
 typedef struct GdlPainter GdlPainter;
 
@@ -15,7 +18,8 @@ GdlPainter *gdl_painter_new (GdlDevice *device, GdlStream stream);
 void gdl_painter_free (GdlPainter *painter);
 
 /* @frame is open for writing, and is taken and closed, on failure too. @atlas (nullable) has the
- * sketch's text. Nothing else is needed after the call, which does not wait for the GPU. */
+ * sketch's text. Nothing else is needed after the call, which waits for the GPU only while
+ * GDL_MOST_FRAMES_QUEUED frames are unfinished. */
 gboolean gdl_painter_paint (GdlPainter *painter, GdlFrame *frame, GdlSketch *sketch,
                             const GdlAtlas *atlas, GError **error);
 

@@ -265,7 +265,8 @@ GST_START_TEST (the_allocation_query_gets_a_minimum_and_no_pool)
   gst_harness_add_propose_allocation_meta (harness, GST_VIDEO_META_API_TYPE, NULL);
   fail_unless (gst_pad_peer_query (harness->srcpad, query));
   gst_query_parse_nth_allocation_pool (query, 0, &pool, &size, &least, NULL);
-  fail_unless (!pool && size == 64 * 48 * 3 / 2 && least == 2);
+  fail_unless (!pool && size == 64 * 48 * 3 / 2);
+  assert_equals_int (least, gdl_device_is_cuda (test_device ()) ? 8 : 2);
   fail_unless (gst_query_find_allocation_meta (query, GST_VIDEO_META_API_TYPE, NULL));
 }
 GST_END_TEST
@@ -309,6 +310,37 @@ GST_START_TEST (painting_follows_the_producer_and_readers_follow_the_painting)
 }
 GST_END_TEST
 
+GST_START_TEST (a_slow_gpu_is_left_no_more_frames_than_were_asked_of_the_decoder)
+{
+  GdlDevice *device = test_device ();
+  g_auto (Picture) picture = make_picture ("GRAY8", 64, 48, 9);
+  g_autoptr (GdlSketch) sketch = gdl_sketch_new ();
+  g_autoptr (GdlPainter) painter = NULL;
+  g_autoptr (GdlEvent) delayed = NULL;
+  guint8 *data;
+  g_autoptr (GstBuffer) buffer = make_frame (&picture, device, &data);
+  GdlStream own;
+
+  fail_unless (gdl_stream_new (device, &own, NULL));
+  painter = gdl_painter_new (device, own);
+  gdl_sketch_begin (sketch, (GdlRect){0, 0, 64, 48});
+  gdl_sketch_fill (sketch, (GdlRect){0, 0, 1, 1}, (GdlInk){{200}, 1});
+  /* The first round loads and allocates, which synchronises. */
+  for (gint round = 0; round < 3; round++) {
+    g_clear_pointer (&delayed, gdl_event_unref);
+    test_delay (own, 50);
+    gdl_event_record (device, own, &delayed, NULL);
+    for (gint i = 0; i <= GDL_MOST_FRAMES_QUEUED; i++)
+      fail_unless (gdl_painter_paint (
+          painter, gdl_frame_open (buffer, &picture.info, device, GST_MAP_READWRITE, NULL, NULL),
+          sketch, NULL, NULL));
+    fail_unless (gdl_event_is_done (delayed));
+  }
+  g_clear_pointer (&painter, gdl_painter_free);
+  gdl_stream_free (device, own);
+}
+GST_END_TEST
+
 static Suite *
 make_suite (void)
 {
@@ -323,8 +355,10 @@ make_suite (void)
   tcase_add_test (tests, new_ids_and_scores_need_no_new_words);
   tcase_add_test (tests, words_stay_right_while_labels_never_repeat);
   tcase_add_test (tests, the_allocation_query_gets_a_minimum_and_no_pool);
-  if (gdl_device_is_cuda (test_device ()))
+  if (gdl_device_is_cuda (test_device ())) {
     tcase_add_test (tests, painting_follows_the_producer_and_readers_follow_the_painting);
+    tcase_add_test (tests, a_slow_gpu_is_left_no_more_frames_than_were_asked_of_the_decoder);
+  }
   return suite;
 }
 

@@ -1,7 +1,7 @@
 # dlpackoverlay against float64 arithmetic, Pillow, OpenCV and a real face detector.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
-import io
+import ctypes
 import itertools
 import os
 import subprocess
@@ -190,15 +190,18 @@ def by_pillow(text, font):
 
 @pytest.fixture(scope="module")
 def dejavu():
-    command = ["fc-match", "--format=%{file}", "DejaVu Sans"]
-    try:
-        path = subprocess.run(command, capture_output=True, text=True).stdout
-    except FileNotFoundError:
-        pytest.skip("fc-match is not installed")
-    if not path.endswith("DejaVuSans.ttf"):
+    """The file that the element's own fontconfig has for DejaVu Sans, opened by Pillow."""
+    fontconfig = ctypes.CDLL("libfontconfig.so.1")
+    fontconfig.FcNameParse.restype = fontconfig.FcFontMatch.restype = ctypes.c_void_p
+    wanted = ctypes.c_void_p(fontconfig.FcNameParse(b"DejaVu Sans"))
+    fontconfig.FcConfigSubstitute(None, wanted, 0)
+    fontconfig.FcDefaultSubstitute(wanted)
+    path = ctypes.c_char_p(b"")
+    if found := fontconfig.FcFontMatch(None, wanted, ctypes.byref(ctypes.c_int())):
+        fontconfig.FcPatternGetString(ctypes.c_void_p(found), b"file", 0, ctypes.byref(path))
+    if not path.value.endswith(b"DejaVuSans.ttf"):
         pytest.skip("the font DejaVu Sans is not installed")
-    with open(path, "rb") as file:
-        return ImageFont.truetype(io.BytesIO(file.read()), 30)
+    return ImageFont.truetype(path.value, 30)
 
 
 @pytest.mark.parametrize(
