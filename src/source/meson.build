@@ -1,6 +1,7 @@
 core_sources += files(
   'codecs.c',
   'connection.c',
+  'container.c',
   'decodebin.c',
   'demuxer.c',
   'live.c',
@@ -14,7 +15,6 @@ core_sources += files(
   'surfaces.c',
   'thinner.c',
   'timeline.c',
-  'truncation.c',
   'video-decoder.c',
 )
 foreach library : ['pbutils', 'codecparsers']

@@ -5,9 +5,9 @@
 
 #include "source/reader.h"
 
+#include "source/container.h"
 #include "source/demuxer.h"
 #include "source/location.h"
-#include "source/truncation.h"
 #include "source/video-decoder.h"
 
 struct _GdlReader {
@@ -132,6 +132,35 @@ gdl_reader_handle_message (GstBin *bin, GstMessage *message)
   }
 }
 
+static GstPadProbeReturn
+add_orientation (GstPad *pad, GstPadProbeInfo *info, gpointer orientation)
+{
+  GstTagList *given;
+
+  if (GST_EVENT_TYPE (info->data) != GST_EVENT_TAG)
+    return GST_PAD_PROBE_OK;
+  gst_event_parse_tag (info->data, &given);
+
+  GstTagList *tags = gst_tag_list_copy (given);
+  gst_tag_list_add (tags, GST_TAG_MERGE_KEEP, GST_TAG_IMAGE_ORIENTATION, orientation, NULL);
+  gst_event_unref (info->data);
+  info->data = gst_event_new_tag (tags);
+  return GST_PAD_PROBE_OK;
+}
+
+static void
+restore_orientation (GdlReader *self)
+{
+  g_autofree gchar *path = gdl_location_get_path (self->source->location);
+  /* Opening a named pipe would disturb its writer. */
+  const gchar *orientation =
+      path && g_file_test (path, G_FILE_TEST_IS_REGULAR) ? gdl_file_get_orientation (path) : NULL;
+
+  if (orientation)
+    gst_pad_add_probe (self->packets, GST_PAD_PROBE_TYPE_EVENT_DOWNSTREAM, add_orientation,
+                       (gpointer)orientation, NULL);
+}
+
 GstElement *
 gdl_reader_new (GdlSource *source, GError **error)
 {
@@ -145,6 +174,7 @@ gdl_reader_new (GdlSource *source, GError **error)
   g_autoptr (GstPad) frames = gst_element_get_static_pad (decoder, "src");
   self->source = gdl_source_ref (source);
   self->packets = gst_element_get_static_pad (decoder, "sink");
+  restore_orientation (self);
   gst_bin_add_many (GST_BIN (self), demuxer, decoder, NULL);
   gst_element_link_pads_full (demuxer, "src", decoder, "sink", GST_PAD_LINK_CHECK_NOTHING);
 

@@ -30,6 +30,7 @@ find_free_port (void)
   socklen_t size = sizeof address;
   const gint probe = socket (AF_INET, SOCK_DGRAM, 0);
 
+  g_assert (probe >= 0);
   fail_if (bind (probe, (struct sockaddr *)&address, size));
   fail_if (getsockname (probe, (struct sockaddr *)&address, &size));
   close (probe);

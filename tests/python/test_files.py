@@ -48,6 +48,7 @@ class Case:
     full_range: bool = False
     in_hardware: bool | None = True  # None where it depends on the GPU.
     rotation: int = 0
+    mirrored: bool = False
     frames: int = FRAMES
 
     def make(self):
@@ -55,7 +56,8 @@ class Case:
         source = pattern(*self.size, frames=self.frames)
         path = ffmpeg(f"file.{self.suffix}", *source, *self.encoding, "-pix_fmt", stored)
         if self.rotation:
-            turned = ["-display_rotation", self.rotation, "-i", path, "-c", "copy"]
+            mirror = ["-display_hflip"] if self.mirrored else []
+            turned = ["-display_rotation", self.rotation, *mirror, "-i", path, "-c", "copy"]
             path = ffmpeg(f"file.{self.suffix}", *turned)
         return path
 
@@ -94,6 +96,11 @@ CASES = {
     "upright phone": Case("mov", HEVC, rotation=270),
     "phone upside down": Case("mp4", H264, rotation=180),
     "phone turned left": Case("mp4", H264, rotation=90),
+    "turned in MKV": Case("mkv", [*TONE, *H264], rotation=90),
+    "turned back in WebM": Case("webm", VP9, rotation=270),
+    "turned and mirrored in MKV": Case("mkv", H264, rotation=90, mirrored=True),
+    "mirrored upside down in MKV": Case("mkv", H264, rotation=180, mirrored=True),
+    "turned and mirrored in MP4": Case("mp4", H264, rotation=90, mirrored=True),
     "full range": Case("mp4", H264, full_range=True),
     "BT.709": Case("mp4", [*H264, *tagged("bt709")], matrix="bt709"),
     "BT.709 VP9": Case("webm", [*VP9, *tagged("bt709")], matrix="bt709"),

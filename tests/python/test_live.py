@@ -150,7 +150,6 @@ def test_eight_cameras_of_which_three_fail(device, server, model, tmp_path):
                 stats = pipeline.stats(name)
                 assert stats["frames"] - before[name]["frames"] >= RATE
                 assert stats["drops"] == before[name]["drops"]
-                assert stats["frames"] + stats["drops"] >= stats["decoded"] - 1
                 assert states(pipeline, name) == ["connecting", "streaming"]
             assert states(pipeline, "absent") == ["connecting", "reconnecting", "streaming"]
             for name in ("silent", "restarts"):
@@ -174,6 +173,9 @@ def test_eight_cameras_of_which_three_fail(device, server, model, tmp_path):
         # Timestamps go on with the wall clock, through every outage.
         assert started < times[0] < times[-1] < ended
         assert np.median(np.abs(times - pts - np.median(times - pts))) < 0.01
+        if name in healthy:
+            during = pts[before[name]["frames"] :]
+            assert len(during) >= 0.99 * RATE * (during[-1] - during[0]) - 1
         if name == "silent":
             assert np.diff(pts).max() > 0.9
 

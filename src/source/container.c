@@ -1,22 +1,38 @@
-/* Whether a file ends before its container says that it does.
- *
- * Comparing the last frame with the stated duration would accuse every file whose sound outlasts
- * its pictures. The sizes of the outermost chunks are exact.
+/* What a local file's container says and GStreamer's demuxers do not pass on.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "source/truncation.h"
+#include "source/container.h"
 
 #include <fcntl.h>
 #include <glib/gstdio.h>
+#include <math.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define HEADER_SIZE 16
+#define HEADER_SIZE 20
 #define TS_PACKET_SIZE 188
 #define TS_SYNC_BYTE 0x47
-#define EBML_ID 0x1A45DFA3
+
+enum {
+  EBML_ID = 0x1A45DFA3,
+  SEGMENT_ID = 0x18538067,
+  CLUSTER_ID = 0x1F43B675,
+  TRACKS_ID = 0x1654AE6B,
+  TRACK_ID = 0xAE,
+  VIDEO_ID = 0xE0,
+  PROJECTION_ID = 0x7670,
+  YAW_ID = 0x7673,
+  ROLL_ID = 0x7675,
+};
+
+/* Of Matroska. A recording that was never finished has some of unknown size, given here as 0. */
+typedef struct {
+  guint32 id;
+  guint header_size; /* 0 where it is not an element */
+  guint64 size;
+} Element;
 
 /* Returns the distance from the chunk with @header to the next, or 0 where it is not a chunk. */
 typedef guint64 (*MeasureFunc) (const guint8 *header);
@@ -49,9 +65,8 @@ measure_number (guint8 first)
   return first ? 9 - g_bit_storage (first) : 0;
 }
 
-/* A recording that was never finished has elements of unknown size, which are stepped into. */
-static guint64
-measure_element (const guint8 *header)
+static Element
+parse_element (const guint8 *header)
 {
   const guint id_length = measure_number (header[0]);
   const guint size_length = id_length && id_length <= 4 ? measure_number (header[id_length]) : 0;
@@ -59,11 +74,20 @@ measure_element (const guint8 *header)
   guint64 size = 0;
 
   if (!size_length)
-    return 0;
+    return (Element){0};
   for (guint i = 0; i < size_length; i++)
     size = size << 8 | header[id_length + i];
   size &= unknown;
-  return id_length + size_length + (size == unknown ? 0 : size);
+  return (Element){GST_READ_UINT32_BE (header) >> (32 - 8 * id_length), id_length + size_length,
+                   size == unknown ? 0 : size};
+}
+
+static guint64
+measure_element (const guint8 *header)
+{
+  const Element element = parse_element (header);
+
+  return element.header_size + element.size;
 }
 
 static gboolean
@@ -99,6 +123,8 @@ is_transport_stream (gint file)
   return TRUE;
 }
 
+/* Comparing the last frame with the stated duration would accuse every file whose sound outlasts
+ * its pictures. The sizes of the outermost chunks are exact. */
 gboolean
 gdl_file_is_cut_short (const gchar *path)
 {
@@ -116,4 +142,58 @@ gdl_file_is_cut_short (const gchar *path)
   if (memcmp (header + 8, "AVI ", 4) == 0)
     return last_chunk_overruns (file, status.st_size, measure_riff);
   return is_transport_stream (file) && status.st_size % TS_PACKET_SIZE != 0;
+}
+
+static gdouble
+parse_angle (const guint8 *header, Element element)
+{
+  const guint8 *value = header + element.header_size;
+
+  if (element.size == sizeof (gfloat))
+    return GST_READ_FLOAT_BE (value);
+  return element.size == sizeof (gdouble) ? GST_READ_DOUBLE_BE (value) : 0;
+}
+
+/* Roll is anticlockwise, and a yaw of half a turn is a mirror. */
+static const gchar *
+name_orientation (gdouble yaw, gdouble roll)
+{
+  static const gchar *const names[][4] = {
+      {NULL, "rotate-270", "rotate-180", "rotate-90"},
+      {"flip-rotate-0", "flip-rotate-270", "flip-rotate-180", "flip-rotate-90"},
+  };
+
+  if (fabs (roll) > 180 || fmod (roll, 90) != 0 || (yaw != 0 && fabs (yaw) != 180))
+    return NULL;
+  return names[yaw != 0][((gint)roll / 90 + 4) % 4];
+}
+
+const gchar *
+gdl_file_get_orientation (const gchar *path)
+{
+  g_autofd gint file = open (path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  guint8 header[HEADER_SIZE];
+  guint64 end = G_MAXINT64;
+  gdouble yaw = 0;
+  gdouble roll = 0;
+
+  if (file < 0 || !read_header (file, 0, header) || GST_READ_UINT32_BE (header) != EBML_ID)
+    return NULL;
+  for (guint64 offset = 0; offset < end && read_header (file, offset, header);) {
+    const Element element = parse_element (header);
+    const guint32 id = element.id;
+
+    if (!element.header_size || id == CLUSTER_ID)
+      break;
+    offset += element.header_size;
+    if (id == VIDEO_ID)
+      end = offset + element.size;
+    else if (id == YAW_ID || id == ROLL_ID)
+      *(id == YAW_ID ? &yaw : &roll) = parse_angle (header, element);
+    /* The ancestors of the angles are stepped into, and the rest over. */
+    if (id != SEGMENT_ID && id != TRACKS_ID && id != TRACK_ID && id != VIDEO_ID &&
+        id != PROJECTION_ID)
+      offset += element.size;
+  }
+  return name_orientation (yaw, roll);
 }
