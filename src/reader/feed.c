@@ -54,6 +54,16 @@ end (GdlFeed *feed)
   g_cond_signal (&feed->changed);
 }
 
+/* Sets one of the atomic flags, for which gdl_feed_start() may be waiting. */
+static void
+announce (GdlFeed *feed, gboolean *flag)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&feed->lock);
+
+  g_atomic_int_set (flag, TRUE);
+  g_cond_signal (&feed->changed);
+}
+
 /* Takes @error, and keeps only the first. */
 static void
 note_error (GdlFeed *feed, GError *error)
@@ -90,7 +100,8 @@ on_frame (GstPad *pad, GstObject *parent, GstBuffer *taken)
                             .pts = gdl_buffer_get_position (buffer, &feed->segment)};
   GError *error = NULL;
 
-  g_atomic_int_set (&feed->has_frames, TRUE);
+  if (origin.number == 0)
+    announce (feed, &feed->has_frames);
   if (g_atomic_int_get (&feed->refuses)) {
     end (feed);
     return GST_FLOW_FLUSHING;
@@ -191,9 +202,18 @@ pass_on_warning (GdlFeed *feed, GstMessage *message)
   g_mutex_unlock (&feed->lock);
 }
 
-static GstBusSyncReply
-on_message (GstBus *bus, GstMessage *message, gpointer feed)
+static gboolean
+tells_of_camera (GstMessage *message)
 {
+  return gst_message_has_name (message, "dlpack-source") &&
+         !g_strcmp0 (gst_structure_get_string (gst_message_get_structure (message), "state"),
+                     "connecting");
+}
+
+static GstBusSyncReply
+on_message (GstBus *bus, GstMessage *message, gpointer data)
+{
+  GdlFeed *feed = data;
   GError *error = NULL;
 
   if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_ERROR) {
@@ -201,6 +221,8 @@ on_message (GstBus *bus, GstMessage *message, gpointer feed)
     note_error (feed, error);
   } else if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_WARNING) {
     pass_on_warning (feed, message);
+  } else if (tells_of_camera (message)) {
+    announce (feed, &feed->is_live);
   }
   gst_message_unref (message);
   return GST_BUS_DROP;
@@ -264,13 +286,21 @@ gdl_feed_start (GdlFeed *feed)
     return;
   }
   result = gst_element_set_state (feed->pipeline, GST_STATE_PAUSED);
-  g_atomic_int_set (&feed->is_live, result == GST_STATE_CHANGE_NO_PREROLL);
+  if (result == GST_STATE_CHANGE_NO_PREROLL)
+    announce (feed, &feed->is_live);
   if (result == GST_STATE_CHANGE_FAILURE ||
       gst_element_set_state (feed->pipeline, GST_STATE_PLAYING) == GST_STATE_CHANGE_FAILURE) {
     gdl_fail (&error, GST_DLPACK_ERROR_UNSUPPORTED,
               "it did not start. Run with GST_DEBUG=3 for the cause.");
     give_up (feed, error);
   }
+
+  /* Only the server's answer tells an HTTP camera from a file. */
+  g_mutex_lock (&feed->lock);
+  while (!gdl_feed_is_live (feed) && !g_atomic_int_get (&feed->has_frames) && !feed->ended &&
+         !feed->error && !feed->cancelled)
+    g_cond_wait (&feed->changed, &feed->lock);
+  g_mutex_unlock (&feed->lock);
 }
 
 /* Called with the lock. A demuxer posts its error first, and then sends the EOS that empties the

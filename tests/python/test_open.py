@@ -3,6 +3,7 @@
 
 import collections
 import gc
+import itertools
 import os
 import shutil
 import threading
@@ -14,7 +15,7 @@ import numpy as np
 import pytest
 
 import gstdlpack
-from support import media
+from support import cameras, media
 from support.tensors import eventually, peek, run_python
 
 SIZE = (40, 56)
@@ -318,6 +319,16 @@ def test_broken_files_are_reported_and_passed_over(device, tmp_path):
     ]
     assert 0 < reports[4].decoded < 60
     assert any("cut short" in text for text in reports[4].warnings)
+
+
+def test_a_camera_does_not_keep_files_waiting():
+    jpeg = cv2.imencode(".jpg", decoded(video(3))[0])[1].tobytes()
+    with (
+        cameras.http_server(lambda to: cameras.send_motion_jpeg(to, itertools.repeat(jpeg))) as at,
+        read([f"http://{at}/live", video(3)], "cpu", max_open=1) as reader,
+    ):
+        cameras.wait_for(lambda: next(reader) and reader.reports, "the file to be read")
+        assert [(each.index, each.frames) for each in reader.reports] == [(1, 3)]
 
 
 def test_nothing_but_broken_files_is_an_error(tmp_path):
