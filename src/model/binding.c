@@ -17,6 +17,7 @@ struct GdlBinding {
   guint n_inputs, n_named;
   GstMemory *mask;       /* nullable: for the input MASK_INPUT */
   gboolean preprocesses; /* the user stated how, so a tensor from dlpackconvert is not wanted */
+  gboolean has_taken_converted;
 };
 
 typedef struct {
@@ -180,8 +181,20 @@ find_converted (GstBuffer *buffer)
   return origin && origin->is_picture ? g_steal_pointer (&tensor) : NULL;
 }
 
+/* Leaves @tensor NULL where this element is to preprocess the frame itself. */
 static gboolean
-find_for_frame (const GdlBinding *binding, GstBuffer *buffer, GstMemory **tensors, GError **error)
+find_picture (GdlBinding *binding, GstBuffer *buffer, GstMemory **tensor, GError **error)
+{
+  *tensor = binding->preprocesses ? NULL : find_converted (buffer);
+  binding->has_taken_converted |= *tensor != NULL;
+  /* Our own preprocessing would differ from that of the other frames. */
+  if (!*tensor && binding->has_taken_converted && gdl_buffer_is_skipped (buffer))
+    return gdl_fail (error, GST_DLPACK_ERROR_NOT_FOUND, "dlpackconvert passed over this frame.");
+  return TRUE;
+}
+
+static gboolean
+find_for_frame (GdlBinding *binding, GstBuffer *buffer, GstMemory **tensors, GError **error)
 {
   if (binding->n_inputs > binding->n_named + 1) {
     g_autofree gchar *inputs = list_inputs (binding->model);
@@ -192,12 +205,14 @@ find_for_frame (const GdlBinding *binding, GstBuffer *buffer, GstMemory **tensor
                      inputs);
   }
   for (guint i = 0; i < binding->n_inputs; i++) {
-    if (!binding->tensors[i])
-      tensors[i] = binding->preprocesses ? NULL : find_converted (buffer);
-    else if (binding->mask && g_str_equal (binding->model->inputs[i].name, MASK_INPUT))
+    if (!binding->tensors[i]) {
+      if (!find_picture (binding, buffer, &tensors[i], error))
+        return FALSE;
+    } else if (binding->mask && g_str_equal (binding->model->inputs[i].name, MASK_INPUT)) {
       tensors[i] = gst_memory_ref (binding->mask);
-    else if (!(tensors[i] = gdl_buffer_get_only_tensor (buffer, binding->tensors[i], error)))
+    } else if (!(tensors[i] = gdl_buffer_get_only_tensor (buffer, binding->tensors[i], error))) {
       return FALSE;
+    }
   }
   return TRUE;
 }
@@ -266,7 +281,7 @@ bring (GdlTransfer *transfer, GstMemory *tensor, GError **error)
 }
 
 gboolean
-gdl_binding_collect (const GdlBinding *binding, GstBuffer *buffer, gboolean is_video,
+gdl_binding_collect (GdlBinding *binding, GstBuffer *buffer, gboolean is_video,
                      GdlTransfer *transfer, GPtrArray **bound, GError **error)
 {
   GstMemory *tensors[GDL_MAX_TENSORS] = {0};

@@ -23,7 +23,7 @@ gboolean gdl_binding_add_mask (GdlBinding *binding, GdlDevice *device, GdlLedger
 const GdlTensorInfo *gdl_binding_get_picture_input (const GdlBinding *binding);
 
 /* Sets @bound as GdlRequest has it, with the tensors on @transfer's device. */
-gboolean gdl_binding_collect (const GdlBinding *binding, GstBuffer *buffer, gboolean is_video,
+gboolean gdl_binding_collect (GdlBinding *binding, GstBuffer *buffer, gboolean is_video,
                               GdlTransfer *transfer, GPtrArray **bound, GError **error);
 
 /* Marks @tensor as made from a picture, so that boxes decoded further downstream find their way

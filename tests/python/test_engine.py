@@ -243,11 +243,12 @@ def test_attach_tensors_beside_a_decoded_head(tmp_path, attach, attached):
         assert [len(frame.tensors) for frame in pipeline] == [attached] * 3
 
 
-def test_every_passes_over_frames_and_so_does_the_model_that_needs_their_tensors(tmp_path):
+@pytest.mark.parametrize("inputs", ["inputs=image", ""])
+def test_every_passes_over_frames_and_so_does_the_model_that_needs_their_tensors(inputs, tmp_path):
     model = channel_means(tmp_path / "means.onnx")
     result = launch(
         "videotestsrc num-buffers=7 ! dlpackconvert device=cpu width=8 height=8 every=3"
-        f" ! dlpackinfer device=cpu model={model} inputs=image postprocess=classify"
+        f" ! dlpackinfer device=cpu model={model} {inputs} postprocess=classify"
         " ! dlpackjson ! fdsink"
     ).check()
     assert [line["inferred"] for line in result.lines] == [n % 3 == 0 for n in range(7)]
