@@ -358,5 +358,7 @@ gdl_job_finish (GdlJob *job, const GPtrArray *requests, GstBuffer *buffer, GErro
   }
   if (job->setup->decode.head != GDL_HEAD_NONE)
     attach_results (job, requests, buffer);
+  else if (job->setup->model && requests->len > 0)
+    gdl_buffer_mark_inferred (buffer);
   return TRUE;
 }

@@ -316,7 +316,9 @@ gdl_annotations_read (GdlAnnotations *annotations, GstBuffer *buffer)
 {
   GstAnalyticsRelationMeta *meta = gst_buffer_get_analytics_relation_meta (buffer);
 
-  annotations->inferred = !gdl_buffer_is_skipped (buffer) && (meta || has_output_tensor (buffer));
+  annotations->inferred =
+      !gdl_buffer_is_skipped (buffer) &&
+      (meta || gdl_buffer_is_marked_inferred (buffer) || has_output_tensor (buffer));
   annotations->class_map = (GdlMask){0};
   g_array_set_size (annotations->objects, 0);
   g_array_set_size (annotations->object_classes, 0);

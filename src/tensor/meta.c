@@ -12,6 +12,7 @@
 #include <gst/video/video.h>
 
 #define SKIPPED_META "GstDLPackSkippedMeta"
+#define INFERRED_META "GstDLPackInferredMeta"
 
 static const struct {
   GstTensorDataType type;
@@ -326,14 +327,13 @@ gdl_buffer_copy_metadata (GstBuffer *to, GstBuffer *from)
   }
 }
 
-static const GstMetaInfo *
-get_skipped_info (void)
+/* Asking also registers the mark, in @info. */
+static gboolean
+has_mark (GstBuffer *buffer, const gchar *name, const GstMetaInfo **info)
 {
-  static const GstMetaInfo *info;
-
-  if (g_once_init_enter_pointer (&info))
-    g_once_init_leave_pointer (&info, gst_meta_register_custom_simple (SKIPPED_META));
-  return info;
+  if (g_once_init_enter_pointer (info))
+    g_once_init_leave_pointer (info, gst_meta_register_custom_simple (name));
+  return gst_buffer_get_meta (buffer, (*info)->api) != NULL;
 }
 
 void
@@ -346,5 +346,22 @@ gdl_buffer_mark_skipped (GstBuffer *buffer)
 gboolean
 gdl_buffer_is_skipped (GstBuffer *buffer)
 {
-  return gst_buffer_get_meta (buffer, get_skipped_info ()->api) != NULL;
+  static const GstMetaInfo *info;
+
+  return has_mark (buffer, SKIPPED_META, &info);
+}
+
+void
+gdl_buffer_mark_inferred (GstBuffer *buffer)
+{
+  if (!gdl_buffer_is_marked_inferred (buffer))
+    gst_buffer_add_custom_meta (buffer, INFERRED_META);
+}
+
+gboolean
+gdl_buffer_is_marked_inferred (GstBuffer *buffer)
+{
+  static const GstMetaInfo *info;
+
+  return has_mark (buffer, INFERRED_META, &info);
 }

@@ -31,3 +31,7 @@ void gdl_buffer_copy_metadata (GstBuffer *to, GstBuffer *from);
 /* A mark that a model passed over this frame. */
 void gdl_buffer_mark_skipped (GstBuffer *buffer);
 gboolean gdl_buffer_is_skipped (GstBuffer *buffer);
+
+/* A mark that a model ran on this frame, for one that leaves no results to show it. */
+void gdl_buffer_mark_inferred (GstBuffer *buffer);
+gboolean gdl_buffer_is_marked_inferred (GstBuffer *buffer);

@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 import gstdlpack
-from support import media, onnx_models
+from support import chain, media, onnx_models
 from support.launch import launch
 from support.tensors import copies, eventually, peek, pixels, place
 
@@ -253,6 +253,15 @@ def test_every_passes_over_frames_and_so_does_the_model_that_needs_their_tensors
     ).check()
     assert [line["inferred"] for line in result.lines] == [n % 3 == 0 for n in range(7)]
     assert ["classes" in line for line in result.lines] == [n % 3 == 0 for n in range(7)]
+
+
+@pytest.mark.parametrize("attach", ["always", "never"])
+def test_a_frame_is_inferred_whatever_the_output_is_called_and_wherever_it_goes(attach, tmp_path):
+    model = chain.arithmetic(tmp_path, "Mul", 2, "x", "image")
+    element = f"dlpackinfer device=cpu model={model} postprocess=none attach-tensors={attach}"
+    with gstdlpack.Pipeline(f"appsrc ! {element} ! appsink") as pipeline:
+        pipeline.push({"image": np.ones((1, 4), np.float32)})
+        assert pipeline.pull(timeout=60).inferred
 
 
 def test_several_sinks_preroll_on_one_engine(tmp_path):
