@@ -109,8 +109,26 @@ def activate(prefix: Path) -> None:
         # The user's registry and plugins belong to the system's GStreamer.
         os.environ["GST_REGISTRY"] = str(prefix / "registry.bin")
         os.environ["GST_PLUGIN_SYSTEM_PATH"] = str(prefix / "lib/gstreamer-1.0")
+        _prefer_cxx_library(prefix)
     else:
         _add_flags("CPPFLAGS", f"-idirafter{prefix}/include")
+
+
+def _prefer_cxx_library(prefix: Path) -> None:
+    # A process holds one libstdc++. PyTorch's wheel would load the system's, which can be too old
+    # for gst-libav. The whole lib folder would replace the libraries of the system's programs.
+    def version(library: Path) -> list[int]:
+        return [int(part) for part in re.findall(r"\d+", library.resolve().name)]
+
+    ours = prefix / "lib/libstdc++.so.6"
+    systems = [*Path("/usr").glob(f"lib*/{ours.name}"), *Path("/usr/lib").glob(f"*/{ours.name}")]
+    if not ours.exists() or any(version(system) >= version(ours) for system in systems):
+        return
+    link = prefix / "cxx" / ours.name
+    link.parent.mkdir(exist_ok=True)
+    if not link.is_symlink():
+        link.symlink_to(Path("../lib", ours.name))
+    prepend("LD_LIBRARY_PATH", [link.parent])
 
 
 def _add_flags(name: str, *flags: str) -> None:

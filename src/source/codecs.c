@@ -143,6 +143,25 @@ gdl_codecs_make_decoder (GstCaps *caps, GdlDevice *device)
   return decoder;
 }
 
+gchar *
+gdl_codecs_find_load_failure (GstCaps *caps)
+{
+  GList *factories = list_factories (GST_ELEMENT_FACTORY_TYPE_DECODER);
+  g_autoptr (GError) error = NULL;
+
+  for (GList *l = factories; l && !error; l = l->next) {
+    g_autoptr (GstPlugin) plugin = gst_plugin_feature_get_plugin (l->data);
+    g_autoptr (GstPlugin) loaded = NULL;
+
+    if (plugin && !gst_plugin_is_loaded (plugin) && gst_plugin_get_filename (plugin) &&
+        !gst_element_factory_list_is_type (l->data, GST_ELEMENT_FACTORY_TYPE_HARDWARE) &&
+        can_decode (l->data, caps))
+      loaded = gst_plugin_load_file (gst_plugin_get_filename (plugin), &error);
+  }
+  gst_plugin_feature_list_free (factories);
+  return error ? g_strdup (error->message) : NULL;
+}
+
 static gboolean
 has_property (GstElement *element, const gchar *name)
 {

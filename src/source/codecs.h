@@ -10,6 +10,9 @@
  * given its primary context, and a software one on the host. */
 GstElement *gdl_codecs_make_decoder (GstCaps *caps, GdlDevice *device);
 
+/* Why the plugin of a decoder for @caps does not load, or NULL where there is no such plugin. */
+gchar *gdl_codecs_find_load_failure (GstCaps *caps);
+
 /* Whether @decoder takes @caps, as they are or once a parser has repacked them. */
 gboolean gdl_codecs_can_decode (GstElement *decoder, GstCaps *caps);
 

@@ -247,6 +247,27 @@ expose (GdlDecodeBin *self, GPtrArray *chain)
   gst_element_add_pad (GST_ELEMENT (self), gst_ghost_pad_new ("src", src));
 }
 
+static void
+fail_without_decoder (const GdlSource *source, GstCaps *caps, GError **error)
+{
+  g_autofree gchar *stream = gdl_codecs_describe (caps);
+  g_autofree gchar *cause = gdl_codecs_find_load_failure (caps);
+
+  if (!cause)
+    gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+              "Cannot decode '%s': no decoder is installed for %s. Install a GStreamer plugin that "
+              "has one (gst-libav has most), or convert the file to H.264.",
+              source->name, stream);
+  else
+    gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+              "Cannot decode '%s': the decoder for %s does not load (%s). %s", source->name, stream,
+              cause,
+              strstr (cause, "libstdc++")
+                  ? "An older libstdc++ was loaded first. Import gstdlpack before torch and its "
+                    "like, or put GStreamer's lib folder on LD_LIBRARY_PATH."
+                  : "Install its plugin again.");
+}
+
 GdlDecodeBin *
 gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, GError **error)
 {
@@ -263,11 +284,7 @@ gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, GError **e
                                                   "num-output-surfaces") != NULL;
     append (self, chain, self->codec);
   } else if (!is_raw (caps)) {
-    g_autofree gchar *stream = gdl_codecs_describe (caps);
-    gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
-              "Cannot decode '%s': no decoder is installed for %s. Install a GStreamer plugin that "
-              "has one (gst-libav has most), or convert the file to H.264.",
-              source->name, stream);
+    fail_without_decoder (source, caps, error);
     return NULL;
   }
   if (!in_hardware && !append_converter (self, chain, error))

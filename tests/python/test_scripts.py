@@ -60,6 +60,21 @@ def test_conda_pins_are_exact_and_agree():
     assert len(names) == len(set(names))
 
 
+@pytest.mark.parametrize(("version", "preferred"), [("6.0.999", True), ("6.0.1", False)])
+def test_condas_cxx_library_comes_first_where_it_is_newer(version, preferred, tmp_path):
+    for name in ("bin/gst-launch-1.0", f"lib/libstdc++.so.{version}"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+    (tmp_path / "lib/libstdc++.so.6").symlink_to(f"libstdc++.so.{version}")
+    script = f"import toolchain as t; t.activate(t.Path({str(tmp_path)!r}))"
+    done = python("-c", script + "; print(t.os.environ['LD_LIBRARY_PATH'])", LD_LIBRARY_PATH="/own")
+    if preferred:
+        assert done.stdout.strip() == f"{tmp_path}/cxx:/own"
+        assert [path.resolve().name for path in tmp_path.glob("cxx/*")] == ["libstdc++.so.6.0.999"]
+    else:
+        assert done.stdout.strip() == "/own"
+
+
 def test_wheels_come_before_the_toolkit_and_gain_unversioned_names(tmp_path, monkeypatch):
     wheel, toolkit = tmp_path / "site/nvidia/cudnn/lib", tmp_path / "cuda/lib64"
     for path in (wheel / "libcudnn.so.9", toolkit / "libcudnn.so.9", toolkit / "libnvrtc.so.13"):
