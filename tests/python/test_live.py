@@ -160,8 +160,8 @@ def test_eight_cameras_of_which_three_fail(device, server, model, tmp_path):
                     "streaming",
                 ]
             for camera, cause in [(absent, "nothing answers"), (silent, "nothing for 1 s")]:
-                assert cause in next(w for w in pipeline.warnings if camera.uri("cam") in w)
-            assert sum(absent.uri("cam") in warning for warning in pipeline.warnings) == 1
+                assert any(cause in w and camera.uri("cam") in w for w in pipeline.warnings)
+            assert sum(f"read {absent.uri('cam')!r}" in w for w in pipeline.warnings) == 1
         ended = time.time()
 
     for name in [*healthy, *faulty]:
