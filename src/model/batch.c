@@ -216,7 +216,7 @@ wait_for_device (GdlBatchRunner *runner, GdlEvent *finished, GError **error)
   const gint64 allowance = (start - runner->last_wait_ended) / REST_BEFORE_POLLING;
   gboolean sound;
 
-  if (runner->requests[0]->is_live && runner->last_wait < allowance && !g_getenv ("GDL_X_NOSPIN"))
+  if (runner->requests[0]->is_live && runner->last_wait < allowance)
     while (!gdl_event_is_done (finished) &&
            g_get_monotonic_time () - start < MIN (2 * runner->last_wait, allowance))
       continue;
