@@ -13,7 +13,8 @@ from ._inputs import PICTURE_SUFFIXES, Input
 
 _UPRIGHT = "videoconvert ! videoflip video-direction=auto ! videoconvertscale"
 _EVEN = "video/x-raw,format=I420,width=[2,16384,2],height=[2,16384,2]"
-_H264 = f"{_EVEN} ! x264enc speed-preset=veryfast pass=qual quantizer=21 bitrate=200000"
+# With B-frames and a camera's uneven times, mp4mux can round its edit list past the first frame.
+_H264 = f"{_EVEN} ! x264enc speed-preset=veryfast bframes=0 pass=qual quantizer=21 bitrate=200000"
 _ENCODERS = {
     ".mp4": f"{_H264} ! mp4mux",
     ".mov": f"{_H264} ! qtmux",
