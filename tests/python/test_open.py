@@ -353,10 +353,12 @@ def test_only_some_frames_are_asked_for(device, options, step):
     np.testing.assert_allclose(batch.numpy(), resized(decoded(path))[::step], atol=LEVELS)
 
 
-def test_ten_times_the_files_take_no_more_threads_or_descriptors(device):
+def test_ten_times_the_files_take_no_more_threads_or_descriptors():
+    """On the CPU only, because a hardware decoder takes long to open."""
+
     def most_in_use(n_files):
         most = np.zeros(2, int)
-        with read([video(3)] * n_files, device, size=8, batch=3, max_open=1) as reader:
+        with read([video(3)] * n_files, "cpu", size=8, batch=3, max_open=1) as reader:
             for _ in reader:
                 most = np.maximum(
                     most, [len(os.listdir(f"/proc/self/{n}")) for n in ("task", "fd")]
