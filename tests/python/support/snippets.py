@@ -153,7 +153,9 @@ def _imports(name):
 
 def _execute(code, block, namespace):
     for name, definition in _NAMES.items():
-        if name not in namespace and re.search(rf"(?<![\w.]){name}\b(?!=)", code):
+        # A block's own imports are left to it, since their order can matter.
+        defined = name in namespace or re.search(rf"^import .*\b{name}$", code, re.M)
+        if not defined and re.search(rf"(?<![\w.]){name}\b(?!=)", code):
             exec(definition, namespace)
     exec(compile("\n" * block.line + code, str(block.page), "exec"), namespace)
 
