@@ -62,7 +62,8 @@ static gboolean
 open_device (GdlFilter *filter, GError **error)
 {
   g_autoptr (GdlSettings) settings = copy_settings (filter);
-  GdlDevice *device = gdl_open_device (filter->element, gdl_settings_get_string (settings, "device"), filter->device, error);
+  GdlDevice *device = gdl_open_device (
+      filter->element, gdl_settings_get_string (settings, "device"), filter->device, error);
 
   if (device)
     set_device (filter, device);

@@ -1,5 +1,6 @@
 core_sources += files(
   'elements.c',
+  'gstdlpackaudit.c',
   'gstdlpackconvert.c',
   'gstdlpackdrawer.c',
   'gstdlpackfilter-peers.c',
@@ -8,12 +9,9 @@ core_sources += files(
   'gstdlpackfilter.c',
   'gstdlpackinfer.c',
   'gstdlpackjson.c',
-  'gstdlpackaudit.c',
+  'gstdlpackoverlay.c',
+  'gstdlpacktovideo.c',
+  'gstdlpacktrack.c',
   'gstdlpackurisrc.c',
   'negotiation.c',
 )
-foreach name : ['track', 'overlay', 'tovideo']
-  if import('fs').exists('gstdlpack' + name + '.c')
-    core_sources += files('gstdlpack' + name + '.c')
-  endif
-endforeach

@@ -9,8 +9,7 @@ subdir('source')
 subdir('audit')
 subdir('reader')
 subdir('app')
-foreach folder : ['describe', 'track', 'draw', 'streams']
-  if import('fs').exists(folder / 'meson.build')
-    subdir(folder)
-  endif
-endforeach
+subdir('describe')
+subdir('track')
+subdir('draw')
+subdir('streams')

@@ -6,8 +6,8 @@
 
 #include <glib.h>
 
-/* Ranges nest, and belong to the calling thread. They cost a few nanoseconds without a profiler, and
- * nothing in a build without NVTX's header. */
+/* Ranges nest, and belong to the calling thread. They cost a few nanoseconds without a profiler,
+ * and nothing in a build without NVTX's header. */
 void gdl_trace_begin (const gchar *stage);
 void gdl_trace_end (void);
 

@@ -17,7 +17,8 @@ gboolean gdl_batch_accepts (const GdlRequest *first, const GdlRequest *other);
 
 /* Returns when the device has finished, with the outcome in each request. @turn is as in
  * gdl_lane_wait_for_turn(). */
-void gdl_batch_run (GdlBatchRunner *runner, guint64 turn, GdlRequest *const *requests, guint n_requests);
+void gdl_batch_run (GdlBatchRunner *runner, guint64 turn, GdlRequest *const *requests,
+                    guint n_requests);
 
 /* The latest batch's input where its run was transient, or else NULL. */
 const GdlTensorInfo *gdl_batch_get_transient_input (const GdlBatchRunner *runner);

@@ -25,8 +25,8 @@ GdlLane *gdl_client_get_lane (const GdlClient *client);
 /* One frame's requests. Takes references of its own. */
 void gdl_client_submit (GdlClient *client, const GPtrArray *requests);
 
-/* Those of one frame's @requests that have not started never will. With @all_or_none, it does nothing
- * and returns FALSE where one has. */
+/* Those of one frame's @requests that have not started never will. With @all_or_none, it does
+ * nothing and returns FALSE where one has. */
 gboolean gdl_client_cancel (GdlClient *client, const GPtrArray *requests, gboolean all_or_none);
 
 /* Says that the client will submit nothing until it has results, so that no batch waits for it. The

@@ -36,8 +36,8 @@ void gdl_job_set_tags (GdlJob *job, const GstTagList *tags);
 void gdl_job_begin_stream (GdlJob *job);
 
 /* @requests gets one GdlRequest for each crop, and stays NULL for a frame that is passed over. */
-gboolean gdl_job_prepare (GdlJob *job, GstBuffer *buffer, const GdlDemands *demands, GdlStats *stats,
-                          GPtrArray **requests, GError **error);
+gboolean gdl_job_prepare (GdlJob *job, GstBuffer *buffer, const GdlDemands *demands,
+                          GdlStats *stats, GPtrArray **requests, GError **error);
 
 /* The finishing side: puts the outcome of @requests (nullable) on @buffer, which is writable. */
 gboolean gdl_job_finish (GdlJob *job, const GPtrArray *requests, GstBuffer *buffer, GError **error);

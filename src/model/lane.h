@@ -12,8 +12,8 @@ typedef struct GdlLane GdlLane;
 /* With a NULL @runtime there is no model, only the stream and the pool. */
 GdlLane *gdl_lane_open (GdlDevice *device, const GdlRuntime *runtime, GError **error);
 
-/* A second copy of @first's model, which has run on zeros of the shape @input (nullable) already. Its
- * warnings go to @first, which must outlive it; so does the reason for a result of NULL. */
+/* A second copy of @first's model, which has run on zeros of the shape @input (nullable) already.
+ * Its warnings go to @first, which must outlive it; so does the reason for a result of NULL. */
 GdlLane *gdl_lane_open_another (GdlLane *first, const GdlTensorInfo *input);
 void gdl_lane_close (GdlLane *lane);
 

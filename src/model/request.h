@@ -14,7 +14,8 @@
  * submission until the call of @done, only the engine touches it. */
 typedef struct GdlRequest GdlRequest;
 struct GdlRequest {
-  /* The picture to preprocess, where there is a frame. The engine lets go of the frame after use. */
+  /* The picture to preprocess, where there is a frame. The engine lets go of the frame after use.
+   */
   GdlFrame *frame;
   GdlRecipe recipe;
   GdlPreprocessItem picture;
@@ -40,7 +41,7 @@ struct GdlRequest {
   GError *error;
   GdlResults *results;
   GArray *tensors; /* of GdlNamedTensor: the outputs, or without a model the picture */
-  guint instance; /* which of the model's copies ran it, from 0 */
+  guint instance;  /* which of the model's copies ran it, from 0 */
   guint batch_size;
   guint64 batch_number;
   gint finished; /* atomic; set just before @done is called */

@@ -111,7 +111,9 @@ gdl_stats_describe (GdlStats *stats)
       description, "frames", G_TYPE_UINT64, stats->frames, "drops", G_TYPE_UINT64, stats->drops,
       "batches", G_TYPE_UINT64, stats->batches, "batch-size-mean", G_TYPE_DOUBLE,
       stats->batches ? (gdouble)stats->batched_frames / (gdouble)stats->batches : 0.0,
-      "batch-size-max", G_TYPE_UINT64, stats->largest_batch, "pictures", G_TYPE_UINT64, stats->pictures, "skipped-regions", G_TYPE_UINT64, stats->skipped_regions, "instances", G_TYPE_UINT, stats->instances, NULL);
+      "batch-size-max", G_TYPE_UINT64, stats->largest_batch, "pictures", G_TYPE_UINT64,
+      stats->pictures, "skipped-regions", G_TYPE_UINT64, stats->skipped_regions, "instances",
+      G_TYPE_UINT, stats->instances, NULL);
   gdl_ledger_describe (stats->ledger, description);
   return description;
 }

@@ -185,7 +185,8 @@ join_in_place (GstMemory *const *parts, guint n_parts, gint64 rows)
         data_of (parts[i]) != data_of (parts[i - 1]) + parts[i - 1]->size)
       return NULL;
   row_bytes = whole->size / gst_dlpack_memory_get_tensor (whole)->shape[0];
-  return gdl_memory_slice (whole, (gint64)((data_of (parts[0]) - data_of (whole)) / row_bytes), rows);
+  return gdl_memory_slice (whole, (gint64)((data_of (parts[0]) - data_of (whole)) / row_bytes),
+                           rows);
 }
 
 static GstMemory *
@@ -206,11 +207,11 @@ join_by_copying (GstMemory *const *parts, guint n_parts, gint64 rows, const gcha
                                     joined->size, cause, error))
     return NULL;
   for (guint i = 0; i < n_parts; offset += parts[i++]->size)
-    if (parts[i]->size > 0 &&
-        !(gst_dlpack_memory_wait (parts[i], stream, error) &&
-          gdl_stream_copy (device, stream, data_of (joined) + offset, data_of (parts[i]),
-                           parts[i]->size, error) &&
-          gdl_memory_add_work (parts[i], stream, error) && gdl_memory_add_work (joined, stream, error)))
+    if (parts[i]->size > 0 && !(gst_dlpack_memory_wait (parts[i], stream, error) &&
+                                gdl_stream_copy (device, stream, data_of (joined) + offset,
+                                                 data_of (parts[i]), parts[i]->size, error) &&
+                                gdl_memory_add_work (parts[i], stream, error) &&
+                                gdl_memory_add_work (joined, stream, error)))
       return NULL;
   return g_steal_pointer (&joined);
 }

@@ -23,9 +23,10 @@ GstMemory *gdl_memory_new (GdlDevice *device, const DLTensor *tensor, GstMemoryF
  */
 GstMemory *gdl_memory_slice (GstMemory *parent, gint64 first, gint64 count);
 
-/* Compact @parts, one after the other along their first dimension. Neighbouring slices are joined in
- * place; other parts are copied, which the first one's ledger admits for @cause. */
-GstMemory *gdl_memory_join (GstMemory *const *parts, guint n_parts, const gchar *cause, GError **error);
+/* Compact @parts, one after the other along their first dimension. Neighbouring slices are joined
+ * in place; other parts are copied, which the first one's ledger admits for @cause. */
+GstMemory *gdl_memory_join (GstMemory *const *parts, guint n_parts, const gchar *cause,
+                            GError **error);
 
 /* The memory that @memory is a slice of, or NULL. */
 GstMemory *gdl_memory_get_whole (GstMemory *memory);

@@ -11,7 +11,7 @@
 void gdl_object_add_tensors (GstBuffer *buffer, guint object, const GdlNamedTensor *tensors,
                              guint n_tensors);
 
-/* The objects' tensors called @name, joined along their first dimension in the order of the objects:
- * in place where they are neighbours, and otherwise as a counted copy. NULL, with no error, where no
- * object has one. */
+/* The objects' tensors called @name, joined along their first dimension in the order of the
+ * objects: in place where they are neighbours, and otherwise as a counted copy. NULL, with no
+ * error, where no object has one. */
 GstMemory *gdl_objects_join_tensors (GstBuffer *buffer, const gchar *name, GError **error);

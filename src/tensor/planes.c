@@ -269,7 +269,8 @@ read_layout (const DLTensor *tensor, const GstVideoFormatInfo *format, GstVideoI
     return FALSE;
   if (tensor->device.device_type != kDLCUDA)
     return TRUE;
-  /* Stock elements download CUDA memory as size / pitch rows, of which they read only the pixels. */
+  /* Stock elements download CUDA memory as size / pitch rows, of which they read only the pixels.
+   */
   info->size += (info->stride[0] - info->size % info->stride[0]) % info->stride[0];
   return plane_step % strides[0] == 0;
 }

@@ -198,7 +198,11 @@ GST_END_TEST
 GST_START_TEST (a_stock_reader_gets_the_last_row_of_a_pitched_frame)
 {
   gint64 shape[] = {4, 8}, strides[] = {16, 1};
-  const DLTensor view = {.data = patterns + 3 * SIZE, .ndim = 2, .dtype = GDL_UINT8, .shape = shape, .strides = strides};
+  const DLTensor view = {.data = patterns + 3 * SIZE,
+                         .ndim = 2,
+                         .dtype = GDL_UINT8,
+                         .shape = shape,
+                         .strides = strides};
   g_autoptr (GstBuffer) frame = gst_dlpack_frame_new (
       gdl_memory_new (test_device (), &view, 0, NULL, NULL), GST_VIDEO_FORMAT_GRAY8, NULL, NULL);
 

@@ -17,8 +17,8 @@ UPDATE = "scripts/test --only python -k recorded --record-interface"
 def test_nothing_recorded_has_disappeared(request):
     current = interface.current()
     if request.config.getoption("--record-interface"):
-        heading = f"# The public interface. A test fails if one of these disappears. To update:\n# {UPDATE}"
-        RECORD.write_text("\n".join([heading, *sorted(current), ""]))
+        heading = "# The public interface. A test fails if one of these disappears. To update:"
+        RECORD.write_text("\n".join([heading, f"# {UPDATE}", *sorted(current), ""]))
     recorded = {line for line in RECORD.read_text().splitlines() if not line.startswith("#")}
     kinds = {"c", "c-header", "command", "element", "json", "message", "python", "tracer"}
     assert {line.split()[0] for line in recorded} == kinds

@@ -26,7 +26,7 @@ pytestmark = [pytest.mark.xdist_group("torch"), pytest.mark.timeout(3600 if FULL
 
 
 def pictures(path, every):
-    """As Pillow or FFmpeg decodes them. A clip's colour is converted in float64: FFmpeg's own RGB is
+    """As Pillow or FFmpeg decodes them. A clip's colour is converted in float64: FFmpeg's RGB is
     a level off in 0.7% of the values, which these models feel."""
     if path.suffix == ".png":
         return [Image.open(path).convert("RGB")]

@@ -28,7 +28,7 @@ class Keypoint(NamedTuple):
 class Mask:
     """A uint8 [rows, columns] host tensor, stretched over `box` in the frame's pixels.
 
-    An object's mask is 1 on the object and 0 elsewhere. A class map holds ids, which `labels` names.
+    An object's mask is 1 on the object and 0 elsewhere. A class map holds ids, named in `labels`.
     """
 
     pixels: Tensor
