@@ -13,8 +13,10 @@
 #define MESSAGES_KEPT 256
 
 /* A source posts its error first, and then sends the EOS that brings out the frames under way. Not
- * every element does, so a failed stream also ends when it has been silent for this long. */
+ * every element does, so a failed stream also ends when it has been silent for this long. One
+ * that has not even found its format has next to nothing under way. */
 #define GRACE_MICROSECONDS (2 * G_TIME_SPAN_SECOND)
+#define BRIEF_GRACE_MICROSECONDS (200 * G_TIME_SPAN_MILLISECOND)
 
 struct GdlChannel {
   gchar *name; /* a GRefString */
@@ -26,6 +28,7 @@ struct GdlChannel {
   GMutex state_lock; /* held for each change of state, and each seek */
   GRWLock news_lock; /* read while @on_news runs; with @state_lock, written to change @stopped */
   gboolean stopped;
+  gboolean is_ending; /* guarded by @state_lock */
 
   GMutex lock; /* guards what follows */
   GQueue messages;
@@ -208,29 +211,42 @@ gdl_channel_seek (GdlChannel *channel, GstClockTime position)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&channel->state_lock);
 
-  return !channel->stopped &&
+  return !channel->stopped && !channel->is_ending &&
          gst_element_seek_simple (channel->pipeline, GST_FORMAT_TIME,
                                   GST_SEEK_FLAG_FLUSH | GST_SEEK_FLAG_ACCURATE, (gint64)position);
 }
 
+/* A late stream-start would take the end back. */
 static GstPadProbeReturn
-send_eos (GstPad *pad, GstPadProbeInfo *info, gpointer unused)
+pass_only_eos (GstPad *pad, GstPadProbeInfo *info, gpointer unused)
 {
-  g_autoptr (GstPad) peer = gst_pad_get_peer (pad);
-
-  if (peer)
-    gst_pad_send_event (peer, gst_event_new_eos ());
-  return GST_PAD_PROBE_REMOVE;
+  if (GST_IS_EVENT (info->data))
+    return GST_EVENT_TYPE (info->data) == GST_EVENT_EOS ? GST_PAD_PROBE_OK : GST_PAD_PROBE_DROP;
+  gst_mini_object_unref (info->data);
+  GST_PAD_PROBE_INFO_FLOW_RETURN (info) = GST_FLOW_EOS;
+  return GST_PAD_PROBE_HANDLED;
 }
 
-/* EOS sent to the pipeline would wait for the source's thread, which may be waiting for our caller
- * to take a frame. */
+static void
+send_eos (GstObject *pad, gpointer unused)
+{
+  gst_pad_send_event (GST_PAD (pad), gst_event_new_eos ());
+}
+
+/* The EOS has to wait for the source's thread, which may be waiting for our caller to take a frame
+ * or to resume the stream. So another thread sends it. */
 void
 gdl_channel_end (GdlChannel *channel)
 {
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&channel->state_lock);
   g_autoptr (GstPad) pad = gst_element_get_static_pad (channel->source, "src");
+  g_autoptr (GstPad) peer = gst_pad_get_peer (pad);
 
-  gst_pad_add_probe (pad, GST_PAD_PROBE_TYPE_IDLE, send_eos, NULL, NULL);
+  if (channel->stopped || channel->is_ending)
+    return;
+  channel->is_ending = TRUE;
+  gst_pad_add_probe (pad, GST_PAD_PROBE_TYPE_DATA_DOWNSTREAM, pass_only_eos, NULL, NULL);
+  gst_object_call_async (GST_OBJECT (peer), send_eos, NULL);
 }
 
 static GstMessage *
@@ -253,13 +269,16 @@ take_message (GdlChannel *channel)
 static gint64
 find_end_time (GdlChannel *channel)
 {
+  g_autoptr (GstPad) frames = gst_element_get_static_pad (channel->source, "src");
+  const gint64 grace =
+      gst_pad_has_current_caps (frames) ? GRACE_MICROSECONDS : BRIEF_GRACE_MICROSECONDS;
   /* A seek takes the end back. */
   const gboolean is_drained = !channel->sink || gst_app_sink_is_eos (GST_APP_SINK (channel->sink));
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&channel->lock);
 
   if (channel->never_started || (channel->saw_eos && is_drained))
     return 0;
-  return channel->error ? channel->last_heard + GRACE_MICROSECONDS : G_MAXINT64;
+  return channel->error ? channel->last_heard + grace : G_MAXINT64;
 }
 
 GstDLPackItem *

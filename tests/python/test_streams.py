@@ -4,6 +4,7 @@
 import collections
 import json
 import shutil
+import socket
 import subprocess
 import sys
 import threading
@@ -82,9 +83,9 @@ def test_the_model_is_loaded_once_and_stays_while_no_stream_is_present(tmp_path)
 
 
 def test_batches_do_not_wait_for_the_element_that_keeps_the_model(infer):
-    with gstdlpack.Streams(f"{infer} max-wait={3600 * 10**9}") as streams:
+    with gstdlpack.Streams(f"{infer} max-wait={10**10}") as streams:
         streams.add("only", gray_clip(40))
-        assert all(streams.pull(timeout=30) for _ in range(FRAMES))
+        assert all(streams.pull(timeout=9) for _ in range(FRAMES))
 
 
 def test_a_broken_source_costs_only_itself_and_on_end_may_add_the_next(infer, tmp_path):
@@ -147,6 +148,19 @@ def test_end_loses_no_frame_and_completes_a_file(infer, tmp_path):
     assert [(line["stream"], line["frame"]) for line in lines] == [
         ("long", number) for number in range(len(frames))
     ]
+
+
+def test_a_camera_that_never_answers_can_be_ended(infer):
+    ends = []
+    with (
+        socket.create_server(("127.0.0.1", 0)) as mute,
+        gstdlpack.Streams(infer, on_end=lambda *end: ends.append(end)) as streams,
+    ):
+        for name in "abcd":
+            streams.add(name, f"rtsp://127.0.0.1:{mute.getsockname()[1]}/mute")
+            streams.end(name)
+        assert list(streams) == []
+    assert sorted(ends) == [(name, None) for name in "abcd"]
 
 
 def test_a_paused_stream_holds_up_no_other_and_a_seek_leaves_no_old_frame(infer):

@@ -158,7 +158,8 @@ GST_DLPACK_API gboolean gst_dlpack_streams_remove (GstDLPackStreams *streams, co
  * @name: a stream
  *
  * Ends the stream as if its source had: the frames under way are delivered and files are completed,
- * and then comes its %GST_DLPACK_ITEM_END. It does not wait for that.
+ * and then comes its %GST_DLPACK_ITEM_END. It does not wait for that. A paused stream ends once it
+ * is resumed.
  *
  * Returns: %FALSE if there is no such stream
  */
@@ -183,7 +184,7 @@ GST_DLPACK_API gboolean gst_dlpack_streams_set_paused (GstDLPackStreams *streams
  *
  * Drops the frames that have not been taken, and goes on with the frame at @position.
  *
- * Returns: %FALSE if there is no such stream, or its source cannot seek
+ * Returns: %FALSE if there is no such stream, it is ending, or its source cannot seek
  */
 GST_DLPACK_API gboolean gst_dlpack_streams_seek (GstDLPackStreams *streams, const gchar *name,
                                                  GstClockTime position);
