@@ -243,10 +243,43 @@ gdl_demuxer_handle_message (GstBin *bin, GstMessage *message)
   gst_message_unref (message);
 }
 
+static gboolean
+says_typefind_has_stopped (GstMessage *message)
+{
+  GstElementFactory *factory;
+  GstState old_state, new_state;
+
+  if (GST_MESSAGE_TYPE (message) != GST_MESSAGE_STATE_CHANGED)
+    return FALSE;
+  gst_message_parse_state_changed (message, &old_state, &new_state, NULL);
+  factory = gst_element_get_factory (GST_ELEMENT (GST_MESSAGE_SRC (message)));
+  return old_state == GST_STATE_PAUSED && new_state == GST_STATE_READY && factory &&
+         g_str_equal (GST_OBJECT_NAME (factory), "typefind");
+}
+
+static void
+stop_child (const GValue *child, gpointer unused)
+{
+  if (GST_STATE_TARGET (g_value_get_object (child)) > GST_STATE_READY)
+    gst_element_set_state (g_value_get_object (child), GST_STATE_READY);
+}
+
+/* A parsebin that stops passes over the demuxer that it is still trying out, and then frees what
+ * that demuxer's thread is working on. Its typefind stops last, just before that. */
+static void
+stop_children_left_running (GstBin *parsebin)
+{
+  GstIterator *children = gst_bin_iterate_sorted (parsebin);
+
+  while (gst_iterator_foreach (children, stop_child, NULL) == GST_ITERATOR_RESYNC)
+    gst_iterator_resync (children);
+  gst_iterator_free (children);
+}
+
 /* parsebin discards the errors of an element that it is still trying out, and keeps its state
  * locked meanwhile. A demuxer's thread can fail that early, and nothing else would ever happen. */
 static GstBusSyncReply
-rescue_early_error (GstBus *bus, GstMessage *message, gpointer parsebin)
+watch_children (GstBus *bus, GstMessage *message, gpointer parsebin)
 {
   GstObject *sender = GST_MESSAGE_SRC (message);
 
@@ -257,6 +290,8 @@ rescue_early_error (GstBus *bus, GstMessage *message, gpointer parsebin)
     if (self && GST_STATE_TARGET (parsebin) >= GST_STATE_PAUSED)
       handle_error (GDL_DEMUXER (self), message);
   }
+  if (says_typefind_has_stopped (message))
+    stop_children_left_running (parsebin);
   GST_BIN_GET_CLASS (parsebin)->handle_message (parsebin, message);
   return GST_BUS_DROP;
 }
@@ -284,7 +319,7 @@ add_parsebin (GdlDemuxer *self, GstElement *parsebin)
   g_signal_connect (parsebin, "element-added", G_CALLBACK (on_element_added), NULL);
   g_signal_connect (parsebin, "pad-added", G_CALLBACK (on_stream_added), self);
   gst_bus_set_sync_handler (GST_BIN (parsebin)->child_bus, NULL, NULL, NULL);
-  gst_bus_set_sync_handler (GST_BIN (parsebin)->child_bus, rescue_early_error, parsebin, NULL);
+  gst_bus_set_sync_handler (GST_BIN (parsebin)->child_bus, watch_children, parsebin, NULL);
   gst_bin_add (GST_BIN (self), parsebin);
 
   self->input = gst_element_get_static_pad (parsebin, "sink");
