@@ -15,12 +15,14 @@ from .reference import Reference
 _QUEUED = 8
 
 
-def libtorch(setup: Setup, clip: Clip, model: Model, batch: int) -> Result:
-    """A batch of 1 is waited for each time, since it stands for latency."""
+def libtorch(setup: Setup, clip: Clip, model: Model, batch: int, search: bool = False) -> Result:
+    """A batch of 1 is waited for each time, since it stands for latency. With `search`, cuDNN
+    times its kernels to choose among them."""
     import torch
 
     from . import loop
 
+    torch.backends.cudnn.benchmark = search
     right = Reference(setup, model, clip)
     network = loop.load(setup, model)
     queued = _QUEUED if setup.cuda and batch > 1 else 1

@@ -67,8 +67,9 @@ def looped(setup: Setup, clip: Clip, frames: float) -> Path:
 
 
 def for_one_measurement(setup: Setup, clip: Clip, streams: int) -> Path:
-    """Long enough for decoders that are twice as fast as an H100's."""
-    rate = min((12_000 if clip.height > 720 else 50_000) / streams, 8_000)
+    """Long enough for decoders that are twice as fast as an H100's. Many streams get no less
+    than 16 do: the first ones have the decoders to themselves while the rest start."""
+    rate = min((12_000 if clip.height > 720 else 50_000) / min(streams, 16), 8_000)
     return looped(setup, clip, rate * (setup.seconds * setup.runs + 15))
 
 

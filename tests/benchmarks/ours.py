@@ -14,7 +14,8 @@ from .common import Model, Result, Setup
 from .reference import Line, Reference
 from .streams import Streams
 
-_TO_OPEN_AN_INSTANCE = 3.0  # Seconds, at the most.
+_MOST_INSTANCES = 8  # That the engine opens by itself.
+_TO_OPEN_ONE, _TO_OPEN_ALL = 5.0, 20.0  # Seconds, at the most.
 
 
 def decode(setup: Setup, clip: Clip) -> Result:
@@ -44,17 +45,18 @@ def _start(setup: Setup, clip: Clip, model: Model, steps: str, frames: int = 0) 
 
 def _wait_for_instances(running: Streams) -> None:
     """A model of fixed batch gains instances in the background, one after another."""
-    instances, since = 0, time.monotonic()
-    while time.monotonic() - since < _TO_OPEN_AN_INSTANCE:
+    instances, start = 0, time.monotonic()
+    deadline = start + _TO_OPEN_ONE
+    while instances < _MOST_INSTANCES and time.monotonic() < deadline:
         timing.nap()
         if (now := max(running.each("infer", "instances"))) > instances:
-            instances, since = now, time.monotonic()
+            instances, deadline = now, min(time.monotonic() + _TO_OPEN_ONE, start + _TO_OPEN_ALL)
 
 
 def _wait_for_compilers(running: Streams) -> None:
     """TorchScript compiles each model for seconds, in which the rate can look steady."""
-    deadline, rates = time.monotonic() + 12, [timing.window(1, running.count)]
-    while time.monotonic() < deadline and (len(rates) < 3 or rates[-1] > 1.03 * min(rates[-3:])):
+    rates = [timing.window(1, running.count) for _ in range(4)]
+    while len(rates) < 12 and max(rates[-4:]) > 1.05 * min(rates[-4:]):
         rates.append(timing.window(1, running.count))
 
 

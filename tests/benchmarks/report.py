@@ -23,7 +23,8 @@ def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def _notes(result: Result) -> Iterator[str]:
     if result.get("setting"):
-        yield result["setting"]
+        others = sum("rates" in each for each in result.get("other_settings", []))
+        yield result["setting"] + (f", the best of {others + 1}" if others else "")
     if latency := result.get("latency_ms"):
         yield f"p50 {latency['p50']:.2f} ms, p99 {latency['p99']:.2f} ms"
     if "ms" in result:

@@ -70,23 +70,22 @@ class Session:
         return [job for _, row in self._rows() for job in row.settings.values()]
 
     def run(self, runner: Runner, on_progress: Callable[[], None]) -> None:
-        """Decoding needs no model, so it comes first. What no target needs comes last."""
-
-        def lateness(entry: tuple[Workload, Row]) -> tuple[bool, bool]:
-            workload, row = entry
-            is_rival = row.kind == "rival"
-            return is_rival, is_rival and not any(row.key in t.rivals for t in workload.targets)
-
+        """In the order of need, so that a budget cuts what is missed least."""
         for clip in {job.get("clip") for job in self.jobs()}:
             clips.path_of(clip)
-        rows = sorted(self._rows(), key=lateness)
+        rows = self._rows()
+        # Decoding needs no model, and PyTorch is being imported meanwhile.
         for workload, row in rows:
             if row.key == "decoding":
-                self._measure(runner, workload, row)
+                self._measure(runner, workload, row, self.quick)
         self._build(runner)
-        for workload, row in rows:
-            self._measure(runner, workload, row)
-            on_progress()
+        usual = [(workload, row) for workload, row in rows if not workload.comes_last]
+        judged = [(workload, row) for workload, row in usual if workload.is_judged_by(row)]
+        rounds = [(judged, True), (judged, self.quick), (usual, self.quick), (rows, self.quick)]
+        for entries, quick in rounds:
+            for workload, row in entries:
+                self._measure(runner, workload, row, quick)
+                on_progress()
 
     def _rows_of(self, workload: Workload, variants: Sequence[str]) -> Iterator[Row]:
         for row in (each for each in workload.rows if each.kind in self.kinds):
@@ -106,8 +105,9 @@ class Session:
                         self._results[job] = {"error": f"no {model.name}: {result['error']}"}
         say(f"Made the models and their references in {time.monotonic() - start:.0f} s.")
 
-    def _measure(self, runner: Runner, workload: Workload, row: Row) -> None:
-        """A row's settings are compared the first time that it meets a clip."""
+    def _measure(self, runner: Runner, workload: Workload, row: Row, quick: bool) -> None:
+        """A row's settings are compared the first time that it meets a clip. What has been
+        measured is not measured again."""
         first = next(iter(row.settings.values()))
         contest = (first.function, first.get("clip"))
         winner = self._best_settings.get(contest)
@@ -117,8 +117,8 @@ class Session:
                 self._results[job] = result = runner.run(job)
                 label = f"{row.label} ({name})" if name else row.label
                 say(f"{workload.name}: {label}: {report.summary(result)}")
-            if (self.quick or winner in row.settings) and "rates" in self._results.get(job, {}):
-                break
+            if (quick or winner in row.settings) and "rates" in self._results.get(job, {}):
+                return
         if len(row.settings) > 1 and (best := self._best(row)) and "rates" in best:
             self._best_settings[contest] = best["setting"]
 

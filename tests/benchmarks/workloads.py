@@ -55,6 +55,10 @@ class Workload:
     title: str
     rows: Sequence[Row]
     targets: Sequence[Target]
+    comes_last: bool = False  # Its rows take long.
+
+    def is_judged_by(self, row: Row) -> bool:
+        return row.kind != "rival" or any(row.key in target.rivals for target in self.targets)
 
 
 def rate(result: Result) -> float:
@@ -78,11 +82,15 @@ def _decoding(clip: Clip) -> Row:
 
 
 def _alone(model: Model, runtime: str, batch: int, clip: Clip, key: str = "model") -> Row:
-    label = f"{model.name} alone"
-    if runtime == "libtorch":
-        return _row(key, "limit", label, "alone.libtorch", clip=clip, model=model, batch=batch)
-    job = functools.partial(Job.of, "alone.onnxruntime", clip=clip, model=model, batch=batch)
-    return Row(key, "limit", label, {k: job(options=v) for k, v in _PROVIDER_OPTIONS.items()})
+    job = functools.partial(Job.of, f"alone.{runtime}", clip=clip, model=model, batch=batch)
+    if runtime == "onnxruntime":
+        settings = {name: job(options=text) for name, text in _PROVIDER_OPTIONS.items()}
+    elif model == RESNET50 and batch > 1:
+        # Of the three models, only this one is slower than the decoders.
+        settings = {"heuristic": job(), "cudnn.benchmark": job(search=True)}
+    else:
+        settings = {"": job()}
+    return Row(key, "limit", f"{model.name} alone", settings)
 
 
 def _rivals(setup: Setup, clip: Clip, model: Model, keys: Sequence[str] = _RIVALS) -> list[Row]:
@@ -221,6 +229,7 @@ class _Catalogue:
                 f"{very_many} live {name} streams at one key frame a second, ResNet-50",
                 [cameras(count=very_many, keyframes=True)],
                 [_KEEPS_UP, _NO_DROP, _NO_COPY],
+                comes_last=True,
             ),
         ]
 
@@ -296,9 +305,8 @@ class _Catalogue:
 
         larger = {"wide": "streams", "long": "length"}
         targets = [target(key, what, cost) for key, what in larger.items() for cost in costs]
-        return Workload(
-            "scaling", "Ten times the streams, or the length: 360p, ResNet-18", rows, targets
-        )
+        title = "Ten times the streams, or the length: 360p, ResNet-18"
+        return Workload("scaling", title, rows, targets, comes_last=True)
 
     def no_gpu(self) -> Workload:
         both: dict[str, Any] = {"clip": clips.SMALL, "model": NANO}

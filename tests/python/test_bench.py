@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import types
 
 import pytest
 
@@ -58,6 +59,29 @@ def test_a_wrong_or_failed_variant_costs_only_its_row_and_meets_no_target(rehear
     no_copy = [each["met"] for each in workload["targets"] if each["text"] == "No frame copied"]
     assert no_copy == [True, None, None]
     assert done.returncode == 1 and "**differs**" in done.stdout and "**failed**" in done.stdout
+
+
+def test_what_a_target_needs_is_measured_first_and_every_setting_once(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(ROOT / "tests")
+    from benchmarks import clips, common, session, workloads
+
+    ran = []
+
+    def run(job):
+        ran.append(job)
+        return {"rates": [1], "took": 0}
+
+    monkeypatch.setattr(clips, "path_of", lambda clip: None)
+    setup = common.Setup("cuda", tmp_path)
+    known = workloads.catalogue(setup)
+    chosen = [known[name] for name in ("keyframes-500", "nano-360p", "resnet18-360p")]
+    planned = session.Session(setup, chosen, ["ours", "limit", "rival"], [""], False, float("inf"))
+    runner = types.SimpleNamespace(run=run, run_together=lambda jobs: [{} for _ in jobs])
+    planned.run(runner, lambda: None)
+    assert len(ran) == len(set(ran)) and set(ran) == set(planned.jobs())
+    *_, needed, further_setting, spare_rival, slow = ran
+    assert needed.function == "rivals.opencv" and further_setting.get("context") == "own"
+    assert spare_rival.get("options") == "enable_cuda_graph=1" and slow.get("count") == 500
 
 
 def test_an_unknown_workload_is_named_with_the_choices():
