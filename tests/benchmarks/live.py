@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import math
 import os
 import shlex
@@ -67,6 +68,9 @@ def cameras(
     keyframes: bool = False,
     extra: str = "",
 ) -> Result:
+    rate = 1 if keyframes else _FRAME_RATE
+    # A window sees every camera.
+    setup = dataclasses.replace(setup, seconds=max(setup.seconds, 1 / rate))
     stopwatch = _Stopwatch(setup)
     path = clips.looped(setup, clip, _FRAME_RATE * (_LONGEST_START + setup.seconds * setup.runs))
     if keyframes:
@@ -77,7 +81,6 @@ def cameras(
     running = Streams(f"{source} ! {infer} ! {streams.sink(setup, model, n)}" for n in range(count))
 
     # The second time is for the pauses in which the runtime met new batch sizes.
-    rate = 1 if keyframes else _FRAME_RATE
     for _ in range(2):
         _start_afresh(running, 1 / rate)
         running.wait_for_frames(math.ceil(rate * min(setup.seconds, 1)))
