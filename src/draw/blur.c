@@ -18,7 +18,6 @@ struct GdlBlur {
   GStrv labels;
   GHashTable *seen; /* interned labels, of any object or class map */
   GArray *rects;    /* GdlRect: of the latest frame */
-  gboolean has_seen_track;
 };
 
 GdlBlur *
@@ -114,7 +113,6 @@ gdl_blur_draw (GdlBlur *blur, const GdlAnnotations *annotations, gboolean skippe
   for (guint i = 0; i < annotations->objects->len; i++) {
     const GdlObject *object = &g_array_index (annotations->objects, GdlObject, i);
 
-    blur->has_seen_track |= object->is_tracked;
     if (selects (blur, object->label))
       add_rect (blur, gdl_object_get_bounds (object), sketch->picture);
     add_class_map (blur, &object->class_map, sketch->picture);
@@ -124,10 +122,10 @@ gdl_blur_draw (GdlBlur *blur, const GdlAnnotations *annotations, gboolean skippe
   /* A frame that no model looked at must not show what the one before it hid. */
   if (!skipped || blur->rects->len > n_earlier)
     g_array_remove_range (blur->rects, 0, n_earlier);
-  else if (n_earlier > 0 && !blur->has_seen_track)
-    gdl_ledger_warn_once (blur->ledger,
-                          "The model skips frames, so blurs stay where they last were and what "
-                          "moves can show. Put dlpacktrack before this element, or set every=1.");
+  if (skipped && n_earlier > 0)
+    gdl_ledger_warn_once (
+        blur->ledger, "A model skips frames, so blurs stay where they last were and what moves "
+                      "can show. Set every=1 or, for boxes, put dlpacktrack before this element.");
   for (guint i = 0; i < blur->rects->len; i++)
     gdl_sketch_blur (sketch, g_array_index (blur->rects, GdlRect, i));
 }

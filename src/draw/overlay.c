@@ -111,7 +111,7 @@ sketch_results (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video, G
     scene.page.font = get_font (overlay, picture, scene.page.turn);
   gdl_annotations_read (overlay->annotations, buffer);
   gdl_sketch_begin (overlay->sketch, picture);
-  gdl_blur_draw (overlay->blur, overlay->annotations, gdl_buffer_is_skipped (buffer),
+  gdl_blur_draw (overlay->blur, overlay->annotations, gdl_buffer_get_missing (buffer) != 0,
                  overlay->sketch);
   gdl_scene_draw (&scene, overlay->annotations);
 }

@@ -266,6 +266,20 @@ prepare_whole (GdlJob *job, GstBuffer *buffer, GdlRequest *request, GError **err
   return frame && set_picture (job, request, frame, job->setup->roi, error);
 }
 
+/* A model on regions keeps its turn until a frame comes that has been searched. Otherwise one
+ * dropped frame would put it out of step with its detector's `every`, and it would see nothing. */
+static gboolean
+takes_turn (GdlJob *job, GstBuffer *buffer)
+{
+  const gboolean is_due = job->n_frames % job->every == 0;
+
+  if (is_due && gdl_cropper_takes_regions (job->cropper) && gdl_buffer_is_skipped (buffer) &&
+      !gst_buffer_get_analytics_relation_meta (buffer))
+    return FALSE;
+  job->n_frames++;
+  return is_due;
+}
+
 gboolean
 gdl_job_prepare (GdlJob *job, GstBuffer *buffer, const GdlDemands *demands, GdlStats *stats,
                  GPtrArray **requests, GError **error)
@@ -274,7 +288,7 @@ gdl_job_prepare (GdlJob *job, GstBuffer *buffer, const GdlDemands *demands, GdlS
   g_autoptr (GPtrArray) made = NULL;
   g_autoptr (GError) failure = NULL;
 
-  if (job->n_frames++ % job->every != 0)
+  if (!takes_turn (job, buffer))
     return TRUE;
   made = g_ptr_array_new_with_free_func ((GDestroyNotify)gdl_request_unref);
   if (gdl_cropper_takes_regions (job->cropper) || gdl_cropper_takes_tiles (job->cropper)
@@ -335,16 +349,31 @@ attach_results (GdlJob *job, const GPtrArray *requests, GstBuffer *buffer)
     gdl_results_attach (parts, requests->len, &options, buffer);
 }
 
+static void
+mark_skipped (const GdlJob *job, GstBuffer *buffer)
+{
+  guint missing = gdl_buffer_get_missing (buffer);
+
+  /* Whether a frame counts as inferred is up to its detector, not to a model on its regions. */
+  if (!gdl_cropper_takes_regions (job->cropper))
+    gdl_buffer_mark_skipped (buffer);
+  if (job->setup->decode.head == GDL_HEAD_SEGMENT)
+    missing |= GDL_MISSING_CLASS_MAP;
+  /* A tensor decoder downstream may be the one that finds the boxes. */
+  if (gdl_job_finds_boxes (job) || gdl_settings_get_demand (job->setup->settings))
+    missing |= GDL_MISSING_BOXES;
+  gdl_buffer_set_missing (buffer, missing);
+}
+
 gboolean
 gdl_job_finish (GdlJob *job, const GPtrArray *requests, GstBuffer *buffer, GError **error)
 {
   g_autoptr (GdlTraced) traced = gdl_traced ("attach");
 
-  /* Whether a frame counts as inferred is up to its detector, not to a model on its regions. */
-  if (!requests && !gdl_cropper_takes_regions (job->cropper))
-    gdl_buffer_mark_skipped (buffer);
-  if (!requests)
+  if (!requests) {
+    mark_skipped (job, buffer);
     return TRUE;
+  }
   pass_on_warnings (job);
   for (guint i = 0; i < requests->len; i++) {
     GdlRequest *request = requests->pdata[i];

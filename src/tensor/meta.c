@@ -13,6 +13,7 @@
 
 #define SKIPPED_META "GstDLPackSkippedMeta"
 #define INFERRED_META "GstDLPackInferredMeta"
+#define MISSING_META "GstDLPackMissingMeta"
 
 static const struct {
   GstTensorDataType type;
@@ -364,4 +365,37 @@ gdl_buffer_is_marked_inferred (GstBuffer *buffer)
   static const GstMetaInfo *info;
 
   return has_mark (buffer, INFERRED_META, &info);
+}
+
+static GstCustomMeta *
+find_missing (GstBuffer *buffer)
+{
+  static const GstMetaInfo *info;
+
+  if (g_once_init_enter_pointer (&info))
+    g_once_init_leave_pointer (&info, gst_meta_register_custom_simple (MISSING_META));
+  return (GstCustomMeta *)gst_buffer_get_meta (buffer, info->api);
+}
+
+void
+gdl_buffer_set_missing (GstBuffer *buffer, guint missing)
+{
+  GstCustomMeta *meta = find_missing (buffer);
+
+  if (meta)
+    gst_buffer_remove_meta (buffer, &meta->meta);
+  if (missing)
+    gst_structure_set (gst_buffer_add_custom_meta (buffer, MISSING_META)->structure, "results",
+                       G_TYPE_UINT, missing, NULL);
+}
+
+guint
+gdl_buffer_get_missing (GstBuffer *buffer)
+{
+  const GstCustomMeta *meta = find_missing (buffer);
+  guint missing = 0;
+
+  if (meta)
+    gst_structure_get_uint (meta->structure, "results", &missing);
+  return missing;
 }

@@ -35,3 +35,13 @@ gboolean gdl_buffer_is_skipped (GstBuffer *buffer);
 /* A mark that a model ran on this frame, for one that leaves no results to show it. */
 void gdl_buffer_mark_inferred (GstBuffer *buffer);
 gboolean gdl_buffer_is_marked_inferred (GstBuffer *buffer);
+
+/* The results that a frame lacks because their model passed over it, or over its regions. A
+ * classifier's skipping says nothing about the boxes. */
+typedef enum {
+  GDL_MISSING_BOXES = 1 << 0,
+  GDL_MISSING_CLASS_MAP = 1 << 1,
+} GdlMissing;
+
+void gdl_buffer_set_missing (GstBuffer *buffer, guint missing);
+guint gdl_buffer_get_missing (GstBuffer *buffer);

@@ -156,6 +156,7 @@ gdl_tracking_process (GdlTracking *tracking, const GdlTrackOptions *options, Gst
 {
   GArray *sightings = tracking->sightings, *detections = tracking->detections;
   GstAnalyticsRelationMeta *meta;
+  const guint missing = gdl_buffer_get_missing (buffer);
   guint first_carried;
 
   /* Before reading, since a copy may number its entries differently. */
@@ -165,8 +166,9 @@ gdl_tracking_process (GdlTracking *tracking, const GdlTrackOptions *options, Gst
   read_detections (tracking, buffer);
   take_weak_boxes (tracking, buffer);
   first_carried = sightings->len;
-  gdl_tracker_update (tracking->tracker, options, running_time, gdl_buffer_is_skipped (buffer),
+  gdl_tracker_update (tracking->tracker, options, running_time, missing & GDL_MISSING_BOXES,
                       sightings);
+  gdl_buffer_set_missing (buffer, missing & ~GDL_MISSING_BOXES);
   if (detections->len == 0 && sightings->len == first_carried)
     return buffer;
 

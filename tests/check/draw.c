@@ -165,7 +165,7 @@ GST_START_TEST (a_blur_outlasts_skipped_frames_and_then_ends)
     if (number == 0)
       add_object (buffer, "face", (GdlRect){10, 10, 30, 30}, 0);
     if (number % 2 == 1)
-      gdl_buffer_mark_skipped (buffer);
+      gdl_buffer_set_missing (buffer, GDL_MISSING_BOXES);
     buffer = gst_harness_push_and_pull (harness, buffer);
     if (number == 0)
       blurred = read_frame (buffer, &picture, data);

@@ -112,6 +112,7 @@ static GstBuffer *
 skipped (GstBuffer *buffer)
 {
   gdl_buffer_mark_skipped (buffer);
+  gdl_buffer_set_missing (buffer, GDL_MISSING_BOXES);
   return buffer;
 }
 

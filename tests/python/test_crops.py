@@ -132,6 +132,45 @@ def test_a_detector_on_regions_gives_boxes_in_the_frames_pixels(device, folder):
     assert inner.parent == 2
 
 
+def find_inside(folder, device, last_element):
+    """Four frames of a picture whose third object holds another, sought on every second one."""
+    picture = pixels(HEIGHT, WIDTH) // 8
+    picture[40:52, 70:88] += np.uint8([220, 0, 220])
+    second = (
+        f"dlpackinfer device={device} model={folder}/finder.onnx width=72 height=68 scale=0.004"
+        " postprocess=yolo regions=cat every=2"
+    )
+    with gstdlpack.Pipeline(
+        f"appsrc ! {detector(folder, device)} ! {second} ! {last_element} ! appsink"
+    ) as run:
+        for _ in range(4):
+            run.push(picture.copy(), format="RGB")
+        run.end()
+        return picture, list(run)
+
+
+def test_boxes_from_regions_are_tracked_through_the_frames_that_their_model_skips(device, folder):
+    _, frames = find_inside(folder, device, "dlpacktrack")
+    tracks = [[each.track for each in frame.objects] for frame in frames]
+    assert tracks == [[1, 2, 3, 4, 5]] * 4
+
+
+def test_boxes_from_regions_stay_blurred_on_the_frames_that_their_model_skips(device, folder):
+    picture, frames = find_inside(folder, device, f"dlpackoverlay device={device} blur=0 show=none")
+    first, *later = (peek(frame.planes[0]) for frame in frames)
+    assert (first != picture).any()
+    np.testing.assert_array_equal(later, [first] * 3)
+
+
+def test_a_model_on_regions_falls_in_step_with_its_detector(device, folder):
+    result = launch(
+        f"{VIDEO} ! {detector(folder, device)} every=3 ! dlpackinfer device={device} regions=*"
+        f" model={folder}/means.onnx mean=0 postprocess=classify every=2 ! dlpackjson ! fdsink"
+    ).check()
+    classified = [sum("classes" in each for each in line["objects"]) for line in result.lines]
+    assert classified == [4, 0, 0, 4]
+
+
 def second_model(folder, device, settings, first=True):
     stages = [VIDEO, *[detector(folder, device)] * first]
     second = f"dlpackinfer name=second device={device} model={folder}/means.onnx mean=0"

@@ -58,6 +58,14 @@ def test_weak_boxes_keep_an_id_and_are_never_output(finder, device, tracker, las
     assert ids == [[1]] * 15 + [[]] * 20 + [[last_id]]
 
 
+def test_a_classifier_that_skips_frames_does_not_keep_boxes_alive(finder, device, tmp_path):
+    model = onnx_models.constant(tmp_path / "scene.onnx", [[0.3, 0.7]], width=8, height=8)
+    scene = f"dlpackinfer model={gstdlpack.quote(model)} postprocess=classify device={device}"
+    boxes = [(100, 10, 40, 40, score) for score in (0.9, 0.9, 0, 0)]
+    frames = track(finder, device, boxes, tracker=f"{scene} every=4 ! dlpacktrack")
+    assert [len(frame.objects) for frame in frames] == [1, 1, 0, 0]
+
+
 def textbook_filter(boxes, every):
     """Yields the predicted centre and size for each frame, by the matrices of 8 by 8."""
     move, observe = np.eye(8) + np.eye(8, k=4), np.eye(4, 8)
