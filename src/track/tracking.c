@@ -9,6 +9,7 @@
 #include "results/weak.h"
 #include "tensor/meta.h"
 
+#include <gst/video/video.h>
 #include <math.h>
 
 /* Keeps a box's corners, and their differences, within a gint. */
@@ -132,11 +133,19 @@ to_pixel (gfloat coordinate)
   return (gint)lroundf (CLAMP (coordinate, -LARGEST_COORDINATE, LARGEST_COORDINATE));
 }
 
-static void
-write_carried (const GdlTracking *tracking, GstAnalyticsRelationMeta *meta,
-               const GdlSighting *carried)
+/* Boxes are in the buffer's pixels, and with crop metadata the caps give only the crop's size. */
+static GdlRect
+find_picture (const GdlTracking *tracking, GstBuffer *buffer)
 {
-  const GdlRect frame = {0, 0, tracking->width, tracking->height};
+  const GstVideoCropMeta *crop = gst_buffer_get_video_crop_meta (buffer);
+
+  return crop ? (GdlRect){crop->x, crop->y, crop->width, crop->height}
+              : (GdlRect){0, 0, tracking->width, tracking->height};
+}
+
+static void
+write_carried (GstAnalyticsRelationMeta *meta, const GdlSighting *carried, GdlRect frame)
+{
   GdlRect box = {to_pixel (carried->box.left), to_pixel (carried->box.top)};
   GstAnalyticsODMtd detection;
 
@@ -177,6 +186,7 @@ gdl_tracking_process (GdlTracking *tracking, const GdlTrackOptions *options, Gst
     write_track (meta, g_array_index (detections, guint, i),
                  &g_array_index (sightings, GdlSighting, i));
   for (guint i = first_carried; i < sightings->len; i++)
-    write_carried (tracking, meta, &g_array_index (sightings, GdlSighting, i));
+    write_carried (meta, &g_array_index (sightings, GdlSighting, i),
+                   find_picture (tracking, buffer));
   return buffer;
 }

@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -64,6 +65,15 @@ def test_a_classifier_that_skips_frames_does_not_keep_boxes_alive(finder, device
     boxes = [(100, 10, 40, 40, score) for score in (0.9, 0.9, 0, 0)]
     frames = track(finder, device, boxes, tracker=f"{scene} every=4 ! dlpacktrack")
     assert [len(frame.objects) for frame in frames] == [1, 1, 0, 0]
+
+
+def test_boxes_are_carried_whole_behind_a_crop(finder):
+    boxes = [(250, 20, 40, 40, 0.9)] * 2
+    frames = track(
+        finder, "cpu", boxes, "every=2", "videocrop left=200 top=10 ! dlpacktrack ! dlpackjson"
+    )
+    found = [[each["box"] for each in json.loads(frame.data)["objects"]] for frame in frames]
+    assert found == [[[50, 10, 40, 40]]] * 2
 
 
 def textbook_filter(boxes, every):
