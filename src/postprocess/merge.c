@@ -14,6 +14,9 @@
 /* Above this share of overlap, two views of one place show the same object. */
 #define SAME_VIEW 0.5
 
+/* Above this one, they do even under different labels. */
+#define SAME_OUTLINE 0.8
+
 typedef enum {
   APART,
   FIRST_STAYS,
@@ -82,6 +85,14 @@ is_fragment (const GdlSighting *seen, const GdlSighting *whole, gint margin)
           area (common (seen->box, whole->box)) > SAME_VIEW * area (seen->box));
 }
 
+/* A model takes the neck of a bottle for a vase. */
+static gboolean
+is_mistaken_fragment (const GdlSighting *seen, const GdlSighting *whole, gint margin)
+{
+  return overlap_exceeds (seen->box, common (whole->box, seen->tile), SAME_OUTLINE) &&
+         is_cut (seen, whole, margin) && !leaves (seen->box, whole->tile);
+}
+
 /* The margin gives tiles that only touch a strip in common. */
 static gboolean
 are_pieces (const GdlSighting *a, const GdlSighting *b, gint margin)
@@ -97,10 +108,14 @@ are_pieces (const GdlSighting *a, const GdlSighting *b, gint margin)
 static Verdict
 compare (const GdlSighting *a, const GdlSighting *b, gfloat iou)
 {
-  if (a->class_index != b->class_index || a->part == b->part)
+  if (a->part == b->part)
     return APART;
 
   const gint margin = (gint)ceil (EDGE_MARGIN * MAX (b->tile.width, b->tile.height));
+
+  if (a->class_index != b->class_index)
+    return is_mistaken_fragment (b, a, margin) ? FIRST_STAYS : APART;
+
   const gboolean a_goes_on = leaves (a->box, b->tile), b_goes_on = leaves (b->box, a->tile);
 
   if (a_goes_on && b_goes_on && are_pieces (a, b, margin))

@@ -192,6 +192,17 @@ GST_START_TEST (tiles_keep_different_objects_apart)
   assert_tiles_give (&tiles, "[{'label':'0','score':0.6,'box':[105,10,60,80]},"
                              "{'label':'1','score':0.5,'box':[105,40,15,10]}]");
 
+  /* A fragment under another label goes, but an object of the same outline that is not cut stays.
+   */
+  add_two_tiles (&tiles, TRUE);
+  sight (&tiles, 1, 0, 0.9F, (GdlRect){100, 10, 60, 30});
+  sight (&tiles, 0, 1, 0.8F, (GdlRect){100, 10, 60, 30});
+  sight (&tiles, 1, 0, 0.7F, (GdlRect){90, 60, 20, 20});
+  sight (&tiles, 0, 1, 0.6F, (GdlRect){90, 60, 20, 20});
+  assert_tiles_give (&tiles, "[{'label':'0','score':0.9,'box':[100,10,60,30]},"
+                             "{'label':'0','score':0.7,'box':[90,60,20,20]},"
+                             "{'label':'1','score':0.6,'box':[90,60,20,20]}]");
+
   /* Two whole objects that hide each other where the tiles overlap, and a small one before them. */
   add_two_tiles (&tiles, TRUE);
   sight (&tiles, 0, 0, 0.9F, (GdlRect){30, 10, 84, 80});
