@@ -8,6 +8,7 @@
 
 #include "gstdlpacktrack.h"
 
+#include "common/report.h"
 #include "results/weak.h"
 #include "track/tracking.h"
 
@@ -83,6 +84,12 @@ sink_event (GstPad *pad, GstObject *parent, GstEvent *event)
       break;
     case GST_EVENT_SEGMENT:
       gst_event_copy_segment (event, &self->segment);
+      break;
+    case GST_EVENT_EOS:
+      if (gdl_tracking_lacks_detector (self->tracking))
+        gdl_report_warning (GST_ELEMENT (self),
+                            "No frame came with results, so nothing was tracked. Put dlpacktrack "
+                            "behind a dlpackinfer that finds boxes.");
       break;
     default:
       break;

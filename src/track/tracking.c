@@ -18,6 +18,7 @@
 struct GdlTracking {
   GdlTracker *tracker;
   gint width, height;
+  gboolean has_seen_frame, has_seen_results;
   GArray *sightings;  /* GdlSighting: the detections, the weak boxes, and then the carried ones */
   GArray *detections; /* guint: their ids in the meta */
 };
@@ -58,6 +59,12 @@ gdl_tracking_set_size (GdlTracking *tracking, gint width, gint height)
   tracking->height = height;
 }
 
+gboolean
+gdl_tracking_lacks_detector (const GdlTracking *tracking)
+{
+  return tracking->has_seen_frame && !tracking->has_seen_results;
+}
+
 static GdlBox
 to_corners (GdlRect box)
 {
@@ -83,6 +90,8 @@ read_detections (GdlTracking *tracking, GstBuffer *buffer)
   gpointer state = NULL;
   GstAnalyticsODMtd mtd;
 
+  tracking->has_seen_frame = TRUE;
+  tracking->has_seen_results |= meta != NULL;
   while (meta && gst_analytics_relation_meta_iterate (meta, &state,
                                                       gst_analytics_od_mtd_get_mtd_type (), &mtd)) {
     GdlSighting sighting = {.label = gst_analytics_od_mtd_get_obj_type (&mtd)};

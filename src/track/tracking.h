@@ -22,3 +22,6 @@ void gdl_tracking_set_size (GdlTracking *tracking, gint width, gint height);
  * It never maps the frame. */
 GstBuffer *gdl_tracking_process (GdlTracking *tracking, const GdlTrackOptions *options,
                                  GstBuffer *buffer, GstClockTime running_time);
+
+/* Whether there have been frames, and none of them with results, not even empty ones. */
+gboolean gdl_tracking_lacks_detector (const GdlTracking *tracking);

@@ -9,6 +9,7 @@ import pytest
 
 import gstdlpack
 from support import onnx_models
+from support.launch import launch
 
 WIDTH, HEIGHT = 320, 64
 
@@ -74,6 +75,14 @@ def test_boxes_are_carried_whole_behind_a_crop(finder):
     )
     found = [[each["box"] for each in json.loads(frame.data)["objects"]] for frame in frames]
     assert found == [[[50, 10, 40, 40]]] * 2
+
+
+@pytest.mark.parametrize("is_behind", [True, False])
+def test_a_tracker_ahead_of_its_detector_is_warned_of(finder, is_behind):
+    detector = f"dlpackinfer model={finder} width=8 height=8 mean=0 postprocess=yolo device=cpu"
+    stages = f"{detector} ! dlpacktrack" if is_behind else f"dlpacktrack ! {detector}"
+    result = launch(f"videotestsrc num-buffers=2 pattern=black ! {stages} ! fakesink").check()
+    assert sum("nothing was tracked" in text for text in result.warnings) == (not is_behind)
 
 
 def textbook_filter(boxes, every):
