@@ -9,6 +9,9 @@
 /* A box in pixels that lay within this of the origin would be no object. */
 #define LARGEST_NORMALIZED 2
 
+/* YOLOX's offsets and logarithms, read as pixels, lie within this of the origin. */
+#define LARGEST_UNDECODED 8
+
 static const GdlHeadFuncs *const heads[] = {
     [GDL_HEAD_CLASSIFY] = &gdl_head_classify, [GDL_HEAD_YOLO] = &gdl_head_yolo,
     [GDL_HEAD_YOLOX] = &gdl_head_yolox,       [GDL_HEAD_DETR] = &gdl_head_detr,
@@ -171,6 +174,15 @@ scale_to_pixels (GdlResults *results, const GdlYield *yield, GError **error)
 }
 
 static gboolean
+are_all_in_the_corner (const GdlResults *results, const GdlYield *yield)
+{
+  for (const GdlFinding *box = results->findings; box < results->findings + results->count; box++)
+    if (MAX (box->right, box->bottom) > LARGEST_UNDECODED)
+      return FALSE;
+  return MIN (yield->width, yield->height) >= 20 * LARGEST_UNDECODED;
+}
+
+static gboolean
 collect_class_map (const GdlDecoder *decoder, guint row, GdlResults *results, GError **error)
 {
   const GdlYield *yield = &decoder->workspace.yield;
@@ -210,5 +222,9 @@ gdl_decoder_collect (GdlDecoder *decoder, guint row, GError **error)
   if (yield->has_masks || yield->n_keypoints > 0)
     gdl_details_collect (&decoder->workspace, row, results);
   results->assumption = yield->assumption;
+  if (decoder->head == &gdl_head_yolo && are_all_in_the_corner (results, yield))
+    results->assumption =
+        "All of a frame's boxes lie in the first few pixels of the model's input. If it is YOLOX, "
+        "set postprocess=yolox; if its boxes run from 0 to 1, export it with boxes in pixels.";
   return g_steal_pointer (&results);
 }

@@ -237,6 +237,16 @@ def test_the_limit_on_boxes_is_reported_once(tmp_path):
     assert kept == [f"class {index}" for index in range(1000, 0, -1)]
 
 
+@pytest.mark.parametrize(("right", "is_warned_of"), [(0.7, True), (70, False)])
+def test_boxes_that_are_not_in_pixels_are_warned_of(right, is_warned_of, tmp_path):
+    rows = [[[0.2, 0.2, right, 0.6, 0.9, 0]]]
+    model = onnx_models.constant(tmp_path / "units.onnx", rows, width=160, height=160)
+    result = launch(
+        f"videotestsrc num-buffers=2 ! dlpackinfer model={model} mean=0 postprocess=yolo ! fakesink"
+    ).check()
+    assert sum("postprocess=yolox" in text for text in result.warnings) == is_warned_of
+
+
 def test_a_stock_tracker_reaches_the_json(tmp_path):
     boxes = [[[0, 0, 10, 10, 0.9, 0], [20, 20, 30, 30, 0.8, 0]]]
     model = onnx_models.constant(tmp_path / "two.onnx", boxes, width=32, height=32)
