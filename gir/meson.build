@@ -14,7 +14,7 @@ endif
 gir_folders = [gi_dep.get_variable('girdir'), gst_dep.get_variable('prefix') / 'share/gir-1.0']
 gst_gir_folder = ''
 foreach folder : gir_folders
-  if import('fs').is_file(folder / 'GstVideo-1.0.gir')
+  if fs.is_file(folder / 'GstVideo-1.0.gir')
     gst_gir_folder = folder
   endif
 endforeach

@@ -13,5 +13,5 @@ subdir('python')
 subdir('torch')
 
 foreach backend : backends
-  devenv.prepend('GST_DLPACK_BACKEND_PATH', import('fs').parent(backend.full_path()))
+  devenv.prepend('GST_DLPACK_BACKEND_PATH', fs.parent(backend.full_path()))
 endforeach

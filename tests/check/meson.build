@@ -1,24 +1,28 @@
 check_tests = [
-  'filter',
-  'memory',
-  'ordering',
   'audit',
+  'chaos',
+  'describe',
+  'draw',
+  'faults',
+  'filter',
+  'fuzz',
+  'geometry',
+  'heads',
   'json',
   'labels',
-  'postprocess',
+  'live',
+  'memory',
+  'ordering',
   'outputs',
-  'geometry',
+  'postprocess',
   'preprocess',
+  'regions',
   'shapes',
-  'video',
   'source',
+  'tovideo',
+  'track',
+  'video',
 ]
-
-foreach name : ['heads', 'describe', 'fuzz', 'track', 'draw', 'tovideo', 'live', 'streams', 'chaos', 'faults', 'regions']
-  if import('fs').exists(name + '.c')
-    check_tests += name
-  endif
-endforeach
 
 check_support = static_library(
   'check-support',
@@ -41,7 +45,7 @@ check_environment = environment({
   'LSAN_OPTIONS': 'suppressions=' + meson.current_source_dir() / 'lsan.supp',
 })
 foreach backend : backends
-  check_environment.append('GST_DLPACK_BACKEND_PATH', import('fs').parent(backend.full_path()))
+  check_environment.append('GST_DLPACK_BACKEND_PATH', fs.parent(backend.full_path()))
 endforeach
 
 under_tsan = get_option('b_sanitize').contains('thread')

@@ -12,7 +12,7 @@ endforeach
 
 onnxruntime_args = []
 foreach folder : onnxruntime_option.allowed() ? onnxruntime_folders : []
-  if import('fs').is_file(folder / 'onnxruntime_c_api.h') and cc.compiles(
+  if fs.is_file(folder / 'onnxruntime_c_api.h') and cc.compiles(
     '#include <onnxruntime_c_api.h>\n_Static_assert (ORT_API_VERSION >= 23, "too old");',
     args: ['-idirafter', folder],
     name: 'ONNX Runtime 1.23 or newer in ' + folder,

@@ -4,7 +4,7 @@ if not python.found()
   subdir_done()
 endif
 
-bridge_text = import('fs').read('bridge.py')
+bridge_text = fs.read('bridge.py')
 bridge_text = bridge_text.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n')
 python_config = configuration_data({'BRIDGE_SOURCE': '"' + bridge_text + '"'})
 python_config.set_quoted('PACKAGE_FOLDER', fs.relative_to(python.get_install_dir(), backend_install_dir))

@@ -31,7 +31,7 @@ package_files = [
 
 # The build folder holds the whole package, so that it can be imported from there.
 foreach name : package_files
-  import('fs').copyfile(name)
+  fs.copyfile(name)
 endforeach
 python.install_sources(package_files, subdir: 'gstdlpack')
 
