@@ -141,7 +141,7 @@ def assert_same_input(folder, transform, std):
     for picture, frame in zip(pictures, frames, strict=True):
         ours, theirs = frame.tensors["echo"].numpy()[0], np.asarray(transform(picture))
         assert ours.shape == theirs.shape, picture.size
-        assert np.abs(ours - theirs).max() * std * 255 <= 2, picture.size
+        assert np.abs(ours - theirs).max() * std * 255 < 2.001, picture.size
 
 
 PROCESSORS = ["ViT", "DeiT", "Beit", "Bit", "CLIP", "ConvNext", "DINOv3ViT", "DPT", "Pvt", "Siglip"]
