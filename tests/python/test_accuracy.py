@@ -90,7 +90,7 @@ def score_differences(expected, lines, labels):
 
 
 @pytest.mark.timeout(1200)
-def test_main_job_agrees_with_an_independent_pipeline(data, device, record_property, capsys):
+def test_main_job_agrees_with_an_independent_pipeline(data, device, record_property):
     labels = (data / "coco.names").read_text().splitlines()
     lines, means, n_boxes, n_matched = {}, {}, 0, 0
     for name, (_, _, n_frames) in CLIPS.items():
@@ -107,8 +107,7 @@ def test_main_job_agrees_with_an_independent_pipeline(data, device, record_prope
     figures |= {f"mean score difference, {name}": round(mean, 5) for name, mean in means.items()}
     for figure, value in figures.items():
         record_property(figure, value)
-    with capsys.disabled():
-        print(f"\nYOLOX-nano on {device}: {figures}")
+    print(f"YOLOX-nano on {device}: {figures}")
 
     assert n_matched >= 0.99 * n_boxes
     assert max(means.values()) <= 0.006

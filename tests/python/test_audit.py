@@ -3,6 +3,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -22,6 +23,13 @@ def clip():
     return ffmpeg(
         "source.mp4", "-f", "lavfi", "-i", pattern, "-c:v", "libx264", "-pix_fmt", "yuv420p"
     )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def files_of_the_gpu_tests():
+    """A run on the CPU makes them too, because a GPU machine may have no FFmpeg."""
+    if shutil.which("ffmpeg"):
+        clip()
 
 
 @pytest.fixture

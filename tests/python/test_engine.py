@@ -82,7 +82,8 @@ def test_several_instances_keep_each_streams_results_in_order(device, tmp_path):
     )
     source = "videotestsrc pattern=solid-color foreground-color={}"
     description = " ".join(
-        f"{source.format(0xFF000000 + 0x010000 * (i + 1))} ! video/x-raw,format=RGB,width=8,height=8"
+        f"{source.format(0xFF000000 + 0x010000 * (i + 1))}"
+        " ! video/x-raw,format=RGB,width=8,height=8"
         f" ! {element} name=infer{i} ! appsink name=out{i}"
         for i in range(4)
     )
@@ -368,7 +369,7 @@ def test_a_tensor_too_large_for_the_device_is_one_error_and_the_next_pipeline_ru
     huge = channel_means(tmp_path / "huge.onnx", 1024, (16384, 16384))
     settings = f"device={device} scale=1 postprocess=classify"
     with (
-        pytest.raises(gstdlpack.PipelineError, match="3072 GiB.*Lower the batch"),
+        pytest.raises(gstdlpack.PipelineError, match=r"3072 GiB.*Lower the batch"),
         gstdlpack.Pipeline(f"{VIDEO} ! dlpackinfer model={huge} {settings} ! appsink") as pipeline,
     ):
         pipeline.wait(timeout=60)

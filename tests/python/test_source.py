@@ -2,7 +2,10 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
 import os
+import re
 import shutil
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +19,7 @@ WIDTH, HEIGHT, FRAMES = 320, 240, 12
 H264 = ["-c:v", "libx264", "-pix_fmt", "yuv420p"]
 HEVC = ["-c:v", "libx265", "-x265-params", "log-level=none"]
 CONVERT = ["dlpackconvert", "width=32", "height=32"]
+NOT_FOR_THE_GPU = [("16x16", "yuv420p"), (f"{WIDTH}x{HEIGHT}", "yuv422p")]
 
 
 def pattern(size=f"{WIDTH}x{HEIGHT}", frames=FRAMES):
@@ -24,6 +28,19 @@ def pattern(size=f"{WIDTH}x{HEIGHT}", frames=FRAMES):
 
 def clip(frames=FRAMES):
     return ffmpeg("source.mp4", *pattern(frames=frames), *H264)
+
+
+def odd_clip(size, pixel_format):
+    return ffmpeg("source-odd.webm", *pattern(size), *VP9, "-pix_fmt", pixel_format)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def files_of_the_gpu_tests():
+    """A run on the CPU makes them too, because a GPU machine may have no FFmpeg."""
+    if shutil.which("ffmpeg"):
+        clip(100)
+        for kind in NOT_FOR_THE_GPU:
+            odd_clip(*kind)
 
 
 def play(uri, *rest, env=None):
@@ -104,6 +121,25 @@ def test_png(device, tmp_path, mode):
 
     assert (stats["frames"], stats["copies"], result.warnings) == (1, 0, [])
     assert result.output == picture.tobytes()
+
+
+def test_a_decoder_that_does_not_load_is_not_said_to_be_absent(tmp_path):
+    details = subprocess.check_output(["gst-inspect-1.0", "png"], text=True)
+    png = Path(re.search(r"Filename\s+(.*)", details)[1])
+    plugins = tmp_path / "plugins"
+    plugins.mkdir()
+    for name in ("coreelements", "playback", "typefindfunctions", "videoparsersbad", "png"):
+        (plugins / f"libgst{name}.so").symlink_to(png.with_name(f"libgst{name}.so"))
+    env = {"GST_PLUGIN_SYSTEM_PATH": str(plugins), "GST_REGISTRY": str(tmp_path / "registry.bin")}
+    launch("fakesrc num-buffers=1 ! fakesink", env=env).check()
+    (plugins / png.name).unlink()
+    (plugins / png.name).write_text("Registered, and broken since.")
+    gradient().save(tmp_path / "still.png")
+    source = ["dlpackurisrc", f"uri={tmp_path / 'still.png'}", "device=cpu", "!", "fakesink"]
+    (error,) = launch(source, env=env | {"GST_REGISTRY_UPDATE": "no"}).errors
+
+    assert "does not load" in error
+    assert png.name in error
 
 
 def test_a_format_that_we_do_not_take_is_converted_and_counted():
@@ -294,12 +330,9 @@ def test_a_failure_downstream_is_one_error(downstream, words):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    ("size", "pixel_format"), [("16x16", "yuv420p"), (f"{WIDTH}x{HEIGHT}", "yuv422p")]
-)
+@pytest.mark.parametrize(("size", "pixel_format"), NOT_FOR_THE_GPU)
 def test_what_the_gpu_cannot_decode_is_decoded_in_software(size, pixel_format):
-    path = ffmpeg("source-odd.webm", *pattern(size), *VP9, "-pix_fmt", pixel_format)
-    result, stats = play(path, "device=cuda", "!", "fakesink")
+    result, stats = play(odd_clip(size, pixel_format), "device=cuda", "!", "fakesink")
 
     assert (stats["decoder"], stats["frames"]) == ("vp9dec", FRAMES)
     (warning,) = result.warnings
