@@ -18,6 +18,9 @@ G_BEGIN_DECLS
  * Views each plane in place, as [height, width] or [height, width, components] of `uint8` or
  * `uint16`. Rows keep their pitch. The views are read-only, and keep @buffer alive.
  *
+ * A `GstVideoCropMeta` is not applied: the views then cover the whole buffer, as the coordinates of
+ * results do, and may be larger than @info says.
+ *
  * Returns: (transfer container) (element-type GstMemory) (nullable): a DLPack memory for each plane
  */
 GST_DLPACK_API GPtrArray *gst_dlpack_frame_get_planes (GstBuffer *buffer, const GstVideoInfo *info,
