@@ -90,6 +90,8 @@ def pack_runtime(folder: Path, build: Path, extras: dict[str, Path], part_size: 
                 files[name] = _stripped(path.resolve(), folder / "stripped" / name, what)
         files.update(_development_files(build, Path(scratch)))
         files.update(_font_files(Path(scratch)))
+        if server := shutil.which("mediamtx"):  # For the camera tests. It needs no libraries.
+            files["bin/mediamtx"] = Path(server).resolve()
         files.update(extras)
         files["manifest.json"] = Path(scratch) / "manifest.json"
         files["manifest.json"].write_text(json.dumps(_manifest(build), indent=1))

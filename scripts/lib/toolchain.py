@@ -52,13 +52,15 @@ def gpu_architectures() -> set[int]:
     return found
 
 
-def missing_groups(cuda_major: int | None) -> set[str]:
+def missing_groups(cuda_major: int | None, for_tests: bool) -> set[str]:
     """The groups of conda.ini that the current environment needs."""
     present = {
         "gstreamer": _has_gstreamer(),
         "compiler": bool(shutil.which(os.environ.get("CC", "cc").split()[0])),
     }
     present["tools"] = present["gstreamer"] and _has_tools()
+    if for_tests:
+        present["tests"] = bool(shutil.which("mediamtx"))
     if cuda_major:
         present[f"cuda{cuda_major}"] = 12 <= _nvcc_major() <= cuda_major
     return {group for group, found in present.items() if not found}

@@ -40,7 +40,8 @@ def enter(
     gpu = toolchain.driver_cuda_major()
     with _locked("conda"):
         _forget_if_moved()
-        _use_conda(gpu or (13 if "-Dcuda=enabled" in meson_options else None))
+        cuda_major = gpu or (13 if "-Dcuda=enabled" in meson_options else None)
+        _use_conda(cuda_major, for_tests="test" in requirements)
         _use_python()
     if requirements or gpu:
         with _locked("pip"):
@@ -78,11 +79,11 @@ def _forget_if_moved() -> None:
         (FOLDER / _STAMP).write_text(str(FOLDER))
 
 
-def _use_conda(cuda_major: int | None) -> None:
+def _use_conda(cuda_major: int | None, for_tests: bool) -> None:
     groups = set(_made_from(_CONDA, ".groups").split())
     if groups:
         toolchain.activate(_CONDA)
-    missing = toolchain.missing_groups(cuda_major)
+    missing = toolchain.missing_groups(cuda_major, for_tests)
     if any(group.startswith("cuda") for group in missing):
         groups -= {"cuda12", "cuda13"}
     groups |= missing
