@@ -68,12 +68,11 @@ def pretrained(kind, folder, device):
 
 
 @pytest.fixture
-def report(request, record_property, capsys):
+def report(request, record_property):
     def report(**figures):
         for name, value in figures.items():
             record_property(name, value)
-        with capsys.disabled():
-            print(f"\n{request.node.name}: {figures}")
+        print(f"{request.node.name}: {figures}")
 
     return report
 
