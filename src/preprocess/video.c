@@ -80,6 +80,13 @@ check_size (const GstCaps *caps, GError **error)
   return MAX (width, height) <= MAX_FRAME_SIDE || refuse_size (width, height, error);
 }
 
+GstVideoColorMatrix
+gdl_video_guess_matrix (gint height)
+{
+  return height > MAX_STANDARD_DEFINITION_LINES ? GST_VIDEO_COLOR_MATRIX_BT709
+                                                : GST_VIDEO_COLOR_MATRIX_BT601;
+}
+
 gboolean
 gdl_video_set_caps (GdlVideo *video, const GstCaps *caps, const gchar *colorimetry, GError **error)
 {
@@ -113,8 +120,7 @@ gdl_video_set_caps (GdlVideo *video, const GstCaps *caps, const gchar *colorimet
   if (!GST_VIDEO_INFO_IS_YUV (&info))
     colour.matrix = GST_VIDEO_COLOR_MATRIX_RGB;
   else if (colour.matrix == GST_VIDEO_COLOR_MATRIX_UNKNOWN)
-    colour.matrix = info.height > MAX_STANDARD_DEFINITION_LINES ? GST_VIDEO_COLOR_MATRIX_BT709
-                                                                : GST_VIDEO_COLOR_MATRIX_BT601;
+    colour.matrix = gdl_video_guess_matrix (info.height);
   video->info = info;
   video->matrix = colour.matrix;
   video->full_range = colour.range == GST_VIDEO_COLOR_RANGE_UNKNOWN

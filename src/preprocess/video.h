@@ -25,6 +25,9 @@ typedef struct {
   GstVideoOrientationMethod orientation; /* what a player does to the buffer; 0 is nothing */
 } GdlVideo;
 
+/* For YUV frames of this @height that name no matrix. */
+GstVideoColorMatrix gdl_video_guess_matrix (gint height);
+
 /* Leaves the orientation as it is. @colorimetry (nullable) overrides the caps, in the fields that
  * it states: GStreamer's names and numbers, `full` or `limited`, or several with commas between. */
 gboolean gdl_video_set_caps (GdlVideo *video, const GstCaps *caps, const gchar *colorimetry,

@@ -27,15 +27,18 @@ is_nvidia (GstElementFactory *factory)
 }
 
 /* What NVIDIA's decoders fail on or get wrong, although their templates allow it. nvjpegdec takes
- * only some kinds of JPEG, can label full range as limited, and copies every frame. */
+ * only some kinds of JPEG, can label full range as limited, and copies every frame. At an odd
+ * size the last row or column comes out black. */
 static gboolean
 suits_nvidia (GstCaps *caps)
 {
   const GstStructure *format = gst_caps_get_structure (caps, 0);
   const gchar *chroma = gst_structure_get_string (format, "chroma-format");
+  gint width = 0, height = 0;
 
-  return !gst_structure_has_name (format, "image/jpeg") && g_strcmp0 (chroma, "4:0:0") != 0 &&
-         g_strcmp0 (chroma, "4:2:2") != 0 &&
+  gst_structure_get (format, "width", G_TYPE_INT, &width, "height", G_TYPE_INT, &height, NULL);
+  return width % 2 == 0 && height % 2 == 0 && !gst_structure_has_name (format, "image/jpeg") &&
+         g_strcmp0 (chroma, "4:0:0") != 0 && g_strcmp0 (chroma, "4:2:2") != 0 &&
          g_strcmp0 (gst_structure_get_string (format, "profile"), "4:2:2") != 0;
 }
 

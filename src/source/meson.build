@@ -10,6 +10,7 @@ core_sources += files(
   'outlet.c',
   'packet.c',
   'protocol.c',
+  'range.c',
   'reader.c',
   'source.c',
   'surfaces.c',

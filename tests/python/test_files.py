@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 import math
+import re
 import shutil
 import struct
 import subprocess
@@ -102,6 +103,9 @@ CASES = {
     "mirrored upside down in MKV": Case("mkv", H264, rotation=180, mirrored=True),
     "turned and mirrored in MP4": Case("mp4", H264, rotation=90, mirrored=True),
     "full range": Case("mp4", H264, full_range=True),
+    "full range in TS": Case("ts", H264, full_range=True),
+    "full range HEVC": Case("mp4", HEVC, full_range=True),
+    "full range HEVC in TS": Case("ts", HEVC, full_range=True),
     "BT.709": Case("mp4", [*H264, *tagged("bt709")], matrix="bt709"),
     "BT.709 VP9": Case("webm", [*VP9, *tagged("bt709")], matrix="bt709"),
     "HDR": Case(
@@ -114,7 +118,7 @@ CASES = {
     "10-bit VP9": Case("webm", VP9, "yuv420p10le"),
     "4:4:4 H.264, odd": Case("mp4", H264, "yuv444p", (177, 145), in_hardware=False),
     "4:4:4 HEVC": Case("mkv", HEVC, "yuv444p", in_hardware=None),
-    "odd VP9": Case("webm", VP9, size=(241, 321)),
+    "odd VP9": Case("webm", VP9, size=(241, 321), in_hardware=False),
     "tiny": Case("mp4", H264, size=(2, 2), in_hardware=False),
     "1080 rows": Case("mp4", H264, size=(202, 1080), matrix="bt709", frames=2),
     "interlaced": Case("ts", [*H264, "-flags", "+ildct+ilme", "-vf", "setfield=tff"]),
@@ -321,3 +325,12 @@ def test_long_lines_of_sixteen_streams_stay_whole_in_one_funnel(tmp_path):
     assert sorted((int(x["stream"]), x["frame"]) for x in lines) == [
         (stream, frame) for stream in range(16) for frame in range(21)
     ]
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("full range")])
+def test_the_decoder_is_told_of_full_range(name):
+    """Software decoders find it themselves. NVIDIA's do not, and nor do the parsers."""
+    need("avdec_h264")
+    log = launch(f"-v dlpackurisrc device=cpu uri={CASES[name].make()} ! fakesink").check().log
+    *_, told = re.findall(r"avdec_h26\w+-?\d*\.GstPad:sink: caps = (.*)", log)
+    assert "colorimetry=(string)1:4:" in told

@@ -88,9 +88,10 @@ def watched(device, server, tmp_path_factory):
         f"! filesink location={folder / name}"
         for name, (path, settings, step) in VIEWS.items()
     ]
-    return folder, launch(" ".join(branches)).check()
+    return folder, launch(" ".join(branches), timeout=30).check()
 
 
+@pytest.mark.xdist_group("views")
 @pytest.mark.parametrize("view", VIEWS)
 def test_a_cameras_frames_are_ffmpegs(device, server, watched, view):
     folder, result = watched

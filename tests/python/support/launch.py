@@ -76,7 +76,7 @@ def launch(description, *, timeout=60, env=None):
                 timeout=timeout,
             )
         except subprocess.TimeoutExpired as hang:
-            stderr = _text(hang.stderr or b"")
+            stderr = _text((hang.stdout or b"")[-30000:] + (hang.stderr or b""))
             pytest.fail(f"still running after {timeout} s: {shlex.join(command)}\n{stderr}")
         output.seek(0)
         return Result(done.returncode, output.read(), _text(done.stdout), _text(done.stderr))
