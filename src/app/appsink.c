@@ -12,6 +12,7 @@
 #define FRAMES_OUTSIDE_QUEUE 3
 /* A decoder has at most 64 surfaces, and copies every frame when asked for more than it has. */
 #define MAX_FRAMES_QUEUED 32
+#define POLL_MICROSECONDS 500
 
 static GQuark
 contents_quark (void)
@@ -32,6 +33,42 @@ put_in_envelope (GstPad *pad, GstPadProbeInfo *info, gpointer unused)
   gst_mini_object_set_qdata (GST_MINI_OBJECT (envelope), contents_quark (), buffer,
                              (GDestroyNotify)gst_buffer_unref);
   GST_PAD_PROBE_INFO_DATA (info) = envelope;
+  return GST_PAD_PROBE_OK;
+}
+
+static gboolean
+is_full_while_starting (GstElement *sink)
+{
+  const guint most = gst_app_sink_get_max_buffers (GST_APP_SINK (sink));
+  gboolean is_to_play;
+
+  if (GST_STATE_TRYLOCK (sink)) {
+    GST_STATE_UNLOCK (sink);
+    return FALSE;
+  }
+  GST_OBJECT_LOCK (sink);
+  is_to_play = GST_STATE_TARGET (sink) == GST_STATE_PLAYING;
+  GST_OBJECT_UNLOCK (sink);
+  return is_to_play && most > 0 &&
+         gst_app_sink_get_current_level_buffers (GST_APP_SINK (sink)) >= most;
+}
+
+static gboolean
+is_flushing (GstPad *pad)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (pad));
+
+  return GST_PAD_IS_FLUSHING (pad);
+}
+
+/* A sink whose first buffer comes as it is being set playing takes buffers before that call is
+ * over. Once full it would wait with a lock that the call needs, and the caller may be the one who
+ * pulls. So a buffer waits here, where it holds no such lock. */
+static GstPadProbeReturn
+let_state_change_finish (GstPad *pad, GstPadProbeInfo *info, gpointer sink)
+{
+  while (is_full_while_starting (sink) && !is_flushing (pad))
+    g_usleep (POLL_MICROSECONDS);
   return GST_PAD_PROBE_OK;
 }
 
@@ -72,6 +109,7 @@ gst_dlpack_app_sink_prepare (GstElement *sink)
   gst_app_sink_set_wait_on_eos (GST_APP_SINK (sink), FALSE);
   gst_pad_add_probe (pad, GST_PAD_PROBE_TYPE_QUERY_DOWNSTREAM | GST_PAD_PROBE_TYPE_PUSH,
                      propose_allocation, sink, NULL);
+  gst_pad_add_probe (pad, GST_PAD_PROBE_TYPE_BUFFER, let_state_change_finish, sink, NULL);
   /* Envelopes are empty, so a queue that is bounded in bytes needs the real buffers. */
   if (gst_app_sink_get_max_bytes (GST_APP_SINK (sink)) == 0)
     gst_pad_add_probe (pad, GST_PAD_PROBE_TYPE_BUFFER, put_in_envelope, NULL, NULL);

@@ -19,6 +19,7 @@ check_tests = [
   'regions',
   'shapes',
   'source',
+  'streams',
   'tovideo',
   'track',
   'video',
