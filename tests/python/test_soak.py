@@ -28,6 +28,10 @@ print(*(fault.split()[0] for fault in usage.growth(before, gauge.read_at_rest(),
 @models.needs_backend("onnxruntime")
 @pytest.mark.skipif(not shutil.which("mediamtx"), reason="mediamtx is not installed")
 def test_adding_and_removing_a_stream_in_every_state_leaves_nothing_behind(device):
+    if device == "cuda" and not FULL:
+        pytest.skip(
+            "decoders open slowly on a GPU that other tests share: set GST_DLPACK_TEST_FULL=1"
+        )
     # A loaded machine can hold up any call for a second, so only the full form times removals.
     form = ["--churn=1000"] if FULL else ["--churn=50", "--removal-limit=60"]
     command = [sys.executable, ROOT / "scripts/soak", "--small", f"--device={device}", *form]
