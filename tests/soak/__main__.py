@@ -47,6 +47,9 @@ def main():
         # Lost cameras are the point, and whether they come back is what is checked.
         warnings.simplefilter("ignore", gstdlpack.PipelineWarning)
         description = f"{inputs.detector(material, Path(folder))} device={options.device}"
+        if options.churn:
+            # Pools grow with the largest batch so far, which is chance, and would hide a leak.
+            description += " max-batch=1"
         gauge = usage.Gauge(options.device)
         print(f"{description}\nGPU memory: {gauge.gpu_measure}", flush=True)
         run = churn.run if options.churn else endurance.run

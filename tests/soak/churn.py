@@ -17,6 +17,8 @@ NAME = "camera"
 # The sink's two frames and the one that waits for it, and the model's two and the one that waits.
 FRAMES_UNTIL_BLOCKED = 6
 HEAP_FOR_EACH = 256
+# GLib's thread pools keep a varying few. A leak in any one state would show as many more.
+IDLE_THREADS = 2
 
 
 class States:
@@ -97,8 +99,7 @@ def run(description, material, gauge, options):
         print(f"{title:16}{reading}")
     for state, seconds in slowest.items():
         print(f"{state:16}{counts[state]:5} removals, slowest {seconds * 1000:.0f} ms")
-    # The pools and the arenas of malloc still grow when a batch is the largest so far.
-    allowed = Usage(64 * MIB, 4 * MIB + HEAP_FOR_EACH * options.churn, 32 * MIB, 0, 0)
+    allowed = Usage(64 * MIB, 4 * MIB + HEAP_FOR_EACH * options.churn, 32 * MIB, IDLE_THREADS, 0)
     return growth(before, after, allowed, f"in {options.churn} removals") + [
         f"removing a stream that was {state} took {seconds:.2f} s"
         for state, seconds in slowest.items()
