@@ -4,6 +4,7 @@
 import ctypes
 import functools
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,10 @@ from support import ROOT
 
 # Recent wheels of ONNX Runtime, which the tests use as a reference, report usage over the network.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+# A shell's background jobs ignore Ctrl-C, and so would the programs that the tests interrupt.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
