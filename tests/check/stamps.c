@@ -233,7 +233,9 @@ check_frame (GstPad *pad, GstObject *parent, GstBuffer *buffer)
   return gst_pad_push (self->src, buffer);
 }
 
-static gboolean
+/* A stop takes the source pad down first. A plain FALSE for a sticky event in that moment would
+ * reach the source as an error. */
+static GstFlowReturn
 check_event (GstPad *pad, GstObject *parent, GstEvent *event)
 {
   StampCheck *self = STAMP_CHECK (parent);
@@ -246,7 +248,9 @@ check_event (GstPad *pad, GstObject *parent, GstEvent *event)
     self->next = segment->start / STAMP_FRAME_TIME;
     self->is_first = TRUE;
   }
-  return gst_pad_event_default (pad, parent, event);
+  if (gst_pad_event_default (pad, parent, event))
+    return GST_FLOW_OK;
+  return gst_pad_is_active (self->src) ? GST_FLOW_ERROR : GST_FLOW_FLUSHING;
 }
 
 static gboolean
@@ -291,7 +295,7 @@ stamp_check_init (StampCheck *self)
   GstPad *sink = gst_pad_new ("sink", GST_PAD_SINK);
 
   gst_pad_set_chain_function (sink, check_frame);
-  gst_pad_set_event_function (sink, check_event);
+  gst_pad_set_event_full_function (sink, check_event);
   gst_pad_set_activatemode_function (sink, check_activate);
   GST_PAD_SET_PROXY_CAPS (sink);
   GST_PAD_SET_PROXY_ALLOCATION (sink);
