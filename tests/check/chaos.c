@@ -82,14 +82,15 @@ change_source (GstElement *pipeline, guint branch, GRand *random)
 }
 
 static GstBusSyncReply
-refuse_errors (GstBus *bus, GstMessage *message, gpointer unused)
+refuse_errors (GstBus *bus, GstMessage *message, gpointer description)
 {
   GError *error;
   gchar *debug;
 
   if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_ERROR) {
     gst_message_parse_error (message, &error, &debug);
-    g_error ("%s failed: %s %s", GST_MESSAGE_SRC_NAME (message), error->message, debug);
+    g_error ("%s failed: %s %s\nin %s", GST_MESSAGE_SRC_NAME (message), error->message, debug,
+             (const gchar *)description);
   }
   gst_message_unref (message);
   return GST_BUS_DROP;
@@ -117,18 +118,44 @@ make_branches (GRand *random)
   pipeline = gst_parse_launch (text->str, &error);
   g_assert_no_error (error);
   bus = gst_element_get_bus (pipeline);
-  gst_bus_set_sync_handler (bus, refuse_errors, NULL, NULL);
+  gst_bus_set_sync_handler (bus, refuse_errors, g_strdup (text->str), g_free);
   for (guint i = 0; i < N_BRANCHES; i++)
     change_source (pipeline, i, random);
   return pipeline;
 }
 
+static GstElement *
+find_unsettled_child (GstElement *pipeline)
+{
+  for (const GList *child = GST_BIN_CHILDREN (pipeline); child; child = child->next)
+    if (gst_element_get_state (child->data, NULL, NULL, 0) != GST_STATE_CHANGE_SUCCESS)
+      return child->data;
+  return NULL;
+}
+
+static gboolean
+reaches (GstElement *pipeline, GstState state)
+{
+  gst_element_set_state (pipeline, state);
+  return gst_element_get_state (pipeline, NULL, NULL, PATIENCE_MICROSECONDS * GST_USECOND) ==
+         GST_STATE_CHANGE_SUCCESS;
+}
+
+/* A GstBin in which flushes meet changes of state now and then goes on waiting after all its
+ * children are done. It does so with stock elements alone, and has to be stopped. */
 static void
 settle (GstElement *pipeline, GstState state)
 {
-  gst_element_set_state (pipeline, state);
-  if (gst_element_get_state (pipeline, NULL, NULL, PATIENCE_MICROSECONDS * GST_USECOND) !=
-      GST_STATE_CHANGE_SUCCESS)
+  GstElement *child;
+
+  if (reaches (pipeline, state))
+    return;
+  child = find_unsettled_child (pipeline);
+  if (child)
+    g_error ("%s never reached state %d", GST_ELEMENT_NAME (child), state);
+  g_print ("restarting a pipeline that waits for none of its elements\n");
+  gst_element_set_state (pipeline, GST_STATE_READY);
+  if (!reaches (pipeline, state))
     g_error ("the pipeline never reached state %d", state);
 }
 
@@ -146,14 +173,15 @@ count_checked (GstElement *pipeline, guint branch)
 static void
 play_through (GstElement *pipeline)
 {
-  const gint64 deadline = g_get_monotonic_time () + PATIENCE_MICROSECONDS;
   guint before[N_BRANCHES];
+  gint64 deadline;
 
   settle (pipeline, GST_STATE_PAUSED);
   for (guint i = 0; i < N_BRANCHES; i++)
     before[i] = count_checked (pipeline, i);
   gst_element_seek_simple (pipeline, GST_FORMAT_TIME, GST_SEEK_FLAG_FLUSH, 0);
   settle (pipeline, GST_STATE_PLAYING);
+  deadline = g_get_monotonic_time () + PATIENCE_MICROSECONDS;
   for (guint i = 0; i < N_BRANCHES; i++) {
     while (count_checked (pipeline, i) - before[i] < CLIP_FRAMES) {
       if (g_get_monotonic_time () > deadline)
