@@ -6,11 +6,14 @@ import json
 import os
 import re
 import shlex
+import signal
 import subprocess
 import tempfile
+import time
 
 import pytest
 
+_POLL_SECONDS = 2
 _REPORT = r"^{}: from element [^\n]*?: (.*?)(?=^Additional debug info:|^ERROR: |^Got message |\Z)"
 _PARSE_ERROR = r"^(?:WARNING: erroneous pipeline|ERROR: pipeline could not be constructed): (.*)"
 _ELEMENT_MESSAGE = r'Got message #\d+ from element "([^"]*)" \(element\): ([\w/-]+)(.*)'
@@ -66,20 +69,40 @@ def launch(description, *, timeout=60, env=None):
         command = ["gst-launch-1.0", "--messages", "--no-fault"]
         for word in words:
             command += [word, f"fd={output.fileno()}"] if word == "fdsink" else [word]
-        try:
-            done = subprocess.run(
-                command,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                pass_fds=[output.fileno()],
-                env={**os.environ, "LC_ALL": "C.UTF-8", **(env or {})},
-                timeout=timeout,
-            )
-        except subprocess.TimeoutExpired as hang:
-            stderr = _text((hang.stdout or b"")[-30000:] + (hang.stderr or b""))
-            pytest.fail(f"still running after {timeout} s: {shlex.join(command)}\n{stderr}")
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            pass_fds=[output.fileno()],
+            env={**os.environ, "LC_ALL": "C.UTF-8", **(env or {})},
+        ) as process:
+            try:
+                log, stderr = _wait(process, timeout)
+            finally:
+                process.kill()
         output.seek(0)
-        return Result(done.returncode, output.read(), _text(done.stdout), _text(done.stderr))
+        return Result(process.returncode, output.read(), _text(log), _text(stderr))
+
+
+def _wait(process, timeout):
+    """What the process printed. gst-launch-1.0 prints an error that comes before its main loop
+    runs, and then does not stop. It gets Ctrl-C then, so a pipeline that cannot stop still fails.
+    """
+    deadline = time.monotonic() + timeout
+    polls_since_error = 0
+    while True:
+        try:
+            return process.communicate(timeout=min(_POLL_SECONDS, timeout))
+        except subprocess.TimeoutExpired as waiting:
+            log, stderr = waiting.stdout or b"", waiting.stderr or b""
+        if time.monotonic() >= deadline:
+            printed = _text(log[-30000:] + stderr)
+            pytest.fail(f"still running after {timeout} s: {shlex.join(process.args)}\n{printed}")
+        if b"doesn't want to preroll" in stderr and b"Setting pipeline to NULL" not in log:
+            polls_since_error += 1
+            if polls_since_error == 2:
+                process.send_signal(signal.SIGINT)
 
 
 def _text(raw):
