@@ -93,7 +93,7 @@ def _wait(process, timeout):
     polls_since_error = 0
     while True:
         try:
-            return process.communicate(timeout=min(_POLL_SECONDS, timeout))
+            return process.communicate(timeout=min(_POLL_SECONDS, deadline - time.monotonic()))
         except subprocess.TimeoutExpired as waiting:
             log, stderr = waiting.stdout or b"", waiting.stderr or b""
         if time.monotonic() >= deadline:
