@@ -302,9 +302,7 @@ SLOW = """
 def interrupt(arguments):
     """Presses Ctrl-C during a call of SLOW. Returns the exit status and the errors."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    # A test run in the background inherits a SIGINT that is ignored.
-    restored = ["env", "--default-signal=INT", *arguments]
-    with subprocess.Popen(restored, env={**os.environ, "LC_ALL": "C"}, **pipes) as process:
+    with subprocess.Popen(arguments, env={**os.environ, "LC_ALL": "C"}, **pipes) as process:
         try:
             assert "calling\n" in process.stdout
             process.send_signal(signal.SIGINT)
