@@ -22,6 +22,8 @@ from .streams import Streams
 
 _FRAME_RATE = 30
 _LONGEST_START = 200  # Seconds.
+# The driver opens one decoder at a time, and a file that had to wait races to catch up.
+_STARTING_AT_ONCE = 4
 _PACER = "identity name=sent ! clocksync name=pacer"
 
 
@@ -78,7 +80,8 @@ def cameras(
     else:
         source = f"{streams.stock_parser(path)} ! {_PACER} ! {streams.stock_decoder(setup)}"
     infer = streams.infer(setup, model, runtime, extra)
-    running = Streams(f"{source} ! {infer} ! {streams.sink(setup, model, n)}" for n in range(count))
+    sinks = (streams.sink(setup, model, index) for index in range(count))
+    running = Streams((f"{source} ! {infer} ! {sink}" for sink in sinks), _STARTING_AT_ONCE)
 
     # The second time is for the pauses in which the runtime met new batch sizes.
     for _ in range(2):
@@ -93,6 +96,7 @@ def cameras(
     numbered = (line | {"frame": round(line["pts_ns"] * _FRAME_RATE / 1e9)} for line in lines)
     return result | {
         "offered": count * rate,
+        "start_seconds": running.start_seconds,
         "latency_ms": latency,
         "check": Reference(setup, model, clip).check(numbered),
     }

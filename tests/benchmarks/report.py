@@ -27,6 +27,8 @@ def _notes(result: Result) -> Iterator[str]:
         yield result["setting"] + (f", the best of {others + 1}" if others else "")
     if latency := result.get("latency_ms"):
         yield f"p50 {latency['p50']:.2f} ms, p99 {latency['p99']:.2f} ms"
+    if "start_seconds" in result:
+        yield f"started in {result['start_seconds']:.0f} s"
     if "ms" in result:
         yield f"{result['ms']:.3f} ms a batch"
     if "batch" in result:

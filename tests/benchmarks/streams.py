@@ -7,6 +7,7 @@ import contextlib
 import json
 import os
 import statistics
+import sys
 import time
 import warnings
 from collections.abc import Iterable
@@ -80,23 +81,29 @@ def read_lines(setup: Setup) -> list[Line]:
 
 
 class Streams:
-    """Starts the pipelines, and waits until each has delivered a frame."""
+    """Starts the pipelines, and waits until each has delivered a frame. At most `at_once` of them
+    are waiting for their first."""
 
-    def __init__(self, descriptions: Iterable[str]) -> None:
+    def __init__(self, descriptions: Iterable[str], at_once: int = sys.maxsize) -> None:
         warnings.simplefilter("ignore", gstdlpack.PipelineWarning)
         self.pipelines = [gstdlpack.Pipeline(description) for description in descriptions]
         left_running.append(self)
         self.start_times = []
-        for pipeline in self.pipelines:
+        for index, pipeline in enumerate(self.pipelines):
+            if index >= at_once:
+                self._wait_until(self.pipelines[index - at_once], 1)
             pipeline.start()
             self.start_times.append(time.monotonic())
+            # The log is shown where a row runs out of time.
+            if index % 25 == 24:
+                print(f"{index + 1} streams started in {self._since_start():.1f} s", flush=True)
         self.wait_for_frames(1)
+        self.start_seconds = self._since_start()
 
     def wait_for_frames(self, count: int) -> None:
         """Until every stream has delivered `count` more."""
         for pipeline, before in zip(self.pipelines, self.each("sink", "rendered"), strict=True):
-            while pipeline.stats("sink")["rendered"] < before + count:
-                self._check(pipeline, 0.01)
+            self._wait_until(pipeline, before + count)
 
     def each(self, element: str, field: str) -> list[Any]:
         return [pipeline.stats(element)[field] for pipeline in self.pipelines]
@@ -132,6 +139,13 @@ class Streams:
         """Raises what went wrong in any stream."""
         for pipeline in self.pipelines:
             self._check(pipeline, 0)
+
+    def _since_start(self) -> float:
+        return time.monotonic() - self.start_times[0]
+
+    def _wait_until(self, pipeline: gstdlpack.Pipeline, frames: int) -> None:
+        while pipeline.stats("sink")["rendered"] < frames:
+            self._check(pipeline, 0.01)
 
     def _totals(self, elements: Iterable[str]) -> dict[str, Any]:
         stats = [each.stats("infer") for each in self.pipelines if "infer" in elements]

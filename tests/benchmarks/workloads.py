@@ -283,10 +283,14 @@ class _Catalogue:
         """Both larger runs process ten times the frames of the usual one."""
         job: dict[str, Any] = {"clip": clips.SMALL, "model": RESNET18, "runtime": "libtorch"}
         usual = self.setup.streams
+        wide: dict[str, Any] = {"clip": clips.SMALL, "streams": 10 * usual}
+        label = f"Decoding alone, {10 * usual} streams"
         rows = [
             _ours("ours.files", f"{usual} streams", **job),
             _ours("ours.files", f"{10 * usual} streams", "wide", streams=10 * usual, **job),
             _ours("ours.long_run", f"{usual} streams, ten times as long", "long", **job),
+            dataclasses.replace(_decoding(clips.SMALL), label=f"Decoding alone, {usual} streams"),
+            _row("wide decoding", "limit", label, "ours.decode", **wide),
         ]
         costs: dict[str, Callable[[Result], float]] = {
             "time": lambda result: 1 / rate(result),

@@ -40,7 +40,8 @@ def test_ours_the_limits_and_the_rivals_are_timed_and_right(rehearse, tmp_path):
     done, workloads = rehearse(*([] if everything else ["yolo-1080p*", "open-360p"]))
     assert done.returncode == 0, done.stderr
     for row in (row for workload in workloads for row in workload["rows"]):
-        assert row["label"] == "Decoding alone" or "check" in row["result"] or "ms" in row["result"]
+        only_decodes = row["label"].startswith("Decoding alone")
+        assert only_decodes or "check" in row["result"] or "ms" in row["result"]
         assert row["result"]["rates"] and row["label"] in done.stdout
     detector = next(each for each in workloads if each["name"] == "yolo-1080p-onnx")
     ours, decoding, model = (row["result"] for row in detector["rows"])
