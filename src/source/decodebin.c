@@ -10,6 +10,7 @@
 
 #include "common/report.h"
 #include "source/codecs.h"
+#include "source/opening.h"
 #include "source/range.h"
 
 #include <gst/base/gstbasetransform.h>
@@ -287,6 +288,9 @@ gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, GError **e
     self->exports = g_object_class_find_property (G_OBJECT_GET_CLASS (self->codec),
                                                   "num-output-surfaces") != NULL;
     gdl_range_watch (self->codec);
+    /* Software reads a file to its end, for whatever frames it has, and reports having none. */
+    if (in_hardware || source->is_live)
+      gdl_opening_watch (self->codec);
     append (self, chain, self->codec);
   } else if (!is_raw (caps)) {
     fail_without_decoder (source, caps, error);
