@@ -211,6 +211,16 @@ skip_source (GstDLPackUriSrc *self)
 }
 
 static gboolean
+check_properties (GstDLPackUriSrc *self, GError **error)
+{
+  GST_OBJECT_LOCK (self);
+  const GdlSourceOptions options = self->options;
+  GST_OBJECT_UNLOCK (self);
+
+  return gdl_lenient_check_object (self, error) && gdl_source_options_check (&options, error);
+}
+
+static gboolean
 start (GstDLPackUriSrc *self)
 {
   g_autoptr (GError) error = NULL;
@@ -234,7 +244,7 @@ gst_dlpack_uri_src_change_state (GstElement *element, GstStateChange transition)
   g_autoptr (GError) error = NULL;
 
   /* Whatever `on-error` says: the fault is not the source's. */
-  if (starting && !gdl_lenient_check_object (self, &error)) {
+  if (starting && !check_properties (self, &error)) {
     gdl_report_error (element, error);
     return GST_STATE_CHANGE_FAILURE;
   }

@@ -92,15 +92,17 @@ carries_frames (GstPad *pad)
                     gst_structure_has_name (format, "application/x-dlpack"));
 }
 
-/* A source or a decoder, as opposed to an element that passes frames on. */
+/* A source or a decoder, as opposed to an element that passes frames on. A shared decoder has no
+ * parent, and its frames are counted as they enter their streams. */
 static gboolean
 makes_frames (GstElement *element)
 {
   GST_OBJECT_LOCK (element);
   g_autoptr (GstPad) input = element->sinkpads ? gst_object_ref (element->sinkpads->data) : NULL;
+  const gboolean has_parent = GST_OBJECT_PARENT (element) != NULL;
   GST_OBJECT_UNLOCK (element);
 
-  return !input || !carries_frames (input);
+  return has_parent && (!input || !carries_frames (input));
 }
 
 /* NULL for a bin's pads, which only lead to those of its children. */

@@ -49,8 +49,8 @@ forget_packing (GstCapsFeatures *features, GstStructure *format, gpointer unused
   return TRUE;
 }
 
-static gboolean
-can_decode (GstElementFactory *factory, GstCaps *caps)
+gboolean
+gdl_codecs_can_decode (GstElementFactory *factory, GstCaps *caps)
 {
   if (is_nvidia (factory) && !suits_nvidia (caps))
     return FALSE;
@@ -66,12 +66,6 @@ can_decode (GstElementFactory *factory, GstCaps *caps)
       return TRUE;
   }
   return FALSE;
-}
-
-gboolean
-gdl_codecs_can_decode (GstElement *decoder, GstCaps *caps)
-{
-  return can_decode (gst_element_get_factory (decoder), caps);
 }
 
 static GstElement *
@@ -135,7 +129,7 @@ gdl_codecs_make_decoder (GstCaps *caps, GdlDevice *device)
   for (GList *l = factories; l && !decoder; l = l->next) {
     GstElementFactory *factory = l->data;
 
-    if (!can_decode (factory, caps))
+    if (!gdl_codecs_can_decode (factory, caps))
       continue;
     if (gdl_device_is_cuda (device))
       decoder = is_nvidia (factory) ? make_hardware_decoder (factory, device) : NULL;
@@ -158,7 +152,7 @@ gdl_codecs_find_load_failure (GstCaps *caps)
 
     if (plugin && !gst_plugin_is_loaded (plugin) && gst_plugin_get_filename (plugin) &&
         !gst_element_factory_list_is_type (l->data, GST_ELEMENT_FACTORY_TYPE_HARDWARE) &&
-        can_decode (l->data, caps))
+        gdl_codecs_can_decode (l->data, caps))
       loaded = gst_plugin_load_file (gst_plugin_get_filename (plugin), &error);
   }
   gst_plugin_feature_list_free (factories);

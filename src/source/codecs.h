@@ -13,8 +13,8 @@ GstElement *gdl_codecs_make_decoder (GstCaps *caps, GdlDevice *device);
 /* Why the plugin of a decoder for @caps does not load, or NULL where there is no such plugin. */
 gchar *gdl_codecs_find_load_failure (GstCaps *caps);
 
-/* Whether @decoder takes @caps, as they are or once a parser has repacked them. */
-gboolean gdl_codecs_can_decode (GstElement *decoder, GstCaps *caps);
+/* Whether the decoders of @factory take @caps, as they are or once a parser has repacked them. */
+gboolean gdl_codecs_can_decode (GstElementFactory *factory, GstCaps *caps);
 
 /* For a live stream, which is one of many: a software decoder takes a thread for each core. */
 void gdl_codecs_limit_threads (GstElement *decoder, GstCaps *caps);

@@ -3,6 +3,8 @@
  *   [parser !] hardware decoder
  *   [[parser !] software decoder !] videoconvert ! capsfilter
  *
+ * With `share-decoder`, a stand-in takes the decoder's place.
+ *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
@@ -12,6 +14,7 @@
 #include "source/codecs.h"
 #include "source/opening.h"
 #include "source/range.h"
+#include "source/stand-in.h"
 
 #include <gst/base/gstbasetransform.h>
 #include <malloc.h>
@@ -23,10 +26,12 @@ struct _GdlDecodeBin {
 
   /* Constant once it is built. The bin owns the elements. */
   GdlSource *source;
-  GstElement *codec;     /* NULL for raw video */
-  GstElement *converter; /* NULL behind a hardware decoder */
-  gboolean repacks;      /* a parser comes first */
-  gboolean exports;      /* the codec can hand out its own surfaces */
+  GstElementFactory *factory; /* of the decoder; this and `codec` are NULL for raw video */
+  GstElement *codec;          /* the decoder, or its stand-in */
+  GstElement *converter;      /* NULL behind a hardware decoder */
+  gboolean repacks;           /* a parser comes first */
+  gboolean exports;           /* the codec can hand out its own surfaces */
+  gboolean is_shared;
 
   /* The streaming thread's. */
   gint surfaces;         /* 0 until the decoder has asked */
@@ -54,7 +59,7 @@ takes_cuda_memory (GstPad *output)
 static const gchar *
 get_codec_name (GdlDecodeBin *self)
 {
-  return self->codec ? GST_OBJECT_NAME (gst_element_get_factory (self->codec)) : "none";
+  return self->factory ? GST_OBJECT_NAME (self->factory) : "none";
 }
 
 /* The decoder fixes its surfaces at the first answer, and stops exporting them altogether if a
@@ -219,6 +224,31 @@ append (GdlDecodeBin *self, GPtrArray *chain, GstElement *element)
   g_ptr_array_add (chain, element);
 }
 
+/* A JPEG can rely on the tables of the one before. */
+static void
+share_codec (GdlDecodeBin *self, GstCaps *caps, GstPad *output, gboolean keys_alone,
+             gboolean in_hardware)
+{
+  GdlSource *source = self->source;
+
+  self->is_shared =
+      keys_alone && (!in_hardware || (self->exports && takes_cuda_memory (output))) &&
+      !g_str_has_prefix (gst_structure_get_name (gst_caps_get_structure (caps, 0)), "image/");
+  if (self->is_shared) {
+    gst_object_unref (gst_object_ref_sink (self->codec));
+    self->codec = gdl_stand_in_new (source, self->factory,
+                                    in_hardware ? source->device : gdl_device_get_host ());
+    return;
+  }
+
+  g_autofree gchar *text = g_strdup_printf (
+      "'%s' has a decoder of its own: %s cannot be shared for this stream. Use progressive H.264 "
+      "with IDR frames, HEVC, VP8, VP9 or AV1, and elements that take the frames where they are "
+      "decoded.",
+      source->name, get_codec_name (self));
+  gdl_ledger_warn_once (source->ledger, text);
+}
+
 static gboolean
 append_converter (GdlDecodeBin *self, GPtrArray *chain, GError **error)
 {
@@ -243,11 +273,11 @@ expose (GdlDecodeBin *self, GPtrArray *chain)
 
   gst_pad_add_probe (src, GST_PAD_PROBE_TYPE_BUFFER | GST_PAD_PROBE_TYPE_EVENT_DOWNSTREAM,
                      count_copies, self, NULL);
-  if (self->exports) {
+  if (self->exports && !self->is_shared)
     g_object_set (self->codec, "num-output-surfaces", self->source->options.surfaces, NULL);
+  if (self->exports)
     gst_pad_add_probe (src, GST_PAD_PROBE_TYPE_QUERY_DOWNSTREAM | GST_PAD_PROBE_TYPE_PUSH,
                        answer_allocation, self, NULL);
-  }
   gst_element_add_pad (GST_ELEMENT (self), gst_ghost_pad_new ("sink", sink));
   gst_element_add_pad (GST_ELEMENT (self), gst_ghost_pad_new ("src", src));
 }
@@ -274,7 +304,8 @@ fail_without_decoder (const GdlSource *source, GstCaps *caps, GError **error)
 }
 
 GdlDecodeBin *
-gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, GError **error)
+gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, gboolean keys_alone,
+                    GError **error)
 {
   g_autoptr (GdlDecodeBin) self = g_object_new (GDL_TYPE_DECODE_BIN, NULL);
   g_autoptr (GPtrArray) chain = g_ptr_array_new ();
@@ -283,10 +314,13 @@ gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, GError **e
 
   gboolean in_hardware = !is_raw (caps) && choose_codec (self, caps, output);
   if (self->codec) {
+    self->factory = gst_element_get_factory (self->codec);
     append (self, chain, gdl_codecs_make_parser (self->codec, caps));
     self->repacks = chain->len > 0;
     self->exports = g_object_class_find_property (G_OBJECT_GET_CLASS (self->codec),
                                                   "num-output-surfaces") != NULL;
+    if (source->options.share_decoder)
+      share_codec (self, caps, output, keys_alone, in_hardware);
     gdl_range_watch (self->codec);
     /* Software reads a file to its end, for whatever frames it has, and reports having none. */
     if (in_hardware || source->is_live)
@@ -301,7 +335,14 @@ gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, GError **e
   expose (self, chain);
   source->decoder = g_intern_string (get_codec_name (self));
   source->surfaces = 0;
+  source->decoder_streams = 1;
   return g_steal_pointer (&self);
+}
+
+gboolean
+gdl_decode_bin_is_shared (GdlDecodeBin *self)
+{
+  return self->is_shared;
 }
 
 gboolean
@@ -309,9 +350,8 @@ gdl_decode_bin_accepts (GdlDecodeBin *self, GstCaps *caps)
 {
   if (!self->codec)
     return is_raw (caps);
-  return gdl_codecs_can_decode (self->codec, caps) &&
-         (self->repacks ||
-          gst_element_factory_can_sink_all_caps (gst_element_get_factory (self->codec), caps));
+  return gdl_codecs_can_decode (self->factory, caps) &&
+         (self->repacks || gst_element_factory_can_sink_all_caps (self->factory, caps));
 }
 
 /* videoconvert only warns of a frame that it cannot read, and passes on unwritten memory. */

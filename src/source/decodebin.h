@@ -17,8 +17,11 @@
 G_DECLARE_FINAL_TYPE (GdlDecodeBin, gdl_decode_bin, GDL, DECODE_BIN, GstBin)
 
 /* A floating decoder for a stream with @caps, whose frames will leave through the source pad
- * @output. */
-GdlDecodeBin *gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, GError **error);
+ * @output. It can follow `share-decoder` only where it gets @keys_alone. */
+GdlDecodeBin *gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output,
+                                  gboolean keys_alone, GError **error);
+
+gboolean gdl_decode_bin_is_shared (GdlDecodeBin *self);
 
 /* Whether it can go on when the stream changes to @caps. */
 gboolean gdl_decode_bin_accepts (GdlDecodeBin *self, GstCaps *caps);

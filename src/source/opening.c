@@ -10,13 +10,16 @@
 
 #include <gst/video/gstvideodecoder.h>
 
+/* Errors count from the third key frame, or where those are rare, 40 frames after the first. */
 #define KEY_FRAMES_TO_OPEN 3
+#define KEY_FRAME_WEIGHT 20
+#define PATIENCE (KEY_FRAMES_TO_OPEN * KEY_FRAME_WEIGHT)
 
 /* The streaming thread's. The probe of the sink pad owns it. */
 typedef struct {
   GstVideoDecoder *decoder;
   gint usual_errors;
-  gint keys_left; /* until errors count */
+  gint patience; /* what is left of it */
   gboolean is_open;
 } Watch;
 
@@ -24,9 +27,12 @@ static GstPadProbeReturn
 on_packet (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
 {
   Watch *watch = user_data;
+  const gboolean is_key = !GST_BUFFER_FLAG_IS_SET (info->data, GST_BUFFER_FLAG_DELTA_UNIT);
 
-  if (!watch->is_open && !GST_BUFFER_FLAG_IS_SET (info->data, GST_BUFFER_FLAG_DELTA_UNIT) &&
-      watch->keys_left > 0 && --watch->keys_left == 0)
+  if (watch->is_open || watch->patience <= 0 || (!is_key && watch->patience == PATIENCE))
+    return GST_PAD_PROBE_OK;
+  watch->patience -= is_key ? KEY_FRAME_WEIGHT : 1;
+  if (watch->patience <= 0)
     gst_video_decoder_set_max_errors (watch->decoder, KEY_FRAMES_TO_OPEN - 1);
   return GST_PAD_PROBE_OK;
 }
@@ -41,7 +47,7 @@ on_output (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
       watch->is_open = FALSE;
   } else if (!watch->is_open) {
     watch->is_open = TRUE;
-    watch->keys_left = KEY_FRAMES_TO_OPEN;
+    watch->patience = PATIENCE;
     gst_video_decoder_set_max_errors (watch->decoder, watch->usual_errors);
   }
   return GST_PAD_PROBE_OK;
@@ -56,7 +62,7 @@ gdl_opening_watch (GstElement *decoder)
   Watch *watch = g_new0 (Watch, 1);
   watch->decoder = GST_VIDEO_DECODER (decoder);
   watch->usual_errors = gst_video_decoder_get_max_errors (watch->decoder);
-  watch->keys_left = KEY_FRAMES_TO_OPEN;
+  watch->patience = PATIENCE;
   gst_pad_add_probe (watch->decoder->sinkpad, GST_PAD_PROBE_TYPE_BUFFER, on_packet, watch, g_free);
   gst_pad_add_probe (watch->decoder->srcpad,
                      GST_PAD_PROBE_TYPE_BUFFER | GST_PAD_PROBE_TYPE_EVENT_DOWNSTREAM, on_output,

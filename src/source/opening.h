@@ -6,6 +6,6 @@
 
 #include "common/common.h"
 
-/* From now on, @decoder posts an error if it fails on several key frames before it has given a
- * frame, at the start or after a change of format. */
+/* From now on, @decoder posts an error if it keeps failing before it has given a frame,
+ * at the start or after a change of format. */
 void gdl_opening_watch (GstElement *decoder);

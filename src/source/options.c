@@ -36,7 +36,7 @@ static const gsize offsets[GDL_N_SOURCE_OPTIONS] = {
     offsetof (GdlSourceOptions, keyframes_only), offsetof (GdlSourceOptions, on_error),
     offsetof (GdlSourceOptions, live),           offsetof (GdlSourceOptions, transport),
     offsetof (GdlSourceOptions, latency),        offsetof (GdlSourceOptions, stall_timeout),
-    offsetof (GdlSourceOptions, retries),
+    offsetof (GdlSourceOptions, retries),        offsetof (GdlSourceOptions, share_decoder),
 };
 
 /* The first value is the default. */
@@ -73,6 +73,10 @@ gdl_source_options_install (GObjectClass *klass, guint first_id)
                         "How often in a row a live source is tried again; -1 is for ever, or 0 "
                         "with on-error=skip",
                         -1, G_MAXINT, -1, FLAGS),
+      g_param_spec_boolean ("share-decoder", NULL,
+                            "With keyframes-only, take turns at one decoder with streams of the "
+                            "same format, for more cameras than a GPU has decoders",
+                            FALSE, FLAGS),
   };
 
   for (guint i = 0; i < GDL_N_SOURCE_OPTIONS; i++)
@@ -110,4 +114,14 @@ gdl_source_options_get (const GdlSourceOptions *options, guint index, GValue *va
     g_value_set_enum (value, *(const gint *)field);
   else
     g_value_set_int (value, *(const gint *)field);
+}
+
+gboolean
+gdl_source_options_check (const GdlSourceOptions *options, GError **error)
+{
+  if (options->share_decoder && !options->keyframes_only)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "Only key frames can take turns at a decoder. Set keyframes-only=true, or "
+                     "remove share-decoder.");
+  return TRUE;
 }

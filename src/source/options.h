@@ -6,7 +6,7 @@
 
 #include "common/common.h"
 
-#define GDL_N_SOURCE_OPTIONS 9
+#define GDL_N_SOURCE_OPTIONS 10
 
 typedef enum {
   GDL_ON_ERROR_FAIL,
@@ -34,6 +34,7 @@ typedef struct {
   guint latency;         /* milliseconds */
   gdouble stall_timeout; /* seconds */
   gint retries;
+  gboolean share_decoder;
 } GdlSourceOptions;
 
 /* They are construct properties, so each object is given the defaults. */
@@ -42,3 +43,6 @@ void gdl_source_options_install (GObjectClass *klass, guint first_id);
 /* @index is a property's id less the first one. */
 void gdl_source_options_set (GdlSourceOptions *options, guint index, const GValue *value);
 void gdl_source_options_get (const GdlSourceOptions *options, guint index, GValue *value);
+
+/* Whether they suit each other. */
+gboolean gdl_source_options_check (const GdlSourceOptions *options, GError **error);

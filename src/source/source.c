@@ -133,6 +133,7 @@ gdl_source_describe (GdlSource *source)
                                            decoder, "surfaces", G_TYPE_UINT, surfaces, NULL);
 
   gst_structure_set (stats, "live", G_TYPE_BOOLEAN, (gboolean)source->is_live, NULL);
+  set_count (stats, "decoder-streams", source->decoder_streams);
   set_count (stats, "duration-ns", source->duration);
   set_count (stats, "frames", source->frames);
   set_count (stats, "decoded", source->decoded);

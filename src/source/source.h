@@ -33,7 +33,7 @@ typedef struct {
   atomic_bool is_live;
   _Atomic GdlSourceState state;
   const gchar *_Atomic decoder; /* interned */
-  atomic_uint surfaces;
+  atomic_uint surfaces, decoder_streams;
   _Atomic GstClockTime pipeline_latency; /* what the sinks have been told to wait */
   _Atomic GstClockTime duration;         /* 0 where it is not known */
   _Atomic guint64 frames, decoded, discarded, skipped, drops, reconnections;

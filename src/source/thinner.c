@@ -133,6 +133,13 @@ can_leave_out_packets (GdlThinner *self)
          !self->has_open_groups;
 }
 
+gboolean
+gdl_thinner_passes_keys_alone (GdlThinner *self)
+{
+  return self->keyframes_only && can_leave_out_packets (self) &&
+         gdl_packet_parser_finds_fresh_starts (self->parser);
+}
+
 static GstEvent *
 set_key_units (GstEvent *taken, gboolean key_units)
 {

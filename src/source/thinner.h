@@ -20,6 +20,9 @@ void gdl_thinner_reset (GdlThinner *self);
 void gdl_thinner_release (GdlThinner *self);
 void gdl_thinner_discard_held (GdlThinner *self);
 
+/* Whether the decoder gets nothing but whole key frames, of a codec in which they start afresh. */
+gboolean gdl_thinner_passes_keys_alone (GdlThinner *self);
+
 /* These take @event, and return the one to send to the decoder, and on from the decoder. */
 GstEvent *gdl_thinner_adapt_input (GdlThinner *self, GstEvent *event);
 GstEvent *gdl_thinner_adapt_output (GdlThinner *self, GstEvent *event);

@@ -50,7 +50,8 @@ report_damage (GdlVideoDecoder *self, const gchar *cause)
       self->source->is_live ? "The stream may be damaged"
                             : "It may be damaged or cut short: copy or record it again",
       gdl_device_is_cuda (self->source->device)
-          ? ". If it is sound, the GPU may be out of memory: try device=cpu"
+          ? ". If it is sound, the GPU may be out of memory, or of room for decoders: open fewer "
+            "streams, set keyframes-only and share-decoder, or try device=cpu"
           : "");
 
   error->domain = GST_STREAM_ERROR;
@@ -117,6 +118,12 @@ remove_codec (GdlVideoDecoder *self)
 }
 
 static gboolean
+gets_keys_alone (GdlVideoDecoder *self)
+{
+  return self->thinner && gdl_thinner_passes_keys_alone (self->thinner);
+}
+
+static gboolean
 add_codec (GdlVideoDecoder *self)
 {
   g_autoptr (GstCaps) caps = gst_pad_get_current_caps (self->sink);
@@ -128,7 +135,7 @@ add_codec (GdlVideoDecoder *self)
   }
   if (!check_size (self, caps) || !check_colours (self, caps))
     return FALSE;
-  self->codec = gdl_decode_bin_new (self->source, caps, self->src, &error);
+  self->codec = gdl_decode_bin_new (self->source, caps, self->src, gets_keys_alone (self), &error);
   if (!self->codec) {
     report (self, error);
     return FALSE;
@@ -174,6 +181,8 @@ decode (GdlVideoDecoder *self, GstBuffer *packet)
     gst_buffer_unref (packet);
     return GST_FLOW_EOS;
   }
+  if (self->codec && gdl_decode_bin_is_shared (self->codec) && !gets_keys_alone (self))
+    remove_codec (self);
   if (self->failed || (!self->codec && !add_codec (self))) {
     gst_buffer_unref (packet);
     return GST_FLOW_ERROR;

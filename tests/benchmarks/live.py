@@ -24,6 +24,7 @@ _FRAME_RATE = 30
 _LONGEST_START = 200  # Seconds.
 # The driver opens one decoder at a time, and a file that had to wait races to catch up.
 _STARTING_AT_ONCE = 4
+_KEY_FRAMES = "keyframes-only=true share-decoder=true"
 _PACER = "identity name=sent ! clocksync name=pacer"
 
 
@@ -76,7 +77,7 @@ def cameras(
     stopwatch = _Stopwatch(setup)
     path = clips.looped(setup, clip, _FRAME_RATE * (_LONGEST_START + setup.seconds * setup.runs))
     if keyframes:
-        source = f"{streams.source(setup, path, 'keyframes-only=true')} ! {_PACER}"
+        source = f"{streams.source(setup, path, _KEY_FRAMES)} ! {_PACER}"
     else:
         source = f"{streams.stock_parser(path)} ! {_PACER} ! {streams.stock_decoder(setup)}"
     infer = streams.infer(setup, model, runtime, extra)
@@ -90,6 +91,8 @@ def cameras(
     stopwatch.take_ms()
     result = running.measure(setup, ["source", "infer"] if keyframes else ["infer"])
     latency = timing.percentiles(stopwatch.take_ms())
+    if keyframes:
+        result["decoders"] = round(sum(1 / n for n in running.each("source", "decoder-streams")))
 
     # Frames that were dropped or passed over are not numbered.
     lines = streams.read_lines(setup)

@@ -29,6 +29,8 @@ def _notes(result: Result) -> Iterator[str]:
         yield f"p50 {latency['p50']:.2f} ms, p99 {latency['p99']:.2f} ms"
     if "start_seconds" in result:
         yield f"started in {result['start_seconds']:.0f} s"
+    if "decoders" in result:
+        yield f"{result['decoders']} decoders"
     if "ms" in result:
         yield f"{result['ms']:.3f} ms a batch"
     if "batch" in result:

@@ -11,6 +11,7 @@
 #include <gst/app/gstappsink.h>
 
 #define FRAMES 30
+#define KEY_INTERVAL 10
 #define FRAME_TIME (GST_SECOND / 10)
 #define PATIENCE (20 * GST_SECOND)
 
@@ -175,6 +176,48 @@ GST_START_TEST (a_failure_does_not_spoil_the_next_start)
 }
 GST_END_TEST
 
+/* Starts, reads, seeks and stops a stream of key frames, over and over. */
+static gpointer
+take_turns (gpointer unused)
+{
+  g_autofree gchar *description =
+      g_strdup_printf ("dlpackurisrc uri=%s device=%s keyframes-only=true share-decoder=true "
+                       "! appsink name=sink sync=false max-buffers=1",
+                       clip, gdl_device_get_name (test_device ()));
+  g_autoptr (GstElement) own = gst_parse_launch (description, NULL);
+  g_autoptr (GstElement) end = gst_bin_get_by_name (GST_BIN (own), "sink");
+
+  for (guint round = 0; round < 10; round++) {
+    const guint first = round % 3 * KEY_INTERVAL;
+
+    gst_element_set_state (own, GST_STATE_PAUSED);
+    g_assert_cmpint (gst_element_get_state (own, NULL, NULL, PATIENCE), ==,
+                     GST_STATE_CHANGE_SUCCESS);
+    g_assert_true (
+        gst_element_seek_simple (own, GST_FORMAT_TIME, GST_SEEK_FLAG_FLUSH, first * FRAME_TIME));
+    gst_element_set_state (own, GST_STATE_PLAYING);
+    for (guint frame = first; frame < FRAMES; frame += KEY_INTERVAL) {
+      g_autoptr (GstSample) sample = gst_app_sink_try_pull_sample (GST_APP_SINK (end), PATIENCE);
+
+      g_assert_nonnull (sample);
+      g_assert_cmpuint (GST_BUFFER_PTS (gst_sample_get_buffer (sample)), ==, frame * FRAME_TIME);
+    }
+    gst_element_set_state (own, GST_STATE_NULL);
+  }
+  return NULL;
+}
+
+GST_START_TEST (streams_join_and_leave_a_shared_decoder_at_any_time)
+{
+  GThread *threads[4];
+
+  for (gsize i = 0; i < G_N_ELEMENTS (threads); i++)
+    threads[i] = g_thread_new ("sharer", take_turns, NULL);
+  for (gsize i = 0; i < G_N_ELEMENTS (threads); i++)
+    g_thread_join (threads[i]);
+}
+GST_END_TEST
+
 /* For 1080p frames of 3.1 MB, where the allocation query's minimum is @asked. */
 static guint
 count_held (const gchar *downstream, guint asked)
@@ -219,6 +262,7 @@ make_suite (void)
   tcase_add_test (playing, it_starts_again_from_ready_and_from_null);
   tcase_add_test (playing, it_can_be_stopped_while_it_starts);
   tcase_add_test (playing, a_failure_does_not_spoil_the_next_start);
+  tcase_add_test (playing, streams_join_and_leave_a_shared_decoder_at_any_time);
   suite_add_tcase (suite, counting);
   tcase_add_test (counting, surfaces_cover_what_the_allocation_query_leaves_out);
   return suite;

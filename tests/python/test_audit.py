@@ -18,11 +18,10 @@ LUMA = WIDTH * HEIGHT
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
-def clip():
+def clip(*options):
     pattern = f"testsrc2=size={WIDTH}x{HEIGHT}:rate=25:duration={FRAMES / 25}"
-    return ffmpeg(
-        "source.mp4", "-f", "lavfi", "-i", pattern, "-c:v", "libx264", "-pix_fmt", "yuv420p"
-    )
+    encoding = ["-c:v", "libx264", "-pix_fmt", "yuv420p", *options]
+    return ffmpeg("source.mp4", "-f", "lavfi", "-i", pattern, *encoding)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -30,6 +29,7 @@ def files_of_the_gpu_tests():
     """A run on the CPU makes them too, because a GPU machine may have no FFmpeg."""
     if shutil.which("ffmpeg"):
         clip()
+        clip("-g", 2)
 
 
 @pytest.fixture
@@ -121,6 +121,15 @@ def test_a_branch_that_keeps_every_frame_makes_the_decoder_copy(audited):
     copied = FRAMES - (stats["surfaces"] - 1)
     assert (stats["frames"], stats["device-copies"]) == (FRAMES, copied)
     assert total(steady(report, "nvh264dec", "device")) == copied * LUMA * 3 // 2
+
+
+@pytest.mark.gpu
+def test_a_shared_decoder_copies_no_frame(audited):
+    source = ["dlpackurisrc", f"uri={clip('-g', 2)}", "keyframes-only=1", "share-decoder=1"]
+    _, report = audited(*[*source, "device=cuda", "!", "queue", "!", "fakesink"] * 2)
+
+    assert report["frames"] == FRAMES
+    assert [group for group in steady(report) if group["size"] >= LUMA // 2] == []
 
 
 @pytest.mark.gpu
