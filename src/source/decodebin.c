@@ -323,7 +323,7 @@ gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, gboolean k
       share_codec (self, caps, output, keys_alone, in_hardware);
     gdl_range_watch (self->codec);
     /* Software reads a file to its end, for whatever frames it has, and reports having none. */
-    if (in_hardware || source->is_live)
+    if (!self->is_shared && (in_hardware || source->is_live))
       gdl_opening_watch (self->codec);
     append (self, chain, self->codec);
   } else if (!is_raw (caps)) {

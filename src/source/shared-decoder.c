@@ -9,12 +9,9 @@
 #include "source/shared-decoder.h"
 
 #include "source/codecs.h"
-#include "source/surfaces.h"
 
 #include <gst/video/video.h>
 #include <stdatomic.h>
-
-#define ROOM (GDL_MAX_SURFACES - GDL_DECODER_SURFACES)
 
 struct GdlSharedDecoder {
   /* Constant. */
@@ -27,10 +24,11 @@ struct GdlSharedDecoder {
   atomic_uint streams;
 
   GMutex turn;       /* guards what follows */
-  GstElement *codec; /* NULL before the first packet, and after a failure */
+  GstElement *codec; /* NULL until a packet has opened it */
   GstPad *feed, *outlet;
   GstClockTime time; /* given to the current packet */
   GstBuffer *picture;
+  gboolean has_failed; /* on the packet before */
 };
 
 static GList *decoders;
@@ -64,7 +62,7 @@ take_query (GstPad *pad, GstObject *parent, GstQuery *query)
   if (GST_QUERY_TYPE (query) != GST_QUERY_ALLOCATION || !gdl_device_is_cuda (self->device))
     return gst_pad_query_default (pad, parent, query);
   gst_query_add_allocation_meta (query, GST_VIDEO_META_API_TYPE, NULL);
-  gst_query_add_allocation_pool (query, NULL, 0, ROOM, 0);
+  gst_query_add_allocation_pool (query, NULL, 0, GDL_SHARED_ROOM, 0);
   return TRUE;
 }
 
@@ -127,23 +125,33 @@ close_codec (GdlSharedDecoder *self)
   gst_clear_object (&self->outlet);
 }
 
+static void
+try_packet (GdlSharedDecoder *self, GstBuffer *packet)
+{
+  if (!self->codec && !open_codec (self)) {
+    close_codec (self);
+    return;
+  }
+
+  GstBuffer *timed = gst_buffer_copy (packet);
+  GST_BUFFER_PTS (timed) = self->time += GST_SECOND;
+  gst_pad_push (self->feed, timed);
+}
+
 GstBuffer *
 gdl_shared_decoder_decode (GdlSharedDecoder *self, GstBuffer *packet, GstCaps **caps)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->turn);
 
-  GST_BUFFER_PTS (packet) = self->time += GST_SECOND;
-  if (self->codec || open_codec (self))
-    gst_pad_push (self->feed, packet);
-  else
-    gst_buffer_unref (packet);
-
-  /* Whatever a bad packet has left in the decoder must not cost the other streams their frames. */
-  if (!self->picture) {
+  try_packet (self, packet);
+  /* What the bad packet before has left in the decoder must not cost this stream its frame. */
+  if (!self->picture && self->has_failed) {
     close_codec (self);
-    return NULL;
+    try_packet (self, packet);
   }
-  *caps = gst_pad_get_current_caps (self->outlet);
+  self->has_failed = !self->picture;
+  if (self->picture)
+    *caps = gst_pad_get_current_caps (self->outlet);
   return g_steal_pointer (&self->picture);
 }
 
@@ -156,8 +164,8 @@ gdl_shared_decoder_join (GdlDevice *device, GstCaps *caps, guint header_kinds, g
   for (const GList *link = decoders; link && !self; link = link->next) {
     GdlSharedDecoder *each = link->data;
 
-    if (each->device == device && each->header_kinds == header_kinds && each->held + held <= ROOM &&
-        gst_caps_is_strictly_equal (each->caps, caps))
+    if (each->device == device && each->header_kinds == header_kinds &&
+        each->held + held <= GDL_SHARED_ROOM && gst_caps_is_strictly_equal (each->caps, caps))
       self = each;
   }
   if (!self) {
@@ -197,10 +205,10 @@ gdl_shared_decoder_resize (GdlSharedDecoder *self, guint held_before, guint held
 {
   G_LOCK (decoders);
   const guint by_all = self->held - held_before + held;
-  if (by_all <= ROOM)
+  if (by_all <= GDL_SHARED_ROOM)
     self->held = by_all;
   G_UNLOCK (decoders);
-  return by_all <= ROOM;
+  return by_all <= GDL_SHARED_ROOM;
 }
 
 guint

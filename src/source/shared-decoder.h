@@ -5,6 +5,10 @@
 #pragma once
 
 #include "device/device.h"
+#include "source/surfaces.h"
+
+/* The frames that the streams of one decoder can hold between them. */
+#define GDL_SHARED_ROOM (GDL_MAX_SURFACES - GDL_DECODER_SURFACES)
 
 /* Each stream that has joined may use it from its own thread, until it leaves. */
 typedef struct GdlSharedDecoder GdlSharedDecoder;
@@ -23,5 +27,5 @@ gboolean gdl_shared_decoder_resize (GdlSharedDecoder *self, guint held_before, g
 
 guint gdl_shared_decoder_count_streams (GdlSharedDecoder *self);
 
-/* Takes @packet, a writable key frame. Returns its picture and the caps of that, or NULL. */
+/* Returns the picture of the key frame @packet and the caps of that, or NULL. */
 GstBuffer *gdl_shared_decoder_decode (GdlSharedDecoder *self, GstBuffer *packet, GstCaps **caps);

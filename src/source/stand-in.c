@@ -1,6 +1,6 @@
 /* What takes a decoder's place in a stream whose key frames go to a shared one.
  *
- * The base class keeps all that is the stream's own: its events, timestamps, metas and errors.
+ * The base class keeps all that is the stream's own: its events, timestamps and metas.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -14,6 +14,7 @@
 
 /* Downstream can say how many frames it holds only after the first has been decoded. */
 #define USUALLY_HELD 7
+#define FAILURES_IN_A_ROW 3
 
 #define GDL_TYPE_STAND_IN (gdl_stand_in_get_type ())
 G_DECLARE_FINAL_TYPE (GdlStandIn, gdl_stand_in, GDL, STAND_IN, GstVideoDecoder)
@@ -32,6 +33,7 @@ struct _GdlStandIn {
   GdlPacketParser *parser;
   GdlSharedDecoder *shared; /* joined with the next two */
   guint header_kinds, held;
+  guint failures;
 };
 
 G_DEFINE_FINAL_TYPE (GdlStandIn, gdl_stand_in, GST_TYPE_VIDEO_DECODER)
@@ -82,26 +84,55 @@ announce (GdlStandIn *self, GstCaps *caps)
   return gst_video_decoder_negotiate (decoder);
 }
 
+/* The decoder can be lost at any time, and a camera must not stay silent then. */
+static GstFlowReturn
+count_failure (GdlStandIn *self)
+{
+  if (++self->failures < FAILURES_IN_A_ROW)
+    return GST_FLOW_OK;
+  GST_ELEMENT_ERROR (self, STREAM, DECODE, ("Failed to decode data"), (NULL));
+  return GST_FLOW_ERROR;
+}
+
 static GstFlowReturn
 handle_frame (GstVideoDecoder *decoder, GstVideoCodecFrame *frame)
 {
   GdlStandIn *self = GDL_STAND_IN (decoder);
-  GstFlowReturn flow = GST_FLOW_OK;
   g_autoptr (GstCaps) caps = NULL;
 
-  if (!gdl_packet_parser_parse (self->parser, frame->input_buffer).is_empty) {
-    join (self);
-    frame->output_buffer = gdl_shared_decoder_decode (
-        self->shared, gdl_packet_parser_add_headers (self->parser, frame->input_buffer), &caps);
-    if (frame->output_buffer && announce (self, caps))
-      return gst_video_decoder_finish_frame (decoder, frame);
-    if (!frame->output_buffer)
-      GST_VIDEO_DECODER_ERROR (decoder, 1, STREAM, DECODE, ("Failed to decode data"), (NULL), flow);
-    else
-      flow = GST_PAD_IS_FLUSHING (decoder->srcpad) ? GST_FLOW_FLUSHING : GST_FLOW_NOT_NEGOTIATED;
+  if (gdl_packet_parser_parse (self->parser, frame->input_buffer).is_empty) {
+    gst_video_decoder_release_frame (decoder, frame);
+    return GST_FLOW_OK;
   }
+
+  g_autoptr (GstBuffer) packet = gdl_packet_parser_add_headers (self->parser, frame->input_buffer);
+  join (self);
+  frame->output_buffer = gdl_shared_decoder_decode (self->shared, packet, &caps);
+  if (!frame->output_buffer) {
+    gst_video_decoder_release_frame (decoder, frame);
+    return count_failure (self);
+  }
+  self->failures = 0;
+  if (announce (self, caps))
+    return gst_video_decoder_finish_frame (decoder, frame);
   gst_video_decoder_release_frame (decoder, frame);
-  return flow;
+  return GST_PAD_IS_FLUSHING (decoder->srcpad) ? GST_FLOW_FLUSHING : GST_FLOW_NOT_NEGOTIATED;
+}
+
+static void
+reserve (GdlStandIn *self, guint held)
+{
+  if (self->shared && !gdl_shared_decoder_resize (self->shared, self->held, held))
+    leave (self);
+  self->held = held;
+  if (held <= GDL_SHARED_ROOM / 2)
+    return;
+
+  g_autofree gchar *text = g_strdup_printf (
+      "'%s' leaves no room at its decoder for a stream like it: downstream can hold %u of the %u "
+      "frames. Set max-size-buffers on queues, or `surfaces` on dlpackurisrc.",
+      self->source->name, held, GDL_SHARED_ROOM);
+  gdl_ledger_warn_once (self->source->ledger, text);
 }
 
 /* The base class insists on a pool. With no minimum, it stays empty. */
@@ -109,14 +140,13 @@ static gboolean
 decide_allocation (GstVideoDecoder *decoder, GstQuery *query)
 {
   GdlStandIn *self = GDL_STAND_IN (decoder);
-  guint held = self->held;
+  guint asked;
 
-  if (gdl_device_is_cuda (self->device) && gst_query_get_n_allocation_pools (query) > 0)
-    gst_query_parse_nth_allocation_pool (query, 0, NULL, NULL, &held, NULL);
-  held = MAX (held, 1);
-  if (self->shared && !gdl_shared_decoder_resize (self->shared, self->held, held))
-    leave (self);
-  self->held = held;
+  if (gdl_device_is_cuda (self->device) && gst_query_get_n_allocation_pools (query) > 0) {
+    gst_query_parse_nth_allocation_pool (query, 0, NULL, NULL, &asked, NULL);
+    /* One more is being pushed. */
+    reserve (self, MIN (asked + 1, GDL_SHARED_ROOM));
+  }
   while (gst_query_get_n_allocation_pools (query) > 0)
     gst_query_remove_nth_allocation_pool (query, 0);
   return GST_VIDEO_DECODER_CLASS (gdl_stand_in_parent_class)->decide_allocation (decoder, query);

@@ -138,19 +138,27 @@ def test_many_streams_of_several_formats_spread_over_decoders(h264):
         assert not any(stat(pipelines, "copies"))
 
 
-def test_a_stream_that_cannot_be_decoded_costs_only_itself(h264, tmp_path):
-    good, bad = make("mp4", x264()), tmp_path / "bad.mp4"
-    # Its key frames come to name a parameter set that does not exist.
-    bad.write_bytes(re.sub(rb"\x65\x88[\x80-\xff]", b"\x65\x88\x20", good.read_bytes()))
-    with opened([good], h264) as (survivor,):
+def test_a_stream_that_keeps_failing_ends_with_an_error_and_costs_only_itself(device, tmp_path):
+    good, bad = make(*CLIPS["VP8"][:2]), tmp_path / "bad.webm"
+    # All but the first key frame lose their start code.
+    head, code, tail = good.read_bytes().partition(b"\x9d\x01\x2a")
+    bad.write_bytes(head + code + tail.replace(code, b"bad"))
+    with opened([good], device) as (survivor,):
         first = survivor.pull(60).planes[0].numpy().tobytes()
-        with opened([bad], h264) as other:
+        with opened([bad], device) as other:
             with pytest.raises(gstdlpack.PipelineError, match="damaged"):
                 read_in_turn(other)
-            assert stat(other, "decoder-streams") == [2]
+            assert (stat(other, "frames"), stat(other, "decoder-streams")) == ([1], [2])
         (rest,) = read_in_turn([survivor])
 
     assert numbers([(first,), *rest], good) == EVERY_KEY
+
+
+@pytest.mark.gpu
+def test_a_stream_that_takes_up_a_whole_decoder_is_told():
+    source = f"dlpackurisrc uri={make('mp4', x264())} device=cuda {SHARED}"
+    (warning,) = launch(f"{source} ! queue max-size-time=0 ! fakesink").check().warnings
+    assert "max-size-buffers" in warning
 
 
 def test_cameras_share_a_decoder_and_keep_their_arrival_times(h264):
