@@ -140,9 +140,10 @@ def test_many_streams_of_several_formats_spread_over_decoders(h264):
 
 def test_a_stream_that_keeps_failing_ends_with_an_error_and_costs_only_itself(device, tmp_path):
     good, bad = make(*CLIPS["VP8"][:2]), tmp_path / "bad.webm"
-    # All but the first key frame lose their start code.
+    # All but the first key frame lose their start code, which libvpx checks, and claim more data
+    # than they have, which GStreamer's parser checks.
     head, code, tail = good.read_bytes().partition(b"\x9d\x01\x2a")
-    bad.write_bytes(head + code + tail.replace(code, b"bad"))
+    bad.write_bytes(head + code + re.sub(b"(?s).." + re.escape(code), b"\xff\xffbad", tail))
     with opened([good], device) as (survivor,):
         first = survivor.pull(60).planes[0].numpy().tobytes()
         with opened([bad], device) as other:
