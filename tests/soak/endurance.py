@@ -14,7 +14,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import gstdlpack
-from soak.usage import HEADING, MIB, Usage, growth
+from soak.usage import HEADING, MIB, Usage, describe_threads, growth
 from support import cameras
 
 ROUNDS = 10
@@ -122,7 +122,7 @@ class Soak:
             self.remove(name)
         reading = self.gauge.read_at_rest()
         self.ended.clear()
-        print(f"{'no streams':16}{reading}", flush=True)
+        print(f"{'no streams':16}{reading}\n{'':16}{describe_threads()}", flush=True)
         return reading
 
     def run(self):

@@ -1,6 +1,7 @@
 # What this process holds: memory, GPU memory, threads and descriptors.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
+import collections
 import contextlib
 import ctypes
 import gc
@@ -38,6 +39,15 @@ def growth(before, after, allowed, when):
         for name, old, new, limit in zip(Usage._fields, before, after, allowed, strict=True)
         if not new - old <= limit
     ]
+
+
+def describe_threads():
+    """How many threads there are of each name."""
+    names = collections.Counter()
+    for path in Path("/proc/self/task").glob("*/comm"):
+        with contextlib.suppress(OSError):
+            names[path.read_text().strip()] += 1
+    return ", ".join(f"{count} {name}" for name, count in sorted(names.items()))
 
 
 class _Mallinfo(ctypes.Structure):
