@@ -17,7 +17,7 @@ NAME = "camera"
 # The sink's two frames and the one that waits for it, and the model's two and the one that waits.
 FRAMES_UNTIL_BLOCKED = 6
 HEAP_FOR_EACH = 256
-# GLib's thread pools keep a varying few. A leak in any one state would show as many more.
+# A few threads start only when first needed. A leak in any one state would show as many more.
 IDLE_THREADS = 2
 
 

@@ -187,8 +187,9 @@ class Gauge:
         glib = ctypes.CDLL("libglib-2.0.so.0")
         gc.collect()
         readings = []
-        for _ in range(5):
-            # GLib keeps a few idle threads for a quarter of a minute.
+        for _ in range(15):
+            # GLib keeps idle threads for a quarter of a minute, and can stop one only after it has
+            # waited half a second for more work.
             glib.g_thread_pool_stop_unused_threads()
             time.sleep(0.1)
             readings.append(self.read())
