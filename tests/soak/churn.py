@@ -18,7 +18,7 @@ NAME = "camera"
 FRAMES_UNTIL_BLOCKED = 6
 HEAP_FOR_EACH = 256
 # A few threads start only when first needed. A leak in any one state would show as many more.
-IDLE_THREADS = 2
+LATE_THREADS = 2
 
 
 class States:
@@ -99,7 +99,7 @@ def run(description, material, gauge, options):
         print(f"{title:16}{reading}")
     for state, seconds in slowest.items():
         print(f"{state:16}{counts[state]:5} removals, slowest {seconds * 1000:.0f} ms")
-    allowed = Usage(64 * MIB, 4 * MIB + HEAP_FOR_EACH * options.churn, 32 * MIB, IDLE_THREADS, 0)
+    allowed = Usage(64 * MIB, 4 * MIB + HEAP_FOR_EACH * options.churn, 32 * MIB, LATE_THREADS, 0)
     return growth(before, after, allowed, f"in {options.churn} removals") + [
         f"removing a stream that was {state} took {seconds:.2f} s"
         for state, seconds in slowest.items()
