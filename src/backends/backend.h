@@ -65,6 +65,9 @@ typedef struct {
   /* A new input shape is expensive, so batches are padded to a few sizes. */
   gboolean prefers_few_shapes;
 
+  /* Every change of shape is, so all batches are padded to the largest that is allowed. */
+  gboolean prefers_one_shape;
+
   /* It is small and keeps no state, so the engine may open it several times unasked. On the CPU it
    * then keeps to the host's n_cores. */
   gboolean is_cheap_to_repeat;

@@ -37,7 +37,7 @@ struct GdlLane {
 
   /* For the batch whose turn it is; not used on the host. */
   GPtrArray *transient_inputs;
-  guint eager_rows, avoidable_padding;
+  guint most_rows, avoidable_padding;
 
   GMutex warnings_lock;
   GPtrArray *warnings;
@@ -314,13 +314,17 @@ gdl_lane_choose_rows (GdlLane *lane, guint n_frames, guint limit, gboolean trans
 {
   const guint bucket = MIN (round_up_to_bucket (n_frames), limit);
 
+  if (lane->info->prefers_one_shape) {
+    lane->most_rows = MAX (lane->most_rows, limit);
+    return lane->most_rows;
+  }
   if (!gdl_device_is_cuda (lane->device) || !(transient || lane->info->prefers_few_shapes))
     return n_frames;
   if (transient)
     return choose_transient_rows (lane, bucket, limit);
   /* Without a graph for each shape, every change of shape costs a new plan. So only grow. */
-  lane->eager_rows = MAX (lane->eager_rows, bucket);
-  return MIN (lane->eager_rows, limit);
+  lane->most_rows = MAX (lane->most_rows, bucket);
+  return MIN (lane->most_rows, limit);
 }
 
 void
@@ -328,7 +332,7 @@ gdl_lane_rehearse_smaller_batches (GdlLane *lane, const GdlTensorInfo *input)
 {
   GdlTensorInfo smaller = *input;
 
-  if (find_transient_input (lane, input))
+  if (lane->info->prefers_one_shape || find_transient_input (lane, input))
     return;
   /* A size that fails here says why when a real batch has it. */
   for (guint rows = 1;

@@ -131,6 +131,22 @@ def classifying(model, device, options="", settings=""):
     return pipeline(model, device, decode, options)
 
 
+def check_bursts(model, device, options, dtype, tolerance):
+    """Classifies batches of changing size. Returns the warnings."""
+    bursts = [1, 1, 4, 1, 8, 4, 1, 8]
+    frames = pictures(sum(bursts))
+    waiting = iter(frames)
+    found = []
+    with classifying(model, device, options, "max-wait=20000000") as running:
+        for burst in bursts:
+            for _ in range(burst):
+                running.push(next(waiting), format="RGB")
+            found += [scores(running.pull(timeout=60)) for _ in range(burst)]
+    expected = reference(model, [{"x": as_input(picture, dtype)} for picture in frames])
+    np.testing.assert_allclose(found, [outputs["y"][0] for outputs in expected], atol=tolerance)
+    return running.warnings
+
+
 def failure(model, device="cpu", options="", feed=None):
     feed = feed or {"x": noise(1, 3, 8, 8)}
     with (
@@ -142,7 +158,7 @@ def failure(model, device="cpu", options="", feed=None):
 
 
 def backend_warnings(warnings):
-    return [text for text in warnings if "on the CPU" in text or "CUDA graph" in text]
+    return [text for text in warnings if re.search("on the CPU|CUDA graph|fuse=on", text)]
 
 
 # Inputs and outputs
@@ -295,20 +311,9 @@ def test_arithmetic_on_shapes_is_not_reported(make, device):
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float16, 5e-3)])
 @pytest.mark.parametrize("graphs", ["on", "off"])
 def test_results_with_and_without_graphs(make, device, graphs, dtype, tolerance):
-    model = classifier(make, dtype)
     # Each return to a batch size replays a graph whose cuDNN plans have since been rebuilt.
-    bursts = [1, 1, 4, 1, 8, 4, 1, 8]
-    frames = pictures(sum(bursts))
-    waiting = iter(frames)
-    found = []
-    with classifying(model, device, f"graphs={graphs}", "max-wait=20000000") as running:
-        for burst in bursts:
-            for _ in range(burst):
-                running.push(next(waiting), format="RGB")
-            found += [scores(running.pull(timeout=60)) for _ in range(burst)]
-    expected = reference(model, [{"x": as_input(picture, dtype)} for picture in frames])
-    np.testing.assert_allclose(found, [outputs["y"][0] for outputs in expected], atol=tolerance)
-    assert not backend_warnings(running.warnings)
+    warnings = check_bursts(classifier(make, dtype), device, f"graphs={graphs}", dtype, tolerance)
+    assert not backend_warnings(warnings)
 
 
 @pytest.mark.gpu
@@ -359,6 +364,57 @@ def test_many_eager_runs(make, device):
     check(model, device, [{"x": noise(1, 4, seed=seed)} for seed in range(530)])
 
 
+# Fused convolutions
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [(np.float16, "fuse=on"), (np.float16, "fuse=on,graphs=off"), (np.float32, "fuse=on,tf32=on")],
+)
+def test_fused_model_sees_one_batch_size(make, device, dtype, options):
+    assert not backend_warnings(check_bursts(classifier(make, dtype), device, options, dtype, 5e-3))
+
+
+@pytest.mark.gpu
+def test_fusing_is_stated_and_leaves_no_file(make, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    result = launch(
+        "videotestsrc num-buffers=3 ! video/x-raw,format=RGB,width=16,height=16 ! dlpackinfer "
+        f"model={classifier(make, np.float16)} device=cuda scale=1 postprocess=classify "
+        "backend-options=fuse=on ! fakesink",
+        env={"GST_DEBUG": "dlpack*:6", "TMPDIR": str(scratch)},
+    ).check()
+    assert "channels last, fused, graphs on" in result.stderr
+    assert not list(scratch.glob("gst-dlpack-*"))
+
+
+@pytest.mark.gpu
+def test_fused_model_follows_changes_of_size_with_a_warning(make):
+    model = classifier(make, np.float16, "H,W")
+    with (
+        classifying(model, "cuda", "fuse=on", "width=16 height=16") as small,
+        classifying(model, "cuda", "fuse=on", "width=32 height=32") as large,
+    ):
+        for running, size in [(small, 16), (large, 32), (small, 16)]:
+            frames = pictures(3, size)
+            expected = reference(model, [{"x": as_input(each, np.float16)} for each in frames])
+            found = [scores(step(running, picture)) for picture in frames]
+            np.testing.assert_allclose(found, [each["y"][0] for each in expected], atol=5e-3)
+    assert "each change compiles it again" in "".join(backend_warnings(small.warnings))
+
+
+@pytest.mark.gpu
+def test_channels_first_convolution_is_not_fused(make):
+    options = "fuse=on,provider.prefer_nhwc=0"
+    warnings = check_bursts(classifier(make, np.float16), "cuda", options, np.float16, 5e-3)
+    assert "cannot run channels-last" in "".join(backend_warnings(warnings))
+
+
+@pytest.mark.gpu
+def test_fusing_does_not_turn_on_tf32(make):
+    assert "tf32=on" in failure(classifier(make), "cuda", "fuse=on", {"x": noise(1, 3, 16, 16)})
+
+
 # Bad files and options
 
 
@@ -407,11 +463,13 @@ def test_failure_inside_the_model(make, device, capfd):
 @pytest.mark.parametrize(
     ("option", "remedy"),
     [
-        ("colour=blue", "tf32, graphs, threads"),
+        ("colour=blue", "tf32, graphs, fuse, threads"),
         ("tf32=maybe", "on or off"),
         ("threads=-1", "a number"),
         ("threads=1.5", "a number"),
         ("provider=metal", "cuda or tensorrt"),
+        ("fuse=maybe", "on or off"),
+        ("provider.fuse_conv_bias=1", "option fuse"),
         ("provider.enable_cuda_graph=1", "option graphs"),
         ("provider.user_compute_stream=1", "stream"),
     ],

@@ -64,10 +64,10 @@ describe_runtime (const GdlOrtSession *session, const GdlOrtOptions *options, gb
 {
   if (!session->is_cuda)
     return g_strdup_printf ("ONNX Runtime %s, CPU provider", session->library->version);
-  return g_strdup_printf ("ONNX Runtime %s, %s provider, TF32 %s, %sgraphs %s",
+  return g_strdup_printf ("ONNX Runtime %s, %s provider, TF32 %s, %s%sgraphs %s",
                           session->library->version, options->tensorrt ? "TensorRT" : "CUDA",
                           options->tf32 ? "on" : "off", options->nhwc ? "channels last, " : "",
-                          graphs ? "on" : "off");
+                          options->fuse ? "fused, " : "", graphs ? "on" : "off");
 }
 
 static gboolean
@@ -92,6 +92,7 @@ prepare (Model *model, const gchar *path, const GdlOrtSurvey *survey, const GdlO
       /* A convolution keeps one cuDNN plan, and builds it again whenever its input changes shape.
        */
       .prefers_few_shapes = graphs || (session->is_cuda && survey->has_convolutions),
+      .prefers_one_shape = session->is_fused,
       .is_cheap_to_repeat = survey->n_weights <= MOST_WEIGHTS_TO_REPEAT &&
                             (session->is_cuda || !options->states_threads),
       .runtime = describe_runtime (session, options, graphs),

@@ -16,6 +16,8 @@ explain_reserved (const gchar *key)
 {
   if (g_str_equal (key, "use_tf32"))
     return "use the option tf32";
+  if (g_str_equal (key, "fuse_conv_bias"))
+    return "use the option fuse";
   if (g_str_equal (key, "device_id"))
     return "use the property device";
   if (strstr (key, "cuda_graph"))
@@ -35,6 +37,8 @@ parse_option (GdlOrtOptions *options, const gchar *key, const gchar *value)
     return gdl_backend_parse_switch (value, &options->tf32) ? NULL : "use on or off";
   if (g_str_equal (key, "graphs"))
     return gdl_backend_parse_switch (value, &options->graphs) ? NULL : "use on or off";
+  if (g_str_equal (key, "fuse"))
+    return gdl_backend_parse_switch (value, &options->fuse) ? NULL : "use on or off";
   if (g_str_equal (key, "threads")) {
     if (!g_ascii_string_to_signed (value, 10, 0, MAX_THREADS, &number, NULL))
       return "use a number from 0 (automatic) to " G_STRINGIFY (MAX_THREADS);
@@ -52,7 +56,7 @@ parse_option (GdlOrtOptions *options, const gchar *key, const gchar *value)
     g_hash_table_insert (options->provider, (gpointer)key, (gpointer)value);
     return explain_reserved (key);
   }
-  return "the options for ONNX models are tf32, graphs, threads, provider and provider.KEY";
+  return "the options for ONNX models are tf32, graphs, fuse, threads, provider and provider.KEY";
 }
 
 static gint
@@ -74,6 +78,7 @@ gdl_ort_options_parse (GdlOrtOptions *options, const GdlBackendHost *host,
 {
   /* Without TF32 the provider refuses cuDNN's tensor-core engines for every type, float16 too. */
   gboolean needs_tensor_cores = survey->is_half && survey->has_convolutions;
+  gboolean is_cuda = host->device.device_type == kDLCUDA;
   GHashTableIter iter;
   gpointer key, value;
 
@@ -94,12 +99,20 @@ gdl_ort_options_parse (GdlOrtOptions *options, const GdlBackendHost *host,
       return FALSE;
     }
   }
+  /* Where the provider finds no fused kernel without TF32, it silently takes one with. */
+  if (options->fuse && is_cuda && survey->has_convolutions && !options->tf32) {
+    g_set_error (error, host->error_domain, host->error_invalid,
+                 "Cannot use `fuse=on` in backend-options: fused convolutions need the tensor "
+                 "cores. Add tf32=on, or export the model in float16.");
+    return FALSE;
+  }
+  options->fuse &= is_cuda && survey->has_convolutions && !options->tensorrt;
   options->states_threads = options->threads > 0;
   if (!options->states_threads)
     options->threads = default_threads (host);
 
   /* Tensor cores work channels-last: otherwise cuDNN transposes around every convolution. */
-  options->nhwc = host->device.device_type == kDLCUDA && needs_tensor_cores && options->tf32 &&
+  options->nhwc = is_cuda && (needs_tensor_cores || options->fuse) && options->tf32 &&
                   !options->tensorrt && !g_hash_table_contains (options->provider, "prefer_nhwc");
   return TRUE;
 }

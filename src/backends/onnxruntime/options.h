@@ -9,6 +9,7 @@
 typedef struct {
   gboolean tf32;
   gboolean graphs;
+  gboolean fuse; /* cuDNN compiles each convolution with its bias, for one input shape */
   gboolean tensorrt;
   gboolean nhwc; /* our choice, where the user made none */
   gint threads;  /* 0 leaves it to the runtime */

@@ -51,7 +51,8 @@ struct GdlOrtRunner {
   gboolean varying; /* the runtime allocates all outputs */
   gboolean captures;
   gboolean has_graphs;
-  GHashTable *plans; /* GBytes from plan_key() to Plan */
+  GHashTable *plans;    /* GBytes from plan_key() to Plan */
+  GBytes *fused_shapes; /* what a fused session has compiled its kernels for; nullable */
 };
 
 typedef struct {
@@ -73,14 +74,13 @@ plan_free (gpointer data)
 
 /* A graph also depends on the addresses of its inputs. */
 static GBytes *
-plan_key (const GdlOrtRunner *runner, const GdlBackendRun *run)
+plan_key (const GdlBackendRun *run, gboolean with_addresses)
 {
   GByteArray *key = g_byte_array_new ();
 
   for (guint i = 0; i < run->n_inputs; i++) {
     const DLTensor *input = &run->inputs[i]->dl_tensor;
-    gpointer data =
-        run->transient && runner->captures ? gdl_ort_tensor_data (run->inputs[i]) : NULL;
+    gpointer data = with_addresses ? gdl_ort_tensor_data (run->inputs[i]) : NULL;
 
     g_byte_array_append (key, (const guint8 *)&data, sizeof data);
     g_byte_array_append (key, (const guint8 *)&input->ndim, sizeof input->ndim);
@@ -359,6 +359,22 @@ align_input (GdlOrtRunner *runner, DLManagedTensorVersioned **input, GError **er
   return copied;
 }
 
+/* Compiling for new shapes unloads the kernels that the graphs launch. */
+static gboolean
+follow_fused_shapes (GdlOrtRunner *runner, const GdlBackendRun *run, GError **error)
+{
+  g_autoptr (GBytes) before = runner->fused_shapes;
+
+  runner->fused_shapes = plan_key (run, FALSE);
+  if (!before || g_bytes_equal (before, runner->fused_shapes))
+    return TRUE;
+  runner->host->warn (runner->host,
+                      "The model's input changes shape, and with fuse=on each change compiles it "
+                      "again. Give all its elements the same max-batch, width and height, or leave "
+                      "fuse=on out of backend-options.");
+  return forget_plans (runner, error);
+}
+
 static gboolean
 dispatch (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
 {
@@ -374,12 +390,14 @@ dispatch (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
   for (guint i = 0; runner->session->is_cuda && i < run->n_inputs; i++)
     if (!align_input (runner, &run->inputs[i], error))
       return FALSE;
+  if (runner->session->is_fused && !follow_fused_shapes (runner, run, error))
+    return FALSE;
   if (runner->varying)
     return run_into_arena (runner, run, error);
   if (is_time_to_sweep (runner) && sweep_harms_graphs (runner) && !forget_plans (runner, error))
     return FALSE;
 
-  key = plan_key (runner, run);
+  key = plan_key (run, run->transient && runner->captures);
   plan = g_hash_table_lookup (runner->plans, key);
   return plan ? run_with_plan (runner, plan, run, error) : run_new_shape (runner, key, run, error);
 }
@@ -446,6 +464,7 @@ void
 gdl_ort_runner_free (GdlOrtRunner *runner)
 {
   g_hash_table_unref (runner->plans);
+  g_bytes_unref (runner->fused_shapes);
   runner->api->ReleaseIoBinding (runner->binding);
   runner->api->ReleaseRunOptions (runner->queueing);
   runner->api->ReleaseRunOptions (runner->sweeping);

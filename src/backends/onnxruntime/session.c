@@ -6,6 +6,7 @@
 
 #include "provider.h"
 
+#include <glib/gstdio.h>
 #include <string.h>
 
 #define NO_KERNEL_MESSAGE "CUDA kernel not found in registries for Op type: "
@@ -147,6 +148,7 @@ add_cuda (const GdlOrtSession *session, OrtSessionOptions *target, const GdlOrtO
 
   settings_set (&settings, "use_tf32", options->tf32 ? "1" : "0");
   settings_set (&settings, "prefer_nhwc", options->nhwc ? "1" : "0");
+  settings_set (&settings, "fuse_conv_bias", options->fuse ? "1" : "0");
   settings_set (&settings, "cudnn_conv_algo_search", "HEURISTIC");
   if (!options->tensorrt)
     settings_set_all (&settings, options->provider);
@@ -217,9 +219,10 @@ load_model (GdlOrtSession *session, const OrtSessionOptions *options, const gcha
   return FALSE;
 }
 
+/* The model as the runtime has rewritten it is saved to @rewritten (nullable). */
 static gboolean
 create_handle (GdlOrtSession *session, const gchar *path, const GdlOrtOptions *options,
-               GError **error)
+               const gchar *rewritten, GError **error)
 {
   OrtSessionOptions *target = NULL;
   gboolean created;
@@ -229,9 +232,87 @@ create_handle (GdlOrtSession *session, const gchar *path, const GdlOrtOptions *o
   if (!gdl_ort_session_check (session, session->api->CreateSessionOptions (&target), error))
     return FALSE;
   created =
+      (!rewritten ||
+       gdl_ort_session_check (session, session->api->SetOptimizedModelFilePath (target, rewritten),
+                              error)) &&
       configure (session, target, options, error) && load_model (session, target, path, error);
   session->api->ReleaseSessionOptions (target);
   return created;
+}
+
+/* A closing session queues a callback that returns its pinned buffers to their arena. Were that to
+ * drop the last reference to the arena, it would call CUDA where that is forbidden. */
+static void
+release_cuda_handle (GdlOrtSession *session)
+{
+  const OrtApi *api = session->api;
+  OrtMemoryInfo *pinned = NULL;
+  OrtAllocator *arena = NULL;
+
+  api->ReleaseStatus (api->CreateMemoryInfo ("CudaPinned", OrtDeviceAllocator,
+                                             session->host->device.device_id, OrtMemTypeCPUOutput,
+                                             &pinned));
+  if (pinned)
+    api->ReleaseStatus (api->CreateAllocator (session->handle, pinned, &arena));
+
+  g_rw_lock_reader_lock (&gdl_ort_capture_lock);
+  api->ReleaseSession (g_steal_pointer (&session->handle));
+  session->host->synchronize (session->host, NULL);
+  if (arena)
+    api->ReleaseAllocator (arena);
+  g_rw_lock_reader_unlock (&gdl_ort_capture_lock);
+  api->ReleaseMemoryInfo (pinned);
+}
+
+/* The provider's fused channels-first convolution clears its output on the default stream, out of
+ * order with ours and out of any graph. Only the rewritten model shows whether one is left. */
+static gboolean
+create_fused_handle (GdlOrtSession *session, const gchar *path, const GdlOrtOptions *options,
+                     GError **error)
+{
+  const GdlBackendHost *host = session->host;
+  g_autofree gchar *rewritten = NULL;
+  const gint file = g_file_open_tmp ("gst-dlpack-XXXXXX.onnx", &rewritten, error);
+  GdlOrtSurvey survey;
+  gboolean usable;
+
+  if (file < 0)
+    return FALSE;
+  g_close (file, NULL);
+  usable = create_handle (session, path, options, rewritten, error) &&
+           gdl_ort_survey (host, rewritten, &survey, error);
+  g_unlink (rewritten);
+  if (usable && survey.may_add_bias_channels_first) {
+    g_set_error_literal (error, host->error_domain, host->error_model,
+                         "It has a subgraph, or a convolution that cannot run channels-last.");
+    usable = FALSE;
+  }
+  if (!usable && session->handle)
+    release_cuda_handle (session);
+  return usable;
+}
+
+static gboolean
+create_best_handle (GdlOrtSession *session, const gchar *path, GdlOrtOptions *options,
+                    GError **error)
+{
+  g_autoptr (GError) obstacle = NULL;
+  g_autofree gchar *text = NULL;
+
+  if (options->fuse && create_fused_handle (session, path, options, &obstacle))
+    return TRUE;
+  options->fuse = FALSE;
+  /* Not every operator has a channels-last kernel for every version of the operator set. */
+  options->nhwc = options->nhwc && create_handle (session, path, options, NULL, NULL);
+  if (!options->nhwc && !create_handle (session, path, options, NULL, error))
+    return FALSE;
+  if (obstacle) {
+    text = g_strdup_printf ("The model runs without fused convolutions. Leave fuse=on out of "
+                            "backend-options to accept that. (%s)",
+                            obstacle->message);
+    session->host->warn (session->host, text);
+  }
+  return TRUE;
 }
 
 /* Inputs and outputs of nodes on the CPU are copied around the model, with no word in the log. */
@@ -277,11 +358,9 @@ gdl_ort_session_new (const GdlBackendHost *host, const gchar *path, GdlOrtOption
   session->is_cuda = host->device.device_type == kDLCUDA;
   session->cpu_operators = g_ptr_array_new ();
 
-  /* Not every operator has a channels-last kernel for every version of the operator set. */
-  if (options->nhwc && !create_handle (session, path, options, NULL))
-    options->nhwc = FALSE;
-  if (!session->handle && !create_handle (session, path, options, error))
+  if (!create_best_handle (session, path, options, error))
     return NULL;
+  session->is_fused = options->fuse;
   if (session->is_cuda && !note_host_tensors (session, error))
     return NULL;
 
@@ -289,30 +368,6 @@ gdl_ort_session_new (const GdlBackendHost *host, const gchar *path, GdlOrtOption
       session->api->CreateMemoryInfo (session->is_cuda ? "Cuda" : "Cpu", OrtDeviceAllocator,
                                       host->device.device_id, OrtMemTypeDefault, &session->memory);
   return gdl_ort_session_check (session, status, error) ? g_steal_pointer (&session) : NULL;
-}
-
-/* A closing session queues a callback that returns its pinned buffers to their arena. Were that to
- * drop the last reference to the arena, it would call CUDA where that is forbidden. */
-static void
-release_cuda_handle (GdlOrtSession *session)
-{
-  const OrtApi *api = session->api;
-  OrtMemoryInfo *pinned = NULL;
-  OrtAllocator *arena = NULL;
-
-  api->ReleaseStatus (api->CreateMemoryInfo ("CudaPinned", OrtDeviceAllocator,
-                                             session->host->device.device_id, OrtMemTypeCPUOutput,
-                                             &pinned));
-  if (pinned)
-    api->ReleaseStatus (api->CreateAllocator (session->handle, pinned, &arena));
-
-  g_rw_lock_reader_lock (&gdl_ort_capture_lock);
-  api->ReleaseSession (session->handle);
-  session->host->synchronize (session->host, NULL);
-  if (arena)
-    api->ReleaseAllocator (arena);
-  g_rw_lock_reader_unlock (&gdl_ort_capture_lock);
-  api->ReleaseMemoryInfo (pinned);
 }
 
 void

@@ -12,6 +12,8 @@ typedef struct {
   const GdlOrtLibrary *library;
   const OrtApi *api;
   gboolean is_cuda;
+  gboolean
+      is_fused; /* its kernels are compiled for one set of input shapes, and go with the next */
 
   OrtSession *handle;
   OrtMemoryInfo *memory; /* of the device */
@@ -22,7 +24,7 @@ typedef struct {
   GPtrArray *cpu_operators; /* interned names of the operators that have no CUDA kernel */
 } GdlOrtSession;
 
-/* Clears options->nhwc where the model cannot have it. */
+/* Clears options->nhwc and options->fuse where the model cannot have them. */
 GdlOrtSession *gdl_ort_session_new (const GdlBackendHost *host, const gchar *path,
                                     GdlOrtOptions *options, GError **error);
 void gdl_ort_session_free (GdlOrtSession *session);

@@ -14,7 +14,11 @@ enum {
   FUNCTION_NODE = 7,
   GRAPH_NODE = 1,
   GRAPH_INITIALIZER = 5,
+  NODE_INPUT = 1,
   NODE_OPERATOR = 4,
+  NODE_ATTRIBUTE = 5,
+  NODE_DOMAIN = 7,
+  ATTRIBUTE_GRAPH = 6,
   TENSOR_DIMENSION = 1,
   TENSOR_TYPE = 2,
 };
@@ -125,12 +129,36 @@ note_operator (GdlOrtSurvey *survey, Bytes name)
         survey->varying_operator ? survey->varying_operator : find_name (name, eager);
 }
 
+static gboolean
+holds_graph (Reader *reader, Bytes attribute)
+{
+  for (Field field; next_field (reader, &attribute, &field);)
+    if (field.number == ATTRIBUTE_GRAPH)
+      return TRUE;
+  return FALSE;
+}
+
 static void
 read_node (Reader *reader, Bytes node)
 {
-  for (Field field; next_field (reader, &node, &field);)
-    if (field.number == NODE_OPERATOR)
-      note_operator (reader->survey, field.bytes);
+  static const gchar *const convolution[] = {"Conv", NULL};
+  static const gchar *const channels_last[] = {"com.ms.internal.nhwc", NULL};
+  Bytes operator_name = {0}, domain = {0};
+  guint n_inputs = 0;
+
+  for (Field field; next_field (reader, &node, &field);) {
+    if (field.number == NODE_INPUT)
+      n_inputs += field.bytes.size > 0;
+    else if (field.number == NODE_OPERATOR)
+      operator_name = field.bytes;
+    else if (field.number == NODE_DOMAIN)
+      domain = field.bytes;
+    else if (field.number == NODE_ATTRIBUTE && holds_graph (reader, field.bytes))
+      reader->survey->may_add_bias_channels_first = TRUE;
+  }
+  note_operator (reader->survey, operator_name);
+  if (find_name (operator_name, convolution) && n_inputs > 2 && !find_name (domain, channels_last))
+    reader->survey->may_add_bias_channels_first = TRUE;
 }
 
 /* Counts by the dimensions, because the values may be in another file. */

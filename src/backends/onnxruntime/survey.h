@@ -11,6 +11,9 @@ typedef struct {
   gboolean is_half; /* most of its weights have 16 bits */
   gdouble n_weights;
 
+  /* It has a channels-first Conv with a bias, or a subgraph, which is not looked into. */
+  gboolean may_add_bias_channels_first;
+
   /* An operator of the model, as a static string, or NULL. */
   const gchar *varying_operator; /* the shape of its result can depend on the data */
   const gchar *eager_operator;   /* it cannot be replayed; varying ones are such, too */
