@@ -7,9 +7,7 @@
 
 #include "common/report.h"
 #include "device/context.h"
-
-/* A decoder takes the minimum plus 2 surfaces, and fails above 64. */
-#define MOST_SURFACES 62
+#include "source/surfaces.h"
 
 static void
 explain_device (GstElement *element, GdlDevice *device, const gchar *reason)
@@ -142,7 +140,7 @@ gdl_must_download (GstPad *srcpad, GstCaps *caps)
 gboolean
 gdl_propose_allocation (GstPad *srcpad, GstQuery *query, gboolean frames_end_here, guint n_held)
 {
-  guint held_downstream = 0;
+  guint held_downstream;
   GstVideoInfo info;
   GstCaps *caps;
 
@@ -154,14 +152,8 @@ gdl_propose_allocation (GstPad *srcpad, GstQuery *query, gboolean frames_end_her
     gst_query_add_allocation_meta (query, GST_VIDEO_META_API_TYPE, NULL);
   else
     gst_pad_peer_query (srcpad, query);
-  while (gst_query_get_n_allocation_pools (query) > 0) {
-    guint least = 0;
-
-    gst_query_parse_nth_allocation_pool (query, 0, NULL, NULL, &least, NULL);
-    held_downstream = MAX (held_downstream, least);
-    gst_query_remove_nth_allocation_pool (query, 0);
-  }
+  held_downstream = gdl_surfaces_remove_pools (query);
   gst_query_add_allocation_pool (query, NULL, (guint)info.size,
-                                 MIN (held_downstream + n_held, MOST_SURFACES), 0);
+                                 MIN (held_downstream + n_held, GDL_MOST_HELD), 0);
   return TRUE;
 }

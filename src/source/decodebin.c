@@ -83,8 +83,7 @@ answer_allocation (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
     self->source->surfaces = self->surfaces;
     GST_INFO_OBJECT (self, "%s gets %d surfaces", get_codec_name (self), self->surfaces);
   }
-  while (gst_query_get_n_allocation_pools (query) > 0)
-    gst_query_remove_nth_allocation_pool (query, 0);
+  gdl_surfaces_remove_pools (query);
   gst_query_add_allocation_pool (query, NULL, 0, MAX (self->surfaces - GDL_DECODER_SURFACES, 0), 0);
   return GST_PAD_PROBE_HANDLED;
 }

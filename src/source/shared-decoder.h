@@ -8,7 +8,7 @@
 #include "source/surfaces.h"
 
 /* The frames that the streams of one decoder can hold between them. */
-#define GDL_SHARED_ROOM (GDL_MAX_SURFACES - GDL_DECODER_SURFACES)
+#define GDL_SHARED_ROOM GDL_MOST_HELD
 
 /* Each stream that has joined may use it from its own thread, until it leaves. */
 typedef struct GdlSharedDecoder GdlSharedDecoder;

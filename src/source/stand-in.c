@@ -140,15 +140,12 @@ static gboolean
 decide_allocation (GstVideoDecoder *decoder, GstQuery *query)
 {
   GdlStandIn *self = GDL_STAND_IN (decoder);
-  guint asked;
+  const gboolean is_answered = gst_query_get_n_allocation_pools (query) > 0;
+  const guint asked = gdl_surfaces_remove_pools (query);
 
-  if (gdl_device_is_cuda (self->device) && gst_query_get_n_allocation_pools (query) > 0) {
-    gst_query_parse_nth_allocation_pool (query, 0, NULL, NULL, &asked, NULL);
-    /* One more is being pushed. */
+  /* One more is being pushed. */
+  if (is_answered && gdl_device_is_cuda (self->device))
     reserve (self, MIN (asked + 1, GDL_SHARED_ROOM));
-  }
-  while (gst_query_get_n_allocation_pools (query) > 0)
-    gst_query_remove_nth_allocation_pool (query, 0);
   return GST_VIDEO_DECODER_CLASS (gdl_stand_in_parent_class)->decide_allocation (decoder, query);
 }
 

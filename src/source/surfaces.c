@@ -119,5 +119,20 @@ gdl_surfaces_count_held (GstPad *pad, GstQuery *query)
   if (caps && gst_video_info_from_caps (&walk.info, caps))
     held = count_waiting (&walk, pad);
   held += CLAMP (asked, HELD_BY_SINK, GDL_MAX_SURFACES) + (walk.branches ? HELD_BY_BRANCH : 0);
-  return MIN (held, GDL_MAX_SURFACES - GDL_DECODER_SURFACES);
+  return MIN (held, GDL_MOST_HELD);
+}
+
+guint
+gdl_surfaces_remove_pools (GstQuery *query)
+{
+  guint largest = 0;
+
+  while (gst_query_get_n_allocation_pools (query) > 0) {
+    guint least = 0;
+
+    gst_query_parse_nth_allocation_pool (query, 0, NULL, NULL, &least, NULL);
+    largest = MAX (largest, least);
+    gst_query_remove_nth_allocation_pool (query, 0);
+  }
+  return largest;
 }

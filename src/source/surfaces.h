@@ -14,6 +14,12 @@
  * they never export, so that they can always decode and copy. */
 #define GDL_DECODER_SURFACES 2
 
+/* A decoder fails on a larger minimum. */
+#define GDL_MOST_HELD (GDL_MAX_SURFACES - GDL_DECODER_SURFACES)
+
 /* The most frames that everything downstream of @pad may hold at once, limited to what a decoder
  * can provide. @query is an allocation query that downstream has seen, answered or not. */
 guint gdl_surfaces_count_held (GstPad *pad, GstQuery *query);
+
+/* Empties the allocation @query of its pools. Returns the largest minimum that they had. */
+guint gdl_surfaces_remove_pools (GstQuery *query);
