@@ -65,8 +65,11 @@ def _memory_mb() -> float:
         return int(file.read().split()[1]) * resource.getpagesize() / 1e6
 
 
-def files(setup: Setup, clip: Clip, model: Model, runtime: str, extra: str = "") -> Result:
-    running = _start(setup, clip, model, _infer(setup, model, runtime, extra))
+def files(
+    setup: Setup, clip: Clip, model: Model, runtime: str, fuse: bool = False, extra: str = ""
+) -> Result:
+    properties = f"backend-options=fuse=on {extra}" if fuse else extra
+    running = _start(setup, clip, model, _infer(setup, model, runtime, properties))
     result = running.measure(setup, ["source", "infer"])
     lines = streams.read_lines(setup)
     result["host_mb"] = _memory_mb()

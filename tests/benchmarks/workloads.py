@@ -153,10 +153,15 @@ class _Catalogue:
         self, name: str, clip: Clip, model: Model, runtime: str, *targets: Target
     ) -> Workload:
         title = f"{self.setup.streams} × {clip.name}, {model.name}, {_RUNTIMES[runtime]}"
-        rows = [_ours("ours.files", clip=clip, model=model, runtime=runtime)]
-        rows += [_decoding(clip), self.alone(model, runtime)]
-        # The rivals are PyTorch programs.
-        rows += _rivals(self.setup, clip, model) if runtime == "libtorch" else []
+        ours = functools.partial(_ours, "ours.files", clip=clip, model=model, runtime=runtime)
+        limits = [_decoding(clip), self.alone(model, runtime)]
+        if runtime == "libtorch":
+            rows = [ours(), *limits, *_rivals(self.setup, clip, model)]
+        else:
+            # The limit's best setting is fused too. The rivals are PyTorch programs.
+            fused = ours("gst-dlpack with `fuse=on`", fuse=True)
+            rows = [fused, ours("gst-dlpack without it", "unfused"), *limits]
+        title += " with `fuse=on`" if runtime == "onnxruntime" else ""
         title += ", with NMS and JSON" if model == YOLO else ""
         return Workload(name, title, rows, [*targets, _NO_COPY])
 
