@@ -286,31 +286,53 @@ store (const GdlJob &job, const GdlEncoding &encoding, const Tile &tile, const S
   }
 }
 
+template <GdlFilter filter>
+GDL_INLINE Sum
+sum_taps (const GdlJob &job, const GdlStyle &style, const Tile &tile)
+{
+  const int taps = filter == GDL_FILTER_NEAREST ? 1 : 2;
+  const GdlWindow across = gdl_axis_window (&job.x, filter, tile.x);
+  const GdlWindow down = gdl_axis_window (&job.y, filter, tile.y);
+  Sum sum = {};
+
+  /* A window of one pixel reads it twice, which the average undoes. */
+#pragma unroll
+  for (int i = 0; i < taps * taps; i++) {
+    const int x = min (across.first + i % taps, across.end - 1);
+    const int y = min (down.first + i / taps, down.end - 1);
+
+    add (sum, read_pixel (job, style, x, y),
+         gdl_window_weight (&across, filter, x) * gdl_window_weight (&down, filter, y));
+  }
+  return sum;
+}
+
+/* The same style, for a job in NV12. With its sampling as constants no branch is left between the
+ * loads of a pixel's taps, so they are all on their way at once. */
+GDL_INLINE GdlStyle
+as_nv12 (GdlStyle style)
+{
+  style.sampling.step[0] = 1;
+  style.sampling.step[1] = 2;
+  style.sampling.sub_x = style.sampling.sub_y = 1;
+  style.sampling.depth = 8;
+  style.sampling.yuv = true;
+  return style;
+}
+
 /* For filters of at most two taps, whose pixels share little: each thread reads its own. */
 template <GdlFilter filter>
 GDL_INLINE void
 sample_directly (const GdlJobBatch &batch)
 {
-  const int taps = filter == GDL_FILTER_NEAREST ? 1 : 2;
   const GdlJob &job = batch.jobs[blockIdx.y];
   const GdlStyle &style = batch.styles[job.style];
   const Tile tile = locate_tile<GDL_TILE_WIDTH> (job);
   Sum sum = {};
 
-  if (thread_shows_picture (tile)) {
-    const GdlWindow across = gdl_axis_window (&job.x, filter, tile.x);
-    const GdlWindow down = gdl_axis_window (&job.y, filter, tile.y);
-
-    /* A window of one pixel reads it twice, which the average undoes. */
-#pragma unroll
-    for (int i = 0; i < taps * taps; i++) {
-      const int x = min (across.first + i % taps, across.end - 1);
-      const int y = min (down.first + i / taps, down.end - 1);
-
-      add (sum, read_pixel (job, style, x, y),
-           gdl_window_weight (&across, filter, x) * gdl_window_weight (&down, filter, y));
-    }
-  }
+  if (thread_shows_picture (tile))
+    sum = job.packing == GDL_PACKING_NV12 ? sum_taps<filter> (job, as_nv12 (style), tile)
+                                          : sum_taps<filter> (job, style, tile);
   store<filter> (job, style.encoding, tile, sum);
 }
 
