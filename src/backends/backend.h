@@ -13,7 +13,7 @@
 
 G_BEGIN_DECLS
 
-#define GDL_BACKEND_ABI 1
+#define GDL_BACKEND_ABI 2
 #define GDL_MAX_TENSORS 64 /* inputs of a model, and outputs */
 
 /* What the engine lends to one model. It stays valid until close() returns. */
@@ -65,8 +65,8 @@ typedef struct {
   /* A new input shape is expensive, so batches are padded to a few sizes. */
   gboolean prefers_few_shapes;
 
-  /* Every change of shape is, so all batches are padded to the largest that is allowed. */
-  gboolean prefers_one_shape;
+  /* The first shape that runs is its only one, so batches are padded to the largest allowed. */
+  gboolean keeps_one_shape;
 
   /* It is small and keeps no state, so the engine may open it several times unasked. On the CPU it
    * then keeps to the host's n_cores. */

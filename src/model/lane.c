@@ -37,7 +37,8 @@ struct GdlLane {
 
   /* For the batch whose turn it is; not used on the host. */
   GPtrArray *transient_inputs;
-  guint most_rows, avoidable_padding;
+  guint eager_rows, avoidable_padding;
+  guint last_rows; /* of the last run that succeeded, where the model keeps one shape */
 
   GMutex warnings_lock;
   GPtrArray *warnings;
@@ -314,17 +315,16 @@ gdl_lane_choose_rows (GdlLane *lane, guint n_frames, guint limit, gboolean trans
 {
   const guint bucket = MIN (round_up_to_bucket (n_frames), limit);
 
-  if (lane->info->prefers_one_shape) {
-    lane->most_rows = MAX (lane->most_rows, limit);
-    return lane->most_rows;
-  }
+  /* An element with a smaller limit than the first shares its size. The back end refuses more. */
+  if (lane->info->keeps_one_shape)
+    return n_frames <= lane->last_rows ? lane->last_rows : limit;
   if (!gdl_device_is_cuda (lane->device) || !(transient || lane->info->prefers_few_shapes))
     return n_frames;
   if (transient)
     return choose_transient_rows (lane, bucket, limit);
   /* Without a graph for each shape, every change of shape costs a new plan. So only grow. */
-  lane->most_rows = MAX (lane->most_rows, bucket);
-  return MIN (lane->most_rows, limit);
+  lane->eager_rows = MAX (lane->eager_rows, bucket);
+  return MIN (lane->eager_rows, limit);
 }
 
 void
@@ -332,7 +332,7 @@ gdl_lane_rehearse_smaller_batches (GdlLane *lane, const GdlTensorInfo *input)
 {
   GdlTensorInfo smaller = *input;
 
-  if (lane->info->prefers_one_shape || find_transient_input (lane, input))
+  if (lane->info->keeps_one_shape || find_transient_input (lane, input))
     return;
   /* A size that fails here says why when a real batch has it. */
   for (guint rows = 1;
@@ -411,6 +411,8 @@ gdl_lane_run (GdlLane *lane, GstMemory *const *inputs, guint n_inputs, gboolean 
     run.inputs[i] = gst_dlpack_memory_export (inputs[i], GST_DLPACK_NO_STREAM, NULL);
   if (!lane->backend->run (lane->model, &run, error))
     return FALSE;
+  if (lane->info->keeps_one_shape && gst_dlpack_memory_get_tensor (inputs[0])->ndim > 0)
+    lane->last_rows = (guint)gst_dlpack_memory_get_tensor (inputs[0])->shape[0];
   for (guint i = 0; i < run.n_outputs; i++)
     usable &=
         take_output (lane, run.output_names[i], run.outputs[i], outputs, usable ? error : NULL);

@@ -382,25 +382,47 @@ def test_fusing_is_stated_and_leaves_no_file(make, tmp_path):
         "videotestsrc num-buffers=3 ! video/x-raw,format=RGB,width=16,height=16 ! dlpackinfer "
         f"model={classifier(make, np.float16)} device=cuda scale=1 postprocess=classify "
         "backend-options=fuse=on ! fakesink",
-        env={"GST_DEBUG": "dlpack*:6", "TMPDIR": str(scratch)},
+        env={"TMPDIR": str(scratch)},
     ).check()
-    assert "channels last, fused, graphs on" in result.stderr
+    assert "channels last, fused, graphs on" in result.log.replace("\\", "")
     assert not list(scratch.glob("gst-dlpack-*"))
 
 
+def assert_classifies(running, model, size=16):
+    frames = pictures(3, size)
+    expected = reference(model, [{"x": as_input(each, np.float16)} for each in frames])
+    found = [scores(step(running, picture)) for picture in frames]
+    np.testing.assert_allclose(found, [each["y"][0] for each in expected], atol=5e-3)
+
+
 @pytest.mark.gpu
-def test_fused_model_follows_changes_of_size_with_a_warning(make):
+def test_another_size_fails_only_its_own_element_of_a_fused_model(make):
     model = classifier(make, np.float16, "H,W")
+    with classifying(model, "cuda", "fuse=on", "width=16 height=16") as first:
+        assert_classifies(first, model)
+        with (
+            pytest.raises(gstdlpack.PipelineError, match="same max-batch, width and height"),
+            classifying(model, "cuda", "fuse=on", "width=32 height=32") as larger,
+        ):
+            assert_classifies(larger, model, 32)
+        assert_classifies(first, model)
+
+
+def test_elements_share_a_fused_model_whatever_they_keep_of_it(make, device):
+    model = classifier(make, np.float16)
+    frames = pictures(3)
+    expected = reference(model, [{"x": as_input(each, np.float16)} for each in frames])
     with (
-        classifying(model, "cuda", "fuse=on", "width=16 height=16") as small,
-        classifying(model, "cuda", "fuse=on", "width=32 height=32") as large,
+        classifying(model, device, "fuse=on") as first,
+        classifying(model, device, "fuse=on", "max-batch=2 instances=2") as smaller,
+        pipeline(model, device, options="fuse=on") as raw,
     ):
-        for running, size in [(small, 16), (large, 32), (small, 16)]:
-            frames = pictures(3, size)
-            expected = reference(model, [{"x": as_input(each, np.float16)} for each in frames])
-            found = [scores(step(running, picture)) for picture in frames]
-            np.testing.assert_allclose(found, [each["y"][0] for each in expected], atol=5e-3)
-    assert "each change compiles it again" in "".join(backend_warnings(small.warnings))
+        for running in (first, smaller):
+            assert_classifies(running, model)
+        held = [step(raw, picture) for picture in frames]
+        assert_classifies(first, model)
+    assert_outputs(held, expected, 5e-3)
+    assert not backend_warnings(first.warnings)
 
 
 @pytest.mark.gpu
@@ -408,6 +430,25 @@ def test_channels_first_convolution_is_not_fused(make):
     options = "fuse=on,provider.prefer_nhwc=0"
     warnings = check_bursts(classifier(make, np.float16), "cuda", options, np.float16, 5e-3)
     assert "cannot run channels-last" in "".join(backend_warnings(warnings))
+
+
+@pytest.mark.parametrize(
+    ("choice", "reason"),
+    [
+        ("a = Compress<axis=0>(x, keep)", "can depend on the data"),
+        (
+            "a = If(keep) <then_branch = yes () => (float[N,3,8,8] b) { b = Relu(x) },"
+            " else_branch = no () => (float[N,3,8,8] c) { c = Neg(x) }>",
+            "It has a subgraph",
+        ),
+    ],
+    ids=["varying", "subgraph"],
+)
+def test_convolution_that_may_change_shape_is_not_fused(make, device, choice, reason):
+    text = f"(float[N,3,8,8] x, bool[1] keep) => (float[M,4,8,8] y) {{ {choice} y = Conv(a, w) }}"
+    feed = {"x": noise(1, 3, 8, 8), "keep": np.array([True])}
+    warnings = check(make(text, w=noise(4, 3, 1, 1) / 4), device, [feed], 1e-2, "fuse=on,tf32=on")
+    assert (reason in "".join(warnings)) == (device == "cuda")
 
 
 @pytest.mark.gpu

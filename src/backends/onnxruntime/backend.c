@@ -92,7 +92,7 @@ prepare (Model *model, const gchar *path, const GdlOrtSurvey *survey, const GdlO
       /* A convolution keeps one cuDNN plan, and builds it again whenever its input changes shape.
        */
       .prefers_few_shapes = graphs || (session->is_cuda && survey->has_convolutions),
-      .prefers_one_shape = session->is_fused,
+      .keeps_one_shape = session->is_fused,
       .is_cheap_to_repeat = survey->n_weights <= MOST_WEIGHTS_TO_REPEAT &&
                             (session->is_cuda || !options->states_threads),
       .runtime = describe_runtime (session, options, graphs),

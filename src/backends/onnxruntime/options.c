@@ -99,14 +99,14 @@ gdl_ort_options_parse (GdlOrtOptions *options, const GdlBackendHost *host,
       return FALSE;
     }
   }
-  /* Where the provider finds no fused kernel without TF32, it silently takes one with. */
-  if (options->fuse && is_cuda && survey->has_convolutions && !options->tf32) {
+  options->fuse &= is_cuda && survey->has_convolutions && !options->tensorrt;
+  /* Where the provider finds no fused kernel, it takes an unfused one with TF32 on regardless. */
+  if (options->fuse && !options->tf32) {
     g_set_error (error, host->error_domain, host->error_invalid,
                  "Cannot use `fuse=on` in backend-options: fused convolutions need the tensor "
-                 "cores. Add tf32=on, or export the model in float16.");
+                 "cores. Set tf32=on too.");
     return FALSE;
   }
-  options->fuse &= is_cuda && survey->has_convolutions && !options->tensorrt;
   options->states_threads = options->threads > 0;
   if (!options->states_threads)
     options->threads = default_threads (host);

@@ -359,22 +359,6 @@ align_input (GdlOrtRunner *runner, DLManagedTensorVersioned **input, GError **er
   return copied;
 }
 
-/* Compiling for new shapes unloads the kernels that the graphs launch. */
-static gboolean
-follow_fused_shapes (GdlOrtRunner *runner, const GdlBackendRun *run, GError **error)
-{
-  g_autoptr (GBytes) before = runner->fused_shapes;
-
-  runner->fused_shapes = plan_key (run, FALSE);
-  if (!before || g_bytes_equal (before, runner->fused_shapes))
-    return TRUE;
-  runner->host->warn (runner->host,
-                      "The model's input changes shape, and with fuse=on each change compiles it "
-                      "again. Give all its elements the same max-batch, width and height, or leave "
-                      "fuse=on out of backend-options.");
-  return forget_plans (runner, error);
-}
-
 static gboolean
 dispatch (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
 {
@@ -390,8 +374,6 @@ dispatch (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
   for (guint i = 0; runner->session->is_cuda && i < run->n_inputs; i++)
     if (!align_input (runner, &run->inputs[i], error))
       return FALSE;
-  if (runner->session->is_fused && !follow_fused_shapes (runner, run, error))
-    return FALSE;
   if (runner->varying)
     return run_into_arena (runner, run, error);
   if (is_time_to_sweep (runner) && sweep_harms_graphs (runner) && !forget_plans (runner, error))
@@ -400,6 +382,27 @@ dispatch (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
   key = plan_key (run, run->transient && runner->captures);
   plan = g_hash_table_lookup (runner->plans, key);
   return plan ? run_with_plan (runner, plan, run, error) : run_new_shape (runner, key, run, error);
+}
+
+/* Compiling for other shapes would take many seconds each time, and unload the kernels that the
+ * graphs launch. */
+static gboolean
+dispatch_fused (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
+{
+  g_autoptr (GBytes) shapes = plan_key (run, FALSE);
+
+  if (runner->fused_shapes && !g_bytes_equal (shapes, runner->fused_shapes)) {
+    g_set_error (error, runner->host->error_domain, runner->host->error_invalid,
+                 "fuse=on has compiled it for an input of another shape. Give all its elements the "
+                 "same max-batch, width and height, and a fit other than shortest-edge; or leave "
+                 "fuse=on out of backend-options.");
+    return FALSE;
+  }
+  if (!dispatch (runner, run, error))
+    return FALSE;
+  if (!runner->fused_shapes)
+    runner->fused_shapes = g_steal_pointer (&shapes);
+  return TRUE;
 }
 
 gboolean
@@ -412,7 +415,8 @@ gdl_ort_runner_run (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
     run->outputs[i] = NULL;
     run->output_names[i] = signature->outputs[i].name;
   }
-  done = dispatch (runner, run, error);
+  done = runner->session->is_fused ? dispatch_fused (runner, run, error)
+                                   : dispatch (runner, run, error);
   gdl_ort_tensors_clear (run->inputs, run->n_inputs);
   if (!done) {
     gdl_ort_tensors_clear (run->outputs, signature->n_outputs);

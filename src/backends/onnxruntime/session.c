@@ -282,9 +282,8 @@ create_fused_handle (GdlOrtSession *session, const gchar *path, const GdlOrtOpti
   usable = create_handle (session, path, options, rewritten, error) &&
            gdl_ort_survey (host, rewritten, &survey, error);
   g_unlink (rewritten);
-  if (usable && survey.may_add_bias_channels_first) {
-    g_set_error_literal (error, host->error_domain, host->error_model,
-                         "It has a subgraph, or a convolution that cannot run channels-last.");
+  if (usable && survey.fusing_obstacle) {
+    g_set_error_literal (error, host->error_domain, host->error_model, survey.fusing_obstacle);
     usable = FALSE;
   }
   if (!usable && session->handle)

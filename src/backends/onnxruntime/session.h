@@ -12,8 +12,7 @@ typedef struct {
   const GdlOrtLibrary *library;
   const OrtApi *api;
   gboolean is_cuda;
-  gboolean
-      is_fused; /* its kernels are compiled for one set of input shapes, and go with the next */
+  gboolean is_fused; /* its kernels are compiled for one set of input shapes */
 
   OrtSession *handle;
   OrtMemoryInfo *memory; /* of the device */

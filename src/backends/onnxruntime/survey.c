@@ -143,6 +143,7 @@ read_node (Reader *reader, Bytes node)
 {
   static const gchar *const convolution[] = {"Conv", NULL};
   static const gchar *const channels_last[] = {"com.ms.internal.nhwc", NULL};
+  GdlOrtSurvey *survey = reader->survey;
   Bytes operator_name = {0}, domain = {0};
   guint n_inputs = 0;
 
@@ -154,11 +155,16 @@ read_node (Reader *reader, Bytes node)
     else if (field.number == NODE_DOMAIN)
       domain = field.bytes;
     else if (field.number == NODE_ATTRIBUTE && holds_graph (reader, field.bytes))
-      reader->survey->may_add_bias_channels_first = TRUE;
+      survey->fusing_obstacle = "It has a subgraph, whose convolutions are not checked.";
   }
-  note_operator (reader->survey, operator_name);
-  if (find_name (operator_name, convolution) && n_inputs > 2 && !find_name (domain, channels_last))
-    reader->survey->may_add_bias_channels_first = TRUE;
+  note_operator (survey, operator_name);
+  if (!find_name (operator_name, convolution))
+    return;
+  if (n_inputs > 2 && !find_name (domain, channels_last))
+    survey->fusing_obstacle = "It has a convolution that cannot run channels-last.";
+  /* A node is listed after those that it depends on. */
+  else if (survey->varying_operator)
+    survey->fusing_obstacle = "The shape of a convolution's input can depend on the data.";
 }
 
 /* Counts by the dimensions, because the values may be in another file. */

@@ -11,8 +11,9 @@ typedef struct {
   gboolean is_half; /* most of its weights have 16 bits */
   gdouble n_weights;
 
-  /* It has a channels-first Conv with a bias, or a subgraph, which is not looked into. */
-  gboolean may_add_bias_channels_first;
+  /* Why its convolutions must not be fused, as a static sentence, or NULL. That says something
+   * only of a model that the runtime has rewritten as channels-last. */
+  const gchar *fusing_obstacle;
 
   /* An operator of the model, as a static string, or NULL. */
   const gchar *varying_operator; /* the shape of its result can depend on the data */
