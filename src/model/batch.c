@@ -214,12 +214,18 @@ wait_for_device (GdlBatchRunner *runner, GdlEvent *finished, GError **error)
 {
   const gint64 start = g_get_monotonic_time ();
   const gint64 allowance = (start - runner->last_wait_ended) / REST_BEFORE_POLLING;
+  const GdlRequest *first = runner->requests[0];
   gboolean sound;
 
-  if (runner->requests[0]->is_live && runner->last_wait < allowance)
-    while (!gdl_event_is_done (finished) &&
-           g_get_monotonic_time () - start < MIN (2 * runner->last_wait, allowance))
+  if (first->is_live && runner->last_wait < allowance) {
+    const gint64 deadline = start + MIN (2 * runner->last_wait, allowance);
+
+    /* So does the thread that pushes the frame. Only one, to bound the cost. */
+    if (runner->n_requests == 1)
+      first->nearly_done (first->user_data, deadline);
+    while (!gdl_event_is_done (finished) && g_get_monotonic_time () < deadline)
       continue;
+  }
   sound = gdl_event_synchronize (finished, error);
   runner->last_wait_ended = g_get_monotonic_time ();
   runner->last_wait = runner->last_wait_ended - start;

@@ -16,6 +16,11 @@ struct GdlQueue {
   guint n_frames;
   gboolean busy; /* an entry was popped and is being dealt with */
   gboolean flushing;
+  gint64 polling_deadline;
+
+  /* Atomic. While it is set, the popping thread looks again before it sleeps, so it needs no
+   * signal. It is set only under the lock. */
+  gint polls;
 };
 
 void
@@ -131,12 +136,48 @@ announce_room (GdlQueue *queue)
 }
 
 static void
-request_done (gpointer data)
+request_nearly_done (gpointer data, gint64 deadline)
 {
   GdlQueue *queue = data;
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&queue->lock);
 
+  if (!queue->awaits_ready)
+    return;
+  queue->awaits_ready = FALSE;
+  queue->polling_deadline = deadline;
+  g_atomic_int_set (&queue->polls, TRUE);
+  g_cond_signal (&queue->ready);
+}
+
+static void
+request_done (gpointer data)
+{
+  GdlQueue *queue = data;
+
+  /* Taking the lock now would put the polling thread to sleep on it. */
+  if (g_atomic_int_exchange (&queue->polls, FALSE))
+    return;
+  g_mutex_lock (&queue->lock);
   wake_if_ready (queue);
+  g_mutex_unlock (&queue->lock);
+}
+
+/* Lets go of the lock meanwhile, and can return early. */
+static void
+wait_for_ready (GdlQueue *queue)
+{
+  const gint64 deadline = queue->polling_deadline;
+
+  if (!g_atomic_int_get (&queue->polls)) {
+    queue->awaits_ready = TRUE;
+    g_cond_wait (&queue->ready, &queue->lock);
+    return;
+  }
+  g_mutex_unlock (&queue->lock);
+  while (g_atomic_int_get (&queue->polls) && g_get_monotonic_time () < deadline)
+    continue;
+  g_atomic_int_set (&queue->polls, FALSE);
+  g_mutex_lock (&queue->lock);
 }
 
 static GdlEntry *
@@ -179,6 +220,7 @@ append (GdlQueue *queue, GdlEntry *entry, guint capacity)
   for (guint i = 0; entry->requests && i < entry->requests->len; i++) {
     GdlRequest *request = entry->requests->pdata[i];
 
+    request->nearly_done = request_nearly_done;
     request->done = request_done;
     request->user_data = g_atomic_rc_box_acquire (queue);
     request->user_data_free = queue_unref;
@@ -230,10 +272,8 @@ gdl_queue_pop (GdlQueue *queue, GdlEntry *entry)
   queue->busy = FALSE;
   if (!queue->entries.head)
     announce_room (queue);
-  while (!queue->flushing && !is_ready (queue)) {
-    queue->awaits_ready = TRUE;
-    g_cond_wait (&queue->ready, &queue->lock);
-  }
+  while (!queue->flushing && !is_ready (queue))
+    wait_for_ready (queue);
   if (queue->flushing)
     return FALSE;
   first = remove_entry (queue, queue->entries.head);
