@@ -6,6 +6,7 @@
 #include "common/lenient.h"
 
 #include "common/common.h"
+#include "common/ranges.h"
 
 static gboolean
 is_number (GParamSpec *spec)
@@ -57,48 +58,6 @@ gdl_param_spec_make_lenient (GParamSpec *spec)
   return lenient;
 }
 
-/* With enough digits that a value just beyond a limit does not read as the limit. */
-static gchar *
-format_real (gdouble number)
-{
-  gchar text[G_ASCII_DTOSTR_BUF_SIZE];
-
-  return g_strdup (g_ascii_formatd (text, sizeof text, "%.15g", number));
-}
-
-static gchar *
-list_nicks (const GEnumClass *choices)
-{
-  GString *list = g_string_new ("one of");
-
-  for (guint i = 0; i < choices->n_values; i++)
-    g_string_append_printf (list, "%s %s", i ? "," : "", choices->values[i].value_nick);
-  return g_string_free (list, FALSE);
-}
-
-gchar *
-gdl_param_spec_describe_values (GParamSpec *spec)
-{
-  g_autofree gchar *least = NULL, *most = NULL;
-
-  if (G_IS_PARAM_SPEC_BOOLEAN (spec))
-    return g_strdup ("true or false");
-  if (G_IS_PARAM_SPEC_ENUM (spec))
-    return list_nicks (G_PARAM_SPEC_ENUM (spec)->enum_class);
-  if (G_IS_PARAM_SPEC_INT (spec))
-    return g_strdup_printf ("a whole number from %d to %d", G_PARAM_SPEC_INT (spec)->minimum,
-                            G_PARAM_SPEC_INT (spec)->maximum);
-  if (G_IS_PARAM_SPEC_UINT (spec))
-    return g_strdup_printf ("a whole number from %u to %u", G_PARAM_SPEC_UINT (spec)->minimum,
-                            G_PARAM_SPEC_UINT (spec)->maximum);
-  if (G_IS_PARAM_SPEC_UINT64 (spec))
-    return g_strdup_printf ("a whole number up to %" G_GUINT64_FORMAT,
-                            G_PARAM_SPEC_UINT64 (spec)->maximum);
-  least = format_real (G_PARAM_SPEC_DOUBLE (spec)->minimum);
-  most = format_real (G_PARAM_SPEC_DOUBLE (spec)->maximum);
-  return g_strdup_printf ("a number from %s to %s", least, most);
-}
-
 gboolean
 gdl_lenient_check_value (GParamSpec *spec, const GValue *value, GError **error)
 {
@@ -108,7 +67,7 @@ gdl_lenient_check_value (GParamSpec *spec, const GValue *value, GError **error)
   g_value_copy (value, g_value_init (&clamped, spec->value_type));
   if (!g_param_value_validate (spec, &clamped))
     return TRUE;
-  text = G_VALUE_HOLDS_DOUBLE (value) ? format_real (g_value_get_double (value))
+  text = G_VALUE_HOLDS_DOUBLE (value) ? gdl_format_real (g_value_get_double (value))
                                       : gst_value_serialize (value);
   range = gdl_param_spec_describe_values (spec);
   return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "%s is %s. Give %s.", spec->name, text, range);

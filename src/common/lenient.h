@@ -12,10 +12,7 @@
  * returned as they are. */
 GParamSpec *gdl_param_spec_make_lenient (GParamSpec *spec);
 
-/* What a number, a switch or a choice can be, to follow the word "Give". */
-gchar *gdl_param_spec_describe_values (GParamSpec *spec);
-
-/* For the same kinds of @spec. The error names the property, the value and the range. */
+/* For a number, a switch or a choice. The error names the property, the value and the range. */
 gboolean gdl_lenient_check_value (GParamSpec *spec, const GValue *value, GError **error);
 
 /* The same for each lenient property of @object. It reads them, so hold no lock of the object's. */

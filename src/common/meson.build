@@ -1,1 +1,1 @@
-core_sources += files('common.c', 'events.c', 'lenient.c', 'report.c', 'text.c')
+core_sources += files('common.c', 'events.c', 'lenient.c', 'ranges.c', 'report.c', 'text.c')

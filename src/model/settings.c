@@ -6,6 +6,7 @@
 #include "model/settings-table.h"
 
 #include "common/lenient.h"
+#include "common/ranges.h"
 #include "common/text.h"
 
 #include <math.h>

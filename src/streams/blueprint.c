@@ -9,6 +9,8 @@
 
 #include "streams/blueprint.h"
 
+#include "common/ranges.h"
+
 #define FRAMES_QUEUED 2
 
 struct GdlBlueprint {
@@ -152,10 +154,12 @@ set_property (GstElement *element, const gchar *name, const gchar *text, GError 
   if (G_VALUE_HOLDS_STRING (&value))
     g_value_set_string (&value, text);
   else if (!gst_value_deserialize_with_pspec (&value, text, spec) ||
-           g_param_value_validate (spec, &value))
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "'%s' is not a value for `%s` of %s. See gst-inspect-1.0.", text, name,
-                     GST_OBJECT_NAME (element));
+           g_param_value_validate (spec, &value)) {
+    g_autofree gchar *values = gdl_param_spec_describe_values (spec);
+
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "'%s' is not a value of %s. Give %s.", text,
+                     name, values);
+  }
   g_object_set_property (G_OBJECT (element), name, &value);
   return TRUE;
 }

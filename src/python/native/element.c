@@ -5,6 +5,8 @@
 
 #include "native.h"
 
+#include "../../common/ranges.h"
+
 #include <gst/app/gstappsrc.h>
 
 typedef struct {
@@ -87,9 +89,12 @@ element_set (Element *self, PyObject *arguments)
   if (G_VALUE_HOLDS_STRING (&value))
     g_value_set_string (&value, text);
   else if (!gst_value_deserialize_with_pspec (&value, text, property) ||
-           g_param_value_validate (property, &value))
-    return PyErr_Format (PyExc_ValueError, "'%s' is not a value for %s of %s; see gst-inspect-1.0",
-                         text, name, GST_OBJECT_NAME (self->element));
+           g_param_value_validate (property, &value)) {
+    g_autofree gchar *values = gdl_param_spec_describe_values (property);
+
+    return PyErr_Format (PyExc_ValueError, "'%s' is not a value of %s. Give %s.", text, name,
+                         values);
+  }
   thread = PyEval_SaveThread ();
   g_object_set_property (G_OBJECT (self->element), name, &value);
   PyEval_RestoreThread (thread);
