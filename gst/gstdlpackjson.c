@@ -247,7 +247,7 @@ gst_dlpack_json_class_init (GstDLPackJsonClass *klass)
   gst_element_class_add_static_pad_template (element_class, &src_template);
   gst_element_class_set_static_metadata (
       element_class, "Results to JSON", "Formatter/Metadata",
-      "Writes each frame's objects and classes as a line of JSON", "The gst-dlpack project");
+      "Writes each frame's objects and classes as a line of JSON", "The gst-dlpack authors");
 }
 
 static void

@@ -350,8 +350,10 @@ install_properties (GObjectClass *klass)
           "scale", NULL,
           "pixel = (value * std + mean) / scale, from 0 to 255; 0 is 1/255, or 1 for integers",
           -1e9, 1e9, 0, GDL_DRAWER_PARAM_FLAGS),
-      [PROP_MEAN] = text ("mean", "One number, or three in the order of the tensor's channels; 0"),
-      [PROP_STD] = text ("std", "One number, or three in the order of the tensor's channels; 1"),
+      [PROP_MEAN] =
+          text ("mean", "One number, or three in the order of the tensor's channels; 0 by default"),
+      [PROP_STD] =
+          text ("std", "One number, or three in the order of the tensor's channels; 1 by default"),
   };
 
   klass->set_property = set_property;

@@ -238,7 +238,7 @@ gst_dlpack_track_class_init (GstDLPackTrackClass *klass)
   gst_element_class_set_static_metadata (
       element_class, "Object tracker", "Filter/Analyzer/Video",
       "Gives detections ids that stay from frame to frame, by ByteTrack's method",
-      "The gst-dlpack project");
+      "The gst-dlpack authors");
 }
 
 static void

@@ -386,7 +386,8 @@ gst_dlpack_uri_src_class_init (GstDLPackUriSrcClass *klass)
   gst_element_class_add_static_pad_template (element_class, &src_template);
   gst_element_class_set_static_metadata (
       element_class, "DLPack URI source", "Source/Video",
-      "Decodes a file or a camera, on the GPU without a copy where it can", "gst-dlpack");
+      "Decodes a file or a camera, on the GPU without a copy where it can",
+      "The gst-dlpack authors");
 }
 
 static void

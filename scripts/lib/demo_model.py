@@ -57,7 +57,6 @@ def _resnet(folder: Path) -> dict[str, str]:
         "labels": str(labels),
         "postprocess": "classify",
         "activation": "softmax",
-        "threshold": "0.05",
         "fit": "crop",
         "crop-fraction": "0.95",
         "interpolation": "bicubic",

@@ -87,15 +87,6 @@ gdl_sheet_close (GdlFrame *frame, GdlStream stream, GdlEvent **done, GError **er
   return TRUE;
 }
 
-gboolean
-gdl_buffer_is_private (GstBuffer *buffer)
-{
-  for (guint i = 0; i < gst_buffer_n_memory (buffer); i++)
-    if (GST_MEMORY_IS_READONLY (gst_buffer_peek_memory (buffer, i)))
-      return FALSE;
-  return gst_buffer_is_writable (buffer) && gst_buffer_is_all_memory_writable (buffer);
-}
-
 /* Whole buffers are reused because a GstCudaMemory waits for its stream when it is freed, and
  * allocates pinned memory when it is first downloaded. Upstream's pool lacks some of our formats.
  */

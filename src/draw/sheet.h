@@ -15,9 +15,6 @@ GdlSurface gdl_surface_of (const GdlFrame *frame);
  * and its buffer is writable again. Takes @frame, on failure too. */
 gboolean gdl_sheet_close (GdlFrame *frame, GdlStream stream, GdlEvent **done, GError **error);
 
-/* Whether nobody else can see @buffer's pixels. */
-gboolean gdl_buffer_is_private (GstBuffer *buffer);
-
 /* A pool of frames that follows their device and layout. For one thread at a time. */
 typedef struct GdlSheets GdlSheets;
 

@@ -75,7 +75,8 @@ gdl_source_options_install (GObjectClass *klass, guint first_id)
                         -1, G_MAXINT, -1, FLAGS),
       g_param_spec_boolean ("share-decoder", NULL,
                             "With keyframes-only, take turns at one decoder with streams of the "
-                            "same format, for more cameras than a GPU has decoders",
+                            "same format, for more cameras than a GPU has decoders. A damaged key "
+                            "frame can then show another stream's picture",
                             FALSE, FLAGS),
   };
 

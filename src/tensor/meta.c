@@ -399,3 +399,12 @@ gdl_buffer_get_missing (GstBuffer *buffer)
     gst_structure_get_uint (meta->structure, "results", &missing);
   return missing;
 }
+
+gboolean
+gdl_buffer_is_private (GstBuffer *buffer)
+{
+  for (guint i = 0; i < gst_buffer_n_memory (buffer); i++)
+    if (GST_MEMORY_IS_READONLY (gst_buffer_peek_memory (buffer, i)))
+      return FALSE;
+  return gst_buffer_is_writable (buffer) && gst_buffer_is_all_memory_writable (buffer);
+}

@@ -25,6 +25,9 @@ GstMemory *gdl_buffer_get_only_tensor (GstBuffer *buffer, const gchar *name, GEr
  * 1.28.2. The frame's memory is still shared afterwards. */
 GstBuffer *gdl_buffer_make_writable (GstBuffer *buffer);
 
+/* Whether nobody else can see @buffer's pixels. */
+gboolean gdl_buffer_is_private (GstBuffer *buffer);
+
 /* Copies flags, timestamps and all metadata but the frame's layout, detections included. */
 void gdl_buffer_copy_metadata (GstBuffer *to, GstBuffer *from);
 

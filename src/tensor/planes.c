@@ -210,22 +210,12 @@ copy_frame (GstBuffer *buffer, const GstVideoInfo *info, GError **error)
   return copy;
 }
 
-/* Whether nobody else can see @buffer's pixels. */
-static gboolean
-is_private (GstBuffer *buffer)
-{
-  for (guint i = 0; i < gst_buffer_n_memory (buffer); i++)
-    if (GST_MEMORY_IS_READONLY (gst_buffer_peek_memory (buffer, i)))
-      return FALSE;
-  return gst_buffer_is_writable (buffer) && gst_buffer_is_all_memory_writable (buffer);
-}
-
 GPtrArray *
 gst_dlpack_frame_get_writable_planes (GstBuffer **buffer, const GstVideoInfo *info, GError **error)
 {
   g_return_val_if_fail (buffer && GST_IS_BUFFER (*buffer) && info && info->finfo, NULL);
 
-  if (!is_private (*buffer)) {
+  if (!gdl_buffer_is_private (*buffer)) {
     GstBuffer *copy = copy_frame (*buffer, info, error);
 
     if (!copy)
