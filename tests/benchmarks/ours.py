@@ -66,10 +66,21 @@ def _memory_mb() -> float:
 
 
 def files(
-    setup: Setup, clip: Clip, model: Model, runtime: str, fuse: bool = False, extra: str = ""
+    setup: Setup,
+    clip: Clip,
+    model: Model,
+    runtime: str,
+    fuse: bool = False,
+    instances: int = 0,
+    extra: str = "",
 ) -> Result:
-    properties = f"backend-options=fuse=on {extra}" if fuse else extra
+    properties = f"instances={instances} {'backend-options=fuse=on' if fuse else ''} {extra}"
     running = _start(setup, clip, model, _infer(setup, model, runtime, properties))
+    if instances:
+        while max(running.each("infer", "instances")) < instances:
+            running.check()
+            timing.nap()
+        timing.warm_up(setup, running.count)
     result = running.measure(setup, ["source", "infer"])
     lines = streams.read_lines(setup)
     result["host_mb"] = _memory_mb()

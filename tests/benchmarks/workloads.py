@@ -24,6 +24,7 @@ _PROVIDER_OPTIONS = {
 _RIVALS = ("download", "wrapped", "pynvvideocodec", "opencv")
 # Costs that should be in proportion may exceed it by the noise of measuring.
 _IN_PROPORTION = 10.5
+_NEAR = 0.95  # Of the limit.
 
 # The results of a workload's rows, by their keys. A row that failed or was left out is missing.
 Results = Mapping[str, Result]
@@ -109,11 +110,11 @@ def _rivals(setup: Setup, clip: Clip, model: Model, keys: Sequence[str] = _RIVAL
     return [row for row in rows if row.key in keys and (setup.cuda or row.key != "pynvvideocodec")]
 
 
-def _of_limit(share: float) -> Target:
+def _of_limit(share: float, key: str = "ours", setting: str = "") -> Target:
     def figure(r: Results) -> float:
-        return rate(r["ours"]) / min(rate(r["decoding"]), rate(r["model"]))
+        return rate(r[key]) / min(rate(r["decoding"]), rate(r["model"]))
 
-    return Target(f"{share:.0%} of the limit", figure, "{:.1%}", least=share)
+    return Target(f"{share:.0%} of the limit{setting}", figure, "{:.1%}", least=share)
 
 
 def _times(text: str, least: float, *keys: str) -> Target:
@@ -153,17 +154,22 @@ class _Catalogue:
         self, name: str, clip: Clip, model: Model, runtime: str, *targets: Target
     ) -> Workload:
         title = f"{self.setup.streams} × {clip.name}, {model.name}, {_RUNTIMES[runtime]}"
-        ours = functools.partial(_ours, "ours.files", clip=clip, model=model, runtime=runtime)
-        limits = [_decoding(clip), self.alone(model, runtime)]
-        if runtime == "libtorch":
-            rows = [ours(), *limits, *_rivals(self.setup, clip, model)]
-        else:
-            # The limit's best setting is fused too. The rivals are PyTorch programs.
-            fused = ours("gst-dlpack with `fuse=on`", fuse=True)
-            rows = [fused, ours("gst-dlpack without it", "unfused"), *limits]
-        title += " with `fuse=on`" if runtime == "onnxruntime" else ""
         title += ", with NMS and JSON" if model == YOLO else ""
-        return Workload(name, title, rows, [*targets, _NO_COPY])
+        ours = functools.partial(_ours, "ours.files", clip=clip, model=model, runtime=runtime)
+        rows, tuned = [ours()], []
+        if runtime == "onnxruntime":
+            # The limit's best setting is fused too.
+            ours = functools.partial(ours, fuse=True)
+            tuned.append(ours("`fuse=on`", "fused"))
+        if model == RESNET50 and clip == clips.SMALL:
+            both = "".join(f"{row.label} and " for row in tuned)
+            tuned.append(ours(f"{both}`instances=2`", "two", instances=2))
+        rows += [dataclasses.replace(row, label=f"gst-dlpack with {row.label}") for row in tuned]
+        rows += [_decoding(clip), self.alone(model, runtime)]
+        # The rivals are PyTorch programs.
+        rows += _rivals(self.setup, clip, model) if runtime == "libtorch" else []
+        with_tuning = [_of_limit(_NEAR, row.key, f", with {row.label}") for row in tuned]
+        return Workload(name, title, rows, [*targets, *with_tuning, _NO_COPY])
 
     def throughput(self) -> list[Workload]:
         cpu = Target(
@@ -174,7 +180,7 @@ class _Catalogue:
         )
         wins = _times("4 × the stock download", 4, "download")
         ahead = _times("Ahead of every rival", 1, *_RIVALS)
-        small, large, near = clips.SMALL, self.large, _of_limit(0.95)
+        small, large, near = clips.SMALL, self.large, _of_limit(_NEAR)
         return [
             self.files("resnet50-1080p", large, RESNET50, "libtorch", _of_limit(0.97), cpu),
             self.files("resnet18-360p", small, RESNET18, "libtorch", near, wins, ahead),

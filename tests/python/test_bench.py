@@ -44,7 +44,7 @@ def test_ours_the_limits_and_the_rivals_are_timed_and_right(rehearse, tmp_path):
         assert only_decodes or "check" in row["result"] or "ms" in row["result"]
         assert row["result"]["rates"] and row["label"] in done.stdout
     detector = next(each for each in workloads if each["name"] == "yolo-1080p-onnx")
-    ours, _unfused, decoding, model = (row["result"] for row in detector["rows"])
+    ours, _fused, decoding, model = (row["result"] for row in detector["rows"])
     assert ours["check"]["of"] > 0 and ours["boxes"] > 0
     if limit := min(sum(decoding["rates"]), sum(model["rates"])):
         assert detector["targets"][0]["figure"] == pytest.approx(sum(ours["rates"]) / limit)
