@@ -4,6 +4,7 @@
 import collections
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -231,6 +232,12 @@ def test_a_wrong_option_is_one_message(run, words, cause):
     status, _, said = run(video(5), "-o", "lines", *words)
     assert (status, files()) == (2, [])
     assert cause in said and said.count("\n") == 1 and "s3cret" not in said
+
+
+def test_version_is_the_projects(run):
+    build = (Path(__file__).parents[2] / "meson.build").read_text()
+    version = re.search(r"\bversion: '([\d.]+)'", build)[1]
+    assert run("--version")[:2] == (0, f"gst-dlpack {version}\n")
 
 
 def test_help_lists_the_properties(run):

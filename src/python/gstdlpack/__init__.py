@@ -6,6 +6,7 @@ from ._audit import Audit, CopyGroup, audit
 from ._description import quote
 from ._errors import ContextError, Error, PipelineError, PipelineWarning
 from ._frame import Frame
+from ._native import VERSION as __version__
 from ._open import Batch, Reader, SourceError, SourceReport, open
 from ._pipeline import Message, Pipeline
 from ._results import Classification, Detection, Keypoint, Mask
@@ -32,6 +33,7 @@ __all__ = [
     "SourceReport",
     "Streams",
     "Tensor",
+    "__version__",
     "as_tensor",
     "audit",
     "copy_stats",

@@ -4,6 +4,8 @@
 
 from typing import Any, final
 
+VERSION: str
+
 class Error(RuntimeError): ...
 
 @final

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
-from . import _inputs, _outputs
+from . import __version__, _inputs, _outputs
 from ._command import Command, abandon, say
 from ._errors import Error, PipelineWarning
 from ._inference import Inference, Settings, check, describe, properties_of
@@ -84,6 +84,7 @@ def parser() -> argparse.ArgumentParser:
     add("--max-open", metavar="N", type=_positive(int), help="files that are read at once")
     add("--stop-after", metavar="SECONDS", type=_positive(float), help="end live sources then")
     add("--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")
+    add("--version", action="version", version=f"%(prog)s {__version__}")
     made.set_defaults(properties={})
     for element, (heading, prefix) in _ELEMENTS.items():
         _add_properties(made.add_argument_group(heading), element, prefix)

@@ -94,6 +94,12 @@ add_error (PyObject *module)
   return PyModule_AddObjectRef (module, "Error", error_type) == 0;
 }
 
+static gboolean
+add_version (PyObject *module)
+{
+  return PyModule_AddStringConstant (module, "VERSION", GDL_VERSION) == 0;
+}
+
 static PyMethodDef functions[] = {
     {"copy_stats", copy_stats, METH_NOARGS},
     {NULL},
@@ -114,7 +120,7 @@ PyInit__native (void)
   static gboolean (*const parts[]) (PyObject *module) = {
       add_error,         gdl_py_add_interpreter, gdl_py_add_memory,   gdl_py_add_capsule,
       gdl_py_add_sample, gdl_py_add_element,     gdl_py_add_pipeline, gdl_py_add_audit,
-      gdl_py_add_reader, gdl_py_add_properties,  gdl_py_add_streams,
+      gdl_py_add_reader, gdl_py_add_properties,  gdl_py_add_streams,  add_version,
   };
   PyObject *module = start_gstreamer () ? PyModule_Create (&definition) : NULL;
 
