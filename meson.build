@@ -23,8 +23,8 @@ foreach name, version : {
     error(
       '\n'.join(
         f'pkg-config does not find @name@ @version@. Install GStreamer 1.28 or newer with its headers:',
-        '  Debian, Ubuntu: apt install libgstreamer-plugins-{base,bad}1.0-dev libjson-glib-dev libpango1.0-dev',
         '  Any Linux: run the command through scripts/env, which installs it from conda-forge into .env/',
+        '  A Debian or Ubuntu that ships 1.28: apt install libgstreamer-plugins-{base,bad}1.0-dev libjson-glib-dev libpango1.0-dev',
       ),
     )
   endif

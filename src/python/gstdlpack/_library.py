@@ -13,8 +13,8 @@ except ImportError as error:
         raise
     raise ImportError(
         f"gstdlpack needs GStreamer 1.28 or newer, which did not load ({error}).\n"
-        "Debian, Ubuntu: apt install gstreamer1.0-plugins-{base,good,bad} gstreamer1.0-libav"
-        " libjson-glib-1.0-0\n"
+        "A Debian or Ubuntu that ships it: apt install gstreamer1.0-plugins-{base,good,bad}"
+        " gstreamer1.0-libav libjson-glib-1.0-0\n"
         "conda-forge: conda install gst-plugins-{base,good,bad} gst-libav json-glib\n"
         "If it is in a prefix of its own, add that prefix's lib folder to LD_LIBRARY_PATH.",
         name=error.name,
