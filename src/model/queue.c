@@ -169,8 +169,10 @@ wait_for_ready (GdlQueue *queue)
   const gint64 deadline = queue->polling_deadline;
 
   if (!g_atomic_int_get (&queue->polls)) {
-    queue->awaits_ready = TRUE;
-    g_cond_wait (&queue->ready, &queue->lock);
+    /* A request that has just cleared @polls sends no signal. */
+    queue->awaits_ready = !is_ready (queue);
+    if (queue->awaits_ready)
+      g_cond_wait (&queue->ready, &queue->lock);
     return;
   }
   g_mutex_unlock (&queue->lock);

@@ -17,6 +17,7 @@ check_tests = [
   'outputs',
   'postprocess',
   'preprocess',
+  'queue',
   'regions',
   'shapes',
   'source',
@@ -67,7 +68,14 @@ stamps_dep = declare_dependency(
 wrapped_allocator_dep = declare_dependency(
   link_args: '-Wl,--wrap=gdl_device_alloc,--wrap=gdl_device_free',
 )
-extra_deps = {'chaos': stamps_dep, 'faults': [stamps_dep, wrapped_allocator_dep]}
+no_engine_dep = declare_dependency(
+  link_args: '-Wl,--wrap=gdl_client_submit,--wrap=gdl_client_set_supply',
+)
+extra_deps = {
+  'chaos': stamps_dep,
+  'faults': [stamps_dep, wrapped_allocator_dep],
+  'queue': no_engine_dep,
+}
 
 foreach name : check_tests
   program = executable(
