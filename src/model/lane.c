@@ -23,7 +23,7 @@ struct GdlLane {
   GdlBackendHost host; /* first, so that the back end's calls find the lane */
   GdlDevice *device;
   GdlPool *pool;
-  GdlLane *first; /* the lane that keeps the warnings */
+  GdlLane *first; /* the lane that keeps what all have in common */
   const GdlBackend *backend;
   gchar *path;
   GHashTable *options;
@@ -38,7 +38,10 @@ struct GdlLane {
   /* For the batch whose turn it is; not used on the host. */
   GPtrArray *transient_inputs;
   guint eager_rows, avoidable_padding;
-  guint last_rows; /* of the last run that succeeded, where the model keeps one shape */
+
+  /* Atomic, and used in the first lane only: the rows that a model which keeps one shape has run.
+   */
+  gint kept_rows;
 
   GMutex warnings_lock;
   GPtrArray *warnings;
@@ -314,10 +317,11 @@ guint
 gdl_lane_choose_rows (GdlLane *lane, guint n_frames, guint limit, gboolean transient)
 {
   const guint bucket = MIN (round_up_to_bucket (n_frames), limit);
+  const guint kept_rows = (guint)g_atomic_int_get (&lane->first->kept_rows);
 
   /* An element with a smaller limit than the first shares its size. The back end refuses more. */
   if (lane->info->keeps_one_shape)
-    return n_frames <= lane->last_rows ? lane->last_rows : limit;
+    return n_frames <= kept_rows ? kept_rows : limit;
   if (!gdl_device_is_cuda (lane->device) || !(transient || lane->info->prefers_few_shapes))
     return n_frames;
   if (transient)
@@ -412,7 +416,8 @@ gdl_lane_run (GdlLane *lane, GstMemory *const *inputs, guint n_inputs, gboolean 
   if (!lane->backend->run (lane->model, &run, error))
     return FALSE;
   if (lane->info->keeps_one_shape && gst_dlpack_memory_get_tensor (inputs[0])->ndim > 0)
-    lane->last_rows = (guint)gst_dlpack_memory_get_tensor (inputs[0])->shape[0];
+    g_atomic_int_set (&lane->first->kept_rows,
+                      (gint)gst_dlpack_memory_get_tensor (inputs[0])->shape[0]);
   for (guint i = 0; i < run.n_outputs; i++)
     usable &=
         take_output (lane, run.output_names[i], run.outputs[i], outputs, usable ? error : NULL);
