@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from . import clips, reference, streams, timing
 from .clips import Clip
-from .common import Model, Result, Setup
+from .common import Failure, Model, Result, Setup
 from .reference import Line, Reference
 from .streams import Streams
 
@@ -65,6 +65,14 @@ def _memory_mb() -> float:
         return int(file.read().split()[1]) * resource.getpagesize() / 1e6
 
 
+def _check_settings(running: Streams) -> None:
+    """A setting that cannot be had is only a warning, but the row would be mislabelled."""
+    running.check()
+    for text in (text for each in running.pipelines for text in each.warnings):
+        if "fuse=on" in text or "further instance" in text:
+            raise Failure(text)
+
+
 def files(
     setup: Setup,
     clip: Clip,
@@ -78,9 +86,10 @@ def files(
     running = _start(setup, clip, model, _infer(setup, model, runtime, properties))
     if instances:
         while max(running.each("infer", "instances")) < instances:
-            running.check()
+            _check_settings(running)
             timing.nap()
         timing.warm_up(setup, running.count)
+    _check_settings(running)
     result = running.measure(setup, ["source", "infer"])
     lines = streams.read_lines(setup)
     result["host_mb"] = _memory_mb()

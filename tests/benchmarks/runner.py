@@ -99,10 +99,9 @@ class Runner:
         context: Any = multiprocessing.get_context("forkserver" if job.uses_torch else "spawn")
         log = self._setup.folder / f"{next(self._numbers)}-{job.function}.log"
         log.write_text("")
-        # Hundreds of decoders take their time to start, and so does a cold disk.
-        slow = (
-            job.function.startswith("build.") or (job.get("count") or job.get("streams") or 0) > 99
-        )
+        # Hundreds of decoders take their time to start, and so do a cold disk and a compiler.
+        is_many = (job.get("count") or job.get("streams") or 0) > 99
+        slow = is_many or job.function.startswith("build.") or job.get("fuse")
         patience = self._timeout * (3 if slow else 1)
         reading, writing = context.Pipe(duplex=False)
         process = context.Process(target=_child, args=(job, self._setup, log, patience, writing))
