@@ -40,7 +40,8 @@ class Soak:
         }
         self.random = random.Random(0)
         self.faults = []
-        self.slowest_removal = 0
+        self.all_added_at = 0
+        self.slowest_removal = (0, 0)  # Its length, and its start after all streams were added.
         self.lock = (
             threading.Lock()
         )  # Guards the counts, which the thread that takes frames adds to.
@@ -57,7 +58,8 @@ class Soak:
     def remove(self, name):
         start = time.monotonic()
         was_present = self.streams.remove(name)
-        self.slowest_removal = max(self.slowest_removal, time.monotonic() - start)
+        removal = (time.monotonic() - start, start - self.all_added_at)
+        self.slowest_removal = max(self.slowest_removal, removal)
         return was_present
 
     def count(self, event):
@@ -115,6 +117,7 @@ class Soak:
     def start_all(self):
         for name in self.uris:
             self.add(name)
+        self.all_added_at = time.monotonic()
 
     def rest(self):
         """Removes every stream. What is held then shows a leak far more sharply."""
@@ -142,7 +145,9 @@ class Soak:
 
     def judge(self, loaded, first_rest, last_rest):
         counts = ", ".join(f"{count:,} {event}" for event, count in sorted(self.events.items()))
-        print(f"{len(self.uris)} streams: {counts}. Slowest removal: {self.slowest_removal:.2f} s.")
+        slowest, when = self.slowest_removal
+        print(f"{len(self.uris)} streams: {counts}.")
+        print(f"Slowest removal: {slowest:.2f} s, begun {when:.1f} s after adding all streams.")
         early, late = (
             Usage(*map(statistics.mean, zip(*rounds, strict=True)))
             for rounds in (loaded[:3], loaded[-3:])
@@ -159,8 +164,8 @@ class Soak:
         self.faults += growth(first_rest, last_rest, at_rest, "with no streams")
         if self.events["frames with no object"] > self.events["frames"] / 100:
             self.faults.append("the detector found nothing in more than 1% of the frames")
-        if self.slowest_removal > self.options.removal_limit:
-            self.faults.append(f"a removal took {self.slowest_removal:.2f} s")
+        if slowest > self.options.removal_limit:
+            self.faults.append(f"a removal took {slowest:.2f} s")
         return self.faults
 
 
