@@ -1,1 +1,9 @@
-core_sources += files('common.c', 'events.c', 'lenient.c', 'ranges.c', 'report.c', 'text.c')
+core_sources += files(
+  'common.c',
+  'events.c',
+  'lenient.c',
+  'property.c',
+  'ranges.c',
+  'report.c',
+  'text.c',
+)

@@ -1,9 +1,9 @@
-/* The values that a property can have, in words. The Python extension compiles this too.
+/* The values that a property can have, in words.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "ranges.h"
+#include "common/ranges.h"
 
 gchar *
 gdl_format_real (gdouble number)

@@ -9,8 +9,6 @@
 
 #include "streams/blueprint.h"
 
-#include "common/ranges.h"
-
 #define FRAMES_QUEUED 2
 
 struct GdlBlueprint {
@@ -141,30 +139,6 @@ gdl_blueprint_unref (GdlBlueprint *blueprint)
 }
 
 static gboolean
-set_property (GstElement *element, const gchar *name, const gchar *text, GError **error)
-{
-  GParamSpec *spec = g_object_class_find_property (G_OBJECT_GET_CLASS (element), name);
-  g_auto (GValue) value = G_VALUE_INIT;
-
-  if (!spec || (spec->flags & (G_PARAM_WRITABLE | G_PARAM_CONSTRUCT_ONLY)) != G_PARAM_WRITABLE)
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "%s has no writable property `%s`. See gst-inspect-1.0.",
-                     GST_OBJECT_NAME (element), name);
-  g_value_init (&value, spec->value_type);
-  if (G_VALUE_HOLDS_STRING (&value))
-    g_value_set_string (&value, text);
-  else if (!gst_value_deserialize_with_pspec (&value, text, spec) ||
-           g_param_value_validate (spec, &value)) {
-    g_autofree gchar *values = gdl_param_spec_describe_values (spec);
-
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "'%s' is not a value of %s. Give %s.", text,
-                     name, values);
-  }
-  g_object_set_property (G_OBJECT (element), name, &value);
-  return TRUE;
-}
-
-static gboolean
 apply_setting (GstElement *pipeline, GstElement *source, const gchar *setting, GError **error)
 {
   g_auto (GStrv) sides = g_strsplit (setting, "=", 2);
@@ -177,14 +151,14 @@ apply_setting (GstElement *pipeline, GstElement *source, const gchar *setting, G
                      "Each setting must be property=value or element.property=value.");
   dot = strrchr (sides[0], '.');
   if (!dot)
-    return set_property (source, sides[0], sides[1], error);
+    return gst_dlpack_element_set_property (source, sides[0], sides[1], error);
   *dot = '\0';
   element = gst_bin_get_by_name (GST_BIN (pipeline), sides[0]);
   if (!element)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "No element is called '%s'. Give it name=%s in the description.", sides[0],
                      sides[0]);
-  return set_property (element, dot + 1, sides[1], error);
+  return gst_dlpack_element_set_property (element, dot + 1, sides[1], error);
 }
 
 /* Adds @next behind @last, which becomes it. */

@@ -1,4 +1,4 @@
-/* Taking frames out of an appsink with no copy, and describing tensors to language bindings.
+/* For applications and language bindings: appsinks, properties, and descriptions of tensors.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -35,6 +35,22 @@ GST_DLPACK_API void gst_dlpack_app_sink_prepare (GstElement *sink);
  */
 GST_DLPACK_API GstBuffer *gst_dlpack_app_sink_pull (GstElement *sink, GstClockTime timeout,
                                                     GstCaps **caps);
+
+/**
+ * gst_dlpack_element_set_property:
+ * @element: any element
+ * @name: one of its properties
+ * @text: the value, as for `gst-launch-1.0` but without quotes
+ * @error: return location for an error
+ *
+ * Unlike g_object_set(), this fails where the element would not act on the value: the value is
+ * wrong, or the property cannot change once the element has started. The property then keeps its
+ * value.
+ *
+ * Returns: whether the property was set
+ */
+GST_DLPACK_API gboolean gst_dlpack_element_set_property (GstElement *element, const gchar *name,
+                                                         const gchar *text, GError **error);
 
 /**
  * gst_dlpack_memory_describe:

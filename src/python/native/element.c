@@ -5,8 +5,6 @@
 
 #include "native.h"
 
-#include "../../common/ranges.h"
-
 #include <gst/app/gstappsrc.h>
 
 typedef struct {
@@ -75,29 +73,19 @@ element_get (Element *self, PyObject *arguments)
 static PyObject *
 element_set (Element *self, PyObject *arguments)
 {
-  g_auto (GValue) value = G_VALUE_INIT;
+  g_autoptr (GError) error = NULL;
   const gchar *name, *text;
   PyThreadState *thread;
-  GParamSpec *property;
+  gboolean was_set;
 
-  if (!PyArg_ParseTuple (arguments, "ss", &name, &text))
+  if (!PyArg_ParseTuple (arguments, "ss", &name, &text) ||
+      !find_property (self, name, G_PARAM_WRITABLE))
     return NULL;
-  property = find_property (self, name, G_PARAM_WRITABLE);
-  if (!property)
-    return NULL;
-  g_value_init (&value, property->value_type);
-  if (G_VALUE_HOLDS_STRING (&value))
-    g_value_set_string (&value, text);
-  else if (!gst_value_deserialize_with_pspec (&value, text, property) ||
-           g_param_value_validate (property, &value)) {
-    g_autofree gchar *values = gdl_param_spec_describe_values (property);
-
-    return PyErr_Format (PyExc_ValueError, "'%s' is not a value of %s. Give %s.", text, name,
-                         values);
-  }
   thread = PyEval_SaveThread ();
-  g_object_set_property (G_OBJECT (self->element), name, &value);
+  was_set = gst_dlpack_element_set_property (self->element, name, text, &error);
   PyEval_RestoreThread (thread);
+  if (!was_set)
+    return gdl_py_raise (error);
   Py_RETURN_NONE;
 }
 

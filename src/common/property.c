@@ -1,0 +1,105 @@
+/* Setting a property from text, with an error where the element would not act on it.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "common/property.h"
+
+#include "common/lenient.h"
+#include "common/ranges.h"
+#include "common/report.h"
+
+/* A GError **, while this thread is in gst_dlpack_element_set_property(). */
+static GPrivate refusal_wanted;
+
+gboolean
+gdl_element_has_started (GstElement *element)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (element));
+
+  /* A change of state that has failed leaves its next state behind. */
+  return GST_STATE (element) >= GST_STATE_PAUSED ||
+         (GST_STATE_NEXT (element) >= GST_STATE_PAUSED &&
+          GST_STATE_RETURN (element) != GST_STATE_CHANGE_FAILURE);
+}
+
+void
+gdl_property_refuse (GstElement *element, const GError *error)
+{
+  GError **refusal = g_private_get (&refusal_wanted);
+
+  if (refusal && !*refusal)
+    *refusal = g_error_copy (error);
+  else
+    gdl_report_warning (element, error->message);
+}
+
+static gboolean
+fail_as_started (GParamSpec *spec, GError **error)
+{
+  return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                   "%s cannot change once the element has started. Set it before the start.",
+                   spec->name);
+}
+
+gboolean
+gdl_property_accept (GstElement *element, GParamSpec *spec, const GValue *value)
+{
+  g_autoptr (GError) error = NULL;
+
+  if (!gdl_element_has_started (element))
+    return TRUE;
+  if (spec->flags & GST_PARAM_MUTABLE_PLAYING ? gdl_lenient_check_value (spec, value, &error)
+                                              : fail_as_started (spec, &error))
+    return TRUE;
+  gdl_property_refuse (element, error);
+  return FALSE;
+}
+
+/* Most stock elements state nothing, and many of their properties do change while playing. */
+static gboolean
+is_stated_to_be_fixed (GParamSpec *spec)
+{
+  const GParamFlags later = GST_PARAM_MUTABLE_PAUSED | GST_PARAM_MUTABLE_PLAYING;
+
+  return (spec->flags & (GST_PARAM_MUTABLE_READY | later)) == GST_PARAM_MUTABLE_READY;
+}
+
+gboolean
+gst_dlpack_element_set_property (GstElement *element, const gchar *name, const gchar *text,
+                                 GError **error)
+{
+  g_auto (GValue) value = G_VALUE_INIT;
+  GError *refusal = NULL;
+  GParamSpec *spec;
+  gpointer outer;
+
+  g_return_val_if_fail (GST_IS_ELEMENT (element) && name && text, FALSE);
+  gdl_init ();
+  spec = g_object_class_find_property (G_OBJECT_GET_CLASS (element), name);
+  if (!spec || (spec->flags & (G_PARAM_WRITABLE | G_PARAM_CONSTRUCT_ONLY)) != G_PARAM_WRITABLE)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "%s has no writable property `%s`. See gst-inspect-1.0.",
+                     GST_OBJECT_NAME (element), name);
+  g_value_init (&value, spec->value_type);
+  if (G_VALUE_HOLDS_STRING (&value))
+    g_value_set_string (&value, text);
+  else if (!gst_value_deserialize_with_pspec (&value, text, spec) ||
+           g_param_value_validate (spec, &value)) {
+    g_autofree gchar *values = gdl_param_spec_describe_values (spec);
+
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "'%s' is not a value of %s. Give %s.", text,
+                     name, values);
+  }
+  if (is_stated_to_be_fixed (spec) && gdl_element_has_started (element))
+    return fail_as_started (spec, error);
+
+  /* A handler of `notify` may set another property. */
+  outer = g_private_get (&refusal_wanted);
+  g_private_set (&refusal_wanted, (gpointer)&refusal);
+  g_object_set_property (G_OBJECT (element), name, &value);
+  g_private_set (&refusal_wanted, outer);
+  if (refusal)
+    g_propagate_error (error, refusal);
+  return !refusal;
+}

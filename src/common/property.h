@@ -1,0 +1,21 @@
+/* How an element refuses a property's value, since g_object_set() cannot fail.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "common/common.h"
+
+/* From the moment that @element leaves READY, when it reads its properties, until it is back. Takes
+ * the object lock. */
+gboolean gdl_element_has_started (GstElement *element);
+
+/* For set_property(), which must keep the earlier value. @error goes to the caller of
+ * gst_dlpack_element_set_property(); behind g_object_set() it is a warning on the bus. Hold no lock
+ * of the element's. */
+void gdl_property_refuse (GstElement *element, const GError *error);
+
+/* The first call of each set_property(). Once @element has started, it refuses a property that
+ * lacks GST_PARAM_MUTABLE_PLAYING, and a number that is out of range. Before that a wrong number is
+ * stored, and is an error as the element starts. */
+gboolean gdl_property_accept (GstElement *element, GParamSpec *spec, const GValue *value);
