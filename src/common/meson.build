@@ -1,5 +1,6 @@
 core_sources += files(
   'common.c',
+  'drops.c',
   'events.c',
   'lenient.c',
   'property.c',
