@@ -13,7 +13,7 @@
 
 G_BEGIN_DECLS
 
-#define GDL_BACKEND_ABI 2
+#define GDL_BACKEND_ABI 3
 #define GDL_MAX_TENSORS 64 /* inputs of a model, and outputs */
 
 /* What the engine lends to one model. It stays valid until close() returns. */
@@ -53,7 +53,7 @@ typedef struct {
   guint n_inputs, n_outputs;
 
   /* Row i of every output belongs to row i of the inputs, as far as the back end can tell. Where
-   * this is FALSE, frames are not batched unless the user sets max-batch. */
+   * this is FALSE, frames are not batched unless a check shows it, or the user sets max-batch. */
   gboolean keeps_rows;
 
   /* The most rows that a dynamic batch can have; 0 where there is no limit. */
@@ -74,6 +74,13 @@ typedef struct {
 
   const gchar *runtime; /* name, version and the settings that affect results, for people */
   GHashTable *metadata; /* what the file says of itself, string to string; nullable */
+
+  /* It may mix its rows, and it declares its outputs and keeps no state. The engine then runs some
+   * frames several times, to compare batches with single frames. The rest is for that check. */
+  gboolean needs_batch_check;
+  gboolean is_coarse;          /* it computes with less than float32's precision */
+  gboolean sorts;              /* rounding can change the order within an output */
+  gboolean has_varying_shapes; /* the shape of an output can depend on the data */
 } GdlModelInfo;
 
 typedef struct {

@@ -19,10 +19,11 @@ struct GdlBatchRunner {
   gint64 last_wait, last_wait_ended; /* microseconds */
 
   /* The batch at hand. */
+  const GdlBatch *batch;
   GdlRequest *const *requests;
   guint n_requests;
-  guint64 turn;
-  guint rows; /* with padding */
+  gboolean is_tried; /* only its raw outputs are wanted */
+  guint rows;        /* with padding */
   gboolean transient;
   GdlTensorInfo pictures_info;
   GstMemory *pictures;
@@ -65,21 +66,19 @@ gdl_batch_accepts (const GdlRequest *first, const GdlRequest *other)
 }
 
 static gboolean
-preprocess (GdlBatchRunner *runner, GError **error)
+preprocess (GdlBatchRunner *runner, const GdlPreprocessItem *items, guint n_items, GError **error)
 {
-  g_autofree GdlPreprocessItem *items = g_new (GdlPreprocessItem, runner->n_requests);
   g_autoptr (GdlTraced) traced = gdl_traced ("preprocess");
 
-  for (guint i = 0; i < runner->n_requests; i++)
-    items[i] = runner->requests[i]->picture;
-  return gdl_preprocessor_run (runner->preprocessor, runner->stream, items, runner->n_requests,
-                               error);
+  return gdl_preprocessor_run (runner->preprocessor, runner->stream, items, n_items, error);
 }
 
 /* Each picture gets a tensor of its own, so that holding one does not hold the batch. */
 static gboolean
 queue_conversion (GdlBatchRunner *runner, GError **error)
 {
+  g_autofree GdlPreprocessItem *items = g_new (GdlPreprocessItem, runner->n_requests);
+
   for (guint i = 0; i < runner->n_requests; i++) {
     GdlRequest *request = runner->requests[i];
     const GdlTensorInfo info = gdl_recipe_describe (&request->recipe, &request->picture.geometry);
@@ -88,11 +87,38 @@ queue_conversion (GdlBatchRunner *runner, GError **error)
 
     if (!image.memory)
       return FALSE;
-    request->picture.output = gst_dlpack_memory_get_tensor (image.memory)->data;
+    items[i] = request->picture;
+    items[i].output = gst_dlpack_memory_get_tensor (image.memory)->data;
     request->tensors = gdl_named_tensors_new ();
     g_array_append_val (request->tensors, image);
   }
-  return preprocess (runner, error);
+  return preprocess (runner, items, runner->n_requests, error);
+}
+
+guint
+gdl_batch_get_only_rows (GdlBatchRunner *runner, const GdlRequest *request)
+{
+  const GdlModelInfo *model = gdl_lane_get_info (runner->lane);
+
+  if (model->n_inputs > 0 && model->inputs[0].ndim == 3)
+    return 1;
+  if (model->n_inputs > 0 && model->inputs[0].ndim == 4 && model->inputs[0].shape[0] > 0)
+    return (guint)model->inputs[0].shape[0];
+  return model->keeps_one_shape ? gdl_lane_choose_rows (runner->lane, 1, request->max_batch, FALSE)
+                                : 0;
+}
+
+static guint
+choose_rows (GdlBatchRunner *runner)
+{
+  const GdlBatch *batch = runner->batch;
+  guint limit = runner->requests[0]->max_batch;
+
+  if (batch->rows > 0)
+    return batch->rows;
+  if (batch->most_rows > 0 && !gdl_lane_get_info (runner->lane)->keeps_one_shape)
+    limit = MIN (limit, batch->most_rows);
+  return gdl_lane_choose_rows (runner->lane, runner->n_requests, limit, runner->transient);
 }
 
 /* The shape of the batch's pictures, as @declared (nullable) wants it. Sets the rows. */
@@ -110,8 +136,7 @@ shape_pictures (GdlBatchRunner *runner, const GdlTensorInfo *declared)
   if (declared && declared->ndim == 4 && declared->shape[0] > 0)
     runner->rows = (guint)declared->shape[0];
   else if (!first->bound)
-    runner->rows = gdl_lane_choose_rows (runner->lane, runner->n_requests, first->max_batch,
-                                         runner->transient);
+    runner->rows = choose_rows (runner);
   info.shape[0] = runner->rows;
   return info;
 }
@@ -122,6 +147,8 @@ queue_pictures (GdlBatchRunner *runner, guint input, GError **error)
   const GdlModelInfo *model = gdl_lane_get_info (runner->lane);
   const GdlTensorInfo *declared = input < model->n_inputs ? &model->inputs[input] : NULL;
   const GdlTensorInfo *info = &runner->pictures_info;
+  g_autofree GdlPreprocessItem *items = NULL;
+  guint n_items;
   guint8 *data;
   gsize row_bytes;
 
@@ -134,11 +161,15 @@ queue_pictures (GdlBatchRunner *runner, guint input, GError **error)
     return FALSE;
   data = gst_dlpack_memory_get_tensor (runner->pictures)->data;
   row_bytes = runner->pictures->size / runner->rows;
-  for (guint i = 0; i < runner->n_requests; i++)
-    runner->requests[i]->picture.output = data + i * row_bytes;
-  return gdl_stream_zero (runner->device, runner->stream, data + runner->n_requests * row_bytes,
-                          (runner->rows - runner->n_requests) * row_bytes, error) &&
-         preprocess (runner, error);
+  n_items = runner->batch->repeats ? runner->rows : runner->n_requests;
+  items = g_new (GdlPreprocessItem, n_items);
+  for (guint i = 0; i < n_items; i++) {
+    items[i] = runner->requests[i % runner->n_requests]->picture;
+    items[i].output = data + i * row_bytes;
+  }
+  return gdl_stream_zero (runner->device, runner->stream, data + n_items * row_bytes,
+                          (runner->rows - n_items) * row_bytes, error) &&
+         preprocess (runner, items, n_items, error);
 }
 
 static gboolean
@@ -193,7 +224,8 @@ queue_inference (GdlBatchRunner *runner, GError **error)
 
   runner->transient =
       gdl_device_is_cuda (runner->device) && gdl_lane_get_info (runner->lane)->replays && !bound;
-  /* A graph writes to the same addresses each time, so its outputs cannot travel downstream. */
+  /* A graph writes to the same addresses each time, so its outputs cannot be kept. */
+  runner->transient &= !runner->is_tried && !runner->batch->first_row;
   for (guint i = 0; i < runner->n_requests; i++)
     runner->transient &= !runner->requests[i]->keep_tensors;
   for (guint i = 0; i < n_inputs; i++) {
@@ -203,9 +235,9 @@ queue_inference (GdlBatchRunner *runner, GError **error)
     if (!inputs[i])
       inputs[i] = runner->pictures;
   }
-  gdl_lane_wait_for_turn (runner->lane, runner->turn);
+  gdl_lane_wait_for_turn (runner->lane, runner->batch->turn);
   return gdl_lane_run (runner->lane, inputs, n_inputs, runner->transient, runner->outputs, error) &&
-         check_rows (runner, error) && queue_decoding (runner, error);
+         check_rows (runner, error) && (runner->is_tried || queue_decoding (runner, error));
 }
 
 /* Waking from sleep adds to a live frame's latency. So a thread that is mostly idle polls first. */
@@ -217,7 +249,7 @@ wait_for_device (GdlBatchRunner *runner, GdlEvent *finished, GError **error)
   const GdlRequest *first = runner->requests[0];
   gboolean sound;
 
-  if (first->is_live && runner->last_wait < allowance) {
+  if (first->is_live && !runner->batch->keeps_turn && runner->last_wait < allowance) {
     const gint64 deadline = start + MIN (2 * runner->last_wait, allowance);
 
     /* So does the thread that pushes the frame. Only one, to bound the cost. */
@@ -233,20 +265,26 @@ wait_for_device (GdlBatchRunner *runner, GdlEvent *finished, GError **error)
 }
 
 static gboolean
-queue_and_wait (GdlBatchRunner *runner, GError **error)
+queue_and_wait (GdlBatchRunner *runner, const GdlBatch *batch, gboolean is_tried, GError **error)
 {
   g_autoptr (GdlEvent) finished = NULL;
   gboolean queued, recorded;
 
+  runner->batch = batch;
+  runner->requests = batch->requests;
+  runner->n_requests = batch->n_requests;
+  runner->is_tried = is_tried;
+  runner->rows = 1;
   /* On the host, one batch is preprocessed while another is in the model. */
   if (gdl_device_is_cuda (runner->device))
-    gdl_lane_wait_for_turn (runner->lane, runner->turn);
+    gdl_lane_wait_for_turn (runner->lane, batch->turn);
   queued = gdl_lane_get_info (runner->lane) ? queue_inference (runner, error)
                                             : queue_conversion (runner, error);
   /* Also after a failure, since the part that was queued reads the frames. */
   recorded =
       gdl_event_record_waking (runner->device, runner->stream, &finished, queued ? error : NULL);
-  gdl_lane_end_turn (runner->lane, runner->turn);
+  if (!batch->keeps_turn)
+    gdl_lane_end_turn (runner->lane, batch->turn);
   return recorded && wait_for_device (runner, finished, queued ? error : NULL) && queued;
 }
 
@@ -266,21 +304,16 @@ share_outputs (GdlBatchRunner *runner, guint row)
 }
 
 void
-gdl_batch_run (GdlBatchRunner *runner, guint64 turn, GdlRequest *const *requests, guint n_requests)
+gdl_batch_run (GdlBatchRunner *runner, const GdlBatch *batch)
 {
   g_autoptr (GdlTraced) traced = gdl_traced ("batch");
   g_autoptr (GError) error = NULL;
 
-  runner->turn = turn;
-  runner->requests = requests;
-  runner->n_requests = n_requests;
-  runner->rows = 1;
-  queue_and_wait (runner, &error);
+  if (queue_and_wait (runner, batch, FALSE, &error) && batch->first_row)
+    *batch->first_row = share_outputs (runner, 0);
+  for (guint row = 0; row < batch->n_requests; row++) {
+    GdlRequest *request = batch->requests[row];
 
-  for (guint row = 0; row < n_requests; row++) {
-    GdlRequest *request = requests[row];
-
-    g_clear_pointer (&request->frame, gdl_frame_free);
     if (error) {
       request->error = g_error_copy (error);
       continue;
@@ -292,6 +325,18 @@ gdl_batch_run (GdlBatchRunner *runner, guint64 turn, GdlRequest *const *requests
   }
   g_clear_pointer (&runner->pictures, gst_memory_unref);
   g_array_set_size (runner->outputs, 0);
+}
+
+GArray *
+gdl_batch_try (GdlBatchRunner *runner, const GdlBatch *batch, GError **error)
+{
+  g_autoptr (GdlTraced) traced = gdl_traced ("batch");
+  const gboolean has_run = queue_and_wait (runner, batch, TRUE, error);
+  g_autoptr (GArray) outputs = runner->outputs;
+
+  runner->outputs = gdl_named_tensors_new ();
+  g_clear_pointer (&runner->pictures, gst_memory_unref);
+  return has_run ? g_steal_pointer (&outputs) : NULL;
 }
 
 const GdlTensorInfo *

@@ -15,10 +15,29 @@ void gdl_batch_runner_free (GdlBatchRunner *runner);
 /* Whether @other can run in the batch that @first began. */
 gboolean gdl_batch_accepts (const GdlRequest *first, const GdlRequest *other);
 
-/* Returns when the device has finished, with the outcome in each request. @turn is as in
- * gdl_lane_wait_for_turn(). */
-void gdl_batch_run (GdlBatchRunner *runner, guint64 turn, GdlRequest *const *requests,
-                    guint n_requests);
+/* The rows of every run of @request's model, where it has only one shape; otherwise 0. */
+guint gdl_batch_get_only_rows (GdlBatchRunner *runner, const GdlRequest *request);
+
+typedef struct {
+  GdlRequest *const *requests;
+  guint n_requests;
+  guint64 turn; /* as in gdl_lane_wait_for_turn() */
+  gboolean keeps_turn;
+
+  /* With padding, where the model takes any number: exactly so many, or at most. 0 states nothing.
+   */
+  guint rows, most_rows;
+  gboolean repeats; /* the padding is the pictures again, and not zeros */
+
+  /* Nullable. After a run that succeeds it gets the first row's raw outputs, of GdlNamedTensor. */
+  GArray **first_row;
+} GdlBatch;
+
+/* Returns when the device has finished, with the outcome in each request. */
+void gdl_batch_run (GdlBatchRunner *runner, const GdlBatch *batch);
+
+/* Gives the raw outputs of all rows instead, of GdlNamedTensor, and decodes nothing. */
+GArray *gdl_batch_try (GdlBatchRunner *runner, const GdlBatch *batch, GError **error);
 
 /* The latest batch's input where its run was transient, or else NULL. */
 const GdlTensorInfo *gdl_batch_get_transient_input (const GdlBatchRunner *runner);

@@ -12,7 +12,7 @@
 
 #include "model/engine.h"
 
-#include "model/batch.h"
+#include "model/batch-check.h"
 
 #define WORKERS_PER_LANE 2
 #define MOST_AUTOMATIC_LANES 8
@@ -50,6 +50,7 @@ struct Engine {
   gchar *key;      /* NULL where the engine is not shared */
   guint n_members; /* guarded by registry_lock */
   gboolean runs_user_code;
+  GdlBatchCheck *check;
   GMutex open_lock; /* held while the first lane opens */
 
   GMutex lock; /* guards what follows, and the clients' lines */
@@ -167,6 +168,7 @@ wait_for_batch (Crew *crew, GPtrArray *batch)
 
   crew->n_running -= batch->len > 0;
   g_ptr_array_set_size (batch, 0);
+  engine->lineup.limit = gdl_batch_check_get_limit (engine->check);
   while (!engine->stopping) {
     const gint64 start = gdl_lineup_find_start_time (&engine->lineup, crew->n_running > 0);
 
@@ -204,7 +206,8 @@ count_lanes_wanted (const Engine *engine, const GdlRequest *request, const GdlTe
     return 1;
   if (request->instances > 0)
     return request->instances;
-  if (request->max_batch > 1 || !model->is_cheap_to_repeat)
+  if ((request->max_batch > 1 && !gdl_batch_check_has_failed (engine->check)) ||
+      !model->is_cheap_to_repeat)
     return 1;
   if (!is_on_host (engine))
     return input ? MIN (1 + engine->lineup.n_waiting / BACKLOG_PER_LANE, MOST_AUTOMATIC_LANES) : 1;
@@ -246,6 +249,7 @@ engine_free (Engine *engine)
   g_mutex_clear (&engine->open_lock);
   g_mutex_clear (&engine->lock);
   g_cond_clear (&engine->worker_left);
+  gdl_batch_check_free (engine->check);
   g_free (engine->key);
   g_free (engine);
 }
@@ -271,6 +275,7 @@ hand_back (Crew *crew, const GPtrArray *batch)
   for (guint i = 0; i < batch->len; i++) {
     GdlRequest *request = batch->pdata[i];
 
+    g_clear_pointer (&request->frame, gdl_frame_free);
     request->instance = (guint)(crew - crew->engine->crews);
     g_atomic_int_set (&request->finished, TRUE);
   }
@@ -289,7 +294,7 @@ work (gpointer data)
   g_autoptr (GPtrArray) batch = g_ptr_array_new ();
 
   for (guint64 turn; (turn = wait_for_batch (crew, batch));) {
-    gdl_batch_run (runner, turn, (GdlRequest **)batch->pdata, batch->len);
+    gdl_batch_check_run (crew->engine->check, runner, crew->lane, turn, (GdlRequest **)batch->pdata, batch->len);
     if (crew == crew->engine->crews)
       grow_if_wanted (crew->engine, batch->pdata[0], gdl_batch_get_transient_input (runner));
     hand_back (crew, batch);
@@ -383,6 +388,8 @@ engine_obtain (gchar *key)
   } else {
     engine = g_new0 (Engine, 1);
     engine->key = key;
+    engine->check = gdl_batch_check_new ();
+    engine->lineup.limit = G_MAXUINT;
     g_mutex_init (&engine->open_lock);
     g_mutex_init (&engine->lock);
     g_cond_init (&engine->worker_left);

@@ -144,6 +144,7 @@ add_request (const GdlJob *job, const GdlDemands *demands, GPtrArray *requests)
 
   request->recipe = setup->recipe;
   request->max_batch = MAX (setup->max_batch, 1);
+  request->checks_batches = setup->checks_batches;
   request->instances = job->instances;
   request->is_live = demands->is_live;
   request->decode = setup->decode;
@@ -256,8 +257,10 @@ prepare_whole (GdlJob *job, GstBuffer *buffer, GdlRequest *request, GError **err
   if (job->setup->binding && !gdl_binding_collect (job->setup->binding, buffer, job->is_video,
                                                    job->transfer, &request->bound, error))
     return FALSE;
-  if (request->bound)
+  if (request->bound) {
     request->max_batch = 1;
+    request->checks_batches = FALSE;
+  }
   if (request->bound && !g_ptr_array_find (request->bound, NULL, NULL)) {
     request->geometry = inherit_geometry (request->bound);
     return TRUE;

@@ -255,6 +255,12 @@ gdl_lane_get_info (const GdlLane *lane)
   return lane->info;
 }
 
+void
+gdl_lane_warn (GdlLane *lane, const gchar *text)
+{
+  host_warn (&lane->host, text);
+}
+
 const gchar *
 gdl_lane_get_warning (GdlLane *lane, guint index)
 {

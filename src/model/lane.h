@@ -27,7 +27,10 @@ GdlPool *gdl_lane_get_pool (const GdlLane *lane);
 /* NULL without a model. */
 const GdlModelInfo *gdl_lane_get_info (const GdlLane *lane);
 
-/* The back end's warning number @index, or NULL while there is none. Thread-safe. */
+/* For the users of all of the model's lanes, once for each text. Thread-safe. */
+void gdl_lane_warn (GdlLane *lane, const gchar *text);
+
+/* The warning number @index, or NULL while there is none. Thread-safe. */
 const gchar *gdl_lane_get_warning (GdlLane *lane, guint index);
 
 /* Batches have the lane in turns, numbered from 1, so that a model with state sees its frames in

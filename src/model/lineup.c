@@ -49,7 +49,7 @@ gdl_lineup_find_start_time (const GdlLineup *lineup, gboolean lane_is_busy)
 
   if (lineup->n_waiting == 0)
     return G_MAXINT64;
-  if (lineup->n_waiting >= peek_request (lineup->turns.head)->max_batch)
+  if (lineup->n_waiting >= MIN (peek_request (lineup->turns.head)->max_batch, lineup->limit))
     return 0;
   /* A part of a batch would only wait behind the running one. Here it can still grow. */
   if (lane_is_busy)
@@ -71,7 +71,7 @@ void
 gdl_lineup_take_batch (GdlLineup *lineup, GPtrArray *batch)
 {
   GList *turn = lineup->turns.head, *last_passed = NULL;
-  guint limit = G_MAXUINT;
+  guint limit = lineup->limit;
 
   while (turn && batch->len < limit) {
     GdlLine *line = turn->data;

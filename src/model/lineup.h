@@ -23,8 +23,9 @@ typedef struct {
   GdlSupply supply;
 } GdlLine;
 
-/* Starts as zeros. */
+/* Starts as zeros, apart from @limit. */
 typedef struct {
+  guint limit;  /* of a batch, besides that of each request */
   GQueue turns; /* the lines with waiting requests, in the order that they are served */
   guint n_waiting, n_flowing;
   guint64 n_batches;

@@ -1,6 +1,9 @@
 core_sources += files(
+  'batch-check.c',
+  'batch-trial.c',
   'batch.c',
   'binding.c',
+  'compare.c',
   'crops.c',
   'engine.c',
   'job.c',
@@ -15,3 +18,4 @@ core_sources += files(
   'setup.c',
   'stats.c',
 )
+cuda_kernels += {'compare': files('compare.cu')}

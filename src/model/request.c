@@ -20,6 +20,14 @@ gdl_request_ref (GdlRequest *request)
   return g_atomic_rc_box_acquire (request);
 }
 
+void
+gdl_request_clear_outcome (GdlRequest *request)
+{
+  g_clear_pointer (&request->results, gdl_results_free);
+  g_clear_pointer (&request->tensors, g_array_unref);
+  g_clear_error (&request->error);
+}
+
 static void
 request_clear (gpointer data)
 {
@@ -29,9 +37,7 @@ request_clear (gpointer data)
   for (guint i = 0; request->bound && i < request->bound->len; i++)
     g_clear_pointer (&request->bound->pdata[i], gst_memory_unref);
   g_clear_pointer (&request->bound, g_ptr_array_unref);
-  g_clear_pointer (&request->results, gdl_results_free);
-  g_clear_pointer (&request->tensors, g_array_unref);
-  g_clear_error (&request->error);
+  gdl_request_clear_outcome (request);
   if (request->user_data_free)
     request->user_data_free (request->user_data);
 }

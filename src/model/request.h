@@ -25,6 +25,7 @@ struct GdlRequest {
   GPtrArray *bound;
 
   guint max_batch;
+  gboolean checks_batches; /* against single frames, before they are trusted */
   guint instances; /* of the model; 0 leaves that to the engine */
   gboolean is_live;
   GdlDecodeOptions decode;
@@ -57,5 +58,8 @@ struct GdlRequest {
 GdlRequest *gdl_request_new (void);
 GdlRequest *gdl_request_ref (GdlRequest *request);
 void gdl_request_unref (GdlRequest *request);
+
+/* So that it can run again. */
+void gdl_request_clear_outcome (GdlRequest *request);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlRequest, gdl_request_unref)

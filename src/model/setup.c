@@ -114,20 +114,55 @@ settle_decoding (GdlSetup *setup, GError **error)
                          error);
 }
 
+/* Ultralytics traces its NMS for so many pictures, whatever batch the export declares, and further
+ * rows come back empty. 0 for any other model. */
+static guint
+find_traced_batch (const GdlModelInfo *model)
+{
+  const gchar *arguments = model->metadata ? g_hash_table_lookup (model->metadata, "args") : NULL;
+  const gchar *text;
+  guint64 batch = 1;
+
+  if (!arguments || !g_regex_match_simple ("['\"]nms['\"]\\s*:\\s*[Tt]rue", arguments, 0, 0))
+    return 0;
+  text = g_hash_table_lookup (model->metadata, "batch");
+  if (text)
+    g_ascii_string_to_unsigned (text, 10, 1, G_MAXUINT, &batch, NULL);
+  return (guint)batch;
+}
+
+/* A check cannot vouch for a length that depends on the data, and happened to be the batch's. */
+static gboolean
+may_keep_rows (const GdlModelInfo *model, const GdlTensorInfo *input)
+{
+  return model->keeps_rows || (input && input->ndim == 4 && input->shape[0] > 0) ||
+         (model->needs_batch_check && !model->has_varying_shapes);
+}
+
 static void
 settle_batch (GdlSetup *setup, const GdlTensorInfo *input)
 {
+  const GdlModelInfo *model = setup->model;
+  guint traced;
+
   setup->max_batch = gdl_settings_get_uint (setup->settings, "max-batch");
+  if (!model)
+    return;
+  traced = find_traced_batch (model);
+  setup->checks_batches = model->needs_batch_check && traced == 0;
   if (input && input->ndim == 3)
     setup->max_batch = 1;
   else if (input && input->ndim == 4 && input->shape[0] > 0)
     setup->max_batch =
         (guint)(is_stated (setup, "max-batch") ? MIN (input->shape[0], setup->max_batch)
                                                : input->shape[0]);
-  else if (setup->model && !setup->model->keeps_rows && !is_stated (setup, "max-batch"))
+  else if (model->max_batch > 0)
+    setup->max_batch = MIN (setup->max_batch, model->max_batch);
+
+  if (traced > 0)
+    setup->max_batch = MIN (setup->max_batch, traced);
+  else if (setup->max_batch > 1 && !is_stated (setup, "max-batch") && !may_keep_rows (model, input))
     setup->max_batch = 0;
-  else if (setup->model && setup->model->max_batch > 0)
-    setup->max_batch = MIN (setup->max_batch, setup->model->max_batch);
 }
 
 static gboolean

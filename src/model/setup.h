@@ -28,6 +28,7 @@ typedef struct {
   GdlDecodeOptions decode;
   GdlChoice attach;
   guint max_batch; /* 0 where frames run singly for want of proof that batching is right */
+  gboolean checks_batches;
 } GdlSetup;
 
 /* Loads the model, where @with_model is set. Under `device=auto`, a runtime without CUDA support

@@ -47,7 +47,8 @@ gdl_stats_count_frame (GdlStats *stats, const GPtrArray *requests)
       stats->latencies[stats->timed_frames++ % N_LATENCIES] =
           g_get_monotonic_time () - request->submitted;
     stats->pictures++;
-    if (request->batch_number == stats->last_batch_number)
+    /* Frames that were taken together may have run singly. */
+    if (request->batch_number == stats->last_batch_number && request->batch_size > 1)
       continue;
     stats->last_batch_number = request->batch_number;
     stats->batches++;

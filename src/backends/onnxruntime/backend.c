@@ -36,6 +36,16 @@ returns_an_input (const GdlOrtSignature *signature)
   return FALSE;
 }
 
+static gboolean
+has_16_bits (const GdlTensorInfo *tensors, guint count)
+{
+  for (guint i = 0; i < count; i++)
+    if (gdl_dtype_equal (tensors[i].dtype, GDL_FLOAT16) ||
+        gdl_dtype_equal (tensors[i].dtype, GDL_BFLOAT16))
+      return TRUE;
+  return FALSE;
+}
+
 static void
 warn_of_cpu_nodes (const GdlOrtSession *session, const gchar *path, gboolean wants_graphs)
 {
@@ -97,6 +107,12 @@ prepare (Model *model, const gchar *path, const GdlOrtSurvey *survey, const GdlO
                             (session->is_cuda || !options->states_threads),
       .runtime = describe_runtime (session, options, graphs),
       .metadata = gdl_ort_metadata_read (session, error),
+      .needs_batch_check = TRUE,
+      .is_coarse = survey->is_coarse || has_16_bits (signature->inputs, signature->n_inputs) ||
+                   has_16_bits (signature->outputs, signature->n_outputs) ||
+                   (session->is_cuda && (options->tf32 || options->tensorrt)),
+      .sorts = survey->sorts,
+      .has_varying_shapes = survey->varying_operator != NULL,
   };
   if (!model->info.metadata)
     return FALSE;

@@ -107,6 +107,8 @@ static void
 note_operator (GdlOrtSurvey *survey, Bytes name)
 {
   static const gchar *const convolutions[] = {"Conv", "ConvTranspose", NULL};
+  static const gchar *const sorting[] = {"TopK", "NonMaxSuppression", NULL};
+  static const gchar *const quantising[] = {"QuantizeLinear", NULL};
   static const gchar *const varying[] = {
       "NonMaxSuppression", "NonZero", "Compress", "Unique", "Loop", NULL};
   /* A replay would repeat one branch, or one draw of random numbers. */
@@ -122,6 +124,8 @@ note_operator (GdlOrtSurvey *survey, Bytes name)
 
   if (find_name (name, convolutions))
     survey->has_convolutions = TRUE;
+  survey->sorts |= find_name (name, sorting) != NULL;
+  survey->is_coarse |= find_name (name, quantising) != NULL;
   if (!survey->varying_operator)
     survey->varying_operator = find_name (name, varying);
   if (!survey->eager_operator)
@@ -225,6 +229,7 @@ read_model (Bytes model, GdlOrtSurvey *survey)
   }
   survey->n_weights = reader.half_weights + reader.single_weights;
   survey->is_half = reader.half_weights > reader.single_weights;
+  survey->is_coarse |= reader.half_weights > 0;
   return has_graph && !reader.malformed;
 }
 

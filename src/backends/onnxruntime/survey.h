@@ -9,6 +9,8 @@
 typedef struct {
   gboolean has_convolutions;
   gboolean is_half; /* most of its weights have 16 bits */
+  gboolean is_coarse; /* some of them have, or it quantises */
+  gboolean sorts;
   gdouble n_weights;
 
   /* Why its convolutions must not be fused, as a static sentence, or NULL. That says something

@@ -1,0 +1,226 @@
+/* Which sizes of batch a model has been shown to get right.
+ *
+ * A trial proves its own size and the smaller ones, but no larger one: a loop over pictures may
+ * have been traced for just that many. So there is one for each power of two that is reached.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "model/batch-check.h"
+
+#include "model/batch-trial.h"
+
+/* With coarse arithmetic, a score at a threshold inside the model can fall on either side. */
+#define COARSE_DISAGREEMENTS 3
+
+/* The frames between trials that prove nothing double up to these. Without variety a trial is
+ * cheap, since it runs no batch. */
+#define LONGEST_PAUSE 4096
+#define LONGEST_PAUSE_WITHOUT_VARIETY 256
+
+struct GdlBatchCheck {
+  GMutex lock; /* guards what follows; taken after the engine's */
+  guint proven_rows;
+  gboolean has_failed;
+  guint n_trials, n_disagreements; /* since the last that proved something */
+  guint pause, next_pause;         /* in frames */
+};
+
+GdlBatchCheck *
+gdl_batch_check_new (void)
+{
+  GdlBatchCheck *check = g_new0 (GdlBatchCheck, 1);
+
+  g_mutex_init (&check->lock);
+  check->proven_rows = 1;
+  return check;
+}
+
+void
+gdl_batch_check_free (GdlBatchCheck *check)
+{
+  g_mutex_clear (&check->lock);
+  g_free (check);
+}
+
+guint
+gdl_batch_check_get_limit (GdlBatchCheck *check)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
+
+  return check->has_failed || check->pause > 0 ? check->proven_rows : G_MAXUINT;
+}
+
+gboolean
+gdl_batch_check_has_failed (GdlBatchCheck *check)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
+
+  return check->has_failed;
+}
+
+/* Gives the proven rows. */
+static guint
+count_frames (GdlBatchCheck *check, guint n_frames)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
+
+  check->pause -= MIN (check->pause, n_frames);
+  return check->proven_rows;
+}
+
+/* Frames that all give one output cannot prove a model right, but they can prove it wrong. That is
+ * tried ever more rarely. */
+static gboolean
+begin_trial (GdlBatchCheck *check, gboolean has_variety)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
+  const guint earlier = check->n_trials++;
+
+  return has_variety || (earlier & check->n_trials) == 0;
+}
+
+/* TRUE for the one trial that makes the model run singly. */
+static gboolean
+record (GdlBatchCheck *check, const GdlTrial *trial, GdlTrialOutcome outcome, gboolean has_variety)
+{
+  const guint allowed = gdl_lane_get_info (trial->lane)->is_coarse ? COARSE_DISAGREEMENTS : 1;
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
+
+  if (check->has_failed)
+    return FALSE;
+  if (outcome == GDL_TRIAL_AGREES) {
+    check->proven_rows = MAX (check->proven_rows, trial->rows);
+    check->n_trials = check->n_disagreements = check->pause = check->next_pause = 0;
+  } else if (outcome == GDL_TRIAL_NO_CONTENT) {
+    check->pause = check->next_pause;
+    check->next_pause =
+        MIN (2 * check->pause + 4, has_variety ? LONGEST_PAUSE : LONGEST_PAUSE_WITHOUT_VARIETY);
+  } else if (outcome == GDL_TRIAL_CANNOT_RUN || ++check->n_disagreements == allowed) {
+    check->has_failed = TRUE;
+    check->proven_rows = 1;
+  }
+  return check->has_failed;
+}
+
+static gboolean
+compare (GdlBatchCheck *check, const GdlTrial *trial)
+{
+  const gboolean has_variety = gdl_trial_has_variety (trial);
+  g_autoptr (GError) reason = NULL;
+  const GdlTrialOutcome outcome =
+      begin_trial (check, has_variety) ? gdl_trial_run (trial, &reason) : GDL_TRIAL_NO_CONTENT;
+
+  GST_INFO ("A batch of %u against single frames: %s", trial->rows,
+            reason                        ? reason->message
+            : outcome == GDL_TRIAL_AGREES ? "they agree"
+                                          : "no content");
+  if (record (check, trial, outcome, has_variety)) {
+    g_autofree gchar *text = g_strdup_printf (
+        "Frames run one at a time, because the model %s a batch. Export it with a batch of 1, or "
+        "set max-batch=1 to accept that. (%s)",
+        outcome == GDL_TRIAL_DIFFERS ? "gives other results in" : "fails on", reason->message);
+
+    gdl_lane_warn (trial->lane, text);
+  }
+  return outcome == GDL_TRIAL_AGREES;
+}
+
+/* Where the model has only one shape, the frame is in every row. Whatever the model takes from the
+ * other rows is then what it would have in a batch of 1. @outputs is as in GdlBatch. */
+static void
+run_alone (GdlBatchRunner *runner, const GdlBatch *whole, guint index, GArray **outputs)
+{
+  gdl_batch_run (runner, &(GdlBatch){.requests = whole->requests + index,
+                                     .n_requests = 1,
+                                     .turn = whole->turn,
+                                     .keeps_turn = TRUE,
+                                     .most_rows = 1,
+                                     .repeats = TRUE,
+                                     .first_row = outputs});
+}
+
+/* Runs the first trial->n_frames alone. TRUE where a batch agrees with them. */
+static gboolean
+hold_trial (GdlBatchCheck *check, GdlTrial *trial, const GdlBatch *batch)
+{
+  gboolean agrees = TRUE;
+
+  for (guint i = 0; i < trial->n_frames; i++) {
+    run_alone (trial->runner, batch, i, &trial->alone[i]);
+    agrees &= trial->alone[i] != NULL;
+  }
+  agrees = agrees && compare (check, trial);
+  for (guint i = 0; i < trial->n_frames; i++)
+    g_clear_pointer (&trial->alone[i], g_array_unref);
+  return agrees;
+}
+
+/* The tensors of one frame's regions can be joined without a copy only where one run made them. */
+static gboolean
+keeps_tensors (const GdlBatch *batch)
+{
+  for (guint i = 0; i < batch->n_requests; i++)
+    if (batch->requests[i]->keep_tensors)
+      return TRUE;
+  return FALSE;
+}
+
+/* With the turn, which it keeps. @only_rows is 0 where the model takes any number. */
+static void
+run_unproven (GdlBatchCheck *check, GdlBatchRunner *runner, GdlLane *lane, GdlBatch *batch,
+              guint only_rows)
+{
+  const guint count = batch->n_requests;
+  GdlTrial trial = {
+      .runner = runner,
+      .lane = lane,
+      .turn = batch->turn,
+      .rows = only_rows ? only_rows
+                        : MIN (1U << g_bit_storage (count - 1), batch->requests[0]->max_batch),
+      .requests = batch->requests,
+      .n_frames = gdl_batch_check_has_failed (check) ? 0 : MIN (count, GDL_MOST_COMPARED),
+  };
+
+  if (trial.n_frames == 0 || !hold_trial (check, &trial, batch)) {
+    for (guint i = 0; i < count; i++) {
+      if (i >= trial.n_frames)
+        run_alone (runner, batch, i, NULL);
+      batch->requests[i]->batch_size = 1;
+    }
+  } else if (count > trial.n_frames || keeps_tensors (batch)) {
+    for (guint i = 0; i < trial.n_frames; i++)
+      gdl_request_clear_outcome (batch->requests[i]);
+    batch->most_rows = trial.rows;
+    batch->keeps_turn = TRUE;
+    gdl_batch_run (runner, batch);
+  }
+}
+
+void
+gdl_batch_check_run (GdlBatchCheck *check, GdlBatchRunner *runner, GdlLane *lane, guint64 turn,
+                     GdlRequest *const *requests, guint n_requests)
+{
+  GdlBatch batch = {.requests = requests, .n_requests = n_requests, .turn = turn};
+  guint only_rows, rows;
+
+  if (!requests[0]->checks_batches) {
+    gdl_batch_run (runner, &batch);
+    return;
+  }
+  only_rows = gdl_batch_get_only_rows (runner, requests[0]);
+  rows = only_rows ? only_rows : n_requests;
+  batch.most_rows = count_frames (check, n_requests);
+  /* The batch before this one may be proving its size. */
+  if (rows > batch.most_rows && n_requests > 1) {
+    gdl_lane_wait_for_turn (lane, turn);
+    batch.most_rows = count_frames (check, 0);
+  }
+  batch.repeats = rows > batch.most_rows && n_requests == 1;
+  if (rows <= batch.most_rows || n_requests == 1) {
+    gdl_batch_run (runner, &batch);
+    return;
+  }
+  run_unproven (check, runner, lane, &batch, only_rows);
+  gdl_lane_end_turn (lane, turn);
+}

@@ -1,0 +1,25 @@
+/* Which sizes of batch a model has been shown to get right, and running frames within that.
+ *
+ * One is shared by all lanes of an engine. All functions are thread-safe.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "model/batch.h"
+
+typedef struct GdlBatchCheck GdlBatchCheck;
+
+GdlBatchCheck *gdl_batch_check_new (void);
+void gdl_batch_check_free (GdlBatchCheck *check);
+
+/* The most frames that are worth taking as one batch for now. */
+guint gdl_batch_check_get_limit (GdlBatchCheck *check);
+
+/* Whether frames run singly for good. */
+gboolean gdl_batch_check_has_failed (GdlBatchCheck *check);
+
+/* As gdl_batch_run(), on @runner's @lane. Where the batch's size is unproven, the frames run singly
+ * and may be compared with a batch. Ends @turn. */
+void gdl_batch_check_run (GdlBatchCheck *check, GdlBatchRunner *runner, GdlLane *lane, guint64 turn,
+                          GdlRequest *const *requests, guint n_requests);

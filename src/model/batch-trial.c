@@ -1,0 +1,189 @@
+/* One comparison of a model's outputs for frames in a batch with its outputs for each alone.
+ *
+ * Two batches run. The padded one has one frame, and zeros in all other rows: nothing is further
+ * from a frame, so mixing shows even where the frames are much alike. It also shows what each row
+ * gives for no picture. The full one has a frame with content in every row, which means that each
+ * of the frame's outputs differs from that. So a row that ignores its input cannot agree by chance.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "model/batch-trial.h"
+
+#include "model/compare.h"
+
+/* The distances that rounding explains: the batch's size decides which kernels run, and so the
+ * order of their sums. In a sorted list it also decides which item is the last to get in. */
+#define TOLERANCE 0.001
+#define SORTED_TOLERANCE 0.01
+#define COARSE_TOLERANCE 0.03
+
+/* How many times further a frame's output must be from that of zeros than from its own row. */
+#define CONTRAST 10
+
+/* The first error sticks, and ends all measuring. */
+typedef struct {
+  const GdlTrial *trial;
+  const GdlModelInfo *model;
+  GArray *padded, *full;
+  guint chosen[GDL_MOST_COMPARED], n_chosen; /* the frames with content */
+  gboolean differs, lacks_contrast;
+  GError *error;
+} Comparison;
+
+static void
+comparison_clear (Comparison *comparison)
+{
+  g_clear_pointer (&comparison->padded, g_array_unref);
+  g_clear_pointer (&comparison->full, g_array_unref);
+  g_clear_error (&comparison->error);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (Comparison, comparison_clear)
+
+static GstMemory *
+get_output (const GArray *outputs, guint output)
+{
+  return g_array_index (outputs, GdlNamedTensor, output).memory;
+}
+
+/* Between @frame's own @output and @other. */
+static gdouble
+measure (Comparison *comparison, guint frame, guint output, GstMemory *other)
+{
+  const GdlTrial *trial = comparison->trial;
+  gdouble distance = 0;
+
+  if (!comparison->error)
+    gdl_tensor_compare (get_output (trial->alone[frame], output), other, comparison->model->sorts,
+                        gdl_lane_get_stream (trial->lane), &distance, &comparison->error);
+  return distance;
+}
+
+static gdouble
+measure_row (Comparison *comparison, guint frame, guint output, const GArray *batch, guint row)
+{
+  g_autoptr (GstMemory) slice = gdl_memory_slice (get_output (batch, output), row, 1);
+
+  return measure (comparison, frame, output, slice);
+}
+
+static gboolean
+are_distinct (Comparison *comparison, guint frame, guint other)
+{
+  for (guint i = 0; i < comparison->model->n_outputs; i++)
+    if (measure (comparison, frame, i, get_output (comparison->trial->alone[other], i)) > 0)
+      return TRUE;
+  return FALSE;
+}
+
+gboolean
+gdl_trial_has_variety (const GdlTrial *trial)
+{
+  g_auto (Comparison) comparison = {trial, gdl_lane_get_info (trial->lane)};
+
+  for (guint frame = 1; frame < trial->n_frames; frame++)
+    if (are_distinct (&comparison, frame, 0))
+      return TRUE;
+  return FALSE;
+}
+
+/* Every output counts: a detector's masks can vary while its list of boxes is empty. */
+static gboolean
+has_content (Comparison *comparison, guint frame)
+{
+  for (guint i = 0; i < comparison->model->n_outputs; i++)
+    if (measure_row (comparison, frame, i, comparison->padded, comparison->trial->rows - 1) == 0)
+      return FALSE;
+  return TRUE;
+}
+
+static void
+choose_frames (Comparison *comparison)
+{
+  for (guint frame = 0; frame < comparison->trial->n_frames; frame++)
+    if (has_content (comparison, frame) &&
+        (comparison->n_chosen == 0 ||
+         are_distinct (comparison, frame, comparison->chosen[comparison->n_chosen - 1])))
+      comparison->chosen[comparison->n_chosen++] = frame;
+}
+
+/* @row of @batch has had @frame. */
+static void
+judge_row (Comparison *comparison, guint frame, const GArray *batch, guint row)
+{
+  const GdlModelInfo *model = comparison->model;
+  const gdouble tolerance = model->is_coarse ? COARSE_TOLERANCE
+                            : model->sorts   ? SORTED_TOLERANCE
+                                             : TOLERANCE;
+
+  for (guint i = 0; i < model->n_outputs && !comparison->error; i++) {
+    const gdouble distance = measure_row (comparison, frame, i, batch, row);
+    const gdouble from_zeros = measure_row (comparison, frame, i, comparison->padded, MAX (row, 1));
+
+    comparison->lacks_contrast |= from_zeros <= CONTRAST * distance;
+    if (distance <= tolerance || comparison->error)
+      continue;
+    comparison->differs = TRUE;
+    gdl_fail (&comparison->error, GST_DLPACK_ERROR_MODEL,
+              "In row %u of a batch of %u, its output '%s' is not what the same frame gives alone.",
+              row, comparison->trial->rows, g_array_index (batch, GdlNamedTensor, i).name);
+  }
+}
+
+/* NULL after an error. */
+static GArray *
+run_frames (Comparison *comparison, const guint *frames, guint n_frames, gboolean repeats)
+{
+  const GdlTrial *trial = comparison->trial;
+  GdlRequest *requests[GDL_MOST_COMPARED];
+  const GdlBatch batch = {.requests = requests,
+                          .n_requests = MIN (n_frames, trial->rows),
+                          .turn = trial->turn,
+                          .keeps_turn = TRUE,
+                          .rows = trial->rows,
+                          .repeats = repeats};
+
+  for (guint i = 0; i < n_frames; i++)
+    requests[i] = trial->requests[frames[i]];
+  return comparison->error ? NULL : gdl_batch_try (trial->runner, &batch, &comparison->error);
+}
+
+static gboolean
+try_padded (Comparison *comparison, guint frame)
+{
+  g_clear_pointer (&comparison->padded, g_array_unref);
+  comparison->padded = run_frames (comparison, &frame, 1, FALSE);
+  comparison->lacks_contrast = FALSE;
+  if (comparison->padded)
+    judge_row (comparison, frame, comparison->padded, 0);
+  return !comparison->error;
+}
+
+static void
+try_full (Comparison *comparison)
+{
+  comparison->full = run_frames (comparison, comparison->chosen, comparison->n_chosen, TRUE);
+  for (guint row = 0; comparison->full && row < comparison->trial->rows; row++)
+    judge_row (comparison, comparison->chosen[row % comparison->n_chosen], comparison->full, row);
+}
+
+GdlTrialOutcome
+gdl_trial_run (const GdlTrial *trial, GError **reason)
+{
+  g_auto (Comparison) comparison = {trial, gdl_lane_get_info (trial->lane)};
+
+  if (try_padded (&comparison, 0))
+    choose_frames (&comparison);
+  /* What shows only now is whether the padded batch had a frame with content. */
+  if (comparison.n_chosen > 0 &&
+      (comparison.chosen[0] == 0 || try_padded (&comparison, comparison.chosen[0])))
+    try_full (&comparison);
+  if (comparison.error) {
+    g_propagate_error (reason, g_steal_pointer (&comparison.error));
+    return comparison.differs ? GDL_TRIAL_DIFFERS : GDL_TRIAL_CANNOT_RUN;
+  }
+  /* Copies of one frame could not have shown that a row takes anything from another. */
+  return comparison.n_chosen < 2 || comparison.lacks_contrast ? GDL_TRIAL_NO_CONTENT
+                                                              : GDL_TRIAL_AGREES;
+}

@@ -1,0 +1,18 @@
+/* How far apart two tensors are, measured on the device that holds them.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "tensor/memory.h"
+
+/* Sets @distance to the mean of |a - b| / (|a| + |b|) over the values that are not 0 in both: 0
+ * for equal tensors, and 1 where one is all zeros or the shapes differ. NaN equals NaN.
+ *
+ * With @any_order, a list such as [1,boxes] or [1,boxes,6] has each item compared with the nearest
+ * of the other list, since rounding reorders items whose scores are nearly equal.
+ *
+ * The tensors are compact, on one device and ready for @stream. Their types may differ, and are not
+ * complex. It waits for @stream, and only the sums reach the host. */
+gboolean gdl_tensor_compare (GstMemory *a, GstMemory *b, gboolean any_order, GdlStream stream,
+                             gdouble *distance, GError **error);
