@@ -129,31 +129,45 @@ compare (GdlBatchCheck *check, const GdlTrial *trial)
 /* Where the model has only one shape, the frame is in every row. Whatever the model takes from the
  * other rows is then what it would have in a batch of 1. @outputs is as in GdlBatch. */
 static void
-run_alone (GdlBatchRunner *runner, const GdlBatch *whole, guint index, GArray **outputs)
+run_alone (const GdlTrial *trial, guint index, GArray **outputs)
 {
-  gdl_batch_run (runner, &(GdlBatch){.requests = whole->requests + index,
-                                     .n_requests = 1,
-                                     .turn = whole->turn,
-                                     .keeps_turn = TRUE,
-                                     .most_rows = 1,
-                                     .repeats = TRUE,
-                                     .first_row = outputs});
+  gdl_batch_run (trial->runner, &(GdlBatch){.requests = trial->requests + index,
+                                            .n_requests = 1,
+                                            .turn = trial->turn,
+                                            .keeps_turn = TRUE,
+                                            .most_rows = 1,
+                                            .repeats = TRUE,
+                                            .first_row = outputs});
 }
 
-/* Runs the first trial->n_frames alone. TRUE where a batch agrees with them. */
+/* Runs the trial's frames alone. TRUE where a batch agrees with them. */
 static gboolean
-hold_trial (GdlBatchCheck *check, GdlTrial *trial, const GdlBatch *batch)
+hold_trial (GdlBatchCheck *check, GdlTrial *trial)
 {
   gboolean agrees = TRUE;
 
   for (guint i = 0; i < trial->n_frames; i++) {
-    run_alone (trial->runner, batch, i, &trial->alone[i]);
+    run_alone (trial, i, &trial->alone[i]);
     agrees &= trial->alone[i] != NULL;
   }
   agrees = agrees && compare (check, trial);
   for (guint i = 0; i < trial->n_frames; i++)
     g_clear_pointer (&trial->alone[i], g_array_unref);
   return agrees;
+}
+
+/* The requests, beginning with @n_first from all over the batch. Neighbours are often one frame,
+ * which several elements have. */
+static GdlRequest **
+spread_out (const GdlBatch *batch, guint n_first)
+{
+  GdlRequest **requests = g_new (GdlRequest *, batch->n_requests);
+  guint first = 0, rest = n_first;
+
+  for (guint i = 0; i < batch->n_requests; i++)
+    requests[first < n_first && i == first * batch->n_requests / n_first ? first++ : rest++] =
+        batch->requests[i];
+  return requests;
 }
 
 /* The tensors of one frame's regions can be joined without a copy only where one run made them. */
@@ -172,25 +186,27 @@ run_unproven (GdlBatchCheck *check, GdlBatchRunner *runner, GdlLane *lane, GdlBa
               guint only_rows)
 {
   const guint count = batch->n_requests;
+  const guint n_frames = gdl_batch_check_has_failed (check) ? 0 : MIN (count, GDL_MOST_COMPARED);
+  g_autofree GdlRequest **requests = spread_out (batch, n_frames);
   GdlTrial trial = {
       .runner = runner,
       .lane = lane,
       .turn = batch->turn,
       .rows = only_rows ? only_rows
                         : MIN (1U << g_bit_storage (count - 1), batch->requests[0]->max_batch),
-      .requests = batch->requests,
-      .n_frames = gdl_batch_check_has_failed (check) ? 0 : MIN (count, GDL_MOST_COMPARED),
+      .requests = requests,
+      .n_frames = n_frames,
   };
 
-  if (trial.n_frames == 0 || !hold_trial (check, &trial, batch)) {
+  if (trial.n_frames == 0 || !hold_trial (check, &trial)) {
     for (guint i = 0; i < count; i++) {
       if (i >= trial.n_frames)
-        run_alone (runner, batch, i, NULL);
-      batch->requests[i]->batch_size = 1;
+        run_alone (&trial, i, NULL);
+      requests[i]->batch_size = 1;
     }
   } else if (count > trial.n_frames || keeps_tensors (batch)) {
     for (guint i = 0; i < trial.n_frames; i++)
-      gdl_request_clear_outcome (batch->requests[i]);
+      gdl_request_clear_outcome (requests[i]);
     batch->most_rows = trial.rows;
     batch->keeps_turn = TRUE;
     gdl_batch_run (runner, batch);

@@ -121,6 +121,8 @@ judge_row (Comparison *comparison, guint frame, const GArray *batch, guint row)
     const gdouble distance = measure_row (comparison, frame, i, batch, row);
     const gdouble from_zeros = measure_row (comparison, frame, i, comparison->padded, MAX (row, 1));
 
+    GST_DEBUG ("Row %u, output %u: %g from the frame alone, which is %g from zeros", row, i,
+               distance, from_zeros);
     comparison->lacks_contrast |= from_zeros <= CONTRAST * distance;
     if (distance <= tolerance || comparison->error)
       continue;
@@ -175,7 +177,7 @@ gdl_trial_run (const GdlTrial *trial, GError **reason)
 
   if (try_padded (&comparison, 0))
     choose_frames (&comparison);
-  /* What shows only now is whether the padded batch had a frame with content. */
+  /* The padded batch needs a frame with content too. */
   if (comparison.n_chosen > 0 &&
       (comparison.chosen[0] == 0 || try_padded (&comparison, comparison.chosen[0])))
     try_full (&comparison);

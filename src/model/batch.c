@@ -164,7 +164,8 @@ queue_pictures (GdlBatchRunner *runner, guint input, GError **error)
   n_items = runner->batch->repeats ? runner->rows : runner->n_requests;
   items = g_new (GdlPreprocessItem, n_items);
   for (guint i = 0; i < n_items; i++) {
-    items[i] = runner->requests[i % runner->n_requests]->picture;
+    items[i] =
+        i < runner->n_requests ? runner->requests[i]->picture : items[i - runner->n_requests];
     items[i].output = data + i * row_bytes;
   }
   return gdl_stream_zero (runner->device, runner->stream, data + n_items * row_bytes,

@@ -40,12 +40,14 @@ gdl_numbers_get (GdlNumbers numbers, int64_t index)
                         : numbers.bits == 16 ? ((const uint16_t *)numbers.data)[index]
                         : numbers.bits == 32 ? ((const uint32_t *)numbers.data)[index]
                                              : ((const uint64_t *)numbers.data)[index];
-  const uint64_t sign = (uint64_t)1 << (numbers.bits - 1);
 
   if (numbers.kind == GDL_NUMBERS_UNSIGNED)
     return (double)bits;
   if (numbers.kind == GDL_NUMBERS_SIGNED)
-    return (double)(int64_t)((bits ^ sign) - sign);
+    return numbers.bits == 8    ? (int8_t)bits
+           : numbers.bits == 16 ? (int16_t)bits
+           : numbers.bits == 32 ? (int32_t)bits
+                                : (double)(int64_t)bits;
   if (numbers.kind == GDL_NUMBERS_BFLOAT)
     return gdl_float_from_bits ((uint32_t)bits << 16);
   if (numbers.bits == 64)
