@@ -44,7 +44,7 @@ settle_capacity (GdlFilter *filter)
   const GdlSettings *settings = gdl_job_get_setup (filter->job)->settings;
   const GdlChoice leaky = gdl_settings_get_enum (settings, "leaky");
   const guint every =
-      MIN (gdl_settings_get_uint (settings, "every"), MOST_AUTOMATIC_FRAMES_IN_FLIGHT);
+      MIN (gdl_job_get_tuning (filter->job)->every, MOST_AUTOMATIC_FRAMES_IN_FLIGHT);
   const gboolean live = filter->demands.is_live;
   guint capacity = gdl_settings_get_uint (settings, "max-in-flight");
 

@@ -23,7 +23,7 @@ typedef struct {
   /* These exist while the pads are active. */
   GdlJob *job;
   GdlQueue *queue;
-  GMutex queue_lock; /* guards the pointers above, for FLUSH_START and queries */
+  GMutex queue_lock; /* guards the pointers above, for FLUSH_START, queries and properties */
 
   /* Atomic. */
   gint flow;           /* the latest GstFlowReturn from downstream */
@@ -31,6 +31,7 @@ typedef struct {
   gint failed;         /* we have an error of our own, and nothing more will flow */
   gint downloads;      /* downstream takes only system memory */
   gint must_ask_peers; /* whether they are live, and want tensors */
+  gint must_tune;      /* a property has changed */
   gint is_live;
 
   /* The upstream thread's. */
@@ -44,6 +45,9 @@ typedef struct {
   GstVideoInfo info;
   gboolean has_ended;
 } GdlFilter;
+
+/* gstdlpackfilter.c */
+GdlSettings *gdl_filter_copy_settings (GdlFilter *filter);
 
 /* gstdlpackfilter-stream.c. Each pad's private data is the GdlFilter. */
 GstFlowReturn gdl_filter_chain (GstPad *pad, GstObject *parent, GstBuffer *buffer);

@@ -5,6 +5,7 @@
 
 #include "gstdlpackfilter-private.h"
 
+#include "common/drops.h"
 #include "common/report.h"
 #include "tensor/meta.h"
 
@@ -105,11 +106,15 @@ push_next (gpointer data)
   GdlFilter *filter = data;
   g_auto (GdlEntry) entry = {0};
 
-  if (!gdl_queue_pop (filter->queue, &entry))
+  if (!gdl_queue_pop (filter->queue, &entry)) {
     gst_pad_pause_task (filter->srcpad);
-  else if (filter->has_ended)
     return;
-  else if (entry.failure)
+  }
+  if (filter->has_ended)
+    return;
+  if (entry.n_dropped > 0)
+    gst_pad_push_event (filter->srcpad, gdl_event_new_dropped (entry.n_dropped));
+  if (entry.failure)
     end_with_error (filter, entry.failure);
   else if (GST_IS_EVENT (entry.object))
     push_event (filter, GST_EVENT_CAST (entry.object));
@@ -165,6 +170,23 @@ report_drop (GdlFilter *filter, GstBuffer *buffer)
   gst_element_post_message (filter->element, message);
 }
 
+/* The number of frames in flight depends on `every`, and is settled along with the peers. */
+static gboolean
+follow_properties (GdlFilter *filter, GError **error)
+{
+  const guint every = gdl_job_get_tuning (filter->job)->every;
+  g_autoptr (GdlSettings) properties = NULL;
+
+  if (!g_atomic_int_compare_and_exchange (&filter->must_tune, TRUE, FALSE))
+    return TRUE;
+  properties = gdl_filter_copy_settings (filter);
+  if (!gdl_job_tune (filter->job, properties, error))
+    return FALSE;
+  if (gdl_job_get_tuning (filter->job)->every != every)
+    g_atomic_int_set (&filter->must_ask_peers, TRUE);
+  return TRUE;
+}
+
 /* After an error of ours, the answer is FLUSHING: ERROR would make upstream post a second one. */
 GstFlowReturn
 gdl_filter_chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
@@ -179,6 +201,10 @@ gdl_filter_chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
     return GST_FLOW_FLUSHING;
   if (!gst_pad_has_current_caps (pad))
     return GST_FLOW_NOT_NEGOTIATED;
+  if (!follow_properties (filter, &error)) {
+    fail_in_order (filter, error);
+    return GST_FLOW_FLUSHING;
+  }
   if (g_atomic_int_compare_and_exchange (&filter->must_ask_peers, TRUE, FALSE))
     gdl_filter_ask_peers (filter);
 
@@ -283,6 +309,11 @@ gdl_filter_sink_event (GstPad *pad, GstObject *parent, GstEvent *event)
     default:
       if (!GST_EVENT_IS_SERIALIZED (event))
         return to_flow (gst_pad_event_default (pad, parent, event));
+      if (gdl_event_get_dropped (event) > 0) {
+        gdl_queue_add_dropped (filter->queue, gdl_event_get_dropped (event));
+        gst_event_unref (event);
+        return GST_FLOW_OK;
+      }
       take_event (filter, event);
       result = gdl_queue_push (filter->queue, &(GdlEntry){.object = GST_MINI_OBJECT_CAST (event)},
                                0, NULL);

@@ -5,6 +5,7 @@
 
 #include "gstdlpackfilter-private.h"
 
+#include "common/property.h"
 #include "common/report.h"
 #include "negotiation.h"
 
@@ -23,12 +24,43 @@ get_filter (gpointer object)
   return gst_dlpack_filter_get_instance_private (object);
 }
 
+GdlSettings *
+gdl_filter_copy_settings (GdlFilter *filter)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (filter->element));
+
+  return gdl_settings_copy (filter->settings);
+}
+
+/* Before the start, a wrong value is kept, and is an error as the element starts. */
+static gboolean
+check_change (GdlFilter *filter, const gchar *name, const GValue *value, GError **error)
+{
+  g_autoptr (GdlSettings) change = gdl_settings_new ();
+  g_autoptr (GstCaps) caps = gst_pad_get_current_caps (filter->sinkpad);
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&filter->queue_lock);
+
+  gdl_settings_set_value (change, name, value);
+  return !filter->queue || gdl_job_check_change (filter->job, change, name, caps, error);
+}
+
 static void
 set_property (GObject *object, guint id, const GValue *value, GParamSpec *spec)
 {
+  GdlFilter *filter = get_filter (object);
+  g_autoptr (GError) error = NULL;
+
+  if (!gdl_property_accept (filter->element, spec, value))
+    return;
+  if (gdl_element_has_started (filter->element) &&
+      !check_change (filter, spec->name, value, &error)) {
+    gdl_property_refuse (filter->element, error);
+    return;
+  }
   GST_OBJECT_LOCK (object);
-  gdl_settings_set_value (get_filter (object)->settings, spec->name, value);
+  gdl_settings_set_value (filter->settings, spec->name, value);
   GST_OBJECT_UNLOCK (object);
+  g_atomic_int_set (&filter->must_tune, TRUE);
 }
 
 static void
@@ -42,14 +74,6 @@ get_property (GObject *object, guint id, GValue *value, GParamSpec *spec)
   GST_OBJECT_UNLOCK (object);
 }
 
-static GdlSettings *
-copy_settings (GdlFilter *filter)
-{
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (filter->element));
-
-  return gdl_settings_copy (filter->settings);
-}
-
 static void
 set_device (GdlFilter *filter, GdlDevice *device)
 {
@@ -61,7 +85,7 @@ set_device (GdlFilter *filter, GdlDevice *device)
 static gboolean
 open_device (GdlFilter *filter, GError **error)
 {
-  g_autoptr (GdlSettings) settings = copy_settings (filter);
+  g_autoptr (GdlSettings) settings = gdl_filter_copy_settings (filter);
   GdlDevice *device = gdl_open_device (
       filter->element, gdl_settings_get_string (settings, "device"), filter->device, error);
 
@@ -83,7 +107,7 @@ reset_stats (GdlFilter *filter, GdlLedger *ledger)
 static gboolean
 start (GdlFilter *filter, GError **error)
 {
-  g_autoptr (GdlSettings) settings = copy_settings (filter);
+  g_autoptr (GdlSettings) settings = gdl_filter_copy_settings (filter);
   g_autoptr (GdlLedger) ledger =
       gdl_ledger_new (filter->element, gdl_settings_get_enum (settings, "zero-copy"));
   g_autofree gchar *name = gst_element_get_name (filter->element);

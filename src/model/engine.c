@@ -294,7 +294,8 @@ work (gpointer data)
   g_autoptr (GPtrArray) batch = g_ptr_array_new ();
 
   for (guint64 turn; (turn = wait_for_batch (crew, batch));) {
-    gdl_batch_check_run (crew->engine->check, runner, crew->lane, turn, (GdlRequest **)batch->pdata, batch->len);
+    gdl_batch_check_run (crew->engine->check, runner, crew->lane, turn, (GdlRequest **)batch->pdata,
+                         batch->len);
     if (crew == crew->engine->crews)
       grow_if_wanted (crew->engine, batch->pdata[0], gdl_batch_get_transient_input (runner));
     hand_back (crew, batch);

@@ -11,14 +11,20 @@
 #include "tensor/meta.h"
 #include "tensor/objects.h"
 
+#define NO_PICTURE                                                                               \
+  "%s has no effect here, because the model takes tensors from upstream. Set it on the element " \
+  "that makes them."
+
 struct GdlJob {
   GdlSetup *setup;
   gchar *name;
   GdlTransfer *transfer;
   GdlCropper *cropper;
-  guint every, instances;
+  guint instances;
+  gint takes_only_tensors; /* atomic: the model has run on upstream's, and on no picture of ours */
 
   /* The preparing side. */
+  GdlTuning tuning;
   GdlVideo video;
   GError *video_error;
   gboolean is_video, has_seen_picture;
@@ -54,7 +60,7 @@ gdl_job_new (const GdlSettings *settings, GdlDevice *device, gboolean with_model
   job->cropper = cropper;
   job->name = g_strdup (name);
   job->transfer = gdl_transfer_new (setup->device, ledger);
-  job->every = gdl_settings_get_uint (setup->settings, "every");
+  job->tuning = setup->tuning;
   job->instances = with_model ? gdl_settings_get_uint (setup->settings, "instances") : 1;
   job->setup = g_steal_pointer (&setup);
   pass_on_warnings (job);
@@ -93,9 +99,7 @@ gdl_job_get_region_labels (const GdlJob *job)
 gboolean
 gdl_job_finds_boxes (const GdlJob *job)
 {
-  const GdlHead head = job->setup->decode.head;
-
-  return head != GDL_HEAD_NONE && head != GDL_HEAD_CLASSIFY && head != GDL_HEAD_SEGMENT;
+  return gdl_head_finds_boxes (job->setup->decode.head);
 }
 
 gboolean
@@ -108,6 +112,43 @@ gdl_job_has_label (const GdlJob *job, const gchar *label)
       return TRUE;
   /* A class without a name goes by its number. */
   return !labels && g_ascii_string_to_unsigned (label, 10, 0, G_MAXUINT, NULL, NULL);
+}
+
+gboolean
+gdl_job_check_change (const GdlJob *job, const GdlSettings *properties, const gchar *name,
+                      const GstCaps *caps, GError **error)
+{
+  GdlRect frame = {0}, roi;
+
+  if (!g_str_equal (name, "roi") || !gdl_settings_is_stated (properties, name))
+    return gdl_tuning_check_use (name, job->setup->decode.head, error);
+  if (g_atomic_int_get (&job->takes_only_tensors))
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, NO_PICTURE, "roi");
+  if (!gdl_roi_settle (&roi, properties, error))
+    return FALSE;
+  return !caps ||
+         !gst_structure_get (gst_caps_get_structure (caps, 0), "width", G_TYPE_INT, &frame.width,
+                             "height", G_TYPE_INT, &frame.height, NULL) ||
+         gdl_roi_clip (roi, frame, &roi, error);
+}
+
+gboolean
+gdl_job_tune (GdlJob *job, const GdlSettings *properties, GError **error)
+{
+  GdlTuning tuning;
+
+  if (!gdl_setup_tune (job->setup, properties, &tuning, error))
+    return FALSE;
+  if (tuning.every != job->tuning.every)
+    job->n_frames = 0;
+  job->tuning = tuning;
+  return TRUE;
+}
+
+const GdlTuning *
+gdl_job_get_tuning (const GdlJob *job)
+{
+  return &job->tuning;
 }
 
 /* An error waits for the first picture. Stopping a pipeline in the middle of its negotiation would
@@ -147,7 +188,11 @@ add_request (const GdlJob *job, const GdlDemands *demands, GPtrArray *requests)
   request->checks_batches = setup->checks_batches;
   request->instances = job->instances;
   request->is_live = demands->is_live;
+  request->tuning = job->tuning;
   request->decode = setup->decode;
+  request->decode.threshold = job->tuning.threshold;
+  request->decode.iou = job->tuning.iou;
+  request->decode.top_k = job->tuning.top_k;
   if (!gdl_cropper_takes_regions (job->cropper))
     request->decode.threshold = MIN (request->decode.threshold, demands->lowest_score);
   request->keep_tensors =
@@ -201,8 +246,8 @@ prepare_crops (GdlJob *job, GstBuffer *buffer, const GdlDemands *demands, GdlSta
   if (!frame)
     return FALSE;
   /* Planning says what is wrong with such a roi. */
-  if (!gdl_rect_intersect (job->setup->roi, frame->visible, &picture))
-    return set_picture (job, add_request (job, demands, requests), frame, job->setup->roi, error);
+  if (!gdl_rect_intersect (job->tuning.roi, frame->visible, &picture))
+    return set_picture (job, add_request (job, demands, requests), frame, job->tuning.roi, error);
 
   crops = gdl_cropper_list (job->cropper, buffer, picture, job->video.orientation, &skipped);
   for (guint i = 0; i < crops->len; i++) {
@@ -250,6 +295,24 @@ inherit_geometry (const GPtrArray *bound)
 }
 
 static gboolean
+prepare_tensors (GdlJob *job, GdlRequest *request, GError **error)
+{
+  const gchar *unused = NULL;
+
+  if (job->tuning.has_roi && !gdl_settings_get_origin (job->setup->settings, "roi"))
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, NO_PICTURE, "roi");
+  if (!g_atomic_int_exchange (&job->takes_only_tensors, TRUE))
+    unused = gdl_settings_find_stated (job->setup->settings, GDL_SETTINGS_PREPROCESS);
+  if (unused) {
+    g_autofree gchar *text = g_strdup_printf (NO_PICTURE, unused);
+
+    gdl_ledger_warn_once (job->setup->ledger, text);
+  }
+  request->geometry = inherit_geometry (request->bound);
+  return TRUE;
+}
+
+static gboolean
 prepare_whole (GdlJob *job, GstBuffer *buffer, GdlRequest *request, GError **error)
 {
   g_autoptr (GdlFrame) frame = NULL;
@@ -261,12 +324,10 @@ prepare_whole (GdlJob *job, GstBuffer *buffer, GdlRequest *request, GError **err
     request->max_batch = 1;
     request->checks_batches = FALSE;
   }
-  if (request->bound && !g_ptr_array_find (request->bound, NULL, NULL)) {
-    request->geometry = inherit_geometry (request->bound);
-    return TRUE;
-  }
+  if (request->bound && !g_ptr_array_find (request->bound, NULL, NULL))
+    return prepare_tensors (job, request, error);
   frame = open_frame (job, buffer, error);
-  return frame && set_picture (job, request, frame, job->setup->roi, error);
+  return frame && set_picture (job, request, frame, job->tuning.roi, error);
 }
 
 /* A model on regions keeps its turn until a frame comes that has been searched. Otherwise one
@@ -274,7 +335,7 @@ prepare_whole (GdlJob *job, GstBuffer *buffer, GdlRequest *request, GError **err
 static gboolean
 takes_turn (GdlJob *job, GstBuffer *buffer)
 {
-  const gboolean is_due = job->n_frames % job->every == 0;
+  const gboolean is_due = job->n_frames % job->tuning.every == 0;
 
   if (is_due && gdl_cropper_takes_regions (job->cropper) && gdl_buffer_is_skipped (buffer) &&
       !gst_buffer_get_analytics_relation_meta (buffer))
@@ -332,14 +393,16 @@ attach_results (GdlJob *job, const GPtrArray *requests, GstBuffer *buffer)
 {
   const GdlSetup *setup = job->setup;
   g_autofree GdlResultsPart *parts = g_new (GdlResultsPart, requests->len);
-  GdlAttachOptions options = {
-      .labels = setup->labels, .iou = setup->decode.iou, .threshold = setup->decode.threshold};
+  GdlAttachOptions options = {.labels = setup->labels};
 
   for (guint i = 0; i < requests->len; i++) {
     const GdlRequest *request = requests->pdata[i];
     const GstAnalyticsMtd parent = {request->object,
                                     gst_buffer_get_analytics_relation_meta (buffer)};
 
+    options.iou = request->tuning.iou;
+    options.threshold = request->tuning.threshold;
+    options.filters_classes = request->tuning.filters_classes;
     parts[i] = (GdlResultsPart){request->results, &request->geometry};
     if (gdl_results_get_warning (request->results))
       gdl_ledger_warn_once (setup->ledger, gdl_results_get_warning (request->results));

@@ -13,7 +13,7 @@ typedef struct {
   gfloat lowest_score; /* of the boxes that a tracker wants */
 } GdlDemands;
 
-/* One thread prepares while another finishes; the two share only what is constant. */
+/* One thread prepares while another finishes; the two share only what is constant or atomic. */
 typedef struct GdlJob GdlJob;
 
 /* As gdl_setup_new(). @name is the element's. */
@@ -30,7 +30,14 @@ const gchar *const *gdl_job_get_region_labels (const GdlJob *job);
 gboolean gdl_job_finds_boxes (const GdlJob *job);
 gboolean gdl_job_has_label (const GdlJob *job, const gchar *label);
 
+/* Whether the setting @name would take effect as it is in @properties, on frames of @caps
+ * (nullable). Thread-safe. */
+gboolean gdl_job_check_change (const GdlJob *job, const GdlSettings *properties, const gchar *name,
+                               const GstCaps *caps, GError **error);
+
 /* The preparing side. */
+gboolean gdl_job_tune (GdlJob *job, const GdlSettings *properties, GError **error);
+const GdlTuning *gdl_job_get_tuning (const GdlJob *job);
 void gdl_job_set_caps (GdlJob *job, const GstCaps *caps);
 void gdl_job_set_tags (GdlJob *job, const GstTagList *tags);
 void gdl_job_begin_stream (GdlJob *job);

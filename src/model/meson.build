@@ -17,5 +17,6 @@ core_sources += files(
   'settings.c',
   'setup.c',
   'stats.c',
+  'tuning.c',
 )
 cuda_kernels += {'compare': files('compare.cu')}

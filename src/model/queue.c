@@ -14,7 +14,8 @@ struct GdlQueue {
   gboolean awaits_ready, awaits_room; /* a signal is a system call even where nobody waits */
   GQueue entries;
   guint n_frames;
-  gboolean busy; /* an entry was popped and is being dealt with */
+  guint64 n_dropped; /* since the last entry */
+  gboolean busy;     /* an entry was popped and is being dealt with */
   gboolean flushing;
   gint64 polling_deadline;
 
@@ -192,6 +193,16 @@ remove_entry (GdlQueue *queue, GList *link)
   return entry;
 }
 
+/* The drops before it, and @n_dropped more, count for whatever comes next. */
+static GdlEntry *
+discard_entry (GdlQueue *queue, GList *link, guint n_dropped)
+{
+  guint64 *next = link->next ? &((GdlEntry *)link->next->data)->n_dropped : &queue->n_dropped;
+
+  *next += ((GdlEntry *)link->data)->n_dropped + n_dropped;
+  return remove_entry (queue, link);
+}
+
 /* NULL where every frame is running. A failed request stays, so that its error is seen. */
 static GdlEntry *
 remove_oldest_frame (GdlQueue *queue)
@@ -202,7 +213,7 @@ remove_oldest_frame (GdlQueue *queue)
     if (is_frame (entry) &&
         (is_complete (entry) ? !has_failed (entry)
                              : gdl_client_cancel (queue->client, entry->requests, TRUE)))
-      return remove_entry (queue, link);
+      return discard_entry (queue, link, 1);
   }
   return NULL;
 }
@@ -217,6 +228,8 @@ is_backed_up (const GdlQueue *queue)
 static void
 append (GdlQueue *queue, GdlEntry *entry, guint capacity)
 {
+  entry->n_dropped = queue->n_dropped;
+  queue->n_dropped = 0;
   g_queue_push_tail (&queue->entries, entry);
   queue->n_frames += is_frame (entry);
   for (guint i = 0; entry->requests && i < entry->requests->len; i++) {
@@ -252,6 +265,7 @@ gdl_queue_push (GdlQueue *queue, GdlEntry *entry, guint capacity, GstBuffer **dr
     removed = added;
   } else if (is_frame (added) && queue->n_frames >= capacity) {
     removed = remove_oldest_frame (queue);
+    queue->n_dropped += !removed;
     removed = removed ? removed : added;
   }
   if (removed != added)
@@ -263,6 +277,14 @@ gdl_queue_push (GdlQueue *queue, GdlEntry *entry, guint capacity, GstBuffer **dr
     *dropped = GST_BUFFER_CAST (g_steal_pointer (&removed->object));
   g_clear_pointer (&removed, entry_free);
   return !flushing;
+}
+
+void
+gdl_queue_add_dropped (GdlQueue *queue, guint64 n_frames)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&queue->lock);
+
+  queue->n_dropped += n_frames;
 }
 
 gboolean
@@ -326,7 +348,7 @@ gdl_queue_set_flushing (GdlQueue *queue, gboolean flushing)
     if (entry->requests)
       gdl_client_cancel (queue->client, entry->requests, FALSE);
     if (!outlasts_flush (entry))
-      g_queue_push_tail (&discarded, remove_entry (queue, link));
+      g_queue_push_tail (&discarded, discard_entry (queue, link, 0));
   }
   g_cond_broadcast (&queue->ready);
   g_cond_broadcast (&queue->room);

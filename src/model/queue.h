@@ -12,6 +12,7 @@ typedef struct {
   GstMiniObject *object; /* a buffer or an event; NULL for a failure */
   GPtrArray *requests;   /* NULL for an event, and for a frame that is passed over */
   GError *failure;
+  guint64 n_dropped; /* the frames that were dropped just before it; set by the queue */
 } GdlEntry;
 
 void gdl_entry_clear (GdlEntry *entry);
@@ -28,6 +29,10 @@ void gdl_queue_free (GdlQueue *queue);
  * waits for room; or, given @dropped, the oldest frame that is not running goes there instead.
  * FALSE while flushing. */
 gboolean gdl_queue_push (GdlQueue *queue, GdlEntry *entry, guint capacity, GstBuffer **dropped);
+
+/* For frames that upstream has dropped. Like the queue's own, they are counted in the entry that
+ * comes next, so they take no room. */
+void gdl_queue_add_dropped (GdlQueue *queue, guint64 n_frames);
 
 /* Waits until the first entry is complete. FALSE while flushing. Calling it says that the entry
  * before has been dealt with. */

@@ -224,6 +224,15 @@ gdl_roi_settle (GdlRect *roi, const GdlSettings *settings, GError **error)
 }
 
 gboolean
+gdl_roi_clip (GdlRect roi, GdlRect visible, GdlRect *region, GError **error)
+{
+  return gdl_rect_intersect (roi, visible, region) ||
+         gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                   "roi is %d,%d,%d,%d, which lies outside the frame of %dx%d. Move it inside.",
+                   roi.x, roi.y, roi.width, roi.height, visible.width, visible.height);
+}
+
+gboolean
 gdl_recipe_plan (const GdlRecipe *recipe, const GdlVideo *video, GdlRect roi, const GdlFrame *frame,
                  GdlPreprocessItem *item, GError **error)
 {
@@ -231,11 +240,8 @@ gdl_recipe_plan (const GdlRecipe *recipe, const GdlVideo *video, GdlRect roi, co
 
   *item = (GdlPreprocessItem){
       .frame = frame, .matrix = video->matrix, .full_range = video->full_range, .recipe = recipe};
-  if (!gdl_rect_intersect (roi, frame->visible, &region))
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "roi is %d,%d,%d,%d, which lies outside the frame of %dx%d. Move it inside.",
-                     roi.x, roi.y, roi.width, roi.height, frame->width, frame->height);
-  return gdl_geometry_init (&item->geometry, video, region, &recipe->framing, error);
+  return gdl_roi_clip (roi, frame->visible, &region, error) &&
+         gdl_geometry_init (&item->geometry, video, region, &recipe->framing, error);
 }
 
 static void

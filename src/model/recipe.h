@@ -13,6 +13,9 @@ gboolean gdl_recipe_settle (GdlRecipe *recipe, const GdlSettings *settings,
 /* The `roi` setting; without one, a rectangle that covers any frame. */
 gboolean gdl_roi_settle (GdlRect *roi, const GdlSettings *settings, GError **error);
 
+/* Fails where nothing of @roi is within @visible. */
+gboolean gdl_roi_clip (GdlRect roi, GdlRect visible, GdlRect *region, GError **error);
+
 /* Fills all of @item but its output. Fails where @roi lies outside the frame. */
 gboolean gdl_recipe_plan (const GdlRecipe *recipe, const GdlVideo *video, GdlRect roi,
                           const GdlFrame *frame, GdlPreprocessItem *item, GError **error);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "model/lane.h"
+#include "model/tuning.h"
 #include "postprocess/postprocess.h"
 #include "preprocess/preprocess.h"
 
@@ -26,8 +27,9 @@ struct GdlRequest {
 
   guint max_batch;
   gboolean checks_batches; /* against single frames, before they are trusted */
-  guint instances; /* of the model; 0 leaves that to the engine */
+  guint instances;         /* of the model; 0 leaves that to the engine */
   gboolean is_live;
+  GdlTuning tuning; /* as it was when the frame came */
   GdlDecodeOptions decode;
   GdlGeometry geometry; /* of the model's input */
   gboolean keep_tensors;

@@ -154,6 +154,14 @@ real (const gchar *name, gdouble least, gdouble most, gdouble fallback, const gc
   return g_param_spec_double (name, NULL, blurb, least, most, fallback, FLAGS);
 }
 
+/* GdlTuning has these. */
+static GParamSpec *
+tunable (GParamSpec *spec)
+{
+  spec->flags = (spec->flags & ~GST_PARAM_MUTABLE_READY) | GST_PARAM_MUTABLE_PLAYING;
+  return spec;
+}
+
 static void
 add (GArray *table, GdlSettingsGroup group, GParamSpec *const *specs)
 {
@@ -173,7 +181,7 @@ add_preprocessing (GArray *table)
               "With fit=crop, how an offset of half a pixel is rounded"),
       whole ("longest-edge", 0, MAX_SIDE, 0,
              "With fit=shortest-edge, the limit of the longer side; 0 sets none"),
-      text ("roi", NULL, "Look only at x,y,width,height, in the frame's pixels"),
+      tunable (text ("roi", NULL, "Look only at x,y,width,height, in the frame's pixels")),
       text ("colorimetry", NULL,
             "Overrides the stream's colour tags: bt601, bt709, bt2020 and so on"),
       choice ("interpolation", "GstDLPackInterpolation", interpolation_values, "How it is resized"),
@@ -204,8 +212,8 @@ add_flow (GArray *table)
                            10 * GST_SECOND, 0, FLAGS),
       whole ("max-in-flight", 0, MAX_IN_FLIGHT, 0,
              "The most frames that this element holds; 0 is 8 for files and 3 for live sources"),
-      whole ("every", 1, G_MAXINT, 1,
-             "Work on every Nth frame, and pass the others on as they are"),
+      tunable (whole ("every", 1, G_MAXINT, 1,
+                      "Work on every Nth frame, and pass the others on as they are")),
       choice ("leaky", "GstDLPackLeaky", leaky_values, "Whether frames are dropped under overload"),
       NULL,
   };
@@ -236,9 +244,11 @@ add_model (GArray *table)
       real ("tile-overlap", 0, 0.9, 0.2,
             "The share of a tile that it has in common with its neighbour"),
       text ("labels", NULL, "A file of class names, one a line"),
-      real ("threshold", 0, 1, 0.25, "The lowest score of a box that is kept"),
-      real ("iou", 0, 1, 0.45, "The overlap above which the weaker of two boxes of one class goes"),
-      whole ("top-k", 1, GDL_MAX_TOP_K, 5, "How many classes a classifier reports"),
+      tunable (real ("threshold", 0, 1, 0.25,
+                     "The lowest score of a box that is kept; where it is set, of a class too")),
+      tunable (real ("iou", 0, 1, 0.45,
+                     "The overlap above which the weaker of two boxes of one class goes")),
+      tunable (whole ("top-k", 1, GDL_MAX_TOP_K, 5, "How many classes a classifier reports")),
       choice ("activation", "GstDLPackActivation", activation_values,
               "What turns a model's outputs into scores"),
       choice ("box-format", "GstDLPackBoxFormat", box_format_values,

@@ -259,6 +259,14 @@ gdl_settings_unset (GdlSettings *settings, const gchar *name)
 }
 
 void
+gdl_settings_unset_properties (GdlSettings *settings)
+{
+  for (const GdlSetting *setting = get_table (); setting->spec; setting++)
+    if (gdl_settings_is_property (settings, setting->spec->name))
+      gdl_settings_unset (settings, setting->spec->name);
+}
+
+void
 gdl_settings_explain (const GdlSettings *settings, GError *error)
 {
   g_auto (GStrv) words = NULL;
@@ -295,12 +303,17 @@ gdl_settings_is_stated (const GdlSettings *settings, const gchar *name)
   return gst_structure_has_field (settings->stated, name);
 }
 
+gboolean
+gdl_settings_is_property (const GdlSettings *settings, const gchar *name)
+{
+  return gdl_settings_is_stated (settings, name) && !gdl_settings_get_origin (settings, name);
+}
+
 const gchar *
 gdl_settings_find_stated (const GdlSettings *settings, GdlSettingsGroup groups)
 {
   for (const GdlSetting *setting = get_table (); setting->spec; setting++)
-    if ((setting->group & groups) && gdl_settings_is_stated (settings, setting->spec->name) &&
-        !gdl_settings_get_origin (settings, setting->spec->name))
+    if ((setting->group & groups) && gdl_settings_is_property (settings, setting->spec->name))
       return setting->spec->name;
   return NULL;
 }

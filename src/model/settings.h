@@ -58,6 +58,9 @@ void gdl_settings_set_origin (GdlSettings *settings, const gchar *name, const gc
 /* NULL for a property, and for what is not stated. */
 const gchar *gdl_settings_get_origin (const GdlSettings *settings, const gchar *name);
 
+/* Unsets what was stated as a property. */
+void gdl_settings_unset_properties (GdlSettings *settings);
+
 /* Takes from @lower what @settings does not state, with its origin. */
 void gdl_settings_fill (GdlSettings *settings, const GdlSettings *lower);
 void gdl_settings_unset (GdlSettings *settings, const gchar *name);
@@ -70,6 +73,7 @@ void gdl_settings_set_demand (GdlSettings *settings, GstCaps *caps);
 const GstCaps *gdl_settings_get_demand (const GdlSettings *settings);
 
 gboolean gdl_settings_is_stated (const GdlSettings *settings, const gchar *name);
+gboolean gdl_settings_is_property (const GdlSettings *settings, const gchar *name);
 
 /* The name of a setting of @groups that was stated as a property, or NULL. */
 const gchar *gdl_settings_find_stated (const GdlSettings *settings, GdlSettingsGroup groups);

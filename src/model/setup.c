@@ -47,6 +47,11 @@ load_model (GdlSetup *setup, GError **error)
       gdl_runtime_find (setup->description->files->model,
                         gdl_settings_get_string (setup->settings, "backend-options"), error);
 
+  if (runtime && runtime->runs_user_code &&
+      gdl_settings_get_uint (setup->settings, "instances") > 1)
+    gdl_ledger_warn_once (
+        setup->ledger,
+        "instances has no effect on a Python model, which is loaded once. Leave it unset.");
   if (!runtime || (labels && !(setup->labels = gdl_labels_load (labels, error))) ||
       !join_engine (setup, runtime, error))
     return FALSE;
@@ -86,9 +91,6 @@ settle_decoding (GdlSetup *setup, GError **error)
       .head = gdl_settings_get_enum (setup->settings, "postprocess"),
       .n_labels = gdl_labels_count (setup->labels),
       .activation = gdl_settings_get_enum (setup->settings, "activation"),
-      .threshold = (gfloat)gdl_settings_get_double (setup->settings, "threshold"),
-      .iou = (gfloat)gdl_settings_get_double (setup->settings, "iou"),
-      .top_k = gdl_settings_get_uint (setup->settings, "top-k"),
       .box_format = gdl_settings_get_enum (setup->settings, "box-format"),
       .box_units = gdl_settings_get_enum (setup->settings, "box-units"),
       .background = gdl_settings_get_enum (setup->settings, "background-class"),
@@ -183,8 +185,27 @@ settle (GdlSetup *setup, GError **error)
                      "Export it with a dynamic batch, or a smaller one.",
                      input->shape[0], MAX_FIXED_BATCH);
   settle_batch (setup, input);
-  return gdl_roi_settle (&setup->roi, setup->settings, error) &&
+  return gdl_tuning_settle (&setup->tuning, setup->settings, error) &&
          (!setup->model || settle_decoding (setup, error));
+}
+
+/* A description is left alone: its values are for the model's usual head, and not for this use. */
+static void
+warn_of_unused (const GdlSetup *setup)
+{
+  const GdlSettings *settings = setup->settings;
+  g_autofree const gchar **names = gdl_settings_list (GDL_SETTINGS_MODEL);
+
+  for (const gchar **name = names; *name; name++) {
+    g_autoptr (GError) unused = NULL;
+
+    if (gdl_settings_is_property (settings, *name) &&
+        !gdl_tuning_check_use (*name, setup->decode.head, &unused))
+      gdl_ledger_warn_once (setup->ledger, unused->message);
+  }
+  if (gdl_settings_is_property (settings, "tile-overlap") && !is_stated (setup, "tiles"))
+    gdl_ledger_warn_once (setup->ledger,
+                          "tile-overlap has no effect without tiles. Set tiles too.");
 }
 
 GdlSetup *
@@ -204,6 +225,7 @@ gdl_setup_new (const GdlSettings *settings, GdlDevice *device, gboolean with_mod
     return NULL;
   }
   gdl_settings_explain (setup->settings, setup->recipe_error);
+  warn_of_unused (setup);
   return g_steal_pointer (&setup);
 }
 
@@ -218,6 +240,18 @@ gdl_setup_free (GdlSetup *setup)
   gdl_ledger_unref (setup->ledger);
   gdl_settings_free (setup->settings);
   g_free (setup);
+}
+
+gboolean
+gdl_setup_tune (const GdlSetup *setup, const GdlSettings *properties, GdlTuning *tuning,
+                GError **error)
+{
+  g_autoptr (GdlSettings) settings = gdl_settings_copy (properties);
+  g_autoptr (GdlSettings) described = gdl_settings_copy (setup->settings);
+
+  gdl_settings_unset_properties (described);
+  gdl_settings_fill (settings, described);
+  return gdl_settings_check (settings, error) && gdl_tuning_settle (tuning, settings, error);
 }
 
 GstStructure *
@@ -292,6 +326,7 @@ gdl_setup_warn_of_assumptions (const GdlSetup *setup)
   }
   if (setup->max_batch == 0)
     gdl_ledger_warn_once (
-        setup->ledger, "Frames run one at a time, because nothing shows that each output's first "
+        setup->ledger, "Frames run one at a time, because the model's outputs vary in length, and "
+                       "nothing shows that their first "
                        "dimension is the batch. If it is, set max-batch=32; if not, max-batch=1.");
 }

@@ -7,7 +7,7 @@
 #include "describe/description.h"
 #include "model/binding.h"
 #include "model/engine.h"
-#include "model/settings.h"
+#include "model/tuning.h"
 
 /* Constant once made. */
 typedef struct {
@@ -23,9 +23,9 @@ typedef struct {
   GdlLabels *labels;
 
   GdlRecipe recipe;
-  GError *recipe_error; /* matters only once a picture is needed */
-  GdlRect roi;
-  GdlDecodeOptions decode;
+  GError *recipe_error;    /* matters only once a picture is needed */
+  GdlTuning tuning;        /* at the start */
+  GdlDecodeOptions decode; /* apart from what a GdlTuning has */
   GdlChoice attach;
   guint max_batch; /* 0 where frames run singly for want of proof that batching is right */
   gboolean checks_batches;
@@ -36,6 +36,10 @@ typedef struct {
 GdlSetup *gdl_setup_new (const GdlSettings *settings, GdlDevice *device, gboolean with_model,
                          GdlLedger *ledger, GError **error);
 void gdl_setup_free (GdlSetup *setup);
+
+/* What the element's @properties, which have changed since the start, come to. */
+gboolean gdl_setup_tune (const GdlSetup *setup, const GdlSettings *properties, GdlTuning *tuning,
+                         GError **error);
 
 /* The structure `dlpack-description`. */
 GstStructure *gdl_setup_describe (const GdlSetup *setup);

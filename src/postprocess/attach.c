@@ -181,6 +181,8 @@ attach_classes (const GdlResultsPart *parts, guint n_parts, const GdlAttachOptio
     const GdlFinding *found = &g_array_index (all, GdlFinding, i);
     guint place = 0;
 
+    if (options->filters_classes && found->score < options->threshold)
+      break;
     while (place < count && classes[place] != found->class_index)
       place++;
     if (place < count)

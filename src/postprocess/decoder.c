@@ -27,6 +27,12 @@ struct GdlDecoder {
   guint n_rows, n_labels;
 };
 
+gboolean
+gdl_head_finds_boxes (GdlHead head)
+{
+  return heads[head] && heads[head]->finds_boxes;
+}
+
 GdlHead
 gdl_head_identify (const GdlTensorInfo *outputs, guint n_outputs, guint n_labels,
                    GHashTable *metadata)

@@ -22,6 +22,8 @@ typedef enum {
   GDL_HEAD_SEGMENT,
 } GdlHead;
 
+gboolean gdl_head_finds_boxes (GdlHead head);
+
 /* What an output can hold. */
 typedef enum {
   GDL_ROLE_BOXES,
@@ -79,6 +81,7 @@ typedef struct {
   const GstAnalyticsMtd *parent; /* nullable: the buffer's detection whose crop the model saw */
   gfloat iou;                    /* for boxes of different parts */
   gfloat threshold;              /* boxes under it are weak: see results/weak.h */
+  gboolean filters_classes;      /* a classifier's classes under @threshold are left out */
 } GdlAttachOptions;
 
 /* Adds results to the GstAnalyticsRelationMeta of @buffer, which is writable. The meta is made even

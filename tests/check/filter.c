@@ -3,6 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
+#include "common/drops.h"
 #include "support.h"
 
 #include <gst/check/gstharness.h>
@@ -160,6 +161,83 @@ GST_START_TEST (a_live_stream_drops_its_oldest_frames_and_reports_each)
 }
 GST_END_TEST
 
+/* Frames as their numbers, and drops as their counts in brackets. */
+static GstPadProbeReturn
+note_drops (GstPad *pad, GstPadProbeInfo *info, gpointer log)
+{
+  if (GST_IS_BUFFER (info->data))
+    g_string_append_printf (log, "%u ", (guint)(GST_BUFFER_PTS (info->data) / GST_SECOND));
+  else if (gdl_event_get_dropped (info->data))
+    g_string_append_printf (log, "(%u) ", (guint)gdl_event_get_dropped (info->data));
+  else if (GST_EVENT_TYPE (info->data) == GST_EVENT_EOS)
+    g_string_append (log, "eos");
+  return GST_PAD_PROBE_OK;
+}
+
+static void
+end_stream (GstHarness *harness)
+{
+  gst_harness_push_event (harness, gst_event_new_eos ());
+  for (gboolean has_ended = FALSE; !has_ended;) {
+    g_autoptr (GstEvent) event = gst_harness_pull_event (harness);
+
+    has_ended = GST_EVENT_TYPE (event) == GST_EVENT_EOS;
+  }
+}
+
+/* Which frames go depends on which are running, so the log is checked against its own frames. */
+GST_START_TEST (dropped_frames_are_counted_in_their_place)
+{
+  GstHarness *harness = make_harness (__i__ ? "max-in-flight=1" : "", TRUE);
+  g_autoptr (GString) log = g_string_new (NULL), right = g_string_new (NULL);
+  guint next = 0;
+  GstPad *pad;
+  gulong probe;
+
+  gst_pad_add_probe (harness->sinkpad, GST_PAD_PROBE_TYPE_DATA_DOWNSTREAM, note_drops, log, NULL);
+  probe = block_downstream (harness, &pad);
+  for (guint8 i = 1; i < 200; i++)
+    push (harness, i);
+  gst_pad_remove_probe (pad, probe);
+  end_stream (harness);
+  fail_unless (gst_harness_buffers_in_queue (harness) <= 4);
+  while (gst_harness_buffers_in_queue (harness) > 0) {
+    const guint number = pull (harness);
+
+    if (number > next)
+      g_string_append_printf (right, "(%u) ", number - next);
+    g_string_append_printf (right, "%u ", number);
+    next = number + 1;
+  }
+  if (next < 200)
+    g_string_append_printf (right, "(%u) ", 200 - next);
+  g_string_append (right, "eos");
+  assert_equals_string (log->str, right->str);
+  gst_harness_teardown (harness);
+}
+GST_END_TEST
+
+GST_START_TEST (upstream_drops_keep_their_place_and_do_not_pile_up)
+{
+  GstHarness *harness = make_harness ("", FALSE);
+  g_autoptr (GString) log = g_string_new (NULL);
+  GstPad *pad;
+  gulong probe;
+
+  gst_pad_add_probe (harness->sinkpad, GST_PAD_PROBE_TYPE_DATA_DOWNSTREAM, note_drops, log, NULL);
+  probe = block_downstream (harness, &pad);
+  for (guint i = 0; i < 1000; i++)
+    gst_harness_push_event (harness, gdl_event_new_dropped (2));
+  push (harness, 1);
+  push (harness, 2);
+  gst_harness_push_event (harness, gdl_event_new_dropped (7));
+  gst_pad_remove_probe (pad, probe);
+  end_stream (harness);
+  assert_equals_string (log->str, "0 (2000) 1 2 (7) eos");
+  gst_harness_teardown (harness);
+}
+GST_END_TEST
+
 GST_START_TEST (a_flush_unblocks_and_leaves_no_stale_frame)
 {
   GstHarness *harness = make_harness ("", FALSE);
@@ -305,6 +383,8 @@ make_suite (void)
   tcase_add_test (tests, frames_and_events_leave_in_order_and_drain_waits_for_them);
   tcase_add_test (tests, a_file_loses_no_frame);
   tcase_add_test (tests, a_live_stream_drops_its_oldest_frames_and_reports_each);
+  tcase_add_loop_test (tests, dropped_frames_are_counted_in_their_place, 0, 2);
+  tcase_add_test (tests, upstream_drops_keep_their_place_and_do_not_pile_up);
   tcase_add_test (tests, a_flush_unblocks_and_leaves_no_stale_frame);
   tcase_add_test (tests, a_blocked_stream_delays_no_other_and_still_stops);
   tcase_add_test (tests, max_wait_fills_a_batch_but_not_beyond_what_the_stream_can_supply);

@@ -8,7 +8,7 @@
 
 typedef struct {
   gboolean has_convolutions;
-  gboolean is_half; /* most of its weights have 16 bits */
+  gboolean is_half;   /* most of its weights have 16 bits */
   gboolean is_coarse; /* some of them have, or it quantises */
   gboolean sorts;
   gdouble n_weights;
