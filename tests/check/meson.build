@@ -1,6 +1,7 @@
 check_tests = [
   'audit',
   'chaos',
+  'compare',
   'describe',
   'draw',
   'events',
