@@ -155,6 +155,23 @@ yield_to_decoder (GdlSettings *settings, gboolean head_was_chosen)
   gdl_settings_fill (settings, layer->settings);
 }
 
+/* An end-to-end export's shape does not give its number of classes, but its own names do. */
+static gboolean
+check_count (GdlLabels *labels, const GdlLabels *own, const GdlSettings *settings, GError **error)
+{
+  if (!own || gdl_settings_get_enum (settings, "postprocess") == GDL_HEAD_NONE)
+    return TRUE;
+  if (gdl_labels_count (labels) == gdl_labels_count (own)) {
+    gdl_labels_set_doubt (labels, NULL);
+    return TRUE;
+  }
+  gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+            "The model has %u classes by its metadata, but there are %u labels. Give one for each "
+            "class, or leave labels unset for the model's own.",
+            gdl_labels_count (own), gdl_labels_count (labels));
+  return gdl_labels_explain (gdl_labels_get_source (labels), error);
+}
+
 gboolean
 gdl_description_complete (GdlDescription *description, GdlSettings *settings,
                           const GdlModelInfo *model, const GdlTensorInfo *input, GdlLabels **labels,
@@ -169,14 +186,19 @@ gdl_description_complete (GdlDescription *description, GdlSettings *settings,
     return FALSE;
   if (info)
     merge_implied (settings, info);
-  gdl_ultralytics_read (brought, model);
+
+  const gboolean is_ultralytics = gdl_ultralytics_read (brought, model);
+
   if (!gdl_layer_check (brought, error))
     return FALSE;
   yield_to_input (brought, settings, input);
   merge (settings, brought->settings);
   if (!*labels && gdl_labels_count (brought->labels) > 0) {
     *labels = g_steal_pointer (&brought->labels);
-    description->labels_origin = brought->labels_origin;
+    description->labels_origin = gdl_labels_get_source (*labels).origin;
+  } else if (*labels && is_ultralytics &&
+             !check_count (*labels, brought->labels, settings, error)) {
+    return FALSE;
   }
   description->ids =
       gdl_tensor_ids_new (model, info, sections, settings, gdl_labels_count (*labels), error);

@@ -84,7 +84,8 @@ find_configured_folder (const gchar *path)
 
   if (!g_str_has_prefix (name, "model") || g_str_has_suffix (name, ".py"))
     return NULL;
-  if (has_file (folder, "config.json") || has_file (folder, "preprocessor_config.json"))
+  if (has_file (folder, "config.json") || has_file (folder, "preprocessor_config.json") ||
+      has_file (folder, "processor_config.json"))
     return g_steal_pointer (&folder);
   return g_str_has_suffix (absolute, "/onnx") ? g_steal_pointer (&parent) : NULL;
 }

@@ -65,11 +65,18 @@ gdl_hub_file_free (GdlHubFile *file)
   g_free (file);
 }
 
+static const gchar *
+find_key (const GdlHubFile *file, const gchar *key)
+{
+  g_autofree gchar *quoted = g_strdup_printf ("\"%s\"", key);
+
+  return strstr (file->text + file->start, quoted);
+}
+
 const gchar *
 gdl_hub_origin (GdlHubFile *file, const gchar *key)
 {
-  g_autofree gchar *quoted = g_strdup_printf ("\"%s\"", key);
-  const gchar *found = strstr (file->text, quoted);
+  const gchar *found = find_key (file, key);
   guint line = 1;
 
   if (!found)
@@ -122,6 +129,19 @@ expect (GdlHubFile *file, const gchar *key, JsonNode *node, gboolean is_right, c
   if (node && !is_right)
     gdl_layer_fail (file->layer, gdl_hub_origin (file, key), "%s must be %s.", key, kind);
   return is_right;
+}
+
+gboolean
+gdl_hub_file_enter (GdlHubFile *file, const gchar *key)
+{
+  JsonObject *inner = gdl_hub_get_object (file->root, key);
+  const gchar *found = find_key (file, key);
+
+  if (!expect (file, key, gdl_hub_get (file->root, key), inner != NULL, "an object in braces"))
+    return FALSE;
+  file->root = inner;
+  file->start = found ? (gsize)(found - file->text) : 0;
+  return TRUE;
 }
 
 const gchar *

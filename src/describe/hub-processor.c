@@ -1,4 +1,4 @@
-/* transformers' preprocessor_config.json.
+/* transformers' image processors.
  *
  * A file leaves out what its processor class has as a default, and classes read the same keys in
  * different ways. So the classes are listed here, and a test compares each with transformers.
@@ -41,6 +41,9 @@ typedef struct {
   gint longest_edge;
   gboolean keeps_ratio; /* a size of one number is the shortest edge, and not a square */
   gboolean crops, skips_normalising, flips_channels, has_crop_pct;
+  gdouble crop_pct;       /* where it is not 0, the picture is resized to size / crop_pct */
+  gboolean divides_twice; /* by image_std, unless include_top is false */
+  gboolean pads;          /* to pad_size, where there is one */
 } Processor;
 
 static const Processor processors[] = {
@@ -53,10 +56,12 @@ static const Processor processors[] = {
      .crops = TRUE},
     {"ConvNext", " convnext convnextv2 cvt regnet resnet ", &halves, BICUBIC, 384,
      .keeps_ratio = TRUE, .has_crop_pct = TRUE},
-    {"Detr", " detr table-transformer ", &imagenet, BILINEAR, 800, 0, 1333, .keeps_ratio = TRUE},
+    {"Detr", " detr table-transformer ", &imagenet, BILINEAR, 800, 0, 1333, .keeps_ratio = TRUE,
+     .pads = TRUE},
     {"ConditionalDetr", " conditional_detr ", &imagenet, BILINEAR, 800, 0, 1333,
-     .keeps_ratio = TRUE},
-    {"DeformableDetr", " deformable_detr ", &imagenet, BILINEAR, 800, 0, 1333, .keeps_ratio = TRUE},
+     .keeps_ratio = TRUE, .pads = TRUE},
+    {"DeformableDetr", " deformable_detr ", &imagenet, BILINEAR, 800, 0, 1333, .keeps_ratio = TRUE,
+     .pads = TRUE},
     {"RTDetr", " rt_detr rt_detr_v2 d_fine ", &imagenet, BILINEAR, 640, .skips_normalising = TRUE},
     {"DINOv3ViT", " dinov3_vit ", &imagenet, BILINEAR, 224},
     {"DPT", " dpt depth_anything ", &halves, BICUBIC, 384},
@@ -69,6 +74,13 @@ static const Processor processors[] = {
     {"Pvt", " pvt pvt_v2 ", &imagenet, BICUBIC, 224},
     {"Segformer", " segformer upernet ", &imagenet, BILINEAR, 512},
     {"Siglip", " siglip siglip_vision_model ", &halves, BICUBIC, 224},
+    {"Blip", " blip ", &clip, BICUBIC, 384},
+    {"ChineseCLIP", " chinese_clip ", &clip, BICUBIC, 224, 224, .keeps_ratio = TRUE, .crops = TRUE},
+    {"EfficientNet", " efficientnet ", &halves, BICUBIC, 346, 289, .divides_twice = TRUE},
+    {"Levit", " levit ", &imagenet, BICUBIC, 224, 224, .keeps_ratio = TRUE, .crops = TRUE,
+     .crop_pct = 0.875},
+    {"PoolFormer", " poolformer ", &imagenet, BICUBIC, 224, 224, .keeps_ratio = TRUE, .crops = TRUE,
+     .crop_pct = 0.9},
 };
 
 /* Either a width and a height, or a shortest edge. All 0 where nothing is known. */
@@ -142,10 +154,99 @@ state_crop (GdlHubFile *file, const gchar *key, Size size, Size crop)
   gdl_layer_state (file->layer, file->shown, "crop-rounding", "down");
 }
 
+static gdouble
+read_factor (GdlHubFile *file)
+{
+  return gdl_hub_get_flag (file, file->root, "do_rescale", TRUE)
+             ? gdl_hub_get_number (file, file->root, "rescale_factor", 1.0 / 255)
+             : 1;
+}
+
+static void
+read_statistic (GdlHubFile *file, const Processor *processor, gboolean is_mean, gdouble values[3])
+{
+  const gboolean applies =
+      gdl_hub_get_flag (file, file->root, "do_normalize", !processor->skips_normalising);
+
+  memcpy (values, is_mean ? processor->statistics->mean : processor->statistics->std,
+          3 * sizeof *values);
+  if (!applies)
+    values[0] = !is_mean;
+
+  const gchar *key = is_mean ? "image_mean" : "image_std";
+  const guint count = applies ? gdl_hub_get_numbers (file, file->root, key, values) : 1;
+
+  if (count == 1)
+    values[1] = values[2] = values[0];
+  else if (count == 2)
+    gdl_layer_fail (file->layer, gdl_hub_origin (file, key), "%s must have one number or three.",
+                    key);
+}
+
+/* The size that the picture is padded to; all 0 where it is not. */
+static Size
+read_padding (GdlHubFile *file, const Processor *processor)
+{
+  return gdl_hub_get_flag (file, file->root, "do_pad", processor->pads)
+             ? read_size (file, "pad_size", FALSE, 0)
+             : (Size){0};
+}
+
+/* Fine-tuned detectors fit the picture into max_width and max_height, and pad it to that size with
+ * zeros, after the normalisation. */
+static gboolean
+read_padded_geometry (GdlHubFile *file, const Processor *processor)
+{
+  JsonObject *sides = gdl_hub_get_object (file->root, "size");
+  const Size padded = read_padding (file, processor);
+  gdouble mean[3];
+
+  if (!padded.width || padded.width != gdl_hub_get_number (file, sides, "max_width", 0) ||
+      padded.height != gdl_hub_get_number (file, sides, "max_height", 0))
+    return FALSE;
+  read_statistic (file, processor, TRUE, mean);
+  state_fit (file, "pad_size", "letterbox-top-left", padded.width, padded.height);
+  gdl_layer_state_number (file->layer, gdl_hub_origin (file, "pad_size"), "pad-value",
+                          (mean[0] + mean[1] + mean[2]) / 3 / read_factor (file));
+  if (mean[0] != mean[1] || mean[1] != mean[2])
+    gdl_layer_warn (file->layer, gdl_hub_origin (file, "pad_size"),
+                    "The padding is grey, where the model's own pipeline has the colour of "
+                    "image_mean. Scores may differ slightly.");
+  return TRUE;
+}
+
+/* @size, with what the processor's own keys make of it. */
+static Size
+adjust_size (GdlHubFile *file, const Processor *processor, Size size)
+{
+  const gdouble multiple = gdl_hub_get_number (file, file->root, "ensure_multiple_of", 1);
+  const gdouble divisor = gdl_hub_get_number (file, file->root, "size_divisor", 0);
+  const Size padded = read_padding (file, processor);
+
+  if (processor->crop_pct)
+    size.shortest = floor (size.shortest /
+                           gdl_hub_get_number (file, file->root, "crop_pct", processor->crop_pct));
+  if (multiple > 1) {
+    size.width = nearbyint (size.width / multiple) * multiple;
+    size.height = nearbyint (size.height / multiple) * multiple;
+  }
+  if (padded.width && (padded.width != size.width || padded.height != size.height))
+    gdl_layer_warn (file->layer, gdl_hub_origin (file, "pad_size"),
+                    "pad_size is not reproduced. " REMEDY);
+  if (divisor > 1 && (size.shortest || fmod (size.width, divisor) || fmod (size.height, divisor)))
+    gdl_layer_warn (file->layer, gdl_hub_origin (file, "size_divisor"),
+                    "size_divisor is not reproduced. " REMEDY);
+  if (gdl_hub_get_flag (file, file->root, "keep_aspect_ratio", FALSE))
+    gdl_layer_warn (file->layer, gdl_hub_origin (file, "keep_aspect_ratio"),
+                    "keep_aspect_ratio is not reproduced. " REMEDY);
+  return size;
+}
+
 static void
 read_geometry (GdlHubFile *file, const Processor *processor)
 {
-  Size size = read_size (file, "size", processor->keeps_ratio, processor->size);
+  Size size = adjust_size (file, processor,
+                           read_size (file, "size", processor->keeps_ratio, processor->size));
   const Size crop = read_size (file, "crop_size", FALSE, processor->crop_size);
   const gdouble edge = size.shortest;
 
@@ -188,32 +289,37 @@ read_interpolation (GdlHubFile *file, const Processor *processor)
 }
 
 static void
-state_statistic (GdlHubFile *file, const gchar *key, const gchar *name, const gdouble *fallback)
+state_statistic (GdlHubFile *file, const gchar *key, const gchar *name, const gdouble *values)
 {
-  gdouble numbers[3];
-  const guint count = gdl_hub_get_numbers (file, file->root, key, numbers);
-
-  gdl_layer_state_numbers (file->layer, gdl_hub_origin (file, key), name,
-                           count ? numbers : fallback, count ? count : 3);
+  gdl_layer_state_numbers (
+      file->layer, gdl_hub_origin (file, gdl_hub_get (file->root, key) ? key : "do_normalize"),
+      name, values, values[0] == values[1] && values[1] == values[2] ? 1 : 3);
 }
 
 static void
 read_values (GdlHubFile *file, const Processor *processor)
 {
   JsonObject *root = file->root;
+  const gboolean rescales = gdl_hub_get_flag (file, root, "do_rescale", TRUE);
+  gdouble mean[3], std[3];
 
-  if (gdl_hub_get_flag (file, root, "do_rescale", TRUE))
-    gdl_layer_state_number (file->layer, gdl_hub_origin (file, "rescale_factor"), "scale",
-                            gdl_hub_get_number (file, root, "rescale_factor", 1.0 / 255));
-  else
-    gdl_layer_state (file->layer, gdl_hub_origin (file, "do_rescale"), "scale", "1");
-  if (gdl_hub_get_flag (file, root, "do_normalize", !processor->skips_normalising)) {
-    state_statistic (file, "image_mean", "mean", processor->statistics->mean);
-    state_statistic (file, "image_std", "std", processor->statistics->std);
-  } else {
-    gdl_layer_state (file->layer, gdl_hub_origin (file, "do_normalize"), "mean", "0");
-    gdl_layer_state (file->layer, gdl_hub_origin (file, "do_normalize"), "std", "1");
+  read_statistic (file, processor, TRUE, mean);
+  read_statistic (file, processor, FALSE, std);
+  if (processor->divides_twice) {
+    gdouble again[3] = {0.5, 0.5, 0.5};
+
+    if (gdl_hub_get_numbers (file, root, "image_std", again) == 1)
+      again[1] = again[2] = again[0];
+    for (guint i = 0; i < 3; i++) {
+      mean[i] += rescales && gdl_hub_get_flag (file, root, "rescale_offset", FALSE);
+      std[i] *= gdl_hub_get_flag (file, root, "include_top", TRUE) ? again[i] : 1;
+    }
   }
+  gdl_layer_state_number (file->layer,
+                          gdl_hub_origin (file, rescales ? "rescale_factor" : "do_rescale"),
+                          "scale", read_factor (file));
+  state_statistic (file, "image_mean", "mean", mean);
+  state_statistic (file, "image_std", "std", std);
   if (gdl_hub_get_flag (file, root, "do_flip_channel_order", processor->flips_channels))
     gdl_layer_state (file->layer, gdl_hub_origin (file, "do_flip_channel_order"), "channels",
                      "bgr");
@@ -227,22 +333,15 @@ check_keys (GdlHubFile *file)
       "size",       "crop_size",  "crop_pct",     "do_center_crop", "do_resize", "resample",
       "do_rescale", "image_mean", "do_normalize", "rescale_factor", "image_std", NULL,
   };
-  static const gchar *const not_reproduced[] = {"keep_aspect_ratio", "pad_size", "size_divisor",
-                                                NULL};
   g_autoptr (GList) keys = json_object_get_members (file->root);
 
   for (const GList *item = keys; item; item = item->next) {
     const gchar *key = item->data, *meant = gdl_text_suggest (key, read);
-    JsonNode *node = gdl_hub_get (file->root, key);
 
     if (meant && !gdl_hub_get (file->root, meant) && !g_str_equal (key, meant) &&
         g_str_is_ascii (key) && !file->layer->error)
       gdl_layer_fail (file->layer, gdl_hub_origin (file, key),
                       "There is no key '%s'. Did you mean %s?", key, meant);
-    if (node && g_strv_contains (not_reproduced, key) &&
-        (!JSON_NODE_HOLDS_VALUE (node) || json_node_get_boolean (node)))
-      gdl_layer_warn (file->layer, gdl_hub_origin (file, key), "%s is not reproduced. " REMEDY,
-                      key);
   }
 }
 
@@ -252,7 +351,8 @@ gdl_hub_read_processor (GdlHubFile *file, const gchar *model_type)
   const Processor *processor = find_processor (file, model_type);
 
   check_keys (file);
-  if (gdl_hub_get_flag (file, file->root, "do_resize", TRUE))
+  if (gdl_hub_get_flag (file, file->root, "do_resize", TRUE) &&
+      !read_padded_geometry (file, processor))
     read_geometry (file, processor);
   read_interpolation (file, processor);
   read_values (file, processor);

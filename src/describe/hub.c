@@ -5,51 +5,23 @@
 
 #include "describe/hub.h"
 
+#include "postprocess/labels-forms.h"
+
 /* Detectors whose last logit means "no object". Their successors score each class by itself. */
 static const gchar *const softmax_detectors[] = {"detr", "table-transformer", "yolos", NULL};
 
-static gboolean
-set_label (GdlLabels *labels, const gchar *key, JsonNode *name)
-{
-  guint64 index;
-
-  return gdl_hub_as_string (name) &&
-         g_ascii_string_to_unsigned (key, 10, 0, G_MAXUINT, &index, NULL) &&
-         gdl_labels_set (labels, index, gdl_hub_as_string (name));
-}
-
-/* A list of names, or an object from numbers to names. */
 static void
 read_labels (GdlHubFile *file, const gchar *key)
 {
   JsonNode *node = gdl_hub_get (file->root, key);
   g_autoptr (GdlLabels) labels = gdl_labels_new ();
-  gboolean is_right = node && !JSON_NODE_HOLDS_VALUE (node);
+  g_autoptr (GError) error = NULL;
 
-  if (is_right && JSON_NODE_HOLDS_ARRAY (node)) {
-    JsonArray *names = json_node_get_array (node);
-
-    for (guint i = 0; is_right && i < json_array_get_length (names); i++) {
-      const gchar *name = gdl_hub_as_string (json_array_get_element (names, i));
-
-      is_right = name && gdl_labels_set (labels, i, name);
-    }
-  } else if (is_right) {
-    JsonObjectIter members;
-    const gchar *number;
-    JsonNode *name;
-
-    json_object_iter_init (&members, json_node_get_object (node));
-    while (is_right && json_object_iter_next (&members, &number, &name))
-      is_right = set_label (labels, number, name);
-  }
-  if (is_right)
+  if (node && gdl_labels_read_node (labels, node, &error))
     gdl_layer_set_labels (file->layer, gdl_hub_origin (file, key), g_steal_pointer (&labels));
   else if (node)
     gdl_layer_fail (file->layer, gdl_hub_origin (file, key),
-                    "%s must give a name in double quotes to each class, and classes are numbered "
-                    "from 0 to below a million.",
-                    key);
+                    "%s must give a name to each class, but %s", key, error->message);
 }
 
 static void
@@ -145,11 +117,22 @@ read_timm (GdlHubFile *file, JsonObject *config)
               has_classes ? choose_activation (file) : NULL);
 }
 
+/* As in transformers, an image processor within processor_config.json comes first. */
+static GdlHubFile *
+load_processor (GdlLayer *layer, const gchar *folder)
+{
+  g_autoptr (GdlHubFile) file = gdl_hub_file_load (layer, folder, "processor_config.json");
+
+  if (file && gdl_hub_file_enter (file, "image_processor"))
+    return g_steal_pointer (&file);
+  return gdl_hub_file_load (layer, folder, "preprocessor_config.json");
+}
+
 void
 gdl_hub_read (GdlLayer *layer, const gchar *folder)
 {
   g_autoptr (GdlHubFile) config = gdl_hub_file_load (layer, folder, "config.json");
-  g_autoptr (GdlHubFile) processor = gdl_hub_file_load (layer, folder, "preprocessor_config.json");
+  g_autoptr (GdlHubFile) processor = load_processor (layer, folder);
   JsonObject *timm = config ? gdl_hub_get_object (config->root, "pretrained_cfg") : NULL;
   const gchar *model_type =
       config ? gdl_hub_get_string (config, config->root, "model_type", NULL) : NULL;

@@ -17,12 +17,16 @@ typedef struct {
   gchar *shown, *text;
   JsonParser *parser;
   JsonObject *root;
+  gsize start; /* of @root in @text */
   GPtrArray *origins;
 } GdlHubFile;
 
 /* NULL where there is no such file, or it has failed @layer. */
 GdlHubFile *gdl_hub_file_load (GdlLayer *layer, const gchar *folder, const gchar *name);
 void gdl_hub_file_free (GdlHubFile *file);
+
+/* Makes the object under @key the root. FALSE where there is none. */
+gboolean gdl_hub_file_enter (GdlHubFile *file, const gchar *key);
 
 /* `FILE:LINE` of @key's first mention, or else `FILE`. It lasts as long as @file. */
 const gchar *gdl_hub_origin (GdlHubFile *file, const gchar *key);
@@ -44,7 +48,7 @@ guint gdl_hub_get_numbers (GdlHubFile *file, JsonObject *object, const gchar *ke
 /* NULL unless @node, which is nullable, is a string. */
 const gchar *gdl_hub_as_string (JsonNode *node);
 
-/* hub-processor.c: preprocessor_config.json. @model_type (nullable) is config.json's. */
+/* hub-processor.c: an image processor. @model_type (nullable) is config.json's. */
 void gdl_hub_read_processor (GdlHubFile *file, const gchar *model_type);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlHubFile, gdl_hub_file_free)

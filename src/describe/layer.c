@@ -22,7 +22,6 @@ gdl_layer_free (GdlLayer *layer)
 {
   gdl_settings_free (layer->settings);
   gdl_labels_free (layer->labels);
-  g_free (layer->labels_origin);
   g_ptr_array_unref (layer->warnings);
   g_clear_error (&layer->error);
   g_free (layer);
@@ -63,7 +62,7 @@ gdl_layer_set_labels (GdlLayer *layer, const gchar *origin, GdlLabels *labels)
 {
   gdl_labels_free (layer->labels);
   layer->labels = labels;
-  g_set_str (&layer->labels_origin, origin);
+  gdl_labels_set_origin (labels, origin);
 }
 
 void

@@ -9,8 +9,7 @@
 /* The first error sticks, so that a reader states all it knows and is checked once. */
 typedef struct {
   GdlSettings *settings;
-  GdlLabels *labels; /* nullable, with the next */
-  gchar *labels_origin;
+  GdlLabels *labels; /* nullable */
   GPtrArray *warnings;
   GError *error;
 } GdlLayer;

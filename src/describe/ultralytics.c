@@ -9,94 +9,7 @@
 
 #define ORIGIN "the model's metadata"
 #define MOST_NAMES_BYTES ((gsize)8 << 20)
-
-static gboolean
-skip (const gchar **at, gchar character)
-{
-  *at += strspn (*at, " \t\r\n");
-  if (**at != character)
-    return FALSE;
-  (*at)++;
-  return TRUE;
-}
-
-/* @at is behind a backslash. */
-static gboolean
-read_escape (const gchar **at, GString *name)
-{
-  const gchar kind = **at;
-  const guint n_digits = kind == 'x' ? 2 : kind == 'u' ? 4 : kind == 'U' ? 8 : 0;
-  gunichar character = 0;
-
-  if (n_digits == 0) {
-    if (!kind || !strchr ("\\'\"/nrt", kind))
-      return FALSE;
-    g_string_append_c (name, g_ascii_isalpha (kind) ? ' ' : kind);
-    (*at)++;
-    return TRUE;
-  }
-  for (guint i = 1; i <= n_digits; i++) {
-    if (!g_ascii_isxdigit ((*at)[i]))
-      return FALSE;
-    character = character << 4 | (guint)g_ascii_xdigit_value ((*at)[i]);
-  }
-  *at += 1 + n_digits;
-  g_string_append_unichar (name, character && g_unichar_validate (character) ? character : 0xfffd);
-  return TRUE;
-}
-
-/* A string, or a bare whole number. */
-static gboolean
-read_word (const gchar **at, GString *word)
-{
-  const gchar quote = skip (at, '\'') ? '\'' : skip (at, '"') ? '"' : '\0';
-
-  g_string_truncate (word, 0);
-  if (!quote) {
-    while (g_ascii_isdigit (**at))
-      g_string_append_c (word, *(*at)++);
-    return word->len > 0;
-  }
-  while (**at && **at != quote) {
-    if (*(*at)++ != '\\')
-      g_string_append_c (word, (*at)[-1]);
-    else if (!read_escape (at, word))
-      return FALSE;
-  }
-  return skip (at, quote);
-}
-
-static gboolean
-read_names (const gchar **at, GdlLabels *labels)
-{
-  g_autoptr (GString) word = g_string_new (NULL);
-  const gchar closing = skip (at, '{') ? '}' : skip (at, '[') ? ']' : '\0';
-
-  if (!closing)
-    return FALSE;
-  for (guint64 index = 0; !skip (at, closing); index++) {
-    if (closing == '}' && !(read_word (at, word) && skip (at, ':') &&
-                            g_ascii_string_to_unsigned (word->str, 10, 0, G_MAXUINT, &index, NULL)))
-      return FALSE;
-    if (!read_word (at, word) || !gdl_labels_set (labels, index, word->str))
-      return FALSE;
-    if (!skip (at, ',') && **at != closing)
-      return FALSE;
-  }
-  return (*at)[strspn (*at, " \t\r\n")] == '\0';
-}
-
-GdlLabels *
-gdl_names_parse (const gchar *text, gsize *failed_at)
-{
-  g_autoptr (GdlLabels) labels = gdl_labels_new ();
-  const gchar *at = text;
-
-  if (read_names (&at, labels))
-    return g_steal_pointer (&labels);
-  *failed_at = (gsize)(at - text);
-  return NULL;
-}
+#define RT_DETR_QUERIES 300
 
 static const gchar *
 get (const GdlModelInfo *model, const gchar *key)
@@ -138,16 +51,46 @@ state_all (GdlLayer *layer, const gchar *const *pairs)
     gdl_layer_state (layer, ORIGIN, pairs[0], pairs[1]);
 }
 
+/* The description is "Ultralytics NAME model trained on DATA". NAME is that of the architecture's
+ * file, such as rtdetr-l or yolov8-rtdetr, or else of the checkpoint. */
+static gboolean
+is_named_rt_detr (const GdlModelInfo *model)
+{
+  const gchar *description = get (model, "description");
+
+  return description &&
+         g_regex_match_simple ("^Ultralytics (rt-?detr(-\\S+)?|YOLO\\w+-rtdetr) model", description,
+                               G_REGEX_CASELESS | G_REGEX_RAW, 0);
+}
+
+/* RT-DETR has the same task as YOLO, and older exports have no `head`. Their output tells, unless
+ * it has six columns, which finished boxes of either have. */
+static gboolean
+is_rt_detr (const GdlModelInfo *model, guint n_classes)
+{
+  const GdlTensorInfo *output = model->n_outputs == 1 ? model->outputs : NULL;
+
+  if (get (model, "head"))
+    return g_str_equal (get (model, "head"), "RTDETRDecoder");
+  if (g_strcmp0 (get (model, "end2end"), "True") == 0)
+    return FALSE;
+  if (output && output->ndim == 3 && n_classes > 0) {
+    if (output->shape[1] == RT_DETR_QUERIES && output->shape[2] == 4 + n_classes && n_classes != 2)
+      return TRUE;
+    if (output->shape[1] == 4 + n_classes)
+      return FALSE;
+  }
+  return is_named_rt_detr (model);
+}
+
 /* As Ultralytics' predictor for each task does it. */
 static void
 read_task (GdlLayer *layer, const GdlModelInfo *model, const gchar *task)
 {
-  const gchar *description = get (model, "description");
-
   if (g_str_equal (task, "classify")) {
     state_all (layer, (const gchar *[]){"postprocess", "classify", "activation", "none", "fit",
                                         "crop", "interpolation", "antialias-8bit", NULL});
-  } else if (description && (strstr (description, "DETR") || strstr (description, "detr"))) {
+  } else if (g_str_equal (task, "detect") && is_rt_detr (model, gdl_labels_count (layer->labels))) {
     state_all (layer, (const gchar *[]){"postprocess", "detr", "fit", "stretch", NULL});
   } else {
     state_all (layer, (const gchar *[]){"fit", "letterbox", "iou", "0.7", NULL});
@@ -156,22 +99,42 @@ read_task (GdlLayer *layer, const GdlModelInfo *model, const gchar *task)
   }
 }
 
-void
+/* YOLOv5 names no task. Its classifiers give logits, and have ImageNet's normalisation. */
+static gboolean
+read_yolov5 (GdlLayer *layer, const GdlModelInfo *model)
+{
+  const GdlTensorInfo *output = model->n_outputs > 0 ? model->outputs : NULL;
+  const gchar *head = get (model, "head");
+
+  if (head ? g_str_equal (head, "Classify")
+           : output && output->ndim == 2 && output->shape[1] == gdl_labels_count (layer->labels)) {
+    state_all (layer,
+               (const gchar *[]){"postprocess", "classify", "fit", "crop", "crop-rounding", "down",
+                                 "mean", "0.485,0.456,0.406", "std", "0.229,0.224,0.225", NULL});
+    return TRUE;
+  }
+  if (!head && !(output && output->ndim == 3))
+    return FALSE;
+  state_all (layer, (const gchar *[]){"fit", "letterbox", "mean", "0", "std", "1", NULL});
+  if (head)
+    gdl_layer_state (layer, ORIGIN, "postprocess", "yolo");
+  return TRUE;
+}
+
+gboolean
 gdl_ultralytics_read (GdlLayer *layer, const GdlModelInfo *model)
 {
   const gchar *task = get (model, "task");
 
   if (get (model, "names"))
     read_labels (layer, get (model, "names"));
-  if (!get (model, "names") || !get (model, "stride"))
-    return;
-  /* YOLOv5 names no task, and normalises its classifiers' input in another way. */
-  if (!task && (model->n_outputs == 0 || model->outputs[0].ndim != 3))
-    return;
-  state_all (layer, (const gchar *[]){"scale", "1/255", "mean", "0", "std", "1", NULL});
+  if (!get (model, "names") || !get (model, "stride") || (!task && !read_yolov5 (layer, model)))
+    return FALSE;
+  gdl_layer_state (layer, ORIGIN, "scale", "1/255");
   read_size (layer, get (model, "imgsz"));
-  if (task)
+  if (task) {
+    state_all (layer, (const gchar *[]){"mean", "0", "std", "1", NULL});
     read_task (layer, model, task);
-  else
-    gdl_layer_state (layer, ORIGIN, "fit", "letterbox");
+  }
+  return TRUE;
 }

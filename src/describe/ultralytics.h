@@ -7,9 +7,6 @@
 #include "backends/backend.h"
 #include "describe/layer.h"
 
-/* Class names as Python prints them: `{0: 'cat', 1: "hen's egg"}` or `['cat', 'dog']`. NULL, with
- * @failed_at set to a byte's offset, for anything else. @text is UTF-8. */
-GdlLabels *gdl_names_parse (const gchar *text, gsize *failed_at);
-
-/* Any model's `names` become labels. The rest is read only where the file is Ultralytics'. */
-void gdl_ultralytics_read (GdlLayer *layer, const GdlModelInfo *model);
+/* Any model's `names` become labels. The rest is read only where the file is Ultralytics', and
+ * the result says whether it is. */
+gboolean gdl_ultralytics_read (GdlLayer *layer, const GdlModelInfo *model);

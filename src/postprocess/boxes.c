@@ -79,13 +79,16 @@ plan_scores (const GdlModelShape *model, Plan *plan, GError **error)
 }
 
 static gboolean
-plan_background (const GdlModelShape *model, GdlBackground stated, GdlLists *lists, GError **error)
+plan_background (const GdlModelShape *model, GdlBackground stated, Plan *plan, GError **error)
 {
+  const gboolean counts_from_1 =
+      stated == GDL_BACKGROUND_FIRST || gdl_roles_count_from_1 (model, &plan->roles);
+  GdlLists *lists = &plan->lists;
   GdlReading *reading = &lists->reading;
 
   reading->background = stated == GDL_BACKGROUND_AUTO ? GDL_BACKGROUND_NONE : stated;
   if (reading->has_classes && stated != GDL_BACKGROUND_LAST)
-    return TRUE;
+    return gdl_head_check_uncounted_labels (HEAD, model, counts_from_1, error);
   if (lists->n_scores == 1)
     return reading->background == GDL_BACKGROUND_NONE
                ? gdl_head_check_labels (HEAD, model, 1, error)
@@ -101,8 +104,9 @@ plan_background (const GdlModelShape *model, GdlBackground stated, GdlLists *lis
     if (reading->activation != GDL_ACTIVATION_SIGMOID)
       lists->question = GDL_QUESTION_BACKGROUND;
   }
-  return lists->labels_lack_background ||
-         gdl_head_check_labels (HEAD, model, lists->n_scores, error);
+  if (lists->labels_lack_background)
+    return gdl_head_check_uncounted_labels (HEAD, model, FALSE, error);
+  return gdl_head_check_labels (HEAD, model, lists->n_scores, error);
 }
 
 static void
@@ -136,7 +140,7 @@ make_plan (const GdlModelShape *model, const GdlDecodeOptions *options, Plan *pl
   lists->reading.activation =
       options->activation == GDL_ACTIVATION_AUTO ? GDL_ACTIVATION_NONE : options->activation;
   plan_format (model, options->box_format, plan);
-  return plan_background (model, options->background, lists, error);
+  return plan_background (model, options->background, plan, error);
 }
 
 static gboolean

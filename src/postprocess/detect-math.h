@@ -134,6 +134,27 @@ gdl_read_centred_box (GdlFields fields, const GdlAnchors *anchors, uint32_t anch
   finding->bottom = y + height / 2;
 }
 
+/* @index counts the rows of the launch. */
+GDL_INLINE GdlAnchorForm
+gdl_form_of_row (const GdlDetectJob *job, uint32_t index)
+{
+  return job->anchors.lists.question == GDL_QUESTION_FINISHED && !job->readings[index].has_classes
+             ? GDL_ANCHOR_OBJECTNESS
+             : job->anchors.form;
+}
+
+/* Whether an anchor's two scores cannot be objectness and one class's. Those are probabilities.
+ * With objectness, one of them can be high while the other is low, but then it is high for the
+ * background too. */
+GDL_INLINE bool
+gdl_belies_one_class (GdlFields fields, bool is_quiet)
+{
+  const float first = gdl_field (fields, 4), second = gdl_field (fields, 5);
+
+  return (second >= 2 && isfinite (second)) || (first > 0.5F && first < 1 && second == 0) ||
+         (is_quiet && fmaxf (first, second) > 0.5F && fminf (first, second) < GDL_QUIET_SCORE);
+}
+
 /* Whether the anchor is a candidate: a finite box with an area, scoring the threshold or more.
  * @index counts the rows of the launch. */
 GDL_INLINE bool
@@ -156,7 +177,12 @@ gdl_read_anchor (const GdlDetectJob *job, uint32_t index, uint32_t anchor, GdlFi
             ? !gdl_read_pair (lists, reading, row, anchor, options.threshold, finding)
             : !gdl_read_listed (lists, reading, row, anchor, options.threshold, finding))
       return false;
-  } else if (anchors->form == GDL_ANCHOR_FINAL) {
+  } else if (lists->question == GDL_QUESTION_ONE_CLASS &&
+             gdl_belies_one_class (fields, job->readings[index].is_quiet)) {
+    finding->class_index = GDL_NOT_A_CLASS;
+    finding->left = finding->top = 0;
+    finding->right = finding->bottom = finding->score = 1;
+  } else if (gdl_form_of_row (job, index) == GDL_ANCHOR_FINAL) {
     if (!gdl_read_final (fields, 0, 4, 5, options, finding))
       return false;
   } else if (anchors->form == GDL_ANCHOR_LISTED) {

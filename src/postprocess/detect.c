@@ -120,12 +120,14 @@ static void
 detect_on_host (const GdlDetectJob *job, guint index)
 {
   const GdlRowOptions options = job->options[index];
-  const gboolean suppress = gdl_needs_suppression (job->anchors.form);
   GdlRow *row = &job->rows[job->first_row + index];
   guint n_candidates = 0;
 
   if (job->anchors.lists.question != GDL_QUESTION_NONE)
     vote_on_host (job, index);
+
+  const gboolean suppress = gdl_needs_suppression (gdl_form_of_row (job, index));
+
   for (guint i = 0; i < job->anchors.n_anchors; i++)
     if (gdl_read_anchor (job, index, i, &job->candidates[i]))
       job->ranks[n_candidates++] = gdl_rank (job->candidates[i].score, i);
@@ -193,7 +195,7 @@ gboolean
 gdl_detect_launch (GdlWorkspace *workspace, const GdlDecodeBatch *batch, guint output,
                    GdlAnchors anchors, GError **error)
 {
-  anchors.values = gdl_head_get_values (batch, output);
+  anchors.values = anchors.lists.scores.values = gdl_head_get_values (batch, output);
   return gdl_detect_check_options (batch->options[0], error) &&
          launch (workspace, batch, anchors, error);
 }

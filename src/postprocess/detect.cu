@@ -71,7 +71,7 @@ pick_boxes (const GdlDetectJob job)
 {
   const int64_t start = (int64_t)blockIdx.x * job.anchors.n_anchors;
   const GdlFinding *candidates = job.candidates + start;
-  const bool suppress = gdl_needs_suppression (job.anchors.form);
+  const bool suppress = gdl_needs_suppression (gdl_form_of_row (&job, blockIdx.x));
   const float iou = job.options[blockIdx.x].iou;
   GdlRank *ranks = job.ranks + start;
   GdlRow *row = &job.rows[job.first_row + blockIdx.x];

@@ -45,7 +45,7 @@ plan_table (const GdlModelShape *model, const GdlDecodeOptions *options, Plan *p
     return gdl_head_check_labels (HEAD, model, lists->n_scores, error);
   if (model->n_labels == 0 || model->n_labels == 2)
     lists->question = GDL_QUESTION_CLASSES;
-  return TRUE;
+  return gdl_head_check_uncounted_labels (HEAD, model, FALSE, error);
 }
 
 /* A softmax has a last class for "no object", which the labels may or may not name. */
@@ -55,6 +55,10 @@ plan_activation (const GdlModelShape *model, GdlActivation activation, GdlLists 
 {
   const gboolean one_unnamed = model->n_labels > 0 && model->n_labels == lists->n_scores - 1;
 
+  /* A line too many would pass for the name of "no object", or choose the sigmoid. */
+  if (activation != GDL_ACTIVATION_SIGMOID && model->n_labels == lists->n_scores &&
+      !gdl_head_check_uncounted_labels (HEAD, model, FALSE, error))
+    return FALSE;
   if (activation == GDL_ACTIVATION_AUTO) {
     const gboolean all_named = lists->n_scores == 1 || model->n_labels == lists->n_scores;
 
@@ -114,8 +118,6 @@ make_plan (const GdlModelShape *model, const GdlDecodeOptions *options, Plan *pl
 static gboolean
 identify (const GdlModelShape *model, GHashTable *metadata)
 {
-  if (model->n_outputs == 1)
-    return gdl_metadata_is_rt_detr (metadata);
   return gdl_find_output (model, "logits") >= 0 && gdl_find_output (model, "pred_boxes") >= 0;
 }
 

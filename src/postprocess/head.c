@@ -34,10 +34,23 @@ gdl_head_check_labels (const gchar *head, const GdlModelShape *model, gint64 n_c
 {
   if (model->n_labels == 0 || model->n_labels == n_classes)
     return TRUE;
-  return gdl_head_refuse (head, model, error,
-                          "the model has %" G_GINT64_FORMAT " classes, but there are %u labels. "
-                          "Set labels to this model's file, with one line for each class.",
-                          n_classes, model->n_labels);
+  gdl_head_refuse (head, model, error,
+                   "the model has %" G_GINT64_FORMAT " classes, but there are %u labels. "
+                   "Set labels to this model's file, with one line for each class.",
+                   n_classes, model->n_labels);
+  return gdl_labels_explain (model->labels, error);
+}
+
+gboolean
+gdl_head_check_uncounted_labels (const gchar *head, const GdlModelShape *model,
+                                 gboolean counts_from_1, GError **error)
+{
+  if (!model->labels.doubt && (counts_from_1 || !model->labels.starts_at_1))
+    return TRUE;
+  gdl_head_refuse (head, model, error,
+                   "the labels can be read in two ways, and the model's number of classes is not "
+                   "there to tell which is right.");
+  return gdl_labels_explain (model->labels, error);
 }
 
 gboolean
@@ -101,13 +114,4 @@ const gchar *
 gdl_metadata_get (GHashTable *metadata, const gchar *key)
 {
   return metadata ? g_hash_table_lookup (metadata, key) : NULL;
-}
-
-gboolean
-gdl_metadata_is_rt_detr (GHashTable *metadata)
-{
-  const gchar *description = gdl_metadata_get (metadata, "description");
-
-  return gdl_metadata_get (metadata, "names") && description &&
-         (strstr (description, "DETR") || strstr (description, "detr"));
 }

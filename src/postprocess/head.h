@@ -16,6 +16,7 @@ typedef struct {
   guint n_labels;
   guint model_rows;   /* 0 where unknown */
   gint width, height; /* of the input; 0 where unknown */
+  GdlLabelsSource labels;
 } GdlModelShape;
 
 typedef struct {
@@ -43,6 +44,11 @@ gboolean gdl_head_refuse (const gchar *head, const GdlModelShape *model, GError 
 gboolean gdl_head_check_labels (const gchar *head, const GdlModelShape *model, gint64 n_classes,
                                 GError **error);
 
+/* For a model that does not declare how many classes it has, or not exactly. Refuses labels that
+ * only that number could bear out. @counts_from_1 where the model is known to have no class 0. */
+gboolean gdl_head_check_uncounted_labels (const gchar *head, const GdlModelShape *model,
+                                          gboolean counts_from_1, GError **error);
+
 /* Refuses results for @n_rows frames where the model ran on another number. */
 gboolean gdl_head_check_batch (const gchar *head, const GdlModelShape *model, gint64 n_rows,
                                GError **error);
@@ -61,9 +67,6 @@ guint gdl_head_get_options (const GdlDecodeBatch *batch, guint first_row, GdlRow
 
 /* NULL where @metadata is NULL or lacks @key. */
 const gchar *gdl_metadata_get (GHashTable *metadata, const gchar *key);
-
-/* Ultralytics exports RT-DETR with the same task as YOLO. */
-gboolean gdl_metadata_is_rt_detr (GHashTable *metadata);
 
 /* As `outputs` spells it. */
 const gchar *gdl_role_get_name (GdlRole role);

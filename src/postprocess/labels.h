@@ -6,11 +6,19 @@
 
 #include "common/common.h"
 
+#define GDL_MOST_CLASSES 1000000
+
 typedef struct GdlLabels GdlLabels;
 
 GdlLabels *gdl_labels_new (void);
-GdlLabels *gdl_labels_load (const gchar *path, GError **error);
 void gdl_labels_free (GdlLabels *labels);
+
+/* A file in any of the forms of docs/models.md. The error names it. */
+GdlLabels *gdl_labels_load (const gchar *path, GError **error);
+
+/* Class names as Python prints them: `{0: 'cat', 1: "hen's egg"}` or `['cat', 'dog']`. NULL, with
+ * @failed_at set to a byte's offset, for anything else. @text is UTF-8. */
+GdlLabels *gdl_names_parse (const gchar *text, gsize *failed_at);
 
 /* FALSE for an index beyond the limit. */
 gboolean gdl_labels_set (GdlLabels *labels, guint64 class_index, const gchar *name);
@@ -20,5 +28,26 @@ guint gdl_labels_count (const GdlLabels *labels);
 
 /* The class's number, as text, where @labels is NULL or has no name for it. */
 GQuark gdl_labels_get (const GdlLabels *labels, guint class_index);
+
+gboolean gdl_labels_has (const GdlLabels *labels, guint class_index);
+
+/* What a check of their number needs. Plain data, which can outlast the labels. */
+typedef struct {
+  const gchar *origin; /* interned and nullable: a file's name, say */
+
+  /* Interned sentences with the cause and the remedy, where the file can be read in two ways, or
+   * NULL. Such labels are only for a model whose number of classes bears them out. */
+  const gchar *doubt;
+  gboolean starts_at_1;
+} GdlLabelsSource;
+
+void gdl_labels_set_origin (GdlLabels *labels, const gchar *origin);
+void gdl_labels_set_doubt (GdlLabels *labels, const gchar *doubt);
+
+/* Zeroed for NULL. */
+GdlLabelsSource gdl_labels_get_source (const GdlLabels *labels);
+
+/* Ends an error about the number of labels with their origin and any likely cause. Always FALSE. */
+gboolean gdl_labels_explain (GdlLabelsSource source, GError **error);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlLabels, gdl_labels_free)

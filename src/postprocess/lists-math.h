@@ -9,6 +9,9 @@
 /* With fewer anchors, a majority says nothing about the background. */
 #define GDL_FEWEST_VOTERS 8
 
+/* A detector gives less than this for the background. */
+#define GDL_QUIET_SCORE 0.1F
+
 /* One kind of value of each anchor, wherever it lies. */
 typedef struct {
   GdlValues values;
@@ -20,6 +23,7 @@ typedef struct {
   GdlActivation activation; /* not auto */
   GdlBackground background; /* not auto */
   bool has_classes;         /* there is one score, and a class beside it */
+  bool is_quiet;            /* most anchors have only low scores */
 } GdlReading;
 
 /* What only a row's values can settle. A sample of its anchors votes. */
@@ -28,6 +32,10 @@ typedef enum {
   GDL_QUESTION_BACKGROUND, /* it is what most anchors are sure to be */
   GDL_QUESTION_ACTIVATION, /* a sigmoid's idle queries have only negative logits */
   GDL_QUESTION_CLASSES,    /* a second score, or a class, which is a whole number */
+
+  /* Of a table with six columns, whose last two are the lists' scores. */
+  GDL_QUESTION_FINISHED,  /* a score and a class, unless some line has two fractions */
+  GDL_QUESTION_ONE_CLASS, /* objectness and a class's score, or the scores of two classes */
 } GdlQuestion;
 
 typedef enum {
@@ -105,6 +113,20 @@ gdl_count_voters (const GdlLists *lists)
   return lists->n_anchors < GDL_DECODE_THREADS ? lists->n_anchors : GDL_DECODE_THREADS;
 }
 
+/* Finished boxes are few, so the voters look at all of them. */
+GDL_INLINE GdlVote
+gdl_vote_on_finished (const GdlLists *lists, uint32_t row, uint32_t voter)
+{
+  for (uint32_t anchor = voter; anchor < lists->n_anchors; anchor += GDL_DECODE_THREADS) {
+    const float first = gdl_column_get (lists->scores, row, anchor, 0);
+    const float second = gdl_column_get (lists->scores, row, anchor, 1);
+
+    if (first > 0 && first < 1 && second > 0 && second < 1)
+      return GDL_VOTE_NO;
+  }
+  return GDL_VOTE_YES;
+}
+
 GDL_INLINE GdlVote
 gdl_vote (const GdlLists *lists, uint32_t row, uint32_t voter)
 {
@@ -114,6 +136,10 @@ gdl_vote (const GdlLists *lists, uint32_t row, uint32_t voter)
   const float highest = gdl_highest_score (lists, row, anchor, 0, lists->n_scores, &place);
   double sum = 0;
 
+  if (lists->question == GDL_QUESTION_FINISHED)
+    return gdl_vote_on_finished (lists, row, voter);
+  if (lists->question == GDL_QUESTION_ONE_CLASS)
+    return highest < GDL_QUIET_SCORE ? GDL_VOTE_YES : GDL_VOTE_NO;
   if (lists->question == GDL_QUESTION_ACTIVATION)
     return highest < 0 ? GDL_VOTE_YES : GDL_VOTE_NO;
   if (lists->question == GDL_QUESTION_CLASSES) {
@@ -137,8 +163,10 @@ gdl_count_votes (const GdlLists *lists, uint32_t n_yes, uint32_t n_last)
   const uint32_t n_voters = gdl_count_voters (lists);
   GdlReading reading = lists->reading;
 
-  if (lists->question == GDL_QUESTION_CLASSES) {
+  if (lists->question == GDL_QUESTION_CLASSES || lists->question == GDL_QUESTION_FINISHED) {
     reading.has_classes = n_yes == n_voters;
+  } else if (lists->question == GDL_QUESTION_ONE_CLASS) {
+    reading.is_quiet = 2 * n_yes > n_voters;
   } else if (lists->question == GDL_QUESTION_ACTIVATION) {
     if (2 * n_yes > n_voters) {
       reading.activation = GDL_ACTIVATION_SIGMOID;

@@ -8,6 +8,10 @@ core_sources += files(
   'detect.c',
   'detr.c',
   'head.c',
+  'labels-file.c',
+  'labels-lines.c',
+  'labels-python.c',
+  'labels-tree.c',
   'labels.c',
   'merge.c',
   'options.c',
@@ -18,6 +22,7 @@ core_sources += files(
   'yolo.c',
   'yolox.c',
 )
+core_deps += dependency('yaml-0.1', include_type: 'system')
 cuda_kernels += {
   'classify': files('classify.cu'),
   'details': files('details.cu'),

@@ -260,3 +260,11 @@ gdl_roles_are_tensorflows (const GdlModelShape *model, const GdlRoles *roles)
   return name && (g_str_has_prefix (name, "detection_boxes") || g_str_equal (name, TFLITE)) &&
          count >= 0 && gdl_head_reads (model->outputs[count].dtype);
 }
+
+/* TensorFlow Lite's operator takes the background out of its numbers. */
+gboolean
+gdl_roles_count_from_1 (const GdlModelShape *model, const GdlRoles *roles)
+{
+  return gdl_roles_are_tensorflows (model, roles) &&
+         !g_str_equal (model->outputs[roles->of[GDL_ROLE_BOXES]].name, TFLITE);
+}

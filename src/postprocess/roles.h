@@ -28,3 +28,6 @@ gboolean gdl_roles_are_tensorflows (const GdlModelShape *model, const GdlRoles *
 /* The values of @output for each frame, where @batched says that its first dimension counts frames.
  * Negative where that is dynamic. */
 gint64 gdl_count_values (const GdlTensorInfo *output, gboolean batched);
+
+/* Whether the model is known to give no class 0. */
+gboolean gdl_roles_count_from_1 (const GdlModelShape *model, const GdlRoles *roles);

@@ -96,10 +96,11 @@ find_layout (const GdlModelShape *model, Map *map, GError **error)
     map->layout = first;
   else if (model->model_rows > 0)
     return gdl_head_refuse (
-        HEAD, model, error,
-        "for an input of %dx%d, the shape does not tell which dimension has the "
-        "classes. Set labels, whose number does, or have the model give ids.",
-        model->width, model->height);
+               HEAD, model, error,
+               "for an input of %dx%d, the shape does not tell which dimension has the "
+               "classes. Set labels, whose number does, or have the model give ids.",
+               model->width, model->height) ||
+           gdl_labels_explain (model->labels, error);
   return TRUE;
 }
 
@@ -109,8 +110,10 @@ check_channels (const GdlModelShape *model, const Map *map, GdlActivation activa
 {
   const gint64 channels = map->layout.channels;
 
-  if (channels == 0 || (map->holds_ids && channels == 1))
+  if (channels == 0)
     return TRUE;
+  if (map->holds_ids && channels == 1)
+    return gdl_head_check_uncounted_labels (HEAD, model, FALSE, error);
   if (map->holds_ids)
     return gdl_head_refuse (
         HEAD, model, error,

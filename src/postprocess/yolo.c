@@ -85,31 +85,59 @@ settle_by_labels (const GdlModelShape *model, const GdlTable *table, GdlAnchors 
                             model->width, model->height);
   if (in_columns == on_lines)
     return gdl_head_refuse (
-        HEAD, model, error,
-        "with %u labels it needs one of [batch,%u,anchors], [batch,anchors,%u], "
-        "[batch,anchors,%u] and [batch,boxes,%u]. Set labels to this model's "
-        "file, or postprocess to the model's kind.",
-        model->n_labels, n_fields, n_fields, n_fields + 1, 6 + extras);
+               HEAD, model, error,
+               "with %u labels it needs one of [batch,%u,anchors], [batch,anchors,%u], "
+               "[batch,anchors,%u] and [batch,boxes,%u]. Set labels to this model's "
+               "file, or postprocess to the model's kind.",
+               model->n_labels, n_fields, n_fields, n_fields + 1, 6 + extras) ||
+           gdl_labels_explain (model->labels, error);
   if (in_columns || table->columns == n_fields)
     *anchors = gdl_table_to_anchors (table, GDL_ANCHOR_CLASSES, in_columns);
   else
     *anchors = gdl_table_to_anchors (table, GDL_ANCHOR_OBJECTNESS, FALSE);
-  return TRUE;
+  /* A line too many or too few would choose the other of the two layouts. */
+  return in_columns || gdl_head_check_uncounted_labels (HEAD, model, FALSE, error);
+}
+
+/* Has each frame's last two of six columns answer @question. */
+static void
+ask (const GdlTable *table, GdlQuestion question, GdlAnchors *anchors)
+{
+  GdlLists *lists = &anchors->lists;
+
+  lists->question = question;
+  lists->n_anchors = table->lines;
+  lists->n_scores = 2;
+  lists->scores = gdl_column_of (table->lines, table->columns, FALSE);
+  lists->scores.start = 4;
+  anchors->n_classes = 1;
+}
+
+/* Every published YOLO with an anchor on each line has objectness, so six columns are one class.
+ * Only probabilities can show that they are not. */
+static gboolean
+may_be_one_class (const GdlModelShape *model, const GdlDecodeOptions *options,
+                  const GdlTable *table)
+{
+  return model->n_labels == 0 && table->columns == 6 + table->extras &&
+         options->activation != GDL_ACTIVATION_SIGMOID;
 }
 
 static gboolean
-settle_layout (const GdlModelShape *model, const GdlTable *table, GdlAnchors *anchors,
-               GError **error)
+settle_layout (const GdlModelShape *model, const GdlDecodeOptions *options, const GdlTable *table,
+               GdlAnchors *anchors, GError **error)
 {
   if (is_list (model, table)) {
     *anchors = gdl_table_to_anchors (table, GDL_ANCHOR_LISTED, FALSE);
-    return TRUE;
+    return gdl_head_check_uncounted_labels (HEAD, model, FALSE, error);
   }
   if (!gdl_table_check_batch (HEAD, model, table, error))
     return FALSE;
   if (is_end_to_end (model, table)) {
     *anchors = gdl_table_to_anchors (table, GDL_ANCHOR_FINAL, FALSE);
-    return TRUE;
+    if (model->n_labels == 1)
+      ask (table, GDL_QUESTION_FINISHED, anchors);
+    return gdl_head_check_uncounted_labels (HEAD, model, FALSE, error);
   }
 
   const gboolean v5 = table->columns > 5 + table->extras &&
@@ -118,16 +146,21 @@ settle_layout (const GdlModelShape *model, const GdlTable *table, GdlAnchors *an
       table->lines > 4 + table->extras && is_anchor_count (model, table->columns, 1);
 
   /* A count that fits both is the longer dimension's: no detector has more classes than anchors. */
-  if (v8 && table->columns > table->lines)
+  if (v8 && table->columns > table->lines) {
     *anchors = gdl_table_to_anchors (table, GDL_ANCHOR_CLASSES, TRUE);
-  else if (v5 && table->lines > table->columns)
+  } else if (v5 && table->lines > table->columns) {
     *anchors = gdl_table_to_anchors (table, GDL_ANCHOR_OBJECTNESS, FALSE);
-  else
+  } else if (may_be_one_class (model, options, table)) {
+    *anchors = gdl_table_to_anchors (table, GDL_ANCHOR_OBJECTNESS, FALSE);
+    ask (table, GDL_QUESTION_ONE_CLASS, anchors);
+  } else {
     return settle_by_labels (model, table, anchors, error);
+  }
   if (model->n_labels == 1 && table->extras == 0 && anchors->n_classes == 1 + COCO_KEYPOINT_VALUES)
     return gdl_head_refuse (HEAD, model, error,
                             "it has room for one class and 17 keypoints. If that is what it holds, "
-                            "set keypoint-shape=17,3; if not, set labels to this model's file.");
+                            "set keypoint-shape=17,3; if not, set labels to this model's file.") ||
+           gdl_labels_explain (model->labels, error);
   return gdl_head_check_labels (HEAD, model, anchors->n_classes, error);
 }
 
@@ -154,8 +187,7 @@ identify (const GdlModelShape *model, GHashTable *metadata)
   const gboolean has_masks = find_prototypes (model) >= 0;
   GdlTable table = {0};
 
-  if (!gdl_table_find (HEAD, model, &table, NULL) || !table.batched ||
-      gdl_metadata_is_rt_detr (metadata))
+  if (!gdl_table_find (HEAD, model, &table, NULL) || !table.batched)
     return FALSE;
   if (gdl_metadata_get (metadata, "stride") && gdl_metadata_get (metadata, "names"))
     return !task || g_str_equal (task, has_masks ? "segment" : "detect") ||
@@ -174,7 +206,7 @@ check (const GdlModelShape *model, const GdlDecodeOptions *options, GError **err
     return FALSE;
   if (model->width == 0 || model->height == 0 || table.lines < 0)
     return TRUE;
-  return settle_layout (model, &table, &anchors, error);
+  return settle_layout (model, options, &table, &anchors, error);
 }
 
 static gboolean
@@ -224,7 +256,7 @@ launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDecodeBatc
   GdlTable table = {0};
 
   return find_table (model, batch->options[0], &table, error) &&
-         settle_layout (model, &table, &anchors, error) &&
+         settle_layout (model, batch->options[0], &table, &anchors, error) &&
          gdl_detect_launch (workspace, batch, table.output, anchors, error) &&
          (table.extras == 0 || launch_details (workspace, model, batch, &table, &anchors, error));
 }

@@ -43,6 +43,11 @@ static const gchar *const seeds[] = {
     "2{\"feature_extractor_type\":\"ConvNextFeatureExtractor\",\"size\":224,\"crop_pct\":0.875}",
     "3\ufeffid;name\r\n0;\"a \"\"b\"\"\";\r\n2.0;猫\r\n;;\r\n",
     "3cat\n\n \"dog\"\u00a0\n",
+    "3# a\nnc: 2\nnames:\n  0: &a 'x'\n  1: \"\\u732b\"\nb: [*a, {c: d}]\n",
+    "3{\"labels\":[{\"id\":5,\"name\":\"\\ud83d\\udc08\"},[\"n01\",\"a\"],7]}",
+    "3item { id: 1 name: 'a' b { id: 2 } display_name: \"\\303\\251\" }",
+    "3name,x,id\n\"a,b\",,0\nc,d,1\n",
+    "30 a\n1 b;c\n",
     "4{0: 'a\\'\\x41\\u732b', \"1\": \"b\",}",
     "5mean=[0.5, 1e-3; "
     "2]\nscale=1/255\nroi=1,2,3,4\nfit=“Shortest_Edge”\nlongest-edge=99\nmax-wait=5",

@@ -57,6 +57,37 @@ GST_START_TEST (every_spelling_gives_the_same_labels)
       "0\tcat\n1\thot dog, big\n2\tÉlan 猫\n",
       "0.0,cat,\n,,\n1.0,hot dog, big,\n2.0,Élan 猫,\n,,\n",
       "id;name\n0;cat\n1;hot dog, big\n2;Élan 猫\n",
+      "# my classes\n#\n\ncat\n\n# food, mostly\nhot dog, big\n// and\nÉlan 猫\n# end\n",
+      "#my classes\n0,cat\n1,hot dog, big\n#2,hen\n2,Élan 猫\n",
+      "cat;hot dog, big;Élan 猫",
+      "cat; \"hot dog, big\" ;Élan 猫;\r\n",
+      "0  cat\n1  hot dog, big\n2  Élan 猫\n",
+      "cat,0\n\"hot dog, big\",1\nÉlan 猫,2\n",
+      "n02123045 cat\nn07697537 hot dog, big\nn02430045\tÉlan 猫\n",
+      "index,mid,display_name\n0,/m/1,cat\n1,/m/2,\"hot dog, big\"\n2,/m/3,Élan 猫\n",
+      "My classes\nName;Colour;ID\nÉlan 猫;red;2\n;;\ncat;;0\nhot dog, big;blue;1\n",
+      ",name,count\n0,cat,5\n1,\"hot dog, big\",6\n2,Élan 猫,7\n",
+      "label,name\n0,cat\n1,hot dog, big\n2,Élan 猫\n",
+      "[\"cat\", \"hot dog, big\", \"\\u00c9lan \\u732b\"]",
+      "[\n\t\"cat\",\n\t\"hot dog, big\",\n\t\"Élan 猫\",\n]\n",
+      "{\"2\": \"Élan 猫\", \"0\": \"cat\", \"1\": \"hot dog, big\"}",
+      "{\"Élan 猫\": 2, \"cat\": 0, \"hot dog, big\": 1}",
+      "{\"0\": [\"n01\", \"cat\"], \"1\": [\"n02\", \"hot dog, big\"], \"2\": [\"n03\", \"Élan "
+      "猫\"]}",
+      "{\"a\": 1.5, \"id2label\": {\"0\": \"cat\", \"1\": \"hot dog, big\", \"2\": \"Élan 猫\"}}",
+      "{\"categories\": [{\"id\": 2, \"name\": \"Élan 猫\"}, {\"id\": 0, \"name\": \"cat\"},"
+      "{\"id\": 1, \"name\": \"hot dog, big\"}]}",
+      "{0: 'cat',\n 1: 'hot dog, big',\n 2: '\\xc9lan 猫'}",
+      "// mine\n[\"cat\", \"hot dog, big\", \"Élan 猫\"]",
+      "[cat, 'hot dog, big', Élan 猫]",
+      "- cat\n- hot dog, big\n- Élan 猫\n",
+      "names: {0: cat, 1: 'hot dog, big', 2: Élan 猫}",
+      "names:\n0: cat\n1: hot dog, big\n2: Élan 猫\n",
+      "train: ../a\nnc: 3\nnames: ['cat', 'hot dog, big',\n  Élan 猫]\nroboflow:\n  version: 1\n",
+      "# 🚀\npath: a # b\ntest:\n\nnames:\n  0: cat # c\n  1: hot dog, big\n  2: Élan 猫\n\n"
+      "download: |\n  names: [x]\n",
+      "# map\nitem {\n name: \"/m/1\"\n id: 0\n display_name: \"cat\"\n keypoints { id: 7 }\n}\n"
+      "item { id: 2, name: 'Élan 猫' }\nitem: { id: 1 name: 'hot dog, big' }\n",
       "\"0\",\"cat\"\n\"1\",\"hot dog, big\"\n\"2\",\"Élan 猫\"\n",
   };
 
@@ -78,6 +109,20 @@ GST_START_TEST (names_stay_as_written)
                 "12\" pizza|\"a\" or \"b\"|say \"hi\"|\"|<b>\\n|");
   assert_reads ("1,2-diol\nwater\n", -1, "1,2-diol|water|");
   assert_reads ("5 dollars\n10 dollars\n20\n", -1, "5 dollars|10 dollars|20|");
+  assert_reads ("1 euro\n2 euro\n", -1, "1 euro|2 euro|");
+  assert_reads ("!\n#\n$\n\"# of legs\"\nC#\n", -1, "!|#|$|# of legs|C#|");
+  assert_reads ("#\n0\n1\n", -1, "#|0|1|");
+  assert_reads ("#fff\n#000\n", -1, "#fff|#000|");
+  assert_reads ("[unknown]\na, b\n[other]\n", -1, "[unknown]|a, b|[other]|");
+  assert_reads ("[\n{\n}\n]\n", -1, "[|{|}|]|");
+  assert_reads ("a;b\nc;d\n", -1, "a;b|c;d|");
+  assert_reads ("\"a;b\"\n", -1, "a;b|");
+  assert_reads ("0;cat\n", -1, "cat|");
+  assert_reads ("0;1;2\n", -1, "0|1|2|");
+  assert_reads ("names\nfaces\n", -1, "names|faces|");
+  assert_reads ("names: [no, 007, null]", -1, "no|007|null|");
+  assert_reads ("names: {0: 1, 1: 0}", -1, "1|0|");
+  assert_reads ("[\"\\ud83d\\udc08\", 7]", -1, "🐈|7|");
 }
 GST_END_TEST
 
@@ -93,6 +138,8 @@ GST_START_TEST (bad_files_are_refused)
 {
   const gsize too_many = ((gsize)8 << 20) + 1;
   g_autofree gchar *large = g_strnfill (too_many, 'a');
+  g_autofree gchar *brackets = g_strnfill (1 << 20, '[');
+  g_autofree gchar *nested = g_strconcat ("names: ", brackets, NULL);
   g_autoptr (GError) missing = NULL;
   g_autoptr (GError) folder = NULL;
 
@@ -105,11 +152,64 @@ GST_START_TEST (bad_files_are_refused)
   assert_refused ("O,cat\n1,dog\n2,hen\n", -1, "line 1 has no index");
   assert_refused ("0,cat\ndog\n2,hen\n", -1, "line 2 has no index");
   assert_refused ("0,cat\n99999999999999999999999,dog\n", -1, "index on line 2");
+  assert_refused ("# nothing\n", -1, "0 labels");
+  assert_refused ("[]", -1, "0 labels");
+  assert_refused ("[\"cat\",\n\"dog\" \"hen\"]", -1, "line 2 is not valid");
+  assert_refused ("[\"cat\", null]", -1, "entry 2");
+  assert_refused ("{\"0\": \"cat\", \"one\": \"dog\"}", -1, "entry 'one'");
+  assert_refused ("{\"cat\": 0, \"dog\": 0}", -1, "class 0 a second time");
+  assert_refused ("{\"4000000000\": \"cat\"}", -1, "1000000 or more");
+  assert_refused ("names:\n  0: cat\n 1: dog\n", -1, "line 3 is not valid YAML");
+  assert_refused ("names:\n  0: cat\n  0: dog\n", -1, "comes twice");
+  assert_refused ("nc: 3\nnames: [cat, dog]\n", -1, "nc is 3");
+  assert_refused ("nc: 3\nnames:\n", -1, "no list of names");
+  assert_refused ("item { id: 1 }", -1, "item on line 1");
+  assert_refused ("name,id\ncat,0\nhot dog, big,1\n", -1, "line 3 has 3 columns");
+  assert_refused ("<!DOCTYPE html>\n<html>\n", -1, "web page");
+  assert_refused ("```json\n[\"cat\"]\n```\n", -1, "Markdown");
+  assert_refused ("id,kind,colour\n0,cat,red\n1,dog,blue\n", -1, "heading on line 1");
+  assert_refused (nested, -1, "nested too deeply");
   assert_refused (large, too_many, "larger than 8 MB");
   fail_unless (gdl_labels_load ("no-such.names", &missing) == NULL);
   assert_error_mentions (missing, "'no-such.names'");
   fail_unless (gdl_labels_load (g_get_tmp_dir (), &folder) == NULL);
   assert_error_mentions (folder, "Set labels to a text file");
+}
+GST_END_TEST
+
+GST_START_TEST (a_line_that_may_be_no_name_leaves_a_doubt)
+{
+  static const gchar *const cases[][3] = {
+      {"#pets\ncat\n", "#pets|cat|", "Line 1 may be a comment"},
+      {"name\ncat\n", "name|cat|", "Line 1 may be a heading"},
+      {"Pets:\ncat\n", "Pets:|cat|", "Line 1 may be a heading"},
+      {"cat,dog", "cat,dog|", "several names"},
+      {"cat\n\ndog\n\nhen\n", "cat|1|dog|3|hen|", "Every other line"},
+      {"\"name\"\n\"#1\"\n#\n", "name|#1|#|", NULL},
+  };
+
+  for (gsize i = 0; i < G_N_ELEMENTS (cases); i++) {
+    g_autoptr (GdlLabels) labels = load (cases[i][0], -1, NULL);
+    const gchar *doubt = gdl_labels_get_source (labels).doubt;
+
+    assert_reads (cases[i][0], -1, cases[i][1]);
+    fail_unless (cases[i][2] ? doubt && strstr (doubt, cases[i][2]) : !doubt, "%s", cases[i][0]);
+  }
+}
+GST_END_TEST
+
+GST_START_TEST (long_lines_take_time_in_proportion)
+{
+  /* A start, what is repeated, and an end. The square of their length would take hours. */
+  static const gchar *const cases[][3] = {{"[", ",", ""}, {"item", " ", "x"}, {"1;", "a", ";b"}};
+
+  for (gsize i = 0; i < G_N_ELEMENTS (cases); i++) {
+    g_autofree gchar *middle = g_strnfill (2 << 20, cases[i][1][0]);
+    g_autofree gchar *text = g_strconcat (cases[i][0], middle, cases[i][2], NULL);
+    g_autoptr (GdlLabels) labels = load (text, -1, NULL);
+
+    assert_equals_int (gdl_labels_count (labels), i == 2 ? 3 : 1);
+  }
 }
 GST_END_TEST
 
@@ -128,6 +228,8 @@ make_suite (void)
   tcase_add_test (tests, names_stay_as_written);
   tcase_add_test (tests, a_class_without_a_name_has_its_number);
   tcase_add_test (tests, bad_files_are_refused);
+  tcase_add_test (tests, a_line_that_may_be_no_name_leaves_a_doubt);
+  tcase_add_test (tests, long_lines_take_time_in_proportion);
   return suite;
 }
 

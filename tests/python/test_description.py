@@ -146,7 +146,7 @@ def assert_same_input(folder, transform, std):
 
 PROCESSORS = ["ViT", "DeiT", "Beit", "Bit", "CLIP", "ConvNext", "DINOv3ViT", "DPT", "Pvt", "Siglip"]
 PROCESSORS += ["Detr", "ConditionalDetr", "DeformableDetr", "RTDetr", "Segformer"]
-PROCESSORS += ["MobileNetV1", "MobileNetV2"]
+PROCESSORS += ["MobileNetV1", "MobileNetV2", "Blip", "ChineseCLIP", "Levit", "PoolFormer"]
 CONFIGURATIONS = [
     *((name, {}) for name in PROCESSORS),
     ("MobileViT", {"size": 72, "crop_size": 64}),
@@ -156,6 +156,17 @@ CONFIGURATIONS = [
     ("CLIP", {"size": 64, "do_center_crop": False}),
     ("ConvNext", {"size": 64, "crop_pct": 0.9}),
     ("Detr", {"size": 100, "max_size": 155}),
+    ("EfficientNet", {"size": 64, "image_std": [0.4, 0.5, 0.6]}),
+    ("EfficientNet", {"size": 64, "rescale_offset": True, "include_top": False}),
+    ("DPT", {"size": 60, "ensure_multiple_of": 14, "size_divisor": 7}),
+    (
+        "RTDetr",
+        {
+            "size": {"max_height": 64, "max_width": 96},
+            "do_pad": True,
+            "pad_size": {"height": 64, "width": 96},
+        },
+    ),
 ]
 
 
@@ -168,7 +179,25 @@ def test_preprocessing_is_that_of_transformers(name, keys, tmp_path):
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(config))
     processor = getattr(transformers, config["image_processor_type"]).from_pretrained(tmp_path)
     std = min(processor.image_std) if processor.do_normalize else 1
+    std **= 1 + getattr(processor, "include_top", False)
     assert_same_input(tmp_path, lambda picture: processor(picture)["pixel_values"][0], std)
+
+
+@with_torch
+@pytest.mark.parametrize(("nested", "alone"), [(True, False), (True, True), (False, True)])
+def test_processor_config_comes_first_as_in_transformers(nested, alone, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    model = described.save(tmp_path / "model.onnx", ANY_SIZE)
+    config = {"processor_class": "CLIPProcessor", "video_processor": {"size": 8}}
+    if nested:
+        inner = transformers.CLIPImageProcessor(size=48, crop_size=40, image_mean=[0.1, 0.2, 0.3])
+        config["image_processor"] = json.loads(inner.to_json_string())
+    (tmp_path / "processor_config.json").write_text(json.dumps(config, indent=1))
+    if alone:
+        transformers.CLIPImageProcessor(size=32, crop_size=32).save_pretrained(tmp_path)
+    processor = transformers.CLIPImageProcessor.from_pretrained(tmp_path)
+    assert processor.crop_size["width"] == (40 if nested else 32)
+    assert_same_input(model, lambda picture: processor(picture)["pixel_values"][0], 0.26)
 
 
 @with_torch
