@@ -3,6 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
+#include "backends/torch/capability.h"
 #include "describe/description.h"
 #include "describe/ultralytics.h"
 #include "model/recipe.h"
@@ -218,7 +219,7 @@ GST_START_TEST (a_fault_in_json_is_named_with_its_line)
   }
   save (file_names[2], "{\"image_processor_type\": \"NewImageProcessor\", \"size\": 8}", -1);
   assert_outcome (NULL, "warning|NewImageProcessor is not known");
-  save (file_names[1], "{\"model_type\": \"vit\",\n\"id2label\": {\"cat\": 0}}", -1);
+  save (file_names[1], "{\"model_type\": \"vit\",\n\"id2label\": {\"cat\": \"dog\"}}", -1);
   assert_outcome (NULL, "/config.json:2:|id2label");
   save (file_names[1], "", -1);
   assert_outcome (NULL, "/config.json|JSON");
@@ -288,6 +289,21 @@ GST_START_TEST (names_are_read_as_python_prints_them)
 }
 GST_END_TEST
 
+GST_START_TEST (kernels_run_only_on_the_gpus_that_cuda_allows)
+{
+  /* Compiled for, the GPU, and whether a cubin and PTX run. */
+  static const gint cases[][4] = {
+      {86, 86, 1, 1}, {80, 89, 1, 1}, {89, 86, 0, 0},  {75, 80, 0, 1},   {80, 90, 0, 1},
+      {90, 90, 1, 1}, {90, 80, 0, 0}, {90, 100, 0, 0}, {100, 103, 0, 0}, {120, 120, 1, 1},
+  };
+
+  for (gsize i = 0; i < G_N_ELEMENTS (cases); i++)
+    for (gint has_ptx = 0; has_ptx < 2; has_ptx++)
+      fail_unless (gdl_kernels_run_on (cases[i][0], has_ptx, cases[i][1]) == cases[i][2 + has_ptx],
+                   "%d on %d", cases[i][0], cases[i][1]);
+}
+GST_END_TEST
+
 static Suite *
 make_suite (void)
 {
@@ -306,6 +322,7 @@ make_suite (void)
   tcase_add_test (tests, a_higher_source_takes_away_what_depended_on_the_lower);
   tcase_add_test (tests, typed_settings_give_the_clean_result_or_the_cause);
   tcase_add_test (tests, names_are_read_as_python_prints_them);
+  tcase_add_test (tests, kernels_run_only_on_the_gpus_that_cuda_allows);
   return suite;
 }
 

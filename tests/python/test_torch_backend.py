@@ -115,6 +115,12 @@ class TestPackage:
     def test_without_our_metadata_it_is_read_from_its_source(self, device, tmp_path):
         check_tensors(altered(exported(device), tmp_path, **UNDECLARED), "max-batch=8", device)
 
+    @pytest.mark.gpu
+    def test_one_for_another_gpu_is_refused_before_its_code_is_loaded(self, tmp_path):
+        package = altered(exported("cuda"), tmp_path, drop=".so", AOTI_COMPUTE_CAPABILITY="61")
+        ours = "{}.{}".format(*torch.cuda.get_device_capability())
+        assert f"capability 6.1, and this one has {ours}." in refusal(package, "device=cuda")
+
     def test_unknown_inputs_are_refused(self, tmp_path):
         package = altered(exported("cpu"), tmp_path, drop=".wrapper.cpp", **UNDECLARED)
         assert "gst-dlpack.inputs" in refusal(package, "device=cpu")
@@ -123,6 +129,7 @@ class TestPackage:
         ("metadata", "words"),
         [
             ({"AOTI_DEVICE_KEY": "cuda"}, "compiled for cuda, and cannot run on cpu"),
+            ({"AOTI_MACHINE": "riscv64"}, "compiled for riscv64, and this machine is"),
             ({"gst-dlpack.inputs": "image[1,3]"}, "The form is"),
             ({"gst-dlpack.inputs": "image:float7[1,3]"}, "float7"),
         ],

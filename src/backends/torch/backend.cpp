@@ -317,7 +317,9 @@ open_model (const GdlBackendHost *host, const gchar *path, GHashTable *options, 
 
     model->host = host;
     choose_device (*model);
-    model->executor->on_stream ([&] { model->network = load_network (path, model->device); });
+    model->executor->on_stream ([&] {
+      model->network = load_network (path, model->device, model->executor->compute_capability ());
+    });
     model->executor->finish_loading ();
     fill_info (*model, graphs);
     opened = model.release ();

@@ -12,6 +12,7 @@
 #include <ATen/cuda/CUDAGraph.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
+#include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/util/ScopeExit.h>
 #include <map>
@@ -67,6 +68,17 @@ public:
     c10::cuda::CUDAStreamGuard guard (stream);
 
     work ();
+  }
+
+  int compute_capability () const override
+  {
+    int major = 0, minor = 0;
+
+    C10_CUDA_CHECK (
+        cudaDeviceGetAttribute (&major, cudaDevAttrComputeCapabilityMajor, stream.device_index ()));
+    C10_CUDA_CHECK (
+        cudaDeviceGetAttribute (&minor, cudaDevAttrComputeCapabilityMinor, stream.device_index ()));
+    return major * 10 + minor;
   }
 
   void finish_loading () override

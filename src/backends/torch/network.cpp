@@ -2,10 +2,12 @@
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
+#include "capability.h"
 #include "runtime.h"
 
 #include <algorithm>
 #include <caffe2/serialize/inline_container.h>
+#include <sys/utsname.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 #include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/serialization/import.h>
@@ -23,11 +25,13 @@ const std::string PACKAGE_FOLDER = "data/aotinductor/";
 class Package : public Network
 {
 public:
-  Package (const std::string &path, Archive &archive, c10::Device device)
+  Package (const std::string &path, Archive &archive, c10::Device device, int capability)
   {
     format = "AOTInductor";
     metadata = Loader::load_metadata_from_package (path, "model");
     check_hardware (device);
+    if (device.is_cuda ())
+      check_gpu (archive, capability);
     read_signatures (archive);
     /* The single-threaded form records no events, so it can be captured in a graph. */
     loader = std::make_unique<Loader> (path, "model", true, 1, device.index ());
@@ -66,12 +70,31 @@ private:
       throw Failure ("The package was compiled for " + target + ", and cannot run on " + ours +
                      ". Set device=" + target + ", or export the model again with --device " +
                      ours + ".");
+    if (utsname host; uname (&host) == 0 && !stated ("AOTI_MACHINE").empty () &&
+                      stated ("AOTI_MACHINE") != host.machine)
+      throw Failure ("The package was compiled for " + stated ("AOTI_MACHINE") +
+                     ", and this machine is " + host.machine +
+                     ". Export the model again on this machine.");
 #ifdef __x86_64__
     if (stated ("AOTI_CPU_ISA").find ("AVX512") != std::string::npos &&
         !__builtin_cpu_supports ("avx512f"))
       throw Failure ("The package was compiled for a processor with AVX-512, which this one lacks. "
                      "Export the model again on this machine.");
 #endif
+  }
+
+  void check_gpu (Archive &archive, int capability) const
+  {
+    /* A package of an older PyTorch does not say. */
+    const int target = g_ascii_strtoll (stated ("AOTI_COMPUTE_CAPABILITY").c_str (), nullptr, 10);
+    const bool has_ptx = std::ranges::any_of (
+        archive.getAllRecords (), [] (auto &record) { return record.ends_with (".fatbin"); });
+
+    if (target > 0 && !gdl_kernels_run_on (target, has_ptx, capability))
+      throw Failure (c10::str ("The package was compiled for a GPU of compute capability ",
+                               target / 10, ".", target % 10, ", and this one has ",
+                               capability / 10, ".", capability % 10,
+                               ". Export the model again on this GPU."));
   }
 
   void read_signatures (Archive &archive)
@@ -95,8 +118,12 @@ private:
 class Script : public Network
 {
 public:
-  Script (const std::string &path, c10::Device device) : module (torch::jit::load (path, device))
+  Script (const std::string &path, c10::Device device)
   {
+    torch::jit::ExtraFilesMap extra = {{"config.txt", ""}};
+
+    module = load (path, device, extra);
+    read_ultralytics_config (extra["config.txt"], module, *this);
     format = "TorchScript";
     settling_runs = 3; /* the executor profiles, then optimises */
     if (!module.find_method ("forward"))
@@ -120,6 +147,20 @@ public:
 
 private:
   torch::jit::Module module;
+
+  static torch::jit::Module load (const std::string &path, c10::Device device,
+                                  torch::jit::ExtraFilesMap &extra)
+  {
+    try {
+      return torch::jit::load (path, device, extra);
+    } catch (const std::exception &exception) {
+      if (message_of (exception).find ("Unknown builtin op: torchvision::") == std::string::npos)
+        throw;
+      throw Failure ("The module uses torchvision's operators, which are not loaded. Export it "
+                     "without them (for Ultralytics, without nms=True), or import torchvision "
+                     "in the Python program that runs the pipeline.");
+    }
+  }
 
   static bool sets_attribute (const torch::jit::Block *block)
   {
@@ -164,7 +205,7 @@ open_archive (const std::string &path)
 } // namespace
 
 std::unique_ptr<Network>
-load_network (const std::string &path, c10::Device device)
+load_network (const std::string &path, c10::Device device, int capability)
 {
   std::unique_ptr<Archive> archive = open_archive (path);
   std::vector<std::string> records = archive->getAllRecords ();
@@ -173,7 +214,7 @@ load_network (const std::string &path, c10::Device device)
   };
 
   if (holds (PACKAGE_FOLDER))
-    return std::make_unique<Package> (path, *archive, device);
+    return std::make_unique<Package> (path, *archive, device, capability);
   if (holds ("constants.pkl"))
     return std::make_unique<Script> (path, device);
   if (holds ("data.pkl"))

@@ -13,6 +13,11 @@
 #include <memory>
 #include <unordered_map>
 
+namespace torch::jit
+{
+struct Module;
+}
+
 namespace gdl
 {
 
@@ -41,7 +46,13 @@ struct Network {
   bool has_host_state = false;
 };
 
-std::unique_ptr<Network> load_network (const std::string &path, c10::Device device);
+/* @capability is the device's, as from Executor::compute_capability(). */
+std::unique_ptr<Network> load_network (const std::string &path, c10::Device device, int capability);
+
+/* ultralytics.cpp: gives @network the metadata and the input that @config, the extra/config.txt of
+ * @module's file, states. It does nothing where that is not Ultralytics'. */
+void read_ultralytics_config (const std::string &config, const torch::jit::Module &module,
+                              Network &network);
 
 /* The host's device. This base class is the CPU. */
 struct Executor {
@@ -53,6 +64,12 @@ struct Executor {
   virtual void on_stream (const std::function<void ()> &work)
   {
     work ();
+  }
+
+  /* 86 for 8.6; 0 on the CPU. */
+  virtual int compute_capability () const
+  {
+    return 0;
   }
 
   /* Waits for weights that were uploaded outside the host's stream. */

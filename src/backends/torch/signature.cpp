@@ -176,7 +176,7 @@ void
 check_inputs (const Signature &signature, DLManagedTensorVersioned *const *inputs, guint count)
 {
   if (count != signature.size ())
-    throw Failure ("The package takes " + std::to_string (signature.size ()) +
+    throw Failure ("The model takes " + std::to_string (signature.size ()) +
                        " inputs, and was given " + std::to_string (count) + ". Set `inputs`.",
                    Failure::INVALID);
   for (guint i = 0; i < count; i++) {
@@ -184,7 +184,7 @@ check_inputs (const Signature &signature, DLManagedTensorVersioned *const *input
       GdlTensorInfo info = gdl_tensor_info_of (nullptr, &inputs[i]->dl_tensor);
       g_autofree gchar *given = gdl_tensor_info_to_string (&info);
 
-      throw Failure ("The package was compiled for `" + signature[i].name + "` as " +
+      throw Failure ("The model was exported for `" + signature[i].name + "` as " +
                          to_string (signature[i]) + ", and was given " + given + ". Set " + remedy +
                          " to match, or export the model again.",
                      Failure::INVALID);
