@@ -18,13 +18,14 @@ foreach name, version : {
   'gstreamer-analytics-1.0': gst_version,
   'json-glib-1.0': '>= 1.0',
   'pangoft2': '>= 1.0',
+  'yaml-0.1': '>= 0.2',
 }
   if not dependency(name, version: version, include_type: 'system', required: false).found()
     error(
       '\n'.join(
         f'pkg-config does not find @name@ @version@. Install GStreamer 1.28 or newer with its headers:',
         '  Any Linux: run the command through scripts/env, which installs it from conda-forge into .env/',
-        '  A Debian or Ubuntu that ships 1.28: apt install libgstreamer-plugins-{base,bad}1.0-dev libjson-glib-dev libpango1.0-dev',
+        '  A Debian or Ubuntu that ships 1.28: apt install libgstreamer-plugins-{base,bad}1.0-dev libjson-glib-dev libpango1.0-dev libyaml-dev',
       ),
     )
   endif

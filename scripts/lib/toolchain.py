@@ -145,7 +145,7 @@ def _has_gstreamer() -> bool:
         return succeeds("gst-inspect-1.0", "--exists", element)
 
     return (
-        succeeds("pkg-config", "--cflags", "json-glib-1.0", "pangoft2", *packages)
+        succeeds("pkg-config", "--cflags", "json-glib-1.0", "pangoft2", "yaml-0.1", *packages)
         and all(map(has, _ELEMENTS))
         and (has("avdec_h264") or has("openh264dec"))
     )

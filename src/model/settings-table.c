@@ -243,7 +243,7 @@ add_model (GArray *table)
             "Runs a detector on a grid of COLUMNSxROWS crops, to find small objects"),
       real ("tile-overlap", 0, 0.9, 0.2,
             "The share of a tile that it has in common with its neighbour"),
-      text ("labels", NULL, "A file of class names, one a line"),
+      text ("labels", NULL, "A file of class names: one a line, CSV, JSON or YAML"),
       tunable (real ("threshold", 0, 1, 0.25,
                      "The lowest score of a box that is kept; where it is set, of a class too")),
       tunable (real ("iou", 0, 1, 0.45,

@@ -90,6 +90,7 @@ settle_decoding (GdlSetup *setup, GError **error)
   setup->decode = (GdlDecodeOptions){
       .head = gdl_settings_get_enum (setup->settings, "postprocess"),
       .n_labels = gdl_labels_count (setup->labels),
+      .labels = gdl_labels_get_source (setup->labels),
       .activation = gdl_settings_get_enum (setup->settings, "activation"),
       .box_format = gdl_settings_get_enum (setup->settings, "box-format"),
       .box_units = gdl_settings_get_enum (setup->settings, "box-units"),

@@ -25,6 +25,7 @@ struct GdlDecoder {
   /* Of the batch that was launched last. */
   const GdlHeadFuncs *head;
   guint n_rows, n_labels;
+  GdlLabelsSource labels;
 };
 
 gboolean
@@ -59,7 +60,7 @@ gdl_head_check (const GdlDecodeOptions *options, const GdlTensorInfo *outputs, g
                 gint width, gint height, GError **error)
 {
   const GdlModelShape model = {
-      outputs, n_outputs, options->n_labels, 0, MAX (width, 0), MAX (height, 0),
+      outputs, n_outputs, options->n_labels, 0, MAX (width, 0), MAX (height, 0), options->labels,
   };
 
   if (!gdl_decode_options_check (options, error))
@@ -103,6 +104,7 @@ describe_batch (GdlDecoder *decoder, const GdlDecodeBatch *batch)
       .outputs = (const GdlTensorInfo *)decoder->outputs->data,
       .n_outputs = batch->n_outputs,
       .n_labels = batch->options[0]->n_labels,
+      .labels = batch->options[0]->labels,
       .model_rows = batch->model_rows,
       .width = MAX (batch->width, 0),
       .height = MAX (batch->height, 0),
@@ -120,6 +122,7 @@ gdl_decoder_launch (GdlDecoder *decoder, GdlStream stream, const GdlDecodeBatch 
 
   decoder->head = heads[batch->options[0]->head];
   decoder->n_labels = model.n_labels;
+  decoder->labels = model.labels;
   decoder->n_rows = 0;
   decoder->workspace.stream = stream;
   decoder->workspace.yield =
@@ -133,18 +136,21 @@ gdl_decoder_launch (GdlDecoder *decoder, GdlStream stream, const GdlDecodeBatch 
 
 /* Models that name each box's class do not declare how many classes they have. */
 static gboolean
-check_class (gint class_index, guint n_labels, GError **error)
+check_class (gint class_index, guint n_labels, GdlLabelsSource labels, GError **error)
 {
   if (class_index == GDL_NOT_A_CLASS)
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "The model's output has the shape of finished boxes, but a box's class is not "
-                     "a whole number from 0 up, so its layout is another. Set postprocess to the "
-                     "model's kind, or to none for the raw tensors.");
+    return gdl_fail (
+        error, GST_DLPACK_ERROR_INVALID,
+        "The model's output is not laid out as its shape suggests: a box's class is "
+        "not a whole number from 0 up, or its scores are not those of one class. Set labels, whose "
+        "number "
+        "tells the layout, or postprocess to the model's kind, or to none for the raw tensors.");
   if (n_labels > 0 && (guint)class_index >= n_labels)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "The model found class %d, counted from 0, but there are only %u labels. Set "
                      "labels to this model's file, with one line for each class.",
-                     class_index, n_labels);
+                     class_index, n_labels) ||
+           gdl_labels_explain (labels, error);
   return TRUE;
 }
 
@@ -198,7 +204,8 @@ collect_class_map (const GdlDecoder *decoder, guint row, GdlResults *results, GE
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "The model's class map has an id that is not a whole number from 0 to %u. Set "
                      "labels to this model's file, or postprocess=none for the raw tensors.",
-                     MIN (decoder->n_labels - 1, G_MAXUINT8));
+                     MIN (decoder->n_labels - 1, G_MAXUINT8)) ||
+           gdl_labels_explain (decoder->labels, error);
   results->class_map = (GdlGrid){
       .cells = g_memdup2 ((const guint8 *)decoder->workspace.details.data + row * size, size),
       .width = yield->map_width,
@@ -220,7 +227,7 @@ gdl_decoder_collect (GdlDecoder *decoder, guint row, GError **error)
       (const GdlRow *)decoder->workspace.rows.data + row, decoder->head->finds_boxes);
 
   for (guint i = 0; i < results->count; i++)
-    if (!check_class (results->findings[i].class_index, decoder->n_labels, error))
+    if (!check_class (results->findings[i].class_index, decoder->n_labels, decoder->labels, error))
       return NULL;
   if (!scale_to_pixels (results, yield, error) ||
       (yield->map_width > 0 && !collect_class_map (decoder, row, results, error)))

@@ -45,6 +45,7 @@ typedef struct {
   GdlBackground background;
   const gchar *outputs[GDL_N_ROLES]; /* interned names; NULL where the head is to find it */
   guint n_keypoints, keypoint_size;  /* 0 without keypoints */
+  GdlLabelsSource labels;
 } GdlDecodeOptions;
 
 #define GDL_MAX_TOP_K 100

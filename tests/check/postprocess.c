@@ -373,12 +373,14 @@ GST_START_TEST (six_columns_are_told_apart)
   assert_decodes (&test, corners, 2, NULL);
   test.options.n_labels = 0;
   test.shape[1] = 21;
-  assert_refused (&test, "Set labels");
+  assert_decodes (&test, &(GdlFinding){0.5F, 0, 2, 3, 14, 17}, 1, NULL);
   test.shape[1] = 50;
   assert_decodes (&test, corners, 2, NULL);
   test.options.n_labels = 1;
   assert_refused (&test, "class 1, counted from 0, but there are only 1 labels");
   values[0][5] = 0.75F;
+  assert_decodes (&test, &(GdlFinding){0.375F, 0, 2, 3, 14, 17}, 1, NULL);
+  test.options.n_labels = 0;
   assert_refused (&test, "not a whole number");
 }
 GST_END_TEST
