@@ -1,1 +1,11 @@
-core_sources += files('appsink.c', 'describe.c')
+core_sources += files(
+  'appsink.c',
+  'describe.c',
+  'drain.c',
+  'item.c',
+  'parse.c',
+  'pipeline-factory.c',
+  'redact.c',
+  'runner.c',
+  'streams.c',
+)

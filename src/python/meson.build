@@ -8,7 +8,6 @@ endif
 
 # The extension. A new file exports one gdl_py_add_*() function, which native/module.c calls.
 native_sources = files(
-  'native/appsink.c',
   'native/audit.c',
   'native/capsule.c',
   'native/element.c',

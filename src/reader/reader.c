@@ -61,6 +61,35 @@ gst_dlpack_reader_new (const gchar *const *sources)
   return g_object_new (GST_TYPE_DLPACK_READER, "sources", sources, NULL);
 }
 
+/* Called with the lock. */
+static gboolean
+check_not_started (GstDLPackReader *self, const gchar *name, GError **error)
+{
+  return !self->schedule ||
+         gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                   "%s cannot change once the reader has started. Set it before the start.", name);
+}
+
+/* Called with the lock. */
+static void
+store_property (GstDLPackReader *self, GParamSpec *spec, const GValue *value)
+{
+  const guint id = spec->param_id;
+
+  if (id < PROP_SOURCES)
+    self->counts[id] = g_value_get_uint (value);
+  else if (id == PROP_SOURCES)
+    self->sources = g_value_dup_boxed (value);
+  else if (id == PROP_ON_ERROR)
+    self->on_error = g_value_get_enum (value);
+  else if (id == PROP_MAX_FPS)
+    self->max_fps = g_value_get_double (value);
+  else if (id == PROP_KEYFRAMES_ONLY)
+    self->keyframes_only = g_value_get_boolean (value);
+  else
+    gdl_settings_set_value (self->settings, spec->name, value);
+}
+
 static gboolean
 configure_policy (GstDLPackReader *self, GParamSpec *spec, const gchar *text, GError **error)
 {
@@ -74,7 +103,7 @@ configure_policy (GstDLPackReader *self, GParamSpec *spec, const gchar *text, GE
       (G_VALUE_HOLDS_DOUBLE (&value) && isnan (g_value_get_double (&value))))
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "'%s' is not a value of %s. Give %s.", text,
                      spec->name, allowed);
-  g_object_set_property (G_OBJECT (self), spec->name, &value);
+  store_property (self, spec, &value);
   return TRUE;
 }
 
@@ -82,24 +111,25 @@ gboolean
 gst_dlpack_reader_configure (GstDLPackReader *self, const gchar *name, const gchar *text,
                              GError **error)
 {
+  g_autoptr (GMutexLocker) locker = NULL;
   GParamSpec *spec;
   guint64 count;
 
   g_return_val_if_fail (GST_IS_DLPACK_READER (self) && name && text, FALSE);
+  locker = g_mutex_locker_new (&self->lock);
+  if (!check_not_started (self, name, error))
+    return FALSE;
   spec = g_object_class_find_property (G_OBJECT_GET_CLASS (self), name);
   if (spec && spec->param_id >= PROP_ON_ERROR && spec->param_id <= PROP_KEYFRAMES_ONLY)
     return configure_policy (self, spec, text, error);
-  if (!G_IS_PARAM_SPEC_UINT (spec)) {
-    g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
-
+  if (!G_IS_PARAM_SPEC_UINT (spec))
     return gdl_settings_set_text (self->settings, SETTINGS, name, text, error);
-  }
   if (!g_ascii_string_to_unsigned (text, 10, G_PARAM_SPEC_UINT (spec)->minimum,
                                    G_PARAM_SPEC_UINT (spec)->maximum, &count, NULL))
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "'%s' is not a value of %s. Give a whole number from 1 to %u.", text, name,
                      G_PARAM_SPEC_UINT (spec)->maximum);
-  g_object_set (self, name, (guint)count, NULL);
+  self->counts[spec->param_id] = (guint)count;
   return TRUE;
 }
 
@@ -290,20 +320,14 @@ static void
 gst_dlpack_reader_set_property (GObject *object, guint id, const GValue *value, GParamSpec *spec)
 {
   GstDLPackReader *self = GST_DLPACK_READER (object);
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
+  g_autoptr (GError) error = NULL;
 
-  if (id < PROP_SOURCES)
-    self->counts[id] = g_value_get_uint (value);
-  else if (id == PROP_SOURCES)
-    self->sources = g_value_dup_boxed (value);
-  else if (id == PROP_ON_ERROR)
-    self->on_error = g_value_get_enum (value);
-  else if (id == PROP_MAX_FPS)
-    self->max_fps = g_value_get_double (value);
-  else if (id == PROP_KEYFRAMES_ONLY)
-    self->keyframes_only = g_value_get_boolean (value);
-  else
-    gdl_settings_set_value (self->settings, spec->name, value);
+  g_mutex_lock (&self->lock);
+  if (check_not_started (self, spec->name, &error))
+    store_property (self, spec, value);
+  g_mutex_unlock (&self->lock);
+  if (error)
+    g_warning ("%s", error->message);
 }
 
 static void

@@ -1,13 +1,17 @@
-/* A prepared appsink, as sets of streams and Python's pipelines use it.
+/* The runner, a prepared appsink, and the reader's properties.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
 #include "support.h"
 
+#include "app/runner.h"
+#include "common/report.h"
+
 #include <gst/app/gstappsink.h>
 
 #define FRAMES_QUEUED 2
+#define ROUNDS 50
 
 static GstStateChangeReturn (*change_state) (GstElement *sink, GstStateChange transition);
 static GstPad *frames;
@@ -50,6 +54,89 @@ GST_START_TEST (a_sink_that_fills_up_while_it_is_set_playing_does_not_hang_the_c
 }
 GST_END_TEST
 
+/* Runs and frees @runner, and gives the frames that reached `out` before the error of `faulty`. */
+static guint
+count_until_error (GstDLPackRunner *runner)
+{
+  guint64 cookie = 0;
+  guint count = 0;
+
+  while (!gst_dlpack_runner_has_ended (runner)) {
+    GstElement *sink;
+    g_autoptr (GstBuffer) buffer = gst_dlpack_runner_pull (runner, NULL, &sink);
+
+    if (buffer)
+      count += g_str_equal (GST_OBJECT_NAME (sink), "out");
+    else
+      cookie = gst_dlpack_runner_wait (runner, cookie, GST_CLOCK_TIME_NONE);
+  }
+  assert_equals_string (GST_MESSAGE_SRC_NAME (gst_dlpack_runner_get_error (runner)), "faulty");
+  gst_dlpack_runner_free (runner);
+  return count;
+}
+
+GST_START_TEST (the_frames_before_an_error_are_delivered_while_other_branches_go_on)
+{
+  for (guint i = 0; i < ROUNDS; i++) {
+    GstDLPackRunner *runner = gst_dlpack_runner_new (
+        "fakesrc ! queue ! tee name=t ! identity name=faulty error-after=21 ! queue "
+        "! appsink name=out  t. ! queue ! fakesink  fakesrc ! appsink",
+        NULL);
+
+    fail_unless (gst_dlpack_runner_start (runner));
+    assert_equals_int (count_until_error (runner), 20);
+  }
+}
+GST_END_TEST
+
+/* As dlpackurisrc does with the frames that its decoder holds when its demuxer fails. */
+GST_START_TEST (a_source_bin_that_fails_delivers_what_it_holds)
+{
+  const GType type = g_type_register_static_simple (
+      GST_TYPE_BIN, "TestSourceBin", sizeof (GstBinClass), NULL, sizeof (GstBin), NULL, 0);
+  GstElement *bin = g_object_new (type, "name", "faulty", NULL);
+  GstElement *source = gst_parse_launch ("fakesrc num-buffers=20", NULL);
+  GstElement *sink =
+      gst_parse_launch ("appsink name=out sync=false async=false max-buffers=2", NULL);
+  GstElement *pipeline = gst_object_ref_sink (gst_pipeline_new (NULL));
+  g_autoptr (GError) error =
+      g_error_new_literal (GST_STREAM_ERROR, GST_STREAM_ERROR_DEMUX, "Damage");
+  GstDLPackRunner *runner;
+
+  gst_bin_add (GST_BIN (bin), source);
+  gst_element_add_pad (bin, gst_ghost_pad_new ("src", source->srcpads->data));
+  gst_bin_add_many (GST_BIN (pipeline), bin, sink, NULL);
+  fail_unless (gst_element_link (bin, sink));
+  runner = gdl_runner_new (pipeline, "test", NULL, NULL);
+  fail_unless (gst_dlpack_runner_start (runner));
+  while (gst_app_sink_get_current_level_buffers (GST_APP_SINK (sink)) == 0)
+    g_usleep (G_TIME_SPAN_MILLISECOND);
+  gdl_report_error (bin, error);
+  assert_equals_int (count_until_error (runner), 20);
+}
+GST_END_TEST
+
+GST_START_TEST (a_reader_that_has_started_refuses_every_property)
+{
+  static const gchar *const settings[][2] = {{"batch", "7"}, {"max-fps", "7"}, {"width", "7"}};
+  g_autoptr (GstDLPackReader) reader =
+      gst_dlpack_reader_new ((const gchar *[]){"/no/such/file", NULL});
+  guint batch;
+
+  g_object_set (reader, "width", 8, "height", 8, "batch", 2, "device", "cpu", NULL);
+  fail_unless (gst_dlpack_reader_start (reader, NULL));
+  for (gsize i = 0; i < G_N_ELEMENTS (settings); i++) {
+    g_autoptr (GError) error = NULL;
+
+    fail_if (gst_dlpack_reader_configure (reader, settings[i][0], settings[i][1], &error));
+    fail_unless (strstr (error->message, "cannot change"));
+  }
+  ASSERT_WARNING (g_object_set (reader, "batch", 7, NULL));
+  g_object_get (reader, "batch", &batch, NULL);
+  assert_equals_int (batch, 2);
+}
+GST_END_TEST
+
 static Suite *
 make_suite (void)
 {
@@ -62,6 +149,9 @@ make_suite (void)
   tests = tcase_create ("streams");
   suite_add_tcase (suite, tests);
   tcase_add_test (tests, a_sink_that_fills_up_while_it_is_set_playing_does_not_hang_the_caller);
+  tcase_add_test (tests, the_frames_before_an_error_are_delivered_while_other_branches_go_on);
+  tcase_add_test (tests, a_source_bin_that_fails_delivers_what_it_holds);
+  tcase_add_test (tests, a_reader_that_has_started_refuses_every_property);
   return suite;
 }
 

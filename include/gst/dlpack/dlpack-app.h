@@ -53,6 +53,15 @@ GST_DLPACK_API gboolean gst_dlpack_element_set_property (GstElement *element, co
                                                          const gchar *text, GError **error);
 
 /**
+ * gst_dlpack_redact_uris:
+ * @text: (nullable): a message, such as a stock element's error
+ *
+ * Returns: (transfer full) (nullable): @text with the secrets of its URIs hidden, as `dlpackurisrc`
+ *   hides them in a stream's name
+ */
+GST_DLPACK_API gchar *gst_dlpack_redact_uris (const gchar *text);
+
+/**
  * gst_dlpack_memory_describe:
  * @memory: a DLPack memory
  *

@@ -83,8 +83,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (GstDLPackBatch, gst_dlpack_batch_unref)
  * into its row of a batch. Every frame is delivered once, and in order within its source.
  *
  * It has the preprocessing properties of `dlpackconvert`, `device`, `zero-copy`, `every`, `batch`,
- * `clip`, `max-open`, `prefetch`, `on-error`, `max-fps` and `keyframes-only`, which are read when
- * it starts, and `stats`. Every function is thread-safe.
+ * `clip`, `max-open`, `prefetch`, `on-error`, `max-fps` and `keyframes-only`, which cannot change
+ * once it has started, and `stats`. g_object_set() then keeps the value and logs a warning. Every
+ * function is thread-safe.
  */
 #define GST_TYPE_DLPACK_READER (gst_dlpack_reader_get_type ())
 GST_DLPACK_API
@@ -105,7 +106,7 @@ GST_DLPACK_API GstDLPackReader *gst_dlpack_reader_new (const gchar *const *sourc
  * @text: its value, as it is typed in a pipeline
  * @error: return location for an error, which lists the values that are allowed
  *
- * Returns: whether the property was set
+ * Returns: whether the property was set, which it never is once @reader has started
  */
 GST_DLPACK_API gboolean gst_dlpack_reader_configure (GstDLPackReader *reader, const gchar *name,
                                                      const gchar *text, GError **error);

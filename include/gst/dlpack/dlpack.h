@@ -11,4 +11,5 @@
 #include <gst/dlpack/dlpack-memory.h>
 #include <gst/dlpack/dlpack-reader.h>
 #include <gst/dlpack/dlpack-results.h>
+#include <gst/dlpack/dlpack-runner.h>
 #include <gst/dlpack/dlpack-streams.h>

@@ -6,6 +6,7 @@ public_headers += files(
   'dlpack-memory.h',
   'dlpack-reader.h',
   'dlpack-results.h',
+  'dlpack-runner.h',
   'dlpack-streams.h',
   'dlpack.h',
 )

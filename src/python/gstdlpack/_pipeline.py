@@ -6,7 +6,6 @@ from __future__ import annotations
 import atexit
 import collections
 import dataclasses
-import functools
 import os
 import threading
 import time
@@ -16,12 +15,14 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from . import _description, _native
-from ._errors import Error, PipelineError, PipelineWarning
+from ._errors import PipelineError, PipelineWarning
 from ._frame import Frame
 from ._source import Source
 
 # Python handles Ctrl-C only between calls into C, so no call waits for longer than this.
 SIGNAL_INTERVAL = 0.1
+# How a `with` block may end for its files to be completed. Ctrl-C is how cameras are stopped.
+ORDERLY_EXITS = (None, KeyboardInterrupt)
 _REPORTS_KEPT = 1000
 
 
@@ -48,28 +49,35 @@ class Pipeline:
     """A pipeline, described as for gst-launch-1.0. It starts on `with`, or on its first use.
 
     Iterating yields a `Frame` for each buffer that reaches an appsink, until the stream ends. An
-    error on the bus is raised as `PipelineError`. Every method may be called from any thread.
+    error on the bus is raised as `PipelineError`, after the frames that were finished before it.
+    `on_message(message)` gets every element message. Every method may be called from any thread.
     """
 
-    def __init__(self, description: str) -> None:
+    def __init__(
+        self, description: str, *, on_message: Callable[[Message], object] | None = None
+    ) -> None:
         try:
-            self._native = _native.parse(_description.with_defaults(description))
-        except Error as error:
-            raise PipelineError(f"the description is wrong: {error}") from None
-        sources, self._sinks = self._native.ends()
-        self._sources = {name: Source(self._native.element(name)) for name in sources}
+            self._native = _native.parse(description)
+        except ValueError as error:
+            raise PipelineError(str(error)) from None
+        elements = self._native.elements()
+        self._sinks = [name for name, factory in elements if factory == "appsink"]
+        self._sources = {
+            name: Source(self._native.element(name))
+            for name, factory in elements
+            if factory == "appsrc"
+        }
+        self._on_message = on_message
+        self._has_raised = False
 
         self._state_lock = threading.RLock()  # Guards the next two.
         self._started = False
         self._closed = False
         self._bus_lock = threading.RLock()  # Guards the rest.
-        self._ended = False
-        self._error: tuple[str, str | None, str | None] | None = None
-        self._before_error: collections.deque[Frame] = collections.deque()
         self._messages: collections.deque[Message] = collections.deque(maxlen=_REPORTS_KEPT)
         self._warnings: collections.deque[str] = collections.deque(maxlen=_REPORTS_KEPT)
 
-        stop_in_the_end(self, functools.partial(self._native.set_playing, False))
+        stop_in_the_end(self, self._native.stop)
 
     def start(self) -> None:
         """Sets the pipeline playing, unless it has been started or closed before."""
@@ -78,9 +86,8 @@ class Pipeline:
                 return
             self._started = True
             try:
-                if not self._native.set_playing(True):
+                if not self._native.start():
                     self._read_bus()
-                    self._error = self._error or ("the pipeline could not start", None, None)
                     self._raise_error()
             except BaseException:
                 self._stop()
@@ -95,8 +102,14 @@ class Pipeline:
         self.start()
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        """Completes what the pipeline writes, unless the block has failed."""
+        try:
+            if kind in ORDERLY_EXITS and not self._has_raised and self._native.has_output():
+                self._native.end()
+                self.wait()
+        finally:
+            self.close()
 
     def __iter__(self) -> Pipeline:
         return self
@@ -111,28 +124,22 @@ class Pipeline:
         """The next frame, or None at the end. Raises `TimeoutError` after `timeout` seconds."""
         if not self._sinks:
             raise ValueError("the description has no appsink; end it in one, or call .wait()")
-        for _ in self._attempts(timeout):
-            # What ended the stream is read first, so that no frame can slip in after the last look.
-            with self._bus_lock:
-                ended = self._ended or self._closed
-                if self._before_error:
-                    return self._before_error.popleft()
+        for has_ended in self._attempts(timeout):
+            if taken := self._native.take_sample():
+                return Frame(*taken)
+            if has_ended:
                 self._raise_error()
-            frame = self._take()
-            if frame is not None or ended:
-                return frame
+                return None
         raise TimeoutError(f"no frame arrived in {timeout} s")
 
     def wait(self, timeout: float | None = None) -> None:
         """Runs to the end of the stream, and discards whatever reaches an appsink."""
-        for _ in self._attempts(timeout):
-            self._raise_error()
-            # Read first, because frames can still be queued when the bus has EOS.
-            ended = self._ended or self._closed
-            for _ in self._queued():
-                self._take()
-            if ended:
+        for has_ended in self._attempts(timeout):
+            if has_ended:
+                self._raise_error()
                 return
+            for _ in range(self._count_queued()):
+                self._native.take_sample()
         raise TimeoutError(f"the stream did not end in {timeout} s")
 
     def push(
@@ -147,12 +154,20 @@ class Pipeline:
 
         `item` is a `Frame`; or any array of pixels, in the video `format`; or a mapping of names
         to arrays, which travel with no video. Do not write to an array while the pipeline has it.
+
+        Once the pipeline has failed, `item` is dropped. The error is raised here only when no
+        finished frame is left to pull.
         """
         appsrc = self._source(source)
         sample = appsrc.make_sample(item, format, pts_ns)
-        for _ in self._attempts(None):
-            self._raise_error()
-            if self._ended or self._closed or not appsrc.must_wait():
+        for has_ended in self._attempts(None):
+            if has_ended:
+                self._raise_error()
+                break
+            if self._native.error():
+                if not appsrc.blocks and self._count_queued():
+                    return
+            elif not appsrc.must_wait():
                 break
         if self._closed or not appsrc.push(sample):
             raise ValueError("cannot push after the stream has ended or the pipeline is closed")
@@ -169,6 +184,7 @@ class Pipeline:
         return self._native.element(element).get(name)
 
     def set(self, element: str, name: str, value: object) -> None:
+        """Raises `ValueError` where the value is wrong, or the property cannot change any more."""
         self._native.element(element).set(name, _description.to_text(value))
 
     def stats(self, element: str) -> dict[str, Any]:
@@ -192,8 +208,7 @@ class Pipeline:
     def _stop(self) -> None:
         with self._state_lock:
             self._closed = True
-            self._native.set_playing(False)
-        self._before_error.clear()
+            self._native.stop()
 
     def _source(self, name: str | None) -> Source:
         if not self._sources:
@@ -204,45 +219,45 @@ class Pipeline:
             raise ValueError(f"pass source= with one of {list(self._sources)}")
         return self._sources[name]
 
-    def _attempts(self, timeout: float | None) -> Iterator[None]:
-        """Yields at once, and again whenever something may have happened, until the time is up."""
+    def _attempts(self, timeout: float | None) -> Iterator[bool]:
+        """Yields whether the pipeline has ended: at once, and whenever something may have happened.
+
+        It stops when the time is up.
+        """
         self.start()
         deadline = float("inf") if timeout is None else time.monotonic() + timeout
         # Nothing is missed: any activity at all since the pipeline was made ends the first wait.
-        seen = 0
+        cookie = 0
         while True:
+            # The end is read first, so that no message can slip in between the last look and it.
+            has_ended = self._native.has_ended()
             self._read_bus()
-            yield
+            yield has_ended
             remaining = deadline - time.monotonic()
             if remaining <= 0:
                 return
-            seen = self._native.wait(seen, min(remaining, SIGNAL_INTERVAL))
+            cookie = self._native.wait(cookie, min(remaining, SIGNAL_INTERVAL))
 
-    def _take(self) -> Frame | None:
-        taken = self._native.take_sample()
-        return Frame(taken[0], self._sinks[taken[1]]) if taken else None
-
-    def _queued(self) -> range:
-        return range(sum(self.get(sink, "current-level-buffers") for sink in self._sinks))
+    def _count_queued(self) -> int:
+        return sum(self.get(sink, "current-level-buffers") for sink in self._sinks)
 
     def _read_bus(self) -> None:
         with self._bus_lock:
             while message := self._native.take_message():
                 kind, element, text, fields = message
-                if kind == "eos":
-                    self._ended = True
-                elif kind == "element":
-                    self._messages.append(Message(text, element, fields))
-                elif kind == "warning":
+                if kind == "warning":
                     self._warnings.append(text)
                     warnings.warn(f"{element}: {text}", PipelineWarning, stacklevel=2)
-                elif kind == "error" and not self._error and not self._closed:
-                    self._error = (text, element, fields["debug"])
-                    self._before_error.extend(filter(None, (self._take() for _ in self._queued())))
+                else:
+                    self._messages.append(Message(text, element, fields))
+                    if self._on_message:
+                        self._on_message(self._messages[-1])
 
     def _raise_error(self) -> None:
-        if self._error:
-            raise PipelineError(*self._error)
+        if error := self._native.error():
+            _, element, text, fields = error
+            self._has_raised = True
+            raise PipelineError(text, element, fields["debug"])
 
 
 def stop_in_the_end(owner: _Stoppable, stop: Callable[[], object]) -> None:

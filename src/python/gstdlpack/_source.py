@@ -24,7 +24,7 @@ class Source:
         rate = self._stated(r"framerate=\(fraction\)([1-9]\d*/\d+)")
         self._rate = tuple(map(int, rate.split("/"))) if rate else None
         # The pipeline waits in its place, where Ctrl-C and errors can reach the caller.
-        self._blocks: bool = element.get("block")
+        self.blocks: bool = element.get("block")
         element.set("block", "false")
 
     def _stated(self, field: str) -> str | None:
@@ -33,7 +33,7 @@ class Source:
 
     def must_wait(self) -> bool:
         get = self._element.get
-        return self._blocks and any(
+        return self.blocks and any(
             0 < get(f"max-{unit}") <= get(f"current-level-{unit}")
             for unit in ("buffers", "bytes", "time")
         )

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 import warnings
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ from typing import Any
 from . import _description, _native
 from ._errors import Error, PipelineError, PipelineWarning
 from ._frame import Frame
-from ._pipeline import SIGNAL_INTERVAL, Message, stop_in_the_end
+from ._pipeline import ORDERLY_EXITS, SIGNAL_INTERVAL, Message, stop_in_the_end
 
 
 class Streams:
@@ -102,6 +103,7 @@ class Streams:
         return self._native.element(os.fsencode(stream), element).get(name)
 
     def set(self, stream: str, element: str, name: str, value: object) -> None:
+        """Raises `ValueError` where the value is wrong, or the property cannot change any more."""
         self._native.element(os.fsencode(stream), element).set(name, _description.to_text(value))
 
     def stats(self, stream: str, element: str = "source") -> dict[str, Any]:
@@ -120,8 +122,13 @@ class Streams:
     def __enter__(self) -> Streams:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        """Completes what the streams write, unless the block has failed."""
+        try:
+            if kind in ORDERLY_EXITS:
+                self._complete_outputs()
+        finally:
+            self.close()
 
     def __iter__(self) -> Streams:
         return self
@@ -136,6 +143,21 @@ class Streams:
     def _stop(self) -> None:
         self._closed = True
         self._native.close()
+
+    def _complete_outputs(self) -> None:
+        """`on_end` is not called, since it may add the next stream."""
+        self._on_end = None
+        ending: frozenset[bytes] = frozenset()
+        while names := self._native.names():
+            # Another thread may still be adding streams.
+            for name in frozenset(names) - ending:
+                if self._native.has_output(name) and self._native.end(name):
+                    self._native.set_paused(name, False)
+                else:
+                    self._native.remove(name)
+            ending = frozenset(names)
+            if len(self) and (item := self._native.next(SIGNAL_INTERVAL)):
+                self._handle(*item)
 
     def _handle(
         self,
@@ -153,9 +175,18 @@ class Streams:
         elif kind == "element" and self._on_message:
             self._on_message(name, Message(text, element, fields))
         elif kind == "error":
-            warnings.warn(f"stream {name!r} failed: {text}", PipelineWarning, stacklevel=3)
+            _warn_each_time(f"stream {_native.redact_uris(stream)!r} failed: {text}")
         elif kind == "warning":
             # Python shows a text once, so a remark on the model is not repeated for each stream.
-            text = f"{name}: {text}" if element == "source" else text
+            text = f"{_native.redact_uris(stream)}: {text}" if element == "source" else text
             warnings.warn(text, PipelineWarning, stacklevel=3)
         return None
+
+
+def _warn_each_time(text: str) -> None:
+    """`warnings.warn` shows a text once, and would hide a stream's second failure."""
+    caller = sys._getframe(3)
+    module = caller.f_globals.get("__name__")
+    warnings.warn_explicit(
+        text, PipelineWarning, caller.f_code.co_filename, caller.f_lineno, module
+    )

@@ -32,6 +32,32 @@ gdl_py_find_element (GstElement *pipeline, const gchar *name)
   return (PyObject *)self;
 }
 
+static gint
+compare_output (gconstpointer item, gconstpointer unused)
+{
+  GstElement *element = g_value_get_object (item);
+  GstElementFactory *factory = gst_element_get_factory (element);
+
+  return !GST_OBJECT_FLAG_IS_SET (element, GST_ELEMENT_FLAG_SINK) || GST_IS_BIN (element) ||
+         !factory ||
+         g_strv_contains ((const gchar *[]){"appsink", "fakesink", NULL},
+                          GST_OBJECT_NAME (factory));
+}
+
+PyObject *
+gdl_py_has_output (GstElement *pipeline)
+{
+  PyThreadState *thread = PyEval_SaveThread ();
+  GstIterator *elements = gst_bin_iterate_recurse (GST_BIN (pipeline));
+  GValue sink = G_VALUE_INIT;
+  const gboolean found = gst_iterator_find_custom (elements, compare_output, &sink, NULL);
+
+  g_value_unset (&sink);
+  gst_iterator_free (elements);
+  PyEval_RestoreThread (thread);
+  return PyBool_FromLong (found);
+}
+
 static void
 element_dealloc (Element *self)
 {

@@ -29,7 +29,9 @@ exception_for (const GError *error)
 PyObject *
 gdl_py_raise (const GError *error)
 {
-  return PyErr_Format (exception_for (error), "%s", error->message);
+  g_autofree gchar *text = gst_dlpack_redact_uris (error->message);
+
+  return PyErr_Format (exception_for (error), "%s", text);
 }
 
 PyTypeObject *
@@ -67,6 +69,14 @@ copy_stats (PyObject *module, PyObject *unused)
   return gdl_py_from_structure (stats);
 }
 
+static PyObject *
+redact_uris (PyObject *module, PyObject *arguments)
+{
+  const gchar *text;
+
+  return PyArg_ParseTuple (arguments, "y", &text) ? gdl_py_from_redacted (text) : NULL;
+}
+
 static gboolean
 start_gstreamer (void)
 {
@@ -102,6 +112,7 @@ add_version (PyObject *module)
 
 static PyMethodDef functions[] = {
     {"copy_stats", copy_stats, METH_NOARGS},
+    {"redact_uris", redact_uris, METH_VARARGS},
     {NULL},
 };
 

@@ -45,6 +45,8 @@ gboolean gdl_py_add_interpreter (PyObject *module);
 
 /* Text that may be NULL, or not UTF-8. */
 PyObject *gdl_py_from_text (const gchar *text);
+/* The same, without the secrets of any URI in it. */
+PyObject *gdl_py_from_redacted (const gchar *text);
 PyObject *gdl_py_from_value (const GValue *value);
 PyObject *gdl_py_from_structure (const GstStructure *structure);
 
@@ -89,13 +91,10 @@ gboolean gdl_py_add_sample (PyObject *module);
 
 PyObject *gdl_py_find_element (GstElement *pipeline, const gchar *name);
 
+/* Whether @pipeline has a sink whose output outlasts it, such as a file. */
+PyObject *gdl_py_has_output (GstElement *pipeline);
+
 gboolean gdl_py_add_element (PyObject *module);
-
-/* appsink.c: call this without the GIL. */
-
-/* @notify runs on a streaming thread for each buffer; @release when it will not run again. */
-void gdl_py_appsink_prepare (GstElement *sink, GDestroyNotify notify, gpointer data,
-                             GDestroyNotify release);
 
 /* pipeline.c */
 

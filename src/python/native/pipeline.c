@@ -1,172 +1,21 @@
-/* The type Pipeline: parsing, state changes, and one place to wait for frames and messages.
+/* The type Pipeline: a GstDLPackRunner.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
 #include "native.h"
 
-#include <gst/app/app.h>
-
-/* Counts whatever a waiting caller may care about. Shared with streaming threads. */
-typedef struct {
-  GMutex lock; /* guards count */
-  GCond changed;
-  guint64 count;
-  GAsyncQueue *messages; /* not on the bus, which forgets them when the pipeline stops */
-} Activity;
-
 typedef struct {
   PyObject base;
-  GstElement *pipeline;
-  Activity *activity;
-  GPtrArray *sinks, *sources; /* the description's appsinks and appsrcs */
-  guint turn;                 /* atomic: the sink to try first */
+  GstDLPackRunner *runner;
 } Pipeline;
 
 static PyTypeObject *pipeline_type;
 
 static void
-activity_clear (gpointer data)
-{
-  Activity *activity = data;
-
-  g_async_queue_unref (activity->messages);
-  g_cond_clear (&activity->changed);
-  g_mutex_clear (&activity->lock);
-}
-
-static void
-activity_unref (gpointer activity)
-{
-  g_atomic_rc_box_release_full (activity, activity_clear);
-}
-
-static void
-activity_note (gpointer data)
-{
-  Activity *activity = data;
-
-  g_mutex_lock (&activity->lock);
-  activity->count++;
-  g_cond_broadcast (&activity->changed);
-  g_mutex_unlock (&activity->lock);
-}
-
-/* Left alone, a stock CUDA element makes a context of its own, which no framework shares. */
-static void
-offer_primary_context (GstMessage *message)
-{
-  GObject *element = G_OBJECT (GST_MESSAGE_SRC (message));
-  g_auto (GValue) device = G_VALUE_INIT;
-  g_autoptr (GstContext) context = NULL;
-  const gchar *type;
-
-  if (!gst_message_parse_context_type (message, &type) || !g_str_equal (type, "gst.cuda.context"))
-    return;
-  g_value_init (&device, G_TYPE_INT);
-  if (g_object_class_find_property (G_OBJECT_GET_CLASS (element), "cuda-device-id"))
-    g_object_get_property (element, "cuda-device-id", &device);
-  context = gst_dlpack_context_new (MAX (g_value_get_int (&device), 0), NULL);
-  if (context)
-    gst_element_set_context (GST_ELEMENT (element), context);
-}
-
-static GstBusSyncReply
-on_message (GstBus *bus, GstMessage *message, gpointer data)
-{
-  Activity *activity = data;
-
-  switch (GST_MESSAGE_TYPE (message)) {
-    case GST_MESSAGE_NEED_CONTEXT:
-      offer_primary_context (message);
-      break;
-    case GST_MESSAGE_EOS:
-    case GST_MESSAGE_ERROR:
-    case GST_MESSAGE_WARNING:
-    case GST_MESSAGE_ELEMENT:
-    case GST_MESSAGE_LATENCY:
-      g_async_queue_push (activity->messages, gst_message_ref (message));
-      activity_note (activity);
-      break;
-    default:
-      break;
-  }
-  gst_message_unref (message);
-  return GST_BUS_DROP;
-}
-
-static GstPadProbeReturn
-on_source_buffer (GstPad *pad, GstPadProbeInfo *info, gpointer activity)
-{
-  activity_note (activity);
-  return GST_PAD_PROBE_OK;
-}
-
-/* Looks inside the description's own bins, but not inside elements that happen to be bins. */
-static void
-adopt_ends (Pipeline *self, GstElement *element)
-{
-  if (GST_IS_APP_SINK (element)) {
-    gdl_py_appsink_prepare (element, activity_note, g_atomic_rc_box_acquire (self->activity),
-                            activity_unref);
-    g_ptr_array_add (self->sinks, element);
-  } else if (GST_IS_APP_SRC (element)) {
-    gst_pad_add_probe (GST_BASE_SRC_PAD (element), GST_PAD_PROBE_TYPE_BUFFER, on_source_buffer,
-                       g_atomic_rc_box_acquire (self->activity), activity_unref);
-    g_ptr_array_add (self->sources, element);
-  } else if (G_OBJECT_TYPE (element) == GST_TYPE_PIPELINE ||
-             G_OBJECT_TYPE (element) == GST_TYPE_BIN) {
-    for (GList *child = g_list_last (GST_BIN_CHILDREN (element)); child; child = child->prev)
-      adopt_ends (self, child->data);
-  }
-}
-
-static gboolean
-build (Pipeline *self, const gchar *description, GError **error)
-{
-  GstElement *parsed =
-      gst_parse_launch_full (description, NULL, GST_PARSE_FLAG_FATAL_ERRORS, error);
-  g_autoptr (GstBus) bus = NULL;
-
-  if (!parsed)
-    return FALSE;
-  self->pipeline =
-      gst_object_ref_sink (GST_IS_PIPELINE (parsed) ? parsed : gst_pipeline_new (NULL));
-  if (self->pipeline != parsed)
-    gst_bin_add (GST_BIN (self->pipeline), parsed);
-  self->activity = g_atomic_rc_box_new0 (Activity);
-  self->activity->messages = g_async_queue_new_full ((GDestroyNotify)gst_message_unref);
-  self->sinks = g_ptr_array_new ();
-  self->sources = g_ptr_array_new ();
-  bus = gst_element_get_bus (self->pipeline);
-  gst_bus_set_sync_handler (bus, on_message, g_atomic_rc_box_acquire (self->activity),
-                            activity_unref);
-  adopt_ends (self, self->pipeline);
-  return TRUE;
-}
-
-static void
-tear_down (Pipeline *self)
-{
-  g_autoptr (GstBus) bus = gst_element_get_bus (self->pipeline);
-  GstMessage *message;
-
-  gst_element_set_state (self->pipeline, GST_STATE_NULL);
-  gst_bus_set_sync_handler (bus, NULL, NULL, NULL);
-  /* Messages hold their elements, which hold the queue. */
-  while ((message = g_async_queue_try_pop (self->activity->messages)))
-    gst_message_unref (message);
-  g_ptr_array_unref (self->sinks);
-  g_ptr_array_unref (self->sources);
-  gst_object_unref (self->pipeline);
-  activity_unref (self->activity);
-}
-
-static void
 pipeline_dealloc (Pipeline *self)
 {
-  if (self->pipeline)
-    gdl_py_drop ((GDestroyNotify)tear_down, self);
+  gdl_py_drop ((GDestroyNotify)gst_dlpack_runner_free, self->runner);
   gdl_py_free (&self->base);
 }
 
@@ -175,42 +24,40 @@ parse (PyObject *module, PyObject *arguments)
 {
   g_autoptr (GError) error = NULL;
   const gchar *description;
+  GstDLPackRunner *runner;
   PyThreadState *thread;
-  gboolean built;
-  PyObject *self;
+  Pipeline *self;
 
   if (!PyArg_ParseTuple (arguments, "s", &description))
     return NULL;
-  self = PyType_GenericAlloc (pipeline_type, 0);
-  if (!self)
-    return NULL;
   thread = PyEval_SaveThread ();
-  built = build ((Pipeline *)self, description, &error);
+  runner = gst_dlpack_runner_new (description, &error);
   PyEval_RestoreThread (thread);
-  if (built)
-    return self;
-  Py_DECREF (self);
-  return gdl_py_raise (error);
+  if (!runner)
+    return gdl_py_raise (error);
+  self = PyObject_New (Pipeline, pipeline_type);
+  if (self)
+    self->runner = runner;
+  else
+    gdl_py_drop ((GDestroyNotify)gst_dlpack_runner_free, runner);
+  return (PyObject *)self;
 }
 
 static PyObject *
-from_names (const GPtrArray *elements)
+pipeline_elements (Pipeline *self, PyObject *unused)
 {
+  const GPtrArray *elements = gst_dlpack_runner_get_elements (self->runner);
   PyObject *list = PyList_New (elements->len);
 
   for (guint i = 0; list && i < elements->len; i++) {
-    PyObject *name = gdl_py_from_text (GST_OBJECT_NAME (elements->pdata[i]));
+    GstElement *element = elements->pdata[i];
+    PyObject *fields = Py_BuildValue ("(Ns)", gdl_py_from_text (GST_OBJECT_NAME (element)),
+                                      GST_OBJECT_NAME (gst_element_get_factory (element)));
 
-    if (!name || PyList_SetItem (list, i, name) < 0)
+    if (!fields || PyList_SetItem (list, i, fields) < 0)
       Py_CLEAR (list);
   }
   return list;
-}
-
-static PyObject *
-pipeline_ends (Pipeline *self, PyObject *unused)
-{
-  return Py_BuildValue ("(NN)", from_names (self->sources), from_names (self->sinks));
 }
 
 static PyObject *
@@ -220,91 +67,117 @@ pipeline_element (Pipeline *self, PyObject *arguments)
 
   if (!PyArg_ParseTuple (arguments, "s", &name))
     return NULL;
-  return gdl_py_find_element (self->pipeline, name);
+  return gdl_py_find_element (gst_dlpack_runner_get_pipeline (self->runner), name);
 }
 
 static PyObject *
-pipeline_set_playing (Pipeline *self, PyObject *playing)
+pipeline_has_output (Pipeline *self, PyObject *unused)
 {
-  PyThreadState *thread = PyEval_SaveThread ();
-  GstStateChangeReturn result = gst_element_set_state (
-      self->pipeline, playing == Py_True ? GST_STATE_PLAYING : GST_STATE_NULL);
-
-  activity_note (self->activity);
-  PyEval_RestoreThread (thread);
-  return PyBool_FromLong (result != GST_STATE_CHANGE_FAILURE);
+  return gdl_py_has_output (gst_dlpack_runner_get_pipeline (self->runner));
 }
 
-/* Returns the count of activity once it is no longer @seen, or when the time is up. */
+static PyObject *
+ask (Pipeline *self, gboolean (*function) (GstDLPackRunner *runner))
+{
+  PyThreadState *thread = PyEval_SaveThread ();
+  const gboolean answer = function (self->runner);
+
+  PyEval_RestoreThread (thread);
+  return PyBool_FromLong (answer);
+}
+
+static PyObject *
+pipeline_start (Pipeline *self, PyObject *unused)
+{
+  return ask (self, gst_dlpack_runner_start);
+}
+
+static PyObject *
+pipeline_has_ended (Pipeline *self, PyObject *unused)
+{
+  return ask (self, gst_dlpack_runner_has_ended);
+}
+
+static PyObject *
+pipeline_end (Pipeline *self, PyObject *unused)
+{
+  gdl_py_drop ((GDestroyNotify)gst_dlpack_runner_end, self->runner);
+  Py_RETURN_NONE;
+}
+
+static PyObject *
+pipeline_stop (Pipeline *self, PyObject *unused)
+{
+  gdl_py_drop ((GDestroyNotify)gst_dlpack_runner_stop, self->runner);
+  Py_RETURN_NONE;
+}
+
 static PyObject *
 pipeline_wait (Pipeline *self, PyObject *arguments)
 {
-  Activity *activity = self->activity;
-  unsigned long long seen, count;
+  unsigned long long cookie;
   PyThreadState *thread;
-  gint64 deadline;
   double seconds;
 
-  if (!PyArg_ParseTuple (arguments, "Kd", &seen, &seconds))
+  if (!PyArg_ParseTuple (arguments, "Kd", &cookie, &seconds))
     return NULL;
-  deadline = g_get_monotonic_time () + (gint64)(seconds * G_USEC_PER_SEC);
   thread = PyEval_SaveThread ();
-  g_mutex_lock (&activity->lock);
-  for (gboolean in_time = TRUE; in_time && activity->count == seen;)
-    in_time = g_cond_wait_until (&activity->changed, &activity->lock, deadline);
-  count = activity->count;
-  g_mutex_unlock (&activity->lock);
+  cookie = gst_dlpack_runner_wait (self->runner, cookie, (GstClockTime)(seconds * GST_SECOND));
   PyEval_RestoreThread (thread);
-  return PyLong_FromUnsignedLongLong (count);
+  return PyLong_FromUnsignedLongLong (cookie);
 }
 
-/* The sinks take turns, so that none is starved. */
 static PyObject *
 pipeline_take_sample (Pipeline *self, PyObject *unused)
 {
   PyThreadState *thread = PyEval_SaveThread ();
-  guint first = g_atomic_int_get (&self->turn);
-  GstBuffer *buffer = NULL;
-  GstCaps *caps = NULL;
-  guint index = 0;
+  GstElement *sink;
+  GstCaps *caps;
+  GstBuffer *buffer = gst_dlpack_runner_pull (self->runner, &caps, &sink);
 
-  for (guint i = 0; !buffer && i < self->sinks->len; i++) {
-    index = (first + i) % self->sinks->len;
-    buffer = gst_dlpack_app_sink_pull (self->sinks->pdata[index], 0, &caps);
-  }
   PyEval_RestoreThread (thread);
   if (!buffer)
     Py_RETURN_NONE;
-  g_atomic_int_set (&self->turn, index + 1);
-  return Py_BuildValue ("(NI)", gdl_py_from_sample (buffer, caps), index);
+  return Py_BuildValue ("(NN)", gdl_py_from_sample (buffer, caps),
+                        gdl_py_from_text (GST_OBJECT_NAME (sink)));
 }
 
 static PyObject *
 pipeline_take_message (Pipeline *self, PyObject *unused)
 {
-  /* The queue's lock is never held for long, nor while waiting for the GIL. */
-  GstMessage *message = g_async_queue_try_pop (self->activity->messages);
-  PyThreadState *thread;
+  PyThreadState *thread = PyEval_SaveThread ();
+  GstMessage *message = gst_dlpack_runner_pop_message (self->runner);
   PyObject *result;
 
+  PyEval_RestoreThread (thread);
   if (!message)
     Py_RETURN_NONE;
   result = gdl_py_from_message (message);
-  thread = PyEval_SaveThread ();
-  if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_LATENCY)
-    gst_bin_recalculate_latency (GST_BIN (self->pipeline));
-  gst_message_unref (message);
-  PyEval_RestoreThread (thread);
+  gdl_py_drop ((GDestroyNotify)gst_message_unref, message);
   return result;
+}
+
+/* The runner's lock is never held for long, nor while waiting for the GIL. */
+static PyObject *
+pipeline_error (Pipeline *self, PyObject *unused)
+{
+  GstMessage *message = gst_dlpack_runner_get_error (self->runner);
+
+  return message ? gdl_py_from_message (message) : Py_NewRef (Py_None);
 }
 
 gboolean
 gdl_py_add_pipeline (PyObject *module)
 {
   static PyMethodDef methods[] = {
-      {"ends", (PyCFunction)pipeline_ends, METH_NOARGS},
+      {"elements", (PyCFunction)pipeline_elements, METH_NOARGS},
       {"element", (PyCFunction)pipeline_element, METH_VARARGS},
-      {"set_playing", (PyCFunction)pipeline_set_playing, METH_O},
+      {"has_output", (PyCFunction)pipeline_has_output, METH_NOARGS},
+      {"start", (PyCFunction)pipeline_start, METH_NOARGS},
+      {"end", (PyCFunction)pipeline_end, METH_NOARGS},
+      {"stop", (PyCFunction)pipeline_stop, METH_NOARGS},
+      {"has_ended", (PyCFunction)pipeline_has_ended, METH_NOARGS},
+      {"error", (PyCFunction)pipeline_error, METH_NOARGS},
       {"wait", (PyCFunction)pipeline_wait, METH_VARARGS},
       {"take_sample", (PyCFunction)pipeline_take_sample, METH_NOARGS},
       {"take_message", (PyCFunction)pipeline_take_message, METH_NOARGS},

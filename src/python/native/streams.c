@@ -199,11 +199,34 @@ streams_element (Streams *self, PyObject *arguments)
   thread = PyEval_SaveThread ();
   pipeline = gst_dlpack_streams_get_pipeline (self->streams, stream);
   PyEval_RestoreThread (thread);
-  if (!pipeline)
-    return PyErr_Format (PyExc_KeyError, "no stream is called '%s'; it may have ended", stream);
+  if (!pipeline) {
+    g_autofree gchar *shown = gst_dlpack_redact_uris (stream);
+
+    return PyErr_Format (PyExc_KeyError, "no stream is called '%s'; it may have ended", shown);
+  }
   element = gdl_py_find_element (pipeline, name);
   gdl_py_drop (gst_object_unref, pipeline);
   return element;
+}
+
+static PyObject *
+streams_has_output (Streams *self, PyObject *arguments)
+{
+  GstElement *pipeline;
+  PyThreadState *thread;
+  const gchar *stream;
+  PyObject *answer;
+
+  if (!PyArg_ParseTuple (arguments, "y", &stream))
+    return NULL;
+  thread = PyEval_SaveThread ();
+  pipeline = gst_dlpack_streams_get_pipeline (self->streams, stream);
+  PyEval_RestoreThread (thread);
+  if (!pipeline)
+    Py_RETURN_FALSE;
+  answer = gdl_py_has_output (pipeline);
+  gdl_py_drop (gst_object_unref, pipeline);
+  return answer;
 }
 
 static PyObject *
@@ -226,6 +249,7 @@ gdl_py_add_streams (PyObject *module)
       {"count", (PyCFunction)streams_count, METH_NOARGS},
       {"names", (PyCFunction)streams_names, METH_NOARGS},
       {"element", (PyCFunction)streams_element, METH_VARARGS},
+      {"has_output", (PyCFunction)streams_has_output, METH_VARARGS},
       {"close", (PyCFunction)streams_close, METH_NOARGS},
       {NULL},
   };

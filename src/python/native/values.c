@@ -116,6 +116,14 @@ gdl_py_from_structure (const GstStructure *structure)
 }
 
 PyObject *
+gdl_py_from_redacted (const gchar *text)
+{
+  g_autofree gchar *redacted = gst_dlpack_redact_uris (text);
+
+  return gdl_py_from_text (redacted);
+}
+
+PyObject *
 gdl_py_from_message (GstMessage *message)
 {
   const gchar *source = GST_MESSAGE_SRC (message) ? GST_MESSAGE_SRC_NAME (message) : "";
@@ -132,6 +140,6 @@ gdl_py_from_message (GstMessage *message)
   else if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_WARNING)
     gst_message_parse_warning (message, &error, &debug);
   return Py_BuildValue ("(sNN{sN})", kind, gdl_py_from_text (source),
-                        gdl_py_from_text (error ? error->message : ""), "debug",
-                        gdl_py_from_text (debug));
+                        gdl_py_from_redacted (error ? error->message : ""), "debug",
+                        gdl_py_from_redacted (debug));
 }

@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "streams/item.h"
+#include "app/item.h"
 
 struct _GstDLPackItem {
   GstDLPackItemKind kind;

@@ -6,10 +6,12 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "streams/channel.h"
+#include "app/item.h"
+#include "app/pipeline-factory.h"
+#include "app/runner.h"
 
 typedef struct {
-  GdlChannel *channel;
+  GstDLPackRunner *runner;
   GList link;
   GQueue *line; /* the queue that has @link, if any */
   gint64 retry;
@@ -20,15 +22,15 @@ struct _GstDLPackStreams {
 
   GMutex lock; /* guards what follows, and the members */
   GCond changed;
-  GdlBlueprint *blueprint; /* NULL once closed */
-  GHashTable *members;     /* by name */
-  GQueue turns;            /* the members that may have something to take */
-  GQueue retries;          /* those to ask again at their time */
+  GdlPipelineFactory *factory; /* NULL once closed */
+  GHashTable *members;         /* by name */
+  GQueue turns;                /* the members that may have something to take */
+  GQueue retries;              /* those to ask again at their time */
 };
 
 G_DEFINE_FINAL_TYPE (GstDLPackStreams, gst_dlpack_streams, G_TYPE_OBJECT)
 
-/* The functions up to on_news() are called with the lock. */
+/* The functions up to on_activity() are called with the lock. */
 
 static void
 move_to (Member *member, GQueue *line)
@@ -42,24 +44,24 @@ move_to (Member *member, GQueue *line)
   member->line = line;
 }
 
-/* NULL where @channel has been removed, even if its name has been used again. */
+/* NULL where @runner has been removed, even if its name has been used again. */
 static Member *
-find_member (GstDLPackStreams *self, GdlChannel *channel)
+find_member (GstDLPackStreams *self, GstDLPackRunner *runner)
 {
-  Member *member = g_hash_table_lookup (self->members, gdl_channel_get_name (channel));
+  Member *member = g_hash_table_lookup (self->members, gdl_runner_get_name (runner));
 
-  return member && member->channel == channel ? member : NULL;
+  return member && member->runner == runner ? member : NULL;
 }
 
 /* Returns the member's reference. */
-static GdlChannel *
+static GstDLPackRunner *
 expel (GstDLPackStreams *self, Member *member)
 {
-  GdlChannel *channel = member->channel;
+  GstDLPackRunner *runner = member->runner;
 
   move_to (member, NULL);
-  g_hash_table_remove (self->members, gdl_channel_get_name (channel));
-  return channel;
+  g_hash_table_remove (self->members, gdl_runner_get_name (runner));
+  return runner;
 }
 
 static void
@@ -88,21 +90,14 @@ review_retries (GstDLPackStreams *self, gint64 now)
 }
 
 static void
-on_news (GdlChannel *channel, gpointer data)
+on_activity (GstDLPackRunner *runner, gpointer data)
 {
   GstDLPackStreams *self = data;
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
-  Member *member = find_member (self, channel);
+  Member *member = find_member (self, runner);
 
   if (member)
     give_turn (self, member);
-}
-
-static void
-stop_and_unref (gpointer channel)
-{
-  gdl_channel_stop (channel);
-  gdl_channel_unref (channel);
 }
 
 static gboolean
@@ -112,19 +107,19 @@ fail_as_closed (GError **error)
 }
 
 static gboolean
-admit (GstDLPackStreams *self, GdlChannel *channel, GError **error)
+admit (GstDLPackStreams *self, GstDLPackRunner *runner, GError **error)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
-  const gchar *name = gdl_channel_get_name (channel);
+  const gchar *name = gdl_runner_get_name (runner);
   Member *member;
 
-  if (!self->blueprint)
+  if (!self->factory)
     return fail_as_closed (error);
   if (g_hash_table_contains (self->members, name))
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "A stream has that name already. Remove it first, or choose another name.");
   member = g_new0 (Member, 1);
-  member->channel = gdl_channel_ref (channel);
+  member->runner = gdl_runner_ref (runner);
   member->link.data = member;
   g_hash_table_insert (self->members, (gpointer)name, member);
   return TRUE;
@@ -135,26 +130,28 @@ gst_dlpack_streams_add_element (GstDLPackStreams *self, const gchar *name, GstEl
                                 const gchar *const *settings, GError **error)
 {
   g_autoptr (GstElement) owned = NULL;
-  g_autoptr (GdlBlueprint) blueprint = NULL;
-  g_autoptr (GdlChannel) channel = NULL;
+  g_autoptr (GdlPipelineFactory) factory = NULL;
+  g_autoptr (GstDLPackRunner) runner = NULL;
+  GstElement *pipeline;
 
   g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self) && name, FALSE);
   g_return_val_if_fail (GST_IS_ELEMENT (source) && !GST_OBJECT_PARENT (source), FALSE);
   owned = gst_object_ref_sink (source);
   g_mutex_lock (&self->lock);
-  blueprint = self->blueprint ? gdl_blueprint_ref (self->blueprint) : NULL;
+  factory = self->factory ? gdl_pipeline_factory_ref (self->factory) : NULL;
   g_mutex_unlock (&self->lock);
-  if (!blueprint)
+  if (!factory)
     return fail_as_closed (error);
 
-  channel = gdl_channel_new (blueprint, name, owned, settings, on_news, self, error);
-  if (!channel)
+  pipeline = gdl_pipeline_factory_build (factory, owned, settings, error);
+  if (!pipeline)
     return FALSE;
-  if (!admit (self, channel, error)) {
-    gdl_channel_stop (channel);
+  runner = gdl_runner_new (pipeline, name, on_activity, self);
+  if (!admit (self, runner, error)) {
+    gst_dlpack_runner_stop (runner);
     return FALSE;
   }
-  gdl_channel_start (channel);
+  gst_dlpack_runner_start (runner);
   return TRUE;
 }
 
@@ -176,84 +173,84 @@ gst_dlpack_streams_add (GstDLPackStreams *self, const gchar *name, const gchar *
 gboolean
 gst_dlpack_streams_remove (GstDLPackStreams *self, const gchar *name)
 {
-  GdlChannel *channel;
+  GstDLPackRunner *runner;
   Member *member;
 
   g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self) && name, FALSE);
   g_mutex_lock (&self->lock);
   member = g_hash_table_lookup (self->members, name);
-  channel = member ? expel (self, member) : NULL;
+  runner = member ? expel (self, member) : NULL;
   g_mutex_unlock (&self->lock);
-  if (!channel)
+  if (!runner)
     return FALSE;
-  stop_and_unref (channel);
+  gst_dlpack_runner_free (runner);
   return TRUE;
 }
 
-static GdlChannel *
-find_channel (GstDLPackStreams *self, const gchar *name)
+static GstDLPackRunner *
+find_runner (GstDLPackStreams *self, const gchar *name)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
   Member *member = g_hash_table_lookup (self->members, name);
 
-  return member ? gdl_channel_ref (member->channel) : NULL;
+  return member ? gdl_runner_ref (member->runner) : NULL;
 }
 
 gboolean
 gst_dlpack_streams_end (GstDLPackStreams *self, const gchar *name)
 {
-  g_autoptr (GdlChannel) channel = NULL;
+  g_autoptr (GstDLPackRunner) runner = NULL;
 
   g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self) && name, FALSE);
-  channel = find_channel (self, name);
-  if (channel)
-    gdl_channel_end (channel);
-  return channel != NULL;
+  runner = find_runner (self, name);
+  if (runner)
+    gst_dlpack_runner_end (runner);
+  return runner != NULL;
 }
 
 gboolean
 gst_dlpack_streams_set_paused (GstDLPackStreams *self, const gchar *name, gboolean paused)
 {
-  g_autoptr (GdlChannel) channel = NULL;
+  g_autoptr (GstDLPackRunner) runner = NULL;
 
   g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self) && name, FALSE);
-  channel = find_channel (self, name);
-  return channel && gdl_channel_set_paused (channel, paused);
+  runner = find_runner (self, name);
+  return runner && gdl_runner_set_paused (runner, paused);
 }
 
 gboolean
 gst_dlpack_streams_seek (GstDLPackStreams *self, const gchar *name, GstClockTime position)
 {
-  g_autoptr (GdlChannel) channel = NULL;
+  g_autoptr (GstDLPackRunner) runner = NULL;
 
   g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self) && name && position <= G_MAXINT64, FALSE);
-  channel = find_channel (self, name);
-  return channel && gdl_channel_seek (channel, position);
+  runner = find_runner (self, name);
+  return runner && gdl_runner_seek (runner, position);
 }
 
 GstElement *
 gst_dlpack_streams_get_pipeline (GstDLPackStreams *self, const gchar *name)
 {
-  g_autoptr (GdlChannel) channel = NULL;
+  g_autoptr (GstDLPackRunner) runner = NULL;
 
   g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self) && name, NULL);
-  channel = find_channel (self, name);
-  return channel ? gst_object_ref (gdl_channel_get_pipeline (channel)) : NULL;
+  runner = find_runner (self, name);
+  return runner ? gst_object_ref (gst_dlpack_runner_get_pipeline (runner)) : NULL;
 }
 
 /* NULL at @deadline, and once the set is closed. */
-static GdlChannel *
+static GstDLPackRunner *
 wait_for_turn (GstDLPackStreams *self, gint64 deadline)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
 
-  while (self->blueprint) {
+  while (self->factory) {
     const gint64 now = g_get_monotonic_time (), retry = review_retries (self, now);
     Member *member = g_queue_peek_head (&self->turns);
 
     if (member) {
       move_to (member, NULL);
-      return gdl_channel_ref (member->channel);
+      return gdl_runner_ref (member->runner);
     }
     if (now >= deadline)
       break;
@@ -265,18 +262,39 @@ wait_for_turn (GstDLPackStreams *self, gint64 deadline)
   return NULL;
 }
 
-/* NULL where @channel had nothing, or was removed meanwhile. */
 static GstDLPackItem *
-take_turn (GstDLPackStreams *self, GdlChannel *channel)
+take_item (GstDLPackRunner *runner)
 {
-  gint64 retry = G_MAXINT64;
-  g_autoptr (GstDLPackItem) item = gdl_channel_take (channel, &retry);
-  GdlChannel *ended = NULL;
+  /* The end is read first, so that no message can slip in between the last look and it. */
+  const gboolean has_ended = gst_dlpack_runner_has_ended (runner);
+  GstMessage *message = gst_dlpack_runner_pop_message (runner);
+  gchar *name = gdl_runner_get_name (runner);
+  GstBuffer *buffer;
+  GstCaps *caps;
+
+  if (message)
+    return gdl_item_new (name, GST_DLPACK_ITEM_MESSAGE, message);
+  buffer = gst_dlpack_runner_pull (runner, &caps, NULL);
+  if (buffer)
+    return gdl_item_new_frame (name, buffer, caps);
+  if (!has_ended)
+    return NULL;
+  message = gst_dlpack_runner_get_error (runner);
+  return gdl_item_new (name, GST_DLPACK_ITEM_END, message ? gst_message_ref (message) : NULL);
+}
+
+/* NULL where @runner had nothing, or was removed meanwhile. */
+static GstDLPackItem *
+take_turn (GstDLPackStreams *self, GstDLPackRunner *runner)
+{
+  g_autoptr (GstDLPackItem) item = take_item (runner);
+  const gint64 retry = item ? G_MAXINT64 : gdl_runner_get_deadline (runner);
+  GstDLPackRunner *ended = NULL;
   gboolean is_member;
   Member *member;
 
   g_mutex_lock (&self->lock);
-  member = find_member (self, channel);
+  member = find_member (self, runner);
   is_member = member != NULL;
   if (member && item && gst_dlpack_item_get_kind (item) == GST_DLPACK_ITEM_END) {
     ended = expel (self, member);
@@ -288,7 +306,7 @@ take_turn (GstDLPackStreams *self, GdlChannel *channel)
     g_cond_signal (&self->changed);
   }
   g_mutex_unlock (&self->lock);
-  g_clear_pointer (&ended, stop_and_unref);
+  g_clear_pointer (&ended, gst_dlpack_runner_free);
   return is_member ? g_steal_pointer (&item) : NULL;
 }
 
@@ -302,11 +320,11 @@ gst_dlpack_streams_next (GstDLPackStreams *self, GstClockTime timeout)
 
   g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self), NULL);
   while (!item) {
-    g_autoptr (GdlChannel) channel = wait_for_turn (self, deadline);
+    g_autoptr (GstDLPackRunner) runner = wait_for_turn (self, deadline);
 
-    if (!channel)
+    if (!runner)
       break;
-    item = take_turn (self, channel);
+    item = take_turn (self, runner);
   }
   return item;
 }
@@ -336,12 +354,12 @@ gst_dlpack_streams_get_names (GstDLPackStreams *self)
 void
 gst_dlpack_streams_close (GstDLPackStreams *self)
 {
-  g_autoptr (GdlBlueprint) blueprint = NULL;
+  g_autoptr (GdlPipelineFactory) factory = NULL;
   g_auto (GStrv) names = NULL;
 
   g_return_if_fail (GST_IS_DLPACK_STREAMS (self));
   g_mutex_lock (&self->lock);
-  blueprint = g_steal_pointer (&self->blueprint);
+  factory = g_steal_pointer (&self->factory);
   g_cond_broadcast (&self->changed);
   g_mutex_unlock (&self->lock);
   names = gst_dlpack_streams_get_names (self);
@@ -352,15 +370,15 @@ gst_dlpack_streams_close (GstDLPackStreams *self)
 GstDLPackStreams *
 gst_dlpack_streams_new (const gchar *description, GError **error)
 {
-  GdlBlueprint *blueprint;
+  GdlPipelineFactory *factory;
   GstDLPackStreams *self;
 
   gdl_init ();
-  blueprint = gdl_blueprint_new (description, error);
-  if (!blueprint)
+  factory = gdl_pipeline_factory_new (description, error);
+  if (!factory)
     return NULL;
   self = g_object_new (GST_TYPE_DLPACK_STREAMS, NULL);
-  self->blueprint = blueprint;
+  self->factory = factory;
   return self;
 }
 

@@ -7,37 +7,20 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "streams/blueprint.h"
+#include "app/pipeline-factory.h"
+
+#include "app/parse.h"
+
+#include <gst/app/gstappsink.h>
 
 #define FRAMES_QUEUED 2
 
-struct GdlBlueprint {
+struct GdlPipelineFactory {
   gchar *description;  /* NULL for no elements */
   GstElement *keeper;  /* a bin that stays in NULL, around the elements that are started */
   GPtrArray *started;  /* those elements */
   GstContext *context; /* the CUDA context that they chose, if any */
 };
-
-static GstElement *
-parse (const gchar *description, GError **error)
-{
-  g_autoptr (GError) failure = NULL;
-  GstElement *bin = gst_parse_bin_from_description_full (description, TRUE, NULL,
-                                                         GST_PARSE_FLAG_FATAL_ERRORS, &failure);
-
-  if (!bin)
-    gdl_fail (error, GST_DLPACK_ERROR_INVALID, "The description is wrong: %s.",
-              failure ? failure->message : "it has no elements");
-  return bin;
-}
-
-static gboolean
-is_made_by (GstElement *element, const gchar *name)
-{
-  GstElementFactory *factory = gst_element_get_factory (element);
-
-  return factory && g_str_equal (GST_OBJECT_NAME (factory), name);
-}
 
 static gboolean
 fail_as_posted (GstElement *element, GError **error)
@@ -45,97 +28,115 @@ fail_as_posted (GstElement *element, GError **error)
   g_autoptr (GstBus) bus = gst_element_get_bus (element);
   g_autoptr (GstMessage) message = gst_bus_pop_filtered (bus, GST_MESSAGE_ERROR);
   g_autoptr (GError) posted = NULL;
+  g_autofree gchar *cause = NULL;
 
   if (message)
     gst_message_parse_error (message, &posted, NULL);
-  return gdl_fail (error, GST_DLPACK_ERROR_MODEL, "%s: %s", GST_OBJECT_NAME (element),
-                   posted ? posted->message : "It did not start.");
+  cause = gst_dlpack_redact_uris (posted ? posted->message : "It did not start.");
+  return gdl_fail (error, GST_DLPACK_ERROR_MODEL, "%s: %s", GST_OBJECT_NAME (element), cause);
 }
 
 static gboolean
-keep_started (GdlBlueprint *blueprint, GstElement *element, GError **error)
+keep_started (GdlPipelineFactory *factory, GstElement *element, GError **error)
 {
   g_autoptr (GstPad) pad = gst_element_get_static_pad (element, "sink");
   g_autoptr (GstBus) bus = gst_bus_new ();
 
   /* The bin has no bus to pass an error on to. */
   gst_element_set_bus (element, bus);
-  g_ptr_array_add (blueprint->started, element);
+  g_ptr_array_add (factory->started, element);
   if (gst_element_set_state (element, GST_STATE_PAUSED) == GST_STATE_CHANGE_FAILURE)
     return fail_as_posted (element, error);
   gst_bus_set_flushing (bus, TRUE);
   /* Otherwise, with max-wait, each batch would wait for this element's frames. */
   gst_pad_send_event (pad, gst_event_new_stream_start ("none"));
   gst_pad_send_event (pad, gst_event_new_eos ());
-  if (!blueprint->context)
-    blueprint->context = gst_element_get_context (element, "gst.cuda.context");
+  if (!factory->context)
+    factory->context = gst_element_get_context (element, "gst.cuda.context");
   return TRUE;
 }
 
-/* Looks inside the description's own bins, but not inside elements that happen to be bins. */
 static gboolean
-load_models (GdlBlueprint *blueprint, GstElement *element, GError **error)
+is_linked_or_ghosted (GstElement *element, GstPad *pad, gpointer error)
 {
-  if (is_made_by (element, "dlpackinfer") || is_made_by (element, "dlpackconvert"))
-    return keep_started (blueprint, element, error);
-  if (is_made_by (element, "appsink"))
+  return gst_pad_is_linked (pad) ||
+         gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                   "Only one branch of the description can be delivered, and what leaves %s would "
+                   "be lost. End the other branches in sinks.",
+                   GST_OBJECT_NAME (element));
+}
+
+static gboolean
+check_element (GstElement *element, GError **error)
+{
+  if (GST_IS_APP_SINK (element))
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "Nothing would read the description's appsink. Leave it out: what leaves the "
                      "last element is delivered.");
-  if (G_OBJECT_TYPE (element) != GST_TYPE_BIN)
-    return TRUE;
-  for (GList *child = GST_BIN_CHILDREN (element); child; child = child->next)
-    if (!load_models (blueprint, child->data, error))
+  return element->numsrcpads == 0 ||
+         gst_element_foreach_src_pad (element, is_linked_or_ghosted, error);
+}
+
+static gboolean
+load_models (GdlPipelineFactory *factory, GError **error)
+{
+  g_autoptr (GPtrArray) elements = gdl_parse_list_elements (factory->keeper);
+
+  for (guint i = 0; i < elements->len; i++)
+    if (!check_element (elements->pdata[i], error))
+      return FALSE;
+  for (guint i = elements->len; i-- > 0;)
+    if (gdl_element_has_engine (elements->pdata[i]) &&
+        !keep_started (factory, elements->pdata[i], error))
       return FALSE;
   return TRUE;
 }
 
-GdlBlueprint *
-gdl_blueprint_new (const gchar *description, GError **error)
+GdlPipelineFactory *
+gdl_pipeline_factory_new (const gchar *description, GError **error)
 {
-  g_autoptr (GdlBlueprint) blueprint = g_atomic_rc_box_new0 (GdlBlueprint);
-  g_autofree gchar *text = g_strstrip (g_strdup (description ? description : ""));
+  g_autoptr (GdlPipelineFactory) factory = g_atomic_rc_box_new0 (GdlPipelineFactory);
   GstElement *elements;
 
-  blueprint->started = g_ptr_array_new ();
-  if (!*text)
-    return g_steal_pointer (&blueprint);
-  elements = parse (text, error);
+  factory->started = g_ptr_array_new ();
+  if (!description || gdl_parse_is_blank (description))
+    return g_steal_pointer (&factory);
+  elements = gdl_parse_bin (description, error);
   if (!elements)
     return NULL;
-  blueprint->description = g_steal_pointer (&text);
-  blueprint->keeper = gst_object_ref_sink (elements);
+  factory->description = g_strdup (description);
+  factory->keeper = gst_object_ref_sink (elements);
   if (elements->numsinkpads == 0) {
     gdl_fail (error, GST_DLPACK_ERROR_INVALID,
               "The description takes no input. Leave out its source: each stream brings its own.");
     return NULL;
   }
-  return load_models (blueprint, elements, error) ? g_steal_pointer (&blueprint) : NULL;
+  return load_models (factory, error) ? g_steal_pointer (&factory) : NULL;
 }
 
 static void
-blueprint_clear (gpointer data)
+factory_clear (gpointer data)
 {
-  GdlBlueprint *blueprint = data;
+  GdlPipelineFactory *factory = data;
 
-  for (guint i = 0; i < blueprint->started->len; i++)
-    gst_element_set_state (blueprint->started->pdata[i], GST_STATE_NULL);
-  g_ptr_array_unref (blueprint->started);
-  gst_clear_object (&blueprint->keeper);
-  gst_clear_context (&blueprint->context);
-  g_free (blueprint->description);
+  for (guint i = 0; i < factory->started->len; i++)
+    gst_element_set_state (factory->started->pdata[i], GST_STATE_NULL);
+  g_ptr_array_unref (factory->started);
+  gst_clear_object (&factory->keeper);
+  gst_clear_context (&factory->context);
+  g_free (factory->description);
 }
 
-GdlBlueprint *
-gdl_blueprint_ref (GdlBlueprint *blueprint)
+GdlPipelineFactory *
+gdl_pipeline_factory_ref (GdlPipelineFactory *factory)
 {
-  return g_atomic_rc_box_acquire (blueprint);
+  return g_atomic_rc_box_acquire (factory);
 }
 
 void
-gdl_blueprint_unref (GdlBlueprint *blueprint)
+gdl_pipeline_factory_unref (GdlPipelineFactory *factory)
 {
-  g_atomic_rc_box_release_full (blueprint, blueprint_clear);
+  g_atomic_rc_box_release_full (factory, factory_clear);
 }
 
 static gboolean
@@ -182,29 +183,27 @@ make_sink (void)
 
   g_object_set (sink, "sync", FALSE, "async", FALSE, "enable-last-sample", FALSE, "max-buffers",
                 FRAMES_QUEUED, NULL);
-  gst_dlpack_app_sink_prepare (sink);
   return sink;
 }
 
 GstElement *
-gdl_blueprint_build (const GdlBlueprint *blueprint, GstElement *source,
-                     const gchar *const *settings, GstElement **sink, GError **error)
+gdl_pipeline_factory_build (const GdlPipelineFactory *factory, GstElement *source,
+                            const gchar *const *settings, GError **error)
 {
   g_autoptr (GstElement) pipeline = gst_object_ref_sink (gst_pipeline_new (NULL));
   GstElement *last = source;
 
   /* A stock CUDA element behind ours starts first, and would make a context of its own. */
-  if (blueprint->context)
-    gst_element_set_context (pipeline, blueprint->context);
+  if (factory->context)
+    gst_element_set_context (pipeline, factory->context);
   gst_bin_add (GST_BIN (pipeline), source);
-  if (blueprint->description) {
-    GstElement *elements = parse (blueprint->description, error);
+  if (factory->description) {
+    GstElement *elements = gdl_parse_bin (factory->description, error);
 
     if (!elements || !append (pipeline, &last, elements, error))
       return NULL;
   }
-  *sink = last == source || last->numsrcpads > 0 ? make_sink () : NULL;
-  if (*sink && !append (pipeline, &last, *sink, error))
+  if ((last == source || last->numsrcpads > 0) && !append (pipeline, &last, make_sink (), error))
     return NULL;
   for (guint i = 0; settings && settings[i]; i++)
     if (!apply_setting (pipeline, source, settings[i], error))

@@ -1,1 +1,0 @@
-core_sources += files('blueprint.c', 'channel.c', 'item.c', 'streams.c')
