@@ -112,6 +112,7 @@ gst_dlpack_reader_configure (GstDLPackReader *self, const gchar *name, const gch
                              GError **error)
 {
   g_autoptr (GMutexLocker) locker = NULL;
+  g_auto (GValue) value = G_VALUE_INIT;
   GParamSpec *spec;
   guint64 count;
 
@@ -129,7 +130,8 @@ gst_dlpack_reader_configure (GstDLPackReader *self, const gchar *name, const gch
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "'%s' is not a value of %s. Give a whole number from 1 to %u.", text, name,
                      G_PARAM_SPEC_UINT (spec)->maximum);
-  self->counts[spec->param_id] = (guint)count;
+  g_value_set_uint (g_value_init (&value, G_TYPE_UINT), (guint)count);
+  store_property (self, spec, &value);
   return TRUE;
 }
 
