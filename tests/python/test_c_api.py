@@ -142,7 +142,9 @@ result = dir(GstDLPack)
 for kind in filter(str.istitle, dir(GstDLPack)):
     result += [f"{kind.lower()}_{method}" for method in dir(getattr(GstDLPack, kind))]
 """)
-    assert callable_names() - set(found) == {
+    # PyGObject programs have a main loop and a bus of their own, or use gstdlpack.Pipeline.
+    wanted = {name for name in callable_names() if not name.startswith("runner_")}
+    assert wanted - set(found) == {
         "memory_export",
         "memory_export_legacy",
         "memory_get_tensor",

@@ -315,7 +315,10 @@ def test_a_stock_sources_error_does_not_repeat_a_secret():
 
 
 def test_a_set_that_is_read_late_loses_no_message(tmp_path):
-    writer = f"videoscale ! video/x-raw,width=8,height=6 ! multifilesink post-messages=true location={quote(tmp_path / '%d')}"
+    writer = (
+        "videoscale ! video/x-raw,width=8,height=6"
+        f" ! multifilesink post-messages=true location={quote(tmp_path / '%d')}"
+    )
     names = []
     with Streams(writer, on_message=lambda _, message: names.append(message.name)) as streams:
         streams.add("door", clip(400), device="cpu")
