@@ -354,3 +354,23 @@ def test_set_raises_for_a_property_that_cannot_change_any_more():
     description = f"dlpackurisrc name=source device=cpu uri={quote(clip())} ! appsink"
     with Pipeline(description) as pipeline, pytest.raises(ValueError, match="cannot change"):
         pipeline.set("source", "uri", "other.mp4")
+
+
+def test_a_pipeline_may_be_collected_while_another_thread_is_starting():
+    script = """
+        import faulthandler, threading, gstdlpack
+        faulthandler.dump_traceback_later(20, exit=True)
+        pipelines = [gstdlpack.Pipeline("fakesrc ! appsink")]
+        pipelines[0].start()
+
+        def collect():
+            # Thread.start() needs this lock, and the collector may run wherever it is held.
+            with threading._active_limbo_lock:
+                pipelines.clear()
+
+        thread = threading.Thread(target=collect)
+        thread.start()
+        thread.join()
+        print("done")
+    """
+    assert run_python(script) == "done\n"

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import collections
 import dataclasses
@@ -31,6 +32,8 @@ class _Stoppable(Protocol):
 
 
 _pipelines: weakref.WeakSet[_Stoppable] = weakref.WeakSet()
+# Each is held until an abandoned pipeline has stopped.
+_stopping: set[_thread.LockType] = set()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -268,10 +271,22 @@ def stop_in_the_end(owner: _Stoppable, stop: Callable[[], object]) -> None:
 
 def _stop_abandoned(stop: Callable[[], object]) -> None:
     # The collector can run inside a Python model, on a thread that stopping would wait for.
-    if threading.current_thread() is threading.main_thread():
+    if threading.get_ident() == threading.main_thread().ident:
         stop()
-    else:
-        threading.Thread(target=stop, daemon=False).start()
+        return
+    done = _thread.allocate_lock()
+
+    def run() -> None:
+        try:
+            stop()
+        finally:
+            _stopping.discard(done)
+            done.release()
+
+    done.acquire()
+    _stopping.add(done)
+    # It can also run while `threading` holds a lock that `Thread.start` would wait for.
+    _thread.start_new_thread(run, ())
 
 
 def _shut_down(importer: int) -> None:
@@ -281,6 +296,8 @@ def _shut_down(importer: int) -> None:
     try:
         for pipeline in list(_pipelines):
             pipeline._stop()
+        for done in list(_stopping):
+            done.acquire()
     finally:
         _native.shut_down()
 
