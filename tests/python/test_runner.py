@@ -356,6 +356,7 @@ def test_set_raises_for_a_property_that_cannot_change_any_more():
         pipeline.set("source", "uri", "other.mp4")
 
 
+@pytest.mark.skipif(not hasattr(threading, "_shutdown_locks_lock"), reason="no such lock")
 def test_a_pipeline_may_be_collected_while_another_thread_is_starting():
     script = """
         import faulthandler, threading, gstdlpack
@@ -365,7 +366,7 @@ def test_a_pipeline_may_be_collected_while_another_thread_is_starting():
 
         def collect():
             # Thread.start() needs this lock, and the collector may run wherever it is held.
-            with threading._active_limbo_lock:
+            with threading._shutdown_locks_lock:
                 pipelines.clear()
 
         thread = threading.Thread(target=collect)
