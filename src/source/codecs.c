@@ -6,6 +6,7 @@
 #include "source/codecs.h"
 
 #include "source/av1.h"
+#include "source/nvcodec.h"
 
 #include <gst/pbutils/pbutils.h>
 
@@ -18,12 +19,6 @@ list_factories (GstElementFactoryListType type)
 {
   return g_list_sort (gst_element_factory_list_get_elements (type, GST_RANK_MARGINAL),
                       gst_plugin_feature_rank_compare_func);
-}
-
-static gboolean
-is_nvidia (GstElementFactory *factory)
-{
-  return !g_strcmp0 (gst_plugin_feature_get_plugin_name (GST_PLUGIN_FEATURE (factory)), "nvcodec");
 }
 
 /* What NVIDIA's decoders fail on or get wrong, although their templates allow it. nvjpegdec takes
@@ -49,20 +44,26 @@ forget_packing (GstCapsFeatures *features, GstStructure *format, gpointer unused
   return TRUE;
 }
 
+/* Takes @template_caps. */
+static gboolean
+fits_template (GstCaps *caps, GstCaps *template_caps)
+{
+  g_autoptr (GstCaps) taken = gst_caps_make_writable (template_caps);
+
+  gst_caps_map_in_place (taken, forget_packing, NULL);
+  return !gst_caps_is_any (taken) && gst_caps_is_subset (caps, taken);
+}
+
 gboolean
 gdl_codecs_can_decode (GstElementFactory *factory, GstCaps *caps)
 {
-  if (is_nvidia (factory) && !suits_nvidia (caps))
-    return FALSE;
+  if (gdl_nvcodec_owns (factory))
+    return suits_nvidia (caps) && fits_template (caps, gdl_nvcodec_get_sink_caps (factory));
   for (const GList *l = gst_element_factory_get_static_pad_templates (factory); l; l = l->next) {
     GstStaticPadTemplate *template = l->data;
 
-    if (template->direction != GST_PAD_SINK)
-      continue;
-    g_autoptr (GstCaps) taken =
-        gst_caps_make_writable (gst_static_pad_template_get_caps (template));
-    gst_caps_map_in_place (taken, forget_packing, NULL);
-    if (!gst_caps_is_any (taken) && gst_caps_is_subset (caps, taken))
+    if (template->direction == GST_PAD_SINK &&
+        fits_template (caps, gst_static_pad_template_get_caps (template)))
       return TRUE;
   }
   return FALSE;
@@ -119,6 +120,11 @@ put_best_jpeg_decoder_first (GList *factories, GstCaps *caps)
 GstElement *
 gdl_codecs_make_decoder (GstCaps *caps, GdlDevice *device)
 {
+  /* Loading takes time, which pictures need not spend. */
+  if (gdl_device_is_cuda (device) && suits_nvidia (caps) &&
+      g_str_has_prefix (gst_structure_get_name (gst_caps_get_structure (caps, 0)), "video/"))
+    gdl_nvcodec_load ();
+
   GList *factories =
       put_best_jpeg_decoder_first (list_factories (GST_ELEMENT_FACTORY_TYPE_DECODER), caps);
   GstElementFactory *last_resort = gdl_av1_find_factory ();
@@ -132,7 +138,7 @@ gdl_codecs_make_decoder (GstCaps *caps, GdlDevice *device)
     if (!gdl_codecs_can_decode (factory, caps))
       continue;
     if (gdl_device_is_cuda (device))
-      decoder = is_nvidia (factory) ? make_hardware_decoder (factory, device) : NULL;
+      decoder = gdl_nvcodec_owns (factory) ? make_hardware_decoder (factory, device) : NULL;
     else if (!gst_element_factory_list_is_type (factory, GST_ELEMENT_FACTORY_TYPE_HARDWARE))
       decoder = make_software_decoder (factory);
   }

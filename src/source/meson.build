@@ -6,6 +6,7 @@ core_sources += files(
   'demuxer.c',
   'live.c',
   'location.c',
+  'nvcodec.c',
   'opening.c',
   'options.c',
   'outlet.c',
