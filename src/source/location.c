@@ -5,108 +5,38 @@
 
 #include "source/location.h"
 
+#include "source/address.h"
+
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* What follows `scheme://`, or NULL for a path. A colon alone is common in file names. */
-static const gchar *
-find_authority (const gchar *location)
-{
-  g_autofree gchar *scheme = g_uri_parse_scheme (location);
-
-  if (!scheme || !g_str_has_prefix (location + strlen (scheme), "://"))
-    return NULL;
-  return location + strlen (scheme) + strlen ("://");
-}
-
-/* The `@` that ends a password, or NULL. People leave `@` and `/` in passwords unescaped. */
-static const gchar *
-find_password_end (const gchar *authority)
-{
-  gsize length = strcspn (authority, "/");
-  const gchar *colon = memchr (authority, ':', length);
-  const gchar *at = memrchr (authority, '@', length);
-
-  if (!colon || authority[0] == '[')
-    return NULL;
-  if (at)
-    return colon < at ? at : NULL;
-  const gsize digits = strspn (colon + 1, "0123456789");
-  const gboolean is_port = digits > 0 && colon + 1 + digits == authority + length;
-  return is_port ? NULL : strrchr (colon, '@');
-}
-
-/* Some cameras and protocols take theirs as `?user=me&password=...` or `?passphrase=...`. */
-static gchar *
-mask_parameters (const gchar *text)
-{
-  g_autoptr (GRegex) secret = g_regex_new ("((?:pass(?:word|wd|phrase)?|pwd|loginpas|secret|token|"
-                                           "signature|[?&](?:sig|(?:api[-_]?)?key|auth))=)"
-                                           "[^&\\s]+",
-                                           G_REGEX_CASELESS | G_REGEX_RAW, 0, NULL);
-
-  return g_regex_replace (secret, text, -1, 0, "\\1***", 0, NULL);
-}
-
-/* A URI with a slash too few, or a space or a quote before it, counts as a path. */
-static gchar *
-name_path (const gchar *path)
-{
-  g_autofree gchar *valid = g_utf8_make_valid (path, -1);
-
-  if (!strpbrk (path, "@=") || g_file_test (path, G_FILE_TEST_EXISTS))
-    return g_steal_pointer (&valid);
-
-  g_autoptr (GRegex) uri = g_regex_new (
-      "((?:rt[sm]p|http|ftp|srt)[a-z]?(?::/+|//))(?:([^/:]*):.*(@))?", G_REGEX_CASELESS, 0, NULL);
-  if (!g_regex_match (uri, valid, 0, NULL))
-    return g_steal_pointer (&valid);
-
-  g_autofree gchar *name = g_regex_replace (uri, valid, -1, 0, "\\1\\2\\3", 0, NULL);
-  return mask_parameters (name);
-}
-
+/* A mistyped URI counts as a path, so only a file that exists is known to hold no secret. */
 gchar *
 gdl_location_get_name (const gchar *location)
 {
-  const gchar *authority = find_authority (location);
+  g_autofree gchar *path = gdl_location_get_path (location);
+  g_autofree gchar *valid = g_utf8_make_valid (location, -1);
 
-  if (!authority)
-    return name_path (location);
-
-  const gchar *end = find_password_end (authority);
-  g_autoptr (GString) name = g_string_new (location);
-  if (end) {
-    const gchar *colon = strchr (authority, ':');
-    g_string_erase (name, colon - location, end - colon);
-  }
-  g_autofree gchar *valid = g_utf8_make_valid (name->str, -1);
-  return mask_parameters (valid);
+  if (path && g_file_test (path, G_FILE_TEST_EXISTS))
+    return g_steal_pointer (&valid);
+  return gdl_address_hide_secrets (valid);
 }
 
 gchar *
 gdl_location_censor (const gchar *location, const gchar *text)
 {
-  const gchar *authority = find_authority (location);
-  const gchar *end = authority ? find_password_end (authority) : NULL;
-  g_autoptr (GString) censored = g_string_new (text);
+  g_autofree gchar *address = g_utf8_make_valid (location, -1);
+  g_autofree gchar *valid = g_utf8_make_valid (text, -1);
 
-  if (end) {
-    const gchar *colon = strchr (authority, ':');
-    g_autofree gchar *password = g_strndup (colon, end + 1 - colon);
-
-    g_string_replace (censored, password, "@", 0);
-  }
-  g_autofree gchar *valid = g_utf8_make_valid (censored->str, -1);
-  return mask_parameters (valid);
+  return gdl_address_censor (address, valid);
 }
 
 gchar *
 gdl_location_get_path (const gchar *location)
 {
-  const gchar *authority = find_authority (location);
+  const gchar *authority = gdl_address_find_authority (location);
 
   if (g_ascii_strncasecmp (location, "file:/", strlen ("file:/")) != 0)
     return authority ? NULL : g_strdup (location);
@@ -168,21 +98,52 @@ unescape (const gchar *start, const gchar *end)
   return text ? text : g_strndup (start, end - start);
 }
 
+/* Gives @uri without its user part, or NULL where that has no password. */
+static gchar *
+split_credentials (const gchar *uri, gchar **user, gchar **password)
+{
+  const gchar *authority = gdl_address_find_authority (uri);
+  const gchar *host = authority ? gdl_address_find_host (authority) : NULL;
+  const gchar *colon = host ? memchr (authority, ':', host - authority) : NULL;
+
+  if (!colon)
+    return NULL;
+  *user = unescape (authority, colon);
+  *password = unescape (colon + 1, host - 1);
+  return g_strdup_printf ("%.*s%s", (gint)(authority - uri), uri, host);
+}
+
+gchar *
+gdl_location_escape_credentials (const gchar *location)
+{
+  g_autofree gchar *user = NULL;
+  g_autofree gchar *password = NULL;
+  g_autofree gchar *bare = split_credentials (location, &user, &password);
+
+  if (!bare)
+    return NULL;
+
+  const gchar *host = gdl_address_find_authority (bare);
+  GString *uri = g_string_new_len (bare, host - bare);
+  g_string_append_uri_escaped (uri, user, NULL, FALSE);
+  g_string_append_c (uri, ':');
+  g_string_append_uri_escaped (uri, password, NULL, FALSE);
+  g_string_append_printf (uri, "@%s", host);
+  return g_string_free (uri, FALSE);
+}
+
 /* NULL where @uri has no password, or where its element takes one only as a part of the URI. */
 static GstElement *
 open_with_credentials (const gchar *uri)
 {
   static const gchar *const properties[][2] = {{"user-id", "user-pw"}, {"username", "password"}};
-  const gchar *authority = find_authority (uri);
-  const gchar *end = find_password_end (authority);
+  g_autofree gchar *user = NULL;
+  g_autofree gchar *password = NULL;
+  g_autofree gchar *bare = split_credentials (uri, &user, &password);
 
-  if (!end)
+  if (!bare)
     return NULL;
 
-  const gchar *colon = strchr (authority, ':');
-  g_autofree gchar *bare = g_strdup_printf ("%.*s%s", (gint)(authority - uri), uri, end + 1);
-  g_autofree gchar *user = unescape (authority, colon);
-  g_autofree gchar *password = unescape (colon + 1, end);
   g_autoptr (GstElement) source = gst_element_make_from_uri (GST_URI_SRC, bare, NULL, NULL);
   for (gsize i = 0; source && i < G_N_ELEMENTS (properties); i++) {
     if (g_object_class_find_property (G_OBJECT_GET_CLASS (source), properties[i][1])) {
@@ -196,10 +157,11 @@ open_with_credentials (const gchar *uri)
 static GstElement *
 open_uri (const gchar *uri, const gchar *name, GError **error)
 {
+  g_autofree gchar *escaped = gdl_location_escape_credentials (uri);
   GstElement *source = open_with_credentials (uri);
 
   if (!source)
-    source = gst_element_make_from_uri (GST_URI_SRC, uri, NULL, NULL);
+    source = gst_element_make_from_uri (GST_URI_SRC, escaped ? escaped : uri, NULL, NULL);
   if (!source)
     gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
               "Cannot read '%s': no installed GStreamer plugin opens this URI. Check its spelling, "

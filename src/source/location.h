@@ -6,11 +6,14 @@
 
 #include "common/common.h"
 
-/* @location as it was typed, without any password and as valid UTF-8: fit for messages. */
+/* @location as it was typed, without what may be secret and as valid UTF-8: fit for messages. */
 gchar *gdl_location_get_name (const gchar *location);
 
-/* @text, which a stock element wrote, without the secrets of @location. */
+/* @text, which a stock element wrote, without any URI or the secrets of @location. */
 gchar *gdl_location_censor (const gchar *location, const gchar *text);
+
+/* @location with its user part percent-encoded, or NULL where it has no password. */
+gchar *gdl_location_escape_credentials (const gchar *location);
 
 /* NULL where @location is not a local file. */
 gchar *gdl_location_get_path (const gchar *location);

@@ -1,4 +1,5 @@
 core_sources += files(
+  'address.c',
   'codecs.c',
   'connection.c',
   'container.c',

@@ -303,7 +303,7 @@ def test_a_password_is_never_shown(password):
     place = "camera:554/clip.mp4"
     result = launch(["dlpackurisrc", f"uri=nonsense://me:{password}@{place}", "!", "fakesink"])
 
-    assert f"'nonsense://me@{place}'" in result.errors[0]
+    assert f"'nonsense://{place}'" in result.errors[0]
     assert "ter2" not in result.log + result.stderr
 
 
