@@ -12,6 +12,7 @@
 
 #include "common/events.h"
 #include "common/lenient.h"
+#include "common/property.h"
 #include "common/report.h"
 #include "device/context.h"
 #include "model/settings.h"
@@ -302,6 +303,8 @@ gst_dlpack_uri_src_set_property (GObject *object, guint id, const GValue *value,
 {
   GstDLPackUriSrc *self = GST_DLPACK_URI_SRC (object);
 
+  if (!gdl_property_accept (GST_ELEMENT (self), spec, value))
+    return;
   GST_OBJECT_LOCK (self);
   if (id == PROP_URI)
     g_set_str (&self->uri, g_value_get_string (value));
@@ -314,7 +317,7 @@ gst_dlpack_uri_src_set_property (GObject *object, guint id, const GValue *value,
   GST_OBJECT_UNLOCK (self);
 }
 
-/* `uri` is read without its password, since graph dumps and notifications print every property. */
+/* `uri` is read without its secrets, since graph dumps and notifications print every property. */
 static void
 gst_dlpack_uri_src_get_property (GObject *object, guint id, GValue *value, GParamSpec *spec)
 {
@@ -360,7 +363,7 @@ install_properties (GObjectClass *klass)
   g_object_class_install_property (
       klass, PROP_STREAM_NAME,
       g_param_spec_string ("stream-name", "Stream name",
-                           "The stream's name in results; by default `uri`, without any password",
+                           "The stream's name in results; by default `uri`, without its secrets",
                            NULL, flags));
   g_object_class_install_property (
       klass, PROP_STATS,

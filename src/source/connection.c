@@ -2,7 +2,8 @@
  *
  * The demuxer has no parent, so its state changes, progress messages, clock and latency never touch
  * the other streams. It is started and stopped in GStreamer's thread pool, since source elements
- * can block in either. Its threads only ever append to a queue, and so never wait for downstream.
+ * can block in either. Its threads append to a queue. They wait for room only with a playlist,
+ * whose segments stay on the server meanwhile.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -11,8 +12,10 @@
 
 #include "source/demuxer.h"
 #include "source/protocol.h"
+#include "source/rtp-loss.h"
 
 #define PATIENCE_TO_CLOSE (300 * G_TIME_SPAN_MILLISECOND)
+#define PATIENCE_TO_DRAIN (2 * G_TIME_SPAN_SECOND)
 #define MOST_QUEUED_BYTES (64 << 20)
 /* For data with no picture in it, since key frames can be far apart. */
 #define LEAST_WAIT_FOR_VIDEO (30 * G_TIME_SPAN_SECOND)
@@ -28,16 +31,20 @@ struct GdlConnection {
   GstElement *demuxer;
   GstPad *sink;
   gint64 opened_at;
+  GdlRtpLoss loss;   /* the streaming thread's */
   GMutex state_lock; /* held while the demuxer starts or stops; taken before `lock` */
 
   GMutex lock; /* guards what follows */
-  GCond stopped;
+  GCond stopped, has_room;
   GdlWakeFunc wake; /* NULL once it is closed */
   gpointer wake_data;
+  GdlPlayout *playout; /* borrowed until it is closed */
   GQueue items;
   gsize bytes;
   gint64 packet_at;
-  gboolean awaits_key, has_ended, has_stopped;
+  gint64 drained_by; /* 0 until a playlist has stalled */
+  gboolean has_queued, awaits_key, has_ended, has_stopped;
+  gboolean is_dropping; /* so what comes before that key frame counts as dropped */
   GError *error;
 };
 
@@ -61,11 +68,24 @@ clear (gpointer data)
   gst_object_unref (self->sink);
   gdl_source_unref (self->source);
   g_cond_clear (&self->stopped);
+  g_cond_clear (&self->has_room);
   g_mutex_clear (&self->lock);
   g_mutex_clear (&self->state_lock);
 }
 
-/* This and the next three are called with the lock. */
+static GdlPlaylistState
+get_playlist_state (GdlConnection *self)
+{
+  return gdl_demuxer_get_playlist_state (GDL_DEMUXER (self->demuxer));
+}
+
+static gboolean
+is_key (gconstpointer packet)
+{
+  return !GST_BUFFER_FLAG_IS_SET (packet, GST_BUFFER_FLAG_DELTA_UNIT);
+}
+
+/* From here to take_packet(), functions are called with the lock. */
 static void
 wake_owner (GdlConnection *self)
 {
@@ -74,11 +94,11 @@ wake_owner (GdlConnection *self)
 }
 
 static void
-append (GdlConnection *self, gpointer object)
+append (GdlConnection *self, gpointer object, gint64 arrival)
 {
   Item *item = g_new (Item, 1);
 
-  *item = (Item){object, g_get_monotonic_time ()};
+  *item = (Item){object, arrival};
   g_queue_push_tail (&self->items, item);
   wake_owner (self);
 }
@@ -103,6 +123,7 @@ drop_packets (GdlConnection *self)
   }
   self->bytes = 0;
   self->awaits_key = TRUE;
+  g_cond_signal (&self->has_room);
   return dropped;
 }
 
@@ -119,28 +140,97 @@ is_far_behind (GdlConnection *self)
   return FALSE;
 }
 
+/* The same for a playlist, most of whose queue is not even due. */
+static void
+drop_to_last_due_key (GdlConnection *self, gint64 now)
+{
+  const Item *first = g_queue_peek_head (&self->items);
+  const GList *key = self->items.head;
+
+  if (!GST_IS_BUFFER (first->object) ||
+      now - first->arrival <= 2 * gdl_source_get_patience (self->source))
+    return;
+  for (const GList *link = key; link; link = link->next) {
+    const Item *item = link->data;
+
+    if (GST_IS_BUFFER (item->object) && item->arrival <= now && is_key (item->object))
+      key = link;
+  }
+  for (GList *link = self->items.head, *next; link && link != key; link = next) {
+    Item *item = link->data;
+
+    next = link->next;
+    if (GST_IS_BUFFER (item->object)) {
+      self->bytes -= gst_buffer_get_size (GST_BUFFER (item->object));
+      self->source->drops++;
+      free_item (item);
+      g_queue_delete_link (&self->items, link);
+    }
+  }
+}
+
+static gboolean
+admit_from_playlist (GdlConnection *self, GstBuffer *packet)
+{
+  /* Once it has an end, a playlist is read from its very start. */
+  if (!self->has_queued && get_playlist_state (self) == GDL_PLAYLIST_FINISHED &&
+      gdl_playout_has_forgotten (self->playout)) {
+    self->has_ended = TRUE;
+    wake_owner (self);
+    return FALSE;
+  }
+  if (gdl_playout_is_repeat (self->playout, packet))
+    return FALSE;
+  self->source->drops += gdl_playout_count_missing (self->playout, packet);
+  return !self->awaits_key || is_key (packet);
+}
+
+static gboolean
+admit_from_camera (GdlConnection *self, GstBuffer *packet)
+{
+  if (self->bytes > MOST_QUEUED_BYTES || (is_key (packet) && is_far_behind (self))) {
+    self->source->drops += drop_packets (self);
+    self->is_dropping = TRUE;
+  }
+
+  const gboolean is_damaged = gdl_rtp_loss_has_damaged (&self->loss, packet);
+  if (is_damaged && !self->awaits_key)
+    self->awaits_key = self->is_dropping = TRUE;
+  if (is_damaged || (self->awaits_key && !is_key (packet))) {
+    self->source->drops += self->is_dropping;
+    return FALSE;
+  }
+  self->is_dropping = FALSE;
+  return TRUE;
+}
+
 static GstFlowReturn
 take_packet (GstPad *pad, GstObject *parent, GstBuffer *packet)
 {
   GdlConnection *self = gst_pad_get_element_private (pad);
-  const gboolean is_key = !GST_BUFFER_FLAG_IS_SET (packet, GST_BUFFER_FLAG_DELTA_UNIT);
+  const gboolean is_playlist = get_playlist_state (self) != GDL_PLAYLIST_NONE;
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
 
+  while (is_playlist && self->wake && self->bytes > MOST_QUEUED_BYTES)
+    g_cond_wait (&self->has_room, &self->lock);
   self->packet_at = g_get_monotonic_time ();
-  if (self->bytes > MOST_QUEUED_BYTES || (is_key && is_far_behind (self)))
-    self->source->drops += drop_packets (self);
-  if (self->awaits_key && !is_key) {
+  if (!self->wake ||
+      !(is_playlist ? admit_from_playlist (self, packet) : admit_from_camera (self, packet))) {
     gst_buffer_unref (packet);
     return GST_FLOW_OK;
   }
+
+  const gint64 arrival =
+      is_playlist ? gdl_playout_schedule (self->playout, packet, self->packet_at) : self->packet_at;
   /* Motion JPEG over HTTP has no timestamps. */
   if (!GST_BUFFER_PTS_IS_VALID (packet) && !GST_BUFFER_DTS_IS_VALID (packet)) {
     packet = gst_buffer_make_writable (packet);
     GST_BUFFER_PTS (packet) = (self->packet_at - self->opened_at) * GST_USECOND;
   }
   self->awaits_key = FALSE;
+  self->has_queued = TRUE;
   self->bytes += gst_buffer_get_size (packet);
-  append (self, packet);
+  append (self, packet, arrival);
   return GST_FLOW_OK;
 }
 
@@ -171,7 +261,7 @@ take_event (GstPad *pad, GstObject *parent, GstEvent *taken)
              type == GST_EVENT_SEGMENT || type == GST_EVENT_TAG) {
     g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
 
-    append (self, g_steal_pointer (&event));
+    append (self, g_steal_pointer (&event), 0);
   }
   return TRUE;
 }
@@ -206,6 +296,18 @@ start_demuxer (gpointer data)
 }
 
 static void
+drain_demuxer (gpointer data)
+{
+  GdlConnection *self = data;
+
+  g_mutex_lock (&self->state_lock);
+  if (!self->has_stopped)
+    gdl_playlist_drain (GST_BIN (self->demuxer));
+  g_mutex_unlock (&self->state_lock);
+  g_atomic_rc_box_release_full (self, clear);
+}
+
+static void
 stop_demuxer (gpointer data)
 {
   GdlConnection *self = data;
@@ -224,6 +326,12 @@ stop_demuxer (gpointer data)
 }
 
 static void
+on_element_added (GstBin *demuxer, GstBin *parent, GstElement *element, GdlConnection *self)
+{
+  gdl_rtp_loss_watch (&self->loss, element);
+}
+
+static void
 attach (GdlConnection *self)
 {
   g_autoptr (GstPad) packets = gst_element_get_static_pad (self->demuxer, "src");
@@ -233,6 +341,7 @@ attach (GdlConnection *self)
 
   gst_bus_set_sync_handler (bus, take_message, self, NULL);
   gst_element_set_bus (self->demuxer, bus);
+  g_signal_connect (self->demuxer, "deep-element-added", G_CALLBACK (on_element_added), self);
 
   self->sink = gst_object_ref_sink (gst_pad_new ("sink", GST_PAD_SINK));
   gst_pad_set_element_private (self->sink, self);
@@ -243,7 +352,8 @@ attach (GdlConnection *self)
 }
 
 GdlConnection *
-gdl_connection_open (GdlSource *source, GdlWakeFunc wake, gpointer data, GError **error)
+gdl_connection_open (GdlSource *source, GdlPlayout *playout, GdlWakeFunc wake, gpointer data,
+                     GError **error)
 {
   GstElement *demuxer = gdl_demuxer_new (source, error);
 
@@ -256,10 +366,13 @@ gdl_connection_open (GdlSource *source, GdlWakeFunc wake, gpointer data, GError 
   self->opened_at = self->packet_at = g_get_monotonic_time ();
   self->wake = wake;
   self->wake_data = data;
+  self->playout = playout;
+  gdl_playout_reconnect (playout);
   self->awaits_key = TRUE;
   g_mutex_init (&self->state_lock);
   g_mutex_init (&self->lock);
   g_cond_init (&self->stopped);
+  g_cond_init (&self->has_room);
   attach (self);
   gst_call_async (start_demuxer, g_atomic_rc_box_acquire (self));
   return self;
@@ -273,6 +386,7 @@ gdl_connection_close (GdlConnection *self)
   gst_call_async (stop_demuxer, g_atomic_rc_box_acquire (self));
   g_mutex_lock (&self->lock);
   self->wake = NULL;
+  g_cond_signal (&self->has_room);
   for (gboolean in_time = TRUE; in_time && !self->has_stopped;)
     in_time = g_cond_wait_until (&self->stopped, &self->lock, deadline);
   g_mutex_unlock (&self->lock);
@@ -283,13 +397,20 @@ GstMiniObject *
 gdl_connection_pop (GdlConnection *self, gint64 *arrival)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
-  g_autofree Item *item = g_queue_pop_head (&self->items);
+  const Item *first = g_queue_peek_head (&self->items);
+  const gint64 now = g_get_monotonic_time ();
 
-  if (!item)
+  if (!first || first->arrival > now)
     return NULL;
-  if (GST_IS_BUFFER (item->object))
+  if (get_playlist_state (self) != GDL_PLAYLIST_NONE)
+    drop_to_last_due_key (self, now);
+
+  g_autofree Item *item = g_queue_pop_head (&self->items);
+  if (GST_IS_BUFFER (item->object)) {
     self->bytes -= gst_buffer_get_size (GST_BUFFER (item->object));
-  *arrival = item->arrival;
+    *arrival = item->arrival;
+    g_cond_signal (&self->has_room);
+  }
   return item->object;
 }
 
@@ -299,9 +420,38 @@ gdl_connection_skip (GdlConnection *self)
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
 
   drop_packets (self);
+  self->is_dropping = FALSE;
+  gdl_playout_flush (self->playout);
 }
 
-/* Called with the lock. */
+/* This and the next are called with the lock. */
+static GError *
+find_playlist_stall (GdlConnection *self, gint64 *deadline)
+{
+  const gint64 timeout = (gint64)(self->source->options.stall_timeout * G_TIME_SPAN_SECOND);
+  const gint64 now = g_get_monotonic_time ();
+
+  if (self->drained_by)
+    *deadline = self->drained_by;
+  else if (self->packet_at == self->opened_at)
+    *deadline = self->opened_at + LEAST_WAIT_FOR_VIDEO + timeout;
+  else
+    *deadline = gdl_playout_get_deadline (self->playout, self->packet_at) + timeout;
+  if (now < *deadline)
+    return NULL;
+  if (self->drained_by)
+    return g_steal_pointer (&self->error);
+
+  /* The DASH demuxers of 1.28 lose their place in a timeline whose start moves. */
+  self->error = gdl_source_make_error (
+      self->source, "its playlist gets no new video. Check the camera and the server, %s.",
+      strstr (self->source->location, ".mpd") ? "or serve it as HLS, or with no SegmentTimeline"
+                                              : "or raise `stall-timeout`");
+  *deadline = self->drained_by = now + PATIENCE_TO_DRAIN;
+  gst_call_async (drain_demuxer, g_atomic_rc_box_acquire (self));
+  return NULL;
+}
+
 static GError *
 find_stall (GdlConnection *self, gint64 *deadline)
 {
@@ -327,15 +477,42 @@ gboolean
 gdl_connection_is_over (GdlConnection *self, gint64 *deadline, GError **error)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
-  GError *cause = self->has_ended ? NULL : find_stall (self, deadline);
+  const Item *first = g_queue_peek_head (&self->items);
+  GError *cause;
 
-  if (self->has_ended && !g_queue_is_empty (&self->items)) {
-    *deadline = 0;
+  if (first) {
+    *deadline = first->arrival;
     return FALSE;
   }
   if (self->has_ended)
     cause = g_steal_pointer (&self->error);
+  else if (get_playlist_state (self) != GDL_PLAYLIST_NONE)
+    cause = find_playlist_stall (self, deadline);
+  else
+    cause = find_stall (self, deadline);
   if (cause)
     g_propagate_error (error, cause);
   return self->has_ended || cause;
+}
+
+gboolean
+gdl_connection_was_refused (GdlConnection *self)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
+
+  return self->has_ended && !gdl_demuxer_get_received_at (GDL_DEMUXER (self->demuxer));
+}
+
+gboolean
+gdl_connection_has_run_dry (GdlConnection *self)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
+
+  return self->drained_by && self->has_queued;
+}
+
+gboolean
+gdl_connection_is_finished (GdlConnection *self)
+{
+  return get_playlist_state (self) == GDL_PLAYLIST_FINISHED;
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "source/playout.h"
 #include "source/source.h"
 
 /* It queues packets, from a key frame on, with the events between them. Its functions are for one
@@ -14,18 +15,29 @@ typedef struct GdlConnection GdlConnection;
  * call back. */
 typedef void (*GdlWakeFunc) (gpointer data);
 
-GdlConnection *gdl_connection_open (GdlSource *source, GdlWakeFunc wake, gpointer data,
-                                    GError **error);
+/* It borrows @playout until it is closed. */
+GdlConnection *gdl_connection_open (GdlSource *source, GdlPlayout *playout, GdlWakeFunc wake,
+                                    gpointer data, GError **error);
 
 /* Frees it. The server is given a moment to answer; the rest happens in the background. */
 void gdl_connection_close (GdlConnection *self);
 
-/* The next buffer or event, or NULL. */
+/* The next buffer or event, or NULL. A playlist's packets count as arriving when it is their turn.
+ */
 GstMiniObject *gdl_connection_pop (GdlConnection *self, gint64 *arrival);
 
 /* Drops the packets that are waiting, and those that follow up to the next key frame. */
 void gdl_connection_skip (GdlConnection *self);
 
 /* TRUE once it has ended, failed or stalled and nothing is left to pop; @error stays NULL for an
- * orderly end. Otherwise sets @deadline to when it will have stalled. */
+ * orderly end. Otherwise sets @deadline to when there is more to pop, or it will have stalled. */
 gboolean gdl_connection_is_over (GdlConnection *self, gint64 *deadline, GError **error);
+
+/* Whether it has ended with no data at all. */
+gboolean gdl_connection_was_refused (GdlConnection *self);
+
+/* Whether it gave frames of a playlist that then stood still, and so may have ended. */
+gboolean gdl_connection_has_run_dry (GdlConnection *self);
+
+/* Whether it reads a playlist that has come to state its end. */
+gboolean gdl_connection_is_finished (GdlConnection *self);

@@ -7,6 +7,7 @@
 
 #include "common/report.h"
 #include "source/container.h"
+#include "source/enclosure.h"
 #include "source/location.h"
 #include "source/protocol.h"
 
@@ -23,7 +24,7 @@ struct _GdlDemuxer {
 
   /* Constant once it is built. The bin owns the elements. */
   GdlSource *source;
-  gboolean is_live;
+  gboolean is_live, is_local;
   GstElement *origin;
   GstPad *input; /* parsebin's */
   GstPad *src;
@@ -37,6 +38,7 @@ struct _GdlDemuxer {
 
   atomic_bool failed;
   _Atomic gint64 received_at;
+  _Atomic GdlPlaylistState playlist;
 };
 
 G_DEFINE_FINAL_TYPE (GdlDemuxer, gdl_demuxer, GST_TYPE_BIN)
@@ -173,20 +175,26 @@ can_be_demuxed (GstCaps *caps)
   return found;
 }
 
-/* Only the answer tells an HTTP camera from an HTTP file. */
+/* For an answer that shows a camera, which an HTTP address does not. */
 static gboolean
-turns_out_live (GdlDemuxer *self, const gchar *type)
+turn_live (GdlDemuxer *self)
 {
-  g_autofree gchar *path = gdl_location_get_path (self->source->location);
-
-  if (self->is_live || path || self->source->options.live != GDL_LIVENESS_AUTO ||
-      !g_str_equal (type, "multipart/x-mixed-replace"))
+  if (self->is_live || self->source->options.live != GDL_LIVENESS_AUTO)
     return FALSE;
-  self->failed = TRUE;
-  gst_element_post_message (
-      GST_ELEMENT (self),
-      gst_message_new_element (GST_OBJECT (self), gst_structure_new_empty (GDL_TURNS_OUT_LIVE)));
+  if (!atomic_exchange (&self->failed, TRUE))
+    gst_element_post_message (
+        GST_ELEMENT (self),
+        gst_message_new_element (GST_OBJECT (self), gst_structure_new_empty (GDL_TURNS_OUT_LIVE)));
   return TRUE;
+}
+
+static gboolean
+on_playlist_state (GdlPlaylistState state, gpointer data)
+{
+  GdlDemuxer *self = data;
+
+  self->playlist = state;
+  return state != GDL_PLAYLIST_LIVE || !turn_live (self);
 }
 
 /* The first few packets of a transport stream pass for this, and av1parse ends the process on it
@@ -209,7 +217,7 @@ on_autoplug_continue (GstElement *parsebin, GstPad *pad, GstCaps *caps, GdlDemux
 {
   const gchar *type = gst_structure_get_name (gst_caps_get_structure (caps, 0));
 
-  if (turns_out_live (self, type))
+  if (!self->is_local && g_str_equal (type, "multipart/x-mixed-replace") && turn_live (self))
     return FALSE;
   if (is_pushed_annex_b (self, caps)) {
     report_unusable (self, ENDS_TOO_SOON);
@@ -276,6 +284,8 @@ on_track_added (GstElement *element, GstPad *pad, GdlDemuxer *self)
 static void
 on_element_added (GstBin *parsebin, GstElement *element, GdlDemuxer *self)
 {
+  if (gdl_playlist_watch (element, self->source->location, on_playlist_state, self))
+    self->playlist = GDL_PLAYLIST_OPENING;
   /* A live source connects again instead. */
   if (replaces_its_tracks (element) && !self->is_live) {
     g_signal_connect (element, "no-more-pads", G_CALLBACK (on_programme_complete), self);
@@ -304,9 +314,9 @@ explain_error (GdlDemuxer *self, GstMessage *message, const GError *error)
   g_autofree gchar *cause = gdl_location_censor (self->source->location, error->message);
   if (g_str_has_suffix (cause, "."))
     cause[strlen (cause) - 1] = '\0';
-  if (error->domain == GST_RESOURCE_ERROR &&
+  if ((error->domain == GST_RESOURCE_ERROR || (!self->is_local && !self->received_at)) &&
       gst_object_has_as_ancestor (sender, GST_OBJECT (self->origin)))
-    return gdl_protocol_explain (self->origin, message, cause);
+    return gdl_protocol_explain (self->source, self->origin, message, cause);
   if (self->is_live)
     return g_strdup_printf ("%s. The stream may be damaged.", cause);
   return g_strdup_printf ("%s. It may be damaged or cut short: copy or record it again.", cause);
@@ -331,9 +341,11 @@ handle_error (GdlDemuxer *self, GstMessage *message)
 static void
 gdl_demuxer_handle_message (GstBin *bin, GstMessage *message)
 {
+  GdlDemuxer *self = GDL_DEMUXER (bin);
+
   if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_ERROR)
-    handle_error (GDL_DEMUXER (bin), message);
-  else if (!gst_message_has_name (message, "http-headers"))
+    handle_error (self, message);
+  else if ((self->is_local && !self->playlist) || !gdl_protocol_is_private (message))
     GST_BIN_CLASS (gdl_demuxer_parent_class)->handle_message (bin, gst_message_ref (message));
   gst_message_unref (message);
 }
@@ -419,7 +431,7 @@ add_parsebin (GdlDemuxer *self, GstElement *parsebin)
   gst_bin_add (GST_BIN (self), parsebin);
 
   self->input = gst_element_get_static_pad (parsebin, "sink");
-  if (self->is_live)
+  if (self->is_live || !self->is_local)
     gst_pad_add_probe (self->input, GST_PAD_PROBE_TYPE_BUFFER | GST_PAD_PROBE_TYPE_BUFFER_LIST,
                        note_data, self, NULL);
   if (output)
@@ -453,9 +465,12 @@ gdl_demuxer_new (GdlSource *source, GError **error)
   GdlDemuxer *self = g_object_new (GDL_TYPE_DEMUXER, NULL);
   self->source = gdl_source_ref (source);
   self->is_live = source->is_live;
+  self->is_local = path != NULL;
   self->origin = g_steal_pointer (&origin);
-  gdl_protocol_configure (self->origin, &source->options);
-  gst_bin_add (GST_BIN (self), self->origin);
+  gdl_protocol_configure (self->origin, source);
+  /* A live source's demuxer is in no pipeline. */
+  gst_bin_add (GST_BIN (self),
+               self->is_live || self->is_local ? self->origin : gdl_enclosure_new (self->origin));
   add_parsebin (self, parsebin);
   return GST_ELEMENT (self);
 }
@@ -464,6 +479,12 @@ gint64
 gdl_demuxer_get_received_at (GdlDemuxer *self)
 {
   return self->received_at;
+}
+
+GdlPlaylistState
+gdl_demuxer_get_playlist_state (GdlDemuxer *self)
+{
+  return self->playlist;
 }
 
 /* parsebin can crash if it is stopped while it is still plugging elements, so the thread that plugs

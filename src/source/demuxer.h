@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "source/playlist.h"
 #include "source/source.h"
 
 /* An element message, posted in place of any data by what was opened as a file and is a camera. */
@@ -19,6 +20,9 @@ GstElement *gdl_demuxer_new (GdlSource *source, GError **error);
 
 /* The monotonic time at which a live source last gave any data, or 0. Thread-safe. */
 gint64 gdl_demuxer_get_received_at (GdlDemuxer *self);
+
+/* Thread-safe. */
+GdlPlaylistState gdl_demuxer_get_playlist_state (GdlDemuxer *self);
 
 /* Sets it to NULL, where nothing downstream blocks. It takes as long as the source element does. */
 void gdl_demuxer_stop (GdlDemuxer *self);

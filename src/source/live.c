@@ -19,6 +19,13 @@
 #define LONGEST_BACK_OFF (4 * G_TIME_SPAN_SECOND)
 #define NEVER G_MAXINT64
 
+/* Of a connection that failed. */
+typedef enum {
+  ENDING_OTHER,
+  ENDING_REFUSED,
+  ENDING_RAN_DRY,
+} Ending;
+
 struct _GdlLive {
   GstBin parent;
 
@@ -32,6 +39,7 @@ struct _GdlLive {
 
   /* The thread's. Times are monotonic, in microseconds. */
   GdlOutlet outlet;
+  GdlPlayout *playout;
   gint64 arrival; /* of the packet that is being decoded */
   gint64 gap_at;
   guint failures; /* since the last frame */
@@ -171,7 +179,8 @@ follow (GdlLive *self, GdlConnection *connection, GError **error)
     } else if (!is_playing) {
       idle (self, NEVER);
     } else if (gdl_connection_is_over (connection, &deadline, error)) {
-      return TRUE;
+      return *error || !gdl_connection_is_finished (connection) ||
+             self->source->options.live == GDL_LIVENESS_YES;
     } else {
       idle (self, deadline);
     }
@@ -180,23 +189,54 @@ follow (GdlLive *self, GdlConnection *connection, GError **error)
 }
 
 static gboolean
-connect_once (GdlLive *self, GError **error)
+connect_once (GdlLive *self, Ending *ending, GError **error)
 {
   while (!self->is_playing && !self->must_end)
     idle (self, NEVER);
   if (self->must_end)
     return FALSE;
 
-  GdlConnection *connection = gdl_connection_open (self->source, wake, self, error);
+  GdlConnection *connection = gdl_connection_open (self->source, self->playout, wake, self, error);
   if (!connection)
     return FALSE;
 
   const gboolean may_retry = follow (self, connection, error);
+  *ending = gdl_connection_was_refused (connection)   ? ENDING_REFUSED
+            : gdl_connection_has_run_dry (connection) ? ENDING_RAN_DRY
+                                                      : ENDING_OTHER;
   gdl_video_decoder_reset (self->decoder);
   g_autoptr (GError) too_late_to_matter = take_decoder_error (self);
   gdl_outlet_break (&self->outlet);
   gdl_connection_close (connection);
   return may_retry && !self->must_end;
+}
+
+/* Some failures take a second connection to be sure of, and that is no retry. A playlist that has
+ * run dry may have ended. An RTSP server may take the other form of its track's URL; where it
+ * refuses both, its first answer says more. */
+static gboolean
+attempt (GdlLive *self, GError **error)
+{
+  Ending ending = ENDING_OTHER;
+
+  self->source->appended_control = self->source->must_resolve_control = FALSE;
+
+  gboolean may_retry = connect_once (self, &ending, error);
+  if (may_retry && ending == ENDING_RAN_DRY) {
+    g_clear_error (error);
+    may_retry = connect_once (self, &ending, error);
+  }
+  if (!may_retry || ending != ENDING_REFUSED || !self->source->appended_control)
+    return may_retry;
+
+  g_autoptr (GError) second = NULL;
+  self->source->must_resolve_control = TRUE;
+  may_retry = connect_once (self, &ending, &second);
+  if (ending != ENDING_REFUSED) {
+    g_clear_error (error);
+    *error = g_steal_pointer (&second);
+  }
+  return may_retry;
 }
 
 static gboolean
@@ -245,7 +285,7 @@ run (gpointer data)
 
   gdl_source_set_state (self->source, GDL_SOURCE_CONNECTING, NULL);
   gdl_outlet_start (&self->outlet, self->source, self->src);
-  while (connect_once (self, &error) && has_retries_left (self)) {
+  while (attempt (self, &error) && has_retries_left (self)) {
     announce_outage (self, error);
     g_clear_error (&error);
     back_off (self);
@@ -255,6 +295,7 @@ run (gpointer data)
   /* The pad is inactive when the element is being stopped. */
   if (!gst_pad_is_active (self->src))
     return NULL;
+  gdl_outlet_push_drops (&self->outlet);
   if (!error && !self->must_end && self->source->decoded == 0)
     error = gdl_source_make_error (self->source, "it ended before its first frame. Check `uri`.");
   if (error && !self->must_end)
@@ -415,6 +456,7 @@ gdl_live_finalize (GObject *object)
   GdlLive *self = GDL_LIVE (object);
 
   gst_object_unref (self->feed);
+  gdl_playout_free (self->playout);
   gdl_source_unref (self->source);
   g_clear_error (&self->decoder_error);
   g_cond_clear (&self->changed);
@@ -434,6 +476,7 @@ gdl_live_class_init (GdlLiveClass *klass)
 static void
 gdl_live_init (GdlLive *self)
 {
+  self->playout = gdl_playout_new ();
   g_mutex_init (&self->lock);
   g_cond_init (&self->changed);
 }

@@ -5,6 +5,7 @@ core_sources += files(
   'container.c',
   'decodebin.c',
   'demuxer.c',
+  'enclosure.c',
   'live.c',
   'location.c',
   'nvcodec.c',
@@ -12,9 +13,12 @@ core_sources += files(
   'options.c',
   'outlet.c',
   'packet.c',
+  'playlist.c',
+  'playout.c',
   'protocol.c',
   'range.c',
   'reader.c',
+  'rtp-loss.c',
   'shared-decoder.c',
   'source.c',
   'stand-in.c',
@@ -23,7 +27,7 @@ core_sources += files(
   'timeline.c',
   'video-decoder.c',
 )
-foreach library : ['pbutils', 'codecparsers']
+foreach library : ['pbutils', 'codecparsers', 'sdp']
   core_deps += dependency(f'gstreamer-@library@-1.0', version: gst_version, include_type: 'system')
 endforeach
 

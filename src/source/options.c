@@ -18,7 +18,8 @@ static const GEnumValue on_error_values[] = {
 };
 
 static const GEnumValue live_values[] = {
-    {GDL_LIVENESS_AUTO, "RTSP, RTMP, SRT, UDP, devices, and Motion JPEG over HTTP", "auto"},
+    {GDL_LIVENESS_AUTO,
+     "RTSP, RTMP, SRT, UDP, devices, Motion JPEG over HTTP, and HLS or DASH with no end", "auto"},
     {GDL_LIVENESS_YES, "Keep up with it, and reconnect", "yes"},
     {GDL_LIVENESS_NO, "Read every frame, to the end", "no"},
     {0},
@@ -67,8 +68,8 @@ gdl_source_options_install (GObjectClass *klass, guint first_id)
                          "The milliseconds that a live source allows for the network's jitter", 0,
                          60000, 50, FLAGS),
       g_param_spec_double ("stall-timeout", NULL,
-                           "The seconds without data after which a connection is given up", 0.1,
-                           3600, 5, FLAGS),
+                           "The seconds that data may be overdue before a connection is given up",
+                           0.1, 3600, 5, FLAGS),
       g_param_spec_int ("retries", NULL,
                         "How often in a row a live source is tried again; -1 is for ever, or 0 "
                         "with on-error=skip",

@@ -5,6 +5,7 @@
 
 #include "source/outlet.h"
 
+#include "common/drops.h"
 #include "source/decodebin.h"
 #include "tensor/meta.h"
 
@@ -75,6 +76,16 @@ get_running_time (GdlOutlet *self)
   return now;
 }
 
+void
+gdl_outlet_push_drops (GdlOutlet *self)
+{
+  const guint64 untold = self->source->drops - self->told_drops;
+
+  self->told_drops += untold;
+  if (untold)
+    gst_pad_push_event (self->pad, gdl_event_new_dropped (untold));
+}
+
 /* It covers the past, so that a sink has nothing to wait for and holds up no funnel. */
 void
 gdl_outlet_push_gap (GdlOutlet *self)
@@ -84,6 +95,7 @@ gdl_outlet_push_gap (GdlOutlet *self)
 
   if (self->needs_segment)
     push_segment (self);
+  gdl_outlet_push_drops (self);
   self->timeline.position = MAX (start, now);
   self->needs_segment =
       !gst_pad_push_event (self->pad, gst_event_new_gap (start, self->timeline.position - start));
@@ -143,6 +155,7 @@ gdl_outlet_push (GdlOutlet *self, GstBuffer *frame)
 {
   if (self->needs_segment)
     push_segment (self);
+  gdl_outlet_push_drops (self);
 
   const GstFlowReturn flow = gst_pad_push (self->pad, frame);
   self->needs_segment = flow == GST_FLOW_FLUSHING;

@@ -14,6 +14,7 @@ typedef struct {
   GdlTimeline timeline;
   gint64 started_at;
   gint64 pushed_at; /* when the last frame had been taken */
+  guint64 told_drops;
   gboolean needs_segment;
   gboolean is_discontinuous;
 } GdlOutlet;
@@ -23,6 +24,10 @@ void gdl_outlet_start (GdlOutlet *self, GdlSource *source, GstPad *pad);
 
 /* Says that there was nothing from the last frame until now. */
 void gdl_outlet_push_gap (GdlOutlet *self);
+
+/* Sends `dlpack-dropped` for the source's drops that downstream has not been told of. Frames and
+ * gaps do so themselves. */
+void gdl_outlet_push_drops (GdlOutlet *self);
 
 /* The frames that follow come from another connection. */
 void gdl_outlet_break (GdlOutlet *self);

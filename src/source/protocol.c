@@ -6,6 +6,8 @@
 #include "source/protocol.h"
 
 #include <gst/base/gstbasesrc.h>
+#include <gst/pbutils/pbutils.h>
+#include <gst/sdp/sdp.h>
 #include <math.h>
 
 #define VIDEO_STREAM_KEY "gdl-video-stream"
@@ -16,6 +18,21 @@ is_a (GstElement *element, const gchar *factory_prefix)
   return g_str_has_prefix (GST_OBJECT_NAME (gst_element_get_factory (element)), factory_prefix);
 }
 
+/* The addresses that Axis, Dahua, Foscam, D-Link and mjpg-streamer give their Motion JPEG. For any
+ * other, only the answer tells a camera from a file. */
+static gboolean
+is_http_camera (GstElement *origin)
+{
+  g_autofree gchar *uri = NULL;
+
+  if (!is_a (origin, "souphttpsrc"))
+    return FALSE;
+  g_object_get (origin, "location", &uri, NULL);
+  return g_regex_match_simple (
+      "^[^?]*/(?:mjpg/video\\.mjpg|(?:video|videostream|mjpe?g)\\.cgi)(?:\\?|$)|/\\?action=stream$",
+      uri, G_REGEX_RAW, 0);
+}
+
 gboolean
 gdl_protocol_is_live (GstElement *origin, GdlLiveness stated)
 {
@@ -24,8 +41,38 @@ gdl_protocol_is_live (GstElement *origin, GdlLiveness stated)
   if (stated != GDL_LIVENESS_AUTO)
     return stated == GDL_LIVENESS_YES;
   /* The bins are those of RTSP, RTP and RIST. */
-  return GST_IS_BIN (origin) || is_a (origin, "rtmp") ||
+  return GST_IS_BIN (origin) || is_a (origin, "rtmp") || is_http_camera (origin) ||
          (GST_IS_BASE_SRC (origin) && gst_base_src_is_live (GST_BASE_SRC (origin)));
+}
+
+static const gchar *
+find_video_control (const GstSDPMessage *description)
+{
+  for (guint i = 0; i < gst_sdp_message_medias_len (description); i++) {
+    const GstSDPMedia *track = gst_sdp_message_get_media (description, i);
+
+    if (g_strcmp0 (gst_sdp_media_get_media (track), "video") == 0)
+      return gst_sdp_media_get_attribute_val (track, "control");
+  }
+  return NULL;
+}
+
+/* rtspsrc resolves a track's relative control URL as RFC 3986 says, which loses the query and the
+ * last part of the path. Servers expect it to be appended, as FFmpeg and live555 do. rtspsrc tries
+ * that second, but on a connection that the server may have closed by then. So it comes first here,
+ * and a live source makes a second connection for a server that refuses it. */
+static void
+choose_control_url (GstElement *rtspsrc, const GstSDPMessage *description, GdlSource *source)
+{
+  const gchar *control = find_video_control (description);
+  g_autofree gchar *uri = NULL;
+
+  g_object_get (rtspsrc, "location", &uri, NULL);
+
+  const gboolean appends = !source->must_resolve_control && strchr (uri, '?') && control &&
+                           !strchr ("*/?", control[0]) && !gst_uri_is_valid (control);
+  source->appended_control = appends;
+  g_object_set (rtspsrc, "force-non-compliant-url", appends, NULL);
 }
 
 /* The server is not even asked for the other streams. It offers them again after a redirection. */
@@ -44,8 +91,9 @@ select_first_video (GstElement *rtspsrc, guint index, GstCaps *caps, gpointer un
 /* Timestamps stay the camera's own, which `max-fps` needs; they meet the pipeline's clock after
  * decoding. Stalls are noticed, and connections made again, by the caller. */
 static void
-configure_rtsp (GstElement *rtspsrc, const GdlSourceOptions *options)
+configure_rtsp (GstElement *rtspsrc, GdlSource *source)
 {
+  const GdlSourceOptions *options = &source->options;
   const gdouble patience = options->stall_timeout + GDL_HANDSHAKE_SECONDS;
   const gboolean over_tcp = options->transport == GDL_TRANSPORT_TCP;
 
@@ -58,13 +106,16 @@ configure_rtsp (GstElement *rtspsrc, const GdlSourceOptions *options)
   if (over_tcp)
     g_object_set (rtspsrc, "teardown-timeout", (guint64)(5 * GST_MSECOND), NULL);
   g_signal_connect (rtspsrc, "select-stream", G_CALLBACK (select_first_video), NULL);
+  g_signal_connect (rtspsrc, "on-sdp", G_CALLBACK (choose_control_url), source);
 }
 
 void
-gdl_protocol_configure (GstElement *origin, const GdlSourceOptions *options)
+gdl_protocol_configure (GstElement *origin, GdlSource *source)
 {
+  const GdlSourceOptions *options = &source->options;
+
   if (is_a (origin, "rtspsrc")) {
-    configure_rtsp (origin, options);
+    configure_rtsp (origin, source);
   } else if (is_a (origin, "souphttpsrc")) {
     g_object_set (origin, "timeout", (guint)ceil (options->stall_timeout) + GDL_HANDSHAKE_SECONDS,
                   NULL);
@@ -72,8 +123,21 @@ gdl_protocol_configure (GstElement *origin, const GdlSourceOptions *options)
   }
 }
 
+/* Progress, headers, redirections and statistics quote URIs. Buffering would have an application
+ * pause the pipeline, and for good where the source then turns out to be live. */
+gboolean
+gdl_protocol_is_private (GstMessage *message)
+{
+  const GstMessageType type = GST_MESSAGE_TYPE (message);
+
+  return type == GST_MESSAGE_PROGRESS || type == GST_MESSAGE_INFO ||
+         type == GST_MESSAGE_BUFFERING ||
+         (type == GST_MESSAGE_ELEMENT && !gst_is_missing_plugin_message (message));
+}
+
 gchar *
-gdl_protocol_explain (GstElement *origin, GstMessage *message, const gchar *cause)
+gdl_protocol_explain (const GdlSource *source, GstElement *origin, GstMessage *message,
+                      const gchar *cause)
 {
   g_autoptr (GError) error = NULL;
   const GstStructure *details = NULL;
@@ -81,10 +145,13 @@ gdl_protocol_explain (GstElement *origin, GstMessage *message, const gchar *caus
 
   gst_message_parse_error (message, &error, NULL);
   gst_message_parse_error_details (message, &details);
-  if (error->code == GST_RESOURCE_ERROR_NOT_AUTHORIZED)
+  /* souphttpsrc has no words of its own for this. */
+  if (error->domain != GST_RESOURCE_ERROR)
+    cause = "the connection failed";
+  if (g_error_matches (error, GST_RESOURCE_ERROR, GST_RESOURCE_ERROR_NOT_AUTHORIZED))
     return g_strdup ("the server refused the user name or the password. Give them in `uri`, as "
                      "in rtsp://user:password@host/path.");
-  if (is_a (origin, "rtspsrc")) {
+  if (is_a (origin, "rtspsrc") && error->domain == GST_RESOURCE_ERROR) {
     if (error->code == GST_RESOURCE_ERROR_NOT_FOUND)
       return g_strdup ("the server has no such stream. Check the path in `uri`.");
     if (error->code == GST_RESOURCE_ERROR_OPEN_READ_WRITE)
@@ -95,5 +162,10 @@ gdl_protocol_explain (GstElement *origin, GstMessage *message, const gchar *caus
                               status);
     return g_strdup_printf ("%s. Check that it has video, and try the other `transport`.", cause);
   }
-  return g_strdup_printf ("%s. Check `uri`, and that the source can be reached.", cause);
+  const gboolean may_be_camera =
+      is_a (origin, "souphttpsrc") && !source->is_live &&
+      source->options.live == GDL_LIVENESS_AUTO &&
+      !(details && gst_structure_has_field (details, "http-status-code"));
+  return g_strdup_printf ("%s. Check `uri`, and that the source can be reached.%s", cause,
+                          may_be_camera ? " If it is a camera, set live=yes to wait for it." : "");
 }

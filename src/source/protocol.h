@@ -12,7 +12,13 @@
 /* Whether @origin, made by gdl_location_open(), is to be read as a live source. */
 gboolean gdl_protocol_is_live (GstElement *origin, GdlLiveness stated);
 
-void gdl_protocol_configure (GstElement *origin, const GdlSourceOptions *options);
+/* @source must outlast @origin's streaming. */
+void gdl_protocol_configure (GstElement *origin, GdlSource *source);
 
-/* The cause and the remedy of @origin's resource error, whose own words are @cause. */
-gchar *gdl_protocol_explain (GstElement *origin, GstMessage *message, const gchar *cause);
+/* Whether @message, from a stock element that reads from a network, is kept from the application.
+ */
+gboolean gdl_protocol_is_private (GstMessage *message);
+
+/* The cause and the remedy of @origin's failure to read, whose own words are @cause. */
+gchar *gdl_protocol_explain (const GdlSource *source, GstElement *origin, GstMessage *message,
+                             const gchar *cause);

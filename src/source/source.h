@@ -31,6 +31,7 @@ typedef struct {
   gchar *stream_name;
 
   atomic_bool is_live;
+  atomic_bool appended_control, must_resolve_control; /* of RTSP: see protocol.c */
   _Atomic GdlSourceState state;
   const gchar *_Atomic decoder; /* interned */
   atomic_uint surfaces, decoder_streams;

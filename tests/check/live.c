@@ -7,6 +7,8 @@
 
 #include "support.h"
 
+#include "common/drops.h"
+#include "source/playout.h"
 #include "source/timeline.h"
 
 #include <arpa/inet.h>
@@ -153,6 +155,69 @@ GST_START_TEST (it_goes_on_after_a_pause_and_refuses_to_seek)
 }
 GST_END_TEST
 
+static guint64
+get_drops (void)
+{
+  g_autoptr (GstStructure) stats = NULL;
+  guint64 drops = 0;
+
+  g_object_get (source, "stats", &stats, NULL);
+  gst_structure_get_uint64 (stats, "drops", &drops);
+  return drops;
+}
+
+/* It holds up the first frame until packets are being dropped. */
+static GstPadProbeReturn
+watch_drops (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
+{
+  _Atomic guint64 *told = user_data;
+
+  if (GST_IS_EVENT (info->data)) {
+    *told += gdl_event_get_dropped (info->data);
+    return GST_PAD_PROBE_OK;
+  }
+  while (get_drops () == 0)
+    g_usleep (10 * G_TIME_SPAN_MILLISECOND);
+  return GST_PAD_PROBE_OK;
+}
+
+GST_START_TEST (every_drop_is_told_downstream)
+{
+  g_autoptr (GstPad) output = gst_element_get_static_pad (source, "src");
+  _Atomic guint64 told = 0;
+
+  gst_pad_add_probe (output, GST_PAD_PROBE_TYPE_DATA_DOWNSTREAM, watch_drops, (gpointer)&told,
+                     NULL);
+  gst_element_set_state (camera, GST_STATE_PLAYING);
+  play ();
+  expect_frames (2);
+  fail_unless (told > 0);
+
+  gst_element_send_event (pipeline, gst_event_new_eos ());
+  for (GstSample *sample; (sample = gst_app_sink_try_pull_sample (GST_APP_SINK (sink), PATIENCE));)
+    gst_sample_unref (sample);
+  fail_unless (gst_app_sink_is_eos (GST_APP_SINK (sink)));
+  assert_equals_uint64 (told, get_drops ());
+  stop_both ();
+}
+GST_END_TEST
+
+GST_START_TEST (a_running_source_keeps_its_properties)
+{
+  g_autoptr (GstBus) bus = gst_element_get_bus (pipeline);
+  gdouble max_fps;
+
+  play ();
+  g_object_set (source, "max-fps", 2.0, NULL);
+  g_object_get (source, "max-fps", &max_fps, NULL);
+  assert_equals_float (max_fps, 0);
+
+  g_autoptr (GstMessage) warning = gst_bus_pop_filtered (bus, GST_MESSAGE_WARNING);
+  fail_unless (warning != NULL);
+  stop_both ();
+}
+GST_END_TEST
+
 GST_START_TEST (it_can_be_stopped_at_any_moment)
 {
   g_autoptr (GstBus) bus = gst_element_get_bus (pipeline);
@@ -221,6 +286,62 @@ GST_START_TEST (timestamps_only_increase)
 }
 GST_END_TEST
 
+/* Eight hours of segments of @length seconds, from a server whose clock is @drift fast. */
+static void
+check_playout (guint length, gdouble drift)
+{
+  g_autoptr (GRand) random = g_rand_new_with_seed (1);
+  g_autoptr (GstBuffer) packet = gst_buffer_new ();
+  GdlPlayout *playout = gdl_playout_new ();
+  const gint64 span = length * G_TIME_SPAN_SECOND;
+  gint64 now = 1, due = 0;
+
+  GST_BUFFER_DTS (packet) = 0;
+  for (guint segment = 0; segment < 8 * 3600 / length; segment++) {
+    /* Three are there at the start, and each further one is found up to half its length late. */
+    if (segment >= 3) {
+      const gint64 before = now;
+
+      now = (gint64)((gdouble)((segment - 2) * span) / (1 + drift)) +
+            g_rand_int_range (random, 0, (gint32)span / 2);
+      fail_unless (now < gdl_playout_get_deadline (playout, before));
+    }
+    for (guint i = 0; i < 25 * length; i++, GST_BUFFER_DTS (packet) += INTERVAL) {
+      const gint64 previous = due;
+
+      due = gdl_playout_schedule (playout, packet, now);
+      if (previous && due - previous < (gint64)GST_TIME_AS_USECONDS (INTERVAL) * 9 / 10)
+        ck_abort_msg ("the packets of segment %u come in a burst", segment);
+    }
+    fail_unless (due - now < 8 * span);
+  }
+  gdl_playout_free (playout);
+}
+
+GST_START_TEST (a_playlist_is_played_evenly_and_stays_recent_overnight)
+{
+  check_playout (2, 1e-3);
+  check_playout (10, -1e-3);
+}
+GST_END_TEST
+
+GST_START_TEST (a_segment_that_is_passed_over_is_counted)
+{
+  g_autoptr (GstBuffer) packet = gst_buffer_new ();
+  GdlPlayout *playout = gdl_playout_new ();
+
+  GST_BUFFER_DTS (packet) = 3600 * GST_SECOND;
+  GST_BUFFER_DURATION (packet) = INTERVAL;
+  assert_equals_int (gdl_playout_count_missing (playout, packet), 0);
+  gdl_playout_schedule (playout, packet, 1);
+  GST_BUFFER_DTS (packet) += INTERVAL;
+  assert_equals_int (gdl_playout_count_missing (playout, packet), 0);
+  GST_BUFFER_DTS (packet) += 2 * GST_SECOND;
+  assert_equals_int (gdl_playout_count_missing (playout, packet), 50);
+  gdl_playout_free (playout);
+}
+GST_END_TEST
+
 static Suite *
 make_suite (void)
 {
@@ -232,10 +353,14 @@ make_suite (void)
   tcase_add_checked_fixture (playing, set_up, tear_down);
   tcase_add_test (playing, it_plays_before_its_camera_and_through_an_outage);
   tcase_add_test (playing, it_goes_on_after_a_pause_and_refuses_to_seek);
+  tcase_add_test (playing, every_drop_is_told_downstream);
+  tcase_add_test (playing, a_running_source_keeps_its_properties);
   tcase_add_test (playing, it_can_be_stopped_at_any_moment);
   suite_add_tcase (suite, timing);
   tcase_add_test (timing, timestamps_follow_a_drifting_clock_overnight);
   tcase_add_test (timing, timestamps_only_increase);
+  tcase_add_test (timing, a_playlist_is_played_evenly_and_stays_recent_overnight);
+  tcase_add_test (timing, a_segment_that_is_passed_over_is_counted);
   return suite;
 }
 

@@ -19,7 +19,15 @@ from PIL import Image
 
 import gstdlpack
 from support import chain
-from support.cameras import Server, camera_clip, http_server, send_motion_jpeg, wait_for
+from support.cameras import (
+    HOST,
+    Server,
+    camera_clip,
+    http_server,
+    reserve_port,
+    send_motion_jpeg,
+    wait_for,
+)
 from support.launch import launch
 from support.media import ffmpeg
 from support.videos import need, numbers_of
@@ -307,21 +315,12 @@ def test_a_password_opens_the_camera_and_is_never_shown(tmp_path):
         right = launch(f"dlpackurisrc uri={escaped} {rest}", env=environment).check()
         wrong = launch(f"dlpackurisrc uri={camera.uri('cam', 'me:bit/ter2')} {rest}", env=ALL_LOGS)
 
-    assert right.lines[0]["stream"] == camera.uri("cam", "me")
+    assert right.lines[0]["stream"] == camera.uri("cam")
     graphs = [path.read_text() for path in tmp_path.glob("*.dot")]
     assert graphs
     assert_no_secret(right, *graphs)
     assert any("refused the user name or the password" in error for error in wrong.errors)
     assert_no_secret(wrong)
-
-
-def test_a_password_among_the_parameters_is_masked():
-    with Server({}, running=False) as absent:
-        uri = absent.uri("cam?user=me&password=hunter2&channel=1")
-        result = launch(f"dlpackurisrc uri={uri} retries=0 device=cpu ! fakesink")
-
-    assert "user=me&password=***&channel=1" in result.errors[0]
-    assert_no_secret(result)
 
 
 def jpeg(level):
@@ -349,6 +348,31 @@ def test_an_http_camera_is_recognised_and_reconnected():
     reported = [message["state"] for message in result.messages("dlpack-source")]
     assert reported == ["connecting", "streaming", "reconnecting", "streaming", "ended"]
     assert_no_secret(result)
+
+
+@pytest.mark.parametrize(
+    ("path", "is_camera"),
+    [("axis-cgi/mjpg/video.cgi", True), ("?action=stream", True), ("a", False)],
+)
+def test_an_absent_http_camera_is_waited_for_or_the_error_says_how(path, is_camera):
+    with reserve_port() as closed:
+        uri = f"http://{HOST}:{closed.getsockname()[1]}/{path}"
+        result = launch(f"dlpackurisrc uri={uri} retries=1 device=cpu ! fakesink")
+
+    states = [message["state"] for message in result.messages("dlpack-source")]
+    assert ("reconnecting" in states) == is_camera
+    assert ("live=yes" in result.errors[0]) != is_camera
+
+
+def test_properties_refuse_to_change_while_it_runs():
+    with Server({}, running=False) as absent:
+        uri = absent.uri("cam")
+        with gstdlpack.Pipeline(f"dlpackurisrc name=camera uri={uri} device=cpu ! fakesink") as run:
+            changes = {"uri": absent.uri("other"), "stream-name": "door", "max-fps": 2}
+            for name, value in changes.items():
+                with pytest.raises(ValueError, match="cannot change"):
+                    run.set("camera", name, value)
+            assert [run.get("camera", name) for name in changes] == [uri, uri, 0]
 
 
 def test_a_file_on_an_http_server_is_read_once():
