@@ -10,6 +10,7 @@
 
 #include "common/events.h"
 #include "common/lenient.h"
+#include "common/property.h"
 #include "common/report.h"
 #include "results/weak.h"
 #include "track/tracking.h"
@@ -23,11 +24,10 @@ struct _GstDLPackTrack {
   /* Under the object's lock. */
   gdouble max_lost; /* seconds */
   gdouble min_iou, weak_threshold;
-  gboolean is_running; /* only while it is not can those be out of range */
 
   /* The streaming thread's. */
   GstSegment segment;
-  GdlTracking *tracking;
+  GdlTracking *tracking; /* while the pads are active */
 };
 
 enum {
@@ -115,26 +115,12 @@ sink_query (GstPad *pad, GstObject *parent, GstQuery *query)
          gst_pad_query_default (pad, parent, query);
 }
 
-static void
-set_running (GstDLPackTrack *self, gboolean is_running)
-{
-  GST_OBJECT_LOCK (self);
-  self->is_running = is_running;
-  GST_OBJECT_UNLOCK (self);
-}
-
 static gboolean
 start (GstDLPackTrack *self, GError **error)
 {
-  /* First, so that no value can come in between the check and the run. */
-  set_running (self, TRUE);
-  if (!gdl_lenient_check_object (self, error)) {
-    set_running (self, FALSE);
+  if (!gdl_lenient_check_object (self, error))
     return FALSE;
-  }
-  /* Ids count from 1 in each run. */
-  gdl_tracking_free (self->tracking);
-  self->tracking = gdl_tracking_new ();
+  self->tracking = gdl_tracking_new (GST_ELEMENT (self));
   gst_segment_init (&self->segment, GST_FORMAT_UNDEFINED);
   return TRUE;
 }
@@ -152,7 +138,7 @@ change_state (GstElement *element, GstStateChange transition)
   }
   result = GST_ELEMENT_CLASS (gst_dlpack_track_parent_class)->change_state (element, transition);
   if (transition == GST_STATE_CHANGE_PAUSED_TO_READY)
-    set_running (self, FALSE);
+    g_clear_pointer (&self->tracking, gdl_tracking_free);
   return result;
 }
 
@@ -164,24 +150,19 @@ find_number (GstDLPackTrack *self, guint id)
   return id == PROP_MIN_IOU ? &self->min_iou : &self->weak_threshold;
 }
 
-/* A number that is out of range fails the start, but is no reason to end a stream that runs. */
 static void
 set_property (GObject *object, guint id, const GValue *value, GParamSpec *spec)
 {
   GstDLPackTrack *self = GST_DLPACK_TRACK (object);
-  g_autoptr (GError) error = NULL;
-  gboolean is_taken;
 
+  if (!gdl_property_accept (GST_ELEMENT (self), spec, value))
+    return;
   GST_OBJECT_LOCK (self);
-  is_taken = !self->is_running || gdl_lenient_check_value (spec, value, &error);
-  if (is_taken)
-    *find_number (self, id) = g_value_get_double (value);
+  *find_number (self, id) = g_value_get_double (value);
   GST_OBJECT_UNLOCK (self);
-  if (!is_taken) {
-    g_autofree gchar *text = g_strconcat (error->message, " It keeps its earlier value.", NULL);
-
-    gdl_report_warning (GST_ELEMENT (self), text);
-  }
+  /* The detectors upstream then ask for it again. */
+  if (id == PROP_WEAK_THRESHOLD && gdl_element_has_started (GST_ELEMENT (self)))
+    gst_pad_push_event (self->sink, gst_event_new_reconfigure ());
 }
 
 static void
@@ -193,28 +174,22 @@ get_property (GObject *object, guint id, GValue *value, GParamSpec *spec)
 }
 
 static void
-finalize (GObject *object)
-{
-  gdl_tracking_free (GST_DLPACK_TRACK (object)->tracking);
-  G_OBJECT_CLASS (gst_dlpack_track_parent_class)->finalize (object);
-}
-
-static void
 install_properties (GObjectClass *klass)
 {
-  const GParamFlags flags = G_PARAM_READWRITE | G_PARAM_CONSTRUCT | G_PARAM_STATIC_STRINGS;
+  const GParamFlags flags =
+      G_PARAM_READWRITE | G_PARAM_CONSTRUCT | G_PARAM_STATIC_STRINGS | GST_PARAM_MUTABLE_PLAYING;
   GParamSpec *specs[N_PROPERTIES] = {
       [PROP_MAX_LOST] = g_param_spec_double (
           "max-lost", NULL, "How long an object may be hidden and still keep its id, in seconds", 0,
-          600, 1, flags | GST_PARAM_MUTABLE_PLAYING),
+          600, 1, flags),
       [PROP_MIN_IOU] = g_param_spec_double (
           "min-iou", NULL, "The least overlap of a detection with where its track was expected", 0,
-          1, 0.2, flags | GST_PARAM_MUTABLE_PLAYING),
+          1, 0.2, flags),
       [PROP_WEAK_THRESHOLD] = g_param_spec_double (
           "weak-threshold", NULL,
           "Boxes from this score up to dlpackinfer's threshold keep tracks alive, "
           "and are never output; 1 asks for none",
-          0, 1, 0.1, flags | GST_PARAM_MUTABLE_READY),
+          0, 1, 0.1, flags),
   };
 
   for (guint id = 1; id < N_PROPERTIES; id++)
@@ -229,7 +204,6 @@ gst_dlpack_track_class_init (GstDLPackTrackClass *klass)
 
   object_class->set_property = set_property;
   object_class->get_property = get_property;
-  object_class->finalize = finalize;
   install_properties (object_class);
 
   element_class->change_state = change_state;
@@ -252,7 +226,6 @@ add_pad (GstDLPackTrack *self, GstPad *pad)
 static void
 gst_dlpack_track_init (GstDLPackTrack *self)
 {
-  self->tracking = gdl_tracking_new ();
   self->sink = gst_pad_new_from_static_template (&sink_template, "sink");
   self->src = gst_pad_new_from_static_template (&src_template, "src");
   gst_pad_set_chain_function (self->sink, chain);

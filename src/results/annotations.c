@@ -56,6 +56,7 @@ gdl_annotations_new (void)
   annotations->object_classes = g_array_new (FALSE, FALSE, sizeof (GdlClass));
   annotations->keypoints = g_array_new (FALSE, FALSE, sizeof (GdlKeypoint));
   annotations->classes = g_array_new (FALSE, FALSE, sizeof (GdlClass));
+  annotations->class_maps = g_array_new (FALSE, FALSE, sizeof (GdlMask));
   annotations->entries = g_array_new (FALSE, FALSE, sizeof (Entry));
   annotations->mapped = g_array_new (FALSE, FALSE, sizeof (Mapped));
   g_array_set_clear_func (annotations->mapped, mapped_clear);
@@ -71,6 +72,7 @@ gdl_annotations_free (GdlAnnotations *annotations)
   g_array_unref (annotations->object_classes);
   g_array_unref (annotations->keypoints);
   g_array_unref (annotations->classes);
+  g_array_unref (annotations->class_maps);
   g_array_unref (annotations->entries);
   g_array_unref (annotations->mapped);
   g_free (annotations);
@@ -228,6 +230,8 @@ read_mask (GdlAnnotations *annotations, const Entry *entry, GdlMask *mask)
                     stride,
                     rect,
                     mapped.labels};
+  if (mask->labels)
+    g_array_append_val (annotations->class_maps, *mask);
 }
 
 static void
@@ -324,6 +328,7 @@ gdl_annotations_read (GdlAnnotations *annotations, GstBuffer *buffer)
   g_array_set_size (annotations->object_classes, 0);
   g_array_set_size (annotations->keypoints, 0);
   g_array_set_size (annotations->classes, 0);
+  g_array_set_size (annotations->class_maps, 0);
   g_array_set_size (annotations->entries, 0);
   g_array_set_size (annotations->mapped, 0);
   if (!meta)

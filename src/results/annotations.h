@@ -50,6 +50,7 @@ typedef struct {
   GArray *keypoints;      /* GdlKeypoint */
   GArray *classes;        /* GdlClass: those that belong to no object */
   GdlMask class_map;      /* of the frame; the last, where there are several */
+  GArray *class_maps;     /* GdlMask: all of the frame's and of its objects'; never clipped */
 
   /* Private. */
   GArray *entries;

@@ -4,5 +4,6 @@ core_sources += files(
   'keypoints.c',
   'public.c',
   'relations.c',
+  'searches.c',
   'weak.c',
 )

@@ -1,4 +1,4 @@
-/* Boxes that score under the user's threshold. A tracker needs them, and nothing else sees them.
+/* Boxes that score under the user's threshold. They are for trackers and blurs, and never output.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -89,6 +89,22 @@ gdl_weak_add (GstBuffer *buffer, const GdlWeakBox *boxes, guint n_boxes)
   g_array_append_vals (meta->boxes, boxes, n_boxes);
 }
 
+void
+gdl_weak_add_unseen (GstBuffer *buffer, GdlRect region, GdlRect seen)
+{
+  const gint right = seen.x + seen.width, bottom = seen.y + seen.height;
+  const GdlRect sides[] = {
+      {region.x, region.y, seen.x - region.x, region.height},
+      {right, region.y, region.x + region.width - right, region.height},
+      {region.x, region.y, region.width, seen.y - region.y},
+      {region.x, bottom, region.width, region.y + region.height - bottom},
+  };
+
+  for (gsize i = 0; i < G_N_ELEMENTS (sides); i++)
+    if (sides[i].width > 0 && sides[i].height > 0)
+      gdl_weak_add (buffer, &(GdlWeakBox){.box = sides[i], .is_for_blur = TRUE}, 1);
+}
+
 const GdlWeakBox *
 gdl_weak_read (GstBuffer *buffer, guint *n_boxes)
 {
@@ -103,7 +119,10 @@ gdl_weak_remove (GstBuffer *buffer)
 {
   WeakMeta *meta = find_meta (buffer);
 
-  if (meta)
+  for (guint i = meta ? meta->boxes->len : 0; i-- > 0;)
+    if (!g_array_index (meta->boxes, GdlWeakBox, i).is_for_blur)
+      g_array_remove_index_fast (meta->boxes, i);
+  if (meta && meta->boxes->len == 0)
     gst_buffer_remove_meta (buffer, &meta->meta);
 }
 

@@ -1,4 +1,4 @@
-/* Boxes that score under the user's threshold. A tracker needs them, and nothing else sees them.
+/* Boxes that score under the user's threshold. They are for trackers and blurs, and never output.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -7,18 +7,22 @@
 #include "common/common.h"
 
 typedef struct {
-  const gchar *label; /* interned */
+  const gchar *label; /* interned; NULL for a part of the picture that a model did not see */
   gfloat score;
-  GdlRect box; /* buffer pixels */
+  GdlRect box;          /* buffer pixels */
+  gboolean is_for_blur; /* not for a tracker: it is such a part, or a track without a detection */
 } GdlWeakBox;
 
 /* Appends to those of @buffer, which is writable. They follow its copies and scalings. */
 void gdl_weak_add (GstBuffer *buffer, const GdlWeakBox *boxes, guint n_boxes);
 
+/* Adds what lies around @seen in @region, for a model whose input was cropped to fit. */
+void gdl_weak_add_unseen (GstBuffer *buffer, GdlRect region, GdlRect seen);
+
 /* NULL and 0 where there are none. Valid until they are added to or removed. */
 const GdlWeakBox *gdl_weak_read (GstBuffer *buffer, guint *n_boxes);
 
-/* @buffer is writable. */
+/* All but those for a blur. @buffer is writable. */
 void gdl_weak_remove (GstBuffer *buffer);
 
 /* A detector sends this downstream, to learn the lowest score that a tracker there wants. */

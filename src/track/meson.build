@@ -1,1 +1,1 @@
-core_sources += files('assignment.c', 'motion.c', 'tracker.c', 'tracking.c')
+core_sources += files('assignment.c', 'ids.c', 'motion.c', 'tracker.c', 'tracking.c')

@@ -24,7 +24,7 @@
 typedef struct {
   GdlSighting last; /* the last box that was not weak */
   GdlMotion motion;
-  GdlBox predicted;
+  GdlBox predicted;      /* or its box in this frame, once it is paired */
   GstClockTime seen_at;  /* on the tracker's clock */
   guint n_boxes;         /* up to BOXES_FOR_SPEED */
   gboolean is_confirmed; /* others end with their first miss */
@@ -35,7 +35,7 @@ typedef struct {
 
 struct GdlTracker {
   GArray *tracks; /* Track, the oldest first */
-  guint64 n_ids;
+  GdlTrackIds *ids;
   gboolean has_looked;
   GstClockTime time;  /* the last frame's, as it was given */
   GstClockTime clock; /* advances with every frame, whatever their times */
@@ -84,11 +84,12 @@ static const Round rounds[] = {
 };
 
 GdlTracker *
-gdl_tracker_new (void)
+gdl_tracker_new (GdlTrackIds *ids)
 {
   GdlTracker *tracker = g_new0 (GdlTracker, 1);
 
   tracker->tracks = g_array_new (FALSE, FALSE, sizeof (Track));
+  tracker->ids = ids;
   tracker->assignment = gdl_assignment_new ();
   tracker->candidates = g_ptr_array_new ();
   gdl_tracker_reset (tracker);
@@ -208,6 +209,7 @@ take_box (GdlTracker *tracker, Track *track, GdlSighting *sighting)
   sighting->last_seen = tracker->time;
   if (!sighting->is_weak)
     track->last = *sighting;
+  track->predicted = sighting->box;
   track->seen_at = tracker->clock;
   track->n_boxes = MIN (track->n_boxes + 1, BOXES_FOR_SPEED);
   track->is_lost = FALSE;
@@ -253,7 +255,7 @@ static void
 begin_track (GdlTracker *tracker, GdlSighting *sighting)
 {
   /* What is there from the start is not a flicker. */
-  Track track = {.last = {.track = ++tracker->n_ids, .first_seen = tracker->time},
+  Track track = {.last = {.track = gdl_track_ids_next (tracker->ids), .first_seen = tracker->time},
                  .is_confirmed = !tracker->has_looked};
 
   gdl_motion_init (&track.motion, sighting->box);
@@ -302,4 +304,12 @@ gdl_tracker_update (GdlTracker *tracker, const GdlTrackOptions *options, GstCloc
       carry (track, sightings);
   }
   tracker->has_looked |= !skipped;
+}
+
+void
+gdl_tracker_list_undetected (const GdlTracker *tracker, GArray *sightings)
+{
+  for (guint i = 0; i < tracker->tracks->len; i++)
+    if (!track_at (tracker, i)->is_shown)
+      carry (track_at (tracker, i), sightings);
 }

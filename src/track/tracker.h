@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "track/ids.h"
 #include "track/motion.h"
 
 typedef struct {
@@ -26,7 +27,8 @@ typedef struct {
 /* For one thread at a time. */
 typedef struct GdlTracker GdlTracker;
 
-GdlTracker *gdl_tracker_new (void);
+/* @ids must outlive it. */
+GdlTracker *gdl_tracker_new (GdlTrackIds *ids);
 void gdl_tracker_free (GdlTracker *tracker);
 
 /* Ends all tracks. Their ids are not used again. */
@@ -42,5 +44,9 @@ void gdl_tracker_scale (GdlTracker *tracker, gdouble across, gdouble down);
  * weak, its predicted box is appended to @sightings. */
 void gdl_tracker_update (GdlTracker *tracker, const GdlTrackOptions *options, GstClockTime time,
                          gboolean skipped, GArray *sightings);
+
+/* Appends a GdlSighting for each track that the latest frame gave no detection: at its weak box, or
+ * else where it is expected. */
+void gdl_tracker_list_undetected (const GdlTracker *tracker, GArray *sightings);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlTracker, gdl_tracker_free)

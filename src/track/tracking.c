@@ -6,6 +6,7 @@
 #include "track/tracking.h"
 
 #include "results/relations.h"
+#include "results/searches.h"
 #include "results/weak.h"
 #include "tensor/meta.h"
 
@@ -16,6 +17,7 @@
 #define LARGEST_COORDINATE 1e9F
 
 struct GdlTracking {
+  GdlTrackIds *ids;
   GdlTracker *tracker;
   gint width, height;
   gboolean has_seen_frame, has_seen_results;
@@ -24,11 +26,12 @@ struct GdlTracking {
 };
 
 GdlTracking *
-gdl_tracking_new (void)
+gdl_tracking_new (GstElement *element)
 {
   GdlTracking *tracking = g_new0 (GdlTracking, 1);
 
-  tracking->tracker = gdl_tracker_new ();
+  tracking->ids = gdl_track_ids_join (element);
+  tracking->tracker = gdl_tracker_new (tracking->ids);
   tracking->sightings = g_array_new (FALSE, FALSE, sizeof (GdlSighting));
   tracking->detections = g_array_new (FALSE, FALSE, sizeof (guint));
   return tracking;
@@ -38,6 +41,7 @@ void
 gdl_tracking_free (GdlTracking *tracking)
 {
   gdl_tracker_free (tracking->tracker);
+  gdl_track_ids_leave (tracking->ids);
   g_array_unref (tracking->sightings);
   g_array_unref (tracking->detections);
   g_free (tracking);
@@ -84,6 +88,20 @@ has_track (const GstAnalyticsODMtd *detection)
 }
 
 static void
+avoid_given_ids (GdlTracking *tracking, GstBuffer *buffer)
+{
+  GstAnalyticsRelationMeta *meta = gst_buffer_get_analytics_relation_meta (buffer);
+  GstAnalyticsTrackingMtd track;
+  gpointer state = NULL;
+  guint64 id;
+
+  while (meta && gst_analytics_relation_meta_iterate (
+                     meta, &state, gst_analytics_tracking_mtd_get_mtd_type (), &track))
+    if (gst_analytics_tracking_mtd_get_info (&track, &id, NULL, NULL, NULL))
+      gdl_track_ids_avoid (tracking->ids, id);
+}
+
+static void
 read_detections (GdlTracking *tracking, GstBuffer *buffer)
 {
   GstAnalyticsRelationMeta *meta = gst_buffer_get_analytics_relation_meta (buffer);
@@ -119,7 +137,8 @@ take_weak_boxes (GdlTracking *tracking, GstBuffer *buffer)
                                   .score = boxes[i].score,
                                   .is_weak = TRUE};
 
-    g_array_append_val (tracking->sightings, sighting);
+    if (!boxes[i].is_for_blur)
+      g_array_append_val (tracking->sightings, sighting);
   }
   gdl_weak_remove (buffer);
 }
@@ -142,6 +161,14 @@ to_pixel (gfloat coordinate)
   return (gint)lroundf (CLAMP (coordinate, -LARGEST_COORDINATE, LARGEST_COORDINATE));
 }
 
+static GdlRect
+to_rect (GdlBox box)
+{
+  const gint x = to_pixel (box.left), y = to_pixel (box.top);
+
+  return (GdlRect){x, y, to_pixel (box.right) - x, to_pixel (box.bottom) - y};
+}
+
 /* Boxes are in the buffer's pixels, and with crop metadata the caps give only the crop's size. */
 static GdlRect
 find_picture (const GdlTracking *tracking, GstBuffer *buffer)
@@ -155,11 +182,9 @@ find_picture (const GdlTracking *tracking, GstBuffer *buffer)
 static void
 write_carried (GstAnalyticsRelationMeta *meta, const GdlSighting *carried, GdlRect frame)
 {
-  GdlRect box = {to_pixel (carried->box.left), to_pixel (carried->box.top)};
+  GdlRect box = to_rect (carried->box);
   GstAnalyticsODMtd detection;
 
-  box.width = to_pixel (carried->box.right) - box.x;
-  box.height = to_pixel (carried->box.bottom) - box.y;
   if (frame.width > 0 && carried->rotation == 0 && !gdl_rect_intersect (box, frame, &box))
     return;
   if (gst_analytics_relation_meta_add_oriented_od_mtd (meta, carried->label, box.x, box.y,
@@ -168,28 +193,14 @@ write_carried (GstAnalyticsRelationMeta *meta, const GdlSighting *carried, GdlRe
     write_track (meta, detection.id, carried);
 }
 
-GstBuffer *
-gdl_tracking_process (GdlTracking *tracking, const GdlTrackOptions *options, GstBuffer *buffer,
-                      GstClockTime running_time)
+static void
+write_tracks (GdlTracking *tracking, GstBuffer *buffer, guint first_carried)
 {
   GArray *sightings = tracking->sightings, *detections = tracking->detections;
   GstAnalyticsRelationMeta *meta;
-  const guint missing = gdl_buffer_get_missing (buffer);
-  guint first_carried;
 
-  /* Before reading, since a copy may number its entries differently. */
-  buffer = gdl_buffer_make_writable (buffer);
-  g_array_set_size (sightings, 0);
-  g_array_set_size (detections, 0);
-  read_detections (tracking, buffer);
-  take_weak_boxes (tracking, buffer);
-  first_carried = sightings->len;
-  gdl_tracker_update (tracking->tracker, options, running_time, missing & GDL_MISSING_BOXES,
-                      sightings);
-  gdl_buffer_set_missing (buffer, missing & ~GDL_MISSING_BOXES);
   if (detections->len == 0 && sightings->len == first_carried)
-    return buffer;
-
+    return;
   meta = gdl_relations_ensure (buffer, 2 * sightings->len);
   for (guint i = 0; i < detections->len; i++)
     write_track (meta, g_array_index (detections, guint, i),
@@ -197,5 +208,59 @@ gdl_tracking_process (GdlTracking *tracking, const GdlTrackOptions *options, Gst
   for (guint i = first_carried; i < sightings->len; i++)
     write_carried (meta, &g_array_index (sightings, GdlSighting, i),
                    find_picture (tracking, buffer));
+}
+
+/* The upright box around a rotated one. */
+static GdlBox
+enclose (GdlBox box, gfloat rotation)
+{
+  const gfloat along = fabsf (cosf (rotation)), across = fabsf (sinf (rotation));
+  const gfloat width = box.right - box.left, height = box.bottom - box.top;
+  const gfloat x = (width * along + height * across - width) / 2;
+  const gfloat y = (width * across + height * along - height) / 2;
+
+  return isfinite (rotation) ? (GdlBox){box.left - x, box.top - y, box.right + x, box.bottom + y}
+                             : box;
+}
+
+/* An object that the detector misses for a moment must stay blurred. */
+static void
+write_undetected (GdlTracking *tracking, GstBuffer *buffer)
+{
+  g_array_set_size (tracking->sightings, 0);
+  gdl_tracker_list_undetected (tracking->tracker, tracking->sightings);
+  for (guint i = 0; i < tracking->sightings->len; i++) {
+    const GdlSighting *held = &g_array_index (tracking->sightings, GdlSighting, i);
+    const GdlWeakBox box = {.label = held->label ? g_quark_to_string (held->label) : "",
+                            .box = to_rect (enclose (held->box, held->rotation)),
+                            .is_for_blur = TRUE};
+
+    gdl_weak_add (buffer, &box, 1);
+  }
+}
+
+GstBuffer *
+gdl_tracking_process (GdlTracking *tracking, const GdlTrackOptions *options, GstBuffer *buffer,
+                      GstClockTime running_time)
+{
+  const guint missing = gdl_buffer_get_missing (buffer);
+  guint first_carried;
+
+  /* Before reading, since a copy may number its entries differently. */
+  buffer = gdl_buffer_make_writable (buffer);
+  g_array_set_size (tracking->sightings, 0);
+  g_array_set_size (tracking->detections, 0);
+  avoid_given_ids (tracking, buffer);
+  read_detections (tracking, buffer);
+  take_weak_boxes (tracking, buffer);
+  first_carried = tracking->sightings->len;
+  gdl_tracker_update (tracking->tracker, options, running_time, missing & GDL_MISSING_BOXES,
+                      tracking->sightings);
+  if (missing & GDL_MISSING_BOXES) {
+    gdl_buffer_set_missing (buffer, missing & ~GDL_MISSING_BOXES);
+    gdl_buffer_mark_incomplete (buffer);
+  }
+  write_tracks (tracking, buffer, first_carried);
+  write_undetected (tracking, buffer);
   return buffer;
 }

@@ -9,7 +9,8 @@
 /* For one thread at a time. */
 typedef struct GdlTracking GdlTracking;
 
-GdlTracking *gdl_tracking_new (void);
+/* For one run of @element, whose pipeline has the ids. */
+GdlTracking *gdl_tracking_new (GstElement *element);
 void gdl_tracking_free (GdlTracking *tracking);
 
 /* Ends all tracks. Their ids are not used again. */

@@ -349,6 +349,34 @@ GST_START_TEST (tracks_end_with_a_flush_or_a_stream_and_follow_a_new_size)
 }
 GST_END_TEST
 
+GST_START_TEST (ids_begin_again_only_with_the_pipeline)
+{
+  g_autoptr (GstHarness) harness = start ("dlpacktrack name=tracker");
+  g_autoptr (GstElement) tracker = gst_bin_get_by_name (GST_BIN (harness->element), "tracker");
+  GstElement *const restarted[] = {tracker, harness->element};
+
+  fail_unless_equals_int (id_of_car (harness, 0, 800), 1);
+  for (gint i = 0; i < 2; i++) {
+    gst_element_set_state (restarted[i], GST_STATE_READY);
+    gst_element_set_state (restarted[i], GST_STATE_PLAYING);
+    gst_harness_push_event (harness, gst_event_new_stream_start (i ? "third" : "second"));
+    gst_harness_set_src_caps_str (harness, VIDEO);
+    fail_unless_equals_int (id_of_car (harness, 0, 800), 2 - i);
+  }
+}
+GST_END_TEST
+
+GST_START_TEST (ids_keep_clear_of_an_applications_own)
+{
+  g_autoptr (GstHarness) harness = start ("dlpacktrack");
+  GstBuffer *buffer = with_object (frame_at (0), "car", (GdlRect){1, 2, 60, 40});
+
+  gst_analytics_relation_meta_add_tracking_mtd (gst_buffer_get_analytics_relation_meta (buffer), 1,
+                                                0, &(GstAnalyticsMtd){0});
+  fail_unless_equals_uint64 (id_of (harness, buffer), 1000000001);
+}
+GST_END_TEST
+
 GST_START_TEST (a_shared_buffer_keeps_its_detections_and_its_memory)
 {
   g_autoptr (GstHarness) harness = start ("dlpacktrack");
@@ -458,6 +486,8 @@ make_suite (void)
   tcase_add_test (tests, time_counts_and_not_frames);
   tcase_add_test (tests, a_label_may_change_only_where_the_box_stays);
   tcase_add_test (tests, tracks_end_with_a_flush_or_a_stream_and_follow_a_new_size);
+  tcase_add_test (tests, ids_begin_again_only_with_the_pipeline);
+  tcase_add_test (tests, ids_keep_clear_of_an_applications_own);
   tcase_add_test (tests, a_shared_buffer_keeps_its_detections_and_its_memory);
   tcase_add_test (tests, a_crowd_with_absurd_boxes_among_it);
   tcase_add_test (tests, queries_and_gaps_pass_through);

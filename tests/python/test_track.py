@@ -10,6 +10,7 @@ import pytest
 import gstdlpack
 from support import onnx_models
 from support.launch import launch
+from support.scenes import CAR, PERSON, VIDEO, Stage, playing, step
 
 WIDTH, HEIGHT = 320, 64
 
@@ -83,6 +84,40 @@ def test_a_tracker_ahead_of_its_detector_is_warned_of(finder, is_behind):
     stages = f"{detector} ! dlpacktrack" if is_behind else f"dlpacktrack ! {detector}"
     result = launch(f"videotestsrc num-buffers=2 pattern=black ! {stages} ! fakesink").check()
     assert sum("nothing was tracked" in text for text in result.warnings) == (not is_behind)
+
+
+def test_trackers_in_a_chain_give_different_ids(device, tmp_path):
+    stage = Stage(device, tmp_path)
+    chain = f"{stage.detector([PERSON])} ! dlpacktrack ! {stage.detector([CAR])} ! dlpacktrack"
+    for _ in range(2):
+        with playing(chain) as pipeline:
+            assert [[each.track for each in step(pipeline).objects] for _ in "ab"] == [[1, 2]] * 2
+
+
+def test_trackers_in_branches_give_different_ids(tmp_path):
+    detector = Stage("cpu", tmp_path).detector()
+    branches = f"t. ! queue ! {detector} ! dlpacktrack ! appsink "
+    with gstdlpack.Pipeline(f"{VIDEO} ! tee name=t {branches * 2}") as pipeline:
+        found = {
+            (frame.sink, each.label, each.track) for frame in pipeline for each in frame.objects
+        }
+    assert sorted(track for *_, track in found) == [1, 2, 3, 4]
+
+
+def test_ids_keep_clear_of_those_that_a_stock_tracker_gives_later(tmp_path):
+    stage = Stage("cpu", tmp_path)
+    early, late = stage.detector([CAR], labels="a,b"), stage.detector([], [PERSON, CAR])
+    with playing(f"{late} ! ioutracker ! {early} ! dlpacktrack") as pipeline:
+        (first,), objects = (step(pipeline, number).objects for number in (0, 1))
+    tracks = {each.label: each.track for each in objects}
+    assert tracks["b"] == first.track and len(set(tracks.values())) == 3
+
+
+def test_pipelines_that_run_together_each_count_from_one(tmp_path):
+    elements = f"{Stage('cpu', tmp_path).detector()} ! dlpacktrack"
+    with playing(elements) as first, playing(elements) as second:
+        for pipeline in first, second:
+            assert [each.track for each in step(pipeline).objects] == [1, 2]
 
 
 def textbook_filter(boxes, every):
