@@ -7,6 +7,7 @@
 
 #include "common/events.h"
 #include "common/lenient.h"
+#include "common/property.h"
 #include "common/report.h"
 #include "device/context.h"
 #include "model/settings.h"
@@ -20,6 +21,7 @@ enum {
 typedef struct {
   GdlDrawer drawer; /* its device is written with the object lock */
   gboolean failed;  /* the streaming thread's */
+  gint has_changed; /* atomic: a property was set since the latest frame */
 
   /* Guarded by the object lock. */
   GdlSettings *settings;
@@ -48,12 +50,86 @@ gst_dlpack_drawer_set_string (gchar **field, const GValue *value)
   g_set_str (field, text && *text ? text : NULL);
 }
 
+static GdlDevice *
+get_device (gpointer self)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (self));
+
+  return get_private (self)->drawer.device;
+}
+
+static void
+set_device (GstElement *element, GdlDevice *device)
+{
+  GST_OBJECT_LOCK (element);
+  get_private (element)->drawer.device = device;
+  GST_OBJECT_UNLOCK (element);
+}
+
+/* Whether the peer of @pad has a CUDA context, and on another GPU than @device. */
+static gboolean
+uses_another_gpu (GstPad *pad, GdlDevice *device)
+{
+  g_autoptr (GstQuery) query = gst_query_new_context ("gst.cuda.context");
+  GstContext *context = NULL;
+  guint index;
+
+  if (gst_pad_peer_query (pad, query))
+    gst_query_parse_context (query, &context);
+  return context &&
+         gst_structure_get_uint (gst_context_get_structure (context), "cuda-device-id", &index) &&
+         (gint)index != gdl_device_to_dl (device).device_id;
+}
+
+static gboolean
+needs_cuda_memory (GstPad *srcpad)
+{
+  g_autoptr (GstCaps) taken = gst_pad_peer_query_caps (srcpad, NULL);
+  g_autoptr (GstCaps) on_host = gst_caps_new_empty_simple ("video/x-raw");
+
+  return !gst_caps_is_empty (taken) && !gst_caps_can_intersect (taken, on_host);
+}
+
+/* A move that the neighbours cannot follow would end the stream at the next frame. */
+static gboolean
+check_move (GObject *object, const gchar *choice, GError **error)
+{
+  const GdlDrawer *drawer = gst_dlpack_drawer_get (object);
+  g_autofree gchar *reason = NULL;
+  GdlDevice *device = gdl_device_choose (choice && *choice ? choice : NULL, &reason, error);
+
+  if (!device || device == get_device (object))
+    return device != NULL;
+  if (!gdl_device_is_cuda (device))
+    return !needs_cuda_memory (drawer->srcpad) ||
+           gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "device cannot become cpu, because the next element takes only CUDA memory. "
+                     "Leave it as it is.");
+  return !(uses_another_gpu (drawer->sinkpad, device) ||
+           uses_another_gpu (drawer->srcpad, device)) ||
+         gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                   "device cannot become %s, because the stream is on another GPU. Stop the "
+                   "pipeline, and set the same device on all of its elements.",
+                   gdl_device_get_name (device));
+}
+
 static void
 set_property (GObject *object, guint id, const GValue *value, GParamSpec *spec)
 {
+  GstElement *element = GST_ELEMENT (object);
+  g_autoptr (GError) error = NULL;
+
+  if (!gdl_property_accept (element, spec, value))
+    return;
+  if (g_str_equal (spec->name, "device") && gdl_element_has_started (element) &&
+      !check_move (object, g_value_get_string (value), &error)) {
+    gdl_property_refuse (element, error);
+    return;
+  }
   GST_OBJECT_LOCK (object);
   gdl_settings_set_value (get_private (object)->settings, spec->name, value);
   GST_OBJECT_UNLOCK (object);
+  g_atomic_int_set (&get_private (object)->has_changed, TRUE);
 }
 
 static void
@@ -65,6 +141,47 @@ get_property (GObject *object, guint id, GValue *value, GParamSpec *spec)
   else
     gdl_settings_get_value (get_private (object)->settings, spec->name, value);
   GST_OBJECT_UNLOCK (object);
+}
+
+static GdlSettings *
+copy_settings (GstElement *element)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (element));
+
+  return gdl_settings_copy (get_private (element)->settings);
+}
+
+static gboolean
+open_device (GstElement *element, GError **error)
+{
+  g_autoptr (GdlSettings) settings = copy_settings (element);
+  GdlDevice *device = gdl_open_device (element, gdl_settings_get_string (settings, "device"),
+                                       get_private (element)->drawer.device, error);
+
+  if (device)
+    set_device (element, device);
+  return device != NULL;
+}
+
+static gboolean
+apply_changes (GstElement *element, GError **error)
+{
+  g_autoptr (GdlSettings) settings = NULL;
+  GdlDrawer *drawer = &get_private (element)->drawer;
+  GdlDevice *previous = drawer->device;
+
+  if (!g_atomic_int_compare_and_exchange (&get_private (element)->has_changed, TRUE, FALSE))
+    return TRUE;
+  settings = copy_settings (element);
+  if (!open_device (element, error))
+    return FALSE;
+  if (drawer->device == previous)
+    return TRUE;
+  gdl_transfer_free (drawer->transfer);
+  drawer->transfer = gdl_transfer_new (drawer->device, drawer->ledger);
+  gst_pad_mark_reconfigure (drawer->srcpad);
+  gst_pad_push_event (drawer->sinkpad, gst_event_new_reconfigure ());
+  return GST_DLPACK_DRAWER_GET_CLASS (element)->change_device (GST_DLPACK_DRAWER (element), error);
 }
 
 /* After an error of ours, the answer is FLUSHING: ERROR would make upstream post a second one. The
@@ -79,7 +196,11 @@ chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
     gst_buffer_unref (buffer);
     return self->failed ? GST_FLOW_FLUSHING : GST_FLOW_NOT_NEGOTIATED;
   }
-  buffer = GST_DLPACK_DRAWER_GET_CLASS (parent)->draw (GST_DLPACK_DRAWER (parent), buffer, &error);
+  if (apply_changes (GST_ELEMENT (parent), &error))
+    buffer =
+        GST_DLPACK_DRAWER_GET_CLASS (parent)->draw (GST_DLPACK_DRAWER (parent), buffer, &error);
+  else
+    gst_clear_buffer (&buffer);
   if (buffer) {
     gdl_stats_count_frame (self->stats, NULL);
     return gst_pad_push (self->drawer.srcpad, buffer);
@@ -108,11 +229,8 @@ sink_event (GstPad *pad, GstObject *parent, GstEvent *event)
 static gboolean
 answer_query (GstPad *pad, GstObject *parent, GstQuery *query)
 {
-  GdlDevice *device;
+  GdlDevice *device = get_device (parent);
 
-  GST_OBJECT_LOCK (parent);
-  device = get_private (parent)->drawer.device;
-  GST_OBJECT_UNLOCK (parent);
   if (GST_QUERY_TYPE (query) == GST_QUERY_SCHEDULING) {
     gst_query_add_scheduling_mode (query, GST_PAD_MODE_PUSH);
     return TRUE;
@@ -120,34 +238,6 @@ answer_query (GstPad *pad, GstObject *parent, GstQuery *query)
   return gdl_context_answer (GST_ELEMENT (parent), device, query) ||
          GST_DLPACK_DRAWER_GET_CLASS (parent)->query (GST_DLPACK_DRAWER (parent), pad, device,
                                                       query);
-}
-
-static void
-set_device (GstElement *element, GdlDevice *device)
-{
-  GST_OBJECT_LOCK (element);
-  get_private (element)->drawer.device = device;
-  GST_OBJECT_UNLOCK (element);
-}
-
-static GdlSettings *
-copy_settings (GstElement *element)
-{
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (element));
-
-  return gdl_settings_copy (get_private (element)->settings);
-}
-
-static gboolean
-open_device (GstElement *element, GError **error)
-{
-  g_autoptr (GdlSettings) settings = copy_settings (element);
-  GdlDevice *device = gdl_open_device (element, gdl_settings_get_string (settings, "device"),
-                                       get_private (element)->drawer.device, error);
-
-  if (device)
-    set_device (element, device);
-  return device != NULL;
 }
 
 static void
@@ -160,10 +250,12 @@ release (GdlDrawer *drawer)
 static gboolean
 start (GstElement *element, GError **error)
 {
-  g_autoptr (GdlSettings) settings = copy_settings (element);
   GstDLPackDrawerPrivate *self = get_private (element);
+  g_autoptr (GdlSettings) settings = NULL;
   GdlDrawer *drawer = &self->drawer;
 
+  g_atomic_int_set (&self->has_changed, FALSE);
+  settings = copy_settings (element);
   if (!gdl_lenient_check_object (element, error))
     return FALSE;
   /* Again, because the property may have changed in READY. */
@@ -246,6 +338,15 @@ gst_dlpack_drawer_init (GstDLPackDrawer *self)
   get_private (self)->stats = gdl_stats_new (nothing_copied);
 }
 
+/* Each class has its own copy of a setting's GParamSpec. */
+static void
+let_change_while_playing (GObjectClass *klass, const gchar *name)
+{
+  GParamSpec *spec = g_object_class_find_property (klass, name);
+
+  spec->flags = (spec->flags & ~GST_PARAM_MUTABLE_READY) | GST_PARAM_MUTABLE_PLAYING;
+}
+
 static void
 gst_dlpack_drawer_class_init (GstDLPackDrawerClass *klass)
 {
@@ -261,4 +362,6 @@ gst_dlpack_drawer_class_init (GstDLPackDrawerClass *klass)
       g_param_spec_boxed ("stats", NULL, "Frames and copies of the latest run", GST_TYPE_STRUCTURE,
                           G_PARAM_READABLE | G_PARAM_STATIC_STRINGS));
   gdl_settings_install (object_class, GDL_SETTINGS_DEVICE, PROP_FIRST_SETTING);
+  let_change_while_playing (object_class, "device");
+  let_change_while_playing (object_class, "zero-copy");
 }

@@ -1,5 +1,5 @@
 /* The base of dlpackoverlay and dlpacktovideo: one buffer in and one frame out, on upstream's
- * thread. It has the properties device, zero-copy and stats.
+ * thread. It has the properties device, zero-copy and stats, which can change while it plays.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -26,6 +26,9 @@ struct _GstDLPackDrawerClass {
   gboolean (*start) (GstDLPackDrawer *self, GError **error);
   void (*stop) (GstDLPackDrawer *self);
 
+  /* Between two frames, after the drawer's device has become another. A failure ends the stream. */
+  gboolean (*change_device) (GstDLPackDrawer *self, GError **error);
+
   /* Takes @buffer. NULL without an error drops it. */
   GstBuffer *(*draw) (GstDLPackDrawer *self, GstBuffer *buffer, GError **error);
 
@@ -38,6 +41,3 @@ const GdlDrawer *gst_dlpack_drawer_get (gpointer self);
 
 /* For set_property: an empty string is no string. */
 void gst_dlpack_drawer_set_string (gchar **field, const GValue *value);
-
-#define GDL_DRAWER_PARAM_FLAGS \
-  (G_PARAM_READWRITE | G_PARAM_STATIC_STRINGS | GST_PARAM_MUTABLE_READY)

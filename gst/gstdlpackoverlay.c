@@ -9,15 +9,20 @@
 #include "gstdlpackoverlay.h"
 
 #include "common/lenient.h"
+#include "common/property.h"
+#include "detectors.h"
 #include "draw/overlay.h"
 #include "draw/painter.h"
 #include "gstdlpackdrawer.h"
+#include "source-tags.h"
 
 #define DEFAULT_FONT "Sans Bold"
 #define DEFAULT_MASK_OPACITY 0.45
 
 /* Besides those queued on a GPU: one that waits for room, and one that is being released. */
 #define FRAMES_IN_HAND 2
+
+#define PARAM_FLAGS (G_PARAM_READWRITE | G_PARAM_STATIC_STRINGS | GST_PARAM_MUTABLE_PLAYING)
 
 G_DECLARE_FINAL_TYPE (GstDLPackOverlay, gst_dlpack_overlay, GST, DLPACK_OVERLAY, GstDLPackDrawer)
 
@@ -27,11 +32,14 @@ struct _GstDLPackOverlay {
   /* Guarded by the object lock. */
   GdlOverlayOptions options;
   gchar *colorimetry;
+  gboolean must_configure; /* before the next frame: a property or the stream has changed */
+  gboolean has_seen_frame;
+  gboolean has_seen_others; /* results that no element upstream accounts for */
 
   /* The streaming thread's. */
   GdlOverlay *overlay;
   GdlVideo video;
-  GError *video_error;
+  GdlSourceTags tags;
   gboolean downloads;
 };
 
@@ -75,6 +83,63 @@ download (GstDLPackOverlay *self, GstBuffer *buffer, GError **error)
                : NULL;
 }
 
+/* Called with the object lock. */
+static gboolean
+configure_locked (GstDLPackOverlay *self, GdlDetectors *detectors, GstCaps *caps, GError **error)
+{
+  detectors->has_others |= self->has_seen_others;
+  if (!gdl_video_set_caps (&self->video, caps, self->colorimetry, error) ||
+      (self->options.blur && !gdl_detectors_check_blur (detectors, self->options.blur, error)))
+    return FALSE;
+  gdl_overlay_configure (self->overlay, &self->options,
+                         (GdlBlurSources){gdl_detectors_count_searches (detectors),
+                                          detectors->has_others, detectors->has_numbers});
+  return TRUE;
+}
+
+/* It waits for a frame, because the models upstream start after this element does, and because an
+ * error in the middle of a negotiation would make upstream post a second one. */
+static gboolean
+configure (GstDLPackOverlay *self, GstBuffer *buffer, GError **error)
+{
+  const GdlDrawer *drawer = gst_dlpack_drawer_get (self);
+  g_autoptr (GdlDetectors) detectors = NULL;
+  g_autoptr (GstCaps) caps = NULL;
+  gboolean is_due, sees_others, blurs, is_done;
+
+  GST_OBJECT_LOCK (self);
+  is_due = self->must_configure;
+  GST_OBJECT_UNLOCK (self);
+  if (!is_due)
+    return TRUE;
+  caps = gst_pad_get_current_caps (drawer->sinkpad);
+  /* The pad is being stopped. */
+  if (!caps)
+    return FALSE;
+  detectors = gdl_detectors_find (drawer->sinkpad);
+  sees_others = gdl_detectors_see_others (detectors, buffer);
+  /* A model that is being stopped does not say its labels, but its last frames still come. */
+  detectors->has_others |= detectors->is_loading;
+
+  GST_OBJECT_LOCK (self);
+  self->has_seen_frame = TRUE;
+  self->has_seen_others |= sees_others && !detectors->is_loading;
+  is_done = configure_locked (self, detectors, caps, error);
+  self->must_configure = !is_done;
+  blurs = self->options.blur != NULL;
+  GST_OBJECT_UNLOCK (self);
+  gdl_source_tags_set_hidden (&self->tags, blurs, drawer->sinkpad, drawer->srcpad);
+  return is_done;
+}
+
+static void
+configure_again (GstDLPackOverlay *self)
+{
+  GST_OBJECT_LOCK (self);
+  self->must_configure = TRUE;
+  GST_OBJECT_UNLOCK (self);
+}
+
 static GstBuffer *
 draw (GstDLPackDrawer *base, GstBuffer *buffer, GError **error)
 {
@@ -82,9 +147,8 @@ draw (GstDLPackDrawer *base, GstBuffer *buffer, GError **error)
   const GdlDrawer *drawer = gst_dlpack_drawer_get (self);
   const gboolean on_gpu = gdl_device_is_cuda (drawer->device);
 
-  if (self->video_error) {
+  if (!configure (self, buffer, error)) {
     gst_buffer_unref (buffer);
-    g_propagate_error (error, g_error_copy (self->video_error));
     return NULL;
   }
   if (gst_pad_check_reconfigure (drawer->srcpad)) {
@@ -97,11 +161,11 @@ draw (GstDLPackDrawer *base, GstBuffer *buffer, GError **error)
     buffer = download (self, buffer, error);
   if (buffer)
     buffer = gdl_overlay_draw (self->overlay, buffer, &self->video, error);
-  return self->downloads && on_gpu ? download (self, buffer, error) : buffer;
+  if (self->downloads && on_gpu)
+    buffer = download (self, buffer, error);
+  return buffer ? gdl_source_tags_filter_frame (&self->tags, buffer) : NULL;
 }
 
-/* An error waits for the first frame. Stopping a pipeline in the middle of its negotiation would
- * make upstream post a second one. */
 static gboolean
 take_caps (GstDLPackOverlay *self, GstEvent *event)
 {
@@ -109,12 +173,22 @@ take_caps (GstDLPackOverlay *self, GstEvent *event)
   GstCaps *caps;
 
   gst_event_parse_caps (owned, &caps);
-  g_clear_error (&self->video_error);
-  GST_OBJECT_LOCK (self);
-  gdl_video_set_caps (&self->video, caps, self->colorimetry, &self->video_error);
-  GST_OBJECT_UNLOCK (self);
+  configure_again (self);
   gst_pad_check_reconfigure (gst_dlpack_drawer_get (self)->srcpad);
   return negotiate (self, caps);
+}
+
+static gboolean
+take_tags (GstDLPackOverlay *self, GstEvent *event)
+{
+  const GdlDrawer *drawer = gst_dlpack_drawer_get (self);
+  gboolean blurs;
+
+  GST_OBJECT_LOCK (self);
+  blurs = self->options.blur != NULL;
+  GST_OBJECT_UNLOCK (self);
+  gdl_source_tags_set_hidden (&self->tags, blurs, drawer->sinkpad, drawer->srcpad);
+  return gdl_source_tags_forward (&self->tags, event, drawer->srcpad);
 }
 
 static gboolean
@@ -128,13 +202,17 @@ sink_event (GstDLPackDrawer *base, GstEvent *event)
       return take_caps (self, event);
     case GST_EVENT_STREAM_START:
       self->video.orientation = GST_VIDEO_ORIENTATION_IDENTITY;
+      configure_again (self);
       break;
     case GST_EVENT_TAG:
       gst_event_parse_tag (event, &tags);
       gdl_video_set_tags (&self->video, tags);
-      break;
+      return take_tags (self, event);
+    case GST_EVENT_TOC:
+      return take_tags (self, event);
     case GST_EVENT_EOS:
-      gdl_overlay_review (self->overlay);
+      if (self->overlay)
+        gdl_overlay_review (self->overlay);
       break;
     default:
       break;
@@ -166,13 +244,14 @@ answer_query (GstDLPackDrawer *base, GstPad *pad, GdlDevice *device, GstQuery *q
 }
 
 static gboolean
-start (GstDLPackDrawer *base, GError **error)
+make_overlay (GstDLPackDrawer *base, GError **error)
 {
   GstDLPackOverlay *self = GST_DLPACK_OVERLAY (base);
   const GdlDrawer *drawer = gst_dlpack_drawer_get (self);
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (self));
 
-  self->overlay = gdl_overlay_new (&self->options, drawer->device, drawer->ledger, error);
+  g_clear_pointer (&self->overlay, gdl_overlay_free);
+  self->overlay = gdl_overlay_new (drawer->device, drawer->ledger, error);
+  configure_again (self);
   return self->overlay != NULL;
 }
 
@@ -182,15 +261,60 @@ stop (GstDLPackDrawer *base)
   GstDLPackOverlay *self = GST_DLPACK_OVERLAY (base);
 
   g_clear_pointer (&self->overlay, gdl_overlay_free);
-  g_clear_error (&self->video_error);
+  gdl_source_tags_clear (&self->tags);
+  GST_OBJECT_LOCK (self);
+  self->has_seen_frame = self->has_seen_others = FALSE;
+  GST_OBJECT_UNLOCK (self);
+}
+
+/* What cannot be told yet is left to the first frame. */
+static gboolean
+check_blur (GstDLPackOverlay *self, const gchar *blur, GError **error)
+{
+  g_autoptr (GdlDetectors) detectors = gdl_detectors_find (gst_dlpack_drawer_get (self)->sinkpad);
+
+  GST_OBJECT_LOCK (self);
+  detectors->has_others |= self->has_seen_others || detectors->is_loading ||
+                           (!self->has_seen_frame && detectors->n_searches == 0);
+  GST_OBJECT_UNLOCK (self);
+  return gdl_detectors_check_blur (detectors, blur, error);
+}
+
+static gboolean
+check_colorimetry (const gchar *colorimetry, GError **error)
+{
+  g_autoptr (GstCaps) any = gst_caps_from_string ("video/x-raw,format=I420,width=2,height=2");
+
+  return gdl_video_set_caps (&(GdlVideo){0}, any, colorimetry, error);
+}
+
+static gboolean
+accept_value (GstDLPackOverlay *self, guint id, const GValue *value, GParamSpec *spec)
+{
+  const gchar *text = G_VALUE_HOLDS_STRING (value) ? g_value_get_string (value) : NULL;
+  g_autoptr (GError) error = NULL;
+
+  if (!gdl_property_accept (GST_ELEMENT (self), spec, value))
+    return FALSE;
+  if (!text || !*text || !gdl_element_has_started (GST_ELEMENT (self)))
+    return TRUE;
+  if ((id != PROP_BLUR || check_blur (self, text, &error)) &&
+      (id != PROP_COLORIMETRY || check_colorimetry (text, &error)))
+    return TRUE;
+  gdl_property_refuse (GST_ELEMENT (self), error);
+  return FALSE;
 }
 
 static void
 set_property (GObject *object, guint id, const GValue *value, GParamSpec *spec)
 {
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (object));
   GstDLPackOverlay *self = GST_DLPACK_OVERLAY (object);
+  g_autoptr (GMutexLocker) locker = NULL;
 
+  if (!accept_value (self, id, value, spec))
+    return;
+  locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (object));
+  self->must_configure = TRUE;
   if (id == PROP_SHOW)
     self->options.show = g_value_get_flags (value);
   else if (id == PROP_BLUR)
@@ -257,26 +381,26 @@ install_properties (GObjectClass *klass)
   GParamSpec *specs[N_PROPERTIES] = {
       [PROP_SHOW] = g_param_spec_flags ("show", NULL, "What is drawn, such as boxes+labels",
                                         g_flags_register_static ("GstDLPackShow", parts),
-                                        GDL_SHOW_ALL, GDL_DRAWER_PARAM_FLAGS),
+                                        GDL_SHOW_ALL, PARAM_FLAGS),
       [PROP_BLUR] = g_param_spec_string (
           "blur", NULL,
           "Objects that are blurred instead of drawn: their labels with commas between them, or *",
-          NULL, GDL_DRAWER_PARAM_FLAGS),
+          NULL, PARAM_FLAGS),
       [PROP_FONT] = g_param_spec_string (
           "font", NULL, "The family and style of text, as Pango names them, or built-in",
-          DEFAULT_FONT, GDL_DRAWER_PARAM_FLAGS),
+          DEFAULT_FONT, PARAM_FLAGS),
       [PROP_FONT_SIZE] =
           g_param_spec_uint ("font-size", NULL, "The size of text in pixels; 0 suits the frame", 0,
-                             200, 0, GDL_DRAWER_PARAM_FLAGS),
+                             200, 0, PARAM_FLAGS),
       [PROP_LINE_WIDTH] =
           g_param_spec_uint ("line-width", NULL, "The width of lines in pixels; 0 suits the frame",
-                             0, 200, 0, GDL_DRAWER_PARAM_FLAGS),
+                             0, 200, 0, PARAM_FLAGS),
       [PROP_MASK_OPACITY] =
           g_param_spec_double ("mask-opacity", NULL, "How much masks and class maps cover", 0, 1,
-                               DEFAULT_MASK_OPACITY, GDL_DRAWER_PARAM_FLAGS),
+                               DEFAULT_MASK_OPACITY, PARAM_FLAGS),
       [PROP_COLORIMETRY] = g_param_spec_string (
           "colorimetry", NULL, "Overrides the stream's colour tags: bt601, bt709, bt2020 and so on",
-          NULL, GDL_DRAWER_PARAM_FLAGS),
+          NULL, PARAM_FLAGS),
   };
 
   klass->set_property = set_property;
@@ -302,8 +426,9 @@ gst_dlpack_overlay_class_init (GstDLPackOverlayClass *klass)
       element_class, gst_pad_template_new ("src", GST_PAD_SRC, GST_PAD_ALWAYS, caps));
   install_properties (G_OBJECT_CLASS (klass));
   G_OBJECT_CLASS (klass)->finalize = finalize;
-  drawer_class->start = start;
+  drawer_class->start = make_overlay;
   drawer_class->stop = stop;
+  drawer_class->change_device = make_overlay;
   drawer_class->draw = draw;
   drawer_class->sink_event = sink_event;
   drawer_class->query = answer_query;

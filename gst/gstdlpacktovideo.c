@@ -9,6 +9,8 @@
 #include "gstdlpacktovideo.h"
 
 #include "common/lenient.h"
+#include "common/property.h"
+#include "detectors.h"
 #include "draw/picture.h"
 #include "gstdlpackdrawer.h"
 #include "tensor/meta.h"
@@ -16,6 +18,8 @@
 /* It reads no pixels. CUDA memory comes first, so that nothing downloads for us. */
 #define SINK_CAPS \
   "video/x-raw(" GDL_CUDA_FEATURE "); video/x-raw; video/x-raw(ANY); application/x-dlpack"
+
+#define PARAM_FLAGS (G_PARAM_READWRITE | G_PARAM_STATIC_STRINGS | GST_PARAM_MUTABLE_READY)
 
 G_DECLARE_FINAL_TYPE (GstDLPackToVideo, gst_dlpack_to_video, GST, DLPACK_TO_VIDEO, GstDLPackDrawer)
 
@@ -214,6 +218,9 @@ answer_query (GstDLPackDrawer *base, GstPad *pad, GdlDevice *device, GstQuery *q
 
   if (structure && gst_structure_has_name (structure, GDL_TENSORS_QUERY))
     return TRUE;
+  /* What was found upstream is not passed on. */
+  if (gdl_query_is_for_detectors (query))
+    return FALSE;
   switch (GST_QUERY_TYPE (query)) {
     case GST_QUERY_CAPS:
       gst_query_parse_caps (query, &wanted);
@@ -229,16 +236,25 @@ answer_query (GstDLPackDrawer *base, GstPad *pad, GdlDevice *device, GstQuery *q
 }
 
 static gboolean
-start (GstDLPackDrawer *base, GError **error)
+make_developer (GstDLPackDrawer *base, GError **error)
 {
   GstDLPackToVideo *self = GST_DLPACK_TO_VIDEO (base);
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (self));
 
+  g_clear_pointer (&self->developer, gdl_developer_free);
+  self->developer = gdl_developer_new (&self->options, gst_dlpack_drawer_get (self)->device, error);
+  return self->developer != NULL;
+}
+
+static gboolean
+start (GstDLPackDrawer *base, GError **error)
+{
+  GstDLPackToVideo *self = GST_DLPACK_TO_VIDEO (base);
+
   self->has_begun = FALSE;
   self->rate_n = 0;
   self->rate_d = 1;
-  self->developer = gdl_developer_new (&self->options, gst_dlpack_drawer_get (self)->device, error);
-  return self->developer != NULL;
+  return make_developer (base, error);
 }
 
 static void
@@ -261,9 +277,12 @@ find_string (GdlPictureOptions *options, guint id)
 static void
 set_property (GObject *object, guint id, const GValue *value, GParamSpec *spec)
 {
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (object));
   GdlPictureOptions *options = &GST_DLPACK_TO_VIDEO (object)->options;
+  g_autoptr (GMutexLocker) locker = NULL;
 
+  if (!gdl_property_accept (GST_ELEMENT (object), spec, value))
+    return;
+  locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (object));
   if (id == PROP_LAYOUT)
     options->layout = g_value_get_enum (value);
   else if (id == PROP_CHANNELS)
@@ -309,14 +328,14 @@ finalize (GObject *object)
 static GParamSpec *
 text (const gchar *name, const gchar *blurb)
 {
-  return g_param_spec_string (name, NULL, blurb, NULL, GDL_DRAWER_PARAM_FLAGS);
+  return g_param_spec_string (name, NULL, blurb, NULL, PARAM_FLAGS);
 }
 
 static GParamSpec *
 choice (const gchar *name, const gchar *type_name, const GEnumValue *values, const gchar *blurb)
 {
   return g_param_spec_enum (name, NULL, blurb, g_enum_register_static (type_name, values),
-                            GDL_PICTURE_AUTO, GDL_DRAWER_PARAM_FLAGS);
+                            GDL_PICTURE_AUTO, PARAM_FLAGS);
 }
 
 static void
@@ -343,13 +362,13 @@ install_properties (GObjectClass *klass)
                                 "The tensor's channels, in order"),
       [PROP_CHANNEL] =
           g_param_spec_int ("channel", NULL, "Shows only this channel, in gray; -1 shows all", -1,
-                            G_MAXINT, -1, GDL_DRAWER_PARAM_FLAGS),
+                            G_MAXINT, -1, PARAM_FLAGS),
       [PROP_RANGE] = text ("range", "The values of black and white, such as -1,1, or auto for each "
                                     "picture's own extremes; in place of scale, mean and std"),
       [PROP_SCALE] = g_param_spec_double (
           "scale", NULL,
           "pixel = (value * std + mean) / scale, from 0 to 255; 0 is 1/255, or 1 for integers",
-          -1e9, 1e9, 0, GDL_DRAWER_PARAM_FLAGS),
+          -1e9, 1e9, 0, PARAM_FLAGS),
       [PROP_MEAN] =
           text ("mean", "One number, or three in the order of the tensor's channels; 0 by default"),
       [PROP_STD] =
@@ -381,6 +400,7 @@ gst_dlpack_to_video_class_init (GstDLPackToVideoClass *klass)
   G_OBJECT_CLASS (klass)->finalize = finalize;
   drawer_class->start = start;
   drawer_class->stop = stop;
+  drawer_class->change_device = make_developer;
   drawer_class->draw = draw;
   drawer_class->sink_event = sink_event;
   drawer_class->query = answer_query;

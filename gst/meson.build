@@ -1,4 +1,5 @@
 core_sources += files(
+  'detectors.c',
   'elements.c',
   'gstdlpackaudit.c',
   'gstdlpackconvert.c',
@@ -13,5 +14,7 @@ core_sources += files(
   'gstdlpacktovideo.c',
   'gstdlpacktrack.c',
   'gstdlpackurisrc.c',
+  'links.c',
   'negotiation.c',
+  'source-tags.c',
 )

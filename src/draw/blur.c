@@ -6,34 +6,62 @@
 #include "draw/blur.h"
 
 #include "draw/scene.h"
+#include "results/searches.h"
+#include "results/weak.h"
+#include "tensor/meta.h"
 
 /* Detectors' boxes are tight, and lag behind: each side moves out by this part of the size. */
 #define MARGIN_DIVISOR 8
 
-/* Of the labels that were seen, a warning names so many. */
+/* A message names so many labels. */
 #define MOST_NAMED 12
+
+/* A model on regions looks into no more objects than this. */
+#define MOST_OBJECTS 1024
 
 struct GdlBlur {
   GdlLedger *ledger;
   GStrv labels;
+  GdlBlurSources sources;
   GHashTable *seen; /* interned labels, of any object or class map */
-  GArray *rects;    /* GdlRect: of the latest frame */
+
+  /* Of the frame in hand. */
+  GdlSketch *sketch;
+  gint cell_width;
 };
 
-GdlBlur *
-gdl_blur_new (const gchar *labels, GdlLedger *ledger)
+GStrv
+gdl_blur_split_labels (const gchar *text)
 {
   g_autoptr (GStrvBuilder) builder = g_strv_builder_new ();
-  g_auto (GStrv) words = g_strsplit (labels ? labels : "", ",", -1);
-  GdlBlur *blur = g_new (GdlBlur, 1);
+  g_auto (GStrv) words = g_strsplit (text ? text : "", ",", -1);
 
   for (gchar **word = words; *word; word++)
     if (*g_strstrip (*word))
       g_strv_builder_add (builder, *word);
+  return g_strv_builder_end (builder);
+}
+
+gchar *
+gdl_blur_name_labels (const GPtrArray *labels)
+{
+  GString *names = g_string_new (labels->len ? NULL : "none");
+
+  for (guint i = 0; i < MIN (labels->len, MOST_NAMED); i++)
+    g_string_append_printf (names, "%s%s", i ? ", " : "", (const gchar *)labels->pdata[i]);
+  if (labels->len > MOST_NAMED)
+    g_string_append (names, " and more");
+  return g_string_free (names, FALSE);
+}
+
+GdlBlur *
+gdl_blur_new (GdlLedger *ledger)
+{
+  GdlBlur *blur = g_new (GdlBlur, 1);
+
   *blur = (GdlBlur){.ledger = ledger,
-                    .labels = g_strv_builder_end (builder),
-                    .seen = g_hash_table_new (NULL, NULL),
-                    .rects = g_array_new (FALSE, FALSE, sizeof (GdlRect))};
+                    .labels = gdl_blur_split_labels (NULL),
+                    .seen = g_hash_table_new (NULL, NULL)};
   return blur;
 }
 
@@ -42,8 +70,15 @@ gdl_blur_free (GdlBlur *blur)
 {
   g_strfreev (blur->labels);
   g_hash_table_unref (blur->seen);
-  g_array_unref (blur->rects);
   g_free (blur);
+}
+
+void
+gdl_blur_configure (GdlBlur *blur, const gchar *labels, GdlBlurSources sources)
+{
+  g_strfreev (blur->labels);
+  blur->labels = gdl_blur_split_labels (labels);
+  blur->sources = sources;
 }
 
 const gchar *const *
@@ -59,33 +94,45 @@ selects (GdlBlur *blur, const gchar *label)
   return gdl_labels_match (gdl_blur_get_labels (blur), label);
 }
 
-/* Even edges, so that no chroma sample is shared with a pixel outside. */
+/* `*` leaves the background alone, which is blurred only where it is named. */
+static gboolean
+selects_class (GdlBlur *blur, const gchar *label)
+{
+  if (!label || !selects (blur, label))
+    return FALSE;
+  for (gchar **named = blur->labels; *named; named++)
+    if (g_ascii_strcasecmp (*named, label) == 0)
+      return TRUE;
+  return !gdl_label_is_background (label);
+}
+
+/* The edges are those of cells, so that no chroma sample is shared with a pixel outside. */
 static void
-add_rect (GdlBlur *blur, GdlRect rect, GdlRect picture)
+add_rect (GdlBlur *blur, GdlRect rect)
 {
   gint across, down, right, bottom;
 
-  if (!gdl_rect_intersect (rect, picture, &rect))
+  if (!gdl_rect_intersect (rect, blur->sketch->picture, &rect))
     return;
   across = (rect.width + MARGIN_DIVISOR - 1) / MARGIN_DIVISOR;
   down = (rect.height + MARGIN_DIVISOR - 1) / MARGIN_DIVISOR;
-  right = GST_ROUND_UP_2 (rect.x + rect.width + across);
+  right = GST_ROUND_UP_N (rect.x + rect.width + across, blur->cell_width);
   bottom = GST_ROUND_UP_2 (rect.y + rect.height + down);
-  rect.x = GST_ROUND_DOWN_2 (rect.x - across);
+  rect.x = GST_ROUND_DOWN_N (rect.x - across, blur->cell_width);
   rect.y = GST_ROUND_DOWN_2 (rect.y - down);
-  g_array_append_vals (blur->rects, &(GdlRect){rect.x, rect.y, right - rect.x, bottom - rect.y}, 1);
+  gdl_sketch_blur (blur->sketch, (GdlRect){rect.x, rect.y, right - rect.x, bottom - rect.y});
 }
 
 /* The rectangle around every cell that has a selected class. */
 static void
-add_class_map (GdlBlur *blur, const GdlMask *map, GdlRect picture)
+add_class_map (GdlBlur *blur, const GdlMask *map)
 {
   GdlArea cells = {G_MAXINT, G_MAXINT, 0, 0};
   gboolean selected[GDL_MASK_IDS], any = FALSE;
   gint64 left, top, right, bottom;
 
-  for (guint id = 0; map->pixels && id < GDL_MASK_IDS; id++) {
-    selected[id] = !gdl_label_is_background (map->labels[id]) && selects (blur, map->labels[id]);
+  for (guint id = 0; id < GDL_MASK_IDS; id++) {
+    selected[id] = selects_class (blur, map->labels[id]);
     any |= selected[id];
   }
   for (gint y = 0; any && y < map->height; y++)
@@ -98,36 +145,53 @@ add_class_map (GdlBlur *blur, const GdlMask *map, GdlRect picture)
   top = (gint64)cells.top * map->rect.height / map->height;
   right = ((gint64)cells.right * map->rect.width + map->width - 1) / map->width;
   bottom = ((gint64)cells.bottom * map->rect.height + map->height - 1) / map->height;
-  add_rect (blur, (GdlRect){map->rect.x + left, map->rect.y + top, right - left, bottom - top},
-            picture);
+  add_rect (blur, (GdlRect){map->rect.x + left, map->rect.y + top, right - left, bottom - top});
+}
+
+/* Whether the frame's results are all that its detectors would find in it. */
+static gboolean
+is_searched (GdlBlur *blur, GstBuffer *buffer, const GdlAnnotations *annotations)
+{
+  /* Where all models are ours, a mere mark of skipping is a classifier's, and hides no object. */
+  if (gdl_buffer_get_missing (buffer) || gdl_buffer_is_incomplete (buffer) ||
+      (blur->sources.has_others && gdl_buffer_is_skipped (buffer)) ||
+      annotations->objects->len > MOST_OBJECTS)
+    return FALSE;
+  if (gst_buffer_get_analytics_relation_meta (buffer) &&
+      gdl_buffer_count_searches (buffer) >= blur->sources.n_searches)
+    return TRUE;
+  gdl_ledger_warn_once (blur->ledger,
+                        "Frames come without a detector's results, so they are blurred whole. If "
+                        "an element behind the detector drops metadata, move it behind this one.");
+  return FALSE;
 }
 
 void
-gdl_blur_draw (GdlBlur *blur, const GdlAnnotations *annotations, gboolean skipped,
-               GdlSketch *sketch)
+gdl_blur_draw (GdlBlur *blur, GstBuffer *buffer, const GdlAnnotations *annotations,
+               const GstVideoFormatInfo *format, GdlSketch *sketch)
 {
-  const guint n_earlier = blur->rects->len;
+  guint n_weak;
+  const GdlWeakBox *weak = gdl_weak_read (buffer, &n_weak);
 
   if (!blur->labels[0])
     return;
+  if (!is_searched (blur, buffer, annotations)) {
+    gdl_sketch_blur (sketch, sketch->picture);
+    return;
+  }
+  blur->sketch = sketch;
+  blur->cell_width = MAX (1 << format->w_sub[1], 2);
+  for (guint i = 0; i < n_weak; i++)
+    if (weak[i].is_for_blur && (!weak[i].label || selects (blur, weak[i].label)))
+      add_rect (blur, weak[i].box);
   for (guint i = 0; i < annotations->objects->len; i++) {
     const GdlObject *object = &g_array_index (annotations->objects, GdlObject, i);
 
     if (selects (blur, object->label))
-      add_rect (blur, gdl_object_get_bounds (object), sketch->picture);
-    add_class_map (blur, &object->class_map, sketch->picture);
+      add_rect (blur, gdl_object_get_bounds (object));
   }
-  add_class_map (blur, &annotations->class_map, sketch->picture);
-
-  /* A frame that no model looked at must not show what the one before it hid. */
-  if (!skipped || blur->rects->len > n_earlier)
-    g_array_remove_range (blur->rects, 0, n_earlier);
-  if (skipped && n_earlier > 0)
-    gdl_ledger_warn_once (
-        blur->ledger, "A model skips frames, so blurs stay where they last were and what moves "
-                      "can show. Set every=1 or, for boxes, put dlpacktrack before this element.");
-  for (guint i = 0; i < blur->rects->len; i++)
-    gdl_sketch_blur (sketch, g_array_index (blur->rects, GdlRect, i));
+  for (guint i = 0; i < annotations->class_maps->len; i++)
+    add_class_map (blur, &g_array_index (annotations->class_maps, GdlMask, i));
 }
 
 static gint
@@ -140,13 +204,12 @@ void
 gdl_blur_review (GdlBlur *blur)
 {
   g_autoptr (GPtrArray) seen = g_hash_table_get_keys_as_ptr_array (blur->seen);
-  g_autoptr (GString) names = g_string_new (seen->len ? NULL : "none");
+  g_autofree gchar *names = NULL;
 
+  if (!blur->sources.has_others && !blur->sources.has_numbers)
+    return;
   g_ptr_array_sort_values (seen, compare_labels);
-  for (guint i = 0; i < MIN (seen->len, MOST_NAMED); i++)
-    g_string_append_printf (names, "%s%s", i ? ", " : "", (const gchar *)seen->pdata[i]);
-  if (seen->len > MOST_NAMED)
-    g_string_append (names, " and more");
+  names = gdl_blur_name_labels (seen);
   for (gchar **label = blur->labels; *label; label++) {
     g_autofree gchar *text = NULL, *valid = NULL;
     gboolean found = FALSE;
@@ -157,7 +220,7 @@ gdl_blur_review (GdlBlur *blur)
       continue;
     text = g_strdup_printf ("Nothing was blurred for '%s'. The labels that were found: %s. Check "
                             "blur against the model's labels.",
-                            *label, names->str);
+                            *label, names);
     valid = g_utf8_make_valid (text, -1);
     gdl_ledger_warn_once (blur->ledger, valid);
   }

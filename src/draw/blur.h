@@ -7,19 +7,35 @@
 #include "device/ledger.h"
 #include "draw/sketch.h"
 
+#include <gst/video/video.h>
+
+/* What is known of the detectors that a stream's frames have passed. */
+typedef struct {
+  guint n_searches;     /* a frame with fewer marks of a search is blurred whole */
+  gboolean has_others;  /* some are not ours, so nobody has checked the labels */
+  gboolean has_numbers; /* one has classes that go by number, and does not say how many */
+} GdlBlurSources;
+
 /* For one thread at a time. */
 typedef struct GdlBlur GdlBlur;
 
-/* @labels (nullable) has commas between them, or is `*`. Warnings go to @ledger, which must outlive
- * the result. */
-GdlBlur *gdl_blur_new (const gchar *labels, GdlLedger *ledger);
+/* @text (nullable) has commas between its labels. */
+GStrv gdl_blur_split_labels (const gchar *text);
+
+/* The first few of @labels, for a message. */
+gchar *gdl_blur_name_labels (const GPtrArray *labels);
+
+/* It blurs nothing at first. Warnings go to @ledger, which must outlive the result. */
+GdlBlur *gdl_blur_new (GdlLedger *ledger);
 void gdl_blur_free (GdlBlur *blur);
 
+/* @labels is as for gdl_blur_split_labels(), and `*` stands for all. */
+void gdl_blur_configure (GdlBlur *blur, const gchar *labels, GdlBlurSources sources);
 const gchar *const *gdl_blur_get_labels (const GdlBlur *blur);
 
-/* Adds a frame's blurs to @sketch, which is empty. @skipped says that a model passed over it. */
-void gdl_blur_draw (GdlBlur *blur, const GdlAnnotations *annotations, gboolean skipped,
-                    GdlSketch *sketch);
+/* Adds the blurs of @buffer, whose results are @annotations, to @sketch, which is empty. */
+void gdl_blur_draw (GdlBlur *blur, GstBuffer *buffer, const GdlAnnotations *annotations,
+                    const GstVideoFormatInfo *format, GdlSketch *sketch);
 
-/* Warns of labels that were never found, which may be misspelt. */
+/* Warns of labels that could not be checked and were never found, which may be misspelt. */
 void gdl_blur_review (GdlBlur *blur);

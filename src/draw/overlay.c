@@ -5,7 +5,6 @@
 
 #include "draw/overlay.h"
 
-#include "draw/blur.h"
 #include "draw/painter.h"
 #include "draw/sheet.h"
 #include "tensor/meta.h"
@@ -28,8 +27,7 @@ struct GdlOverlay {
 };
 
 GdlOverlay *
-gdl_overlay_new (const GdlOverlayOptions *options, GdlDevice *device, GdlLedger *ledger,
-                 GError **error)
+gdl_overlay_new (GdlDevice *device, GdlLedger *ledger, GError **error)
 {
   GdlOverlay *overlay;
   GdlStream stream;
@@ -37,19 +35,31 @@ gdl_overlay_new (const GdlOverlayOptions *options, GdlDevice *device, GdlLedger 
   if (!gdl_stream_new (device, &stream, error))
     return NULL;
   overlay = g_new (GdlOverlay, 1);
-  *overlay = (GdlOverlay){.options = *options,
-                          .device = device,
+  *overlay = (GdlOverlay){.device = device,
                           .stream = stream,
                           .ledger = gdl_ledger_ref (ledger),
                           .annotations = gdl_annotations_new (),
-                          .blur = gdl_blur_new (options->blur, ledger),
+                          .blur = gdl_blur_new (ledger),
                           .sketch = gdl_sketch_new (),
                           .copies = gdl_sheets_new (),
                           .on_device = gdl_painter_new (device, stream),
                           .on_host = gdl_painter_new (gdl_device_get_host (), NULL)};
-  overlay->options.font = g_strcmp0 (options->font, "built-in") ? g_strdup (options->font) : NULL;
-  overlay->options.blur = NULL;
   return overlay;
+}
+
+void
+gdl_overlay_configure (GdlOverlay *overlay, const GdlOverlayOptions *options,
+                       GdlBlurSources sources)
+{
+  const gchar *font = g_strcmp0 (options->font, "built-in") ? options->font : NULL;
+
+  if (g_strcmp0 (font, overlay->options.font) != 0)
+    g_clear_pointer (&overlay->font, gdl_font_free);
+  g_free (overlay->options.font);
+  overlay->options = *options;
+  overlay->options.font = g_strdup (font);
+  overlay->options.blur = NULL;
+  gdl_blur_configure (overlay->blur, options->blur, sources);
 }
 
 void
@@ -93,13 +103,45 @@ get_font (GdlOverlay *overlay, GdlRect picture, GdlTurn turn)
   return overlay->font;
 }
 
+/* On HDR video, white is the signal level that ITU-R BT.2408 gives graphics, and not the peak. */
+static GdlMixer
+make_mixer (const GdlVideo *video)
+{
+  const GstVideoTransferFunction transfer = video->info.colorimetry.transfer;
+  const gfloat white = transfer == GST_VIDEO_TRANSFER_SMPTE2084      ? 0.58F
+                       : transfer == GST_VIDEO_TRANSFER_ARIB_STD_B67 ? 0.75F
+                                                                     : 1;
+  GdlMixer mixer = gdl_mixer_of (video);
+
+  for (gint i = 0; i < 9; i++)
+    mixer.factors[i / 3][i % 3] *= white;
+  return mixer;
+}
+
+/* All of the buffer's pixels, and those of them that its crop leaves. It does not map the buffer,
+ * so that a frame with nothing to draw is left alone. */
 static void
-sketch_results (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video, GdlRect picture)
+find_picture (GstBuffer *buffer, const GstVideoInfo *info, GdlRect *whole, GdlRect *picture)
+{
+  const GstVideoCropMeta *crop = gst_buffer_get_video_crop_meta (buffer);
+  const GstVideoMeta *meta = gst_buffer_get_video_meta (buffer);
+
+  *picture = *whole = crop && meta ? (GdlRect){0, 0, meta->width, meta->height}
+                                   : (GdlRect){0, 0, info->width, info->height};
+  if (crop)
+    gdl_rect_intersect (
+        (GdlRect){crop->x, crop->y, MIN (crop->width, G_MAXINT), MIN (crop->height, G_MAXINT)},
+        *whole, picture);
+}
+
+static void
+sketch_results (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video, GdlRect whole,
+                GdlRect picture)
 {
   const GdlOverlayOptions *options = &overlay->options;
   GdlScene scene = {
       .page = {.sketch = overlay->sketch, .turn = gdl_turn_of (video->orientation)},
-      .mixer = gdl_mixer_of (video),
+      .mixer = make_mixer (video),
       .show = options->show,
       .line_width = options->line_width ? (gint)options->line_width
                                         : MAX (MIN (picture.width, picture.height) / 270, 2),
@@ -110,27 +152,11 @@ sketch_results (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video, G
   if (options->show & GDL_SHOW_TEXT)
     scene.page.font = get_font (overlay, picture, scene.page.turn);
   gdl_annotations_read (overlay->annotations, buffer);
-  gdl_sketch_begin (overlay->sketch, picture);
-  gdl_blur_draw (overlay->blur, overlay->annotations, gdl_buffer_get_missing (buffer) != 0,
-                 overlay->sketch);
+  /* Blurs reach under a crop, since what it cuts off stays in the buffer. */
+  gdl_sketch_begin (overlay->sketch, whole);
+  gdl_blur_draw (overlay->blur, buffer, overlay->annotations, video->info.finfo, overlay->sketch);
+  overlay->sketch->picture = picture;
   gdl_scene_draw (&scene, overlay->annotations);
-}
-
-/* Without mapping: a frame with nothing to draw is left alone. */
-static GdlRect
-find_picture (GstBuffer *buffer, const GstVideoInfo *info)
-{
-  const GstVideoCropMeta *crop = gst_buffer_get_video_crop_meta (buffer);
-  const GstVideoMeta *meta = gst_buffer_get_video_meta (buffer);
-  GdlRect picture = {0, 0, info->width, info->height};
-
-  if (crop && meta)
-    picture = (GdlRect){0, 0, meta->width, meta->height};
-  if (crop)
-    gdl_rect_intersect (
-        (GdlRect){crop->x, crop->y, MIN (crop->width, G_MAXINT), MIN (crop->height, G_MAXINT)},
-        picture, &picture);
-  return picture;
 }
 
 /* On the host, memory that is shared by an unshared buffer is usually a picture that a software
@@ -167,11 +193,13 @@ gdl_overlay_draw (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video,
 {
   g_autoptr (GstBuffer) owned = buffer;
   GdlDevice *holder = gdl_buffer_get_device (buffer, error);
+  GdlRect whole, picture;
   GdlFrame *frame;
 
   if (!holder || !check_holder (overlay, holder, error))
     return NULL;
-  sketch_results (overlay, buffer, video, find_picture (buffer, &video->info));
+  find_picture (buffer, &video->info, &whole, &picture);
+  sketch_results (overlay, buffer, video, whole, picture);
   if (overlay->sketch->shapes->len == 0)
     return g_steal_pointer (&owned);
   if (!gdl_buffer_is_private (buffer)) {

@@ -6,11 +6,12 @@
 
 #include "device/device.h"
 #include "device/ledger.h"
+#include "draw/blur.h"
 #include "draw/scene.h"
 
 typedef struct {
   GdlShow show;
-  gchar *blur;                 /* nullable; see gdl_blur_new() */
+  gchar *blur;                 /* nullable; see gdl_blur_configure() */
   gchar *font;                 /* as for gdl_font_new(), or `built-in` */
   guint font_size, line_width; /* pixels; 0 suits the picture's size */
   gdouble mask_opacity;
@@ -19,10 +20,13 @@ typedef struct {
 /* For one stream, and one thread at a time. */
 typedef struct GdlOverlay GdlOverlay;
 
-/* It draws on frames of @device and of the host. */
-GdlOverlay *gdl_overlay_new (const GdlOverlayOptions *options, GdlDevice *device, GdlLedger *ledger,
-                             GError **error);
+/* It draws on frames of @device and of the host, and draws nothing until it is configured. */
+GdlOverlay *gdl_overlay_new (GdlDevice *device, GdlLedger *ledger, GError **error);
 void gdl_overlay_free (GdlOverlay *overlay);
+
+/* For the frames that follow. It keeps nothing of @options. */
+void gdl_overlay_configure (GdlOverlay *overlay, const GdlOverlayOptions *options,
+                            GdlBlurSources sources);
 
 /* Draws @buffer's results, in place where nobody else sees its pixels and otherwise on a counted
  * copy. Takes @buffer, on failure too. It waits for the GPU only when that has fallen behind. */

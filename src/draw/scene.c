@@ -22,11 +22,33 @@ static const guint32 palette[] = {
     0x11863c, 0xc81ea8, 0xf5e62a, 0x007d8c, 0xb9a2ff, 0x9c5a1e, 0x7cf0c8, 0x4438ca,
 };
 
+/* Without its case, and with one spelling of each accent. */
+static gchar *
+fold (const gchar *label)
+{
+  g_autofree gchar *valid = g_utf8_make_valid (label, -1);
+  g_autofree gchar *folded = g_utf8_casefold (valid, -1);
+
+  return g_utf8_normalize (folded, -1, G_NORMALIZE_DEFAULT);
+}
+
+static gboolean
+are_same_label (const gchar *a, const gchar *b)
+{
+  g_autofree gchar *first = NULL, *second = NULL;
+
+  if (g_str_is_ascii (a) || g_str_is_ascii (b))
+    return g_ascii_strcasecmp (a, b) == 0;
+  first = fold (a);
+  second = fold (b);
+  return g_str_equal (first, second);
+}
+
 gboolean
 gdl_labels_match (const gchar *const *labels, const gchar *label)
 {
   for (; *labels; labels++)
-    if (g_str_equal (*labels, "*") || g_ascii_strcasecmp (*labels, label) == 0)
+    if (g_str_equal (*labels, "*") || are_same_label (*labels, label))
       return TRUE;
   return FALSE;
 }

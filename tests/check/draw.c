@@ -11,6 +11,8 @@
 #include "draw/sheet.h"
 #include "tensor/meta.h"
 
+#include <gst/video/video-sei.h>
+
 static guint64
 get_stat (GstHarness *harness, const gchar *field)
 {
@@ -128,6 +130,7 @@ GST_START_TEST (a_shared_frame_is_copied_where_it_is_and_keeps_its_results)
   guint8 *data;
   g_autoptr (GstBuffer) kept = make_frame (&picture, test_device (), &data);
 
+  gdl_relations_ensure (kept, 8);
   gst_buffer_unref (gst_harness_push_and_pull (harness, gst_buffer_ref (kept)));
   fail_unless (get_stat (harness, "copies") == 0, "nothing to draw needs no copy");
   add_everything (kept, 101, 75);
@@ -150,34 +153,88 @@ GST_START_TEST (a_shared_frame_is_copied_where_it_is_and_keeps_its_results)
 }
 GST_END_TEST
 
-GST_START_TEST (a_blur_outlasts_skipped_frames_and_then_ends)
+/* The greatest step between neighbours in @area of one component. */
+static gint
+get_roughness (const Picture *picture, const guint8 *bytes, guint plane, GdlRect area)
 {
-  g_auto (Picture) picture = make_picture ("GRAY8", 64, 48, -1);
+  const gint stride = picture->info.stride[plane];
+  gint most = 0;
+
+  for (gint y = area.y; y < area.y + area.height; y++) {
+    const guint8 *row = bytes + picture->info.offset[plane] + (gsize)y * stride;
+
+    for (gint x = area.x + 1; x < area.x + area.width; x++)
+      most = MAX (most, abs (row[x] - row[x - 1]));
+  }
+  return most;
+}
+
+/* The frame has an odd size, and its crop leaves out most of it. */
+GST_START_TEST (a_frame_that_was_not_searched_is_blurred_to_its_edges)
+{
+  g_auto (Picture) picture = make_picture ("I420", 101, 75, -1);
   g_autoptr (GstHarness) harness = make_harness (test_device (), &picture, "blur=Face");
-  g_autoptr (GstMessage) warning = NULL;
-  g_autoptr (GError) error = NULL;
-  g_autofree guint8 *blurred = NULL;
 
   for (gint number = 0; number < 4; number++) {
     guint8 *data;
     g_autoptr (GstBuffer) buffer = make_frame (&picture, test_device (), &data);
+    GstVideoCropMeta *crop = gst_buffer_add_video_crop_meta (buffer);
+    g_autofree guint8 *bytes = NULL;
 
-    if (number == 0)
-      add_object (buffer, "face", (GdlRect){10, 10, 30, 30}, 0);
-    if (number % 2 == 1)
+    crop->x = crop->y = 11;
+    crop->width = crop->height = 21;
+    if (number < 3)
+      add_object (buffer, "face", (GdlRect){20, 20, 40, 40}, 0);
+    if (number == 1)
       gdl_buffer_set_missing (buffer, GDL_MISSING_BOXES);
+    if (number == 2)
+      gdl_buffer_mark_skipped (buffer);
     buffer = gst_harness_push_and_pull (harness, buffer);
-    if (number == 0)
-      blurred = read_frame (buffer, &picture, data);
-    assert_same_pixels (buffer, &picture, number < 2 ? blurred : picture.bytes);
+    bytes = read_frame (buffer, &picture, data);
+    fail_unless (get_roughness (&picture, bytes, 0, (GdlRect){20, 20, 40, 40}) < 8);
+    assert_equals_int (get_roughness (&picture, bytes, 0, (GdlRect){0, 0, 101, 75}) < 8,
+                       number > 0);
+    assert_equals_int (get_roughness (&picture, bytes, 2, (GdlRect){0, 0, 51, 38}) < 8, number > 0);
   }
-  fail_if (memcmp (blurred, picture.bytes, picture.info.size) == 0);
-  while (!error || !strstr (error->message, "dlpacktrack")) {
-    g_clear_error (&error);
-    gst_clear_message (&warning);
-    warning = gst_bus_pop_filtered (GST_ELEMENT_BUS (harness->element), GST_MESSAGE_WARNING);
-    fail_unless (warning != NULL, "no warning named dlpacktrack");
-    gst_message_parse_warning (warning, &error, NULL);
+}
+GST_END_TEST
+
+GST_START_TEST (a_blur_takes_whole_chroma_samples)
+{
+  g_auto (Picture) picture = make_picture ("Y41B", 64, 48, -1);
+  g_autoptr (GstHarness) harness = make_harness (test_device (), &picture, "blur=face");
+  guint8 *data;
+  g_autoptr (GstBuffer) buffer = make_frame (&picture, test_device (), &data);
+  g_autofree guint8 *bytes = NULL;
+
+  add_object (buffer, "face", (GdlRect){11, 8, 6, 8}, 0);
+  buffer = gst_harness_push_and_pull (harness, buffer);
+  bytes = read_frame (buffer, &picture, data);
+  fail_unless (get_roughness (&picture, bytes, 1, (GdlRect){2, 8, 3, 8}) <= 1);
+}
+GST_END_TEST
+
+GST_START_TEST (captions_user_data_and_chapters_pass_only_without_a_blur)
+{
+  g_auto (Picture) picture = make_picture ("GRAY8", 64, 48, -1);
+
+  for (gint blurs = 0; blurs < 2; blurs++) {
+    g_autoptr (GstHarness) harness = make_harness (test_device (), &picture, blurs ? "blur=*" : "");
+    GstToc *chapters = gst_toc_new (GST_TOC_SCOPE_GLOBAL);
+    guint8 *data, place[16] = "48.8577,2.2950";
+    g_autoptr (GstBuffer) buffer = make_frame (&picture, test_device (), &data);
+    g_autoptr (GstEvent) passed = NULL;
+
+    gst_harness_push_event (harness, gst_event_new_toc (chapters, FALSE));
+    gst_toc_unref (chapters);
+    gdl_relations_ensure (buffer, 1);
+    gst_buffer_add_video_caption_meta (buffer, GST_VIDEO_CAPTION_TYPE_CEA708_RAW, place, 15);
+    gst_buffer_add_video_sei_user_data_unregistered_meta (buffer, place, place, 15);
+    buffer = gst_harness_push_and_pull (harness, buffer);
+    passed = gst_pad_get_sticky_event (harness->sinkpad, GST_EVENT_TOC, 0);
+    assert_equals_int (!passed, blurs);
+    assert_equals_int (!gst_buffer_get_video_caption_meta (buffer), blurs);
+    assert_equals_int (!gst_buffer_get_video_sei_user_data_unregistered_meta (buffer), blurs);
   }
 }
 GST_END_TEST
@@ -350,7 +407,9 @@ make_suite (void)
   suite_add_tcase (suite, tests);
   tcase_add_test (tests, every_format_is_drawn_in_place_as_in_c_and_no_padding_is_touched);
   tcase_add_test (tests, a_shared_frame_is_copied_where_it_is_and_keeps_its_results);
-  tcase_add_test (tests, a_blur_outlasts_skipped_frames_and_then_ends);
+  tcase_add_test (tests, a_frame_that_was_not_searched_is_blurred_to_its_edges);
+  tcase_add_test (tests, a_blur_takes_whole_chroma_samples);
+  tcase_add_test (tests, captions_user_data_and_chapters_pass_only_without_a_blur);
   tcase_add_test (tests, a_class_of_a_map_is_blurred_too);
   tcase_add_test (tests, new_ids_and_scores_need_no_new_words);
   tcase_add_test (tests, words_stay_right_while_labels_never_repeat);

@@ -141,6 +141,12 @@ def test_colours_follow_the_colorimetry(studio, in_rgb, name, tag, matrix, full_
     check_colours(studio, in_rgb, name, matrix, full_range, f",colorimetry=(string){tag}")
 
 
+@pytest.mark.parametrize(("tag", "white"), [("bt2100-pq", 0.58), ("bt2100-hlg", 0.75)])
+def test_white_is_the_reference_white_of_hdr_video(studio, in_rgb, tag, white):
+    caps = f",colorimetry=(string){tag}"
+    check_colours(studio, in_rgb * white, "P010_10LE", "bt2020", False, caps)
+
+
 def test_colorimetry_can_be_overridden(studio, in_rgb):
     check_colours(studio, in_rgb, "NV12", "bt709", True, properties='colorimetry="bt709,full"')
 
@@ -269,13 +275,6 @@ def test_a_blur_is_sixteen_means_enlarged_and_only_where_asked(studio):
     np.testing.assert_allclose(
         studio.draw(image, boxes, "blur=dog")[:, :90], wanted[:, :90], 0, 0.6
     )
-
-
-def test_a_misspelt_label_is_reported(studio):
-    source = studio.detected(bytes(128 * 80 * 3), "RGB", (128, 80), BOXES)
-    result = launch(f"{source} ! {studio.overlay('blur=cat,dogs')} ! fakesink").check()
-    (warning,) = [each for each in result.warnings if "blurred" in each]
-    assert "'dogs'" in warning and "found: cat, dog." in warning
 
 
 @pytest.mark.parametrize("side", [128, 512, 1280])
