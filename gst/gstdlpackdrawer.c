@@ -173,6 +173,7 @@ apply_changes (GstElement *element, GError **error)
   if (!g_atomic_int_compare_and_exchange (&get_private (element)->has_changed, TRUE, FALSE))
     return TRUE;
   settings = copy_settings (element);
+  gdl_ledger_set_policy (drawer->ledger, gdl_settings_get_enum (settings, "zero-copy"));
   if (!open_device (element, error))
     return FALSE;
   if (drawer->device == previous)

@@ -5,6 +5,7 @@
 
 #include "gstdlpackfilter-private.h"
 
+#include "detectors.h"
 #include "negotiation.h"
 #include "results/weak.h"
 
@@ -125,5 +126,9 @@ gdl_filter_answer_downstream (GdlFilter *filter, GstQuery *query)
 {
   if (is_query (query, LABELS_QUERY) && gst_query_is_writable (query))
     strike_out_labels (filter, gst_query_writable_structure (query));
+  g_mutex_lock (&filter->queue_lock);
+  gdl_detectors_answer (query, filter->queue ? gdl_job_get_setup (filter->job) : NULL,
+                        filter->sinkpad);
+  g_mutex_unlock (&filter->queue_lock);
   return gst_pad_peer_query (filter->sinkpad, query);
 }

@@ -17,7 +17,7 @@ typedef struct {
 struct GdlLedger {
   GWeakRef element;
   gchar *name;
-  GdlZeroCopy policy;
+  _Atomic GdlZeroCopy policy;
   Counts counts;
 
   GMutex lock; /* guards warned */
@@ -61,6 +61,12 @@ void
 gdl_ledger_unref (GdlLedger *ledger)
 {
   g_atomic_rc_box_release_full (ledger, ledger_clear);
+}
+
+void
+gdl_ledger_set_policy (GdlLedger *ledger, GdlZeroCopy policy)
+{
+  ledger->policy = policy;
 }
 
 static gboolean

@@ -27,6 +27,9 @@ GdlLedger *gdl_ledger_new (GstElement *element, GdlZeroCopy policy);
 GdlLedger *gdl_ledger_ref (GdlLedger *ledger);
 void gdl_ledger_unref (GdlLedger *ledger);
 
+/* For the copies that follow. */
+void gdl_ledger_set_policy (GdlLedger *ledger, GdlZeroCopy policy);
+
 /* Counts a copy that is about to be made, or refuses it under `require`. @cause says why it is
  * needed and how to avoid it, and is warned of once. A NULL @cause is a copy that the user asked
  * for, which is counted and nothing else. With a NULL @ledger only the process's totals count. */

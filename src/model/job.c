@@ -8,6 +8,7 @@
 #include "device/trace.h"
 #include "model/crops.h"
 #include "model/recipe.h"
+#include "results/searches.h"
 #include "tensor/meta.h"
 #include "tensor/objects.h"
 
@@ -455,5 +456,10 @@ gdl_job_finish (GdlJob *job, const GPtrArray *requests, GstBuffer *buffer, GErro
     attach_results (job, requests, buffer);
   else if (job->setup->model && requests->len > 0)
     gdl_buffer_mark_inferred (buffer);
+  /* gst/detectors.c counts the same models, and expects a mark from each. */
+  if (job->setup->decode.head == GDL_HEAD_NONE
+          ? job->setup->model && gdl_settings_get_demand (job->setup->settings)
+          : job->setup->decode.head != GDL_HEAD_CLASSIFY)
+    gdl_buffer_add_search (buffer);
   return TRUE;
 }

@@ -7,6 +7,7 @@
 #include "postprocess/merge.h"
 #include "results/annotations.h"
 #include "results/relations.h"
+#include "results/searches.h"
 #include "results/weak.h"
 
 /* Upstream's word for a class whose confidence is not known. */
@@ -132,8 +133,12 @@ attach_boxes (const GdlResultsPart *parts, guint n_parts, const GdlAttachOptions
   g_autoptr (GPtrArray) objects = g_ptr_array_new ();
   GstAnalyticsRelationMeta *meta;
 
-  for (guint i = 0; i < n_parts; i++)
+  for (guint i = 0; i < n_parts; i++) {
     gather_sightings (&parts[i], options->threshold, sightings);
+    if (parts[i].results->count == GDL_MAX_DETECTIONS &&
+        parts[i].results->findings[GDL_MAX_DETECTIONS - 1].score >= options->threshold)
+      gdl_buffer_mark_incomplete (buffer);
+  }
   for (guint i = 0; i < sightings->len; i++)
     g_ptr_array_add (objects, &g_array_index (sightings, GdlSighting, i));
   if (n_parts > 1)
@@ -299,10 +304,26 @@ attach_class_map (const GdlResultsPart *parts, guint n_parts, const GdlAttachOpt
     gdl_relate (options->parent, &map);
 }
 
+/* Tensors that no picture made have no region. */
+static void
+attach_unseen (const GdlResultsPart *parts, guint n_parts, GstBuffer *buffer)
+{
+  GdlRect region = parts[0].geometry->region, seen = seen_by_model (parts[0].geometry);
+
+  for (guint i = 1; i < n_parts; i++) {
+    region = gdl_rect_unite (region, parts[i].geometry->region);
+    seen = gdl_rect_unite (seen, seen_by_model (parts[i].geometry));
+  }
+  if (parts[0].geometry->width > 0)
+    gdl_weak_add_unseen (buffer, region, seen);
+}
+
 void
 gdl_results_attach (const GdlResultsPart *parts, guint n_parts, const GdlAttachOptions *options,
                     GstBuffer *buffer)
 {
+  if (n_parts > 0 && (parts[0].results->are_boxes || parts[0].results->class_map.cells))
+    attach_unseen (parts, n_parts, buffer);
   if (n_parts == 0 || parts[0].results->are_boxes)
     attach_boxes (parts, n_parts, options, buffer);
   else if (parts[0].results->class_map.cells)

@@ -155,11 +155,11 @@ def test_boxes_from_regions_are_tracked_through_the_frames_that_their_model_skip
     assert tracks == [[1, 2, 3, 4, 5]] * 4
 
 
-def test_boxes_from_regions_stay_blurred_on_the_frames_that_their_model_skips(device, folder):
-    picture, frames = find_inside(folder, device, f"dlpackoverlay device={device} blur=0 show=none")
-    first, *later = (peek(frame.planes[0]) for frame in frames)
-    assert (first != picture).any()
-    np.testing.assert_array_equal(later, [first] * 3)
+def test_frames_that_a_model_on_regions_skips_are_blurred_whole(device, folder):
+    overlay = f"dlpacktrack ! dlpackoverlay device={device} blur=0 show=none"
+    picture, frames = find_inside(folder, device, overlay)
+    changed = [(peek(frame.planes[0]) != picture).any(axis=-1).mean() for frame in frames]
+    assert all(0 < share < 0.5 for share in changed[::2]) and min(changed[1::2]) > 0.99
 
 
 def test_a_model_on_regions_falls_in_step_with_its_detector(device, folder):
