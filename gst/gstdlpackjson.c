@@ -8,7 +8,9 @@
 
 #include "gstdlpackjson.h"
 
+#include "common/drops.h"
 #include "common/events.h"
+#include "common/property.h"
 #include "results/json.h"
 
 #include <gst/video/video.h>
@@ -68,6 +70,7 @@ write_line (GstDLPackJson *self, GstBuffer *buffer)
   gdl_json_append_line (g_string_truncate (self->line, 0), &frame, self->annotations);
   GST_OBJECT_UNLOCK (self);
   self->frame.index++;
+  self->frame.dropped = 0;
 }
 
 static GstFlowReturn
@@ -126,11 +129,14 @@ static gboolean
 sink_event (GstPad *pad, GstObject *parent, GstEvent *event)
 {
   GstDLPackJson *self = GST_DLPACK_JSON (parent);
+  const guint64 dropped = gdl_event_get_dropped (event);
 
   if (GST_EVENT_TYPE (event) == GST_EVENT_SEGMENT)
     return push_segment (self, event);
   if (GST_EVENT_TYPE (event) == GST_EVENT_CAPS)
     read_caps (self, event);
+  else if (dropped > 0)
+    self->frame.dropped += dropped;
   else if (gst_event_has_name (event, "dlpack-stream"))
     g_set_str (&self->source_name,
                gst_structure_get_string (gst_event_get_structure (event), "name"));
@@ -194,6 +200,8 @@ set_property (GObject *object, guint id, const GValue *value, GParamSpec *spec)
     G_OBJECT_WARN_INVALID_PROPERTY_ID (object, id, spec);
     return;
   }
+  if (!gdl_property_accept (GST_ELEMENT (self), spec, value))
+    return;
   GST_OBJECT_LOCK (self);
   g_set_str (&self->stream_name, g_value_get_string (value));
   GST_OBJECT_UNLOCK (self);

@@ -261,6 +261,10 @@ gdl_json_append_line (GString *line, const GdlJsonFrame *frame, const GdlAnnotat
   g_string_append (line, ",\"pts_ns\":");
   append_if_known (line, GST_CLOCK_TIME_IS_VALID (frame->pts), frame->pts);
   append_time (line, frame->time);
+  if (frame->dropped > 0) {
+    g_string_append (line, ",\"dropped\":");
+    append_unsigned (line, frame->dropped);
+  }
   g_string_append (line, ",\"width\":");
   append_if_known (line, frame->width > 0, frame->width);
   g_string_append (line, ",\"height\":");

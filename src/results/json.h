@@ -12,6 +12,7 @@ typedef struct {
   GstClockTime pts;   /* or GST_CLOCK_TIME_NONE */
   gint width, height; /* 0 for tensors without video */
   GstClockTime time;  /* since 1970, UTC; 0 where unknown */
+  guint64 dropped;    /* frames that were dropped under load since the line before */
 } GdlJsonFrame;
 
 /* The buffer's `timestamp/x-unix` reference timestamp, for GdlJsonFrame.time. */

@@ -3,6 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
+#include "common/drops.h"
 #include "support.h"
 #include "tensor/meta.h"
 
@@ -114,6 +115,19 @@ buffer_with_tensor (const gchar *name)
   fail_unless (gst_dlpack_buffer_add_tensor (buffer, name, memory, NULL));
   return buffer;
 }
+
+GST_START_TEST (a_line_counts_the_frames_dropped_since_the_one_before)
+{
+  g_autoptr (GstHarness) harness = start (VIDEO);
+
+  fail_unless (gst_harness_push_event (harness, gdl_event_new_dropped (1)));
+  assert_line_has (harness, gst_buffer_new (), "\"frame\":0,\"pts_ns\":null,\"dropped\":1,");
+  assert_line_has (harness, gst_buffer_new (), "\"frame\":1,\"pts_ns\":null,\"width\"");
+  fail_unless (gst_harness_push_event (harness, gdl_event_new_dropped (G_MAXUINT32)));
+  fail_unless (gst_harness_push_event (harness, gdl_event_new_dropped (3)));
+  assert_line_has (harness, gst_buffer_new (), "\"dropped\":4294967298,");
+}
+GST_END_TEST
 
 GST_START_TEST (inferred_says_whether_a_model_ran)
 {
@@ -303,6 +317,7 @@ make_suite (void)
   tests = tcase_create ("dlpackjson");
   suite_add_tcase (suite, tests);
   tcase_add_test (tests, a_line_has_every_field);
+  tcase_add_test (tests, a_line_counts_the_frames_dropped_since_the_one_before);
   tcase_add_test (tests, inferred_says_whether_a_model_ran);
   tcase_add_test (tests, any_text_and_any_score_make_valid_json);
   tcase_add_test (tests, boxes_are_clipped_to_the_picture);
