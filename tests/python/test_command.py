@@ -1,14 +1,13 @@
 # The gst-dlpack command, as a user runs it.
 # SPDX-License-Identifier: LGPL-2.1-or-later
+# ruff: noqa: F811
 
 import collections
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -16,43 +15,20 @@ import cv2
 import numpy as np
 import pytest
 
-from gstdlpack import cli
-from support import archive, cameras, media, onnx_models
+from support import archive, cameras, media
 from support.archive import box_of, video
+from support.command import (  # noqa: F401
+    COMMAND,
+    SETTINGS,
+    files,
+    frames_of,
+    in_a_folder_of_its_own,
+    model,
+    put,
+    run,
+    start,
+)
 from support.tensors import run_python
-
-SETTINGS = [f"--{name}={value}" for name, value in archive.SETTINGS.items()]
-COMMAND = [sys.executable, "-m", "gstdlpack"]
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    finder = onnx_models.rectangle_finder(tmp_path_factory.mktemp("command") / "finder.onnx")
-    return ["--model", str(finder), *SETTINGS]
-
-
-@pytest.fixture(autouse=True)
-def in_a_folder_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def run(model, capfd):
-    """In this process, which is quicker. Gives the status, the output and the messages."""
-
-    def run(*words, device="cpu"):
-        try:
-            status = cli.main([*model, "--device", device, *map(str, words)])
-        except SystemExit as end:
-            status = end.code
-        return status, *capfd.readouterr()
-
-    return run
-
-
-def put(name, source):
-    Path(name).parent.mkdir(parents=True, exist_ok=True)
-    return shutil.copy(source, name)
 
 
 def boxes_by_stream(text):
@@ -65,17 +41,6 @@ def boxes_by_stream(text):
 
 def moving(n_frames, top=40):
     return [box_of(frame, top) for frame in range(n_frames)]
-
-
-def files():
-    return sorted(str(path) for path in Path().rglob("*") if path.is_file())
-
-
-def frames_of(path):
-    capture, frames = cv2.VideoCapture(str(path)), []
-    while capture.grab():
-        frames.append(capture.retrieve()[1])
-    return frames
 
 
 def test_files_and_folders_with_broken_ones_among_them(run, device):
@@ -225,7 +190,7 @@ def test_a_full_disk_is_an_error(run):
         (["--device", "cuda:99"], "cuda:99"),
         (["--list", "gone.txt"], "gone.txt"),
         (["--fit", "rtsp://user:s3cret@127.0.0.1/live"], "letterbox"),
-        (["--list", "rtsp://user:s3cret@127.0.0.1/live"], "No such file"),
+        (["--list", "rtsp://user:s3cret@127.0.0.1/live"], "not a URI"),
     ],
 )
 def test_a_wrong_option_is_one_message(run, words, cause):
@@ -244,21 +209,6 @@ def test_help_lists_the_properties(run):
     status, text, _ = run("--help")
     assert status == 0
     assert all(f"--{name}" in text for name in ("top-k", "keyframes-only", "min-iou", "overlay-"))
-
-
-@pytest.fixture
-def start(model):
-    started = []
-
-    def start(*words):
-        command = [*COMMAND, *model, "--device=cpu", *map(str, words)]
-        started.append(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE))
-        return started[-1]
-
-    yield start
-    for process in started:
-        with process:
-            process.kill()
 
 
 def long_video():

@@ -12,8 +12,9 @@ import textwrap
 
 import pytest
 
-from support import archive
+from support import archive, cameras, onnx_models
 from support.archive import box_of, video
+from support.tensors import run_python
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
 
@@ -63,6 +64,41 @@ def on_loopback():
             "RAY_enable_worker_prestart": "0",
             "RAY_prestart_worker_first_driver": "0",
         }
+
+
+def test_sources_that_differ_only_in_a_secret_have_names_of_their_own(tmp_path):
+    """With no cluster: each block goes straight to a worker of its own."""
+    script = """
+        import json, sys
+        import pyarrow as pa, ray.data
+        import gstdlpack.ray
+
+        class Blocks:
+            def __init__(self, rows, **options):
+                self.blocks = [pa.Table.from_pylist([row]) for row in rows]
+
+            def map_batches(self, stage, fn_constructor_args=None, **options):
+                if fn_constructor_args:
+                    self.blocks = [stage(*fn_constructor_args)(block) for block in self.blocks]
+                else:
+                    self.blocks = [table for block in self.blocks for table in stage(block)]
+                return self
+
+        ray.data.from_items, ray.cluster_resources = Blocks, dict
+        model, settings, *uris = sys.argv[1:]
+        for videos in gstdlpack.ray.read_videos(uris), Blocks({"path": uri} for uri in uris):
+            results = gstdlpack.ray.infer(videos, model, **json.loads(settings))
+            print(json.dumps([block["stream"][0].as_py() for block in results.blocks]))
+    """
+    finder = onnx_models.rectangle_finder(tmp_path / "finder.onnx")
+    with cameras.http_server(lambda handler: handler.send_error(404)) as address:
+        uris = [f"http://{address}/clip?key=s3cret{number}" for number in range(2)]
+        printed = run_python(textwrap.dedent(script), finder, json.dumps(archive.SETTINGS), *uris)
+    ours, foreign = map(json.loads, printed.splitlines())
+    name = f"http://{address}/clip?key=***"
+    assert ours == [name, f"{name}#2"]
+    assert len(set(foreign)) == 2 and all(each.startswith(f"{name}#") for each in foreign)
+    assert "s3cret" not in printed
 
 
 @pytest.mark.timeout(400)

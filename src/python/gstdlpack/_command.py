@@ -3,22 +3,20 @@
 
 from __future__ import annotations
 
-import sys
+import select
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ._inference import Inference, Job
 from ._inputs import Input
-from ._outputs import Output, write_all
+from ._messages import Translator, say
+from ._outputs import Output, encoder_settings, write_all
 
 _BAR = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}<{remaining}]"
 _COUNTS = "{desc} [{elapsed}]"
-
-
-def say(text: str) -> None:
-    print(f"gst-dlpack: {text}", file=sys.stderr)
+_SILENCE = 1
 
 
 def _make_bar(total: int) -> Any:
@@ -42,6 +40,7 @@ class Command:
         self,
         n_inputs: int,
         videos: Mapping[Input, Path],
+        translate: Translator,
         *,
         overwrite: bool,
         progress: bool,
@@ -49,18 +48,22 @@ class Command:
     ) -> None:
         self.lines: int | None = None
         """The descriptor that JSON lines go to."""
+        self.lines_error: OSError | None = None
+        """Why no more of them can be written."""
         self.signal = 0
         """The signal that has asked for the end."""
         self.n_frames = self.n_done = self.n_failed = 0
         self._n_inputs = n_inputs
         self._videos = videos
+        self._translate = translate
         self._overwrite = overwrite
         self._stop_after = float("inf") if stop_after is None else stop_after
         self._outputs: dict[Input, Output] = {}
         self._names: list[str] = []
         self._warned: set[str] = set()
         self._inference: Inference
-        self._began = time.monotonic()
+        self._droppers: list[Job] = []
+        self._began = self._written = time.monotonic()
         self._bar = _make_bar(n_inputs) if progress else None
 
     @property
@@ -89,16 +92,32 @@ class Command:
         if not self._videos:
             return {}
         output = self._outputs[job.input] = Output(self._videos[job.input], self._overwrite)
-        return {"video.fd": output.descriptor}
+        return encoder_settings(job.input, output)
 
     def take(self, job: Job, line: bytes) -> None:
         self.n_frames += 1
-        if self.lines is not None:
+        if self.lines is None or self.lines_error:
+            return
+        try:
             write_all(self.lines, line)
+        except OSError as error:
+            self.lines_error = error
+        self._written = time.monotonic()
+
+    def _look_for_reader(self) -> None:
+        """While there is nothing to write, no failure would tell that it has gone."""
+        if self.lines is None or self.lines_error or time.monotonic() - self._written < _SILENCE:
+            return
+        poll = select.poll()
+        poll.register(self.lines, select.POLLERR | select.POLLHUP)
+        if poll.poll(0):
+            self.lines_error = BrokenPipeError()
 
     def finish(self, job: Job) -> None:
         if not job.input.error:
             self._names.remove(job.input.name)
+        if any(job.drops.values()):
+            self._droppers.append(job)
         # Being stopped is the only end that a camera has.
         is_done = not job.error and (job.is_live or not job.was_stopped)
         output = self._outputs.pop(job.input, None)
@@ -110,14 +129,15 @@ class Command:
         if job.error or not is_done:
             self._hide_bar()
         if job.error:
-            say(f"error: {job.error}")
+            say(f"error: {self._translate(job.error, job.input.name)}")
         if output and not is_done:
             abandon(output, job.frames > 0)
         self.n_failed += bool(job.error)
         self.n_done += is_done and not job.error
 
     def tick(self, jobs: Iterable[Job]) -> None:
-        if self.signal:
+        self._look_for_reader()
+        if self.signal or self.lines_error:
             self._inference.stop()
         elif time.monotonic() - self._began >= self._stop_after:
             self._inference.stop(live_only=True)
@@ -131,22 +151,31 @@ class Command:
     def summary(self) -> str:
         rate = self.n_frames / max(time.monotonic() - self._began, 1e-3)
         failed = f", {self.n_failed:,} failed" if self.n_failed else ""
+        n_dropped = sum(sum(job.drops.values()) for job in self._droppers)
+        dropped = f"; {n_dropped:,} dropped under load" if n_dropped else ""
         return (
             f"{self.n_done:,} of {counted(self._n_inputs, 'input')} done{failed};"
-            f" {counted(self.n_frames, 'frame')}, {rate:,.0f} a second"
+            f" {counted(self.n_frames, 'frame')}, {rate:,.0f} a second{dropped}"
         )
+
+    def last_words(self) -> Iterator[str]:
+        for job in self._droppers:
+            n_dropped = sum(job.drops.values())
+            offered = counted(job.frames + n_dropped, "frame")
+            yield f"'{job.input.name}': {n_dropped:,} of {offered} dropped under load."
+        yield f"{self.summary()}."
 
     def warn(self, message: Warning | str, *where: object) -> None:
         """What names its input is always shown, and what holds for many inputs only once."""
         self._hide_bar()
         text = str(message)
         name = next((name for name in self._names if text.startswith(f"{name}: ")), None)
-        remark = text.removeprefix(f"{name}: ") if name else text
+        remark = self._translate(text.removeprefix(f"{name}: ") if name else text, name or "")
         if name and f"'{name}'" in remark:
             say(f"warning: {remark}")
         elif remark not in self._warned:
             self._warned.add(remark)
-            say(f"warning: {text}")
+            say(f"warning: {name}: {remark}" if name else f"warning: {remark}")
 
 
 def abandon(output: Output, has_frames: bool = True) -> None:

@@ -7,15 +7,17 @@ import collections
 import dataclasses
 import difflib
 import os
+import re
 import time
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 from . import _native
 from ._description import quote, to_text
-from ._errors import PipelineError
+from ._errors import PipelineError, PipelineWarning
 from ._inputs import Input
-from ._pipeline import Message
+from ._pipeline import Message, Pipeline
 from ._streams import Streams
 
 # As in the reader: enough to keep seven hardware decoders busy while some files open and close.
@@ -23,6 +25,7 @@ MAX_OPEN_ON_GPU = 16
 _TICK = 0.1
 # What a run sets by itself, or takes from dlpackinfer's settings.
 _NOT_FOR_USERS = {"dlpackurisrc": ("uri", "stream-name", "on-error", "device", "zero-copy")}
+_HEADS_WITHOUT_BOXES = ("classify", "segment")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +83,21 @@ class Settings:
 
     def describe(self) -> str:
         tracker = "" if self.tracker is None else f" ! {describe('dlpacktrack', self.tracker)}"
-        return describe("dlpackinfer", self.infer) + tracker
+        return describe("dlpackinfer name=dlpackinfer", self.infer) + tracker
+
+    def check_head(self, head: str) -> None:
+        """Refuses a run whose lines would be empty, and settings that would change nothing."""
+        if head == "none":
+            raise ValueError(
+                "Nothing says how to decode this model's outputs, so there would be no results."
+                " Set postprocess to classify, yolo, yolox, detr, boxes or segment."
+            )
+        if head in _HEADS_WITHOUT_BOXES and self.tracker is not None:
+            raise ValueError(f"With postprocess={head} there are no boxes to track.")
+        is_idle = {"iou": head in _HEADS_WITHOUT_BOXES, "top-k": head != "classify"}
+        for name in is_idle.keys() & self.infer:
+            if is_idle[name]:
+                raise ValueError(f"{name} has no effect with postprocess={head}. Leave it out.")
 
 
 @dataclasses.dataclass
@@ -97,6 +114,8 @@ class Job:
     is_live: bool = False
     was_stopped: bool = False
     error: str | None = None
+    drops: dict[str, int] = dataclasses.field(default_factory=dict)
+    """The frames that each element has dropped under load."""
 
 
 class Listener(Protocol):
@@ -109,18 +128,48 @@ class Listener(Protocol):
         """About ten times a second, with the jobs that are open."""
 
 
+def _check_model(settings: Settings, blur: object) -> str:
+    """Returns its device. With no frame: the element joins a model that is loaded already."""
+    overlay = " ! dlpackoverlay name=overlay device=cpu" if blur else ""
+    description = f"appsrc ! {describe('dlpackinfer', settings.infer)}{overlay} ! appsink"
+    with warnings.catch_warnings():
+        # The first stream says the same.
+        warnings.simplefilter("ignore", PipelineWarning)
+        with Pipeline(description) as pipeline:
+            settled = next(each for each in pipeline.messages if each.name == "dlpack-description")
+            settings.check_head(settled["postprocess"])
+            if blur and settled["postprocess"] == "classify":
+                raise ValueError("A classifier gives no boxes to blur. Set model to a detector.")
+            if blur:
+                # Once it has started, it refuses a label that the model lacks.
+                pipeline.set("overlay", "blur", blur)
+    return str(settled["device"])
+
+
 class Inference:
-    """Loads the model and keeps it until `close`. `ending` leads from its results to JSON lines."""
+    """Loads the model and keeps it until `close`.
+
+    `ending` leads from its results to JSON lines, and `blur` has the labels that it blurs.
+    """
 
     def __init__(
-        self, settings: Settings, max_open: int | None = None, ending: str = "dlpackjson"
+        self,
+        settings: Settings,
+        max_open: int | None = None,
+        ending: str = "dlpackjson",
+        blur: object = None,
     ) -> None:
         self._streams = Streams(
             f"{settings.describe()} ! {ending}", on_end=self._on_end, on_message=self._on_message
         )
+        try:
+            on_cpu = _check_model(settings, blur) == "cpu"
+        except BaseException:
+            self.close()
+            raise
         self._source = settings.source
-        self._is_automatic = max_open is None
-        self._max_open = max_open or min(len(os.sched_getaffinity(0)), MAX_OPEN_ON_GPU)
+        most = len(os.sched_getaffinity(0)) if on_cpu else MAX_OPEN_ON_GPU
+        self._max_open = max_open or min(most, MAX_OPEN_ON_GPU)
         self._waiting: collections.deque[Job] = collections.deque()
         self._open: dict[str, Job] = {}
         self._listener: Listener
@@ -151,6 +200,8 @@ class Inference:
             if not job.was_stopped and (job.is_live or not live_only):
                 job.was_stopped = True
                 self._streams.end(name)
+                # A source that is ended from outside posts no stats.
+                job.drops["source"] = self._streams.stats(name)["drops"]
 
     def _deliver(self, deadline: float) -> None:
         while self._open and (remaining := deadline - time.monotonic()) > 0:
@@ -200,7 +251,12 @@ class Inference:
 
     def _on_end(self, name: str, error: PipelineError | None) -> None:
         job = self._open.pop(name)
-        if error:
+        if error and error.element == "video":
+            # fdsink has the cause only among its details.
+            detail = re.search(r"descriptor \d+: (.+)", error.debug or "")
+            cause = f"{detail[1]}." if detail else error.message
+            job.error = f"Cannot write the video of '{job.input.name}': {cause}"
+        elif error:
             is_named = f"'{job.input.name}'" in error.message
             job.error = error.message if is_named else f"'{job.input.name}': {error.message}"
         elif job.is_live and job.frames == 0:
@@ -209,6 +265,5 @@ class Inference:
         self._open_more()
 
     def _on_message(self, name: str, message: Message) -> None:
-        is_on_gpu = message.name == "dlpack-description" and message["device"] != "cpu"
-        if is_on_gpu and self._is_automatic:
-            self._max_open = MAX_OPEN_ON_GPU
+        if message.name == "dlpack-stats" and message.element in ("source", "dlpackinfer"):
+            self._open[name].drops[message.element] = message["drops"]

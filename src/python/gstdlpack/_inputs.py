@@ -50,11 +50,6 @@ def without_password(uri: str) -> str:
     return str(source.get("stream-name"))
 
 
-def hide_passwords(message: str) -> str:
-    """For a message that may repeat a URI which was given in the wrong place."""
-    return re.sub(r"(:/+[^\s:/@]*):\S*@", r"\1@", message)
-
-
 def to_input(location: str, folder: Path | None = None) -> Input:
     if is_uri(location):
         return Input(_as_text(location), without_password(location))
@@ -68,7 +63,7 @@ def to_input(location: str, folder: Path | None = None) -> Input:
 def expand(locations: Iterable[str]) -> list[Input]:
     """Replaces each folder by the videos and pictures in and below it. Repeats are left out."""
     inputs: dict[str | Path, Input] = {}
-    for location in locations:
+    for location in dict.fromkeys(locations):
         is_folder = not is_uri(location) and os.path.isdir(location)
         for found in _search(Path(location)) if is_folder else [to_input(location)]:
             inputs.setdefault(found.path.absolute() if found.path else found.uri, found)

@@ -9,19 +9,22 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from . import _native
+from ._description import quote
 from ._inputs import PICTURE_SUFFIXES, Input
 
-_UPRIGHT = "videoconvert ! videoflip video-direction=auto ! videoconvertscale"
-_EVEN = "video/x-raw,format=I420,width=[2,16384,2],height=[2,16384,2]"
-# With B-frames and a camera's uneven times, mp4mux can round its edit list past the first frame.
-_H264 = f"{_EVEN} ! x264enc speed-preset=veryfast bframes=0 pass=qual quantizer=21 bitrate=200000"
+# dlpackmp4sink takes no B-frames, and an encoder would hold frames back for them.
+_H264 = (
+    "video/x-raw,format=I420 ! x264enc name=encoder"
+    " speed-preset=veryfast bframes=0 pass=qual quantizer=21 bitrate=200000"
+)
+_JPEG = "video/x-raw,format={RGB,GRAY8} ! jpegenc quality=92 ! fdsink"
 _ENCODERS = {
-    ".mp4": f"{_H264} ! mp4mux",
-    ".mov": f"{_H264} ! qtmux",
-    ".mkv": f"{_H264} ! matroskamux",
-    ".jpg": "jpegenc quality=92",
-    ".jpeg": "jpegenc quality=92",
-    ".png": "pngenc",
+    ".mp4": f"{_H264} ! dlpackmp4sink",
+    ".mov": f"{_H264} ! dlpackmp4sink quicktime=true",
+    ".mkv": f"{_H264} ! capssetter name=rate ! matroskamux ! fdsink",
+    ".jpg": _JPEG,
+    ".jpeg": _JPEG,
+    ".png": "video/x-raw,format={RGB,RGBA,RGBA64_BE,GRAY8,GRAY16_BE} ! pngenc ! fdsink",
 }
 VIDEO_SUFFIXES = tuple(_ENCODERS)
 _LONGEST_NAME = 120
@@ -74,9 +77,24 @@ def write_all(descriptor: int, data: bytes) -> None:
         left = left[os.write(descriptor, left) :]
 
 
-def encoder(path: Path) -> str:
-    """From frames in system memory to the bytes of such a file."""
-    return f"{_UPRIGHT} ! {_ENCODERS[path.suffix.lower()]}"
+def encoder(path: Path, colorimetry: object = None) -> str:
+    """From frames in system memory to such a file."""
+    colours = f" colorimetry={quote(colorimetry)}" if colorimetry else ""
+    ending = _ENCODERS[path.suffix.lower()]
+    return f"dlpackvideoconvert{colours} ! {ending} name=video sync=false async=false"
+
+
+def encoder_settings(source: Input, output: Output) -> dict[str, object]:
+    """For the elements of `encoder`."""
+    settings: dict[str, object] = {"video.fd": output.descriptor}
+    if is_picture(output.path) or (source.path and source.path.is_file()):
+        return settings
+    # What cannot be read again is written at once. For files, looking ahead is faster.
+    settings["encoder.tune"] = "zerolatency"
+    if output.path.suffix.lower() == ".mkv":
+        # The encoder may have been given a nominal rate, and a camera does not keep to any.
+        settings["rate.caps"] = "video/x-h264,framerate=0/1"
+    return settings
 
 
 def check_encoders(paths: Iterable[Path]) -> None:
@@ -122,8 +140,9 @@ def is_picture(name: Path | str) -> bool:
 
 
 def _video_name(source: Input) -> Path:
-    if source.path is None or source.error:
-        words = re.findall(r"[^\W_]+", source.name.partition("://")[2].partition("?")[0])
+    # A path that is not there may be a mistyped URI, with its secrets.
+    if source.path is None or source.error or not os.path.lexists(source.path):
+        words = re.findall(r"[^\W_]+", source.name.split("://", 1)[-1].partition("?")[0])
         return Path(("-".join(words)[:_LONGEST_NAME] or "stream") + ".mp4")
     name = source.path.relative_to(source.folder or source.path.parent)
     return name if is_picture(name) else name.with_suffix(".mp4")

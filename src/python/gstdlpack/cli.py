@@ -13,119 +13,32 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import FrameType
-from typing import Any, NoReturn
 
-from . import __version__, _inputs, _outputs
-from ._command import Command, abandon, say
+from . import _inputs, _options, _outputs
+from ._command import Command, abandon
 from ._errors import Error, PipelineWarning
-from ._inference import Inference, Settings, check, describe, properties_of
+from ._inference import Inference, Settings, check, describe
 from ._inputs import Input
+from ._messages import Translator, say
+from ._options import MISUSED, OVERLAY, parser
 
 __all__ = ["main", "parser"]
 
-_FAILED, _MISUSED, _SIGNALLED = 1, 2, 128
-_OVERLAY = "overlay-"
-# Each element's heading in the help, and the prefix of its options.
-_ELEMENTS = {
-    "dlpackinfer": ("the model (properties of dlpackinfer)", ""),
-    "dlpackurisrc": ("decoding (properties of dlpackurisrc)", ""),
-    "dlpacktrack": ("tracking (properties of dlpacktrack; each implies --track)", ""),
-    "dlpackoverlay": ("drawing, for --video (properties of dlpackoverlay)", _OVERLAY),
-}
-_EXAMPLES = """examples:
-  gst-dlpack --model yolo.onnx street.mp4
-  gst-dlpack --model yolo.onnx --track --video tracked.mp4 street.mp4
-  gst-dlpack --model yolo.onnx --max-fps 2 -o results.jsonl archive/ rtsp://camera/live
-
-exit status: 0; 1 if an input or an output failed; 2 if nothing could start; 130 after Ctrl-C"""
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        message = _inputs.hide_passwords(message)
-        self.exit(_MISUSED, f"{self.prog}: error: {message}. See {self.prog} --help.\n")
-
-
-class _Property(argparse.Action):
-    """Gathers the options that are properties in `properties`, by name."""
-
-    def __call__(self, parser: Any, namespace: Any, value: Any, option: str | None = None) -> None:
-        name = self.option_strings[0].removeprefix("--")
-        if self.nargs == 0:
-            value = option == self.option_strings[0]
-        namespace.properties = {**namespace.properties, name: value}
-
-
-def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not (value := kind(text)) > 0:
-            raise argparse.ArgumentTypeError("give a number above 0")
-        return value
-
-    return number
-
-
-def parser() -> argparse.ArgumentParser:
-    made = _Parser(
-        prog="gst-dlpack",
-        usage="%(prog)s --model MODEL [OPTION ...] SOURCE ...",
-        description="Runs a model over files, folders or cameras, many at once.",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    add = made.add_argument
-    add("sources", nargs="*", metavar="SOURCE", help="a video, a picture, a folder or a URI")
-    add("--list", metavar="FILE", help="more sources, one a line; - is standard input")
-    add("-o", "--output", metavar="FILE", help="for JSON lines; - is standard output (default)")
-    add("--video", metavar="PATH", type=Path, help="an annotated .mp4, or a folder for several")
-    add("--overwrite", action="store_true", help="replace output files that exist")
-    add("--track", action="store_true", help="give objects ids that stay from frame to frame")
-    add("--max-open", metavar="N", type=_positive(int), help="files that are read at once")
-    add("--stop-after", metavar="SECONDS", type=_positive(float), help="end live sources then")
-    add("--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")
-    add("--version", action="version", version=f"%(prog)s {__version__}")
-    made.set_defaults(properties={})
-    for element, (heading, prefix) in _ELEMENTS.items():
-        _add_properties(made.add_argument_group(heading), element, prefix)
-    return made
-
-
-def _add_properties(group: argparse._ArgumentGroup, element: str, prefix: str) -> None:
-    for each in properties_of(element):
-        name = prefix + each.name
-        flags = [f"--{name}", *(["-m"] if name == "model" else [])]
-        options: dict[str, Any] = {"metavar": "VALUE"}
-        if isinstance(each.default, bool):
-            flags, options = [*flags, f"--no-{name}"], {"nargs": 0}
-        elif each.choices:
-            options = {"choices": each.choices}
-        blurb = each.blurb.replace("%", "%%")
-        group.add_argument(
-            *flags, action=_Property, dest="properties", default={}, help=blurb, **options
-        )
-
-
-def _parse(words: Sequence[str]) -> argparse.Namespace:
-    made = parser()
-    arguments, unknown = made.parse_known_intermixed_args(words)
-    if wrong := [word.partition("=")[0] for word in unknown if word.startswith("-")]:
-        made.error(f"there is no option {wrong[0]}")
-    arguments.sources += unknown
-    if not arguments.properties.get("model"):
-        made.error("give a model with --model")
-    if not arguments.sources and not arguments.list:
-        made.error("give at least one file, folder or URI")
-    output = arguments.output or ""
-    if output.lower().endswith(_outputs.VIDEO_SUFFIXES) and not arguments.video:
-        arguments.video, arguments.output = Path(output), None
-    if not arguments.video and any(name.startswith(_OVERLAY) for name in arguments.properties):
-        made.error(f"the --{_OVERLAY} options need --video")
-    return arguments
+_FAILED, _SIGNALLED = 1, 128
+_MOST_LIST_MEGABYTES, _MOST_LIST_LINES = 128, 1_000_000
 
 
 def _read_list(name: str) -> list[str]:
-    content = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    if name == "-" and sys.stdin is None:
+        raise ValueError("Standard input is closed. Give --list a file.")
+    with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
+        content = file.read((_MOST_LIST_MEGABYTES << 20) + 1)
+    n_lines = max(content.count(b"\n"), content.count(b"\r"))
+    if len(content) > _MOST_LIST_MEGABYTES << 20 or n_lines > _MOST_LIST_LINES:
+        raise ValueError(
+            f"'{name}' has more than {_MOST_LIST_LINES:,} lines or {_MOST_LIST_MEGABYTES} MB."
+            " Give --list a shorter file, with one source a line."
+        )
     if content.startswith((b"\xff\xfe", b"\xfe\xff")):
         content = content.decode("utf-16").encode()
     if b"\0" in content:
@@ -140,7 +53,7 @@ def _plan(arguments: argparse.Namespace) -> tuple[list[Input], dict[Input, Path]
     inputs = _inputs.expand([*arguments.sources, *listed])
     if not inputs:
         raise ValueError(f"'{arguments.list}' lists no source. Put one on each line.")
-    videos = _outputs.name_videos(inputs, arguments.video) if arguments.video else {}
+    videos = _outputs.name_videos(inputs, Path(arguments.video)) if arguments.video else {}
     lines = [Path(arguments.output)] if arguments.output not in (None, "-") else []
     if lines and lines[0] in videos.values():
         raise ValueError("--output and --video name the same file. Give each its own.")
@@ -149,6 +62,21 @@ def _plan(arguments: argparse.Namespace) -> tuple[list[Input], dict[Input, Path]
     _outputs.check_free([*lines, *videos.values()], needed, arguments.overwrite)
     _outputs.check_encoders(videos.values())
     return inputs, videos
+
+
+def _take_overlay(stated: dict[str, object]) -> dict[str, object]:
+    """Takes the overlay's properties out of `stated`, and makes the two agree."""
+    overlay = {n.removeprefix(OVERLAY): stated.pop(n) for n in [*stated] if n.startswith(OVERLAY)}
+    if "colorimetry" in stated:
+        overlay.setdefault("colorimetry", stated["colorimetry"])
+    if "blur" in overlay:
+        every = stated.get("every", "1")
+        check("dlpackinfer", {"every": every})
+        if every != "1":
+            say("warning: --every is set aside, since a blur needs the model on every frame.")
+        # Stated, so that a .modelinfo file's does not count either.
+        stated["every"] = 1
+    return overlay
 
 
 def _group(
@@ -161,7 +89,7 @@ def _group(
     drawing = describe("dlpackoverlay", overlay)
     groups = collections.defaultdict(list)
     for each in sorted(inputs, key=lambda each: not _outputs.is_picture(videos[each])):
-        video = f"{_outputs.encoder(videos[each])} ! fdsink name=video sync=false async=false"
+        video = _outputs.encoder(videos[each], overlay.get("colorimetry"))
         groups[
             f"{drawing} ! tee name=both ! queue max-size-buffers=2 ! {video} both. ! dlpackjson"
         ].append(each)
@@ -170,7 +98,10 @@ def _group(
 
 @contextlib.contextmanager
 def _on_signals(handler: Callable[[int, FrameType | None], None] | int) -> Iterator[None]:
-    previous = {each: signal.signal(each, handler) for each in (signal.SIGINT, signal.SIGTERM)}
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # It is under nohup.
+        numbers.append(signal.SIGHUP)
+    previous = {each: signal.signal(each, handler) for each in numbers}
     try:
         yield
     finally:
@@ -181,7 +112,9 @@ def _on_signals(handler: Callable[[int, FrameType | None], None] | int) -> Itera
 def _work(command: Command, runs: list[tuple[Inference, list[Input]]]) -> None:
     def on_signal(number: int, frame: FrameType | None) -> None:
         command.signal = number
-        signal.signal(number, signal.SIG_DFL)
+        # When a terminal closes, both it and the shell send one.
+        if number != signal.SIGHUP:
+            signal.signal(number, signal.SIG_DFL)
 
     with contextlib.closing(command), _on_signals(on_signal), warnings.catch_warnings():
         warnings.simplefilter("always", PipelineWarning)
@@ -190,20 +123,42 @@ def _work(command: Command, runs: list[tuple[Inference, list[Input]]]) -> None:
             command.run(inference, inputs)
 
 
-def _run(arguments: argparse.Namespace, stack: contextlib.ExitStack) -> int:
-    inputs, videos = _plan(arguments)
-    stated: dict[str, object] = arguments.properties
-    overlay = {n.removeprefix(_OVERLAY): stated.pop(n) for n in [*stated] if n.startswith(_OVERLAY)}
-    settings = Settings.sort(stated, arguments.track)
-    runs = [
-        (
-            stack.enter_context(contextlib.closing(Inference(settings, arguments.max_open, end))),
-            some,
-        )
-        for end, some in _group(inputs, videos, overlay).items()
-    ]
+def _load(
+    arguments: argparse.Namespace,
+    inputs: list[Input],
+    videos: dict[Input, Path],
+    stack: contextlib.ExitStack,
+) -> list[tuple[Inference, list[Input]]]:
+    overlay = _take_overlay(arguments.properties)
+    settings = Settings.sort(arguments.properties, arguments.track)
+    runs = []
+    for ending, some in _group(inputs, videos, overlay).items():
+        inference = Inference(settings, arguments.max_open, ending, overlay.get("blur"))
+        runs.append((stack.enter_context(contextlib.closing(inference)), some))
+    return runs
 
-    to_stdout = arguments.output == "-" or not (arguments.output or videos)
+
+def _conclude(command: Command) -> int:
+    if isinstance(command.lines_error, BrokenPipeError):
+        return _SIGNALLED + signal.SIGPIPE
+    if command.lines_error:
+        say(f"error: Cannot write the JSON lines: {command.lines_error}.")
+    for words in command.last_words():
+        say(words)
+    if command.signal:
+        return _SIGNALLED + command.signal
+    return _FAILED if command.n_failed or command.lines_error else 0
+
+
+def _run(arguments: argparse.Namespace, translate: Translator, stack: contextlib.ExitStack) -> int:
+    to_stdout = arguments.output == "-" or not (arguments.output or arguments.video)
+    if sys.stdout is None and (to_stdout or arguments.output in ("/dev/stdout", "/dev/fd/1")):
+        raise ValueError("Standard output is closed. Give --output a file for the JSON lines.")
+    # What a Python model prints must not get among the lines.
+    stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+    inputs, videos = _plan(arguments)
+    runs = _load(arguments, inputs, videos, stack)
+
     to_file = arguments.output and not to_stdout
     output = _outputs.Output(Path(arguments.output), arguments.overwrite) if to_file else None
     progress = arguments.progress
@@ -212,6 +167,7 @@ def _run(arguments: argparse.Namespace, stack: contextlib.ExitStack) -> int:
     command = Command(
         len(inputs),
         videos,
+        translate,
         overwrite=arguments.overwrite,
         progress=progress,
         stop_after=arguments.stop_after,
@@ -219,31 +175,37 @@ def _run(arguments: argparse.Namespace, stack: contextlib.ExitStack) -> int:
     command.lines = output.descriptor if output else 1 if to_stdout else None
     try:
         _work(command, runs)
-        if output and command.has_read_all and command.n_frames:
+        if output and command.has_read_all and command.n_frames and not command.lines_error:
             complete, output = output, None
             complete.complete()
-    except BrokenPipeError:
-        return _SIGNALLED + signal.SIGPIPE
     except OSError as error:
-        say(f"error: Cannot write the JSON lines: {error}.")
-        return _FAILED
+        command.lines_error = error
     finally:
         if output:
             abandon(output)
-    say(f"{command.summary()}.")
-    return _SIGNALLED + command.signal if command.signal else _FAILED if command.n_failed else 0
+    return _conclude(command)
+
+
+def _fill_standard_streams() -> None:
+    """The next file to be opened would take a closed one's number, and with it its messages."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+    sys.stderr = sys.stderr or open(2, "w", errors="backslashreplace", closefd=False)  # noqa: SIM115
 
 
 def main(words: Sequence[str] | None = None) -> int:
     """Returns the exit status. Call it from the main thread."""
-    arguments = _parse(sys.argv[1:] if words is None else words)
+    _fill_standard_streams()
+    words = sys.argv[1:] if words is None else words
+    arguments = _options.parse(words)
+    values = [value for value in arguments.properties.values() if isinstance(value, str)]
+    translate = Translator(_options.by_property(), values)
     with contextlib.ExitStack() as stack:
         # Until files are written there is nothing to complete, and loading a model can take long.
         stack.enter_context(_on_signals(signal.SIG_DFL))
-        # What a Python model prints must not get among the lines.
-        stack.enter_context(contextlib.redirect_stdout(sys.stderr))
         try:
-            return _run(arguments, stack)
+            return _run(arguments, translate, stack)
         except (Error, OSError, ValueError) as error:
-            say(f"error: {_inputs.hide_passwords(str(error))}")
-            return _MISUSED
+            say(f"error: {translate(str(error))}")
+            return MISUSED

@@ -6,6 +6,9 @@ Only names go to a worker and only results come back: frames never enter Ray's o
 
 from __future__ import annotations
 
+import dataclasses
+import hmac
+import itertools
 import json
 import operator
 import os
@@ -50,6 +53,7 @@ SCHEMA = pa.schema(
         ("stream", pa.string()),
         ("frame", pa.int64()),
         ("pts_ns", pa.int64()),
+        ("dropped", pa.int64()),
         ("width", pa.int32()),
         ("height", pa.int32()),
         ("inferred", pa.bool_()),
@@ -67,7 +71,7 @@ _ROWS_IN_TABLE = 10_000
 def read_videos(
     sources: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], *, files_per_task: int = 32
 ) -> ray.data.Dataset:
-    """A dataset with the `path` of each file or URI. Folders are searched, here and now.
+    """A dataset with the `path` and the `stream` of each source. Folders are searched here and now.
 
     A block of `files_per_task` files is the unit of `infer`'s work, and of what it does again.
     """
@@ -82,7 +86,7 @@ def read_videos(
         if each.error:
             raise ValueError(each.error)
     return ray.data.from_items(
-        [{"path": each.uri} for each in inputs],
+        [{"path": each.uri, "stream": each.name} for each in inputs],
         override_num_blocks=-(-len(inputs) // files_per_task),
     )
 
@@ -129,9 +133,10 @@ def infer(
         )
     if workers is None:
         workers = max(int(gpus / num_gpus), 1) if num_gpus else 1
+    key = os.urandom(16)
     packed = videos.map_batches(
         _Worker,
-        fn_constructor_args=(Settings.sort(properties, track), max_open, column, on_error),
+        fn_constructor_args=(Settings.sort(properties, track), max_open, column, on_error, key),
         batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(size=workers),
@@ -150,10 +155,10 @@ class _Worker:
     """
 
     def __init__(
-        self, settings: Settings, max_open: int | None, column: str, on_error: str
+        self, settings: Settings, max_open: int | None, column: str, on_error: str, key: bytes
     ) -> None:
         self._settings, self._max_open = settings, max_open
-        self._column, self._on_error = column, on_error
+        self._column, self._on_error, self._key = column, on_error, key
         self._inference: Inference | None = None
         self._lines: list[bytearray] = []
 
@@ -162,11 +167,24 @@ class _Worker:
             raise ValueError(f"pass column= with one of {block.column_names}, not {self._column!r}")
         # Not in the constructor, whose error would reach the user as the death of an actor.
         self._inference = self._inference or Inference(self._settings, self._max_open)
-        inputs = [_inputs.to_input(path) for path in block[self._column].to_pylist()]
+        paths = block[self._column].to_pylist()
+        names = block["stream"].to_pylist() if "stream" in block.column_names else []
+        inputs = [self._to_input(*pair) for pair in itertools.zip_longest(paths, names)]
         self._lines = [bytearray() for _ in inputs]
         self._inference.run(inputs, self)
         lines, self._lines = b"".join(self._lines), []
         return pa.table({"lines": pa.array([lines], pa.large_binary())})
+
+    def _to_input(self, path: str, name: object) -> _inputs.Input:
+        found = _inputs.to_input(path)
+        if name is not None:
+            return dataclasses.replace(found, name=str(name))
+        if found.path or found.name == found.uri:
+            return found
+        # Another task may have a source that differs only in what the name hides. The key keeps
+        # anyone from trying passwords against the digest.
+        digest = hmac.new(self._key, found.uri.encode(), "sha256").hexdigest()
+        return dataclasses.replace(found, name=f"{found.name}#{digest[:12]}")
 
     def begin(self, job: Job) -> Mapping[str, object]:
         return {}

@@ -1,0 +1,170 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""The command's options. One that could have no effect is refused."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from . import __version__, _inputs, _outputs
+from ._inference import properties_of
+from ._messages import hide_secrets
+
+MISUSED = 2
+OVERLAY = "overlay-"
+# Each element's heading in the help, and the prefix of its options.
+_ELEMENTS = {
+    "dlpackinfer": ("the model (properties of dlpackinfer)", ""),
+    "dlpackurisrc": ("decoding (properties of dlpackurisrc)", ""),
+    "dlpacktrack": ("tracking (properties of dlpacktrack; each implies --track)", ""),
+    "dlpackoverlay": ("drawing, for --video (properties of dlpackoverlay)", OVERLAY),
+}
+_EXAMPLES = """examples:
+  gst-dlpack --model yolo.onnx street.mp4
+  gst-dlpack --model yolo.onnx --track --video tracked.mp4 street.mp4
+  gst-dlpack --model yolo.onnx --max-fps 2 -o results.jsonl archive/ rtsp://camera/live
+
+exit status: 0; 1 if an input or an output failed; 2 if nothing could start; 130 after Ctrl-C"""
+_REMEDIES = {
+    "model": "Run the command once for each model",
+    "list": "Join the lists in one file",
+    "overlay-blur": "Give it once, with commas between the labels",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    typed: Sequence[str] = ()
+
+    def error(self, message: str) -> NoReturn:
+        message = hide_secrets(message, self.typed)
+        self.exit(MISUSED, f"{self.prog}: error: {message}. See {self.prog} --help.\n")
+
+
+class _Once(argparse.Action):
+    """Refuses a second value, which would replace the first. A flag may have a `--no-` form."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option: str | None = None) -> None:
+        name = next(each for each in self.option_strings if each.startswith("--"))[2:]
+        if self.nargs == 0:
+            value = option == self.option_strings[0]
+        is_property = self.dest == "properties"
+        earlier = namespace.properties.get(name) if is_property else getattr(namespace, self.dest)
+        if earlier not in (None, value):
+            remedy = _REMEDIES.get(name, "Give it once")
+            parser.error(f"--{name} is given twice, with different values. {remedy}")
+        stored = {**namespace.properties, name: value} if is_property else value
+        setattr(namespace, self.dest, stored)
+
+
+def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not (value := kind(text)) > 0:
+            raise argparse.ArgumentTypeError("give a number above 0")
+        return value
+
+    return number
+
+
+def _path(text: str) -> str:
+    if not text:
+        raise argparse.ArgumentTypeError("the name is empty")
+    # A script that has handled one as a path leaves it a single slash.
+    if _inputs.is_uri(text.replace(":/", "://", 1)):
+        raise argparse.ArgumentTypeError("it takes a path on this machine, and not a URI")
+    return text
+
+
+def parser() -> _Parser:
+    made = _Parser(
+        prog="gst-dlpack",
+        usage="%(prog)s --model MODEL [OPTION ...] SOURCE ...",
+        description="Runs a model over files, folders or cameras, many at once.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = made.add_argument
+
+    def once(*flags: str, help: str, **options: Any) -> None:
+        add(*flags, action=_Once, help=help, **options)
+
+    add("sources", nargs="*", metavar="SOURCE", help="a video, a picture, a folder or a URI")
+    once("--list", metavar="FILE", type=_path, help="more sources, one a line; - is standard input")
+    lines = "for JSON lines; - is standard output (default)"
+    once("-o", "--output", metavar="FILE", type=_path, help=lines)
+    once("--video", metavar="PATH", type=_path, help="an annotated .mp4, or a folder for several")
+    add("--overwrite", action="store_true", help="replace output files that exist")
+    add("--track", action="store_true", help="give objects ids that stay from frame to frame")
+    once("--max-open", metavar="N", type=_positive(int), help="files that are read at once")
+    once("--stop-after", metavar="SECONDS", type=_positive(float), help="end live sources then")
+    once("--progress", "--no-progress", nargs=0, help="default: on a terminal")
+    add("--version", action="version", version=f"%(prog)s {__version__}")
+    made.set_defaults(properties={})
+    for element, (heading, prefix) in _ELEMENTS.items():
+        _add_properties(made.add_argument_group(heading), element, prefix)
+    return made
+
+
+def _add_properties(group: argparse._ArgumentGroup, element: str, prefix: str) -> None:
+    for each in properties_of(element):
+        name = prefix + each.name
+        flags = [f"--{name}", *(["-m"] if name == "model" else [])]
+        options: dict[str, Any] = {"metavar": "VALUE"}
+        if isinstance(each.default, bool):
+            flags, options = [*flags, f"--no-{name}"], {"nargs": 0}
+        elif each.choices:
+            options = {"choices": each.choices}
+        blurb = each.blurb.replace("%", "%%")
+        group.add_argument(
+            *flags, action=_Once, dest="properties", default={}, help=blurb, **options
+        )
+
+
+def by_property() -> dict[str, str]:
+    """The option for each property. Where two elements have one, it is the model's."""
+    return {
+        each.name: f"--{prefix}{each.name}"
+        for element, (_, prefix) in reversed(_ELEMENTS.items())
+        for each in properties_of(element)
+    }
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    made = parser()
+    made.typed = words
+    arguments, unknown = made.parse_known_intermixed_args(words)
+    if wrong := [word.partition("=")[0] for word in unknown if word.startswith("-")]:
+        made.error(f"there is no option {wrong[0]}")
+    arguments.sources += unknown
+    if (arguments.output or "").lower().endswith(_outputs.VIDEO_SUFFIXES):
+        if arguments.video:
+            made.error("--output names a video, and so does --video. End its name in .jsonl")
+        arguments.video, arguments.output = arguments.output, None
+    if fault := _find_fault(arguments):
+        made.error(fault)
+    return arguments
+
+
+def _find_fault(arguments: argparse.Namespace) -> str | None:
+    stated, sources = arguments.properties, arguments.sources
+    if not stated.get("model"):
+        return "give a model with --model"
+    if not sources and not arguments.list:
+        return "give at least one file, folder or URI"
+    if arguments.video == "-":
+        return "--video cannot write to standard output. Give it a file or a folder"
+    if not arguments.video and any(name.startswith(OVERLAY) for name in stated):
+        return f"the --{OVERLAY} options need --video"
+    if not stated.get("overlay-blur", "*").replace(",", "").strip():
+        return "--overlay-blur names no label. Give labels with commas between them, or '*'"
+    for name in ("regions", "inputs"):
+        if stated.get(name):
+            return f"--{name} needs a model before this one, and the command runs only one"
+    if stated.get("attach-tensors") == "always":
+        return "the lines hold no tensors, so --attach-tensors has no effect. Leave it out"
+    are_files = all(os.path.isfile(each) or os.path.isdir(each) for each in sources)
+    if arguments.stop_after and are_files and not arguments.list and stated.get("live") != "yes":
+        return "--stop-after ends only live sources, and these are files. Leave it out"
+    return None
