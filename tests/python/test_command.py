@@ -253,7 +253,7 @@ def test_cameras_end_with_ctrl_c_and_never_show_their_password(start):
     with cameras.Server({"door": cameras.camera_clip()}, login=login) as server:
         uris = [server.uri(path, ":".join(login)) for path in ("door", "absent")]
         process = start(*uris, video(5), "--max-open=1", "--video=out", "-o", "lines")
-        door, partial = server.uri("door", "user"), Path("lines.partial")
+        door, partial = server.uri("door"), Path("lines.partial")
 
         def has_all():
             assert process.poll() is None, process.stderr.read()
@@ -275,10 +275,10 @@ def test_cameras_end_with_ctrl_c_and_never_show_their_password(start):
 @pytest.mark.parametrize(
     ("typed", "shown"),
     [
-        ("rtsp:/me:s3cret@camera/live", "rtsp:/me@camera/live"),
-        ("rtsp//me:s3cret@camera/live", "rtsp//me@camera/live"),
-        (" rtsp://me:s3cret@camera/live", " rtsp://me@camera/live"),
-        ('"rtsp://me:s3cret@camera/live"', '"rtsp://me@camera/live"'),
+        ("rtsp:/me:s3cret@camera/live", "rtsp:/camera/live"),
+        ("rtsp//me:s3cret@camera/live", "rtsp//camera/live"),
+        (" rtsp://me:s3cret@camera/live", " rtsp://camera/live"),
+        ('"rtsp://me:s3cret@camera/live"', '"rtsp://camera/live"'),
         ("http:/camera/live?password=s3cret", "http:/camera/live?password=***"),
         ("nonsense://camera/live?api_key=s3cret", "nonsense://camera/live?api_key=***"),
         ("rtsp/12:30@door.mp4", "rtsp/12:30@door.mp4"),

@@ -141,7 +141,8 @@ def test_a_finished_video_has_its_times_and_can_be_sought(run, suffix):
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv"])
-def test_a_blurred_video_has_no_cover_picture_and_no_tags(run, device, suffix):
+@pytest.mark.parametrize("drawing", ["--overlay-blur=0", PLAIN])
+def test_a_video_has_no_cover_picture_and_no_tags(run, device, suffix, drawing):
     cover = video(1, suffix=".png")
     inputs = ["-display_rotation", 90, "-i", video(5), "-i", cover, "-map", 0, "-map", 1]
     tags = ["-metadata", "location=+48.8577+002.2950/", "-metadata", "title=Private title"]
@@ -150,7 +151,7 @@ def test_a_blurred_video_has_no_cover_picture_and_no_tags(run, device, suffix):
     secrets = [cover.read_bytes()[40:200], b"Private", b"loci"]
     assert all(secret in source.read_bytes() for secret in secrets)
 
-    assert run(source, "--video", f"out{suffix}", "--overlay-blur=0", device=device)[0] == 0
+    assert run(source, "--video", f"out{suffix}", drawing, device=device)[0] == 0
     written = Path(f"out{suffix}").read_bytes()
     assert not [secret for secret in [*secrets, b"48.857", b"48,51"] if secret in written]
     shapes = [frame.shape for frame in frames_of(f"out{suffix}")]

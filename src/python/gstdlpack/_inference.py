@@ -25,7 +25,8 @@ MAX_OPEN_ON_GPU = 16
 _TICK = 0.1
 # What a run sets by itself, or takes from dlpackinfer's settings.
 _NOT_FOR_USERS = {"dlpackurisrc": ("uri", "stream-name", "on-error", "device", "zero-copy")}
-_HEADS_WITHOUT_BOXES = ("classify", "segment")
+# With the properties that they have no use for.
+_HEADS_WITHOUT_BOXES = {"classify": ["iou"], "segment": ["iou", "threshold", "top-k"]}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,9 +95,8 @@ class Settings:
             )
         if head in _HEADS_WITHOUT_BOXES and self.tracker is not None:
             raise ValueError(f"With postprocess={head} there are no boxes to track.")
-        is_idle = {"iou": head in _HEADS_WITHOUT_BOXES, "top-k": head != "classify"}
-        for name in is_idle.keys() & self.infer:
-            if is_idle[name]:
+        for name in _HEADS_WITHOUT_BOXES.get(head, ["top-k"]):
+            if name in self.infer:
                 raise ValueError(f"{name} has no effect with postprocess={head}. Leave it out.")
 
 

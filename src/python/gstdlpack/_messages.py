@@ -23,6 +23,9 @@ _PHRASES = {
     r"gst-inspect-1\.0(?: dlpack[a-z]+)?": "gst-dlpack --help",
     r"(?<=path) in `uri`| on dlpack[a-z]+": "",
     r"\bSet `uri` to": "Give",
+    r"Check `uri`, and that the source": "Check the URI, and that the source",
+    r"with dlpackurisrc and": "with",
+    r"max-size-buffers on queues, or ": "",
     r"\bin `uri`": "in the URI",
     r"`uri`": "the source",
     r"Set it on the element": "Give it as an option",
@@ -41,7 +44,8 @@ _ELEMENTS = {
 # Most names are ordinary words too. These, and those with a hyphen, never are.
 _JARGON = ("postprocess", "roi", "iou")
 _BEFORE_NAMES = (
-    r"[Ss]et|[Ll]eave(?: out)?|[Cc]heck|raise|contradicts|value of|out of|, or(?= \S+ to )"
+    r"[Ss]et|[Ll]eave(?: out)?|[Cc]heck|raise|Lower|without|contradicts|value of|out of"
+    r"|, or(?= \S+ to )"
 )
 _AFTER_NAMES = r"is|has|names|applies|apply|cannot"
 
@@ -76,7 +80,7 @@ class Translator:
         name = "|".join(sorted(options, key=len, reverse=True))
         jargon = "|".join(each for each in options if "-" in each or each in _JARGON)
         names = rf"`?(?:{name})`?(?![\w=-])"
-        several = rf"{names}(?:(?:, | and ){names})*"
+        several = rf"{names}(?:(?:,? or |, | and ){names})*"
         self._name = re.compile(rf"`?\b({name})(?![\w-])`?")
         self._setting = re.compile(rf"(?<![\w=,`/.-])({name})=(true\b)?")
         self._mention = re.compile(
