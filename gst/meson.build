@@ -18,3 +18,6 @@ core_sources += files(
   'negotiation.c',
   'source-tags.c',
 )
+
+# The command's own elements.
+core_sources += files('gstdlpackmp4sink.c', 'gstdlpackvideoconvert.c')
