@@ -75,7 +75,7 @@ typedef struct {
   const gchar *runtime; /* name, version and the settings that affect results, for people */
   GHashTable *metadata; /* what the file says of itself, string to string; nullable */
 
-  /* It may mix its rows, and it declares its outputs and keeps no state. The engine then runs some
+  /* It may mix its rows, and it keeps no state. The engine then runs some
    * frames several times, to compare batches with single frames. The rest is for that check. */
   gboolean needs_batch_check;
   gboolean is_coarse;          /* it computes with less than float32's precision */

@@ -4,6 +4,7 @@
  * from a frame, so mixing shows even where the frames are much alike. It also shows what each row
  * gives for no picture. The full one has a frame with content in every row, which means that each
  * of the frame's outputs differs from that. So a row that ignores its input cannot agree by chance.
+ * Only a count and a list of classes may be the same for every picture.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -11,6 +12,7 @@
 #include "model/batch-trial.h"
 
 #include "model/compare.h"
+#include "tensor/pool.h"
 
 /* The distances that rounding explains: the batch's size decides which kernels run, and so the
  * order of their sums. In a sorted list it also decides which item is the last to get in. */
@@ -71,8 +73,12 @@ measure_row (Comparison *comparison, guint frame, guint output, const GArray *ba
 static gboolean
 are_distinct (Comparison *comparison, guint frame, guint other)
 {
-  for (guint i = 0; i < comparison->model->n_outputs; i++)
-    if (measure (comparison, frame, i, get_output (comparison->trial->alone[other], i)) > 0)
+  GArray *const *alone = comparison->trial->alone;
+
+  if (alone[frame]->len != alone[other]->len)
+    return TRUE;
+  for (guint i = 0; i < alone[frame]->len; i++)
+    if (measure (comparison, frame, i, get_output (alone[other], i)) > 0)
       return TRUE;
   return FALSE;
 }
@@ -88,14 +94,87 @@ gdl_trial_has_variety (const GdlTrial *trial)
   return FALSE;
 }
 
+static const DLTensor *
+get_tensor (const Comparison *comparison, guint frame, guint output)
+{
+  return gst_dlpack_memory_get_tensor (get_output (comparison->trial->alone[frame], output));
+}
+
+/* Whether @frame's @output is not that of no picture. */
+static gboolean
+responds (Comparison *comparison, guint frame, guint output)
+{
+  return measure_row (comparison, frame, output, comparison->padded, comparison->trial->rows - 1) >
+         0;
+}
+
+/* Of an output that has one number for each item, or just one. Otherwise 0. */
+static gint64
+count_items (const DLTensor *tensor)
+{
+  const gint64 count = (gint64)gdl_shape_count (tensor->ndim, tensor->shape);
+
+  return count == 1 || (tensor->ndim >= 2 && count == tensor->shape[1]) ? count : 0;
+}
+
+/* It is 1 where no value is positive. A kernel reads pinned memory in place. */
+static gdouble
+measure_from_ones (Comparison *comparison, guint frame, guint output)
+{
+  const DLTensor *tensor = get_tensor (comparison, frame, output);
+  GdlPool *pool =
+      gdl_pool_get_shared (gdl_lane_get_device (comparison->trial->lane), GDL_SPACE_PINNED);
+  g_autoptr (GstMemory) ones =
+      comparison->error
+          ? NULL
+          : gdl_pool_acquire (pool, GDL_UINT8, tensor->ndim, tensor->shape, &comparison->error);
+
+  if (!ones)
+    return 1;
+  memset (gst_dlpack_memory_get_tensor (ones)->data, 1, (gsize)count_items (tensor));
+  return measure (comparison, frame, output, ones);
+}
+
+static gboolean
+is_integer (const DLTensor *tensor)
+{
+  return tensor->dtype.code == kDLInt || tensor->dtype.code == kDLUInt;
+}
+
+/* A count above 0 is not empty, and nor are the classes of items whose scores respond. In floats
+ * only ones pass for classes, because zeros are what empty scores and boxes are filled with. */
+static gboolean
+may_be_constant (Comparison *comparison, guint frame, guint output)
+{
+  const DLTensor *tensor = get_tensor (comparison, frame, output);
+  const gint64 n_items = count_items (tensor);
+
+  if (n_items <= 1)
+    return n_items == 1 && measure_from_ones (comparison, frame, output) < 1;
+  if (!is_integer (tensor) && measure_from_ones (comparison, frame, output) > 0)
+    return FALSE;
+  for (guint i = 0; i < comparison->padded->len; i++) {
+    const DLTensor *scores = get_tensor (comparison, frame, i);
+
+    if (count_items (scores) == n_items && scores->dtype.code == kDLFloat &&
+        responds (comparison, frame, i))
+      return TRUE;
+  }
+  return FALSE;
+}
+
 /* Every output counts: a detector's masks can vary while its list of boxes is empty. */
 static gboolean
 has_content (Comparison *comparison, guint frame)
 {
-  for (guint i = 0; i < comparison->model->n_outputs; i++)
-    if (measure_row (comparison, frame, i, comparison->padded, comparison->trial->rows - 1) == 0)
+  gboolean any_responds = FALSE;
+
+  for (guint i = 0; i < comparison->padded->len; i++)
+    if (responds (comparison, frame, i))
+      any_responds = TRUE;
+    else if (!may_be_constant (comparison, frame, i))
       return FALSE;
-  return TRUE;
+  return any_responds;
 }
 
 static void
@@ -117,13 +196,14 @@ judge_row (Comparison *comparison, guint frame, const GArray *batch, guint row)
                             : model->sorts   ? SORTED_TOLERANCE
                                              : TOLERANCE;
 
-  for (guint i = 0; i < model->n_outputs && !comparison->error; i++) {
+  for (guint i = 0; i < batch->len && !comparison->error; i++) {
     const gdouble distance = measure_row (comparison, frame, i, batch, row);
     const gdouble from_zeros = measure_row (comparison, frame, i, comparison->padded, MAX (row, 1));
 
     GST_DEBUG ("Row %u, output %u: %g from the frame alone, which is %g from zeros", row, i,
                distance, from_zeros);
-    comparison->lacks_contrast |= from_zeros <= CONTRAST * distance;
+    comparison->lacks_contrast |= from_zeros == 0 ? !may_be_constant (comparison, frame, i)
+                                                  : from_zeros <= CONTRAST * distance;
     if (distance <= tolerance || comparison->error)
       continue;
     comparison->differs = TRUE;
@@ -145,10 +225,21 @@ run_frames (Comparison *comparison, const guint *frames, guint n_frames, gboolea
                           .keeps_turn = TRUE,
                           .rows = trial->rows,
                           .repeats = repeats};
+  g_autoptr (GArray) outputs = NULL;
 
+  if (comparison->error)
+    return NULL;
   for (guint i = 0; i < n_frames; i++)
     requests[i] = trial->requests[frames[i]];
-  return comparison->error ? NULL : gdl_batch_try (trial->runner, &batch, &comparison->error);
+  outputs = gdl_batch_try (trial->runner, &batch, &comparison->error);
+  for (guint i = 0; outputs && i < trial->n_frames; i++)
+    if (outputs->len != trial->alone[i]->len) {
+      gdl_fail (&comparison->error, GST_DLPACK_ERROR_MODEL,
+                "It has %u outputs for a batch of %u, and %u for one frame.", outputs->len,
+                trial->rows, trial->alone[i]->len);
+      return NULL;
+    }
+  return g_steal_pointer (&outputs);
 }
 
 static gboolean

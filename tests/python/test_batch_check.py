@@ -1,4 +1,4 @@
-# Each frame's outputs are those that it has alone, whatever an ONNX file declares of its batch.
+# Each frame's outputs are those that it has alone, whatever a model's file declares of its batch.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
 import numpy as np
@@ -8,6 +8,7 @@ import pytest
 
 import gstdlpack
 from support import onnx_models
+from support.models import needs_backend
 from support.tensors import copies, place
 
 pytestmark = pytest.mark.filterwarnings("ignore::gstdlpack.PipelineWarning")
@@ -153,7 +154,9 @@ def test_a_model_that_fails_on_a_batch_runs_singly(device, tmp_path):
 @pytest.mark.parametrize("rows", [1, 7])
 def test_rows_that_had_no_content_are_not_trusted(device, tmp_path, beginning, rows):
     largest, warnings = check(traced(tmp_path / "net.onnx", rows), device, beginning + pictures(64))
-    assert (largest, len(warnings)) == (1, 1)
+    # A smaller batch may happen to be tried first, and be right.
+    assert largest <= rows
+    assert len(warnings) == 1
 
 
 def test_another_output_does_not_vouch_for_an_empty_one(device, tmp_path):
@@ -164,6 +167,94 @@ def test_another_output_does_not_vouch_for_an_empty_one(device, tmp_path):
     )
     onnx.save(model, path)
     check(path, device, empty(16) + pictures(24))
+
+
+def beside_scores(path, constant, rows=100):
+    """Three scores that vary, and `constant` in the first `rows` of a batch, with zeros after."""
+    graph, means = start()
+    zeros = graph("Mul", graph("ReduceMean", means, axes=[1]), 0.0)
+    first = graph("Add", graph("Slice", zeros, [0], [rows], [0]), np.float32(constant))
+    later = graph("Mul", graph("Slice", zeros, [rows], [LAST], [0]), np.float32(constant))
+    kind = onnx.helper.np_dtype_to_tensor_dtype(constant.dtype)
+    other = graph("Cast", graph("Concat", first, later, axis=0), to=kind)
+    model = onnx.load(graph.save(path, means, ["batch", 3]))
+    model.graph.output.append(
+        onnx.helper.make_tensor_value_info(other, kind, ["batch", len(constant)])
+    )
+    onnx.save(model, path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("constant", "largest"),
+    [
+        pytest.param(np.int32([3]), 8, id="count"),
+        pytest.param(np.float32([100]), 8, id="count in floats"),
+        pytest.param(np.int64([0, 0, 0]), 8, id="one class"),
+        pytest.param(np.float32([1, 1, 1]), 8, id="one class, from 1 in floats"),
+        pytest.param(np.int32([0]), 1, id="count of nothing"),
+        pytest.param(np.int32([-1]), 1, id="index of nothing"),
+        pytest.param(np.float32([0, 0, 0]), 1, id="empty scores"),
+        pytest.param(np.float32([-1, -1, -1]), 1, id="padding"),
+        pytest.param(np.zeros(3, bool), 1, id="none is valid"),
+        pytest.param(np.int64([0, 0]), 1, id="classes of another list"),
+    ],
+)
+def test_an_output_may_be_constant_but_not_empty(device, tmp_path, constant, largest):
+    model = beside_scores(tmp_path / "net.onnx", constant)
+    assert check(model, device, pictures(16)) == [largest, []]
+
+
+def test_a_constant_count_must_be_in_every_row(device, tmp_path):
+    model = beside_scores(tmp_path / "net.onnx", np.int32([3]), rows=2)
+    largest, warnings = check(model, device, pictures(16))
+    assert (largest, len(warnings)) == (1, 1)
+
+
+def torch_module(kind, path):
+    torch = pytest.importorskip("torch")
+
+    class Module(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("seen", torch.zeros(2))
+
+        def forward(self, images):
+            means = images.mean((2, 3))
+            if kind == "traced loop":
+                found = torch.zeros_like(means)
+                for row in range(len(means)):
+                    found[row] = means[row]
+                return found
+            if kind == "counter":
+                self.seen[:1].add_(torch.ones_like(means[:, 0]).sum())
+                return means * 0 + self.seen[0]
+            return means.relu_()
+
+    module = torch.jit.trace(Module(), torch.zeros(1, 3, SIDE, SIDE), check_trace=False)
+    module.seen.zero_()
+    module.save(path)
+    return path
+
+
+@needs_backend("torch")
+@pytest.mark.xdist_group("torch")
+@pytest.mark.filterwarnings("ignore::Warning")
+class TestTorchScript:
+    SETTINGS = f"postprocess=none width={SIDE} height={SIDE}"
+
+    @pytest.mark.parametrize(("kind", "wanted"), [("right", (8, 0)), ("traced loop", (1, 1))])
+    def test_its_batch_is_checked(self, device, tmp_path, kind, wanted):
+        model, frames = torch_module(kind, tmp_path / "net.pt"), pictures(40)
+        results, largest, warnings = run(model, device, frames, settings=self.SETTINGS)
+        found = [each.tensors["output"].numpy() for each in results]
+        np.testing.assert_allclose(found, [frame[:1, 0] / 255 for frame in frames], 1e-4)
+        assert (largest, len(warnings)) == wanted
+
+    def test_one_that_writes_to_a_buffer_sees_each_frame_once(self, tmp_path):
+        model = torch_module("counter", tmp_path / "net.pt")
+        results, *rest = run(model, "cpu", pictures(16), settings=self.SETTINGS)
+        assert (results[-1].tensors["output"].numpy().max(), *rest) == (16, 8, [])
 
 
 def test_a_small_batch_does_not_vouch_for_a_larger_one(device, tmp_path):

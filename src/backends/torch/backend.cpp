@@ -176,6 +176,10 @@ fill_info (Model &model, bool graphs)
   info.outputs = model.outputs.data ();
   info.n_outputs = model.outputs.size ();
   info.keeps_rows = TRUE;
+  info.needs_batch_check = network.needs_batch_check;
+  /* PyTorch lets cuDNN use TF32. */
+  info.is_coarse = network.is_coarse || model.device.is_cuda ();
+  info.sorts = network.sorts;
   if (!network.inputs.empty () && !network.inputs[0].shape.empty ())
     info.max_batch = MIN (network.inputs[0].shape[0].max, G_MAXINT);
   info.replays = info.prefers_few_shapes =

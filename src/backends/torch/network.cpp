@@ -134,7 +134,11 @@ public:
 
     std::shared_ptr<torch::jit::Graph> graph = module.get_method ("forward").graph ()->copy ();
     torch::jit::Inline (*graph);
-    has_host_state = sets_attribute (graph->block ());
+    has_host_state = has_node (graph->block (), sets_attribute);
+    needs_batch_check = !has_host_state && !has_node (graph->block (), writes_to_attribute);
+    sorts = has_node (graph->block (), sorts_values);
+    for (const at::Tensor &weights : module.parameters ())
+      is_coarse |= weights.element_size () < 4;
   }
 
   Outputs forward (const Inputs &tensors) override
@@ -162,13 +166,48 @@ private:
     }
   }
 
-  static bool sets_attribute (const torch::jit::Block *block)
+  static bool has_node (const torch::jit::Block *block, bool (*test) (const torch::jit::Node *))
   {
     for (const torch::jit::Node *node : block->nodes ())
-      if (node->kind () == c10::prim::SetAttr ||
-          std::ranges::any_of (node->blocks (), sets_attribute))
+      if (test (node) || std::ranges::any_of (node->blocks (),
+                                              [&] (auto inner) { return has_node (inner, test); }))
         return true;
     return false;
+  }
+
+  static bool sets_attribute (const torch::jit::Node *node)
+  {
+    return node->kind () == c10::prim::SetAttr;
+  }
+
+  /* Whether @value is an attribute of the module, or a view of one. */
+  static bool is_attribute (const torch::jit::Value *value)
+  {
+    const torch::jit::Node *node = value->node ();
+    const c10::FunctionSchema *schema = node->maybeSchema ();
+
+    return node->kind () == c10::prim::GetAttr ||
+           (schema && !schema->arguments ().empty () && schema->arguments ()[0].alias_info () &&
+            is_attribute (node->input (0)));
+  }
+
+  static bool writes_to_attribute (const torch::jit::Node *node)
+  {
+    const c10::FunctionSchema *schema = node->maybeSchema ();
+
+    for (gsize i = 0; schema && i < MIN (schema->arguments ().size (), node->inputs ().size ());
+         i++)
+      if (const c10::AliasInfo *alias = schema->arguments ()[i].alias_info ();
+          alias && alias->isWrite () && is_attribute (node->input (i)))
+        return true;
+    return false;
+  }
+
+  static bool sorts_values (const torch::jit::Node *node)
+  {
+    const std::string name = node->kind ().toUnqualString ();
+
+    return name == "topk" || name == "sort" || name == "argsort" || name == "nms";
   }
 
   static void flatten (const c10::IValue &value, const std::string &name, Outputs &named)

@@ -44,6 +44,9 @@ struct Network {
 
   /* It changes values on the host when it runs, which a replayed graph would not. */
   bool has_host_state = false;
+
+  /* As in GdlModelInfo. */
+  bool needs_batch_check = false, is_coarse = false, sorts = false;
 };
 
 /* @capability is the device's, as from Executor::compute_capability(). */
