@@ -1,4 +1,4 @@
-/* What finds the objects in a stream's frames, and so which labels dlpackoverlay can blur.
+/* What finds the objects in a stream's frames, and so which labels `blur` and `regions` can name.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -23,33 +23,26 @@ gdl_query_is_for_detectors (GstQuery *query)
   return structure && gst_structure_has_name (structure, QUERY_NAME);
 }
 
-static gboolean
-misplaces_boxes (const GdlSetup *setup, GstPad *sinkpad)
-{
-  g_autoptr (GstCaps) caps = gst_pad_get_current_caps (sinkpad);
-  gint width, height;
-
-  return caps &&
-         gst_structure_get (gst_caps_get_structure (caps, 0), "width", G_TYPE_INT, &width, "height",
-                            G_TYPE_INT, &height, NULL) &&
-         gdl_tensor_ids_misplace (setup->description->ids, &setup->recipe.framing, width, height);
-}
-
 static void
-add_model (GdlDetectors *detectors, const GdlSetup *setup, GstPad *sinkpad)
+add_model (GdlDetectors *detectors, const GdlJob *job)
 {
+  const GdlSetup *setup = gdl_job_get_setup (job);
   const GdlHead head = setup->decode.head;
   const gboolean feeds_decoder = gdl_settings_get_demand (setup->settings) != NULL;
 
   detectors->n_models++;
-  detectors->misplaces_boxes |= feeds_decoder && misplaces_boxes (setup, sinkpad);
+  detectors->misplaces_boxes |= gdl_job_misplaces_boxes (job);
   if (head == GDL_HEAD_CLASSIFY) {
     detectors->n_classifiers++;
   } else if (head == GDL_HEAD_NONE) {
     detectors->n_searches += feeds_decoder;
+  } else if (head == GDL_HEAD_SEGMENT && detectors->is_for_regions) {
+    detectors->n_searches++;
   } else {
     detectors->n_searches++;
-    detectors->has_numbers |= gdl_labels_count (setup->labels) == 0;
+    if (gdl_labels_count (setup->labels) == 0)
+      detectors->n_numbers =
+          MAX (detectors->n_numbers, setup->n_classes > 0 ? setup->n_classes : G_MAXINT);
     for (guint i = 0; i < gdl_labels_count (setup->labels); i++)
       g_ptr_array_add (detectors->labels,
                        (gpointer)g_quark_to_string (gdl_labels_get (setup->labels, i)));
@@ -57,7 +50,7 @@ add_model (GdlDetectors *detectors, const GdlSetup *setup, GstPad *sinkpad)
 }
 
 void
-gdl_detectors_answer (GstQuery *query, const GdlSetup *setup, GstPad *sinkpad)
+gdl_detectors_answer (GstQuery *query, const GdlJob *job)
 {
   GdlDetectors *detectors;
 
@@ -65,10 +58,10 @@ gdl_detectors_answer (GstQuery *query, const GdlSetup *setup, GstPad *sinkpad)
       !gst_structure_get (gst_query_get_structure (query), QUERY_FIELD, G_TYPE_POINTER, &detectors,
                           NULL))
     return;
-  if (!setup)
+  if (!job)
     detectors->is_loading = TRUE;
-  else if (setup->model)
-    add_model (detectors, setup, sinkpad);
+  else if (gdl_job_get_setup (job)->model)
+    add_model (detectors, job);
 }
 
 /* Of GStreamer's own elements only the tensor decoders find objects. Anyone else's filter may. */
@@ -105,8 +98,8 @@ carries_frames (GstPad *pad)
   return !caps || gst_structure_has_name (gst_caps_get_structure (caps, 0), "video/x-raw");
 }
 
-GdlDetectors *
-gdl_detectors_find (GstPad *sinkpad)
+static GdlDetectors *
+find (GstPad *sinkpad, gboolean is_for_regions)
 {
   GdlDetectors *detectors = g_new0 (GdlDetectors, 1);
   g_autoptr (GPtrArray) upstream = gdl_pad_list_linked (sinkpad);
@@ -114,6 +107,7 @@ gdl_detectors_find (GstPad *sinkpad)
       gst_query_new_custom (GST_QUERY_CUSTOM, gst_structure_new (QUERY_NAME, QUERY_FIELD,
                                                                  G_TYPE_POINTER, detectors, NULL));
 
+  detectors->is_for_regions = is_for_regions;
   detectors->labels = g_ptr_array_new ();
   gst_pad_peer_query (sinkpad, query);
   for (guint i = 0; i < upstream->len; i++) {
@@ -127,6 +121,12 @@ gdl_detectors_find (GstPad *sinkpad)
   return detectors;
 }
 
+GdlDetectors *
+gdl_detectors_find (GstPad *sinkpad)
+{
+  return find (sinkpad, FALSE);
+}
+
 void
 gdl_detectors_free (GdlDetectors *detectors)
 {
@@ -137,13 +137,15 @@ gdl_detectors_free (GdlDetectors *detectors)
 static gboolean
 gives (const GdlDetectors *detectors, const gchar *label)
 {
-  const gboolean is_number = g_ascii_string_to_unsigned (label, 10, 0, G_MAXINT, NULL, NULL) &&
-                             (label[0] != '0' || !label[1]);
-
   for (guint i = 0; i < detectors->labels->len; i++)
-    if (gdl_labels_match ((const gchar *[]){label, NULL}, detectors->labels->pdata[i]))
+    if (detectors->is_for_regions
+            ? g_str_equal (label, detectors->labels->pdata[i])
+            : gdl_labels_match ((const gchar *[]){label, NULL}, detectors->labels->pdata[i]))
       return TRUE;
-  return detectors->has_numbers && (is_number || g_str_equal (label, "*"));
+  if (detectors->n_numbers == 0 || (label[0] == '0' && label[1]))
+    return FALSE;
+  return g_str_equal (label, "*") ||
+         g_ascii_string_to_unsigned (label, 10, 0, (guint64)detectors->n_numbers - 1, NULL, NULL);
 }
 
 gboolean
@@ -194,22 +196,28 @@ name_nearest (const GdlDetectors *detectors, const gchar *typed)
 static gboolean
 refuse_label (const GdlDetectors *detectors, const gchar *label, GError **error)
 {
+  const gchar *property = detectors->is_for_regions ? "regions" : "blur";
   g_autofree gchar *nearest = detectors->labels->len ? name_nearest (detectors, label) : NULL;
+  g_autofree gchar *numbers =
+      detectors->n_numbers < G_MAXINT
+          ? g_strdup_printf ("numbers from 0 to %" G_GINT64_FORMAT, detectors->n_numbers - 1)
+          : g_strdup ("numbers from 0");
 
-  if (nearest)
+  if (nearest) {
+    g_autofree gchar *more =
+        g_strdup_printf (" Another model has no labels, so its classes are %s.", numbers);
+
     return gdl_fail (
         error, GST_DLPACK_ERROR_INVALID,
-        "blur names '%s', which no detector upstream can find, so it would stay sharp. "
-        "%s.%s",
-        label, nearest,
-        detectors->has_numbers ? " Another model has no labels, so its classes are "
-                                 "numbers from 0."
-                               : "");
-  if (detectors->has_numbers)
+        "%s names '%s', which no detector upstream can find, so %s. %s.%s", property, label,
+        detectors->is_for_regions ? "the model would never run on it" : "it would stay sharp",
+        nearest, detectors->n_numbers > 0 ? more : "");
+  }
+  if (detectors->n_numbers > 0)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "blur names '%s', but the model has no labels, so its classes are numbers "
-                     "from 0. Set labels to its file, or blur to the class's number or to *.",
-                     label);
+                     "%s names '%s', but the detector has no labels, so its classes are %s. Set "
+                     "labels to its file, or %s to the class's number or to *.",
+                     property, label, numbers, property);
   if (detectors->n_models > 0)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "blur names '%s', but no model upstream finds where objects are: a classifier "
@@ -241,5 +249,22 @@ gdl_detectors_check_blur (const GdlDetectors *detectors, const gchar *blur, GErr
   for (gchar **label = labels; *label && !detectors->has_others; label++)
     if (!gives (detectors, *label))
       return refuse_label (detectors, *label, error);
+  return TRUE;
+}
+
+gboolean
+gdl_detectors_check_regions (GstPad *sinkpad, const gchar *const *labels, GstBuffer *buffer,
+                             GError **error)
+{
+  g_autoptr (GdlDetectors) detectors = find (sinkpad, TRUE);
+
+  /* Without a detector of ours, the boxes may be the application's. Where streams join, more
+   * detectors may come. */
+  if ((detectors->labels->len == 0 && detectors->n_numbers == 0) || detectors->has_others ||
+      detectors->is_loading || detectors->merges || gdl_detectors_see_others (detectors, buffer))
+    return TRUE;
+  for (; *labels; labels++)
+    if (!gives (detectors, *labels))
+      return refuse_label (detectors, *labels, error);
   return TRUE;
 }

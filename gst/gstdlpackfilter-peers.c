@@ -9,35 +9,9 @@
 #include "negotiation.h"
 #include "results/weak.h"
 
-/* Travels upstream. Each detector sets `answered`, and strikes its labels out of `unknown`. */
-#define LABELS_QUERY "dlpack-labels"
-
 #define FILE_FRAMES_IN_FLIGHT 8
 #define LIVE_FRAMES_IN_FLIGHT 3
 #define MOST_AUTOMATIC_FRAMES_IN_FLIGHT 32
-
-/* A misspelt label would only ever give no results. */
-static void
-check_region_labels (GdlFilter *filter)
-{
-  const gchar *const *labels = gdl_job_get_region_labels (filter->job);
-  g_autoptr (GstQuery) query = NULL;
-  g_auto (GStrv) unknown = NULL;
-  g_autofree gchar *text = NULL;
-
-  if (!labels)
-    return;
-  query = gst_query_new_custom (
-      GST_QUERY_CUSTOM, gst_structure_new (LABELS_QUERY, "unknown", G_TYPE_STRV, labels, NULL));
-  gst_pad_peer_query (filter->sinkpad, query);
-  gst_structure_get (gst_query_get_structure (query), "unknown", G_TYPE_STRV, &unknown, NULL);
-  if (!gst_structure_has_field (gst_query_get_structure (query), "answered") || !unknown[0])
-    return;
-  text = g_strdup_printf ("regions names '%s', which is not a label of any dlpackinfer upstream. "
-                          "Check its spelling, and that the detector has labels.",
-                          unknown[0]);
-  gdl_ledger_warn_once (gdl_job_get_setup (filter->job)->ledger, text);
-}
 
 static void
 settle_capacity (GdlFilter *filter)
@@ -77,7 +51,6 @@ gdl_filter_ask_peers (GdlFilter *filter)
   if (!gdl_weak_query_parse (weak, &demands->lowest_score))
     demands->lowest_score = 1;
   settle_capacity (filter);
-  check_region_labels (filter);
 }
 
 static gboolean
@@ -103,32 +76,11 @@ gdl_filter_answer_upstream (GdlFilter *filter, GstQuery *query)
          gst_pad_peer_query (filter->srcpad, query);
 }
 
-static void
-strike_out_labels (GdlFilter *filter, GstStructure *question)
-{
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&filter->queue_lock);
-  g_autoptr (GStrvBuilder) left = g_strv_builder_new ();
-  g_auto (GStrv) asked = NULL, unknown = NULL;
-
-  if (!filter->queue || !gdl_job_finds_boxes (filter->job) ||
-      !gst_structure_get (question, "unknown", G_TYPE_STRV, &asked, NULL))
-    return;
-  for (gchar **label = asked; *label; label++)
-    if (!gdl_job_has_label (filter->job, *label))
-      g_strv_builder_add (left, *label);
-  unknown = g_strv_builder_end (left);
-  gst_structure_set (question, "unknown", G_TYPE_STRV, unknown, "answered", G_TYPE_BOOLEAN, TRUE,
-                     NULL);
-}
-
 gboolean
 gdl_filter_answer_downstream (GdlFilter *filter, GstQuery *query)
 {
-  if (is_query (query, LABELS_QUERY) && gst_query_is_writable (query))
-    strike_out_labels (filter, gst_query_writable_structure (query));
   g_mutex_lock (&filter->queue_lock);
-  gdl_detectors_answer (query, filter->queue ? gdl_job_get_setup (filter->job) : NULL,
-                        filter->sinkpad);
+  gdl_detectors_answer (query, filter->queue ? filter->job : NULL);
   g_mutex_unlock (&filter->queue_lock);
   return gst_pad_peer_query (filter->sinkpad, query);
 }

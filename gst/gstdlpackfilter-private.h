@@ -37,7 +37,7 @@ typedef struct {
   /* The upstream thread's. */
   GstSegment segment;
   guint capacity; /* written with the object lock */
-  gboolean leaks;
+  gboolean leaks, has_seen_frame;
   GdlDemands demands;
 
   /* The task's. */

@@ -7,6 +7,7 @@
 
 #include "common/drops.h"
 #include "common/report.h"
+#include "detectors.h"
 #include "tensor/meta.h"
 
 #define FRAMES_BETWEEN_LATENCY_REVIEWS 64
@@ -187,6 +188,17 @@ follow_properties (GdlFilter *filter, GError **error)
   return TRUE;
 }
 
+/* It waits for a frame, because the models upstream start after this one does. */
+static gboolean
+check_regions (GdlFilter *filter, GstBuffer *buffer, GError **error)
+{
+  const gchar *const *labels = gdl_job_get_region_labels (filter->job);
+  const gboolean is_due = labels && !filter->has_seen_frame;
+
+  filter->has_seen_frame = TRUE;
+  return !is_due || gdl_detectors_check_regions (filter->sinkpad, labels, buffer, error);
+}
+
 /* After an error of ours, the answer is FLUSHING: ERROR would make upstream post a second one. */
 GstFlowReturn
 gdl_filter_chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
@@ -201,7 +213,7 @@ gdl_filter_chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
     return GST_FLOW_FLUSHING;
   if (!gst_pad_has_current_caps (pad))
     return GST_FLOW_NOT_NEGOTIATED;
-  if (!follow_properties (filter, &error)) {
+  if (!follow_properties (filter, &error) || !check_regions (filter, buffer, &error)) {
     fail_in_order (filter, error);
     return GST_FLOW_FLUSHING;
   }

@@ -127,7 +127,7 @@ start (GdlFilter *filter, GError **error)
   g_mutex_lock (&filter->queue_lock);
   filter->queue = gdl_queue_new (gdl_job_get_setup (filter->job)->client);
   g_mutex_unlock (&filter->queue_lock);
-  filter->has_ended = FALSE;
+  filter->has_ended = filter->has_seen_frame = FALSE;
   g_atomic_int_set (&filter->failed, FALSE);
   g_atomic_int_set (&filter->must_ask_peers, TRUE);
   gst_segment_init (&filter->segment, GST_FORMAT_UNDEFINED);

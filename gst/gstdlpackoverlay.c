@@ -93,7 +93,7 @@ configure_locked (GstDLPackOverlay *self, GdlDetectors *detectors, GstCaps *caps
     return FALSE;
   gdl_overlay_configure (self->overlay, &self->options,
                          (GdlBlurSources){gdl_detectors_count_searches (detectors),
-                                          detectors->has_others, detectors->has_numbers});
+                                          detectors->has_others, detectors->n_numbers == G_MAXINT});
   return TRUE;
 }
 

@@ -321,12 +321,22 @@ gdl_tensor_ids_apply (const GdlTensorIds *ids, GstBuffer *buffer)
 }
 
 gboolean
-gdl_tensor_ids_misplace (const GdlTensorIds *ids, const GdlFraming *framing, gint width,
-                         gint height)
+gdl_tensor_ids_become_boxes (const GdlTensorIds *ids)
 {
-  if (!ids->is_demanded || g_str_has_prefix (ids->group, "classification") ||
-      (width == framing->width && height == framing->height && framing->crop_fraction == 1))
+  return ids->is_demanded && (g_str_has_prefix (ids->group, "yolo") ||
+                              g_strv_contains ((const gchar *[]){FACES, SSD, NULL}, ids->group));
+}
+
+gboolean
+gdl_tensor_ids_misplace (const GdlTensorIds *ids, const GdlGeometry *geometry, GdlRect frame)
+{
+  const GdlRect tensor = {0, 0, geometry->width, geometry->height};
+
+  if (!ids->is_demanded || g_str_has_prefix (ids->group, "classification"))
     return FALSE;
-  /* The others' boxes are shares of the frame. */
-  return g_str_has_prefix (ids->group, "yolo") || framing->fit != GDL_FIT_STRETCH;
+  /* YOLO's boxes are in pixels, and the others' are shares of the frame. */
+  return geometry->orientation != GST_VIDEO_ORIENTATION_IDENTITY ||
+         memcmp (&geometry->region, &frame, sizeof frame) != 0 ||
+         memcmp (&geometry->placed, &tensor, sizeof tensor) != 0 ||
+         (g_str_has_prefix (ids->group, "yolo") && memcmp (&tensor, &frame, sizeof frame) != 0);
 }

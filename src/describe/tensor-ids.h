@@ -28,8 +28,11 @@ void gdl_tensor_ids_set_caps (const GdlTensorIds *ids, GstCaps *caps);
 /* Gives their ids and dims-order to the tensors that were attached to @buffer last. */
 void gdl_tensor_ids_apply (const GdlTensorIds *ids, GstBuffer *buffer);
 
-/* Whether a decoder downstream would put its boxes in the wrong places on a frame of this size. */
-gboolean gdl_tensor_ids_misplace (const GdlTensorIds *ids, const GdlFraming *framing, gint width,
-                                  gint height);
+/* Whether a decoder downstream takes a group from which GStreamer's own decoders make boxes. */
+gboolean gdl_tensor_ids_become_boxes (const GdlTensorIds *ids);
+
+/* Whether a decoder downstream, if it makes boxes, puts them in the wrong places on @frame. */
+gboolean gdl_tensor_ids_misplace (const GdlTensorIds *ids, const GdlGeometry *geometry,
+                                  GdlRect frame);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlTensorIds, gdl_tensor_ids_free)

@@ -23,6 +23,7 @@ struct GdlJob {
   GdlCropper *cropper;
   guint instances;
   gint takes_only_tensors; /* atomic: the model has run on upstream's, and on no picture of ours */
+  gint misplaces_boxes;    /* atomic */
 
   /* The preparing side. */
   GdlTuning tuning;
@@ -98,21 +99,9 @@ gdl_job_get_region_labels (const GdlJob *job)
 }
 
 gboolean
-gdl_job_finds_boxes (const GdlJob *job)
+gdl_job_misplaces_boxes (const GdlJob *job)
 {
-  return gdl_head_finds_boxes (job->setup->decode.head);
-}
-
-gboolean
-gdl_job_has_label (const GdlJob *job, const gchar *label)
-{
-  const GdlLabels *labels = job->setup->labels;
-
-  for (guint i = 0; i < gdl_labels_count (labels); i++)
-    if (g_str_equal (label, g_quark_to_string (gdl_labels_get (labels, i))))
-      return TRUE;
-  /* A class without a name goes by its number. */
-  return !labels && g_ascii_string_to_unsigned (label, 10, 0, G_MAXUINT, NULL, NULL);
+  return g_atomic_int_get (&job->misplaces_boxes);
 }
 
 gboolean
@@ -125,6 +114,10 @@ gdl_job_check_change (const GdlJob *job, const GdlSettings *properties, const gc
     return gdl_tuning_check_use (name, job->setup->decode.head, error);
   if (g_atomic_int_get (&job->takes_only_tensors))
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID, NO_PICTURE, "roi");
+  if (gdl_setup_feeds_box_decoder (job->setup))
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "The tensor decoder downstream knows nothing of a roi, so its boxes would be "
+                     "in the wrong places. Leave it out and let dlpackinfer decode.");
   if (!gdl_roi_settle (&roi, properties, error))
     return FALSE;
   return !caps ||
@@ -313,6 +306,28 @@ prepare_tensors (GdlJob *job, GdlRequest *request, GError **error)
   return TRUE;
 }
 
+/* Any other decoder than GStreamer's own may make no boxes at all, so it is only warned of. */
+static gboolean
+check_decoder (GdlJob *job, const GdlGeometry *geometry, GError **error)
+{
+  const GdlRect frame = {0, 0, job->video.info.width, job->video.info.height};
+  g_autofree gchar *text = NULL;
+
+  if (!job->setup->model || !job->is_video || geometry->width == 0 ||
+      !gdl_tensor_ids_misplace (job->setup->description->ids, geometry, frame))
+    return TRUE;
+  g_atomic_int_set (&job->misplaces_boxes, TRUE);
+  text = g_strdup_printf (
+      "The tensor decoder downstream knows nothing of resizing, cropping or turning, so its boxes "
+      "would be in the wrong places on frames of %dx%d. Scale the frames to %dx%d first, upright "
+      "and with no roi, or leave it out and let dlpackinfer decode.",
+      frame.width, frame.height, geometry->width, geometry->height);
+  if (gdl_setup_feeds_box_decoder (job->setup))
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "%s", text);
+  gdl_ledger_warn_once (job->setup->ledger, text);
+  return TRUE;
+}
+
 static gboolean
 prepare_whole (GdlJob *job, GstBuffer *buffer, GdlRequest *request, GError **error)
 {
@@ -326,9 +341,14 @@ prepare_whole (GdlJob *job, GstBuffer *buffer, GdlRequest *request, GError **err
     request->checks_batches = FALSE;
   }
   if (request->bound && !g_ptr_array_find (request->bound, NULL, NULL))
-    return prepare_tensors (job, request, error);
+    return prepare_tensors (job, request, error) && check_decoder (job, &request->geometry, error);
   frame = open_frame (job, buffer, error);
-  return frame && set_picture (job, request, frame, job->tuning.roi, error);
+  /* videoscale keeps the picture's proportions in the shape of its pixels. A letterbox that
+   * restored them would move the decoder's boxes. */
+  if (gdl_setup_feeds_box_decoder (job->setup))
+    job->video.info.par_n = job->video.info.par_d = 1;
+  return frame && set_picture (job, request, frame, job->tuning.roi, error) &&
+         check_decoder (job, &request->geometry, error);
 }
 
 /* A model on regions keeps its turn until a frame comes that has been searched. Otherwise one
@@ -427,7 +447,8 @@ mark_skipped (const GdlJob *job, GstBuffer *buffer)
   if (job->setup->decode.head == GDL_HEAD_SEGMENT)
     missing |= GDL_MISSING_CLASS_MAP;
   /* A tensor decoder downstream may be the one that finds the boxes. */
-  if (gdl_job_finds_boxes (job) || gdl_settings_get_demand (job->setup->settings))
+  if (gdl_head_finds_boxes (job->setup->decode.head) ||
+      gdl_settings_get_demand (job->setup->settings))
     missing |= GDL_MISSING_BOXES;
   gdl_buffer_set_missing (buffer, missing);
 }

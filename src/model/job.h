@@ -27,8 +27,8 @@ GdlTransfer *gdl_job_get_transfer (const GdlJob *job);
 /* The labels that `regions` names; NULL for `*`, and without regions. */
 const gchar *const *gdl_job_get_region_labels (const GdlJob *job);
 
-gboolean gdl_job_finds_boxes (const GdlJob *job);
-gboolean gdl_job_has_label (const GdlJob *job, const gchar *label);
+/* Whether a tensor decoder downstream has had a frame on which its boxes would be wrong. */
+gboolean gdl_job_misplaces_boxes (const GdlJob *job);
 
 /* Whether the setting @name would take effect as it is in @properties, on frames of @caps
  * (nullable). Thread-safe. */

@@ -114,7 +114,7 @@ settle_decoding (GdlSetup *setup, GError **error)
   return setup->decode.head == GDL_HEAD_NONE ||
          gdl_head_check (&setup->decode, model->outputs, model->n_outputs,
                          size_is_known ? framing->width : 0, size_is_known ? framing->height : 0,
-                         error);
+                         &setup->n_classes, error);
 }
 
 /* Ultralytics traces its NMS for so many pictures, whatever batch the export declares, and further
@@ -285,24 +285,16 @@ runs_on_whole_frames (const GdlSetup *setup)
 void
 gdl_setup_announce_tensors (const GdlSetup *setup, GstCaps *caps)
 {
-  const GstStructure *video = gst_caps_get_structure (caps, 0);
-  const GdlFraming *framing = &setup->recipe.framing;
-  g_autofree gchar *text = NULL;
-  gint width, height;
+  if (runs_on_whole_frames (setup) && setup->attach != GDL_CHOICE_NO &&
+      (setup->attach != GDL_CHOICE_AUTO || setup->decode.head == GDL_HEAD_NONE) &&
+      gst_structure_has_field (gst_caps_get_structure (caps, 0), "width"))
+    gdl_tensor_ids_set_caps (setup->description->ids, caps);
+}
 
-  if (!runs_on_whole_frames (setup) || setup->attach == GDL_CHOICE_NO ||
-      (setup->attach == GDL_CHOICE_AUTO && setup->decode.head != GDL_HEAD_NONE) ||
-      !gst_structure_get (video, "width", G_TYPE_INT, &width, "height", G_TYPE_INT, &height, NULL))
-    return;
-  gdl_tensor_ids_set_caps (setup->description->ids, caps);
-  if (!gdl_tensor_ids_misplace (setup->description->ids, framing, width, height))
-    return;
-  text =
-      g_strdup_printf ("The tensor decoder downstream knows nothing of resizing, so its boxes will "
-                       "be in the wrong places on frames of %dx%d. Scale the frames to %dx%d "
-                       "first, or leave it out and let dlpackinfer decode.",
-                       width, height, framing->width, framing->height);
-  gdl_ledger_warn_once (setup->ledger, text);
+gboolean
+gdl_setup_feeds_box_decoder (const GdlSetup *setup)
+{
+  return runs_on_whole_frames (setup) && gdl_tensor_ids_become_boxes (setup->description->ids);
 }
 
 void

@@ -26,6 +26,7 @@ typedef struct {
   GError *recipe_error;    /* matters only once a picture is needed */
   GdlTuning tuning;        /* at the start */
   GdlDecodeOptions decode; /* apart from what a GdlTuning has */
+  gint64 n_classes;        /* as the outputs' shapes have it; 0 where they do not tell */
   GdlChoice attach;
   guint max_batch; /* 0 where frames run singly for want of proof that batching is right */
   gboolean checks_batches;
@@ -46,6 +47,9 @@ GstStructure *gdl_setup_describe (const GdlSetup *setup);
 
 /* Adds the `tensors` field to the writable @caps, where every frame gets the model's outputs. */
 void gdl_setup_announce_tensors (const GdlSetup *setup, GstCaps *caps);
+
+/* Whether GStreamer's own decoder of boxes is downstream. It knows nothing of our geometry. */
+gboolean gdl_setup_feeds_box_decoder (const GdlSetup *setup);
 
 /* Gives the outputs that were just attached to @buffer the ids that the caps announce. */
 void gdl_setup_name_tensors (const GdlSetup *setup, GstBuffer *buffer);

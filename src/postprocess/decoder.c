@@ -57,10 +57,11 @@ is_known (const GdlTensorInfo *output)
 
 gboolean
 gdl_head_check (const GdlDecodeOptions *options, const GdlTensorInfo *outputs, guint n_outputs,
-                gint width, gint height, GError **error)
+                gint width, gint height, gint64 *n_classes, GError **error)
 {
   const GdlModelShape model = {
-      outputs, n_outputs, options->n_labels, 0, MAX (width, 0), MAX (height, 0), options->labels,
+      outputs,        n_outputs,       options->n_labels, 0,
+      MAX (width, 0), MAX (height, 0), options->labels,   n_classes,
   };
 
   if (!gdl_decode_options_check (options, error))

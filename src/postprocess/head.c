@@ -32,6 +32,8 @@ gboolean
 gdl_head_check_labels (const gchar *head, const GdlModelShape *model, gint64 n_classes,
                        GError **error)
 {
+  if (model->n_classes)
+    *model->n_classes = n_classes;
   if (model->n_labels == 0 || model->n_labels == n_classes)
     return TRUE;
   gdl_head_refuse (head, model, error,

@@ -17,6 +17,7 @@ typedef struct {
   guint model_rows;   /* 0 where unknown */
   gint width, height; /* of the input; 0 where unknown */
   GdlLabelsSource labels;
+  gint64 *n_classes; /* nullable: gets the number that gdl_head_check_labels() is given */
 } GdlModelShape;
 
 typedef struct {

@@ -99,9 +99,10 @@ GdlHead gdl_head_identify (const GdlTensorInfo *outputs, guint n_outputs, guint 
 
 /* Refuses, before any frame flows, outputs that cannot be @options' head. What is dynamic or
  * unknown passes, and is checked by gdl_decoder_launch(). @width and @height are the input's, or 0.
- */
+ * @n_classes (nullable) is set where the shapes give the number of classes. */
 gboolean gdl_head_check (const GdlDecodeOptions *options, const GdlTensorInfo *outputs,
-                         guint n_outputs, gint width, gint height, GError **error);
+                         guint n_outputs, gint width, gint height, gint64 *n_classes,
+                         GError **error);
 
 typedef struct {
   const GdlNamedTensor *outputs; /* compact, on the decoder's device, ordered on the stream */

@@ -146,7 +146,7 @@ decode (GdlDevice *device, GdlDecoder *decoder, const Model *model)
   for (guint i = 0; i < model->n_outputs; i++)
     outputs[i] =
         (GdlNamedTensor){model->outputs[i].name, draw_values (device, &model->outputs[i], random)};
-  gdl_head_check (&model->options, model->outputs, model->n_outputs, SIDE, SIDE, NULL);
+  gdl_head_check (&model->options, model->outputs, model->n_outputs, SIDE, SIDE, NULL, NULL);
   gdl_decoder_launch (decoder, stream, &batch, &error);
   fail_unless (gdl_stream_synchronize (device, stream, NULL));
   if (!error)

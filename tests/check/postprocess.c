@@ -363,8 +363,8 @@ GST_END_TEST
 
 GST_START_TEST (six_columns_are_told_apart)
 {
-  /* 32x32 has 21 cells, and so 63 anchors in YOLOv5. */
-  gfloat values[63][6] = {{8, 10, 12, 14, 0.5F, 1}, {8, 10, 12, 14, 0.375F, 1}};
+  /* 32x32 has 21 cells, and so 63 anchors in YOLOv5. The third line cannot be corners. */
+  gfloat values[63][6] = {{8, 10, 12, 14, 0.5F, 1}, {8, 10, 12, 14, 0.375F, 1}, {20, 20, 4, 4}};
   const GdlFinding corners[] = {{0.5F, 1, 8, 10, 12, 14}, {0.375F, 1, 8, 10, 12, 14}};
   Case test = {values[0], .shape = {1, 63, 6}, .width = 32, .height = 32, .options = YOLO};
 
@@ -476,7 +476,8 @@ GST_START_TEST (declarations_are_checked)
     g_autoptr (GError) error = NULL;
 
     memcpy (output.shape, cases[i].shape, sizeof cases[i].shape);
-    assert_equals_int (gdl_head_check (&options, &output, 1, 640, 640, &error), !cases[i].refusal);
+    assert_equals_int (gdl_head_check (&options, &output, 1, 640, 640, NULL, &error),
+                       !cases[i].refusal);
     if (cases[i].refusal)
       assert_error_mentions (error, cases[i].refusal);
   }

@@ -60,6 +60,13 @@ def class_map(stage, box, labels):
     return stage.constant(scores, "postprocess=segment", labels)
 
 
+def numbered(stage):
+    """It has three classes and no labels, and the person is the last."""
+    table = np.zeros((1, 7, 252))
+    table[0, :, 0] = [32, 48, 32, 32, 0, 0, 0.9]
+    return stage.constant(table, "postprocess=yolo", labels="")
+
+
 def stock_detector(stage, settings="", scenes=(PERSON,)):
     rows = [
         ((x + r) / 2, (y + b) / 2, r - x, b - y, kind, score) for x, y, r, b, score, kind in scenes
@@ -86,6 +93,9 @@ def stock_detector(stage, settings="", scenes=(PERSON,)):
         (lambda s: f"{s.detector()} ! {s.detector(labels='face,plate')}", "plates", ": plate"),
         (lambda s: s.detector(labels=""), "person", "has no labels"),
         (lambda s: s.detector(labels=""), "01", "has no labels"),
+        (lambda s: numbered(s), "3", r"'3'.*numbers from 0 to 2\."),
+        (lambda s: f"{s.detector()} ! {numbered(s)}", "80", r"numbers from 0 to 2\."),
+        (lambda s: class_map(s, PERSON, ""), "2", r"numbers from 0 to 1\."),
         (lambda s: f"{s.detector(labels='a,b')} ! {s.classifier('regions=*')}", "car", ": a, b"),
         (lambda s: s.classifier(), "person", "a classifier"),
         (lambda s: s.classifier(), "*", "a classifier"),
@@ -114,6 +124,7 @@ def test_a_misspelt_label_fails_gst_launch_with_one_error_and_no_output(host):
         (lambda s: s.detector(), "PERSON", "person"),
         (lambda s: s.detector(labels="Élève,жук"), "ЖУК,e\u0301le\u0300ve", "person+car"),
         (lambda s: s.detector(labels=""), "1", "car"),
+        (lambda s: numbered(s), "2", "person"),
         (lambda s: s.detector(labels=""), "*", "person+car"),
         (
             lambda s: f"{s.detector([PERSON])} ! {s.detector([CAR], labels='a,b')}",

@@ -188,14 +188,10 @@ def test_regions_outside_the_roi_are_counted_and_skipping_keeps_the_detections(d
     assert classified == [2, 0, 2, 0]
 
 
-@pytest.mark.parametrize(
-    ("settings", "first", "words"),
-    [("regions=cat,dgo", True, "'dgo'"), ("regions=cat", False, "no detector")],
-)
-def test_regions_that_can_never_match_are_warned_of(folder, settings, first, words):
-    result = second_model(folder, "cpu", settings, first).check()
+def test_regions_without_a_detector_are_warned_of(folder):
+    result = second_model(folder, "cpu", "regions=cat", False).check()
     assert len(result.lines) == 4
-    assert sum(words in warning for warning in result.warnings) == 1
+    assert sum("no detector" in warning for warning in result.warnings) == 1
 
 
 @pytest.mark.parametrize(

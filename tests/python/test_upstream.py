@@ -169,11 +169,30 @@ def test_caps_name_the_tensors_that_are_attached(yolo):
         assert field in caps
 
 
+def test_frames_that_were_scaled_for_a_decoder_get_no_letterbox(yolo, device):
+    scaled = f"{blank(128, 64)} ! videoscale ! video/x-raw,width=64,height=64"
+    infer = f"dlpackinfer device={device} model={yolo}"
+    (both,), _ = run(f"{scaled} ! {infer} postprocess=yolo ! yolov8tensordec")
+    assert "pixel-aspect-ratio=(fraction)2/1" in both.caps
+    assert_same_objects(both.objects[:2], both.objects[2:], 2, labelled=False)
+
+
+def test_a_roi_is_refused_while_a_decoder_runs(yolo):
+    infer = f"dlpackinfer name=infer device=cpu model={yolo}"
+    with gstdlpack.Pipeline(f"appsrc ! {infer} ! yolov8tensordec ! appsink") as pipeline:
+        pipeline.push(np.zeros((64, 64, 3), np.uint8), format="RGB")
+        pipeline.pull(timeout=60)
+        with pytest.raises(ValueError, match="wrong places"):
+            pipeline.set("infer", "roi", "8,8,32,32")
+
+
 def test_what_a_decoder_would_get_wrong_is_said(yolo, tmp_path):
     infer = f"dlpackinfer device=cpu model={yolo}"
     assert run(f"{blank()} ! {infer} ! yolov8tensordec")[1] == []
-    _, (warning,) = run(f"{blank(128, 96)} ! {infer} ! yolov8tensordec")
-    assert "Scale the frames to 64x64" in warning
+    assert "Scale the frames to 64x64" in refusal(f"{blank(128, 96)} ! {infer} ! yolov8tensordec")
+    assert "wrong places" in refusal(f"{blank()} ! {infer} roi=8,8,32,32 ! yolov8tensordec")
+    turned = f"{blank()} ! taginject tags=image-orientation=rotate-90"
+    assert "wrong places" in refusal(f"{turned} ! {infer} ! yolov8tensordec")
     assert "attach-tensors=never" in refusal(
         f"{blank()} ! {infer} attach-tensors=never ! yolov8tensordec"
     )
