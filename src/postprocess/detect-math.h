@@ -8,6 +8,9 @@
 
 #define GDL_FINEST_STRIDE 8
 
+/* An end-to-end export keeps so many boxes, or one for each anchor where those are fewer. */
+#define GDL_USUAL_FINAL_BOXES 300
+
 /* The fields of an anchor. Boxes are in the input's pixels. */
 typedef enum {
   GDL_ANCHOR_CLASSES,    /* centre x, centre y, width, height, class scores */
@@ -135,12 +138,18 @@ gdl_read_centred_box (GdlFields fields, const GdlAnchors *anchors, uint32_t anch
 }
 
 /* @index counts the rows of the launch. */
+GDL_INLINE bool
+gdl_row_has_corners (const GdlDetectJob *job, uint32_t index)
+{
+  return job->anchors.lists.question != GDL_QUESTION_NONE && job->readings[index].has_corners;
+}
+
 GDL_INLINE GdlAnchorForm
 gdl_form_of_row (const GdlDetectJob *job, uint32_t index)
 {
-  return job->anchors.lists.question == GDL_QUESTION_FINISHED && !job->readings[index].has_classes
-             ? GDL_ANCHOR_OBJECTNESS
-             : job->anchors.form;
+  if (job->anchors.lists.question == GDL_QUESTION_FINISHED && !job->readings[index].has_classes)
+    return GDL_ANCHOR_OBJECTNESS;
+  return gdl_row_has_corners (job, index) ? GDL_ANCHOR_FINAL : job->anchors.form;
 }
 
 /* Whether an anchor's two scores cannot be objectness and one class's. Those are probabilities.
@@ -177,7 +186,7 @@ gdl_read_anchor (const GdlDetectJob *job, uint32_t index, uint32_t anchor, GdlFi
             ? !gdl_read_pair (lists, reading, row, anchor, options.threshold, finding)
             : !gdl_read_listed (lists, reading, row, anchor, options.threshold, finding))
       return false;
-  } else if (lists->question == GDL_QUESTION_ONE_CLASS &&
+  } else if (lists->question == GDL_QUESTION_ONE_CLASS && !gdl_row_has_corners (job, index) &&
              gdl_belies_one_class (fields, job->readings[index].is_quiet)) {
     finding->class_index = GDL_NOT_A_CLASS;
     finding->left = finding->top = 0;
@@ -204,6 +213,15 @@ GDL_INLINE bool
 gdl_needs_suppression (GdlAnchorForm form)
 {
   return form < GDL_ANCHOR_FINAL || form == GDL_ANCHOR_APART;
+}
+
+/* DeepStream-Yolo's exports have corners for every anchor, and leave suppression to their reader.
+ */
+GDL_INLINE bool
+gdl_row_needs_suppression (const GdlDetectJob *job, uint32_t index)
+{
+  return gdl_row_has_corners (job, index) ? job->anchors.n_anchors > GDL_USUAL_FINAL_BOXES
+                                          : gdl_needs_suppression (gdl_form_of_row (job, index));
 }
 
 /* Beyond this many boxes of a row, a model's own pipeline would drop the rest too. */

@@ -110,10 +110,14 @@ vote_on_host (const GdlDetectJob *job, guint index)
 {
   const GdlLists *lists = &job->anchors.lists;
   guint votes[GDL_VOTE_LAST + 1] = {0};
+  gdouble corners = 0;
 
-  for (guint i = 0; i < gdl_count_voters (lists); i++)
+  for (guint i = 0; i < gdl_count_voters (lists); i++) {
     votes[gdl_vote (lists, job->first_row + index, i)]++;
-  job->readings[index] = gdl_count_votes (lists, votes[GDL_VOTE_YES], votes[GDL_VOTE_LAST]);
+    corners += gdl_vote_on_corners (lists, job->first_row + index, i);
+  }
+  job->readings[index] =
+      gdl_count_votes (lists, votes[GDL_VOTE_YES], votes[GDL_VOTE_LAST], corners);
 }
 
 static void
@@ -126,7 +130,7 @@ detect_on_host (const GdlDetectJob *job, guint index)
   if (job->anchors.lists.question != GDL_QUESTION_NONE)
     vote_on_host (job, index);
 
-  const gboolean suppress = gdl_needs_suppression (gdl_form_of_row (job, index));
+  const gboolean suppress = gdl_row_needs_suppression (job, index);
 
   for (guint i = 0; i < job->anchors.n_anchors; i++)
     if (gdl_read_anchor (job, index, i, &job->candidates[i]))
@@ -195,7 +199,8 @@ gboolean
 gdl_detect_launch (GdlWorkspace *workspace, const GdlDecodeBatch *batch, guint output,
                    GdlAnchors anchors, GError **error)
 {
-  anchors.values = anchors.lists.scores.values = gdl_head_get_values (batch, output);
+  anchors.values = anchors.lists.boxes.values = anchors.lists.scores.values =
+      gdl_head_get_values (batch, output);
   return gdl_detect_check_options (batch->options[0], error) &&
          launch (workspace, batch, anchors, error);
 }

@@ -20,9 +20,11 @@ hold_vote (const GdlDetectJob job)
                            : GDL_VOTE_NO;
   const uint32_t n_yes = (uint32_t)block_sum (vote == GDL_VOTE_YES);
   const uint32_t n_last = (uint32_t)block_sum (vote == GDL_VOTE_LAST);
+  const double corners =
+      block_sum (gdl_vote_on_corners (lists, job.first_row + blockIdx.x, threadIdx.x));
 
   if (threadIdx.x == 0)
-    job.readings[blockIdx.x] = gdl_count_votes (lists, n_yes, n_last);
+    job.readings[blockIdx.x] = gdl_count_votes (lists, n_yes, n_last, corners);
 }
 
 /* One thread takes one anchor; blockIdx.y is the row. */
@@ -71,7 +73,7 @@ pick_boxes (const GdlDetectJob job)
 {
   const int64_t start = (int64_t)blockIdx.x * job.anchors.n_anchors;
   const GdlFinding *candidates = job.candidates + start;
-  const bool suppress = gdl_needs_suppression (gdl_form_of_row (&job, blockIdx.x));
+  const bool suppress = gdl_row_needs_suppression (&job, blockIdx.x);
   const float iou = job.options[blockIdx.x].iou;
   GdlRank *ranks = job.ranks + start;
   GdlRow *row = &job.rows[job.first_row + blockIdx.x];

@@ -12,6 +12,9 @@
 /* A detector gives less than this for the background. */
 #define GDL_QUIET_SCORE 0.1F
 
+/* A table of corners has more than this many proper boxes for each inverted one. */
+#define GDL_UPRIGHT_FOR_EACH_INVERTED 3
+
 /* One kind of value of each anchor, wherever it lies. */
 typedef struct {
   GdlValues values;
@@ -24,6 +27,7 @@ typedef struct {
   GdlBackground background; /* not auto */
   bool has_classes;         /* there is one score, and a class beside it */
   bool is_quiet;            /* most anchors have only low scores */
+  bool has_corners;         /* what was taken for anchors is corners, a score and a class */
 } GdlReading;
 
 /* What only a row's values can settle. A sample of its anchors votes. */
@@ -36,6 +40,7 @@ typedef enum {
   /* Of a table with six columns, whose last two are the lists' scores. */
   GDL_QUESTION_FINISHED,  /* a score and a class, unless some line has two fractions */
   GDL_QUESTION_ONE_CLASS, /* objectness and a class's score, or the scores of two classes */
+  GDL_QUESTION_CORNERS,   /* only whether it has corners, which the last one asks too */
 } GdlQuestion;
 
 typedef enum {
@@ -127,6 +132,29 @@ gdl_vote_on_finished (const GdlLists *lists, uint32_t row, uint32_t voter)
   return GDL_VOTE_YES;
 }
 
+/* The sum over all voters is positive for corners, a score and a class. Every class is then a whole
+ * number, and few boxes are inverted. Of centres and sizes, most would be. */
+GDL_INLINE double
+gdl_vote_on_corners (const GdlLists *lists, uint32_t row, uint32_t voter)
+{
+  double sum = 0;
+
+  if (lists->question != GDL_QUESTION_CORNERS && lists->question != GDL_QUESTION_ONE_CLASS)
+    return 0;
+  for (uint32_t anchor = voter; anchor < lists->n_anchors; anchor += GDL_DECODE_THREADS) {
+    if (gdl_class_of (gdl_column_get (lists->scores, row, anchor, 1)) == GDL_NOT_A_CLASS)
+      return -INFINITY;
+
+    const float width = gdl_column_get (lists->boxes, row, anchor, 2) -
+                        gdl_column_get (lists->boxes, row, anchor, 0);
+    const float height = gdl_column_get (lists->boxes, row, anchor, 3) -
+                         gdl_column_get (lists->boxes, row, anchor, 1);
+
+    sum += width < 0 || height < 0 ? -GDL_UPRIGHT_FOR_EACH_INVERTED : width > 0 && height > 0;
+  }
+  return sum;
+}
+
 GDL_INLINE GdlVote
 gdl_vote (const GdlLists *lists, uint32_t row, uint32_t voter)
 {
@@ -138,7 +166,7 @@ gdl_vote (const GdlLists *lists, uint32_t row, uint32_t voter)
 
   if (lists->question == GDL_QUESTION_FINISHED)
     return gdl_vote_on_finished (lists, row, voter);
-  if (lists->question == GDL_QUESTION_ONE_CLASS)
+  if (lists->question == GDL_QUESTION_ONE_CLASS || lists->question == GDL_QUESTION_CORNERS)
     return highest < GDL_QUIET_SCORE ? GDL_VOTE_YES : GDL_VOTE_NO;
   if (lists->question == GDL_QUESTION_ACTIVATION)
     return highest < 0 ? GDL_VOTE_YES : GDL_VOTE_NO;
@@ -158,15 +186,16 @@ gdl_vote (const GdlLists *lists, uint32_t row, uint32_t voter)
 }
 
 GDL_INLINE GdlReading
-gdl_count_votes (const GdlLists *lists, uint32_t n_yes, uint32_t n_last)
+gdl_count_votes (const GdlLists *lists, uint32_t n_yes, uint32_t n_last, double corners)
 {
   const uint32_t n_voters = gdl_count_voters (lists);
   GdlReading reading = lists->reading;
 
   if (lists->question == GDL_QUESTION_CLASSES || lists->question == GDL_QUESTION_FINISHED) {
     reading.has_classes = n_yes == n_voters;
-  } else if (lists->question == GDL_QUESTION_ONE_CLASS) {
+  } else if (lists->question == GDL_QUESTION_ONE_CLASS || lists->question == GDL_QUESTION_CORNERS) {
     reading.is_quiet = 2 * n_yes > n_voters;
+    reading.has_corners = corners > 0;
   } else if (lists->question == GDL_QUESTION_ACTIVATION) {
     if (2 * n_yes > n_voters) {
       reading.activation = GDL_ACTIVATION_SIGMOID;

@@ -99,7 +99,7 @@ settle_by_labels (const GdlModelShape *model, const GdlTable *table, GdlAnchors 
   return in_columns || gdl_head_check_uncounted_labels (HEAD, model, FALSE, error);
 }
 
-/* Has each frame's last two of six columns answer @question. */
+/* Has each frame's six columns answer @question. */
 static void
 ask (const GdlTable *table, GdlQuestion question, GdlAnchors *anchors)
 {
@@ -108,9 +108,9 @@ ask (const GdlTable *table, GdlQuestion question, GdlAnchors *anchors)
   lists->question = question;
   lists->n_anchors = table->lines;
   lists->n_scores = 2;
-  lists->scores = gdl_column_of (table->lines, table->columns, FALSE);
+  lists->boxes = lists->scores = gdl_column_of (table->lines, table->columns, FALSE);
   lists->scores.start = 4;
-  anchors->n_classes = 1;
+  anchors->n_classes = MAX (anchors->n_classes, 1);
 }
 
 /* Every published YOLO with an anchor on each line has objectness, so six columns are one class.
@@ -153,8 +153,15 @@ settle_layout (const GdlModelShape *model, const GdlDecodeOptions *options, cons
   } else if (may_be_one_class (model, options, table)) {
     *anchors = gdl_table_to_anchors (table, GDL_ANCHOR_OBJECTNESS, FALSE);
     ask (table, GDL_QUESTION_ONE_CLASS, anchors);
-  } else {
-    return settle_by_labels (model, table, anchors, error);
+  } else if (!settle_by_labels (model, table, anchors, error)) {
+    return FALSE;
+  }
+  /* Corners, a score and a class have six columns too, and any number of classes. */
+  if (table->columns == 6 + table->extras && anchors->field_step == 1) {
+    if (anchors->lists.question == GDL_QUESTION_NONE)
+      ask (table, GDL_QUESTION_CORNERS, anchors);
+    if (model->n_labels == 0)
+      return TRUE;
   }
   if (model->n_labels == 1 && table->extras == 0 && anchors->n_classes == 1 + COCO_KEYPOINT_VALUES)
     return gdl_head_refuse (HEAD, model, error,
@@ -199,7 +206,7 @@ identify (const GdlModelShape *model, GHashTable *metadata)
 static gboolean
 check (const GdlModelShape *model, const GdlDecodeOptions *options, GError **error)
 {
-  GdlAnchors anchors;
+  GdlAnchors anchors = {0};
   GdlTable table = {0};
 
   if (!find_table (model, options, &table, error) || !gdl_detect_check_options (options, error))

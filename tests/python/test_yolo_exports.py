@@ -112,6 +112,39 @@ def test_six_columns_that_are_not_one_class_are_refused(background, best, device
         run(model, f"device={device} {settings}")
 
 
+# 84 and 252 lines are an end-to-end export's, and the others DeepStream-Yolo's.
+@pytest.mark.parametrize(("side", "lines"), [(64, 84), (64, 252), (256, 1344), (256, 4032)])
+@pytest.mark.parametrize("names", [[], ["face"], ["face", "plate"]])
+def test_corners_are_not_taken_for_anchors(side, lines, names, device, tmp_path):
+    kind = 0 if len(names) == 1 else 1
+    table = np.tile(np.float32([8, 8, 12, 12, 0.001, kind]), (1, lines, 1))
+    table[0, 0, :4] = 8, 8, 7, 7
+    table[0, -2:] = [[24, 28, 40, 36, 0.9, kind], [25, 28, 41, 36, 0.8, kind]]
+    model = described.save(tmp_path / "net.onnx", [1, 3, side, side], {"output0": table})
+    (tmp_path / "names.txt").write_text("\n".join(names))
+    labels = f"labels={tmp_path}/names.txt" if names else ""
+    picture = np.zeros((side, side, 3), np.uint8)
+    settings = f"device={device} postprocess=yolo {labels}"
+    if len(names) == 2 and lines in (252, 4032):
+        with pytest.raises(gstdlpack.PipelineError, match="there are 2 labels"):
+            run(model, settings, [picture])
+        return
+    (frame,) = run(model, settings, [picture])
+    label = names[kind] if names else "1"
+    both = [(label, 0.9, (24, 28, 16, 8)), (label, 0.8, (25, 28, 16, 8))]
+    assert found_in(frame) == both[: 2 if lines <= 300 else 1]
+
+
+def test_a_class_score_that_rounds_to_one_is_no_class(device, tmp_path):
+    centres = np.mgrid[4:64:8, 4:64:8].reshape(2, -1).T
+    table = np.tile(np.float32([0, 0, 16, 30, 0.001, 1]), (1, 252, 1))
+    table[0, :, :2] = np.resize(centres, (252, 2))
+    table[0, -1] = [32, 32, 16, 8, 0.9, 1]
+    model, settings = six_columns(tmp_path, table, labels=True)
+    (frame,) = run(model, f"device={device} {settings}")
+    assert found_in(frame) == [("face", 0.9, (24, 28, 16, 8))]
+
+
 def traced(path, config, batch):
     """Finds class 2, as surely as the last pixel is bright. Its batch and size are constants."""
     torch = pytest.importorskip("torch")
