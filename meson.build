@@ -17,6 +17,11 @@ foreach name, version : {
   'gstreamer-video-1.0': gst_version,
   'gstreamer-analytics-1.0': gst_version,
   'json-glib-1.0': '>= 1.0',
+  # Those of FFmpeg 7.1.
+  'libavcodec': '>= 61.19',
+  'libavformat': '>= 61.7',
+  'libavutil': '>= 59.39',
+  'libswscale': '>= 8.3',
   'pangoft2': '>= 1.0',
   'yaml-0.1': '>= 0.2',
 }
@@ -25,12 +30,13 @@ foreach name, version : {
       '\n'.join(
         f'pkg-config does not find @name@ @version@. Install GStreamer 1.28 or newer with its headers:',
         '  Any Linux: run the command through scripts/env, which installs it from conda-forge into .env/',
-        '  A Debian or Ubuntu that ships 1.28: apt install libgstreamer-plugins-{base,bad}1.0-dev libjson-glib-dev libpango1.0-dev libyaml-dev',
+        '  A Debian or Ubuntu that ships 1.28: apt install libgstreamer-plugins-{base,bad}1.0-dev libavformat-dev libswscale-dev libjson-glib-dev libpango1.0-dev libyaml-dev',
       ),
     )
   endif
 endforeach
 glib_dep = dependency('glib-2.0', include_type: 'system')
+gio_dep = dependency('gio-2.0', include_type: 'system')
 gmodule_dep = dependency('gmodule-no-export-2.0', include_type: 'system')
 gst_dep = dependency('gstreamer-1.0', version: gst_version, include_type: 'system')
 gst_video_dep = dependency('gstreamer-video-1.0', version: gst_version, include_type: 'system')
@@ -123,7 +129,7 @@ devenv.prepend('LD_LIBRARY_PATH', meson.current_build_dir())
 gstdlpack_dep = declare_dependency(
   link_with: gstdlpack,
   include_directories: public_includes,
-  dependencies: [gst_dep, gst_video_dep, dlpack_dep],
+  dependencies: [gio_dep, gst_dep, gst_video_dep, dlpack_dep],
 )
 
 # As data, because meson-python cannot place headers inside a package.

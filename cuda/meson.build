@@ -7,7 +7,9 @@ gst_cuda_dep = dependency(
   include_type: 'system',
   required: get_option('cuda'),
 )
-have_cuda = nvcc.found() and gst_cuda_dep.found()
+# The headers of NVIDIA's decoding library, which is loaded at run time too.
+nvdec_dep = dependency('ffnvcodec', version: '>= 11.1', include_type: 'system', required: get_option('cuda'))
+have_cuda = nvcc.found() and gst_cuda_dep.found() and nvdec_dep.found()
 
 embed_kernel = [find_program('embed-kernel.py'), '@INPUT@', '@OUTPUT@', '@DEPFILE@']
 cuda_headers_dep = dependency('', required: false)
@@ -21,7 +23,7 @@ if have_cuda
     endif
   endforeach
   cuda_headers_dep = declare_dependency(compile_args: ['-idirafter', cuda_includedir])
-  core_deps += [gst_cuda_dep, cuda_headers_dep]
+  core_deps += [gst_cuda_dep, nvdec_dep, cuda_headers_dep]
 
   embed_kernel += [nvcc, '-O3', '-lineinfo', '-std=c++17']
   foreach folder : ['src', 'tests']

@@ -203,7 +203,9 @@ def _development_files(build: Path, scratch: Path) -> dict[str, Path]:
         files.update((f"include/{n}", path) for n, path in _walk(folder) if n.endswith(".h"))
 
     libraries = {name: _pkg_config("--libs-only-l", name) for name in _PACKAGES}
-    libraries["gstreamer-dlpack-1.0"] = f"-lgstdlpack-1.0 {libraries['gstreamer-video-1.0']}"
+    libraries["gstreamer-dlpack-1.0"] = (
+        f"-lgstdlpack-1.0 -lgio-2.0 {libraries['gstreamer-video-1.0']}"
+    )
     for name, flags in libraries.items():
         # The bundle has the libraries under their run-time names only.
         flags = re.sub(r"-l((?!gstdlpack)\S+-\d\.\d+)", r"-l:lib\1.so.0", flags)

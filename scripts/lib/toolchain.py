@@ -21,6 +21,10 @@ from common import REQUIREMENTS, Failure, output, prepend, run, say, succeeds
 _RATTLER = "py-rattler==0.30.0"
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # From CUdevice_attribute.
 _GSTREAMER_PACKAGES = ("", "-app", "-video", "-analytics", "-cuda", "-check")
+_LIBRARIES = (
+    *("json-glib-1.0", "pangoft2", "yaml-0.1"),
+    *("libavformat >= 61.7", "libswscale", "ffnvcodec"),
+)
 _ELEMENTS = ("decodebin3", "qtdemux", "h264parse", "jpegdec")
 
 
@@ -145,7 +149,7 @@ def _has_gstreamer() -> bool:
         return succeeds("gst-inspect-1.0", "--exists", element)
 
     return (
-        succeeds("pkg-config", "--cflags", "json-glib-1.0", "pangoft2", "yaml-0.1", *packages)
+        succeeds("pkg-config", "--cflags", *_LIBRARIES, *packages)
         and all(map(has, _ELEMENTS))
         and (has("avdec_h264") or has("openh264dec"))
     )

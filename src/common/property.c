@@ -56,6 +56,23 @@ gdl_property_accept (GstElement *element, GParamSpec *spec, const GValue *value)
   return FALSE;
 }
 
+gboolean
+gdl_property_parse (GParamSpec *spec, const gchar *text, GValue *value, GError **error)
+{
+  g_autofree gchar *values = NULL;
+
+  g_value_init (value, spec->value_type);
+  if (G_VALUE_HOLDS_STRING (value)) {
+    g_value_set_string (value, text);
+    return TRUE;
+  }
+  if (gst_value_deserialize_with_pspec (value, text, spec) && !g_param_value_validate (spec, value))
+    return TRUE;
+  values = gdl_param_spec_describe_values (spec);
+  return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "'%s' is not a value of %s. Give %s.", text,
+                   spec->name, values);
+}
+
 /* Most stock elements state nothing, and many of their properties do change while playing. */
 static gboolean
 is_stated_to_be_fixed (GParamSpec *spec)
@@ -81,16 +98,8 @@ gst_dlpack_element_set_property (GstElement *element, const gchar *name, const g
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "%s has no writable property `%s`. See gst-inspect-1.0.",
                      GST_OBJECT_NAME (element), name);
-  g_value_init (&value, spec->value_type);
-  if (G_VALUE_HOLDS_STRING (&value))
-    g_value_set_string (&value, text);
-  else if (!gst_value_deserialize_with_pspec (&value, text, spec) ||
-           g_param_value_validate (spec, &value)) {
-    g_autofree gchar *values = gdl_param_spec_describe_values (spec);
-
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "'%s' is not a value of %s. Give %s.", text,
-                     name, values);
-  }
+  if (!gdl_property_parse (spec, text, &value, error))
+    return FALSE;
   if (is_stated_to_be_fixed (spec) && gdl_element_has_started (element))
     return fail_as_started (spec, error);
 

@@ -19,3 +19,6 @@ void gdl_property_refuse (GstElement *element, const GError *error);
  * lacks GST_PARAM_MUTABLE_PLAYING, and a number that is out of range. Before that a wrong number is
  * stored, and is an error as the element starts. */
 gboolean gdl_property_accept (GstElement *element, GParamSpec *spec, const GValue *value);
+
+/* Initialises @value, also on failure. The error gives the values that @spec allows. */
+gboolean gdl_property_parse (GParamSpec *spec, const gchar *text, GValue *value, GError **error);

@@ -38,6 +38,9 @@ gdl_param_spec_describe_values (GParamSpec *spec)
   if (G_IS_PARAM_SPEC_UINT (spec))
     return g_strdup_printf ("a whole number from %u to %u", G_PARAM_SPEC_UINT (spec)->minimum,
                             G_PARAM_SPEC_UINT (spec)->maximum);
+  if (G_IS_PARAM_SPEC_INT64 (spec))
+    return g_strdup_printf ("a whole number from %" G_GINT64_FORMAT " to %" G_GINT64_FORMAT,
+                            G_PARAM_SPEC_INT64 (spec)->minimum, G_PARAM_SPEC_INT64 (spec)->maximum);
   if (G_IS_PARAM_SPEC_UINT64 (spec))
     return g_strdup_printf ("a whole number up to %" G_GUINT64_FORMAT,
                             G_PARAM_SPEC_UINT64 (spec)->maximum);

@@ -5,6 +5,8 @@
 
 #include "device/cuda-driver.h"
 
+#include "device/device.h"
+
 #include <dlfcn.h>
 
 GdlCudaDriver gdl_cuda;
@@ -27,6 +29,7 @@ load (GError **error)
     const gchar *name;
     gpointer *field;
   } symbols[] = {GDL_CUDA_FUNCTIONS (SYMBOL_ROW)};
+  const gboolean was_loaded = dlopen ("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD) != NULL;
   gpointer library = dlopen ("libcuda.so.1", RTLD_NOW);
   CUresult result;
   gint version = 0;
@@ -41,6 +44,9 @@ load (GError **error)
                        "The NVIDIA driver is too old (it lacks %s). Update it.", symbols[i].name);
   }
   result = gdl_cuda.cuInit (0);
+  /* Its answer where another library has used it before a fork. */
+  if (result == CUDA_ERROR_NOT_INITIALIZED && was_loaded)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, GDL_CUDA_AFTER_FORK);
   if (result != CUDA_SUCCESS)
     return gdl_fail (
         error, GST_DLPACK_ERROR_NO_DEVICE,

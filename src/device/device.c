@@ -5,6 +5,8 @@
 
 #include "device/device-private.h"
 
+#include <unistd.h>
+
 #define MAX_DEVICES 64
 #define POLL_MICROSECONDS 100
 
@@ -22,6 +24,7 @@ gdl_device_get_cuda (gint index, GError **error)
 {
   static GMutex lock;
   static GdlDevice *devices[MAX_DEVICES];
+  static pid_t opener;
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&lock);
 
   gdl_init ();
@@ -30,8 +33,14 @@ gdl_device_get_cuda (gint index, GError **error)
               "There is no CUDA device %d. Devices count from 0.", index);
     return NULL;
   }
+  if (opener && opener != getpid ()) {
+    gdl_fail (error, GST_DLPACK_ERROR_INVALID, GDL_CUDA_AFTER_FORK);
+    return NULL;
+  }
   if (!devices[index])
     devices[index] = gdl_cuda_open (index, error);
+  if (devices[index])
+    opener = getpid ();
   return devices[index];
 }
 
@@ -55,11 +64,17 @@ gdl_device_from_dl (DLDevice device, GError **error)
 }
 
 static GdlDevice *
-choose_automatically (gchar **reason)
+choose_automatically (gchar **reason, GError **refusal)
 {
   g_autoptr (GError) error = NULL;
   GdlDevice *device = gdl_device_get_cuda (0, &error);
 
+  /* There is a GPU, and its user would not expect workers to go without it. */
+  if (g_error_matches (error, GST_DLPACK_ERROR, GST_DLPACK_ERROR_INVALID)) {
+    gdl_fail (refusal, GST_DLPACK_ERROR_INVALID, "%s To run without a GPU, set device=cpu.",
+              error->message);
+    return NULL;
+  }
   if (reason)
     *reason = device ? g_strdup_printf ("It is the first GPU: %s.", device->product)
                      : g_strdup (error->message);
@@ -74,7 +89,7 @@ gdl_device_choose (const gchar *choice, gchar **reason, GError **error)
   g_autoptr (GError) cause = NULL;
 
   if (!choice || g_str_equal (choice, "auto"))
-    return choose_automatically (reason);
+    return choose_automatically (reason, error);
   if (g_str_equal (choice, "cpu"))
     return gdl_device_get_host ();
   if (!g_str_equal (choice, "cuda") &&

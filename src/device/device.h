@@ -24,6 +24,9 @@ typedef enum {
   GDL_SPACE_PINNED, /* host memory that kernels can address, through the same pointer */
 } GdlSpace;
 
+#define GDL_CUDA_AFTER_FORK \
+  "CUDA cannot be used after a fork, where the parent has used it. Start workers with spawn."
+
 GdlDevice *gdl_device_get_host (void);
 GdlDevice *gdl_device_get_cuda (gint index, GError **error);
 GdlDevice *gdl_device_from_dl (DLDevice device, GError **error);

@@ -16,6 +16,8 @@ typedef struct {
 
 struct GdlLedger {
   GWeakRef element;
+  GdlWarnFunc warn;
+  gpointer user_data;
   gchar *name;
   _Atomic GdlZeroCopy policy;
   Counts counts;
@@ -37,6 +39,18 @@ gdl_ledger_new (GstElement *element, GdlZeroCopy policy)
   ledger->policy = policy;
   g_mutex_init (&ledger->lock);
   ledger->warned = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
+  return ledger;
+}
+
+GdlLedger *
+gdl_ledger_new_for_func (const gchar *name, GdlZeroCopy policy, GdlWarnFunc warn,
+                         gpointer user_data)
+{
+  GdlLedger *ledger = gdl_ledger_new (NULL, policy);
+
+  g_set_str (&ledger->name, name);
+  ledger->warn = warn;
+  ledger->user_data = user_data;
   return ledger;
 }
 
@@ -86,7 +100,9 @@ gdl_ledger_warn_once (GdlLedger *ledger, const gchar *text)
   if (!is_new (ledger, text))
     return;
   element = g_weak_ref_get (&ledger->element);
-  if (element)
+  if (ledger->warn)
+    ledger->warn (ledger->user_data, text);
+  else if (element)
     gdl_report_warning (element, text);
   else
     GST_WARNING ("%s: %s", ledger->name, text);

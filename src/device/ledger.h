@@ -24,6 +24,11 @@ typedef struct GdlLedger GdlLedger;
 
 /* Warnings are posted on @element's bus (held weakly), or only logged where it is NULL. */
 GdlLedger *gdl_ledger_new (GstElement *element, GdlZeroCopy policy);
+
+/* Warnings go to @warn instead, on any thread, so the ledger must not be used after @user_data. */
+typedef void (*GdlWarnFunc) (gpointer user_data, const gchar *text);
+GdlLedger *gdl_ledger_new_for_func (const gchar *name, GdlZeroCopy policy, GdlWarnFunc warn,
+                                    gpointer user_data);
 GdlLedger *gdl_ledger_ref (GdlLedger *ledger);
 void gdl_ledger_unref (GdlLedger *ledger);
 

@@ -1,0 +1,32 @@
+/* Decoding in software, with libavcodec.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "decode/format.h"
+#include "device/ledger.h"
+
+/* For one track, so that it never holds another file's pictures. For one thread at a time. */
+typedef struct GdlAvDecoder GdlAvDecoder;
+
+GdlAvDecoder *gdl_av_decoder_new (const GdlTrack *track, guint n_threads, GError **error);
+void gdl_av_decoder_free (GdlAvDecoder *decoder);
+
+/* Interned. */
+const gchar *gdl_av_decoder_get_name (const GdlAvDecoder *decoder);
+
+/* A packet's `pts` comes back as its frame's. NULL asks for the remaining frames. Receive all that
+ * is ready after each call. Damage is no error: it shows as a frame that is flagged or missing. */
+gboolean gdl_av_decoder_send (GdlAvDecoder *decoder, const AVPacket *packet, GError **error);
+AVFrame *gdl_av_decoder_receive (GdlAvDecoder *decoder, GError **error);
+
+/* After the remaining frames, to begin again with any key frame. */
+void gdl_av_decoder_reset (GdlAvDecoder *decoder);
+
+/* A buffer over @frame's planes. Where our elements cannot take those, it is a copy, for @ledger.
+ */
+GstBuffer *gdl_av_decoder_wrap (GdlAvDecoder *decoder, AVFrame *frame, GdlLedger *ledger,
+                                GdlFrameFormat *format, GError **error);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlAvDecoder, gdl_av_decoder_free)

@@ -1,0 +1,66 @@
+/* NVIDIA's decoding library, loaded at run time, and the process's pool of its decoders.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "device/cuda-driver.h"
+#include "device/device.h"
+
+#include <ffnvcodec/dynlink_nvcuvid.h>
+#include <gst/cuda/gstcuda.h>
+
+/* clang-format off */
+#define GDL_CUVID_FUNCTIONS(X) \
+  X (cuvidGetDecoderCaps) X (cuvidCreateDecoder) X (cuvidDestroyDecoder) X (cuvidDecodePicture) \
+  X (cuvidGetDecodeStatus) X (cuvidMapVideoFrame64) X (cuvidUnmapVideoFrame64) \
+  X (cuvidCreateVideoParser) X (cuvidParseVideoData) X (cuvidDestroyVideoParser)
+/* clang-format on */
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define GDL_CUVID_FIELD(name) t##name *name;
+
+typedef struct {
+  GDL_CUVID_FUNCTIONS (GDL_CUVID_FIELD)
+} GdlCuvid;
+
+/* Filled once gdl_cuvid_load() has succeeded. Its functions need the device to be entered. */
+extern GdlCuvid gdl_cuvid;
+
+gboolean gdl_cuvid_load (void);
+
+/* The answer is kept, since asking takes milliseconds. */
+CUVIDDECODECAPS gdl_cuvid_get_caps (GdlDevice *device, cudaVideoCodec codec,
+                                    cudaVideoChromaFormat chroma, guint depth);
+
+/* All that a decoder is made for. Zero it first, since it is compared whole. */
+typedef struct {
+  GdlDevice *device;
+  CUVIDDECODECREATEINFO info;
+  gboolean is_progressive;
+} GdlCuvidSetup;
+
+/* Reference counted. One user has it at a time, and each mapped frame holds it too; after the last
+ * of them it goes back to the pool. */
+typedef struct GdlCuvidDecoder GdlCuvidDecoder;
+
+/* @owner is a number for the source. The decoder holds no picture of any other's. */
+GdlCuvidDecoder *gdl_cuvid_decoder_acquire (const GdlCuvidSetup *setup, guint64 owner,
+                                            GError **error);
+void gdl_cuvid_decoder_release (GdlCuvidDecoder *decoder);
+
+/* The rest is for the one user, with the device entered. */
+
+const GdlCuvidSetup *gdl_cuvid_decoder_get_setup (const GdlCuvidDecoder *decoder);
+CUresult gdl_cuvid_decoder_decode (GdlCuvidDecoder *decoder, CUVIDPICPARAMS *picture);
+
+/* Only once the picture is finished, as it is after mapping it. Not every codec ever says so. */
+gboolean gdl_cuvid_decoder_saw_damage (GdlCuvidDecoder *decoder, gint picture);
+
+/* The output surfaces that no frame holds. */
+guint gdl_cuvid_decoder_count_free (GdlCuvidDecoder *decoder);
+
+/* Waits for the picture, and gives its output surface. @info has the format and the size, and gets
+ * the layout. */
+GstMemory *gdl_cuvid_decoder_map (GdlCuvidDecoder *decoder, const CUVIDPARSERDISPINFO *picture,
+                                  GstVideoInfo *info, GError **error);

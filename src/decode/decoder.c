@@ -1,0 +1,328 @@
+/* From a plan's packets to its frames, in hardware where the GPU can and else in software.
+ *
+ * A packet's ticket is its frame's number in the file. So a frame that a decoder passes over is
+ * known to be lost, and the others keep their numbers and their times.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "decode/decoder.h"
+
+#include "decode/avcodec.h"
+
+#include <libavutil/pixdesc.h>
+
+#define NO_TICKET (-1)
+#define MOST_THREADS 16
+
+typedef struct {
+  GdlPlannedFrame frame;
+  gboolean is_wanted, is_unordered;
+} Awaited;
+
+struct GdlFrameDecoder {
+  GdlDecoding *decoding;
+  GdlFrameSink sink;
+  gpointer user_data;
+
+  const GdlTrack *track;
+  GdlNvdec *hardware; /* NULL where the GPU has none for the track */
+  GdlAvDecoder *software;
+  gboolean is_running, uses_hardware;
+  GArray *awaited; /* of Awaited, by rising index */
+};
+
+void
+gdl_decoding_init (GdlDecoding *decoding, GdlDevice *device, GdlLedger *ledger, const gchar *name)
+{
+  static _Atomic guint64 last_owner;
+
+  *decoding = (GdlDecoding){device, ledger, name, ++last_owner, 1, "none", 0, GST_CLOCK_TIME_NONE};
+}
+
+/* As in FFmpeg, one more than there are cores makes up for those that wait. */
+guint
+gdl_decoding_share_cores (guint n_sources)
+{
+  const guint share = g_get_num_processors () / n_sources;
+
+  return share > 1 ? MIN (share + 1, MOST_THREADS) : 1;
+}
+
+GdlFrameDecoder *
+gdl_frame_decoder_new (GdlDecoding *decoding, const GdlFrameSink *sink, gpointer user_data)
+{
+  GdlFrameDecoder *self = g_new0 (GdlFrameDecoder, 1);
+
+  self->decoding = decoding;
+  self->sink = *sink;
+  self->user_data = user_data;
+  self->awaited = g_array_new (FALSE, FALSE, sizeof (Awaited));
+  return self;
+}
+
+static void
+close_decoders (GdlFrameDecoder *self)
+{
+  g_clear_pointer (&self->hardware, gdl_nvdec_free);
+  g_clear_pointer (&self->software, gdl_av_decoder_free);
+}
+
+void
+gdl_frame_decoder_free (GdlFrameDecoder *self)
+{
+  close_decoders (self);
+  g_array_unref (self->awaited);
+  g_free (self);
+}
+
+static Awaited *
+get_awaited (const GdlFrameDecoder *self, guint place)
+{
+  return &g_array_index (self->awaited, Awaited, place);
+}
+
+/* Its place, or -1. Where the order was not known beforehand, the decoder's order decides. */
+static gint
+find_awaited (const GdlFrameDecoder *self, gint64 ticket)
+{
+  for (guint i = 0; i < self->awaited->len; i++)
+    if (get_awaited (self, i)->frame.index == ticket || get_awaited (self, i)->is_unordered)
+      return (gint)i;
+  return -1;
+}
+
+static void
+note_damage (GdlFrameDecoder *self, const GdlPlannedFrame *frame)
+{
+  GstClockTime earliest = self->decoding->first_damage;
+
+  GST_DEBUG ("frame %u of '%s' is damaged or lost", frame->index, self->decoding->name);
+  while (frame->time < earliest &&
+         !atomic_compare_exchange_weak (&self->decoding->first_damage, &earliest, frame->time))
+    continue;
+}
+
+static gboolean
+give_up_first (GdlFrameDecoder *self, guint count, GError **error)
+{
+  for (; count > 0; count--) {
+    const Awaited lost = *get_awaited (self, 0);
+
+    g_array_remove_index (self->awaited, 0);
+    /* Those that were sent only to bring out an earlier one need not appear themselves. */
+    if (lost.is_wanted || !lost.is_unordered)
+      note_damage (self, &lost.frame);
+    if (lost.is_wanted && !self->sink.take (self->user_data, &lost.frame, NULL, NULL, error))
+      return FALSE;
+  }
+  return TRUE;
+}
+
+static gboolean
+wants (gpointer user_data, gint64 ticket)
+{
+  const gint place = find_awaited (user_data, ticket);
+
+  return place >= 0 && get_awaited (user_data, place)->is_wanted;
+}
+
+static gboolean
+output (gpointer user_data, gint64 ticket, GstBuffer *taken, const GdlFrameFormat *format,
+        gboolean is_damaged, GError **error)
+{
+  GdlFrameDecoder *self = user_data;
+  g_autoptr (GstBuffer) buffer = taken;
+  const gint place = find_awaited (self, ticket);
+
+  if (place < 0)
+    return TRUE;
+  if (!give_up_first (self, place, error))
+    return FALSE;
+
+  const GdlPlannedFrame frame = get_awaited (self, 0)->frame;
+  g_array_remove_index (self->awaited, 0);
+  self->decoding->n_decoded++;
+  if (is_damaged)
+    note_damage (self, &frame);
+  if (!buffer)
+    return TRUE;
+  GST_BUFFER_PTS (buffer) = frame.time;
+  GST_BUFFER_DURATION (buffer) = frame.duration;
+  return self->sink.take (self->user_data, &frame, g_steal_pointer (&buffer), format, error);
+}
+
+static guint
+count_surfaces (gpointer user_data, const GdlFrameFormat *format)
+{
+  GdlFrameDecoder *self = user_data;
+
+  self->decoding->decoder = gdl_nvdec_get_name (self->hardware);
+  return self->sink.count_surfaces (self->user_data, format);
+}
+
+static gboolean
+send_to_software (GdlFrameDecoder *self, const AVPacket *packet, GError **error)
+{
+  GError *failure = NULL;
+
+  if (!gdl_av_decoder_send (self->software, packet, error))
+    return FALSE;
+  while (!failure) {
+    g_autoptr (AVFrame) frame = gdl_av_decoder_receive (self->software, &failure);
+    GstBuffer *buffer = NULL;
+    GdlFrameFormat format;
+
+    if (!frame)
+      break;
+    if (!wants (self, frame->pts) ||
+        (buffer = gdl_av_decoder_wrap (self->software, frame, self->decoding->ledger, &format,
+                                       &failure)))
+      output (self, frame->pts, buffer, &format,
+              frame->decode_error_flags || (frame->flags & AV_FRAME_FLAG_CORRUPT), &failure);
+  }
+  if (failure)
+    g_propagate_error (error, failure);
+  return !failure;
+}
+
+gboolean
+gdl_frame_decoder_drain (GdlFrameDecoder *self, GError **error)
+{
+  if (!self->is_running)
+    return TRUE;
+  self->is_running = FALSE;
+  if (self->uses_hardware ? !gdl_nvdec_send (self->hardware, NULL, error)
+                          : !send_to_software (self, NULL, error))
+    return FALSE;
+  if (!self->uses_hardware)
+    gdl_av_decoder_reset (self->software);
+  return give_up_first (self, self->awaited->len, error);
+}
+
+/* Pictures are decoded on the CPU by every other program too, so that is no news. */
+static void
+warn_of_software (GdlFrameDecoder *self, const GdlStep *step)
+{
+  const GdlDecoding *decoding = self->decoding;
+  const AVCodecParameters *codec = self->track->codec;
+  const gchar *layout = av_get_pix_fmt_name (codec->format);
+  g_autofree gchar *text = NULL;
+
+  if (!gdl_device_is_cuda (decoding->device) || self->track->is_picture)
+    return;
+  if (self->hardware && step->lacks_key)
+    text = g_strdup_printf ("'%s' is decoded in software up to its first key frame, since it does "
+                            "not begin with one.",
+                            decoding->name);
+  else
+    text = g_strdup_printf (
+        "'%s' is decoded in software, by %s: %s has no usable decoder for %s, %s, %dx%d.",
+        decoding->name, gdl_av_decoder_get_name (self->software),
+        gdl_device_get_name (decoding->device), avcodec_get_name (codec->codec_id),
+        layout ? layout : "this format", codec->width, codec->height);
+  gdl_ledger_warn_once (decoding->ledger, text);
+}
+
+static gboolean
+use_software (GdlFrameDecoder *self, const GdlStep *step, GError **error)
+{
+  self->uses_hardware = FALSE;
+  if (!self->software)
+    self->software = gdl_av_decoder_new (self->track, self->decoding->n_threads, error);
+  if (!self->software)
+    return FALSE;
+  self->decoding->decoder = gdl_av_decoder_get_name (self->software);
+  warn_of_software (self, step);
+  return TRUE;
+}
+
+static gboolean
+begin_run (GdlFrameDecoder *self, const GdlStep *step, GError **error)
+{
+  static const GdlNvdecCallbacks callbacks = {count_surfaces, wants, output};
+  const GdlDecoding *decoding = self->decoding;
+
+  if (!gdl_frame_decoder_drain (self, error))
+    return FALSE;
+  if (self->track != step->track) {
+    close_decoders (self);
+    self->track = step->track;
+    self->hardware = gdl_nvdec_new (decoding->device, step->track, decoding->owner,
+                                    decoding->ledger, &callbacks, self);
+  }
+  self->uses_hardware = self->hardware && !step->lacks_key;
+  self->is_running = self->uses_hardware || use_software (self, step, error);
+  return self->is_running;
+}
+
+static void
+await (GdlFrameDecoder *self, const GdlStep *step)
+{
+  const Awaited awaited = {step->frame, step->role == GDL_STEP_WANTED, step->is_unordered};
+  guint place = self->awaited->len;
+
+  while (place > 0 && get_awaited (self, place - 1)->frame.index > step->frame.index)
+    place--;
+  g_array_insert_val (self->awaited, place, awaited);
+}
+
+gboolean
+gdl_frame_decoder_send (GdlFrameDecoder *self, GdlStep *step, GError **error)
+{
+  g_autoptr (AVPacket) packet = g_steal_pointer (&step->packet);
+
+  if (step->begins_run && !begin_run (self, step, error))
+    return FALSE;
+  if (step->role != GDL_STEP_NONE)
+    await (self, step);
+  packet->pts = step->role == GDL_STEP_NONE ? NO_TICKET : (gint64)step->frame.index;
+  packet->dts = AV_NOPTS_VALUE;
+  packet->flags &= ~(AV_PKT_FLAG_DISCARD | AV_PKT_FLAG_CORRUPT);
+  if (!self->uses_hardware)
+    return send_to_software (self, packet, error);
+  if (!gdl_nvdec_send (self->hardware, packet, error))
+    return FALSE;
+  if (!gdl_nvdec_has_refused (self->hardware))
+    return TRUE;
+  return use_software (self, step, error) && send_to_software (self, packet, error);
+}
+
+gboolean
+gdl_frame_decoder_run (GdlFrameDecoder *self, GdlPlan *plan, GError **error)
+{
+  GError *failure = NULL;
+  GdlStep step;
+
+  while (gdl_plan_next (plan, &step, &failure))
+    if (!gdl_frame_decoder_send (self, &step, error))
+      return FALSE;
+  /* The frames before a failure to read are still good. */
+  if (!gdl_frame_decoder_drain (self, failure ? NULL : error) && !failure)
+    return FALSE;
+  if (failure)
+    g_propagate_error (error, failure);
+  return !failure;
+}
+
+gboolean
+gdl_decoding_check (GdlDecoding *decoding, GdlIndex *index, GdlPlan *plan, GError **error)
+{
+  const GstClockTime damaged = decoding->first_damage;
+  g_autofree gchar *damage =
+      plan ? gdl_plan_describe_damage (plan) : gdl_index_describe_damage (index, 0, GDL_AT_THE_END);
+  GdlIndexFrame first;
+
+  if (!gdl_index_get_frame (index, 0, &first) ||
+      (GST_CLOCK_TIME_IS_VALID (damaged) && decoding->n_decoded == 0)) {
+    gdl_index_explain_emptiness (index, error);
+    return FALSE;
+  }
+  if (damage)
+    return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED, "%s", damage);
+  if (GST_CLOCK_TIME_IS_VALID (damaged))
+    return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+                     "at %.2f s, a frame of it is damaged or cut short. Copy or record it again.",
+                     (gdouble)damaged / GST_SECOND);
+  return TRUE;
+}

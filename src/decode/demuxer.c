@@ -1,0 +1,245 @@
+/* Opening libavformat's demuxer on an input.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "decode/demuxer.h"
+
+#include "decode/container.h"
+
+#include <libavutil/avstring.h>
+
+#define BUFFER_SIZE (64 << 10)
+
+/* A parser would gather them all into one packet. */
+#define MOST_ZEROS (G_GINT64_CONSTANT (256) << 20)
+
+/* These take any text for a drawing, or name other files. */
+#define NOT_VIDEO "tty,bin,xbin,adf,idf,concat,imf,sdp,vobsub,dvdvideo,svg_pipe"
+#define PLAYLISTS "hls,dash"
+
+static gboolean
+is_flooded (GdlAvDemuxer *demuxer, const guint8 *data, gssize count)
+{
+  gint64 most = MOST_ZEROS;
+
+  if (data[0] != 0 || memcmp (data, data + 1, count - 1) != 0) {
+    demuxer->n_zeros = 0;
+    return FALSE;
+  }
+  /* A black frame of raw video is nothing else. */
+  for (guint i = 0; demuxer->format && i < demuxer->format->nb_streams; i++) {
+    const AVCodecParameters *codec = demuxer->format->streams[i]->codecpar;
+
+    if (codec->codec_id == AV_CODEC_ID_RAWVIDEO)
+      most = MAX (most, 8 * MIN ((gint64)codec->width * codec->height, GDL_MAX_FRAME_PIXELS));
+  }
+  demuxer->n_zeros += count;
+  return demuxer->n_zeros > most;
+}
+
+static int
+read_bytes (void *opaque, uint8_t *data, int size)
+{
+  GdlAvDemuxer *demuxer = opaque;
+  const gssize count =
+      demuxer->failure ? -1 : gdl_input_read (demuxer->input, data, size, &demuxer->failure);
+
+  if (count <= 0)
+    return count ? AVERROR (EIO) : AVERROR_EOF;
+  if (is_flooded (demuxer, data, count)) {
+    gdl_fail (&demuxer->failure, GST_DLPACK_ERROR_UNSUPPORTED,
+              "it has more than %d MB of zeros in a row. It is damaged: " GDL_COPY_AGAIN ".",
+              (gint)(MOST_ZEROS >> 20));
+    return AVERROR (EIO);
+  }
+  demuxer->position += count;
+  return (int)count;
+}
+
+static int64_t
+seek_bytes (void *opaque, int64_t offset, int whence)
+{
+  GdlAvDemuxer *demuxer = opaque;
+  const gint64 size = gdl_input_get_size (demuxer->input);
+
+  if (whence == AVSEEK_SIZE)
+    return size < 0 ? AVERROR (ENOSYS) : size;
+  if (whence != SEEK_SET || offset < 0 || !gdl_input_can_seek (demuxer->input) || demuxer->failure)
+    return AVERROR (EINVAL);
+  /* Not every input can stand beyond its end, where a file that is cut short may point. */
+  if (!gdl_input_seek (demuxer->input, size < 0 ? offset : MIN (offset, size), &demuxer->failure))
+    return AVERROR (EIO);
+  demuxer->position = offset;
+  return offset;
+}
+
+static int
+refuse_other_files (AVFormatContext *format, AVIOContext **io, const char *url, int flags,
+                    AVDictionary **options)
+{
+  return AVERROR (EPERM);
+}
+
+gboolean
+gdl_av_demuxer_is (const GdlAvDemuxer *demuxer, const gchar *name)
+{
+  return av_match_name (name, demuxer->format->iformat->name);
+}
+
+static gboolean
+fail_with_input (GdlAvDemuxer *demuxer, GError **error)
+{
+  g_propagate_error (error, g_error_copy (demuxer->failure));
+  return FALSE;
+}
+
+static gboolean
+fail_as_no_file (GError **error)
+{
+  g_set_error_literal (error, GDL_NOT_A_FILE, 0,
+                       "it is a camera or a playlist, not a file. Read it from its start to its "
+                       "end, or save it as a file.");
+  return FALSE;
+}
+
+/* By the content alone: files are often misnamed, and a name makes any bytes pass for its format.
+ * Only playlists, which libavformat does not know without one, are told by their name. */
+static const AVInputFormat *
+find_format (GdlAvDemuxer *demuxer, GError **error)
+{
+  const gchar *type = gdl_input_get_type (demuxer->input);
+  const AVInputFormat *format = NULL;
+  gint score;
+
+  if (av_stristart (type, "multipart/x-mixed-replace", NULL) || av_stristr (type, "mpegurl") ||
+      av_stristr (type, "dash+xml") ||
+      av_match_ext (gdl_input_get_path (demuxer->input), "m3u8,m3u,mpd")) {
+    fail_as_no_file (error);
+    return NULL;
+  }
+  score = av_probe_input_buffer2 (demuxer->io, &format, "", NULL, 0, 0);
+  if (demuxer->failure && score < 0)
+    fail_with_input (demuxer, error);
+  else if (demuxer->io->buf_end - demuxer->io->buffer >= 7 &&
+           (memcmp (demuxer->io->buffer, "#EXTM3U", 7) == 0 ||
+            (score > 0 && av_match_name (format->name, PLAYLISTS))))
+    fail_as_no_file (error);
+  else if (score <= 1 || av_match_name (format->name, NOT_VIDEO))
+    gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+              "it is not a video or a picture in any known format. Check that it is the right "
+              "file.");
+  else
+    return format;
+  return NULL;
+}
+
+/* Phones append previews and gain maps to a photo, which look like further frames. */
+static gboolean
+is_one_jpeg (const GdlAvDemuxer *demuxer)
+{
+  const gchar *path = gdl_input_get_path (demuxer->input);
+  const AVIOContext *io = demuxer->io;
+
+  if (av_match_ext (path, "mjpeg,mjpg"))
+    return FALSE;
+  return av_match_ext (path, "jpg,jpeg,jpe,jfif,mpo") ||
+         memmem (io->buffer, io->buf_end - io->buffer, "MPF", 4) != NULL;
+}
+
+static gboolean
+find_streams (GdlAvDemuxer *demuxer, GError **error)
+{
+  const guint n_streams = demuxer->format->nb_streams;
+  g_autofree AVDictionary **options = g_new0 (AVDictionary *, n_streams + 1);
+  GdlLogCapture log = {.context = demuxer->format};
+
+  for (guint i = 0; i < n_streams; i++) {
+    const AVCodecParameters *codec = demuxer->format->streams[i]->codecpar;
+
+    if (!gdl_check_frame_size (codec->width, codec->height, error))
+      return FALSE;
+  }
+  for (guint i = 0; i < n_streams; i++)
+    av_dict_set_int (&options[i], "max_pixels", 2 * (gint64)GDL_MAX_FRAME_PIXELS, 0);
+  /* A failure leaves something unknown, such as a sound's format. Reading shows if that matters. */
+  gdl_libav_capture_log (&log);
+  avformat_find_stream_info (demuxer->format, options);
+  gdl_libav_capture_log (NULL);
+  demuxer->logged = log.first_error;
+  for (guint i = 0; i < n_streams; i++)
+    av_dict_free (&options[i]);
+  return TRUE;
+}
+
+static gboolean
+open_format (GdlAvDemuxer *demuxer, const AVInputFormat *format, GError **error)
+{
+  GdlLogCapture log = {0};
+  gint result;
+
+  demuxer->format = avformat_alloc_context ();
+  demuxer->format->pb = demuxer->io;
+  demuxer->format->io_open = refuse_other_files;
+  gdl_libav_capture_log (&log);
+  result = avformat_open_input (&demuxer->format, "", format, NULL);
+  gdl_libav_capture_log (NULL);
+
+  g_autofree gchar *logged = log.first_error;
+  if (result >= 0)
+    return TRUE;
+  if (demuxer->failure)
+    return fail_with_input (demuxer, error);
+  return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+                   "its header cannot be read (%s). It may be damaged or cut short: " GDL_COPY_AGAIN
+                   ".",
+                   logged ? logged : av_err2str (result));
+}
+
+/* An MP4 normally has its index at its end, from where a pipe has no way back to the frames. */
+static gboolean
+needs_to_seek (const GdlAvDemuxer *demuxer, const AVInputFormat *format)
+{
+  const AVIOContext *io = demuxer->io;
+
+  return av_match_name ("mp4", format->name) && !gdl_input_can_seek (demuxer->input) &&
+         !memmem (io->buffer, io->buf_end - io->buffer, "moov", 4);
+}
+
+gboolean
+gdl_av_demuxer_open (GdlAvDemuxer *demuxer, GdlInput *input, GError **error)
+{
+  const AVInputFormat *format;
+
+  *demuxer = (GdlAvDemuxer){.input = input};
+  demuxer->io = avio_alloc_context (av_malloc (BUFFER_SIZE), BUFFER_SIZE, 0, demuxer, read_bytes,
+                                    NULL, seek_bytes);
+  demuxer->io->seekable = gdl_input_can_seek (input) ? AVIO_SEEKABLE_NORMAL : 0;
+  gdl_libav_capture_log (NULL);
+  format = find_format (demuxer, error);
+  if (!format)
+    return FALSE;
+  if (needs_to_seek (demuxer, format)) {
+    if (!gdl_input_spool (input, demuxer->io->buffer, demuxer->position, error))
+      return FALSE;
+    gdl_av_demuxer_close (demuxer);
+    return gdl_av_demuxer_open (demuxer, input, error);
+  }
+  demuxer->is_picture = av_match_name (format->name, "jpeg_pipe,mjpeg")
+                            ? is_one_jpeg (demuxer)
+                            : g_str_has_suffix (format->name, "_pipe");
+  /* Each demuxer of pictures would decode one only to learn its size. */
+  return open_format (demuxer, format, error) &&
+         (demuxer->is_picture || find_streams (demuxer, error));
+}
+
+void
+gdl_av_demuxer_close (GdlAvDemuxer *demuxer)
+{
+  avformat_close_input (&demuxer->format);
+  if (demuxer->io)
+    av_freep ((void *)&demuxer->io->buffer);
+  avio_context_free (&demuxer->io);
+  g_clear_error (&demuxer->failure);
+  g_clear_pointer (&demuxer->logged, g_free);
+}

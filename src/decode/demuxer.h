@@ -1,0 +1,27 @@
+/* Opening libavformat's demuxer on an input.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "decode/input.h"
+
+/* For one thread at a time. */
+typedef struct {
+  GdlInput *input; /* borrowed */
+  AVFormatContext *format;
+  AVIOContext *io;
+  gboolean is_picture; /* the whole file is one */
+  gchar *logged;       /* an error among the packets that were read ahead while it opened */
+
+  gint64 position;
+  gint64 n_zeros;  /* at the end of what was read since the last packet */
+  GError *failure; /* the first of the input's; libavformat takes some for the end of the file */
+} GdlAvDemuxer;
+
+/* Opens it, or opens it again. @input is open and at its start. Close it also after a failure. */
+gboolean gdl_av_demuxer_open (GdlAvDemuxer *demuxer, GdlInput *input, GError **error);
+void gdl_av_demuxer_close (GdlAvDemuxer *demuxer);
+
+/* @name is one of those that `ffmpeg -demuxers` lists. */
+gboolean gdl_av_demuxer_is (const GdlAvDemuxer *demuxer, const gchar *name);

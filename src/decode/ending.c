@@ -1,0 +1,131 @@
+/* Whether a file really ends where libavformat stops reading, which it does not say.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "decode/ending.h"
+
+#include <libavutil/opt.h>
+
+#define CUT_SHORT "it is cut short. Copy or record it again for the rest."
+
+/* A first file's own index may come before the second file. */
+#define MOST_SEARCHED (64 << 20)
+#define BLOCK_SIZE (64 << 10)
+
+void
+gdl_ending_note (GdlEnding *ending, const AVPacket *packet, gboolean is_of_track)
+{
+  if (packet->pos >= 0 && packet->pos + packet->size > ending->end) {
+    ending->end = packet->pos + packet->size;
+    ending->last_position = packet->pos;
+  }
+  ending->last_is_short = (packet->flags & AV_PKT_FLAG_CORRUPT) != 0;
+  if (is_of_track && packet->dts != AV_NOPTS_VALUE)
+    ending->last_dts = packet->dts;
+}
+
+/* The end of all that the container's own index lists, sound included. */
+static gint64
+find_indexed_end (const AVFormatContext *format)
+{
+  gint64 end = 0;
+
+  for (guint i = 0; i < format->nb_streams; i++) {
+    const gint count = avformat_index_get_entries_count (format->streams[i]);
+    const AVIndexEntry *last =
+        count > 0 ? avformat_index_get_entry (format->streams[i], count - 1) : NULL;
+
+    if (last)
+      end = MAX (end, last->pos + last->size);
+  }
+  return end;
+}
+
+static gboolean
+is_cut_short (const GdlEnding *ending, GdlAvDemuxer *demuxer, AVStream *track)
+{
+  const gint64 size =
+      gdl_input_can_seek (demuxer->input) ? gdl_input_get_size (demuxer->input) : demuxer->position;
+  gint64 unit = 0;
+
+  /* Its packets have one size, and those of M2TS begin 4 bytes before the position given. */
+  if (gdl_av_demuxer_is (demuxer, "mpegts")) {
+    av_opt_get_int (demuxer->format->priv_data, "ts_packetsize", 0, &unit);
+    return size > 0 && unit > 0 && (size - ending->last_position) % unit != 0 &&
+           (unit != 192 || (size - ending->last_position + 4) % unit != 0);
+  }
+  if (gdl_av_demuxer_is (demuxer, "mp4"))
+    return size > 0 && find_indexed_end (demuxer->format) > size;
+  /* Its header counts the frames. Where the last ones repeat, they are empty and not given. */
+  if (gdl_av_demuxer_is (demuxer, "avi") && !ending->last_is_short)
+    return ending->last_dts + 1 < track->nb_frames && size - ending->end < 8 * track->nb_frames;
+  return ending->last_is_short;
+}
+
+/* The demuxers of these stop at the end of the first file. Others read on. */
+static const gchar *
+get_signature (const GdlAvDemuxer *demuxer)
+{
+  if (gdl_av_demuxer_is (demuxer, "mp4"))
+    return "ftyp";
+  if (gdl_av_demuxer_is (demuxer, "matroska"))
+    return "\x1a\x45\xdf\xa3";
+  return gdl_av_demuxer_is (demuxer, "avi") ? "AVI LIST" : NULL;
+}
+
+/* Four bytes can be chance, so libavformat has to know what begins there. */
+static gboolean
+begins_a_file (const GdlAvDemuxer *demuxer, const guint8 *block, const guint8 *signature,
+               const guint8 *end)
+{
+  const gint before = gdl_av_demuxer_is (demuxer, "mp4")   ? 4
+                      : gdl_av_demuxer_is (demuxer, "avi") ? 8
+                                                           : 0;
+  const AVProbeData probe = {"", (guint8 *)signature - before, (gint)(end - signature) + before};
+  gint score = 0;
+
+  if (signature - block < before || (before == 4 && (probe.buf[0] || probe.buf[1])))
+    return FALSE;
+  return av_probe_input_format3 (&probe, TRUE, &score) == demuxer->format->iformat &&
+         score == AVPROBE_SCORE_MAX;
+}
+
+static gboolean
+is_followed (const GdlEnding *ending, GdlAvDemuxer *demuxer)
+{
+  const gchar *signature = get_signature (demuxer);
+  const gint64 start = MAX (ending->end, find_indexed_end (demuxer->format));
+  g_autofree guint8 *block = g_malloc0 (BLOCK_SIZE + AVPROBE_PADDING_SIZE);
+  gint count = BLOCK_SIZE;
+
+  /* Blocks overlap, so that a header is whole in one of them. A pipe is searched from where it is.
+   */
+  for (gint64 at = start; signature && count == BLOCK_SIZE && at < start + MOST_SEARCHED;
+       at += BLOCK_SIZE - 1024) {
+    const guint8 *found = block;
+
+    if (avio_seek (demuxer->io, at, SEEK_SET) < 0 && gdl_input_can_seek (demuxer->input))
+      break;
+    count = avio_read (demuxer->io, block, BLOCK_SIZE);
+    for (; count > 0 &&
+           (found = memmem (found, block + count - found, signature, strlen (signature)));
+         found++)
+      if (begins_a_file (demuxer, block, found, block + count))
+        return TRUE;
+  }
+  return FALSE;
+}
+
+const gchar *
+gdl_ending_review (const GdlEnding *ending, GdlAvDemuxer *demuxer, AVStream *track)
+{
+  if (ending->end <= 0 || demuxer->is_picture)
+    return NULL;
+  if (is_cut_short (ending, demuxer, track))
+    return CUT_SHORT;
+  if (is_followed (ending, demuxer))
+    return "a second file follows the first, and was not read. Join files with FFmpeg's concat, "
+           "not with cat.";
+  return NULL;
+}

@@ -1,0 +1,49 @@
+/* The bytes of a file: on disk, behind HTTP, or in an application's stream.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "decode/libav.h"
+
+#include <gio/gio.h>
+
+/* For one thread at a time, except for gdl_input_interrupt(). */
+typedef struct GdlInput GdlInput;
+
+/* These do not wait, as gdl_input_open() may. @patience is the seconds that a server may be
+ * silent. Any user name and password in @url are percent-encoded. */
+GdlInput *gdl_input_new_for_path (const gchar *path);
+GdlInput *gdl_input_new_for_http (const gchar *url, gdouble patience);
+
+/* The file begins where @stream stands. Takes a reference, and does not close it. */
+GdlInput *gdl_input_new_for_stream (GInputStream *stream);
+void gdl_input_free (GdlInput *input);
+
+gboolean gdl_input_open (GdlInput *input, GError **error);
+
+/* The rest needs an open input. */
+
+/* The path, or that of the URL; "" for a stream. */
+const gchar *gdl_input_get_path (const GdlInput *input);
+
+/* An HTTP server's Content-Type, or "". */
+const gchar *gdl_input_get_type (const GdlInput *input);
+gboolean gdl_input_can_seek (const GdlInput *input);
+
+/* Negative where it is not known. */
+gint64 gdl_input_get_size (const GdlInput *input);
+
+/* 0 at the end, and -1 with @error. */
+gssize gdl_input_read (GdlInput *input, guint8 *data, gsize size, GError **error);
+gboolean gdl_input_seek (GdlInput *input, gint64 position, GError **error);
+
+/* Copies an input that cannot seek into a temporary file that can, and stands at its start. @head
+ * is all that was read from it so far. */
+gboolean gdl_input_spool (GdlInput *input, const guint8 *head, gsize size, GError **error);
+
+/* Makes a read that waits, and all later ones, fail. Thread-safe, and possible before opening. */
+void gdl_input_interrupt (GdlInput *input);
+gboolean gdl_input_is_interrupted (const GdlInput *input);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlInput, gdl_input_free)

@@ -1,0 +1,35 @@
+/* What all users of FFmpeg's libraries need: clean-up, error texts and the log.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "common/common.h"
+
+#include <libavcodec/avcodec.h>
+#include <libavformat/avformat.h>
+
+#define GDL_NANOSECONDS ((AVRational){1, GST_SECOND})
+
+/* A header of a few bytes can ask for gigabytes. */
+#define GDL_MAX_FRAME_SIDE 16384
+#define GDL_MAX_FRAME_PIXELS (16384 * 8192)
+
+#define GDL_COPY_AGAIN "copy or record it again"
+
+gboolean gdl_check_frame_size (gint width, gint height, GError **error);
+
+/* What FFmpeg logs on the calling thread, which for some damage is all that it ever says. */
+typedef struct {
+  gconstpointer context; /* whose errors count; NULL for anyone's */
+  gchar *first_error;    /* without its full stop; the caller frees it */
+} GdlLogCapture;
+
+/* Until it is called with NULL. FFmpeg's whole log goes to the debug category `dlpackffmpeg`. */
+void gdl_libav_capture_log (GdlLogCapture *capture);
+
+void gdl_packet_free (AVPacket *packet);
+void gdl_av_frame_free (AVFrame *frame);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (AVPacket, gdl_packet_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (AVFrame, gdl_av_frame_free)

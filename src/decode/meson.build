@@ -1,0 +1,24 @@
+core_sources += files(
+  'avcodec.c',
+  'bitstream.c',
+  'blank.c',
+  'container.c',
+  'decoder.c',
+  'demuxer.c',
+  'ending.c',
+  'format.c',
+  'index-packets.c',
+  'index.c',
+  'input.c',
+  'libav.c',
+  'nal.c',
+  'order.c',
+  'parallel.c',
+  'plan.c',
+  'track.c',
+)
+core_sources += have_cuda ? files('cuvid.c', 'nvdec.c') : files('nvdec-absent.c')
+
+foreach library : ['libavcodec', 'libavformat', 'libavutil', 'libswscale', 'gio-unix-2.0']
+  core_deps += dependency(library, include_type: 'system')
+endforeach

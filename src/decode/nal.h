@@ -1,0 +1,35 @@
+/* The NAL units of H.264 and HEVC: their framing, their parameter sets and their kinds.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "decode/libav.h"
+
+/* For one thread at a time. */
+typedef struct GdlNalParser GdlNalParser;
+
+/* What the units of one packet have in common. Whatever is not certain is FALSE. */
+typedef struct {
+  gboolean has_slices;
+  gboolean is_idr;        /* it and all that follows are shown after all that came before */
+  gboolean is_disposable; /* nothing refers to it, and it holds no parameter set */
+} GdlNalUnits;
+
+/* NULL for any other codec. */
+GdlNalParser *gdl_nal_parser_new (const AVCodecParameters *codec);
+void gdl_nal_parser_free (GdlNalParser *parser);
+
+/* Gives @packet's units start codes, and puts the parameter sets of any new configuration first.
+ * FALSE where their lengths do not add up, so that no decoder would take it. */
+gboolean gdl_nal_parser_to_annex_b (GdlNalParser *parser, AVPacket *packet);
+
+/* Call it once for each packet, in order, with start codes. */
+GdlNalUnits gdl_nal_parser_parse (GdlNalParser *parser, const AVPacket *packet);
+
+/* The parameter sets that are in force, with start codes. Borrowed, and the same object for as long
+ * as they stay the same. */
+GBytes *gdl_nal_parser_get_sets (GdlNalParser *parser);
+
+/* Puts @bytes before @packet's own. */
+void gdl_packet_prepend (AVPacket *packet, gconstpointer bytes, gsize size);

@@ -1,0 +1,47 @@
+/* Decoding in hardware: NVIDIA's parser, and a decoder from the pool.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "decode/format.h"
+#include "device/device.h"
+#include "device/ledger.h"
+
+#define GDL_MAX_SURFACES 64
+
+/* Called from within gdl_nvdec_send(), outside the CUDA context. */
+typedef struct {
+  /* The output surfaces for frames of @format. Asked each time that a decoder is taken. */
+  guint (*count_surfaces) (gpointer user_data, const GdlFrameFormat *format);
+  gboolean (*wants) (gpointer user_data, gint64 ticket);
+
+  /* In the order shown. Takes @buffer, which is NULL where it was not wanted. */
+  gboolean (*output) (gpointer user_data, gint64 ticket, GstBuffer *buffer,
+                      const GdlFrameFormat *format, gboolean is_damaged, GError **error);
+} GdlNvdecCallbacks;
+
+/* For one track, and one thread at a time. */
+typedef struct GdlNvdec GdlNvdec;
+
+/* NULL where the GPU has no decoder for the codec. @owner is a number for the source. */
+GdlNvdec *gdl_nvdec_new (GdlDevice *device, const GdlTrack *track, guint64 owner, GdlLedger *ledger,
+                         const GdlNvdecCallbacks *callbacks, gpointer user_data);
+void gdl_nvdec_free (GdlNvdec *nvdec);
+
+/* As GStreamer calls its decoder of that codec. Interned. */
+const gchar *gdl_nvdec_get_name (const GdlNvdec *nvdec);
+
+/* The packet's `pts` is the ticket of its picture. NULL gives the remaining frames, after which any
+ * key frame can follow. */
+gboolean gdl_nvdec_send (GdlNvdec *nvdec, const AVPacket *packet, GError **error);
+
+/* Whether the last packet began frames of a kind or a size that the GPU does not decode. It has
+ * given all frames before that, and can begin again with a key frame. */
+gboolean gdl_nvdec_has_refused (const GdlNvdec *nvdec);
+
+/* Lets others have the decoder, after the remaining frames. */
+void gdl_nvdec_rest (GdlNvdec *nvdec);
+
+/* How many streams of such a track the GPU decodes at once; 0 if none. */
+guint gdl_nvdec_count_engines (GdlDevice *device, const GdlTrack *track);

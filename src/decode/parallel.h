@@ -1,0 +1,25 @@
+/* One plan on several decoders at once, each with a thread and with whole runs.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "decode/decoder.h"
+
+/* Each thread has user data of its own for the frames, which come in order only within a run. */
+typedef struct {
+  GdlFrameSink frames;
+  gpointer (*open) (gpointer shared, GError **error);
+
+  /* Before the thread waits for more packets. It must not hold back frames meanwhile. */
+  gboolean (*flush) (gpointer user_data, GError **error);
+  void (*close) (gpointer user_data);
+
+  /* After the first failure, on any thread: no other may go on waiting for a frame. Optional. */
+  void (*abort) (gpointer shared);
+} GdlParallelSink;
+
+/* Threads start as they are needed. With one decoder, all happens in the caller's. Runs whose
+ * frames differ in size never overlap. */
+gboolean gdl_decode_in_parallel (GdlDecoding *decoding, GdlPlan *plan, guint n_decoders,
+                                 const GdlParallelSink *sink, gpointer shared, GError **error);
