@@ -2,8 +2,8 @@
  *
  *   gst-launch-1.0 dlpackurisrc uri=street.mp4 ! dlpackinfer model=yolo.onnx ! dlpackjson ! fdsink
  *
- * The element keeps the pad and the properties. Reading is left to a GdlReader or a GdlLive, of
- * which it makes a new one for each start.
+ * The element keeps the pad and the properties. Reading is left to a GdlFileSrc; for a camera to a
+ * GdlLive; and for any other stream that has an end to a GdlReader. Each start makes a new one.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -23,6 +23,7 @@
 #include "source/options.h"
 #include "source/protocol.h"
 #include "source/reader.h"
+#include "urisrc/file.h"
 
 struct _GstDLPackUriSrc {
   GstBin parent;
@@ -167,15 +168,40 @@ renew_source (GstDLPackUriSrc *self)
   GST_OBJECT_UNLOCK (self);
 }
 
+/* For what GStreamer's own sources read. */
 static GstElement *
-make_reader (GdlSource *source, GError **error)
+make_stream_reader (GdlSource *source, GError **error)
 {
+  const gchar *unheeded = gdl_source_options_find_for_files (&source->options);
   g_autoptr (GstElement) origin = gdl_location_open (source->location, error);
 
   if (!origin)
     return NULL;
-  source->is_live = gdl_protocol_is_live (origin, source->options.live);
+  if (unheeded) {
+    g_propagate_error (
+        error,
+        gdl_source_make_error (
+            source, "`%s` is for files, and this is a camera or a stream. Remove it.", unheeded));
+    return NULL;
+  }
+  source->is_live |= gdl_protocol_is_live (source->location, origin, source->options.live);
   return source->is_live ? gdl_live_new (source) : gdl_reader_new (source, error);
+}
+
+static GstElement *
+make_reader (GdlSource *source, GError **error)
+{
+  GError *failure = NULL;
+  GdlInput *input = NULL;
+
+  if (gdl_protocol_may_be_file (source->location, source->options.live))
+    input = gdl_location_make_input (
+        source->location, source->options.stall_timeout + GDL_HANDSHAKE_SECONDS, &failure);
+  if (failure) {
+    g_propagate_error (error, failure);
+    return NULL;
+  }
+  return input ? gdl_file_src_new (source, input) : make_stream_reader (source, error);
 }
 
 static void
@@ -269,19 +295,28 @@ gst_dlpack_uri_src_change_state (GstElement *element, GstStateChange transition)
   return result;
 }
 
-/* Takes @data, the source that turned out to be live. The element may have stopped since. */
+/* Takes @data, the message of a reader that is not the right one. The element may have stopped
+ * since. */
 static void
-become_live (GstObject *object, gpointer data)
+replace_reader (GstObject *object, gpointer data)
 {
   GstDLPackUriSrc *self = GST_DLPACK_URI_SRC (object);
-  g_autoptr (GdlSource) source = data;
+  g_autoptr (GstMessage) message = data;
+  g_autoptr (GError) error = NULL;
+  GstElement *reader;
 
   GST_STATE_LOCK (self);
-  if (self->reader && self->source == source) {
+  if (self->reader &&
+      gst_object_has_as_ancestor (GST_MESSAGE_SRC (message), GST_OBJECT (self->reader))) {
     remove_reader (self);
-    source->is_live = TRUE;
-    add_reader (self, gdl_live_new (source));
-    gst_element_sync_state_with_parent (self->reader);
+    self->source->is_live = gst_message_has_name (message, GDL_TURNS_OUT_LIVE);
+    reader = make_stream_reader (self->source, &error);
+    if (reader)
+      add_reader (self, reader);
+    else
+      gdl_source_fail (self->source, error);
+    if (reader || skip_source (self))
+      gst_element_sync_state_with_parent (self->reader);
   }
   GST_STATE_UNLOCK (self);
 }
@@ -289,13 +324,11 @@ become_live (GstObject *object, gpointer data)
 static void
 gst_dlpack_uri_src_handle_message (GstBin *bin, GstMessage *message)
 {
-  if (!gst_message_has_name (message, GDL_TURNS_OUT_LIVE)) {
+  if (gst_message_has_name (message, GDL_TURNS_OUT_LIVE) ||
+      gst_message_has_name (message, GDL_TURNS_OUT_NO_FILE))
+    gst_object_call_async (GST_OBJECT (bin), replace_reader, message);
+  else
     GST_BIN_CLASS (gst_dlpack_uri_src_parent_class)->handle_message (bin, message);
-    return;
-  }
-  gst_message_unref (message);
-  gst_object_call_async (GST_OBJECT (bin), become_live,
-                         gdl_source_ref (GST_DLPACK_URI_SRC (bin)->source));
 }
 
 static void

@@ -16,6 +16,8 @@ core_sources += files(
   'gstdlpackurisrc.c',
   'links.c',
   'negotiation.c',
+  'urisrc/file.c',
+  'urisrc/output.c',
   'source-tags.c',
 )
 

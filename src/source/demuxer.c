@@ -6,7 +6,6 @@
 #include "source/demuxer.h"
 
 #include "common/report.h"
-#include "source/container.h"
 #include "source/enclosure.h"
 #include "source/location.h"
 #include "source/protocol.h"
@@ -448,13 +447,7 @@ gdl_demuxer_new (GdlSource *source, GError **error)
   if (!origin)
     return NULL;
 
-  /* flvdemux would stop with neither an error nor an EOS. */
   g_autofree gchar *path = gdl_location_get_path (source->location);
-  if (path && g_file_test (path, G_FILE_TEST_IS_REGULAR) && gdl_file_is_empty_flv (path)) {
-    g_propagate_error (error, gdl_source_make_error (source, ENDS_TOO_SOON));
-    return NULL;
-  }
-
   GstElement *parsebin = gst_element_factory_make ("parsebin", NULL);
   if (!parsebin) {
     gdl_fail (error, GST_DLPACK_ERROR_NOT_FOUND,

@@ -170,10 +170,10 @@ open_uri (const gchar *uri, const gchar *name, GError **error)
   return source;
 }
 
-GstElement *
-gdl_location_open (const gchar *location, GError **error)
+GdlInput *
+gdl_location_make_input (const gchar *location, gdouble patience, GError **error)
 {
-  if (!location || !*location) {
+  if (!*location) {
     gdl_fail (
         error, GST_DLPACK_ERROR_INVALID,
         "There is nothing to read. Set `uri` to the path or the URI of a video or a picture.");
@@ -182,9 +182,39 @@ gdl_location_open (const gchar *location, GError **error)
 
   g_autofree gchar *name = gdl_location_get_name (location);
   g_autofree gchar *path = gdl_location_get_path (location);
-  if (!path)
-    return open_uri (location, name, error);
-  if (!check_file (path, name, error))
+  if (path)
+    return check_file (path, name, error) ? gdl_input_new_for_path (path) : NULL;
+
+  const gchar *scheme = g_uri_peek_scheme (location);
+  if (g_strcmp0 (scheme, "http") != 0 && g_strcmp0 (scheme, "https") != 0)
     return NULL;
-  return gst_element_factory_make_full ("filesrc", "location", path, NULL);
+
+  g_autofree gchar *escaped = gdl_location_escape_credentials (location);
+  g_autofree gchar *url =
+      g_strconcat (scheme, (escaped ? escaped : location) + strlen (scheme), NULL);
+  return gdl_input_new_for_http (url, patience);
+}
+
+GError *
+gdl_location_explain (const gchar *location, const gchar *name, const GError *cause)
+{
+  g_autofree gchar *text = gdl_location_censor (location, cause->message);
+
+  /* A refused copy is no fault of the file's. */
+  if (g_error_matches (cause, GST_DLPACK_ERROR, GST_DLPACK_ERROR_COPY))
+    return g_error_copy (cause);
+  return g_error_new (GST_DLPACK_ERROR,
+                      cause->domain == GST_DLPACK_ERROR ? cause->code
+                                                        : GST_DLPACK_ERROR_UNSUPPORTED,
+                      "Cannot read '%s': %s", name, text);
+}
+
+GstElement *
+gdl_location_open (const gchar *location, GError **error)
+{
+  g_autofree gchar *name = gdl_location_get_name (location);
+  g_autofree gchar *path = gdl_location_get_path (location);
+
+  return path ? gst_element_factory_make_full ("filesrc", "location", path, NULL)
+              : open_uri (location, name, error);
 }

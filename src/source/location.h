@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "common/common.h"
+#include "decode/input.h"
 
 /* @location as it was typed, without what may be secret and as valid UTF-8: fit for messages. */
 gchar *gdl_location_get_name (const gchar *location);
@@ -18,6 +18,16 @@ gchar *gdl_location_escape_credentials (const gchar *location);
 /* NULL where @location is not a local file. */
 gchar *gdl_location_get_path (const gchar *location);
 
-/* A floating source element. A local file is checked here, where the cause of a failure is still
- * known. Elements log their URI, so a password is handed over apart from it wherever it can be. */
+/* That of dlpackurisrc by default, with its time to connect. */
+#define GDL_HTTP_PATIENCE 7
+
+/* For a local file, which is checked here, and for HTTP, which has @patience seconds to answer.
+ * NULL with no @error for any other URI. */
+GdlInput *gdl_location_make_input (const gchar *location, gdouble patience, GError **error);
+
+/* A failure of src/decode as users see it: with @name, and without the secrets of @location. */
+GError *gdl_location_explain (const gchar *location, const gchar *name, const GError *cause);
+
+/* A floating source element. Elements log their URI, so a password is handed over apart from it
+ * wherever it can be. */
 GstElement *gdl_location_open (const gchar *location, GError **error);

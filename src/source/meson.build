@@ -2,7 +2,6 @@ core_sources += files(
   'address.c',
   'codecs.c',
   'connection.c',
-  'container.c',
   'decodebin.c',
   'demuxer.c',
   'enclosure.c',

@@ -38,6 +38,8 @@ static const gsize offsets[GDL_N_SOURCE_OPTIONS] = {
     offsetof (GdlSourceOptions, live),           offsetof (GdlSourceOptions, transport),
     offsetof (GdlSourceOptions, latency),        offsetof (GdlSourceOptions, stall_timeout),
     offsetof (GdlSourceOptions, retries),        offsetof (GdlSourceOptions, share_decoder),
+    offsetof (GdlSourceOptions, start),          offsetof (GdlSourceOptions, end),
+    offsetof (GdlSourceOptions, video_track),
 };
 
 /* The first value is the default. */
@@ -79,6 +81,15 @@ gdl_source_options_install (GObjectClass *klass, guint first_id)
                             "same format, for more cameras than a GPU has decoders. A damaged key "
                             "frame can then show another stream's picture",
                             FALSE, FLAGS),
+      g_param_spec_double ("start", NULL, "Give a file's frames from this second on", 0,
+                           GDL_MAX_SECONDS, 0, FLAGS),
+      g_param_spec_double ("end", NULL,
+                           "Give a file's frames up to, and not including, this second; -1 is all",
+                           -1, GDL_MAX_SECONDS, -1, FLAGS),
+      g_param_spec_int ("video-track", NULL,
+                        "Which of a file's moving video tracks to read, from 0; -1 is the one that "
+                        "a player would choose",
+                        -1, G_MAXINT16, -1, FLAGS),
   };
 
   for (guint i = 0; i < GDL_N_SOURCE_OPTIONS; i++)
@@ -125,5 +136,25 @@ gdl_source_options_check (const GdlSourceOptions *options, GError **error)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "Only key frames can take turns at a decoder. Set keyframes-only=true, or "
                      "remove share-decoder.");
-  return TRUE;
+  return gdl_check_range (options->start, options->end, error);
+}
+
+GdlSelection
+gdl_source_options_select (const GdlSourceOptions *options)
+{
+  GdlSelection selection = gdl_select_range (options->start, options->end);
+
+  selection.keyframes_only = options->keyframes_only;
+  selection.max_fps = options->max_fps;
+  return selection;
+}
+
+const gchar *
+gdl_source_options_find_for_files (const GdlSourceOptions *options)
+{
+  if (options->start > 0)
+    return "start";
+  if (options->end >= 0)
+    return "end";
+  return options->video_track > 0 ? "video-track" : NULL;
 }

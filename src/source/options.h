@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "common/common.h"
+#include "decode/plan.h"
 
-#define GDL_N_SOURCE_OPTIONS 10
+#define GDL_N_SOURCE_OPTIONS 13
 
 typedef enum {
   GDL_ON_ERROR_FAIL,
@@ -35,6 +35,8 @@ typedef struct {
   gdouble stall_timeout; /* seconds */
   gint retries;
   gboolean share_decoder;
+  gdouble start, end; /* seconds; an end of -1 is none */
+  gint video_track;
 } GdlSourceOptions;
 
 /* They are construct properties, so each object is given the defaults. */
@@ -43,6 +45,11 @@ void gdl_source_options_install (GObjectClass *klass, guint first_id);
 /* @index is a property's id less the first one. */
 void gdl_source_options_set (GdlSourceOptions *options, guint index, const GValue *value);
 void gdl_source_options_get (const GdlSourceOptions *options, guint index, GValue *value);
+
+GdlSelection gdl_source_options_select (const GdlSourceOptions *options);
+
+/* The name of one that is set and that only a file can heed, or NULL. */
+const gchar *gdl_source_options_find_for_files (const GdlSourceOptions *options);
 
 /* Whether they suit each other. */
 gboolean gdl_source_options_check (const GdlSourceOptions *options, GError **error);

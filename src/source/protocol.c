@@ -5,6 +5,8 @@
 
 #include "source/protocol.h"
 
+#include "source/location.h"
+
 #include <gst/base/gstbasesrc.h>
 #include <gst/pbutils/pbutils.h>
 #include <gst/sdp/sdp.h>
@@ -21,27 +23,32 @@ is_a (GstElement *element, const gchar *factory_prefix)
 /* The addresses that Axis, Dahua, Foscam, D-Link and mjpg-streamer give their Motion JPEG. For any
  * other, only the answer tells a camera from a file. */
 static gboolean
-is_http_camera (GstElement *origin)
+is_http_camera (const gchar *location)
 {
-  g_autofree gchar *uri = NULL;
-
-  if (!is_a (origin, "souphttpsrc"))
-    return FALSE;
-  g_object_get (origin, "location", &uri, NULL);
   return g_regex_match_simple (
-      "^[^?]*/(?:mjpg/video\\.mjpg|(?:video|videostream|mjpe?g)\\.cgi)(?:\\?|$)|/\\?action=stream$",
-      uri, G_REGEX_RAW, 0);
+      "^(?i:https?)://(?:[^?]*/(?:mjpg/"
+      "video\\.mjpg|(?:video|videostream|mjpe?g)\\.cgi)(?:\\?|$)|.*/\\?action=stream$)",
+      location, G_REGEX_RAW, 0);
 }
 
 gboolean
-gdl_protocol_is_live (GstElement *origin, GdlLiveness stated)
+gdl_protocol_may_be_file (const gchar *location, GdlLiveness stated)
+{
+  g_autofree gchar *path = gdl_location_get_path (location);
+
+  return path || stated == GDL_LIVENESS_NO ||
+         (stated == GDL_LIVENESS_AUTO && !is_http_camera (location));
+}
+
+gboolean
+gdl_protocol_is_live (const gchar *location, GstElement *origin, GdlLiveness stated)
 {
   if (is_a (origin, "filesrc"))
     return FALSE;
   if (stated != GDL_LIVENESS_AUTO)
     return stated == GDL_LIVENESS_YES;
   /* The bins are those of RTSP, RTP and RIST. */
-  return GST_IS_BIN (origin) || is_a (origin, "rtmp") || is_http_camera (origin) ||
+  return GST_IS_BIN (origin) || is_a (origin, "rtmp") || is_http_camera (location) ||
          (GST_IS_BASE_SRC (origin) && gst_base_src_is_live (GST_BASE_SRC (origin)));
 }
 

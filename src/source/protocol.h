@@ -9,8 +9,11 @@
 /* Allowed for the first data, on top of `stall-timeout`. */
 #define GDL_HANDSHAKE_SECONDS 2
 
+/* FALSE where it is known to be live, whatever a server would answer. */
+gboolean gdl_protocol_may_be_file (const gchar *location, GdlLiveness stated);
+
 /* Whether @origin, made by gdl_location_open(), is to be read as a live source. */
-gboolean gdl_protocol_is_live (GstElement *origin, GdlLiveness stated);
+gboolean gdl_protocol_is_live (const gchar *location, GstElement *origin, GdlLiveness stated);
 
 /* @source must outlast @origin's streaming. */
 void gdl_protocol_configure (GstElement *origin, GdlSource *source);

@@ -1,11 +1,10 @@
-/* A source that is read once, to its end: demuxer ! decoder, in the demuxer's one thread.
+/* A stream that is no file and is read to its end, such as a finished playlist: demuxer ! decoder.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
 #include "source/reader.h"
 
-#include "source/container.h"
 #include "source/demuxer.h"
 #include "source/location.h"
 #include "source/video-decoder.h"
@@ -23,28 +22,11 @@ struct _GdlReader {
   atomic_bool may_end; /* a frame or a seek has passed, so EOS is no surprise */
 
   /* The streaming thread's. */
-  gboolean has_picture; /* a packet has passed since the segment */
   gboolean is_jpeg;
   GstClockTime next_time; /* for a picture that has none */
 };
 
 G_DEFINE_FINAL_TYPE (GdlReader, gdl_reader, GST_TYPE_BIN)
-
-/* Returns whether the file is cut short. Most demuxers take that for the end, and say nothing. */
-static gboolean
-warn_if_cut_short (GdlReader *self)
-{
-  g_autofree gchar *path = gdl_location_get_path (self->source->location);
-
-  if (!path || !gdl_file_is_cut_short (path))
-    return FALSE;
-
-  g_autofree gchar *text = g_strdup_printf (
-      "'%s' is cut short: the frames that it has were read. Copy or record it again for the rest.",
-      self->source->name);
-  gdl_ledger_warn_once (self->source->ledger, text);
-  return TRUE;
-}
 
 static void
 review_end (GdlReader *self)
@@ -52,7 +34,6 @@ review_end (GdlReader *self)
   if (self->source->state == GDL_SOURCE_FAILED)
     return;
   if (self->may_end) {
-    warn_if_cut_short (self);
     gdl_source_set_state (self->source, GDL_SOURCE_ENDED, NULL);
     return;
   }
@@ -117,13 +98,8 @@ handle_error (GdlReader *self, GstMessage *message)
   g_autoptr (GError) error = NULL;
 
   gst_message_parse_error (message, &error, NULL);
-  const gboolean blames_data = GDL_IS_DEMUXER (GST_MESSAGE_SRC (message)) ||
-                               g_error_matches (error, GST_STREAM_ERROR, GST_STREAM_ERROR_DECODE);
-  const gboolean is_end = blames_data && self->may_end && warn_if_cut_short (self);
-
-  if (!is_end)
-    gdl_source_fail (self->source, error);
-  if (is_end || self->source->options.on_error == GDL_ON_ERROR_SKIP)
+  gdl_source_fail (self->source, error);
+  if (self->source->options.on_error == GDL_ON_ERROR_SKIP)
     gst_object_call_async (GST_OBJECT (self->packets), send_eos, NULL);
 }
 
@@ -155,38 +131,6 @@ gdl_reader_handle_message (GstBin *bin, GstMessage *message)
   }
 }
 
-static GstPadProbeReturn
-add_orientation (GstPad *pad, GstPadProbeInfo *info, gpointer orientation)
-{
-  GstTagList *given;
-
-  if (GST_EVENT_TYPE (info->data) != GST_EVENT_TAG)
-    return GST_PAD_PROBE_OK;
-  gst_event_parse_tag (info->data, &given);
-
-  GstTagList *tags = gst_tag_list_copy (given);
-  gst_tag_list_add (tags, GST_TAG_MERGE_KEEP, GST_TAG_IMAGE_ORIENTATION, orientation, NULL);
-  gst_event_unref (info->data);
-  info->data = gst_event_new_tag (tags);
-  return GST_PAD_PROBE_OK;
-}
-
-static GstPadProbeReturn
-keep_first_picture (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
-{
-  GdlReader *self = user_data;
-  const GstEventType type =
-      GST_IS_EVENT (info->data) ? GST_EVENT_TYPE (info->data) : GST_EVENT_UNKNOWN;
-
-  if (type == GST_EVENT_SEGMENT)
-    self->has_picture = FALSE;
-  if (self->has_picture &&
-      (GST_IS_BUFFER (info->data) || type == GST_EVENT_CAPS || type == GST_EVENT_TAG))
-    return GST_PAD_PROBE_DROP;
-  self->has_picture |= GST_IS_BUFFER (info->data);
-  return GST_PAD_PROBE_OK;
-}
-
 /* Motion JPEG with no container has no times, without which `max-fps` and muxers cannot work. */
 static GstPadProbeReturn
 time_pictures (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
@@ -209,33 +153,6 @@ time_pictures (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
   return GST_PAD_PROBE_OK;
 }
 
-/* Photos that were joined into a video still have what was appended to each. */
-static gboolean
-is_named_as_motion_jpeg (const gchar *path)
-{
-  g_autofree gchar *name = g_ascii_strdown (path, -1);
-
-  return g_str_has_suffix (name, ".mjpeg") || g_str_has_suffix (name, ".mjpg");
-}
-
-static void
-heed_container (GdlReader *self)
-{
-  g_autofree gchar *path = gdl_location_get_path (self->source->location);
-
-  /* Opening a named pipe would disturb its writer. */
-  if (!path || !g_file_test (path, G_FILE_TEST_IS_REGULAR))
-    return;
-  if (!is_named_as_motion_jpeg (path) && gdl_file_has_extra_pictures (path))
-    gst_pad_add_probe (self->packets, GST_PAD_PROBE_TYPE_DATA_DOWNSTREAM, keep_first_picture, self,
-                       NULL);
-
-  const gchar *orientation = gdl_file_get_orientation (path);
-  if (orientation)
-    gst_pad_add_probe (self->packets, GST_PAD_PROBE_TYPE_EVENT_DOWNSTREAM, add_orientation,
-                       (gpointer)orientation, NULL);
-}
-
 GstElement *
 gdl_reader_new (GdlSource *source, GError **error)
 {
@@ -249,7 +166,6 @@ gdl_reader_new (GdlSource *source, GError **error)
   g_autoptr (GstPad) frames = gst_element_get_static_pad (decoder, "src");
   self->source = gdl_source_ref (source);
   self->packets = gst_element_get_static_pad (decoder, "sink");
-  heed_container (self);
   gst_pad_add_probe (self->packets, GST_PAD_PROBE_TYPE_DATA_DOWNSTREAM, time_pictures, self, NULL);
   gst_bin_add_many (GST_BIN (self), demuxer, decoder, NULL);
   gst_element_link_pads_full (demuxer, "src", decoder, "sink", GST_PAD_LINK_CHECK_NOTHING);

@@ -4,11 +4,9 @@
  */
 #pragma once
 
-#include "common/common.h"
+#include "decode/nvdec.h"
 
 #define GDL_CUDA_MEMORY_FEATURE "memory:CUDAMemory"
-
-#define GDL_MAX_SURFACES 64
 
 /* What the stock decoders add to downstream's minimum: one for the frame being pushed, and one that
  * they never export, so that they can always decode and copy. */

@@ -11,6 +11,7 @@
 
 #include "common/events.h"
 #include "common/report.h"
+#include "decode/libav.h"
 #include "source/thinner.h"
 
 struct _GdlVideoDecoder {
@@ -63,18 +64,15 @@ report_damage (GdlVideoDecoder *self, const gchar *cause)
 static gboolean
 check_size (GdlVideoDecoder *self, GstCaps *caps)
 {
+  g_autoptr (GError) error = NULL;
   gint width = 0;
   gint height = 0;
 
   gst_structure_get (gst_caps_get_structure (caps, 0), "width", G_TYPE_INT, &width, "height",
                      G_TYPE_INT, &height, NULL);
-  if (MAX (width, height) <= GDL_MAX_FRAME_SIDE && (gint64)width * height <= GDL_MAX_FRAME_PIXELS)
+  if (gdl_check_frame_size (width, height, &error))
     return TRUE;
-  report (self, gdl_source_make_error (self->source,
-                                       "its frames are %dx%d, and the limit is %d pixels a side "
-                                       "and %d megapixels. Scale it down, or cut it into tiles.",
-                                       width, height, GDL_MAX_FRAME_SIDE,
-                                       GDL_MAX_FRAME_PIXELS / 1000000));
+  report (self, gdl_source_make_error (self->source, "%s", error->message));
   return FALSE;
 }
 

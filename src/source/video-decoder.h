@@ -6,9 +6,6 @@
 
 #include "source/decodebin.h"
 
-#define GDL_MAX_FRAME_SIDE 16384
-#define GDL_MAX_FRAME_PIXELS (1 << 27)
-
 /* A bin with the pads `sink` and `src`, and no thread of its own. It posts at most one error, which
  * names the source, the cause and the remedy: GST_STREAM_ERROR_DECODE where the data may be to
  * blame, and another where trying again cannot help. */

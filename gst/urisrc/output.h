@@ -1,0 +1,33 @@
+/* Sending decoded frames downstream: caps, surfaces, and conversion where that is asked for.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "decode/format.h"
+#include "source/source.h"
+
+/* For the streaming thread alone. Begin with @source and @pad, both borrowed, and zeros. */
+typedef struct {
+  GdlSource *source;
+  GstPad *pad;
+
+  GdlFrameFormat format; /* as decoded; zeros before the first */
+  gboolean is_negotiated;
+  GstVideoInfo decoded, sent;
+  GstVideoConverter *converter; /* made at the first frame that needs it */
+  gboolean takes_video_meta;
+  guint n_surfaces;
+  GstVideoOrientationMethod orientation; /* as last tagged */
+} GdlOutput;
+
+void gdl_output_clear (GdlOutput *output);
+
+gboolean gdl_output_takes_cuda_memory (GstPad *pad);
+
+/* Sends caps, where @format is new or downstream has changed. */
+gboolean gdl_output_negotiate (GdlOutput *output, const GdlFrameFormat *format);
+
+/* Takes @frame, which has the negotiated format. Sends the orientation first, where it is new. A
+ * refused copy gives GST_FLOW_ERROR with @error. */
+GstFlowReturn gdl_output_push (GdlOutput *output, GstBuffer *frame, GError **error);
