@@ -39,7 +39,7 @@ import('gnome').generate_gir(
   symbol_prefix: ['gst_dlpack', 'gst'],
   header: 'gst/dlpack/dlpack.h',
   export_packages: 'gstreamer-dlpack-1.0',
-  includes: ['Gst-1.0', 'GstVideo-1.0'],
+  includes: ['Gio-2.0', 'Gst-1.0', 'GstVideo-1.0'],
   include_directories: [public_includes, gst_gir_folder],
   dependencies: gst_dep,
   extra_args: [

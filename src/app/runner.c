@@ -297,7 +297,7 @@ gdl_runner_set_paused (GstDLPackRunner *self, gboolean paused)
 }
 
 gboolean
-gdl_runner_seek (GstDLPackRunner *self, GstClockTime position)
+gst_dlpack_runner_seek (GstDLPackRunner *self, GstClockTime position)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->state_lock);
   gboolean is_ending;

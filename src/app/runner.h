@@ -25,8 +25,7 @@ gchar *gdl_runner_get_name (const GstDLPackRunner *runner);
 /* The monotonic time at which to ask for the end again even with no notification, or G_MAXINT64. */
 gint64 gdl_runner_get_deadline (GstDLPackRunner *runner);
 
-/* These do nothing, and give FALSE, after a stop. A pipeline that is ending cannot seek. */
+/* It does nothing, and gives FALSE, after a stop. */
 gboolean gdl_runner_set_paused (GstDLPackRunner *runner, gboolean paused);
-gboolean gdl_runner_seek (GstDLPackRunner *runner, GstClockTime position);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GstDLPackRunner, gdl_runner_unref)

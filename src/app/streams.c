@@ -225,7 +225,7 @@ gst_dlpack_streams_seek (GstDLPackStreams *self, const gchar *name, GstClockTime
 
   g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self) && name && position <= G_MAXINT64, FALSE);
   runner = find_runner (self, name);
-  return runner && gdl_runner_seek (runner, position);
+  return runner && gst_dlpack_runner_seek (runner, position);
 }
 
 GstElement *

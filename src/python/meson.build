@@ -11,6 +11,7 @@ native_sources = files(
   'native/audit.c',
   'native/capsule.c',
   'native/element.c',
+  'native/file.c',
   'native/interpreter.c',
   'native/memory.c',
   'native/module.c',
@@ -20,6 +21,7 @@ native_sources = files(
   'native/sample.c',
   'native/streams.c',
   'native/values.c',
+  'native/video.c',
 )
 
 subdir('gstdlpack')

@@ -5,7 +5,7 @@
 
 #include "reader/batch.h"
 
-#include "tensor/shape.h"
+#include "tensor/memory.h"
 
 G_DEFINE_BOXED_TYPE (GstDLPackBatch, gst_dlpack_batch, gst_dlpack_batch_ref, gst_dlpack_batch_unref)
 
@@ -18,6 +18,35 @@ gdl_batch_new (GstMemory *memory, guint slots_per_row)
   batch->slots_per_row = slots_per_row;
   batch->origins = g_new0 (GdlOrigin, (gsize)gst_dlpack_batch_get_n_rows (batch) * slots_per_row);
   return batch;
+}
+
+GstDLPackBatch *
+gdl_batch_close_gaps (GstDLPackBatch *taken, GError **error)
+{
+  g_autoptr (GstDLPackBatch) batch = taken;
+  g_autoptr (GPtrArray) rows = NULL;
+  const guint n_rows = gst_dlpack_batch_get_n_rows (batch);
+  GstMemory *joined;
+  guint n_filled = 0;
+
+  for (guint row = 0; row < n_rows; row++)
+    n_filled += batch->origins[row].is_filled;
+  if (n_filled == n_rows)
+    return g_steal_pointer (&batch);
+  rows = g_ptr_array_new_with_free_func ((GDestroyNotify)gst_memory_unref);
+  for (guint row = 0; row < n_rows; row++) {
+    if (!batch->origins[row].is_filled)
+      continue;
+    batch->origins[rows->len] = batch->origins[row];
+    g_ptr_array_add (rows, gdl_memory_slice (batch->memory, row, 1));
+  }
+  joined =
+      n_filled ? gdl_memory_join ((GstMemory *const *)rows->pdata, n_filled, NULL, error) : NULL;
+  if (!joined)
+    return NULL;
+  gst_memory_unref (batch->memory);
+  batch->memory = joined;
+  return g_steal_pointer (&batch);
 }
 
 gpointer

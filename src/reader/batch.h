@@ -6,9 +6,12 @@
 
 #include "common/common.h"
 
+#define GDL_MAX_FRAMES_IN_BATCH 65536
+
 /* Where a frame came from. */
 typedef struct {
   guint source;
+  gboolean is_filled;  /* not so for a frame that was lost after its slot was reserved */
   gboolean is_padding; /* it repeats the frame before, to fill a clip */
   guint64 number;
   GstClockTime pts;
@@ -23,5 +26,10 @@ struct _GstDLPackBatch {
 
 /* Takes @memory. */
 GstDLPackBatch *gdl_batch_new (GstMemory *memory, guint slots_per_row);
+
+/* Takes @batch, which has no clips and is not shared yet. Gives it without the rows that were never
+ * filled, which takes a copy where they lie between others. NULL where none was, and with @error.
+ */
+GstDLPackBatch *gdl_batch_close_gaps (GstDLPackBatch *batch, GError **error);
 
 gpointer gdl_batch_get_slot (GstDLPackBatch *batch, guint slot);

@@ -6,22 +6,26 @@
 
 #include "reader/batcher.h"
 
-#include "tensor/pool.h"
-
 /* A consumer can queue GPU work faster than it runs. Each batch that it has dropped with work still
  * queued costs the pool another block, so reading pauses at this many. */
 #define MOST_RETIRING 8
+
+/* Eight decoders with a key frame every 250 need up to 2,000 frames between the first and the last.
+ */
+#define MOST_FRAMES_AHEAD 2048
+#define MOST_BYTES_AHEAD (G_GUINT64_CONSTANT (1280) << 20)
 
 typedef struct {
   GstDLPackBatch *batch;
   GdlTensorInfo image;
   guint n_reserved; /* slots */
-  guint n_spans;    /* that are not committed yet */
+  guint n_open;     /* those of them that are not committed yet */
   gboolean sealed;
 } Draft;
 
 struct GdlBatcher {
   guint rows, clip, depth;
+  gboolean is_for_one;
 
   GMutex lock; /* guards what follows; never held while a tensor is released */
   GCond has_room, has_batch;
@@ -33,19 +37,34 @@ struct GdlBatcher {
   guint64 n_frames, n_batches;
 };
 
-GdlBatcher *
-gdl_batcher_new (GdlDevice *device, guint rows, guint clip, guint depth)
+static GdlBatcher *
+batcher_new (GdlPool *pool, guint rows, guint clip, guint depth)
 {
   GdlBatcher *batcher = g_atomic_rc_box_new0 (GdlBatcher);
 
   batcher->rows = rows;
   batcher->clip = clip;
   batcher->depth = depth;
-  /* It has no limit, because the user may hold any number of batches. */
-  batcher->pool = gdl_pool_new (device, GDL_SPACE_DEVICE, 0);
+  batcher->pool = pool;
   g_mutex_init (&batcher->lock);
   g_cond_init (&batcher->has_room);
   g_cond_init (&batcher->has_batch);
+  return batcher;
+}
+
+GdlBatcher *
+gdl_batcher_new (GdlDevice *device, guint rows, guint clip, guint depth)
+{
+  /* It has no limit, because the user may hold any number of batches. */
+  return batcher_new (gdl_pool_new (device, GDL_SPACE_DEVICE, 0), rows, clip, depth);
+}
+
+GdlBatcher *
+gdl_batcher_new_for_one (GdlPool *pool, guint rows)
+{
+  GdlBatcher *batcher = batcher_new (pool, rows, 0, 1);
+
+  batcher->is_for_one = TRUE;
   return batcher;
 }
 
@@ -70,7 +89,7 @@ gdl_batcher_unref (GdlBatcher *batcher)
 static gboolean
 is_complete (const Draft *draft)
 {
-  return draft && draft->sealed && draft->n_spans == 0;
+  return draft && draft->sealed && draft->n_open == 0;
 }
 
 /* This and the next two are called with the lock. */
@@ -132,11 +151,23 @@ add_draft (GdlBatcher *batcher, const GdlTensorInfo *image)
   g_queue_push_tail (&batcher->drafts, draft);
 }
 
-/* Called with the lock. NULL once the batcher has failed or stopped. */
-static Draft *
-wait_for_room (GdlBatcher *batcher, const GdlTensorInfo *image)
+/* This and the next are called with the lock. */
+static gboolean
+may_go_ahead (GdlBatcher *batcher)
 {
-  while (!batcher->stopped && !batcher->error) {
+  const Draft *last = g_queue_peek_tail (&batcher->drafts);
+  const guint64 n_drafts = batcher->drafts.length + 1;
+
+  return !is_complete (g_queue_peek_nth (&batcher->drafts, batcher->depth - 1)) &&
+         n_drafts * batcher->rows <= MOST_FRAMES_AHEAD &&
+         n_drafts * last->batch->memory->size <= MOST_BYTES_AHEAD;
+}
+
+/* NULL once the batcher has failed or stopped. */
+static Draft *
+wait_for_room (GdlBatcher *batcher, const GdlTensorInfo *image, const gint *is_aborted)
+{
+  while (!batcher->stopped && !batcher->error && !(is_aborted && g_atomic_int_get (is_aborted))) {
     Draft *last = g_queue_peek_tail (&batcher->drafts);
 
     if (last && !last->sealed) {
@@ -144,8 +175,8 @@ wait_for_room (GdlBatcher *batcher, const GdlTensorInfo *image)
         return last;
       seal_last (batcher);
     }
-    if (batcher->allocating || batcher->drafts.length >= batcher->depth ||
-        batcher->n_retiring >= MOST_RETIRING)
+    if (batcher->allocating || batcher->n_retiring >= MOST_RETIRING ||
+        (batcher->drafts.length >= batcher->depth && !(is_aborted && may_go_ahead (batcher))))
       g_cond_wait (&batcher->has_room, &batcher->lock);
     else
       add_draft (batcher, image);
@@ -154,21 +185,38 @@ wait_for_room (GdlBatcher *batcher, const GdlTensorInfo *image)
 }
 
 gboolean
-gdl_batcher_reserve (GdlBatcher *batcher, const GdlTensorInfo *image, guint n_frames, GdlSpan *span)
+gdl_batcher_reserve_ahead (GdlBatcher *batcher, const GdlTensorInfo *image, guint n_frames,
+                           const gint *is_aborted, GdlSpan *span)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&batcher->lock);
   const guint n_slots = batcher->rows * MAX (batcher->clip, 1);
-  Draft *draft = wait_for_room (batcher, image);
+  const guint wanted = batcher->is_for_one ? n_slots : batcher->clip ? batcher->clip : n_frames;
+  Draft *draft = wait_for_room (batcher, image, is_aborted);
 
   if (!draft)
     return FALSE;
   span->batch = gst_dlpack_batch_ref (draft->batch);
   span->next = draft->n_reserved;
-  span->end = MIN (span->next + (batcher->clip ? batcher->clip : n_frames), n_slots);
+  span->end = MIN (span->next + wanted, n_slots);
+  span->length = span->end - span->next;
   draft->n_reserved = span->end;
-  draft->n_spans++;
+  draft->n_open += span->length;
   draft->sealed = span->end == n_slots;
   return TRUE;
+}
+
+gboolean
+gdl_batcher_reserve (GdlBatcher *batcher, const GdlTensorInfo *image, guint n_frames, GdlSpan *span)
+{
+  return gdl_batcher_reserve_ahead (batcher, image, n_frames, NULL, span);
+}
+
+void
+gdl_batcher_wake (GdlBatcher *batcher)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&batcher->lock);
+
+  g_cond_broadcast (&batcher->has_room);
 }
 
 void
@@ -180,8 +228,12 @@ gdl_batcher_commit (GdlBatcher *batcher, GdlSpan *span)
   for (GList *link = batcher->drafts.head; link; link = link->next) {
     Draft *draft = link->data;
 
-    if (draft->batch == batch && --draft->n_spans == 0 && draft->sealed)
+    if (draft->batch != batch)
+      continue;
+    draft->n_open -= span->length;
+    if (is_complete (draft) && !link->prev)
       g_cond_broadcast (&batcher->has_batch);
+    break;
   }
 }
 
@@ -223,7 +275,7 @@ gdl_batcher_stop (GdlBatcher *batcher)
   g_cond_broadcast (&batcher->has_batch);
   while (batcher->allocating)
     g_cond_wait (&batcher->has_room, &batcher->lock);
-  pool = g_steal_pointer (&batcher->pool);
+  pool = batcher->is_for_one ? NULL : g_steal_pointer (&batcher->pool);
   drafts = batcher->drafts;
   g_queue_init (&batcher->drafts);
   g_mutex_unlock (&batcher->lock);
@@ -265,15 +317,14 @@ publish (GdlBatcher *batcher, Draft *draft)
                             g_atomic_rc_box_acquire (batcher));
   batcher->n_batches++;
   for (guint slot = 0; slot < draft->n_reserved; slot++)
-    batcher->n_frames += !batch->origins[slot].is_padding;
+    batcher->n_frames += batch->origins[slot].is_filled && !batch->origins[slot].is_padding;
   g_free (draft);
   return batch;
 }
 
-GstDLPackBatch *
-gdl_batcher_pop (GdlBatcher *batcher, GstClockTime timeout, gboolean *ended, GError **error)
+static GstDLPackBatch *
+pop_until (GdlBatcher *batcher, gint64 deadline, gboolean *ended, GError **error)
 {
-  const gint64 deadline = g_get_monotonic_time () + (gint64)GST_TIME_AS_USECONDS (timeout);
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&batcher->lock);
 
   *ended = FALSE;
@@ -285,7 +336,28 @@ gdl_batcher_pop (GdlBatcher *batcher, GstClockTime timeout, gboolean *ended, GEr
       return NULL;
   }
   g_cond_broadcast (&batcher->has_room);
+  /* Another consumer may be waiting for the next. */
+  g_cond_broadcast (&batcher->has_batch);
   return publish (batcher, g_queue_pop_head (&batcher->drafts));
+}
+
+GstDLPackBatch *
+gdl_batcher_pop (GdlBatcher *batcher, GstClockTime timeout, gboolean *ended, GError **error)
+{
+  const gint64 deadline = g_get_monotonic_time () + (gint64)GST_TIME_AS_USECONDS (timeout);
+
+  for (GstDLPackBatch *batch; (batch = pop_until (batcher, deadline, ended, error));) {
+    g_autoptr (GError) failure = NULL;
+
+    if (batcher->clip || (batch = gdl_batch_close_gaps (batch, &failure)))
+      return batch;
+    if (failure) {
+      *ended = TRUE;
+      g_propagate_error (error, g_steal_pointer (&failure));
+      break;
+    }
+  }
+  return NULL;
 }
 
 void

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "reader/batch.h"
-#include "tensor/memory.h"
+#include "tensor/pool.h"
 
 /* Thread-safe. */
 typedef struct GdlBatcher GdlBatcher;
@@ -14,16 +14,27 @@ typedef struct GdlBatcher GdlBatcher;
 typedef struct {
   GstDLPackBatch *batch;
   guint next, end;
+  guint length; /* the slots that committing it accounts for */
 } GdlSpan;
 
 /* A @clip of 0 is no clips. At most @depth batches are being filled or are waiting. */
 GdlBatcher *gdl_batcher_new (GdlDevice *device, guint rows, guint clip, guint depth);
+
+/* For a single batch, which is all reserved at once. @pool is borrowed until the batcher stops. */
+GdlBatcher *gdl_batcher_new_for_one (GdlPool *pool, guint rows);
 void gdl_batcher_unref (GdlBatcher *batcher);
 
 /* Waits for room for pictures like @image, and gives one clip, or else from 1 to @n_frames slots.
  * FALSE once the batcher has failed or stopped. */
 gboolean gdl_batcher_reserve (GdlBatcher *batcher, const GdlTensorInfo *image, guint n_frames,
                               GdlSpan *span);
+
+/* The same for a decoder that is far ahead of the others of its source. It may go beyond the depth,
+ * up to a limit on memory, for as long as the batches before are not complete. FALSE too once
+ * @is_aborted, which is atomic, has been set and gdl_batcher_wake() called. */
+gboolean gdl_batcher_reserve_ahead (GdlBatcher *batcher, const GdlTensorInfo *image, guint n_frames,
+                                    const gint *is_aborted, GdlSpan *span);
+void gdl_batcher_wake (GdlBatcher *batcher);
 
 /* The work that fills @span is queued, and the batch's memory knows of it. Clears @span. */
 void gdl_batcher_commit (GdlBatcher *batcher, GdlSpan *span);

@@ -1,4 +1,4 @@
-/* One source of a reader: a pipeline of its own, whose frames go to a GdlWriter.
+/* One source of a reader, from its opening to its report.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -8,8 +8,11 @@
 
 typedef struct GdlFeed GdlFeed;
 
-/* One thread makes these four calls, in this order. A failure to start is given at the end. */
-GdlFeed *gdl_feed_new (const GdlReading *reading, const gchar *location, guint index);
+/* One thread makes these four calls, in this order. A failure to start is given at the end.
+ *
+ * With a @stream, @location is only its name. @n_sources are read at once, this one included. */
+GdlFeed *gdl_feed_new (const GdlReading *reading, const gchar *location, GInputStream *stream,
+                       guint index, guint n_sources);
 void gdl_feed_start (GdlFeed *feed);
 gboolean gdl_feed_run_to_end (GdlFeed *feed, GError **error);
 void gdl_feed_free (GdlFeed *feed);
@@ -27,5 +30,5 @@ gboolean gdl_feed_is_live (GdlFeed *feed);
 /* Ends it early, without an error. It does not wait. */
 void gdl_feed_cancel (GdlFeed *feed);
 
-/* The `stats` of its dlpackurisrc. */
+/* Its copy counts. */
 GstStructure *gdl_feed_get_stats (GdlFeed *feed);

@@ -1,1 +1,16 @@
-core_sources += files('batch.c', 'batcher.c', 'feed.c', 'reader.c', 'schedule.c', 'writer.c')
+core_sources += files(
+  'batch.c',
+  'batcher.c',
+  'feed-pipeline.c',
+  'feed.c',
+  'fill.c',
+  'options.c',
+  'reader.c',
+  'reading.c',
+  'sample.c',
+  'schedule.c',
+  'slots.c',
+  'transform.c',
+  'video.c',
+  'writer.c',
+)

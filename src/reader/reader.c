@@ -3,51 +3,30 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "model/recipe.h"
+#include "common/property.h"
+#include "reader/options.h"
 #include "reader/schedule.h"
 
-#include <math.h>
-
 #define SETTINGS (GDL_SETTINGS_DEVICE | GDL_SETTINGS_PREPROCESS)
-#define MAX_FRAMES_IN_BATCH 65536
-#define MAX_OPEN 1024
-#define MAX_PREFETCH 1024
-#define MAX_FPS 1000
 
 /* Enough to keep the seven decoders of the largest GPUs busy while some files open and close. */
 #define AUTOMATIC_MAX_OPEN 16
 
 enum {
-  PROP_BATCH = 1,
-  PROP_CLIP,
-  PROP_EVERY,
-  PROP_MAX_OPEN,
-  PROP_PREFETCH,
-  PROP_SOURCES, /* the first that is not a count */
-  PROP_ON_ERROR,
-  PROP_MAX_FPS,
-  PROP_KEYFRAMES_ONLY,
+  PROP_SOURCES = GDL_READER_N_OPTIONS,
   PROP_STATS,
   PROP_FIRST_SETTING,
 };
 
-typedef enum {
-  ON_ERROR_SKIP,
-  ON_ERROR_FAIL,
-} OnError;
-
 struct _GstDLPackReader {
   GObject parent;
-  GstElement *herald; /* the ledger posts its warnings on an element's bus */
+  GAsyncQueue *warnings;
 
-  GMutex lock; /* guards what follows */
-  gchar **sources;
-  guint counts[PROP_SOURCES]; /* by property id */
-  OnError on_error;
-  gdouble max_fps;
-  gboolean keyframes_only;
+  GMutex lock;                          /* guards what follows */
+  GValue options[GDL_READER_N_OPTIONS]; /* by property id */
   GdlSettings *settings;
-  GdlReading reading; /* constant once there is a schedule */
+  GdlSourceList sources; /* this and the next are constant once there is a schedule */
+  GdlReading reading;
   GdlSchedule *schedule;
   gboolean ended;
   gint failed_source;
@@ -76,35 +55,14 @@ store_property (GstDLPackReader *self, GParamSpec *spec, const GValue *value)
 {
   const guint id = spec->param_id;
 
-  if (id < PROP_SOURCES)
-    self->counts[id] = g_value_get_uint (value);
-  else if (id == PROP_SOURCES)
-    self->sources = g_value_dup_boxed (value);
-  else if (id == PROP_ON_ERROR)
-    self->on_error = g_value_get_enum (value);
-  else if (id == PROP_MAX_FPS)
-    self->max_fps = g_value_get_double (value);
-  else if (id == PROP_KEYFRAMES_ONLY)
-    self->keyframes_only = g_value_get_boolean (value);
-  else
+  if (id < PROP_SOURCES) {
+    g_value_unset (&self->options[id]);
+    g_value_copy (value, g_value_init (&self->options[id], spec->value_type));
+  } else if (id == PROP_SOURCES) {
+    self->sources.locations = g_value_dup_boxed (value);
+  } else {
     gdl_settings_set_value (self->settings, spec->name, value);
-}
-
-static gboolean
-configure_policy (GstDLPackReader *self, GParamSpec *spec, const gchar *text, GError **error)
-{
-  g_auto (GValue) value = G_VALUE_INIT;
-  const gchar *allowed = G_IS_PARAM_SPEC_ENUM (spec)      ? "skip or fail"
-                         : G_IS_PARAM_SPEC_BOOLEAN (spec) ? "true or false"
-                                                          : "frames a second, or 0 for all";
-
-  if (!gst_value_deserialize (g_value_init (&value, spec->value_type), text) ||
-      g_param_value_validate (spec, &value) ||
-      (G_VALUE_HOLDS_DOUBLE (&value) && isnan (g_value_get_double (&value))))
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "'%s' is not a value of %s. Give %s.", text,
-                     spec->name, allowed);
-  store_property (self, spec, &value);
-  return TRUE;
+  }
 }
 
 gboolean
@@ -114,104 +72,96 @@ gst_dlpack_reader_configure (GstDLPackReader *self, const gchar *name, const gch
   g_autoptr (GMutexLocker) locker = NULL;
   g_auto (GValue) value = G_VALUE_INIT;
   GParamSpec *spec;
-  guint64 count;
 
   g_return_val_if_fail (GST_IS_DLPACK_READER (self) && name && text, FALSE);
   locker = g_mutex_locker_new (&self->lock);
   if (!check_not_started (self, name, error))
     return FALSE;
   spec = g_object_class_find_property (G_OBJECT_GET_CLASS (self), name);
-  if (spec && spec->param_id >= PROP_ON_ERROR && spec->param_id <= PROP_KEYFRAMES_ONLY)
-    return configure_policy (self, spec, text, error);
-  if (!G_IS_PARAM_SPEC_UINT (spec))
+  if (!spec || spec->param_id >= PROP_SOURCES)
     return gdl_settings_set_text (self->settings, SETTINGS, name, text, error);
-  if (!g_ascii_string_to_unsigned (text, 10, G_PARAM_SPEC_UINT (spec)->minimum,
-                                   G_PARAM_SPEC_UINT (spec)->maximum, &count, NULL))
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "'%s' is not a value of %s. Give a whole number from 1 to %u.", text, name,
-                     G_PARAM_SPEC_UINT (spec)->maximum);
-  g_value_set_uint (g_value_init (&value, G_TYPE_UINT), (guint)count);
+  if (!gdl_property_parse (spec, text, &value, error))
+    return FALSE;
   store_property (self, spec, &value);
   return TRUE;
 }
 
-/* It would otherwise be blamed on the first source. */
-static gboolean
-check_colorimetry (const gchar *colorimetry, GError **error)
+gboolean
+gst_dlpack_reader_set_stream (GstDLPackReader *self, guint source, GInputStream *stream,
+                              GError **error)
 {
-  g_autoptr (GstCaps) caps = gst_caps_from_string ("video/x-raw,format=NV12,width=2,height=2");
-  GdlVideo video = {0};
+  g_autoptr (GMutexLocker) locker = NULL;
 
-  return gdl_video_set_caps (&video, caps, colorimetry, error);
+  g_return_val_if_fail (GST_IS_DLPACK_READER (self) && G_IS_INPUT_STREAM (stream), FALSE);
+  locker = g_mutex_locker_new (&self->lock);
+  if (!check_not_started (self, "A source", error))
+    return FALSE;
+  g_hash_table_insert (self->sources.streams, GUINT_TO_POINTER (source), g_object_ref (stream));
+  return TRUE;
 }
 
 static gboolean
 check_can_start (GstDLPackReader *self, GError **error)
 {
-  g_autoptr (GstElementFactory) source = gst_element_factory_find ("dlpackurisrc");
-
   if (self->schedule || self->ended)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "A reader starts only once. Make a new one.");
-  if (!source)
-    return gdl_fail (error, GST_DLPACK_ERROR_NOT_FOUND,
-                     "dlpackurisrc is not registered. Call gst_dlpack_register() first.");
-  if (!self->sources || !self->sources[0])
+  if (!self->sources.locations || !self->sources.locations[0])
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "The list of sources is empty. Give at least one path or URI.");
-  if ((guint64)self->counts[PROP_BATCH] * self->counts[PROP_CLIP] > MAX_FRAMES_IN_BATCH)
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "A batch holds at most %d frames. Lower batch or clip.", MAX_FRAMES_IN_BATCH);
-  return check_colorimetry (gdl_settings_get_string (self->settings, "colorimetry"), error);
+  return TRUE;
 }
 
 static guint
+get_count (const GstDLPackReader *self, GdlReaderOption option)
+{
+  return g_value_get_uint (&self->options[option]);
+}
+
+/* Even an empty share has a worker, which ends the reading. */
+static guint
 settle_max_open (GstDLPackReader *self)
 {
-  guint max_open = self->counts[PROP_MAX_OPEN];
+  guint max_open = get_count (self, GDL_READER_MAX_OPEN);
 
   if (max_open == 0)
     max_open = gdl_device_is_cuda (self->reading.device)
                    ? AUTOMATIC_MAX_OPEN
                    : MIN (g_get_num_processors (), AUTOMATIC_MAX_OPEN);
-  return MIN (max_open, g_strv_length (self->sources));
+  return MIN (max_open, MAX (self->sources.order->len, 1));
+}
+
+static void
+keep_warning (gpointer self, const gchar *text)
+{
+  g_async_queue_push (GST_DLPACK_READER (self)->warnings, g_strdup (text));
 }
 
 gboolean
 gst_dlpack_reader_start (GstDLPackReader *self, GError **error)
 {
   g_autoptr (GMutexLocker) locker = NULL;
-  g_autofree gchar *reason = NULL;
   GdlReading *reading;
-  guint max_open, depth;
+  guint max_open, rows, depth;
 
   g_return_val_if_fail (GST_IS_DLPACK_READER (self), FALSE);
   locker = g_mutex_locker_new (&self->lock);
   reading = &self->reading;
-  if (!check_can_start (self, error) ||
-      !gdl_recipe_settle (&reading->recipe, self->settings, NULL, error) ||
-      !gdl_roi_settle (&reading->roi, self->settings, error))
+  if (!check_can_start (self, error) || !gdl_reader_options_settle (self->options, reading, error))
     return FALSE;
-  reading->device =
-      gdl_device_choose (gdl_settings_get_string (self->settings, "device"), &reason, error);
-  if (!reading->device)
+  g_clear_pointer (&self->sources.order, g_array_unref);
+  self->sources.order = gdl_reader_options_order (self->options, reading,
+                                                  g_strv_length (self->sources.locations), error);
+  if (!self->sources.order ||
+      !gdl_reading_open (reading, self->settings, "The reader", keep_warning, self, error))
     return FALSE;
-  GST_INFO ("reading on %s. %s", gdl_device_get_name (reading->device), reason ? reason : "");
 
   max_open = settle_max_open (self);
+  rows = get_count (self, GDL_READER_BATCH);
   /* A source that is writing a clip occupies a row, and all open sources should have one. */
-  depth = self->counts[PROP_PREFETCH] +
-          (self->counts[PROP_CLIP] ? (max_open - 1) / self->counts[PROP_BATCH] : 0);
-  reading->zero_copy = gdl_settings_get_enum (self->settings, "zero-copy");
-  reading->colorimetry = g_strdup (gdl_settings_get_string (self->settings, "colorimetry"));
-  reading->every = self->counts[PROP_EVERY];
-  reading->max_fps = self->max_fps;
-  reading->keyframes_only = self->keyframes_only;
-  reading->skips_broken = self->on_error == ON_ERROR_SKIP && self->sources[1];
-  reading->ledger = gdl_ledger_new (self->herald, reading->zero_copy);
-  reading->transfer = gdl_transfer_new (reading->device, reading->ledger);
-  reading->batcher =
-      gdl_batcher_new (reading->device, self->counts[PROP_BATCH], self->counts[PROP_CLIP], depth);
-  self->schedule = gdl_schedule_new (reading, self->sources, max_open);
+  depth = get_count (self, GDL_READER_PREFETCH) + (reading->clip ? (max_open - 1) / rows : 0);
+  reading->skips_broken &= self->sources.order->len > 1;
+  reading->batcher = gdl_batcher_new (reading->device, rows, reading->clip, depth);
+  self->schedule = gdl_schedule_new (reading, &self->sources, max_open);
   return TRUE;
 }
 
@@ -268,15 +218,8 @@ gst_dlpack_reader_get_failed_source (GstDLPackReader *self)
 gchar *
 gst_dlpack_reader_pop_warning (GstDLPackReader *self)
 {
-  g_autoptr (GstMessage) message = NULL;
-  g_autoptr (GError) warning = NULL;
-
   g_return_val_if_fail (GST_IS_DLPACK_READER (self), NULL);
-  message = gst_bus_pop_filtered (GST_ELEMENT_BUS (self->herald), GST_MESSAGE_WARNING);
-  if (!message)
-    return NULL;
-  gst_message_parse_warning (message, &warning, NULL);
-  return g_strdup (warning->message);
+  return g_async_queue_try_pop (self->warnings);
 }
 
 GstStructure *
@@ -339,15 +282,9 @@ gst_dlpack_reader_get_property (GObject *object, guint id, GValue *value, GParam
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
 
   if (id < PROP_SOURCES)
-    g_value_set_uint (value, self->counts[id]);
+    g_value_copy (&self->options[id], value);
   else if (id == PROP_SOURCES)
-    g_value_set_boxed (value, self->sources);
-  else if (id == PROP_ON_ERROR)
-    g_value_set_enum (value, self->on_error);
-  else if (id == PROP_MAX_FPS)
-    g_value_set_double (value, self->max_fps);
-  else if (id == PROP_KEYFRAMES_ONLY)
-    g_value_set_boolean (value, self->keyframes_only);
+    g_value_set_boxed (value, self->sources.locations);
   else if (id == PROP_STATS)
     g_value_take_boxed (value, make_stats (self));
   else
@@ -360,51 +297,16 @@ gst_dlpack_reader_finalize (GObject *object)
   GstDLPackReader *self = GST_DLPACK_READER (object);
 
   g_clear_pointer (&self->schedule, gdl_schedule_free);
-  g_clear_pointer (&self->reading.batcher, gdl_batcher_unref);
-  g_clear_pointer (&self->reading.transfer, gdl_transfer_free);
-  g_clear_pointer (&self->reading.ledger, gdl_ledger_unref);
-  g_free (self->reading.colorimetry);
-  /* Unread warnings hold the element, which holds their bus. */
-  gst_bus_set_flushing (GST_ELEMENT_BUS (self->herald), TRUE);
-  gst_object_unref (self->herald);
+  gdl_reading_clear (&self->reading);
+  g_async_queue_unref (self->warnings);
   gdl_settings_free (self->settings);
-  g_strfreev (self->sources);
+  for (guint id = 0; id < GDL_READER_N_OPTIONS; id++)
+    g_value_unset (&self->options[id]);
+  g_strfreev (self->sources.locations);
+  g_hash_table_unref (self->sources.streams);
+  g_clear_pointer (&self->sources.order, g_array_unref);
   g_mutex_clear (&self->lock);
   G_OBJECT_CLASS (gst_dlpack_reader_parent_class)->finalize (object);
-}
-
-static void
-install_count (GObjectClass *klass, guint id, const gchar *name, guint most, guint fallback,
-               const gchar *blurb)
-{
-  g_object_class_install_property (
-      klass, id,
-      g_param_spec_uint (name, NULL, blurb, MIN (fallback, 1), most, fallback,
-                         G_PARAM_READWRITE | G_PARAM_CONSTRUCT | G_PARAM_STATIC_STRINGS));
-}
-
-static void
-install_policies (GObjectClass *klass)
-{
-  static const GEnumValue on_error[] = {
-      {ON_ERROR_SKIP, "Warn, and read the other sources", "skip"},
-      {ON_ERROR_FAIL, "End with an error", "fail"},
-      {0},
-  };
-  const GParamFlags flags = G_PARAM_READWRITE | G_PARAM_STATIC_STRINGS;
-
-  g_object_class_install_property (
-      klass, PROP_ON_ERROR,
-      g_param_spec_enum ("on-error", NULL, "What a broken source does to the reading",
-                         g_enum_register_static ("GstDLPackReaderOnError", on_error), ON_ERROR_SKIP,
-                         flags));
-  g_object_class_install_property (
-      klass, PROP_MAX_FPS,
-      g_param_spec_double ("max-fps", NULL, "The most frames a second of each source; 0 is all", 0,
-                           MAX_FPS, 0, flags));
-  g_object_class_install_property (
-      klass, PROP_KEYFRAMES_ONLY,
-      g_param_spec_boolean ("keyframes-only", NULL, "Decode only key frames", FALSE, flags));
 }
 
 static void
@@ -417,17 +319,7 @@ gst_dlpack_reader_class_init (GstDLPackReaderClass *klass)
   object_class->get_property = gst_dlpack_reader_get_property;
   object_class->finalize = gst_dlpack_reader_finalize;
 
-  install_count (object_class, PROP_BATCH, "batch", MAX_FRAMES_IN_BATCH, 1,
-                 "The frames, or the clips, in a batch");
-  install_count (object_class, PROP_CLIP, "clip", MAX_FRAMES_IN_BATCH, 0,
-                 "The frames in a row, consecutive and from one source; 0 is no clips");
-  install_count (object_class, PROP_EVERY, "every", G_MAXINT, 1,
-                 "Take every Nth frame of each source");
-  install_count (object_class, PROP_MAX_OPEN, "max-open", MAX_OPEN, 0,
-                 "The most files that are read at once; 0 is 16, or on the CPU one for each core");
-  install_count (object_class, PROP_PREFETCH, "prefetch", MAX_PREFETCH, 3,
-                 "The batches that are made ahead of the consumer");
-  install_policies (object_class);
+  gdl_reader_options_install (object_class);
   g_object_class_install_property (
       object_class, PROP_SOURCES,
       g_param_spec_boxed ("sources", NULL, "The paths or URIs to read", G_TYPE_STRV,
@@ -442,10 +334,8 @@ gst_dlpack_reader_class_init (GstDLPackReaderClass *klass)
 static void
 gst_dlpack_reader_init (GstDLPackReader *self)
 {
-  g_autoptr (GstBus) bus = gst_bus_new ();
-
-  self->herald = gst_object_ref_sink (gst_bin_new ("The reader"));
-  gst_element_set_bus (self->herald, bus);
+  self->warnings = g_async_queue_new_full (g_free);
+  self->sources.streams = g_hash_table_new_full (NULL, NULL, NULL, g_object_unref);
   self->settings = gdl_settings_new ();
   self->failed_source = -1;
   g_mutex_init (&self->lock);

@@ -4,21 +4,29 @@
  */
 #pragma once
 
-#include "preprocess/preprocess.h"
+#include "decode/plan.h"
 #include "reader/batcher.h"
+#include "reader/transform.h"
 
 typedef struct {
   GdlDevice *device;
   GdlZeroCopy zero_copy;
-  GdlRecipe recipe;
-  GdlRect roi;
-  gchar *colorimetry;
-  guint every;
-  gdouble max_fps;
-  gboolean keyframes_only;
+  GdlTransform transform;
+  GdlSelection selection;
+  gint video_track;
+  guint clip;      /* 0 for none */
+  guint n_samples; /* 0 for all frames */
+  gboolean shuffles;
+  guint64 seed;
   gboolean skips_broken;
 
   GdlLedger *ledger; /* also takes the sources' warnings */
   GdlTransfer *transfer;
   GdlBatcher *batcher;
 } GdlReading;
+
+/* Settles the transform and the device, and makes the ledger and the transfer. @name is for
+ * messages, which go to @warn. */
+gboolean gdl_reading_open (GdlReading *reading, const GdlSettings *settings, const gchar *name,
+                           GdlWarnFunc warn, gpointer user_data, GError **error);
+void gdl_reading_clear (GdlReading *reading);

@@ -10,7 +10,9 @@
 
 struct GdlSchedule {
   const GdlReading *reading;
-  gchar **sources;
+  const GdlSourceList *sources;
+  guint max_open;
+  guint *turns; /* by place in the list: its place in the order */
 
   GMutex lock; /* guards what follows; no streaming thread takes it */
   GCond idle;
@@ -37,7 +39,8 @@ add_worker (GdlSchedule *schedule)
 static gboolean
 has_more (const GdlSchedule *schedule)
 {
-  return !schedule->stopped && !schedule->gives_up && schedule->sources[schedule->n_started];
+  return !schedule->stopped && !schedule->gives_up &&
+         schedule->n_started < schedule->sources->order->len;
 }
 
 /* After a failure, the files listed before it are read to their end, as a loop over the list would
@@ -48,7 +51,8 @@ cancel_unwanted (GdlSchedule *schedule)
   for (guint i = 0; i < schedule->open->len; i++) {
     GdlFeed *feed = schedule->open->pdata[i];
 
-    if (schedule->stopped || (schedule->gives_up && (gdl_feed_get_index (feed) > schedule->failed ||
+    if (schedule->stopped || (schedule->gives_up && (schedule->turns[gdl_feed_get_index (feed)] >
+                                                         schedule->turns[schedule->failed] ||
                                                      gdl_feed_is_live (feed))))
       gdl_feed_cancel (feed);
   }
@@ -72,7 +76,9 @@ note_failure (GdlSchedule *schedule, guint index, const GError *error)
   schedule->n_failed++;
   if (!is_fatal)
     gdl_ledger_warn_once (schedule->reading->ledger, error->message);
-  if (schedule->error && (is_fatal == schedule->gives_up ? schedule->failed < index : !is_fatal))
+  if (schedule->error &&
+      (is_fatal == schedule->gives_up ? schedule->turns[schedule->failed] < schedule->turns[index]
+                                      : !is_fatal))
     return;
   g_clear_error (&schedule->error);
   schedule->error = g_error_copy (error);
@@ -107,8 +113,11 @@ add_feed_counts (GstStructure *sum, GdlFeed *feed)
 static gboolean
 read_next (GdlSchedule *schedule)
 {
-  const guint index = schedule->n_started++;
-  GdlFeed *feed = gdl_feed_new (schedule->reading, schedule->sources[index], index);
+  const GdlSourceList *sources = schedule->sources;
+  const guint index = g_array_index (sources->order, guint, schedule->n_started++);
+  GdlFeed *feed = gdl_feed_new (schedule->reading, sources->locations[index],
+                                g_hash_table_lookup (sources->streams, GUINT_TO_POINTER (index)),
+                                index, schedule->max_open);
   g_autoptr (GError) error = NULL;
   gboolean is_live;
 
@@ -152,12 +161,16 @@ work (gpointer data)
 }
 
 GdlSchedule *
-gdl_schedule_new (const GdlReading *reading, gchar **sources, guint max_open)
+gdl_schedule_new (const GdlReading *reading, const GdlSourceList *sources, guint max_open)
 {
   GdlSchedule *schedule = g_new0 (GdlSchedule, 1);
 
   schedule->reading = reading;
   schedule->sources = sources;
+  schedule->max_open = max_open;
+  schedule->turns = g_new0 (guint, g_strv_length (sources->locations));
+  for (guint turn = 0; turn < sources->order->len; turn++)
+    schedule->turns[g_array_index (sources->order, guint, turn)] = turn;
   schedule->threads = g_ptr_array_new ();
   schedule->open = g_ptr_array_new ();
   /* Nothing has been copied yet, so this gives the fields with zeros. */
@@ -201,6 +214,7 @@ gdl_schedule_free (GdlSchedule *schedule)
   g_clear_error (&schedule->error);
   g_cond_clear (&schedule->idle);
   g_mutex_clear (&schedule->lock);
+  g_free (schedule->turns);
   g_free (schedule);
 }
 

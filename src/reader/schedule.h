@@ -9,9 +9,16 @@
 /* Thread-safe. */
 typedef struct GdlSchedule GdlSchedule;
 
+typedef struct {
+  gchar **locations;
+  GHashTable *streams; /* a GInputStream by the place of the location that only names it */
+  GArray *order;       /* of guint: the places of those to read */
+} GdlSourceList;
+
 /* Starts at once, and finishes the batcher after the last source. It borrows @reading and @sources.
  */
-GdlSchedule *gdl_schedule_new (const GdlReading *reading, gchar **sources, guint max_open);
+GdlSchedule *gdl_schedule_new (const GdlReading *reading, const GdlSourceList *sources,
+                               guint max_open);
 void gdl_schedule_free (GdlSchedule *schedule);
 
 /* Stops the batcher, and returns when every source is closed. */

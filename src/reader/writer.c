@@ -1,14 +1,9 @@
 /* Preprocessing one source's frames into their slots, and letting go of their surfaces.
  *
- * All of it happens in the source's own thread. Releasing a surface takes a lock that its decoder
- * holds while it waits for the next picture, so one thread releasing for all would stall on each.
- *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
 #include "reader/writer.h"
-
-#include "model/recipe.h"
 
 /* Two launches can be in flight while the next one's frames are decoded. */
 #define FRAMES_PER_LAUNCH 4
@@ -16,12 +11,15 @@
 typedef struct {
   GdlFrame *frame;
   GdlPreprocessItem item;
+  GdlRecipe recipe;
   GdlOrigin origin;
+  guint64 position;
   GdlEvent *written;
 } Picture;
 
 struct GdlWriter {
   const GdlReading *reading;
+  GdlSlots *slots;
   GdlPreprocessor *preprocessor;
   GdlStream stream;
   GQueue waiting, launched; /* of Picture, the oldest first */
@@ -30,13 +28,14 @@ struct GdlWriter {
 };
 
 GdlWriter *
-gdl_writer_new (const GdlReading *reading, GError **error)
+gdl_writer_new (const GdlReading *reading, GdlSlots *slots, GError **error)
 {
   g_autofree GdlWriter *writer = g_new0 (GdlWriter, 1);
 
   if (!gdl_stream_new (reading->device, &writer->stream, error))
     return NULL;
   writer->reading = reading;
+  writer->slots = slots;
   writer->preprocessor = gdl_preprocessor_new (reading->device);
   return g_steal_pointer (&writer);
 }
@@ -71,6 +70,7 @@ launch (GdlWriter *writer, Picture *const *pictures, guint count)
     items[i] = pictures[i]->item;
     items[i].output = gdl_batch_get_slot (span->batch, span->next);
     span->batch->origins[span->next] = pictures[i]->origin;
+    span->batch->origins[span->next].is_filled = TRUE;
   }
   if (!gdl_preprocessor_run (writer->preprocessor, writer->stream, items, count, &error) ||
       !gdl_event_record (writer->reading->device, writer->stream, &written, &error)) {
@@ -106,21 +106,24 @@ pad_clip (GdlWriter *writer)
 
 /* Launches as many of the waiting pictures as have one size and fit in one span. */
 static gboolean
-launch_some (GdlWriter *writer)
+launch_some (GdlWriter *writer, GError **error)
 {
   const GdlReading *reading = writer->reading;
   Picture *first = g_queue_peek_head (&writer->waiting), *pictures[FRAMES_PER_LAUNCH];
-  const GdlTensorInfo image = gdl_recipe_describe (&reading->recipe, &first->item.geometry);
+  const GdlTensorInfo image = gdl_recipe_describe (&first->recipe, &first->item.geometry);
   GdlSpan *span = &writer->span;
   guint count = 0;
 
-  for (GList *link = writer->waiting.head; link && have_same_size (first, link->data);
+  for (GList *link = writer->waiting.head;
+       link && have_same_size (first, link->data) &&
+       (!writer->slots || ((Picture *)link->data)->position == first->position + count);
        link = link->next)
     count++;
   if (span->batch && !have_same_size (first, g_queue_peek_tail (&writer->launched)) &&
       !pad_clip (writer))
     return FALSE;
-  if (!span->batch && !gdl_batcher_reserve (reading->batcher, &image, count, span))
+  if (writer->slots ? !gdl_slots_take (writer->slots, &image, first->position, count, span, error)
+                    : !span->batch && !gdl_batcher_reserve (reading->batcher, &image, count, span))
     return FALSE;
 
   count = MIN (count, span->end - span->next);
@@ -131,12 +134,18 @@ launch_some (GdlWriter *writer)
   return launch (writer, pictures, count);
 }
 
-static gboolean
-launch_all (GdlWriter *writer)
+gboolean
+gdl_writer_flush (GdlWriter *writer, GError **error)
 {
   while (!writer->refused && writer->waiting.length > 0)
-    writer->refused = !launch_some (writer);
+    writer->refused = !launch_some (writer, error);
   return !writer->refused;
+}
+
+gboolean
+gdl_writer_end_clip (GdlWriter *writer, GError **error)
+{
+  return gdl_writer_flush (writer, error) && pad_clip (writer);
 }
 
 /* Waits for the GPU only where the decoder would otherwise run out of surfaces, and copy. */
@@ -161,25 +170,26 @@ release_written (GdlWriter *writer, GError **error)
 
 gboolean
 gdl_writer_add (GdlWriter *writer, GstBuffer *buffer, const GdlVideo *video,
-                const GdlOrigin *origin, gboolean urgent, GError **error)
+                const GdlPlacement *placement, gboolean urgent, GError **error)
 {
   const GdlReading *reading = writer->reading;
   g_autoptr (GdlFrame) frame = NULL;
-  GdlPreprocessItem item;
-  Picture *picture;
+  g_autofree Picture *picture = g_new0 (Picture, 1);
 
   if (writer->refused)
     return FALSE;
   frame = gdl_transfer_frame (reading->transfer, buffer, &video->info, error);
-  if (!frame || !gdl_recipe_plan (&reading->recipe, video, reading->roi, frame, &item, error))
+  if (!frame || !gdl_transform_plan (&reading->transform, video, frame, placement->seed,
+                                     &picture->recipe, &picture->item, error))
     return FALSE;
-  picture = g_new (Picture, 1);
-  *picture = (Picture){.frame = g_steal_pointer (&frame), .item = item, .origin = *origin};
-  g_queue_push_tail (&writer->waiting, picture);
+  picture->frame = g_steal_pointer (&frame);
+  picture->origin = placement->origin;
+  picture->position = placement->position;
+  g_queue_push_tail (&writer->waiting, g_steal_pointer (&picture));
 
   if (!urgent && gdl_device_is_cuda (reading->device) && writer->waiting.length < FRAMES_PER_LAUNCH)
     return release_written (writer, error);
-  return launch_all (writer) && release_written (writer, error);
+  return gdl_writer_flush (writer, error) && release_written (writer, error);
 }
 
 void
@@ -188,8 +198,7 @@ gdl_writer_finish_and_free (GdlWriter *writer)
   GdlDevice *device = writer->reading->device;
   g_autoptr (GError) error = NULL;
 
-  if (launch_all (writer))
-    pad_clip (writer);
+  gdl_writer_end_clip (writer, NULL);
   if (!gdl_stream_synchronize (device, writer->stream, &error))
     gdl_batcher_fail (writer->reading->batcher, error);
   g_queue_clear_full (&writer->waiting, picture_free);

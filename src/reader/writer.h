@@ -5,6 +5,7 @@
 #pragma once
 
 #include "reader/reading.h"
+#include "reader/slots.h"
 
 /* The most frames that a writer holds between calls. */
 #define GDL_WRITER_HELD 10
@@ -12,7 +13,14 @@
 /* For one thread at a time. */
 typedef struct GdlWriter GdlWriter;
 
-GdlWriter *gdl_writer_new (const GdlReading *reading, GError **error);
+typedef struct {
+  GdlOrigin origin;
+  guint64 position; /* for a writer with slots */
+  guint64 seed;     /* for its crop and its flip */
+} GdlPlacement;
+
+/* Without @slots, which are borrowed, frames follow each other as they are added. */
+GdlWriter *gdl_writer_new (const GdlReading *reading, GdlSlots *slots, GError **error);
 
 /* Writes the frames that wait, fills a short clip, and waits until no frame is in use. */
 void gdl_writer_finish_and_free (GdlWriter *writer);
@@ -20,4 +28,8 @@ void gdl_writer_finish_and_free (GdlWriter *writer);
 /* Waits while there is no room. Unless it is @urgent, the frame may wait for others to share a
  * launch with. FALSE without an error where the batcher has failed or stopped. */
 gboolean gdl_writer_add (GdlWriter *writer, GstBuffer *buffer, const GdlVideo *video,
-                         const GdlOrigin *origin, gboolean urgent, GError **error);
+                         const GdlPlacement *placement, gboolean urgent, GError **error);
+
+/* Writes the frames that wait. The second also fills a short clip. FALSE as above. */
+gboolean gdl_writer_flush (GdlWriter *writer, GError **error);
+gboolean gdl_writer_end_clip (GdlWriter *writer, GError **error);

@@ -209,8 +209,9 @@ copy_events (GstDLPackMemory *self)
   return events;
 }
 
-GstMemory *
-gdl_memory_slice (GstMemory *parent, gint64 first, gint64 count)
+/* With @n_dropped 1, @count is 1 and the first dimension goes. */
+static GstDLPackMemory *
+view_rows (GstMemory *parent, gint64 first, gint64 count, gint n_dropped)
 {
   GstDLPackMemory *whole = (GstDLPackMemory *)parent, *self;
   DLTensor tensor = whole->tensor;
@@ -218,14 +219,34 @@ gdl_memory_slice (GstMemory *parent, gint64 first, gint64 count)
 
   memcpy (shape, whole->shape, sizeof shape);
   shape[0] = count;
-  tensor.shape = shape;
+  tensor.ndim -= n_dropped;
+  tensor.shape = shape + n_dropped;
+  tensor.strides += n_dropped;
   tensor.byte_offset = first * whole->strides[0] * gdl_dtype_size (tensor.dtype);
   self =
       (GstDLPackMemory *)gdl_memory_new (whole->device, &tensor, GST_MEMORY_FLAGS (parent),
                                          gst_memory_ref (parent), (GDestroyNotify)gst_memory_unref);
   g_ptr_array_extend_and_steal (self->events, copy_events (whole));
+  return self;
+}
+
+GstMemory *
+gdl_memory_slice (GstMemory *parent, gint64 first, gint64 count)
+{
+  GstDLPackMemory *self = view_rows (parent, first, count, 0);
+
   self->whole = parent;
   return &self->parent;
+}
+
+GstMemory *
+gst_dlpack_memory_get_row (GstMemory *memory, guint row)
+{
+  const DLTensor *tensor;
+
+  g_return_val_if_fail (gst_is_dlpack_memory (memory), NULL);
+  tensor = gst_dlpack_memory_get_tensor (memory);
+  return tensor->ndim > 0 && row < tensor->shape[0] ? &view_rows (memory, row, 1, 1)->parent : NULL;
 }
 
 GstMemory *

@@ -136,6 +136,16 @@ GST_DLPACK_API gboolean gst_dlpack_memory_wait (GstMemory *memory, gpointer stre
 GST_DLPACK_API void gst_dlpack_memory_record_stream (GstMemory *memory, gpointer stream);
 
 /**
+ * gst_dlpack_memory_get_row:
+ * @memory: a DLPack memory
+ * @row: a place in its first dimension
+ *
+ * Returns: (transfer full) (nullable): that row in place, without the first dimension, or %NULL
+ *   where there is no such row. It keeps @memory alive.
+ */
+GST_DLPACK_API GstMemory *gst_dlpack_memory_get_row (GstMemory *memory, guint row);
+
+/**
  * gst_dlpack_memory_copy:
  * @memory: a DLPack memory
  * @device: (nullable): where the copy goes, `cpu` or `cuda:N`; %NULL for where @memory is

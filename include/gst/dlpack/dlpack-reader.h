@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <gio/gio.h>
 #include <gst/dlpack/dlpack-core.h>
 
 G_BEGIN_DECLS
@@ -83,9 +84,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (GstDLPackBatch, gst_dlpack_batch_unref)
  * into its row of a batch. Every frame is delivered once, and in order within its source.
  *
  * It has the preprocessing properties of `dlpackconvert`, `device`, `zero-copy`, `every`, `batch`,
- * `clip`, `max-open`, `prefetch`, `on-error`, `max-fps` and `keyframes-only`, which cannot change
- * once it has started, and `stats`. g_object_set() then keeps the value and logs a warning. Every
- * function is thread-safe.
+ * `clip`, `max-open`, `prefetch`, `on-error`, `max-fps`, `keyframes-only`, `start`, `end`,
+ * `video-track`, `sample`, `shuffle`, `seed`, `random-crop`, `random-flip` and `shard`, which
+ * cannot change once it has started, and `stats`. g_object_set() then keeps the value and logs a
+ * warning. Every function is thread-safe.
  */
 #define GST_TYPE_DLPACK_READER (gst_dlpack_reader_get_type ())
 GST_DLPACK_API
@@ -110,6 +112,19 @@ GST_DLPACK_API GstDLPackReader *gst_dlpack_reader_new (const gchar *const *sourc
  */
 GST_DLPACK_API gboolean gst_dlpack_reader_configure (GstDLPackReader *reader, const gchar *name,
                                                      const gchar *text, GError **error);
+
+/**
+ * gst_dlpack_reader_set_stream:
+ * @reader: a reader that has not started
+ * @source: a place in its list, whose entry is then only a name for messages
+ * @stream: the file's bytes, from where the stream stands; #GMemoryInputStream serves for memory.
+ *   It is read on another thread, and not closed.
+ * @error: return location for an error
+ *
+ * Returns: whether the stream was set
+ */
+GST_DLPACK_API gboolean gst_dlpack_reader_set_stream (GstDLPackReader *reader, guint source,
+                                                      GInputStream *stream, GError **error);
 
 /**
  * gst_dlpack_reader_start:

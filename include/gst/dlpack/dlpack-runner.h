@@ -76,6 +76,17 @@ GST_DLPACK_API gboolean gst_dlpack_runner_start (GstDLPackRunner *runner);
 GST_DLPACK_API void gst_dlpack_runner_end (GstDLPackRunner *runner);
 
 /**
+ * gst_dlpack_runner_seek: (skip)
+ * @runner: a runner
+ * @position: a time in the stream
+ *
+ * Goes on with the frame that is shown at @position. Frames that were not taken are dropped.
+ *
+ * Returns: %FALSE where the source cannot seek, or the pipeline is ending or has been stopped
+ */
+GST_DLPACK_API gboolean gst_dlpack_runner_seek (GstDLPackRunner *runner, GstClockTime position);
+
+/**
  * gst_dlpack_runner_stop: (skip)
  * @runner: a runner
  *

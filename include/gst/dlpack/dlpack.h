@@ -13,3 +13,4 @@
 #include <gst/dlpack/dlpack-results.h>
 #include <gst/dlpack/dlpack-runner.h>
 #include <gst/dlpack/dlpack-streams.h>
+#include <gst/dlpack/dlpack-video.h>

@@ -8,5 +8,6 @@ public_headers += files(
   'dlpack-results.h',
   'dlpack-runner.h',
   'dlpack-streams.h',
+  'dlpack-video.h',
   'dlpack.h',
 )

@@ -12,6 +12,7 @@ from ._pipeline import Message, Pipeline
 from ._results import Classification, Detection, Keypoint, Mask
 from ._streams import Streams
 from ._tensor import Tensor, as_tensor, copy_stats
+from ._video import Video
 
 __all__ = [
     "Audit",
@@ -33,6 +34,7 @@ __all__ = [
     "SourceReport",
     "Streams",
     "Tensor",
+    "Video",
     "__version__",
     "as_tensor",
     "audit",

@@ -7,30 +7,26 @@ import atexit
 import dataclasses
 import difflib
 import operator
-import os
-import re
 import threading
 import time
 import warnings
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
-from . import _arrays, _description, _native
+from . import _arrays, _description, _locations, _native
 from ._errors import PipelineError, PipelineWarning
+from ._locations import Location
 from ._tensor import Tensor
-
-Location: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 
 # Python handles Ctrl-C only between calls into C, so no call waits for longer than this.
 _SIGNAL_INTERVAL = 0.1
-_URI = re.compile(rb"[a-z][a-z0-9+.-]*://|file:/", re.I)
 
 _readers: weakref.WeakSet[Reader] = weakref.WeakSet()
 
 
 class SourceError(PipelineError):
-    """A source of `open` could not be read. `source` is as it was given, at `index` in the list."""
+    """A source could not be read. `source` is as it was given, at `index` in the list."""
 
     def __init__(self, message: str, source: Location = "", index: int = 0) -> None:
         super().__init__(message)
@@ -47,7 +43,7 @@ class SourceReport:
     index: int
     """Its place in the list."""
     decoded: int
-    """The frames that its decoder gave."""
+    """The frames that it had for the reader, including those that `every` passed over."""
     frames: int
     """Those of them that went into batches: all that `every` did not pass over."""
     complete: bool
@@ -144,7 +140,7 @@ class Reader:
             while text := self._native.pop_warning():
                 warnings.warn(text, PipelineWarning, stacklevel=3)
             if fields:
-                return self._make_batch(*fields)
+                return make_batch(self._sources, *fields)
             if ended:
                 self.close()
                 if failure:
@@ -154,24 +150,25 @@ class Reader:
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"no batch was complete in {timeout} s")
 
-    def _make_batch(
-        self,
-        memory: _native.Memory,
-        indices: list[int],
-        lengths: list[int],
-        numbers: list[int],
-        times: list[int | None],
-    ) -> Batch:
-        batch = Batch(memory)
-        batch.sources = [self._sources[index] for index in indices]
-        batch.source_indices, batch.lengths = indices, lengths
-        batch.frame_numbers, batch.pts_ns = numbers, times
-        if batch.ndim == 5:
-            clip = batch.shape[1]
-            starts = range(0, len(numbers), clip)
-            batch.frame_numbers = [numbers[start : start + clip] for start in starts]
-            batch.pts_ns = [times[start : start + clip] for start in starts]
-        return batch
+
+def make_batch(
+    sources: list[Location],
+    memory: _native.Memory,
+    indices: list[int],
+    lengths: list[int],
+    numbers: list[int],
+    times: list[int | None],
+) -> Batch:
+    batch = Batch(memory)
+    batch.sources = [sources[index] for index in indices]
+    batch.source_indices, batch.lengths = indices, lengths
+    batch.frame_numbers, batch.pts_ns = numbers, times
+    if batch.ndim == 5:
+        clip = batch.shape[1]
+        starts = range(0, len(numbers), clip)
+        batch.frame_numbers = [numbers[start : start + clip] for start in starts]
+        batch.pts_ns = [times[start : start + clip] for start in starts]
+    return batch
 
 
 def open(
@@ -181,70 +178,63 @@ def open(
     batch: int = 1,
     clip: int | None = None,
     every: int = 1,
+    sample: int | None = None,
     max_open: int | None = None,
     prefetch: int | None = None,
     on_error: Literal["skip", "fail"] = "skip",
     **properties: Any,
 ) -> Reader:
-    """Reads one path or URI, or many, as batches of frames of `size`, which is (height, width).
+    """Reads one source, or many, as batches of frames of `size`, which is (height, width).
+
+    A source is a path, a URI, a binary file object or a memoryview. Without a `size`, frames are as
+    a player shows them: upright, at full size, in `uint8`.
 
     `batch` is the rows of a batch; the last one may have fewer. With `clip`, a row is that many
-    consecutive frames of one source. `every` takes every Nth frame. `max_open` files are read at
-    once, and `prefetch` batches ahead. A broken source is a warning and an entry in the reader's
-    `failures`; it raises `SourceError` with `on_error="fail"`, or if all sources are broken.
+    consecutive frames of one source. `every` takes every Nth frame, and `sample` that many rows from
+    all over each file. `max_open` files are read at once, and `prefetch` batches ahead. A broken
+    source is a warning and an entry in the reader's `failures`; it raises `SourceError` with
+    `on_error="fail"`, or if all sources are broken.
 
-    `properties` are `device`, `zero_copy`, `max_fps`, `keyframes_only` and the preprocessing
+    `properties` are `device`, `zero_copy`, `start`, `end`, `video_track`, `max_fps`,
+    `keyframes_only`, `shuffle`, `seed`, `shard`, `random_crop`, `random_flip` and the preprocessing
     properties of dlpackconvert, such as `fit`, `mean`, `std` and `dtype`; None is the default.
     """
-    listed = _list_sources(sources)
-    _check_names(properties)
-    stated = {name: value for name, value in properties.items() if value is not None}
-    stated |= _settle_size(size, stated) | {"on_error": on_error}
+    listed = _locations.list_sources(sources)
+    encoded = [_locations.encode(source) for source in listed]
     counts = {
         "batch": batch,
         "clip": clip,
         "every": every,
+        "sample": sample,
         "max_open": max_open,
         "prefetch": prefetch,
     }
-    stated |= {name: _count(name, value) for name, value in counts.items() if value is not None}
+    properties |= {name: _count(name, value) for name, value in counts.items() if value is not None}
+    settings = to_settings(
+        "open", _native.reader_settings(), size, properties | {"on_error": on_error}
+    )
     native = _native.reader_start(
-        [_encode_source(source) for source in listed],
-        [name.encode() for name in stated],
-        [_to_text(name, value).encode() for name, value in stated.items()],
+        [location for location, _ in encoded],
+        [file for _, file in encoded],
+        [name.encode() for name in settings],
+        [text.encode() for text in settings.values()],
     )
     return Reader(native, listed)
 
 
-def _list_sources(sources: Any) -> list[Location]:
-    is_many = isinstance(sources, Iterable) and not isinstance(sources, str | bytes | os.PathLike)
-    # A file object is iterable, but its lines are not paths.
-    listed = list(sources) if is_many and not hasattr(sources, "read") else [sources]
-    for source in listed:
-        if not isinstance(source, str | bytes | os.PathLike):
-            raise TypeError(
-                f"a source cannot be {type(source).__name__}; give a path, a URI or a list of them"
-            )
-    return listed
-
-
-def _encode_source(source: Location) -> bytes:
-    encoded = os.fsencode(source)
-    if not encoded or b"\0" in encoded:
-        raise ValueError("a source is empty or has a null byte; give a path or a URI")
-    if os.path.isabs(encoded) or (_URI.match(encoded) and not isinstance(source, os.PathLike)):
-        return encoded
-    # The file may be opened much later, when the working directory is another.
-    return os.path.join(os.getcwdb(), encoded)
-
-
-def _check_names(properties: Iterable[str]) -> None:
-    known = sorted(["size", *(name.replace("-", "_") for name in _native.reader_settings())])
+def to_settings(
+    caller: str, names: Iterable[str], size: Any, properties: dict[str, Any]
+) -> dict[str, str]:
+    """Keywords as the library's settings. `names` are those that `caller` takes."""
+    known = sorted(["size", *(name.replace("-", "_") for name in names)])
     for name in properties:
         if name.replace("-", "_") not in known:
             close = difflib.get_close_matches(name, known, n=1)
             hint = f"did you mean {close[0]!r}? It" if close else "it"
-            raise TypeError(f"open() has no keyword {name!r}; {hint} takes {', '.join(known)}")
+            raise TypeError(f"{caller}() has no keyword {name!r}; {hint} takes {', '.join(known)}")
+    stated = {name: value for name, value in properties.items() if value is not None}
+    stated |= _settle_size(size, stated)
+    return {name: _to_text(name, value) for name, value in stated.items()}
 
 
 def _count(name: str, value: Any) -> int:
@@ -258,8 +248,6 @@ def _count(name: str, value: Any) -> int:
 def _settle_size(size: Any, stated: dict[str, Any]) -> dict[str, int]:
     has_sides = "width" in stated or "height" in stated
     if size is None:
-        if not has_sides:
-            raise TypeError("open() needs the tensor's size; pass size=(height, width)")
         return {}
     if has_sides:
         raise TypeError("size contradicts width and height; pass only size=(height, width)")

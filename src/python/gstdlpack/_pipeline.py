@@ -182,6 +182,13 @@ class Pipeline:
         for appsrc in appsrcs:
             appsrc.end()
 
+    def seek(self, pts_ns: int) -> bool:
+        """Goes on with the frame that is shown at that time. False if the source cannot seek."""
+        if pts_ns < 0:
+            raise ValueError("pts_ns must not be negative")
+        self.start()
+        return self._native.seek(pts_ns)
+
     def get(self, element: str, name: str) -> Any:
         """A property of the element that has `name=element`. A structure comes as a dict."""
         return self._native.element(element).get(name)

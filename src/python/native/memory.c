@@ -117,6 +117,22 @@ memory_record_stream (Memory *self, PyObject *argument)
 }
 
 static PyObject *
+memory_row (Memory *self, PyObject *arguments)
+{
+  PyThreadState *thread;
+  GstMemory *view;
+  unsigned int row;
+
+  if (!PyArg_ParseTuple (arguments, "I", &row))
+    return NULL;
+  thread = PyEval_SaveThread ();
+  view = gst_dlpack_memory_get_row (self->memory, row);
+  PyEval_RestoreThread (thread);
+  return view ? gdl_py_from_memory (view, NULL)
+              : PyErr_Format (PyExc_IndexError, "there is no row %u", row);
+}
+
+static PyObject *
 memory_copy (Memory *self, PyObject *arguments)
 {
   g_autoptr (GError) error = NULL;
@@ -195,6 +211,7 @@ gdl_py_add_memory (PyObject *module)
       {"describe", (PyCFunction)memory_describe, METH_NOARGS},
       {"wait", (PyCFunction)memory_wait, METH_O},
       {"record_stream", (PyCFunction)memory_record_stream, METH_O},
+      {"row", (PyCFunction)memory_row, METH_VARARGS},
       {"copy", (PyCFunction)memory_copy, METH_VARARGS},
       {NULL},
   };

@@ -131,7 +131,8 @@ PyInit__native (void)
   static gboolean (*const parts[]) (PyObject *module) = {
       add_error,         gdl_py_add_interpreter, gdl_py_add_memory,   gdl_py_add_capsule,
       gdl_py_add_sample, gdl_py_add_element,     gdl_py_add_pipeline, gdl_py_add_audit,
-      gdl_py_add_reader, gdl_py_add_properties,  gdl_py_add_streams,  add_version,
+      gdl_py_add_reader, gdl_py_add_properties,  gdl_py_add_streams,  gdl_py_add_video,
+      add_version,
   };
   PyObject *module = start_gstreamer () ? PyModule_Create (&definition) : NULL;
 

@@ -96,6 +96,11 @@ PyObject *gdl_py_has_output (GstElement *pipeline);
 
 gboolean gdl_py_add_element (PyObject *module);
 
+/* file.c */
+
+/* @object is a _locations.Bytes. NULL with an exception. */
+GInputStream *gdl_py_to_input_stream (PyObject *object);
+
 /* pipeline.c */
 
 gboolean gdl_py_add_pipeline (PyObject *module);
@@ -106,8 +111,21 @@ gboolean gdl_py_add_properties (PyObject *module);
 
 /* reader.c */
 
+/* Whether this is still @process, and no forked child. FALSE with an exception. */
+gboolean gdl_py_check_process (pid_t process);
+
+/* Copies a list of bytes. NULL with an exception. */
+gchar **gdl_py_to_strings (PyObject *list);
+
+/* Its memory, each row's source and length, and each frame's number and time. */
+PyObject *gdl_py_from_batch (GstDLPackBatch *batch);
+
 gboolean gdl_py_add_reader (PyObject *module);
 
 /* streams.c */
 
 gboolean gdl_py_add_streams (PyObject *module);
+
+/* video.c */
+
+gboolean gdl_py_add_video (PyObject *module);

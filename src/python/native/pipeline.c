@@ -106,6 +106,21 @@ pipeline_end (Pipeline *self, PyObject *unused)
 }
 
 static PyObject *
+pipeline_seek (Pipeline *self, PyObject *arguments)
+{
+  PyThreadState *thread;
+  long long position;
+  gboolean done;
+
+  if (!PyArg_ParseTuple (arguments, "L", &position))
+    return NULL;
+  thread = PyEval_SaveThread ();
+  done = gst_dlpack_runner_seek (self->runner, (GstClockTime)position);
+  PyEval_RestoreThread (thread);
+  return PyBool_FromLong (done);
+}
+
+static PyObject *
 pipeline_stop (Pipeline *self, PyObject *unused)
 {
   gdl_py_drop ((GDestroyNotify)gst_dlpack_runner_stop, self->runner);
@@ -175,6 +190,7 @@ gdl_py_add_pipeline (PyObject *module)
       {"has_output", (PyCFunction)pipeline_has_output, METH_NOARGS},
       {"start", (PyCFunction)pipeline_start, METH_NOARGS},
       {"end", (PyCFunction)pipeline_end, METH_NOARGS},
+      {"seek", (PyCFunction)pipeline_seek, METH_VARARGS},
       {"stop", (PyCFunction)pipeline_stop, METH_NOARGS},
       {"has_ended", (PyCFunction)pipeline_has_ended, METH_NOARGS},
       {"error", (PyCFunction)pipeline_error, METH_NOARGS},

@@ -23,19 +23,19 @@ reader_dealloc (Reader *self)
   gdl_py_free (&self->base);
 }
 
-static gboolean
-check_process (Reader *self)
+gboolean
+gdl_py_check_process (pid_t process)
 {
-  if (self->process == getpid ())
+  if (process == getpid ())
     return TRUE;
-  PyErr_SetString (PyExc_RuntimeError, "this reader was opened before a fork; call "
-                                       "gstdlpack.open() in the process that reads from it");
+  PyErr_SetString (PyExc_RuntimeError,
+                   "this was opened before a fork; open it in the process that reads from it, or "
+                   "start workers with spawn");
   return FALSE;
 }
 
-/* Copies a list of bytes. NULL with an exception. */
-static gchar **
-to_strings (PyObject *list)
+gchar **
+gdl_py_to_strings (PyObject *list)
 {
   g_auto (GStrv) strings = g_new0 (gchar *, PyList_Size (list) + 1);
 
@@ -49,11 +49,32 @@ to_strings (PyObject *list)
   return g_steal_pointer (&strings);
 }
 
+/* Of a list with a _locations.Bytes or None for each source. Check for an exception. */
+static GPtrArray *
+to_streams (PyObject *list)
+{
+  g_autoptr (GPtrArray) streams = g_ptr_array_new ();
+
+  for (Py_ssize_t i = 0; i < PyList_Size (list) && !PyErr_Occurred (); i++) {
+    PyObject *file = PyList_GetItem (list, i);
+
+    g_ptr_array_add (streams, file == Py_None ? NULL : gdl_py_to_input_stream (file));
+  }
+  return g_steal_pointer (&streams);
+}
+
+/* Takes the references of @streams. */
 static GstDLPackReader *
-start (gchar **sources, gchar **names, gchar **values, GError **error)
+start (gchar **sources, const GPtrArray *streams, gchar **names, gchar **values, GError **error)
 {
   g_autoptr (GstDLPackReader) reader = gst_dlpack_reader_new ((const gchar *const *)sources);
 
+  for (guint i = 0; i < streams->len; i++) {
+    g_autoptr (GInputStream) stream = streams->pdata[i];
+
+    if (stream)
+      gst_dlpack_reader_set_stream (reader, i, stream, NULL);
+  }
   for (guint i = 0; names[i] && values[i]; i++)
     if (!gst_dlpack_reader_configure (reader, names[i], values[i], error))
       return NULL;
@@ -64,22 +85,24 @@ static PyObject *
 reader_start (PyObject *module, PyObject *arguments)
 {
   g_auto (GStrv) sources = NULL, names = NULL, values = NULL;
-  PyObject *source_list, *name_list, *value_list;
+  g_autoptr (GPtrArray) streams = NULL;
+  PyObject *source_list, *file_list, *name_list, *value_list;
   g_autoptr (GError) error = NULL;
   GstDLPackReader *reader;
   PyThreadState *thread;
   Reader *self;
 
-  if (!PyArg_ParseTuple (arguments, "O!O!O!", &PyList_Type, &source_list, &PyList_Type, &name_list,
-                         &PyList_Type, &value_list))
+  if (!PyArg_ParseTuple (arguments, "O!O!O!O!", &PyList_Type, &source_list, &PyList_Type,
+                         &file_list, &PyList_Type, &name_list, &PyList_Type, &value_list))
     return NULL;
-  sources = to_strings (source_list);
-  names = sources ? to_strings (name_list) : NULL;
-  values = names ? to_strings (value_list) : NULL;
-  if (!values)
+  sources = gdl_py_to_strings (source_list);
+  names = sources ? gdl_py_to_strings (name_list) : NULL;
+  values = names ? gdl_py_to_strings (value_list) : NULL;
+  streams = values ? to_streams (file_list) : NULL;
+  if (!streams || PyErr_Occurred ())
     return NULL;
   thread = PyEval_SaveThread ();
-  reader = start (sources, names, values, &error);
+  reader = start (sources, streams, names, values, &error);
   PyEval_RestoreThread (thread);
   if (!reader)
     return gdl_py_raise (error);
@@ -138,8 +161,8 @@ append_frames (GstDLPackBatch *batch, guint row, PyObject *numbers, PyObject *ti
   return TRUE;
 }
 
-static PyObject *
-from_batch (GstDLPackBatch *batch)
+PyObject *
+gdl_py_from_batch (GstDLPackBatch *batch)
 {
   PyObject *memory =
       gdl_py_from_memory (gst_memory_ref (gst_dlpack_batch_get_memory (batch)), NULL);
@@ -167,7 +190,7 @@ reader_next (Reader *self, PyObject *arguments)
   gboolean ended = FALSE;
   double seconds;
 
-  if (!PyArg_ParseTuple (arguments, "d", &seconds) || !check_process (self))
+  if (!PyArg_ParseTuple (arguments, "d", &seconds) || !gdl_py_check_process (self->process))
     return NULL;
   thread = PyEval_SaveThread ();
   batch = gst_dlpack_reader_next (self->reader, (GstClockTime)(seconds * GST_SECOND), &error);
@@ -182,14 +205,14 @@ reader_next (Reader *self, PyObject *arguments)
   if (error)
     return Py_BuildValue ("(OO(iN))", Py_None, Py_True, failed_source,
                           gdl_py_from_text (error->message));
-  return Py_BuildValue ("(NNO)", batch ? from_batch (batch) : Py_NewRef (Py_None),
+  return Py_BuildValue ("(NNO)", batch ? gdl_py_from_batch (batch) : Py_NewRef (Py_None),
                         PyBool_FromLong (ended), Py_None);
 }
 
 static PyObject *
 reader_pop_warning (Reader *self, PyObject *unused)
 {
-  /* The lock of the reader's bus is never held for long, nor while waiting for the GIL. */
+  /* The queue's lock is never held for long, nor while waiting for the GIL. */
   g_autofree gchar *text = gst_dlpack_reader_pop_warning (self->reader);
 
   return gdl_py_from_text (text);
@@ -201,7 +224,7 @@ reader_pop_report (Reader *self, PyObject *unused)
   g_autoptr (GstStructure) report = NULL;
   PyThreadState *thread;
 
-  if (!check_process (self))
+  if (!gdl_py_check_process (self->process))
     return NULL;
   thread = PyEval_SaveThread ();
   report = gst_dlpack_reader_pop_report (self->reader);
@@ -215,7 +238,7 @@ reader_stats (Reader *self, PyObject *unused)
   g_autoptr (GstStructure) stats = NULL;
   PyThreadState *thread;
 
-  if (!check_process (self))
+  if (!gdl_py_check_process (self->process))
     return NULL;
   thread = PyEval_SaveThread ();
   g_object_get (self->reader, "stats", &stats, NULL);

@@ -1,0 +1,34 @@
+/* What all sources of a reader share.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "reader/reading.h"
+
+gboolean
+gdl_reading_open (GdlReading *reading, const GdlSettings *settings, const gchar *name,
+                  GdlWarnFunc warn, gpointer user_data, GError **error)
+{
+  g_autofree gchar *reason = NULL;
+
+  if (!gdl_transform_settle (&reading->transform, settings, error))
+    return FALSE;
+  reading->device =
+      gdl_device_choose (gdl_settings_get_string (settings, "device"), &reason, error);
+  if (!reading->device)
+    return FALSE;
+  GST_INFO ("reading on %s. %s", gdl_device_get_name (reading->device), reason ? reason : "");
+  reading->zero_copy = gdl_settings_get_enum (settings, "zero-copy");
+  reading->ledger = gdl_ledger_new_for_func (name, reading->zero_copy, warn, user_data);
+  reading->transfer = gdl_transfer_new (reading->device, reading->ledger);
+  return TRUE;
+}
+
+void
+gdl_reading_clear (GdlReading *reading)
+{
+  g_clear_pointer (&reading->batcher, gdl_batcher_unref);
+  g_clear_pointer (&reading->transfer, gdl_transfer_free);
+  g_clear_pointer (&reading->ledger, gdl_ledger_unref);
+  gdl_transform_clear (&reading->transform);
+}
