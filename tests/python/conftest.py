@@ -58,3 +58,11 @@ def data():
     if not folder.is_dir():
         pytest.skip(f"no real test data in {folder} (set GST_DLPACK_TEST_DATA)")
     return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def faults(data):
+    """Small files of the kinds that users have brought, beside the real data."""
+    if not (data.parent / "faults").is_dir():
+        pytest.skip(f"no faults beside {data}")
+    return data.parent / "faults"

@@ -1,0 +1,238 @@
+# A damaged file gives the frames that it has, is reported as failed, and shows nothing of another.
+# SPDX-License-Identifier: LGPL-2.1-or-later
+
+import os
+import re
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import gstdlpack
+from support import cameras
+from support.frames import SIZE, Read, by_ffmpeg
+from support.launch import launch
+from support.media import cached, ffmpeg
+from support.videos import H264, HEVC, TONE, VP9, pattern
+
+pytestmark = pytest.mark.filterwarnings("ignore::gstdlpack.PipelineWarning")
+
+YUV = ["-pix_fmt", "yuv420p"]
+PLACE = r"(after|at) \d+\.\d\d s, "
+
+
+def check_failure(path, device, whole=None):
+    """FFmpeg's count, and its pixels up to the damage."""
+    expected, read = by_ffmpeg(path), Read(path, device)
+    assert re.search(PLACE, read.error or "") and f"'{path}'" in read.error
+    # Decoders differ in whether they give the frame of which they have only a part.
+    assert abs(len(read.frames) - len(expected)) <= (device == "cuda")
+    assert read.frames[:10] == expected[:10]
+
+    good = whole or ffmpeg("file.mp4", *pattern(), *H264, *YUV)
+    for max_open in (1, 2):
+        reader = gstdlpack.open([path, good], SIZE, batch=8, max_open=max_open, device=device)
+        times = [t for b in reader for i, t in zip(b.source_indices, b.pts_ns, strict=True) if i == 0]
+        (failure,) = reader.failures
+        assert (times, failure.frames, failure.complete) == (read.times, len(times), False)
+        assert re.search(PLACE, failure.error)
+    return read
+
+
+@pytest.mark.parametrize("name", ["cut-short.mp4", "hole.mkv", "joined.mp4", "zero-tail.mp4"])
+def test_files_that_users_brought(device, faults, name):
+    check_failure(faults / "damaged" / name, device)
+    assert re.search(PLACE, gstdlpack.Video(faults / "damaged" / name, device=device).error)
+
+
+CONTAINERS = {
+    "mp4": ("mp4", ["-movflags", "faststart"]),
+    "mp4 with sound": ("mp4", [*TONE, "-movflags", "faststart"]),
+    "fragmented mp4": ("mp4", ["-movflags", "frag_keyframe+empty_moov"]),
+    "mkv": ("mkv", []),
+    "live mkv": ("mkv", ["-live", "1"]),
+    "avi": ("avi", []),
+    "flv": ("flv", []),
+    "ts": ("ts", []),
+    "m2ts": ("m2ts", []),
+}
+
+
+def sound_file(name):
+    suffix, muxing = CONTAINERS[name]
+    return ffmpeg(f"file.{suffix}", *pattern(frames=60), *muxing, *H264, *YUV, "-bf", 0, "-g", 10)
+
+
+def spoil(whole, kind):
+    data = whole.read_bytes()
+    at = len(data) * 3 // 5 | 1
+    length = len(data) // 10
+    changed = {
+        "cut": data[:at],
+        "zeros": data[:at] + bytes(len(data) - at),
+        "hole": data[:at] + bytes(length) + data[at + length :],
+        "joined": data + data,
+    }[kind]
+    return cached(f"{whole.stem}-{kind}{whole.suffix}", lambda path: path.write_bytes(changed))
+
+
+@pytest.mark.parametrize("kind", ["cut", "zeros", "hole"])
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_damage_in_each_container(device, name, kind):
+    whole = sound_file(name)
+    assert Read(whole, device).error is None
+    check_failure(spoil(whole, kind), device, whole)
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_joined_files_are_all_given_or_a_failure(name):
+    read = Read(spoil(sound_file(name), "joined"), "cpu")
+    assert len(read.frames) >= 60 and (len(read.frames) == 120 or re.search(PLACE, read.error))
+
+
+@pytest.mark.parametrize("encoding", [H264, HEVC], ids=["H.264", "HEVC"])
+def test_damage_that_only_the_decoder_sees(device, encoding):
+    whole = ffmpeg("file.mp4", *pattern(640, 480, 30), *encoding, "-g", 10, "-movflags", "faststart", *YUV)
+    keys = ["-i", whole, "-c", "copy", "-bsf", r"noise=drop=not(key*gt(n\,15))", "-frames:v", 1]
+    key, data = ffmpeg("file.bin", *keys, "-f", "data").read_bytes(), whole.read_bytes()
+    third = len(key) // 3
+    spoilt = data.replace(key, key[:third] + b"\xff" * third + key[2 * third :])
+    assert spoilt != data
+    path = cached(f"{whole.stem}-key.mp4", lambda to: to.write_bytes(spoilt))
+
+    assert "at 0.80 s" in (Read(path, device).error or "")
+    assert Read(path, device, "end=0.5").error is None
+
+
+def serve(data, length, ranges):
+    def respond(handler):
+        asked = re.fullmatch(r"bytes=(\d+)-", handler.headers.get("Range", "")) if ranges else None
+        start = int(asked[1]) if asked else 0
+        handler.send_response(206 if asked else 200)
+        if asked:
+            handler.send_header("Content-Range", f"bytes {start}-{length - 1}/{length}")
+        handler.send_header("Content-Length", str(length - start))
+        handler.end_headers()
+        handler.wfile.write(data[start:])
+
+    return cameras.http_server(respond)
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+@pytest.mark.parametrize("name", ["mp4", "mkv", "ts"])
+def test_a_download_that_breaks_off(name, ranges):
+    whole = sound_file(name)
+    cut = spoil(whole, "cut")
+    with serve(cut.read_bytes(), whole.stat().st_size, ranges) as address:
+        read = Read(f"http://{address}/clip", "cpu")
+
+    assert re.search(PLACE, read.error)
+    assert 0 <= len(by_ffmpeg(cut)) - len(read.frames) <= 2
+    assert read.frames[:-1] == by_ffmpeg(whole)[: len(read.frames) - 1]
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_an_mp4_with_its_index_at_its_end_over_http(ranges):
+    path = ffmpeg("file.mp4", *pattern(640, 480, 40), *H264, *YUV, "-qp", 5)
+    assert path.stat().st_size > 200_000
+    with serve(path.read_bytes(), path.stat().st_size, ranges) as address:
+        read = Read(f"http://{address}/clip", "cpu")
+        read.assert_rows([gstdlpack.Video(f"http://{address}/clip", SIZE, device="cpu")[[30, 2]]], [30, 2])
+    assert (read.frames, read.error) == (by_ffmpeg(path), None)
+
+
+def test_gst_launch_gives_the_frames_before_its_error():
+    path = spoil(sound_file("mp4"), "cut")
+    result = launch(f"dlpackurisrc uri={path} device=cpu ! queue ! identity sleep-time=3000 ! dlpackjson ! fdsink")
+
+    assert result.returncode != 0 and "cut short" in result.errors[0]
+    assert len(result.lines) == len(by_ffmpeg(path))
+
+
+@pytest.mark.parametrize("has_header", [False, True])
+def test_endless_zeros_are_refused(tmp_path, has_header):
+    head = ffmpeg("file.h264", *pattern(frames=40), *H264, *YUV).read_bytes() if has_header else b""
+    os.mkfifo(tmp_path / "pipe")
+
+    def flood():
+        with pytest.raises(BrokenPipeError), open(tmp_path / "pipe", "wb", buffering=0) as pipe:
+            pipe.write(head)
+            for _ in range(400):
+                pipe.write(bytes(1 << 20))
+
+    writer = threading.Thread(target=flood)
+    writer.start()
+    read = Read(tmp_path / "pipe", "cpu")
+    writer.join()
+    assert ("MB of zeros in a row" if has_header else "not a video") in read.error
+    assert len(read.frames) >= (39 if has_header else 0)
+
+
+def test_a_named_pipe_with_no_writer_can_be_stopped(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with gstdlpack.open(tmp_path / "pipe", device="cpu") as reader, pytest.raises(TimeoutError):
+        reader.pull(0.1)
+    with gstdlpack.Pipeline(f"dlpackurisrc uri={tmp_path}/pipe ! appsink") as pipeline:
+        with pytest.raises(TimeoutError):
+            pipeline.pull(0.1)
+    assert not reader.reports[0].complete
+
+
+LEAKS = {
+    "H.264": ("h264", [*H264, "-x264-params", "slices=4"]),
+    "HEVC": ("hevc", [*HEVC[:-1], "log-level=none:slices=4"]),
+    "VP9": ("ivf", VP9),
+}
+
+
+def lose_part(whole, kind):
+    """Of its first key frame."""
+    data = whole.read_bytes()
+    first = ffmpeg("file.bin", "-i", whole, "-c", "copy", "-frames:v", 1, "-f", "data").read_bytes()
+    end = data.index(first[-64:]) + 64
+    if kind == "zeros":
+        spoilt = data[: end - len(first) // 2] + bytes(len(first) // 2) + data[end:]
+    else:
+        spoilt = data[: data.rindex(b"\0\0\1", 0, data.rindex(b"\0\0\1", 0, end))] + data[end:]
+    return cached(f"{whole.stem}-{kind}{whole.suffix}", lambda path: path.write_bytes(spoilt))
+
+
+AFTER_ANOTHER = """
+import sys, warnings, numpy as np, gstdlpack
+warnings.simplefilter("ignore")
+device, result, damaged, *others = sys.argv[1:]
+outcomes = []
+for other in others:
+    batches = gstdlpack.open([other, damaged], max_open=1, device=device)
+    outcomes.append([batch.numpy()[0] for batch in batches if batch.source_indices == [1]])
+np.save(result, outcomes)
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [(name, kind) for name in LEAKS for kind in ("zeros", "slices") if (name, kind) != ("VP9", "slices")],
+)
+def test_a_damaged_frame_shows_nothing_of_the_file_before(device, tmp_path, name, kind):
+    suffix, encoding = LEAKS[name]
+
+    def make(look):
+        return ffmpeg(f"leak.{suffix}", *pattern(640, 360, 20), "-vf", look, *encoding, *YUV)
+
+    files = [lose_part(make("null"), kind), make("negate"), make("vflip")]
+    done = subprocess.run(
+        [sys.executable, "-c", AFTER_ANOTHER, device, tmp_path / "frames.npy", *files],
+        env={**os.environ, "GST_DEBUG": "dlpack:5"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    one, other = np.load(tmp_path / "frames.npy")
+
+    assert len(one) >= 15
+    np.testing.assert_array_equal(one, other)
+    if device == "cuda":
+        # We have no gray picture of VP9 to overwrite a decoder's surfaces with.
+        assert ("reusing a decoder" in done.stderr) == (name != "VP9")
