@@ -22,8 +22,12 @@ static gboolean
 is_flooded (GdlAvDemuxer *demuxer, const guint8 *data, gssize count)
 {
   gint64 most = MOST_ZEROS;
+  gssize n_zeros = 0;
 
-  if (data[0] != 0 || memcmp (data, data + 1, count - 1) != 0) {
+  while (n_zeros < count && data[count - 1 - n_zeros] == 0)
+    n_zeros++;
+  demuxer->n_last_zeros = n_zeros + (n_zeros == count ? demuxer->n_last_zeros : 0);
+  if (n_zeros < count) {
     demuxer->n_zeros = 0;
     return FALSE;
   }

@@ -12,6 +12,7 @@
 /* A first file's own index may come before the second file. */
 #define MOST_SEARCHED (64 << 20)
 #define BLOCK_SIZE (64 << 10)
+#define LARGEST_TS_PACKET G_GINT64_CONSTANT (204)
 
 void
 gdl_ending_note (GdlEnding *ending, const AVPacket *packet, gboolean is_of_track)
@@ -63,6 +64,13 @@ is_cut_short (const GdlEnding *ending, GdlAvDemuxer *demuxer, AVStream *track)
   return ending->last_is_short;
 }
 
+/* As after a power cut. The demuxer passes over whatever is no packet of a transport stream. */
+static gboolean
+ends_in_zeros (GdlAvDemuxer *demuxer)
+{
+  return gdl_av_demuxer_is (demuxer, "mpegts") && demuxer->n_last_zeros > 2 * LARGEST_TS_PACKET;
+}
+
 /* The demuxers of these stop at the end of the first file. Others read on. */
 static const gchar *
 get_signature (const GdlAvDemuxer *demuxer)
@@ -71,6 +79,8 @@ get_signature (const GdlAvDemuxer *demuxer)
     return "ftyp";
   if (gdl_av_demuxer_is (demuxer, "matroska"))
     return "\x1a\x45\xdf\xa3";
+  if (gdl_av_demuxer_is (demuxer, "flv"))
+    return "FLV\1";
   return gdl_av_demuxer_is (demuxer, "avi") ? "AVI LIST" : NULL;
 }
 
@@ -124,6 +134,8 @@ gdl_ending_review (const GdlEnding *ending, GdlAvDemuxer *demuxer, AVStream *tra
     return NULL;
   if (is_cut_short (ending, demuxer, track))
     return CUT_SHORT;
+  if (ends_in_zeros (demuxer))
+    return "it ends in zeros, so it is cut short. Copy or record it again for the rest.";
   if (is_followed (ending, demuxer))
     return "a second file follows the first, and was not read. Join files with FFmpeg's concat, "
            "not with cat.";

@@ -75,19 +75,20 @@ gdl_stream_is_video (const AVStream *stream)
          !(stream->disposition & AV_DISPOSITION_ATTACHED_PIC);
 }
 
-/* Matroska counts no frames, but its writers state each track's duration. */
+/* Matroska counts no frames, but its writers state when each track ends. */
 static gboolean
 has_one_frame (const AVStream *stream)
 {
   const AVDictionaryEntry *tag = av_dict_get (stream->metadata, "DURATION", NULL, 0);
-  const AVRational rate = stream->avg_frame_rate;
-  gint64 microseconds;
+  gint64 end;
 
   if (stream->nb_frames > 0 || (stream->disposition & AV_DISPOSITION_STILL_IMAGE))
     return stream->nb_frames <= 1;
-  return tag && av_parse_time (&microseconds, tag->value, TRUE) == 0 &&
-         (microseconds == 0 || (rate.num > 0 && av_rescale (microseconds, rate.num,
-                                                            (gint64)rate.den * AV_TIME_BASE) <= 1));
+  if (!tag || av_parse_time (&end, tag->value, TRUE) < 0 || stream->start_time == AV_NOPTS_VALUE)
+    return FALSE;
+
+  const gdouble seconds = (gdouble)end / AV_TIME_BASE - (gdouble)stream->start_time * av_q2d (stream->time_base);
+  return seconds == 0 || (stream->avg_frame_rate.num > 0 && fabs (seconds * av_q2d (stream->avg_frame_rate) - 1) < 0.5);
 }
 
 /* A track that a broadcast announces may have no data. */

@@ -95,7 +95,7 @@ def test_joined_files_are_all_given_or_a_failure(name):
 @pytest.mark.parametrize("encoding", [H264, HEVC], ids=["H.264", "HEVC"])
 def test_damage_that_only_the_decoder_sees(device, encoding):
     whole = ffmpeg("file.mp4", *pattern(640, 480, 30), *encoding, "-g", 10, "-movflags", "faststart", *YUV)
-    keys = ["-i", whole, "-c", "copy", "-bsf", r"noise=drop=not(key*gt(n\,15))", "-frames:v", 1]
+    keys = ["-i", whole, "-map", 0, "-c", "copy", "-bsf", r"noise=drop=not(key*gt(n\,15))", "-frames:v", 1]
     key, data = ffmpeg("file.bin", *keys, "-f", "data").read_bytes(), whole.read_bytes()
     third = len(key) // 3
     spoilt = data.replace(key, key[:third] + b"\xff" * third + key[2 * third :])
@@ -190,7 +190,7 @@ LEAKS = {
 def lose_part(whole, kind):
     """Of its first key frame."""
     data = whole.read_bytes()
-    first = ffmpeg("file.bin", "-i", whole, "-c", "copy", "-frames:v", 1, "-f", "data").read_bytes()
+    first = ffmpeg("file.bin", "-i", whole, "-map", 0, "-c", "copy", "-frames:v", 1, "-f", "data").read_bytes()
     end = data.index(first[-64:]) + 64
     if kind == "zeros":
         spoilt = data[: end - len(first) // 2] + bytes(len(first) // 2) + data[end:]

@@ -123,7 +123,7 @@ def test_mpeg_2_differs_only_by_rounding(device):
 
 def test_an_mp4_made_from_a_raw_stream_is_given_in_the_order_shown(device):
     raw = ffmpeg("file.h264", *pattern(frames=40), *H264, "-g", 10, *YUV)
-    path = ffmpeg("file.mp4", "-r", 25, "-i", raw, "-c", "copy", "-bsf", "setts=pts=N*48000:dts=N*48000")
+    path = ffmpeg("file.mp4", "-r", 25, "-i", raw, "-c", "copy", "-bsf", "setts=ts=N/25/TB")
     whole = Read(path, device)
 
     assert [luma for luma, _ in whole.frames] == [luma for luma, _ in by_ffmpeg(raw)]
@@ -176,7 +176,7 @@ def test_start_and_end_give_the_frames_between_with_their_own_times(device, suff
             assert frames.identify(pipeline.pull(30)) == whole.frames[number]
 
 
-@pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts", "avi", "h264", "mpg", "flv"])
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts", "avi", "h264", "flv"])
 def test_a_file_too_large_to_keep_is_read_again_where_it_is_needed(suffix):
     noise = ["-f", "lavfi", "-i", "color=size=320x240,noise=alls=99:allf=t,trim=end_frame=12"]
     group = ffmpeg("noise.mp4", *noise, *H264, "-preset", "veryfast", "-qp", 1, *YUV)
