@@ -23,6 +23,15 @@ to_dl (GdlDType dtype)
 }
 
 static gboolean
+is_on (const GdlSettings *settings, const gchar *name)
+{
+  GValue value = G_VALUE_INIT;
+
+  gdl_settings_get_value (settings, name, g_value_init (&value, G_TYPE_BOOLEAN));
+  return g_value_get_boolean (&value);
+}
+
+static gboolean
 settle_triple (gdouble *values, const GdlSettings *settings, const gchar *name,
                GdlChannels channels, GError **error)
 {
@@ -194,6 +203,8 @@ gdl_recipe_settle (GdlRecipe *recipe, const GdlSettings *settings, const GdlTens
       .interpolation = gdl_settings_get_enum (settings, "interpolation"),
       .channels = gdl_settings_get_enum (settings, "channels"),
       .layout = gdl_settings_get_enum (settings, "layout"),
+      .tone_map = is_on (settings, "tone-map"),
+      .deinterlace = is_on (settings, "deinterlace"),
   };
   return check_fit (&recipe->framing, error) &&
          (!input || input->ndim < 0 || settle_shape (recipe, settings, input, error)) &&
@@ -239,7 +250,14 @@ gdl_recipe_plan (const GdlRecipe *recipe, const GdlVideo *video, GdlRect roi, co
   GdlRect region;
 
   *item = (GdlPreprocessItem){
-      .frame = frame, .matrix = video->matrix, .full_range = video->full_range, .recipe = recipe};
+      .frame = frame,
+      .matrix = video->matrix,
+      .full_range = video->full_range,
+      .recipe = recipe,
+      .transfer = recipe->tone_map ? video->transfer : GST_VIDEO_TRANSFER_UNKNOWN,
+      .primaries = video->primaries,
+      .field = recipe->deinterlace ? frame->first_field : GDL_FIELD_BOTH,
+  };
   return gdl_roi_clip (roi, frame->visible, &region, error) &&
          gdl_geometry_init (&item->geometry, video, region, &recipe->framing, error);
 }

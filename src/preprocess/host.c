@@ -21,8 +21,7 @@
 /* A smaller cache only means that some lines are filtered again. */
 #define MAX_CACHE_PIXELS (1 << 21)
 
-/* Red, green, blue and an unused lane: one tap is one vector operation. */
-typedef gfloat Pixel __attribute__ ((vector_size (16)));
+typedef GdlHostPixel Pixel;
 
 /* The bytes from a line's start to one pixel's sample, for each component. */
 typedef struct {
@@ -32,6 +31,7 @@ typedef struct {
 struct GdlHostPath {
   GdlJob job;
   GdlStyle style;
+  GdlTone tone;
   GdlFilter filter;
   const GdlAxis *across, *down; /* the job's axes, in the tensor's order */
   gint left, width;             /* the tensor columns that show the picture */
@@ -243,6 +243,8 @@ convert_line (const GdlHostPath *path, gint line, Pixel *restrict converted)
                        path->factors[1] * (gdl_sample_read (&sampling, second) - neutral) +
                        path->factors[2] * (gdl_sample_read (&sampling, third) - neutral));
   }
+  if (path->tone.transfer != GDL_TRANSFER_SDR)
+    gdl_host_tone_map (path->tone, converted, count);
   round_levels (path, converted, count);
 }
 
@@ -302,6 +304,12 @@ filter_down (GdlHostPath *path, gint y, Pixel *restrict sums)
   const gfloat total = total_weight (&window, path->filter);
   const gint width = path->width;
 
+  /* Each pixel is one that is read, in the same order: nothing is left to filter. */
+  if (path->filter == GDL_FILTER_NEAREST && path->n_sources == width && !path->across->mirror &&
+      path->down->ratio >= 1) {
+    convert_line (path, window.first, sums);
+    return;
+  }
   for (gint line = window.first; line < window.end; line++) {
     const gfloat weight = gdl_window_weight (&window, path->filter, line) / total;
     const Pixel *filtered = get_filtered_line (path, line);
@@ -380,6 +388,7 @@ plan (GdlHostPath *path, const GdlPreprocessItem *item)
 
   path->job = gdl_item_get_job (item);
   path->style = gdl_item_get_style (item);
+  path->tone = gdl_item_get_tone (item);
   path->filter = gdl_item_get_filter (item);
   path->across = across = path->job.transpose ? &path->job.y : &path->job.x;
   path->down = path->job.transpose ? &path->job.x : &path->job.y;

@@ -74,6 +74,13 @@ element_of (DLDataType dtype)
   return gdl_dtype_equal (dtype, GDL_UINT8) ? GDL_ELEMENT_UINT8 : GDL_ELEMENT_FLOAT32;
 }
 
+static gboolean
+rounds (const GdlRecipe *recipe)
+{
+  return recipe->interpolation == GDL_INTERPOLATION_ANTIALIAS_8BIT ||
+         recipe->interpolation == GDL_INTERPOLATION_BICUBIC_8BIT;
+}
+
 static GdlEncoding
 describe_encoding (const GdlRecipe *recipe)
 {
@@ -83,8 +90,7 @@ describe_encoding (const GdlRecipe *recipe)
       .gray = recipe->channels == GDL_CHANNELS_GRAY,
       .bgr = recipe->channels == GDL_CHANNELS_BGR,
       .interleaved = recipe->layout == GDL_LAYOUT_NHWC && recipe->channels != GDL_CHANNELS_GRAY,
-      .rounds = recipe->interpolation == GDL_INTERPOLATION_ANTIALIAS_8BIT ||
-                recipe->interpolation == GDL_INTERPOLATION_BICUBIC_8BIT,
+      .rounds = rounds (recipe),
   };
 
   for (gint channel = 0; channel < (encoding.gray ? 1 : 3); channel++) {
@@ -101,21 +107,6 @@ gdl_item_get_style (const GdlPreprocessItem *item)
 
   return (GdlStyle){sampling, describe_colour (&sampling, item->matrix, item->full_range),
                     describe_encoding (item->recipe)};
-}
-
-GdlFilter
-gdl_item_get_filter (const GdlPreprocessItem *item)
-{
-  static const GdlFilter filters[] = {
-      [GDL_INTERPOLATION_BILINEAR] = GDL_FILTER_LINEAR,
-      [GDL_INTERPOLATION_NEAREST] = GDL_FILTER_NEAREST,
-      [GDL_INTERPOLATION_ANTIALIAS] = GDL_FILTER_TRIANGLE,
-      [GDL_INTERPOLATION_BICUBIC] = GDL_FILTER_CUBIC,
-      [GDL_INTERPOLATION_ANTIALIAS_8BIT] = GDL_FILTER_ROUNDED_TRIANGLE,
-      [GDL_INTERPOLATION_BICUBIC_8BIT] = GDL_FILTER_CUBIC,
-  };
-
-  return filters[item->recipe->interpolation];
 }
 
 /* @vertical is about the tensor. */
@@ -137,6 +128,31 @@ describe_axis (const GdlGeometry *geometry, gboolean vertical, gint start, gint 
   };
 }
 
+/* The rows that are read: every @step-th of each plane, from its row @offset. @start and @length
+ * count among those. */
+typedef struct {
+  gint offset, step;
+  gint start, length;
+} Rows;
+
+/* A field is a picture of half the height, whose chroma rows alternate with the other's as its luma
+ * rows do. Stretched over the region, it lies within half a row of its place in the frame. */
+static Rows
+find_rows (const GdlPreprocessItem *item)
+{
+  const GdlRect region = item->geometry.region;
+  const gint offset = item->field == GDL_FIELD_BOTTOM;
+  const gint sub_y = (gint)item->frame->format->h_sub[component_of (item->frame->format, 1)];
+  const gint chroma_rows = (GST_VIDEO_SUB_SCALE (sub_y, item->frame->height) + 1 - offset) / 2;
+  const gint start = (region.y + 1 - offset) / 2;
+  /* In 4:2:0 with 4n + 2 rows, the last row of the bottom field has no chroma. */
+  const gint end = MIN ((region.y + region.height + 1 - offset) / 2, chroma_rows << sub_y);
+
+  if (item->field == GDL_FIELD_BOTH || end <= start)
+    return (Rows){0, 1, region.y, region.height};
+  return (Rows){offset, 2, start, end - start};
+}
+
 GdlJob
 gdl_item_get_job (const GdlPreprocessItem *item)
 {
@@ -144,10 +160,11 @@ gdl_item_get_job (const GdlPreprocessItem *item)
   const GdlGeometry *geometry = &item->geometry;
   const GdlRect region = geometry->region;
   const GdlTurn turn = gdl_turn_of (geometry->orientation);
+  const Rows rows = find_rows (item);
   GdlJob job = {
       .output = item->output,
       .x = describe_axis (geometry, turn.transpose, region.x, region.width, turn.mirror_x),
-      .y = describe_axis (geometry, !turn.transpose, region.y, region.height, turn.mirror_y),
+      .y = describe_axis (geometry, !turn.transpose, rows.start, rows.length, turn.mirror_y),
       .transpose = turn.transpose,
   };
 
@@ -155,8 +172,37 @@ gdl_item_get_job (const GdlPreprocessItem *item)
     const guint component = component_of (frame->format, i);
     const guint plane = frame->format->plane[component];
 
-    job.components[i] = frame->planes[plane] + first_sample_offset (frame->format, component);
-    job.strides[i] = frame->strides[plane];
+    job.components[i] = frame->planes[plane] + (ptrdiff_t)rows.offset * frame->strides[plane] +
+                        first_sample_offset (frame->format, component);
+    job.strides[i] = rows.step * frame->strides[plane];
   }
   return job;
+}
+
+static gboolean
+keeps_size (const GdlPreprocessItem *item)
+{
+  const GdlRect placed = item->geometry.placed;
+  const gboolean transposed = gdl_turn_of (item->geometry.orientation).transpose;
+
+  return item->geometry.region.width == (transposed ? placed.height : placed.width) &&
+         find_rows (item).length == (transposed ? placed.width : placed.height);
+}
+
+GdlFilter
+gdl_item_get_filter (const GdlPreprocessItem *item)
+{
+  static const GdlFilter filters[] = {
+      [GDL_INTERPOLATION_BILINEAR] = GDL_FILTER_LINEAR,
+      [GDL_INTERPOLATION_NEAREST] = GDL_FILTER_NEAREST,
+      [GDL_INTERPOLATION_ANTIALIAS] = GDL_FILTER_TRIANGLE,
+      [GDL_INTERPOLATION_BICUBIC] = GDL_FILTER_CUBIC,
+      [GDL_INTERPOLATION_ANTIALIAS_8BIT] = GDL_FILTER_ROUNDED_TRIANGLE,
+      [GDL_INTERPOLATION_BICUBIC_8BIT] = GDL_FILTER_CUBIC,
+  };
+
+  /* Every filter then gives the pixel itself, and the nearest costs the least. */
+  if (keeps_size (item) && !rounds (item->recipe))
+    return GDL_FILTER_NEAREST;
+  return filters[item->recipe->interpolation];
 }

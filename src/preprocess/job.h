@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "preprocess/tone.h"
 #include "preprocess/window.h"
 
 /* What the pictures of a batch usually have in common. It has no padding bytes, so that memcmp()
@@ -24,7 +25,7 @@ typedef enum {
 } GdlPacking;
 
 typedef struct {
-  const uint8_t *components[3]; /* each one's first sample in the frame */
+  const uint8_t *components[3]; /* each one's first sample in the frame, or in its field */
   void *output;
   GdlAxis x, y;       /* of the buffer */
   int32_t strides[3]; /* bytes */
@@ -37,12 +38,13 @@ typedef struct {
 } GdlJob;
 
 #define GDL_BATCH_JOBS 32
-#define GDL_BATCH_STYLES 7
+#define GDL_BATCH_STYLES 6
 
 /* The parameter of every kernel. blockIdx.y is the job, and blockIdx.x one of its tiles. */
 typedef struct {
   GdlJob jobs[GDL_BATCH_JOBS];
   GdlStyle styles[GDL_BATCH_STYLES];
+  GdlTone tone; /* of all jobs; only the kernels for HDR read it */
 } GdlJobBatch;
 
 /* A block has a thread for each pixel of its tile, which is flat for the kernels that filter down

@@ -9,12 +9,19 @@
 
 G_STATIC_ASSERT (sizeof (GdlJobBatch) <= 4096);
 
-extern const guint8 gdl_fatbin_preprocess[];
+extern const guint8 gdl_fatbin_preprocess[], gdl_fatbin_preprocess_hdr[];
 
 typedef struct {
-  GdlKernel kernel;
+  GdlKernel sdr, hdr;
   gboolean flat_tiles;
 } Method;
+
+/* Each kernel has the same name in both modules. */
+#define KERNELS(name)               \
+  {gdl_fatbin_preprocess, name},    \
+  {                                 \
+    gdl_fatbin_preprocess_hdr, name \
+  }
 
 enum {
   METHOD_NEAREST,
@@ -28,16 +35,14 @@ enum {
 };
 
 static const Method methods[N_METHODS] = {
-    [METHOD_NEAREST] = {{gdl_fatbin_preprocess, "preprocess_nearest"}},
-    [METHOD_LINEAR] = {{gdl_fatbin_preprocess, "preprocess_linear"}},
-    [METHOD_TRIANGLE] = {{gdl_fatbin_preprocess, "preprocess_triangle"}, .flat_tiles = TRUE},
-    [METHOD_ROUNDED_TRIANGLE] = {{gdl_fatbin_preprocess, "preprocess_rounded_triangle"}},
-    [METHOD_ROUNDED_TRIANGLE_TRANSPOSED] = {{gdl_fatbin_preprocess,
-                                             "preprocess_rounded_triangle_transposed"},
+    [METHOD_NEAREST] = {KERNELS ("preprocess_nearest")},
+    [METHOD_LINEAR] = {KERNELS ("preprocess_linear")},
+    [METHOD_TRIANGLE] = {KERNELS ("preprocess_triangle"), .flat_tiles = TRUE},
+    [METHOD_ROUNDED_TRIANGLE] = {KERNELS ("preprocess_rounded_triangle")},
+    [METHOD_ROUNDED_TRIANGLE_TRANSPOSED] = {KERNELS ("preprocess_rounded_triangle_transposed"),
                                             .flat_tiles = TRUE},
-    [METHOD_CUBIC] = {{gdl_fatbin_preprocess, "preprocess_cubic"}},
-    [METHOD_CUBIC_TRANSPOSED] = {{gdl_fatbin_preprocess, "preprocess_cubic_transposed"},
-                                 .flat_tiles = TRUE},
+    [METHOD_CUBIC] = {KERNELS ("preprocess_cubic")},
+    [METHOD_CUBIC_TRANSPOSED] = {KERNELS ("preprocess_cubic_transposed"), .flat_tiles = TRUE},
 };
 
 /* A launch that is being filled. */
@@ -110,10 +115,15 @@ static gboolean
 pending_add (Pending *pending, const Method *method, const GdlPreprocessItem *item)
 {
   const GdlStyle style = gdl_item_get_style (item);
+  const GdlTone tone = gdl_item_get_tone (item);
   const guint tile_height = method->flat_tiles ? GDL_FLAT_TILE_HEIGHT : GDL_TILE_HEIGHT;
   GdlJob job = gdl_item_get_job (item);
   guint n_tiles;
 
+  if (pending->n_jobs == 0)
+    pending->batch.tone = tone;
+  else if (memcmp ((const guint8 *)&pending->batch.tone, (const guint8 *)&tone, sizeof tone) != 0)
+    return FALSE;
   while (job.style < pending->n_styles && memcmp ((const guint8 *)&pending->batch.styles[job.style],
                                                   (const guint8 *)&style, sizeof style) != 0)
     job.style++;
@@ -132,21 +142,24 @@ pending_add (Pending *pending, const Method *method, const GdlPreprocessItem *it
 }
 
 static gboolean
-launch_method (GdlDevice *device, GdlStream stream, const Method *method,
+launch_method (GdlDevice *device, GdlStream stream, const Method *method, gboolean hdr,
                const GdlPreprocessItem *items, guint n_items, GError **error)
 {
+  const GdlKernel *kernel = hdr ? &method->hdr : &method->sdr;
+
   for (guint next = 0; next < n_items;) {
     Pending pending = {0};
     GdlLaunch launch = {.block = {GDL_BLOCK_THREADS}};
 
     while (next < n_items &&
-           (method_of (&items[next]) != method || pending_add (&pending, method, &items[next])))
+           (gdl_transfer_is_hdr (items[next].transfer) != hdr ||
+            method_of (&items[next]) != method || pending_add (&pending, method, &items[next])))
       next++;
 
     launch.grid[0] = pending.n_tiles;
     launch.grid[1] = pending.n_jobs;
-    if (pending.n_jobs > 0 && !gdl_kernel_launch (device, stream, &method->kernel, &launch,
-                                                  &pending.batch, sizeof pending.batch, error))
+    if (pending.n_jobs > 0 && !gdl_kernel_launch (device, stream, kernel, &launch, &pending.batch,
+                                                  sizeof pending.batch, error))
       return FALSE;
   }
   return TRUE;
@@ -157,7 +170,8 @@ gdl_launch_items (GdlDevice *device, GdlStream stream, const GdlPreprocessItem *
                   guint n_items, GError **error)
 {
   for (gint i = 0; i < N_METHODS; i++)
-    if (!launch_method (device, stream, &methods[i], items, n_items, error))
+    if (!launch_method (device, stream, &methods[i], FALSE, items, n_items, error) ||
+        !launch_method (device, stream, &methods[i], TRUE, items, n_items, error))
       return FALSE;
   return TRUE;
 }

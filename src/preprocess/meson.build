@@ -1,2 +1,11 @@
-core_sources += files('geometry.c', 'host.c', 'job.c', 'launch.c', 'preprocess.c', 'video.c')
-cuda_kernels += {'preprocess': files('preprocess.cu')}
+core_sources += files(
+  'geometry.c',
+  'host-tone.c',
+  'host.c',
+  'job.c',
+  'launch.c',
+  'preprocess.c',
+  'tone.c',
+  'video.c',
+)
+cuda_kernels += {'preprocess': files('preprocess.cu'), 'preprocess-hdr': files('preprocess-hdr.cu')}

@@ -10,7 +10,14 @@
 /* Leaves the fields that are for kernels at 0. */
 GdlJob gdl_item_get_job (const GdlPreprocessItem *item);
 GdlStyle gdl_item_get_style (const GdlPreprocessItem *item);
+GdlTone gdl_item_get_tone (const GdlPreprocessItem *item);
 GdlFilter gdl_item_get_filter (const GdlPreprocessItem *item);
+
+/* Red, green, blue and an unused lane: one tap is one vector operation. */
+typedef gfloat GdlHostPixel __attribute__ ((vector_size (16)));
+
+/* From the HDR signal to that of BT.709, both in 0 to 255. */
+void gdl_host_tone_map (GdlTone tone, GdlHostPixel *pixels, gint count);
 
 /* The C path, with its working memory, which only grows. */
 typedef struct GdlHostPath GdlHostPath;

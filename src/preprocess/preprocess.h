@@ -37,6 +37,7 @@ typedef struct {
   gdouble scale;
   gdouble mean[3], std[3]; /* in tensor channel order */
   gdouble pad_value;       /* in pixel units */
+  gboolean tone_map, deinterlace;
 } GdlRecipe;
 
 /* One picture of a batch. Items of a batch may differ in every field. */
@@ -46,7 +47,10 @@ typedef struct {
   gboolean full_range;
   GdlGeometry geometry;
   const GdlRecipe *recipe;
-  gpointer output; /* on the frame's device: one compact image */
+  gpointer output;                   /* on the frame's device: one compact image */
+  GstVideoTransferFunction transfer; /* PQ and HLG are tone-mapped */
+  GstVideoColorPrimaries primaries;  /* for those two; not unknown */
+  GdlField field;                    /* the rows that are read */
 } GdlPreprocessItem;
 
 /* The name, type and shape, with a batch of 1, of the tensor for @geometry. */

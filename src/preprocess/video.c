@@ -11,7 +11,7 @@
 #define MAX_FRAME_SIDE 32767
 #define MAX_FRAME_BYTES G_MAXINT
 
-/* Takes the range and the matrix from @text, each only where it is stated. */
+/* Takes from @text each field that it states. */
 static gboolean
 merge_colorimetry (GstVideoColorimetry *colour, const gchar *text)
 {
@@ -33,6 +33,11 @@ merge_colorimetry (GstVideoColorimetry *colour, const gchar *text)
     return FALSE;
   if (stated.range != GST_VIDEO_COLOR_RANGE_UNKNOWN)
     colour->range = stated.range;
+  if (stated.transfer != GST_VIDEO_TRANSFER_UNKNOWN)
+    colour->transfer = stated.transfer;
+  if (stated.primaries != GST_VIDEO_COLOR_PRIMARIES_UNKNOWN &&
+      (guint)stated.primaries <= GST_VIDEO_COLOR_PRIMARIES_EBU3213)
+    colour->primaries = stated.primaries;
   return TRUE;
 }
 
@@ -44,8 +49,9 @@ merge_override (GstVideoColorimetry *colour, const gchar *override, GError **err
   for (gchar **word = words; *word; word++)
     if (!merge_colorimetry (colour, g_strstrip (*word)))
       return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                       "colorimetry=%s is not understood. Use bt601, bt709, bt2020, full, limited, "
-                       "a pair such as bt709,full, or GStreamer's range:matrix:transfer:primaries",
+                       "colorimetry=%s is not understood. Use bt601, bt709, bt2020, bt2100-pq, "
+                       "bt2100-hlg, full, limited, a pair such as bt709,full, or GStreamer's "
+                       "range:matrix:transfer:primaries",
                        override);
   return TRUE;
 }
@@ -87,6 +93,22 @@ gdl_video_guess_matrix (gint height)
                                                 : GST_VIDEO_COLOR_MATRIX_BT601;
 }
 
+/* HDR comes with the matrix and the primaries of BT.2020, unless it says otherwise. */
+static void
+fill_colorimetry (GstVideoColorimetry *colour, const GstVideoInfo *info)
+{
+  const gboolean hdr = gdl_transfer_is_hdr (colour->transfer), yuv = GST_VIDEO_INFO_IS_YUV (info);
+
+  if (!yuv)
+    colour->matrix = GST_VIDEO_COLOR_MATRIX_RGB;
+  else if (colour->matrix == GST_VIDEO_COLOR_MATRIX_UNKNOWN)
+    colour->matrix = hdr ? GST_VIDEO_COLOR_MATRIX_BT2020 : gdl_video_guess_matrix (info->height);
+  if (colour->range == GST_VIDEO_COLOR_RANGE_UNKNOWN)
+    colour->range = yuv ? GST_VIDEO_COLOR_RANGE_16_235 : GST_VIDEO_COLOR_RANGE_0_255;
+  if (hdr && colour->primaries == GST_VIDEO_COLOR_PRIMARIES_UNKNOWN)
+    colour->primaries = GST_VIDEO_COLOR_PRIMARIES_BT2020;
+}
+
 gboolean
 gdl_video_set_caps (GdlVideo *video, const GstCaps *caps, const gchar *colorimetry, GError **error)
 {
@@ -117,15 +139,12 @@ gdl_video_set_caps (GdlVideo *video, const GstCaps *caps, const gchar *colorimet
   if (colorimetry && !merge_override (&colour, colorimetry, error))
     return FALSE;
 
-  if (!GST_VIDEO_INFO_IS_YUV (&info))
-    colour.matrix = GST_VIDEO_COLOR_MATRIX_RGB;
-  else if (colour.matrix == GST_VIDEO_COLOR_MATRIX_UNKNOWN)
-    colour.matrix = gdl_video_guess_matrix (info.height);
+  fill_colorimetry (&colour, &info);
   video->info = info;
   video->matrix = colour.matrix;
-  video->full_range = colour.range == GST_VIDEO_COLOR_RANGE_UNKNOWN
-                          ? !GST_VIDEO_INFO_IS_YUV (&info)
-                          : colour.range == GST_VIDEO_COLOR_RANGE_0_255;
+  video->full_range = colour.range == GST_VIDEO_COLOR_RANGE_0_255;
+  video->transfer = colour.transfer;
+  video->primaries = colour.primaries;
   return TRUE;
 }
 

@@ -22,8 +22,16 @@ typedef struct {
   GstVideoInfo info;          /* for size, format and pixel shape; not for colour */
   GstVideoColorMatrix matrix; /* never unknown */
   gboolean full_range;
+  GstVideoTransferFunction transfer;
+  GstVideoColorPrimaries primaries;      /* never unknown for HDR */
   GstVideoOrientationMethod orientation; /* what a player does to the buffer; 0 is nothing */
 } GdlVideo;
+
+static inline gboolean
+gdl_transfer_is_hdr (GstVideoTransferFunction transfer)
+{
+  return transfer == GST_VIDEO_TRANSFER_SMPTE2084 || transfer == GST_VIDEO_TRANSFER_ARIB_STD_B67;
+}
 
 /* For YUV frames of this @height that name no matrix. */
 GstVideoColorMatrix gdl_video_guess_matrix (gint height);

@@ -38,6 +38,22 @@ find_visible (GdlFrame *frame, const GstVideoInfo *info, GError **error)
   return TRUE;
 }
 
+static GdlField
+find_first_field (GstBuffer *buffer, const GstVideoInfo *info)
+{
+  const GdlField flagged =
+      GST_BUFFER_FLAG_IS_SET (buffer, GST_VIDEO_BUFFER_FLAG_TFF) ? GDL_FIELD_TOP : GDL_FIELD_BOTTOM;
+
+  if (info->interlace_mode == GST_VIDEO_INTERLACE_MODE_INTERLEAVED)
+    return GST_VIDEO_INFO_FIELD_ORDER (info) == GST_VIDEO_FIELD_ORDER_TOP_FIELD_FIRST
+               ? GDL_FIELD_TOP
+               : flagged;
+  if (info->interlace_mode == GST_VIDEO_INTERLACE_MODE_MIXED &&
+      GST_BUFFER_FLAG_IS_SET (buffer, GST_VIDEO_BUFFER_FLAG_INTERLACED))
+    return flagged;
+  return GDL_FIELD_BOTH;
+}
+
 /* GStreamer trusts video metadata, and asserts where it contradicts the caps. */
 static gboolean
 check_layout (GstBuffer *buffer, const GstVideoInfo *info, GError **error)
@@ -87,6 +103,7 @@ gdl_frame_open (GstBuffer *buffer, const GstVideoInfo *info, GdlDevice *device, 
   frame->buffer = gst_buffer_ref (buffer);
   frame->device = device;
   frame->format = info->finfo;
+  frame->first_field = find_first_field (buffer, info);
   for (guint plane = 0; plane < info->finfo->n_planes; plane++) {
     frame->planes[plane] = GST_VIDEO_FRAME_PLANE_DATA (&frame->mapping, plane);
     frame->strides[plane] = GST_VIDEO_FRAME_PLANE_STRIDE (&frame->mapping, plane);

@@ -9,12 +9,19 @@
 
 #include <gst/video/video.h>
 
+typedef enum {
+  GDL_FIELD_BOTH,
+  GDL_FIELD_TOP, /* the even rows */
+  GDL_FIELD_BOTTOM,
+} GdlField;
+
 /* It holds its buffer, so the buffer is not writable meanwhile. */
 typedef struct {
   GdlDevice *device;
   const GstVideoFormatInfo *format;
   gint width, height;
-  GdlRect visible; /* the crop metadata, clipped, or else the whole frame */
+  GdlRect visible;      /* the crop metadata, clipped, or else the whole frame */
+  GdlField first_field; /* both, where the frame is progressive */
   guint8 *planes[GST_VIDEO_MAX_PLANES];
   gint strides[GST_VIDEO_MAX_PLANES]; /* bytes */
   GdlEvent *ready;                    /* a stream must wait for this before it reads */

@@ -19,6 +19,12 @@
 /* In levels of 0 to 255, before rounding to the tensor's type. */
 #define TOLERANCE 0.01
 
+/* The SDR curve is infinitely steep at black, so where a colour lies on the edge of BT.709 the last
+ * bit of a float shows. That may happen to this share of a batch's values. */
+#define HDR_TOLERANCE 0.05
+#define HDR_EDGE_TOLERANCE 3
+#define HDR_EDGE_SHARE 0.005
+
 typedef struct {
   GstVideoFormat format;
   gint width, height;
@@ -27,6 +33,9 @@ typedef struct {
   GstVideoOrientationMethod orientation;
   GstVideoColorMatrix matrix;
   gboolean full_range;
+  GstVideoTransferFunction transfer;
+  GstVideoColorPrimaries primaries;
+  GdlField field;
   GdlRecipe recipe;
 } Case;
 
@@ -98,7 +107,15 @@ random_case (void)
   c.orientation = roll (GST_VIDEO_ORIENTATION_IDENTITY, GST_VIDEO_ORIENTATION_UR_LL);
   c.matrix = roll (GST_VIDEO_COLOR_MATRIX_FCC, GST_VIDEO_COLOR_MATRIX_BT2020);
   c.full_range = roll (0, 1);
+  c.field = roll (0, 1) ? GDL_FIELD_BOTH : roll (GDL_FIELD_TOP, GDL_FIELD_BOTTOM);
   return c;
+}
+
+static void
+make_hdr (Case *c, gboolean pq)
+{
+  c->transfer = pq ? GST_VIDEO_TRANSFER_SMPTE2084 : GST_VIDEO_TRANSFER_ARIB_STD_B67;
+  c->primaries = GST_VIDEO_COLOR_PRIMARIES_BT2020;
 }
 
 static Case
@@ -179,7 +196,13 @@ copy_init (Copy *copy, GdlDevice *device, const Case *c, guint32 seed)
 {
   const GdlVideo video = {.orientation = c->orientation};
   const gsize element_size = gdl_dtype_size (c->recipe.dtype);
-  GdlPreprocessItem item = {&copy->frame, c->matrix, c->full_range, .recipe = &c->recipe};
+  GdlPreprocessItem item = {&copy->frame,
+                            c->matrix,
+                            c->full_range,
+                            .recipe = &c->recipe,
+                            .transfer = c->transfer,
+                            .primaries = c->primaries,
+                            .field = c->field};
   g_autoptr (GError) error = NULL;
   g_autofree guint8 *guards = NULL;
   GdlTensorInfo info;
@@ -240,11 +263,14 @@ decode (DLDataType dtype, gconstpointer tensor, gsize index, gdouble *step)
          ((bits & ((1 << fraction_bits) - 1)) + (exponent ? 1 << fraction_bits : 0));
 }
 
-static void
+/* Returns the number of values that needed HDR_EDGE_TOLERANCE. */
+static gsize
 compare (const Case *c, guint number, const Copy *copy, gconstpointer wanted)
 {
   const gsize start = GUARD_BYTES + gdl_dtype_size (c->recipe.dtype);
   g_autofree guint8 *found = g_malloc (copy->guarded_size);
+  const gdouble tolerance = gdl_transfer_is_hdr (c->transfer) ? HDR_EDGE_TOLERANCE : TOLERANCE;
+  gsize n_edges = 0;
 
   test_copy (found, copy->guarded, copy->guarded_size);
   for (gsize i = 0; i < GUARD_BYTES; i++)
@@ -256,11 +282,13 @@ compare (const Case *c, guint number, const Copy *copy, gconstpointer wanted)
     const gdouble ours = decode (c->recipe.dtype, found + start, i, &step);
     const gdouble theirs = decode (c->recipe.dtype, wanted, i, &step);
 
-    if (!(fabs (ours - theirs) <= TOLERANCE + step))
+    if (!(fabs (ours - theirs) <= tolerance + step))
       fail ("case %u (%s %dx%d, interpolation %d, orientation %d): value %zu is %g, not %g", number,
             gst_video_format_to_string (c->format), c->width, c->height, c->recipe.interpolation,
             c->orientation, i, ours, theirs);
+    n_edges += fabs (ours - theirs) > HDR_TOLERANCE + step;
   }
+  return n_edges;
 }
 
 static void
@@ -268,6 +296,7 @@ check_batch (const Case *cases, guint n_cases)
 {
   g_autofree GdlPreprocessItem *items = g_new (GdlPreprocessItem, n_cases);
   g_autofree Copy *copies = g_new (Copy, n_cases);
+  gsize n_values = 0, n_edges = 0;
 
   for (guint i = 0; i < n_cases; i++)
     items[i] = copy_init (&copies[i], test_device (), &cases[i], i);
@@ -278,10 +307,12 @@ check_batch (const Case *cases, guint n_cases)
     const GdlPreprocessItem item = copy_init (&reference, gdl_device_get_host (), &cases[i], i);
 
     run_items (gdl_device_get_host (), &item, 1);
-    compare (&cases[i], i, &copies[i], item.output);
+    n_edges += compare (&cases[i], i, &copies[i], item.output);
+    n_values += copies[i].n_values;
     copy_clear (&reference);
     copy_clear (&copies[i]);
   }
+  fail_if (n_edges > HDR_EDGE_SHARE * n_values, "%zu of %zu values differ", n_edges, n_values);
 }
 
 GST_START_TEST (test_mixed_batch)
@@ -290,6 +321,38 @@ GST_START_TEST (test_mixed_batch)
 
   for (gsize i = 0; i < G_N_ELEMENTS (cases); i++)
     cases[i] = random_case ();
+  check_batch (cases, G_N_ELEMENTS (cases));
+}
+GST_END_TEST
+
+GST_START_TEST (test_hdr_among_sdr)
+{
+  Case cases[300];
+
+  for (gsize i = 0; i < G_N_ELEMENTS (cases); i++) {
+    cases[i] = random_case ();
+    if (roll (0, 3))
+      make_hdr (&cases[i], roll (0, 1));
+    if (!roll (0, 3))
+      cases[i].primaries = GST_VIDEO_COLOR_PRIMARIES_SMPTEEG432;
+  }
+  check_batch (cases, G_N_ELEMENTS (cases));
+}
+GST_END_TEST
+
+/* What a decoder gives, over several tiles, upright and on its side. */
+GST_START_TEST (test_hdr_surfaces)
+{
+  Case cases[8];
+
+  for (gsize i = 0; i < G_N_ELEMENTS (cases); i++) {
+    cases[i] = plain_case (1282, 70, 150, 33, __i__);
+    cases[i].format = GST_VIDEO_FORMAT_P010_10LE;
+    cases[i].matrix = GST_VIDEO_COLOR_MATRIX_BT2020;
+    cases[i].orientation = i & 1 ? GST_VIDEO_ORIENTATION_90R : GST_VIDEO_ORIENTATION_IDENTITY;
+    cases[i].field = i & 2 ? GDL_FIELD_BOTTOM : GDL_FIELD_BOTH;
+    make_hdr (&cases[i], i < 4);
+  }
   check_batch (cases, G_N_ELEMENTS (cases));
 }
 GST_END_TEST
@@ -378,6 +441,8 @@ make_suite (void)
   suite_add_tcase (suite, tests);
   tcase_add_checked_fixture (tests, set_up, tear_down);
   tcase_add_test (tests, test_mixed_batch);
+  tcase_add_test (tests, test_hdr_among_sdr);
+  tcase_add_loop_test (tests, test_hdr_surfaces, 0, n_interpolations);
   tcase_add_loop_test (tests, test_more_items_than_one_launch_takes, 0, n_interpolations);
   tcase_add_loop_test (tests, test_ratios, 0, n_interpolations);
   if (gdl_device_is_cuda (test_device ()))

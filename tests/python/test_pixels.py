@@ -1,7 +1,6 @@
 # The tensors of dlpackconvert against float64 arithmetic, OpenCV, Pillow and FFmpeg.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
-import itertools
 import re
 
 import cv2
@@ -11,61 +10,24 @@ from PIL import Image
 
 import gstdlpack
 from support import ROOT, media
+from support.converter import (
+    CONVERTED,
+    INTERPOLATIONS,
+    RESAMPLED,
+    Converter,
+    assert_close,
+    orientation_tag,
+)
 from support.launch import launch
 from support.pixels import FORMATS, ORIENTATIONS, Picture, fit, resize
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Frames arrive in system memory")
 
 FITS = ["stretch", "letterbox", "letterbox-top-left", "crop", "shortest-edge"]
-INTERPOLATIONS = ["bilinear", "nearest", "antialias", "bicubic"]
-
-# In levels of 0 to 255. The second allows for OpenCV, which holds positions in float32.
-CONVERTED = 0.001
-RESAMPLED = 0.05
 
 # Formats that cudaupload does not take.
 HOST_ONLY = {"NV16", "NV61", "NV24", "A420", "Y41B", "YVYU", "AYUV", "xRGB", "xBGR", "ARGB64"}
 HOST_ONLY |= {"RGBA64_LE", "RGBA64_BE", "GRAY8", "GRAY16_LE", "GRAY16_BE"}
-
-
-class Converter:
-    """Runs dlpackconvert. Unless a test says otherwise, tensors are images of levels."""
-
-    def __init__(self, device, upload, folder):
-        self.device = device
-        self.upload = upload
-        self.paths = (folder / f"{number}.raw" for number in itertools.count())
-
-    def source(self, picture, caps=""):
-        """Elements that give `picture` once. Its caps hold the format, the size and `caps`."""
-        data, strides, offsets = picture.pack()
-        path = next(self.paths)
-        path.write_bytes(data)
-        size = f"width={picture.width} height={picture.height}"
-        nick = picture.format_name.lower().replace("_", "-")
-        return (
-            f'filesrc location="{path}" blocksize={len(data)} ! rawvideoparse format={nick} {size} '
-            f'frame-size={len(data)} plane-strides="<{str(strides)[1:-1]}>" '
-            f'plane-offsets="<{str(offsets)[1:-1]}>" ! capssetter replace=true caps="video/x-raw,'
-            f'format={picture.format_name},{size.replace(" ", ",")},framerate=25/1{caps}"'
-        )
-
-    def description(self, source, width, height, **properties):
-        properties = {"scale": 1, "layout": "nhwc", "device": self.device, **properties}
-        words = [f'{name.replace("_", "-")}="{value}"' for name, value in properties.items()]
-        upload = "cudaupload ! video/x-raw(memory:CUDAMemory) ! " if self.upload else ""
-        return f"{source} ! {upload}dlpackconvert width={width} height={height} {' '.join(words)}"
-
-    def tensors(self, source, width, height, **properties):
-        description = self.description(source, width, height, **properties)
-        with gstdlpack.Pipeline(f"{description} ! appsink") as pipeline:
-            return [frame.tensors["image"] for frame in pipeline]
-
-    def __call__(self, picture, width, height, caps="", then="identity", **properties):
-        source = f"{self.source(picture, caps)} ! {then}"
-        (tensor,) = self.tensors(source, width, height, **properties)
-        (image,) = tensor.numpy()
-        return image
 
 
 @pytest.fixture
@@ -84,15 +46,6 @@ def convert(device, tmp_path):
 def convert_any(request, tmp_path):
     """From system memory and from CUDA memory."""
     return Converter(request.param.removesuffix("upload"), request.param == "cudaupload", tmp_path)
-
-
-def assert_close(found, wanted, tolerance):
-    assert found.shape == wanted.shape
-    np.testing.assert_allclose(found.astype(np.float64), wanted, rtol=0, atol=tolerance)
-
-
-def orientation_tag(orientation):
-    return f'taginject tags="image-orientation={orientation}"'
 
 
 def test_every_format_has_a_reference():
@@ -153,7 +106,7 @@ def test_8k(convert_any):
         ("NV12", 8, "1:3:5:1", None, "bt709", True),
         ("NV12", 8, "1:0:0:0", None, "bt601", True),
         ("I420", 578, "1:0:0:0", None, "bt709", True),
-        ("P010_10LE", 8, "bt2100-pq", None, "bt2020", False),
+        ("P010_10LE", 8, "bt2020-10", None, "bt2020", False),
         ("P010_10LE", 8, "1:6:0:0", None, "bt2020", True),
         ("NV12", 8, "1:4:0:0", "bt709", "bt709", False),
         ("NV12", 8, "bt709", "full", "bt709", True),
@@ -354,6 +307,16 @@ def test_uint8_rounds_and_saturates(convert):
     found = convert(picture, 16, 16, dtype="uint8", scale=1.25, mean=20)
     assert found.dtype == np.uint8
     assert_close(found, np.rint(image * 1.25 - 20).clip(0, 255), 0)
+
+
+@pytest.mark.parametrize("interpolation", [*INTERPOLATIONS, "bicubic-8bit"])
+@pytest.mark.parametrize("orientation", ["rotate-0", "flip-rotate-0", "rotate-90"])
+def test_bytes_of_the_same_size_are_exact(convert, orientation, interpolation):
+    picture = Picture.noise("RGB", 37, 23)
+    wanted = ORIENTATIONS[orientation](picture.to_rgb().round())
+    size, tag = wanted.shape[1::-1], orientation_tag(orientation)
+    found = convert(picture, *size, then=tag, dtype="uint8", interpolation=interpolation)
+    assert_close(found, wanted, 0)
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,14 @@ class Picture:
         height, width, _ = image.shape
         return cls("RGB", width, height, {name: image[..., i] for i, name in enumerate("RGB")})
 
+    def field(self, bottom=False):
+        """Every other row of each component, less a last row that has no chroma."""
+        samples = {name: rows[int(bottom) :: 2] for name, rows in self.samples.items()}
+        down = FORMATS[self.format_name].subsampling[1]
+        height = min(len(rows) * (down if name in "UV" else 1) for name, rows in samples.items())
+        samples = {name: rows[:height] for name, rows in samples.items()}
+        return Picture(self.format_name, self.width, height, samples)
+
     def pack(self):
         """Returns the frame's bytes, with marked padding, and its planes' strides and offsets."""
         data, strides, offsets = b"", [], []
