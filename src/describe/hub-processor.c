@@ -44,6 +44,7 @@ typedef struct {
   gdouble crop_pct;       /* where it is not 0, the picture is resized to size / crop_pct */
   gboolean divides_twice; /* by image_std, unless include_top is false */
   gboolean pads;          /* to pad_size, where there is one */
+  gboolean has_keep_aspect_ratio;
 } Processor;
 
 static const Processor processors[] = {
@@ -64,7 +65,7 @@ static const Processor processors[] = {
      .pads = TRUE},
     {"RTDetr", " rt_detr rt_detr_v2 d_fine ", &imagenet, BILINEAR, 640, .skips_normalising = TRUE},
     {"DINOv3ViT", " dinov3_vit ", &imagenet, BILINEAR, 224},
-    {"DPT", " dpt depth_anything ", &halves, BICUBIC, 384},
+    {"DPT", " dpt depth_anything ", &halves, BICUBIC, 384, .has_keep_aspect_ratio = TRUE},
     {"MobileNetV1", " mobilenet_v1 ", &halves, BILINEAR, 256, 224, .keeps_ratio = TRUE,
      .crops = TRUE},
     {"MobileNetV2", " mobilenet_v2 ", &halves, BILINEAR, 256, 224, .keeps_ratio = TRUE,
@@ -215,6 +216,27 @@ read_padded_geometry (GdlHubFile *file, const Processor *processor)
   return TRUE;
 }
 
+/* Depth Anything scales by the side that changes the least, and rounds both to whole patches. */
+static gboolean
+read_closest_geometry (GdlHubFile *file, const Processor *processor)
+{
+  const Size size = read_size (file, "size", FALSE, processor->size);
+  const gdouble multiple = gdl_hub_get_number (file, file->root, "ensure_multiple_of", 1);
+  const gdouble divisor = gdl_hub_get_number (file, file->root, "size_divisor", 0);
+
+  if (!processor->has_keep_aspect_ratio || !size.width || !size.height ||
+      !gdl_hub_get_flag (file, file->root, "keep_aspect_ratio", FALSE))
+    return FALSE;
+  state_fit (file, "keep_aspect_ratio", "closest-edge", size.width, size.height);
+  gdl_layer_state_number (file->layer, gdl_hub_origin (file, "ensure_multiple_of"), "size-multiple",
+                          multiple);
+  if (divisor > 1 && fmod (multiple, divisor) &&
+      gdl_hub_get_flag (file, file->root, "do_pad", FALSE))
+    gdl_layer_warn (file->layer, gdl_hub_origin (file, "size_divisor"),
+                    "size_divisor is not reproduced. " REMEDY);
+  return TRUE;
+}
+
 /* @size, with what the processor's own keys make of it. */
 static Size
 adjust_size (GdlHubFile *file, const Processor *processor, Size size)
@@ -352,7 +374,7 @@ gdl_hub_read_processor (GdlHubFile *file, const gchar *model_type)
 
   check_keys (file);
   if (gdl_hub_get_flag (file, file->root, "do_resize", TRUE) &&
-      !read_padded_geometry (file, processor))
+      !read_padded_geometry (file, processor) && !read_closest_geometry (file, processor))
     read_geometry (file, processor);
   read_interpolation (file, processor);
   read_values (file, processor);

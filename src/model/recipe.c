@@ -157,8 +157,11 @@ settle_shape (GdlRecipe *recipe, const GdlSettings *settings, const GdlTensorInf
   if (!settle_layout (recipe, settings, input, dims, error))
     return FALSE;
   size = dims + (recipe->layout == GDL_LAYOUT_NCHW);
-  if (recipe->framing.fit == GDL_FIT_SHORTEST_EDGE && (size[0] >= 0 || size[1] >= 0))
-    return fail_input (input, "but fit=shortest-edge needs a dynamic size. Choose another fit.",
+  if (gdl_fit_varies (recipe->framing.fit) && (size[0] >= 0 || size[1] >= 0))
+    return fail_input (input,
+                       recipe->framing.fit == GDL_FIT_SHORTEST_EDGE
+                           ? "but fit=shortest-edge needs a dynamic size. Choose another fit."
+                           : "but fit=closest-edge needs a dynamic size. Choose another fit.",
                        error);
   return settle_side (&recipe->framing.height, size[0], input, error) &&
          settle_side (&recipe->framing.width, size[1], input, error);
@@ -186,6 +189,9 @@ check_fit (const GdlFraming *framing, GError **error)
   if (framing->longest_edge && framing->fit != GDL_FIT_SHORTEST_EDGE)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "longest-edge has no effect with this fit. Set fit=shortest-edge too.");
+  if (framing->size_multiple != 1 && framing->fit != GDL_FIT_CLOSEST_EDGE)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "size-multiple has no effect with this fit. Set fit=closest-edge too.");
   return TRUE;
 }
 
@@ -200,6 +206,7 @@ gdl_recipe_settle (GdlRecipe *recipe, const GdlSettings *settings, const GdlTens
       .framing.crop_fraction = gdl_settings_get_double (settings, "crop-fraction"),
       .framing.crop_rounding = gdl_settings_get_enum (settings, "crop-rounding"),
       .framing.longest_edge = (gint)gdl_settings_get_uint (settings, "longest-edge"),
+      .framing.size_multiple = (gint)gdl_settings_get_uint (settings, "size-multiple"),
       .interpolation = gdl_settings_get_enum (settings, "interpolation"),
       .channels = gdl_settings_get_enum (settings, "channels"),
       .layout = gdl_settings_get_enum (settings, "layout"),

@@ -25,6 +25,8 @@ static const GEnumValue fit_values[] = {
     {GDL_FIT_CROP, "Keep the aspect ratio and take the centre", "crop"},
     {GDL_FIT_SHORTEST_EDGE, "Keep the aspect ratio in a tensor of varying size", "shortest-edge"},
     {GDL_FIT_STRETCH_CROP, "Stretch, and take the centre", "stretch-crop"},
+    {GDL_FIT_CLOSEST_EDGE, "As shortest-edge, by the side that needs the least scaling",
+     "closest-edge"},
     {0},
 };
 
@@ -181,6 +183,8 @@ add_preprocessing (GArray *table)
               "With fit=crop, how an offset of half a pixel is rounded"),
       whole ("longest-edge", 0, MAX_SIDE, 0,
              "With fit=shortest-edge, the limit of the longer side; 0 sets none"),
+      whole ("size-multiple", 1, MAX_SIDE, 1,
+             "With fit=closest-edge, both sides are rounded to a multiple of this"),
       tunable (text ("roi", NULL, "Look only at x,y,width,height, in the frame's pixels")),
       text ("colorimetry", NULL,
             "Overrides the stream's colour tags: bt601, bt709, bt2020, bt2100-pq and so on"),

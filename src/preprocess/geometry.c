@@ -78,6 +78,18 @@ with_both_edges (Size shown, gdouble edge, gdouble longest)
   return (Size){fmax (1, long_side), short_side};
 }
 
+/* Hugging Face's keep_aspect_ratio with ensure_multiple_of, as DPT has it. */
+static Size
+with_closest_edge (Size shown, const GdlFraming *framing)
+{
+  const gdouble across = framing->width / shown.width, down = framing->height / shown.height;
+  const gdouble ratio = fabs (1 - across) < fabs (1 - down) ? across : down;
+  const gdouble multiple = MAX (framing->size_multiple, 1);
+
+  return (Size){fmax (1, rint (ratio * shown.width / multiple)) * multiple,
+                fmax (1, rint (ratio * shown.height / multiple)) * multiple};
+}
+
 /* timm's evaluation transform. */
 static Size
 size_before_crop (Size shown, const GdlFraming *framing)
@@ -110,6 +122,8 @@ resized_size (Size shown, const GdlFraming *framing)
       return size_before_crop (shown, framing);
     case GDL_FIT_SHORTEST_EDGE:
       return with_both_edges (shown, MIN (framing->width, framing->height), framing->longest_edge);
+    case GDL_FIT_CLOSEST_EDGE:
+      return with_closest_edge (shown, framing);
     default:
       return (Size){framing->width, framing->height};
   }
@@ -142,7 +156,7 @@ gdl_geometry_init (GdlGeometry *geometry, const GdlVideo *video, GdlRect region,
                      "crop-fraction must be above 0 and at most 1");
 
   resized = resized_size (shown_size (video, region), framing);
-  if (framing->fit == GDL_FIT_SHORTEST_EDGE)
+  if (gdl_fit_varies (framing->fit))
     tensor = resized;
   if (fmax (tensor.width, tensor.height) > GDL_MAX_TENSOR_SIDE)
     return gdl_fail (

@@ -15,6 +15,7 @@ typedef enum {
   GDL_FIT_CROP,
   GDL_FIT_SHORTEST_EDGE,
   GDL_FIT_STRETCH_CROP,
+  GDL_FIT_CLOSEST_EDGE,
 } GdlFit;
 
 /* Where a crop starts when half of the excess is no whole number. */
@@ -28,13 +29,21 @@ typedef struct {
   gint width, height;    /* of the tensor; for shortest-edge, the smaller is the edge's length */
   gdouble crop_fraction; /* for crop: the share of the resized picture that is kept */
   GdlCropRounding crop_rounding;
-  gint longest_edge; /* for shortest-edge: the limit of the other side, or 0 */
+  gint longest_edge;  /* for shortest-edge: the limit of the other side, or 0 */
+  gint size_multiple; /* for closest-edge: of both sides; 0 counts as 1 */
 } GdlFraming;
 
 static inline gboolean
 gdl_fit_crops (GdlFit fit)
 {
   return fit == GDL_FIT_CROP || fit == GDL_FIT_STRETCH_CROP;
+}
+
+/* Whether the tensor's size follows the picture's. */
+static inline gboolean
+gdl_fit_varies (GdlFit fit)
+{
+  return fit == GDL_FIT_SHORTEST_EDGE || fit == GDL_FIT_CLOSEST_EDGE;
 }
 
 /* Plain data. The region is turned upright and resized to @placed, which is in tensor pixels and

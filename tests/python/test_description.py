@@ -159,6 +159,8 @@ CONFIGURATIONS = [
     ("EfficientNet", {"size": 64, "image_std": [0.4, 0.5, 0.6]}),
     ("EfficientNet", {"size": 64, "rescale_offset": True, "include_top": False}),
     ("DPT", {"size": 60, "ensure_multiple_of": 14, "size_divisor": 7}),
+    ("DPT", {"size": 250, "ensure_multiple_of": 14, "keep_aspect_ratio": True}),
+    ("DPT", {"size": {"height": 64, "width": 120}, "keep_aspect_ratio": True, "size_divisor": 32}),
     (
         "RTDetr",
         {
@@ -209,6 +211,21 @@ def test_preprocessing_is_that_of_timm(mode, tmp_path):
     config |= {"interpolation": "bilinear", "mean": [0.1, 0.2, 0.3], "std": [0.5, 0.6, 0.7]}
     (tmp_path / "config.json").write_text(json.dumps({"pretrained_cfg": config}))
     assert_same_input(tmp_path, timm.data.create_transform(**config), 0.5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "properties", "n_warnings"), [([1, 3, 28, 28], "", 1), (ANY_SIZE, "fit=stretch", 0)]
+)
+def test_keep_aspect_ratio_yields_to_the_export_and_the_user(
+    shape, properties, n_warnings, tmp_path
+):
+    model = described.save(tmp_path / "model.onnx", shape)
+    config = {"image_processor_type": "DPTImageProcessor", "size": 28}
+    config |= {"keep_aspect_ratio": True, "ensure_multiple_of": 14}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(config))
+    (frame,), _, warnings = run(model, [photo(128, 64)], f"postprocess=none {properties}")
+    assert frame.tensors["echo"].shape == (1, 3, 28, 28)
+    assert len(warnings) == n_warnings
 
 
 def write_config(folder, architecture, model_type, **more):
