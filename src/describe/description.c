@@ -48,7 +48,7 @@ merge (GdlSettings *settings, GdlSettings *lower)
 
   drop_questions (settings);
   if (overrides (settings, lower, "fit"))
-    unset_all (lower, (const gchar *[]){"crop-fraction", "longest-edge", NULL});
+    unset_all (lower, (const gchar *[]){"crop-fraction", "longest-edge", "size-multiple", NULL});
   if (overrides (settings, lower, "postprocess") &&
       gdl_settings_get_enum (settings, "postprocess") != GDL_HEAD_NONE)
     gdl_settings_unset (lower, "activation");
@@ -131,13 +131,13 @@ yield_to_input (GdlLayer *brought, const GdlSettings *settings, const GdlTensorI
   if (!has_fixed_size (input))
     return;
   unset_all (brought->settings, (const gchar *[]){"width", "height", NULL});
-  if (gdl_settings_get_enum (brought->settings, "fit") != GDL_FIT_SHORTEST_EDGE)
+  if (!gdl_fit_varies (gdl_settings_get_enum (brought->settings, "fit")))
     return;
   if (!gdl_settings_is_stated (settings, "fit"))
     gdl_layer_warn (brought, gdl_settings_get_origin (brought->settings, "fit"),
                     "The model's pipeline keeps the picture's shape, but this export has a fixed "
                     "size, so pictures are stretched. Export it with a dynamic size, or set fit.");
-  unset_all (brought->settings, (const gchar *[]){"fit", "longest-edge", NULL});
+  unset_all (brought->settings, (const gchar *[]){"fit", "longest-edge", "size-multiple", NULL});
 }
 
 /* Two decoders would report everything twice, so ours runs only where the user named it. */

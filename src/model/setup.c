@@ -84,7 +84,7 @@ settle_decoding (GdlSetup *setup, GError **error)
   const GdlModelInfo *model = setup->model;
   const GdlFraming *framing = &setup->recipe.framing;
   const gboolean size_is_known =
-      !setup->recipe_error && !is_stated (setup, "inputs") && framing->fit != GDL_FIT_SHORTEST_EDGE;
+      !setup->recipe_error && !is_stated (setup, "inputs") && !gdl_fit_varies (framing->fit);
 
   setup->attach = gdl_settings_get_enum (setup->settings, "attach-tensors");
   setup->decode = (GdlDecodeOptions){
