@@ -126,6 +126,9 @@ read_any (GdlContainer *self, AVPacket *packet)
       note_damage (self, g_strdup (self->demuxer.failure->message));
       return FALSE;
     }
+    /* Timestamps are mended later, and no frame is lost by them. */
+    if (log.first_error && strstr (log.first_error, "pts"))
+      g_clear_pointer (&log.first_error, g_free);
     if (log.first_error || (result < 0 && result != AVERROR_EOF && result != AVERROR (EAGAIN)))
       note_damage (self, g_strdup_printf ("it is damaged or cut short (%s). Copy or record it "
                                           "again for the rest.",

@@ -26,7 +26,7 @@ struct GdlCuvidDecoder {
   GdlCuvidSetup setup;
   CUvideodecoder handle;
   GstCudaStream *stream;
-  gatomicrefcount references;
+  gatomicrefcount references; /* the user's or the pool's, and each mapped frame's */
 
   /* The user's, or the pool's while it is idle. */
   guint64 owner;
@@ -146,6 +146,13 @@ destroy (GdlCuvidDecoder *self)
   g_free (self);
 }
 
+static void
+unref (GdlCuvidDecoder *self)
+{
+  if (g_atomic_ref_count_dec (&self->references))
+    destroy (self);
+}
+
 /* Called with the pool's lock, which it drops meanwhile. */
 static void
 destroy_oldest (void)
@@ -154,7 +161,7 @@ destroy_oldest (void)
 
   n_closing++;
   g_mutex_unlock (&pool_lock);
-  destroy (oldest);
+  unref (oldest);
   g_mutex_lock (&pool_lock);
   n_closing--;
   g_cond_broadcast (&pool_changed);
@@ -181,10 +188,8 @@ reap (gpointer unused)
 void
 gdl_cuvid_decoder_release (GdlCuvidDecoder *self)
 {
-  if (!g_atomic_ref_count_dec (&self->references))
-    return;
-
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&pool_lock);
+
   self->idle_since = g_get_monotonic_time ();
   if (self->has_failed)
     g_queue_push_tail (&idle, self);
@@ -198,8 +203,8 @@ gdl_cuvid_decoder_release (GdlCuvidDecoder *self)
   }
 }
 
-static gboolean
-can_be_blanked (const GdlCuvidSetup *setup)
+gboolean
+gdl_cuvid_can_share (const GdlCuvidSetup *setup)
 {
   const CUVIDDECODECREATEINFO *info = &setup->info;
   const guint block = info->CodecType == cudaVideoCodec_H264 ? 16 : 8;
@@ -269,9 +274,17 @@ blank_surfaces (GdlCuvidDecoder *self)
   return self->written == 0;
 }
 
+static gboolean
+has_room (GdlCuvidDecoder *self, guint n_surfaces)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
+
+  return self->n_mapped - self->returned->len + n_surfaces <= self->setup.info.ulNumOutputSurfaces;
+}
+
 /* The owner's own comes first, since it needs no blanking. */
 static GdlCuvidDecoder *
-take_idle (const GdlCuvidSetup *setup, guint64 owner)
+take_idle (const GdlCuvidSetup *setup, guint n_surfaces, guint64 owner)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&pool_lock);
   GdlCuvidDecoder *best = NULL;
@@ -281,7 +294,8 @@ take_idle (const GdlCuvidSetup *setup, guint64 owner)
 
     /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the padding is zeroed. */
     if (!decoder->has_failed && memcmp (&decoder->setup, setup, sizeof *setup) == 0 &&
-        (decoder->owner == owner || (!best && can_be_blanked (setup))))
+        (decoder->owner == owner || (!best && gdl_cuvid_can_share (setup))) &&
+        has_room (decoder, n_surfaces))
       best = decoder;
   }
   g_queue_remove (&idle, best);
@@ -309,6 +323,7 @@ create (const GdlCuvidSetup *setup, GError **error)
   CUresult result = gdl_cuvid.cuvidCreateDecoder (&self->handle, &info);
 
   memcpy (&self->setup, setup, sizeof *setup);
+  g_atomic_ref_count_init (&self->references);
   g_mutex_init (&self->lock);
   self->returned = g_array_sized_new (FALSE, FALSE, sizeof (CUdeviceptr), 64);
   if (result != CUDA_SUCCESS && destroy_all_idle ())
@@ -329,20 +344,20 @@ create (const GdlCuvidSetup *setup, GError **error)
 }
 
 GdlCuvidDecoder *
-gdl_cuvid_decoder_acquire (const GdlCuvidSetup *setup, guint64 owner, GError **error)
+gdl_cuvid_decoder_acquire (const GdlCuvidSetup *setup, guint n_surfaces, guint64 owner,
+                           GError **error)
 {
   g_autoptr (GdlEntered) entered = gdl_entered (setup->device);
-  GdlCuvidDecoder *self = take_idle (setup, owner);
+  GdlCuvidDecoder *self = take_idle (setup, n_surfaces, owner);
 
   if (self && self->owner != owner && !blank_surfaces (self))
-    g_clear_pointer (&self, destroy);
+    g_clear_pointer (&self, unref);
   GST_DEBUG ("%s a decoder of %lux%lu with %lu and %lu surfaces", self ? "reusing" : "creating",
              setup->info.ulWidth, setup->info.ulHeight, setup->info.ulNumDecodeSurfaces,
              setup->info.ulNumOutputSurfaces);
   if (!self && !(self = create (setup, error)))
     return NULL;
   self->owner = owner;
-  g_atomic_ref_count_init (&self->references);
   return self;
 }
 
@@ -386,7 +401,7 @@ return_surface (gpointer data)
   g_mutex_lock (&mapping->decoder->lock);
   g_array_append_val (mapping->decoder->returned, mapping->surface);
   g_mutex_unlock (&mapping->decoder->lock);
-  gdl_cuvid_decoder_release (mapping->decoder);
+  unref (mapping->decoder);
 }
 
 GstMemory *

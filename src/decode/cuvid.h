@@ -40,13 +40,15 @@ typedef struct {
   gboolean is_progressive;
 } GdlCuvidSetup;
 
-/* Reference counted. One user has it at a time, and each mapped frame holds it too; after the last
- * of them it goes back to the pool. */
+/* Whether such a decoder can go from one source to another. */
+gboolean gdl_cuvid_can_share (const GdlCuvidSetup *setup);
+
+/* One user has it at a time. Its frames stay valid after it has gone back to the pool. */
 typedef struct GdlCuvidDecoder GdlCuvidDecoder;
 
-/* @owner is a number for the source. The decoder holds no picture of any other's. */
-GdlCuvidDecoder *gdl_cuvid_decoder_acquire (const GdlCuvidSetup *setup, guint64 owner,
-                                            GError **error);
+/* It has @n_surfaces free output surfaces, and holds no picture of any source but @owner. */
+GdlCuvidDecoder *gdl_cuvid_decoder_acquire (const GdlCuvidSetup *setup, guint n_surfaces,
+                                            guint64 owner, GError **error);
 void gdl_cuvid_decoder_release (GdlCuvidDecoder *decoder);
 
 /* The rest is for the one user, with the device entered. */

@@ -69,8 +69,10 @@ seek_bytes (void *opaque, int64_t offset, int whence)
 
   if (whence == AVSEEK_SIZE)
     return size < 0 ? AVERROR (ENOSYS) : size;
-  if (whence != SEEK_SET || offset < 0 || !gdl_input_can_seek (demuxer->input) || demuxer->failure)
+  if (whence != SEEK_SET || offset < 0 || !gdl_input_can_seek (demuxer->input))
     return AVERROR (EINVAL);
+  /* A demuxer looks at the end first, and the part before a break is still to be had. */
+  g_clear_error (&demuxer->failure);
   /* Not every input can stand beyond its end, where a file that is cut short may point. */
   if (!gdl_input_seek (demuxer->input, size < 0 ? offset : MIN (offset, size), &demuxer->failure))
     return AVERROR (EIO);

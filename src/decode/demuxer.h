@@ -15,7 +15,7 @@ typedef struct {
   gchar *logged;       /* an error among the packets that were read ahead while it opened */
 
   gint64 position;
-  gint64 n_zeros;  /* those of the next that came after the last packet */
+  gint64 n_zeros;      /* those of the next that came after the last packet */
   gint64 n_last_zeros; /* at the end of what was read */
   GError *failure; /* the first of the input's; libavformat takes some for the end of the file */
 } GdlAvDemuxer;

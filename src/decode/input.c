@@ -224,7 +224,8 @@ gdl_input_read (GdlInput *input, guint8 *data, gsize size, GError **error)
 
   if (input->http) {
     count = avio_read_partial (input->http, data, (gint)size);
-    if (count >= 0 || count == AVERROR_EOF)
+    /* FFmpeg takes the end of an answer of no stated length for a failure. */
+    if (count >= 0 || count == AVERROR_EOF || (count == AVERROR (EIO) && input->size < 0))
       return MAX (count, 0);
     fail_http (input, (gint)count, error);
     return -1;

@@ -336,7 +336,8 @@ on_sequence (void *user_data, CUVIDEOFORMAT *stream)
       memcmp (gdl_cuvid_decoder_get_setup (self->decoder), &setup, sizeof setup) != 0)
     gdl_nvdec_rest (self);
   if (!self->decoder)
-    self->decoder = gdl_cuvid_decoder_acquire (&setup, self->owner, &self->error);
+    self->decoder = gdl_cuvid_decoder_acquire (&setup, setup.info.ulNumOutputSurfaces, self->owner,
+                                               &self->error);
   return self->decoder ? (int)setup.info.ulNumDecodeSurfaces : 0;
 }
 

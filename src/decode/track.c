@@ -87,8 +87,10 @@ has_one_frame (const AVStream *stream)
   if (!tag || av_parse_time (&end, tag->value, TRUE) < 0 || stream->start_time == AV_NOPTS_VALUE)
     return FALSE;
 
-  const gdouble seconds = (gdouble)end / AV_TIME_BASE - (gdouble)stream->start_time * av_q2d (stream->time_base);
-  return seconds == 0 || (stream->avg_frame_rate.num > 0 && fabs (seconds * av_q2d (stream->avg_frame_rate) - 1) < 0.5);
+  const gdouble seconds =
+      (gdouble)end / AV_TIME_BASE - (gdouble)stream->start_time * av_q2d (stream->time_base);
+  return seconds == 0 || (stream->avg_frame_rate.num > 0 &&
+                          fabs (seconds * av_q2d (stream->avg_frame_rate) - 1) < 0.5);
 }
 
 /* A track that a broadcast announces may have no data. */

@@ -34,7 +34,9 @@ def check_failure(path, device, whole=None):
     good = whole or ffmpeg("file.mp4", *pattern(), *H264, *YUV)
     for max_open in (1, 2):
         reader = gstdlpack.open([path, good], SIZE, batch=8, max_open=max_open, device=device)
-        times = [t for b in reader for i, t in zip(b.source_indices, b.pts_ns, strict=True) if i == 0]
+        times = [
+            t for b in reader for i, t in zip(b.source_indices, b.pts_ns, strict=True) if i == 0
+        ]
         (failure,) = reader.failures
         assert (times, failure.frames, failure.complete) == (read.times, len(times), False)
         assert re.search(PLACE, failure.error)
@@ -94,8 +96,21 @@ def test_joined_files_are_all_given_or_a_failure(name):
 
 @pytest.mark.parametrize("encoding", [H264, HEVC], ids=["H.264", "HEVC"])
 def test_damage_that_only_the_decoder_sees(device, encoding):
-    whole = ffmpeg("file.mp4", *pattern(640, 480, 30), *encoding, "-g", 10, "-movflags", "faststart", *YUV)
-    keys = ["-i", whole, "-map", 0, "-c", "copy", "-bsf", r"noise=drop=not(key*gt(n\,15))", "-frames:v", 1]
+    whole = ffmpeg(
+        "file.mp4", *pattern(640, 480, 30), *encoding, "-g", 10, "-movflags", "faststart", *YUV
+    )
+    keys = [
+        "-i",
+        whole,
+        "-map",
+        0,
+        "-c",
+        "copy",
+        "-bsf",
+        r"noise=drop=not(key*gt(n\,15))",
+        "-frames:v",
+        1,
+    ]
     key, data = ffmpeg("file.bin", *keys, "-f", "data").read_bytes(), whole.read_bytes()
     third = len(key) // 3
     spoilt = data.replace(key, key[:third] + b"\xff" * third + key[2 * third :])
@@ -139,13 +154,17 @@ def test_an_mp4_with_its_index_at_its_end_over_http(ranges):
     assert path.stat().st_size > 200_000
     with serve(path.read_bytes(), path.stat().st_size, ranges) as address:
         read = Read(f"http://{address}/clip", "cpu")
-        read.assert_rows([gstdlpack.Video(f"http://{address}/clip", SIZE, device="cpu")[[30, 2]]], [30, 2])
+        read.assert_rows(
+            [gstdlpack.Video(f"http://{address}/clip", SIZE, device="cpu")[[30, 2]]], [30, 2]
+        )
     assert (read.frames, read.error) == (by_ffmpeg(path), None)
 
 
 def test_gst_launch_gives_the_frames_before_its_error():
     path = spoil(sound_file("mp4"), "cut")
-    result = launch(f"dlpackurisrc uri={path} device=cpu ! queue ! identity sleep-time=3000 ! dlpackjson ! fdsink")
+    result = launch(
+        f"dlpackurisrc uri={path} device=cpu ! queue ! identity sleep-time=3000 ! dlpackjson ! fdsink"
+    )
 
     assert result.returncode != 0 and "cut short" in result.errors[0]
     assert len(result.lines) == len(by_ffmpeg(path))
@@ -190,7 +209,9 @@ LEAKS = {
 def lose_part(whole, kind):
     """Of its first key frame."""
     data = whole.read_bytes()
-    first = ffmpeg("file.bin", "-i", whole, "-map", 0, "-c", "copy", "-frames:v", 1, "-f", "data").read_bytes()
+    first = ffmpeg(
+        "file.bin", "-i", whole, "-map", 0, "-c", "copy", "-frames:v", 1, "-f", "data"
+    ).read_bytes()
     end = data.index(first[-64:]) + 64
     if kind == "zeros":
         spoilt = data[: end - len(first) // 2] + bytes(len(first) // 2) + data[end:]
@@ -213,7 +234,12 @@ np.save(result, outcomes)
 
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [(name, kind) for name in LEAKS for kind in ("zeros", "slices") if (name, kind) != ("VP9", "slices")],
+    [
+        (name, kind)
+        for name in LEAKS
+        for kind in ("zeros", "slices")
+        if (name, kind) != ("VP9", "slices")
+    ],
 )
 def test_a_damaged_frame_shows_nothing_of_the_file_before(device, tmp_path, name, kind):
     suffix, encoding = LEAKS[name]

@@ -72,7 +72,10 @@ def x264(chance, keys, b_frames):
 
 def x265(chance, keys, b_frames):
     extra = chance.choice(["open-gop=0", "open-gop=1", "open-gop=0:temporal-layers=2"])
-    return [*HEVC[:-1], f"log-level=none:keyint={keys}:scenecut=0:b-adapt=0:bframes={b_frames}:{extra}"]
+    return [
+        *HEVC[:-1],
+        f"log-level=none:keyint={keys}:scenecut=0:b-adapt=0:bframes={b_frames}:{extra}",
+    ]
 
 
 def generate(seed):
@@ -89,7 +92,10 @@ def generate(seed):
         (x265(chance, keys, b_frames), "mp4 ts hevc"),
         ([*VP9, *groups], "webm mp4 ivf"),
         (chance.choice([[*vp8, *groups], [*AV1, *groups]]), "webm mkv"),
-        (["-c:v", chance.choice(["mpeg2video", "mpeg4"]), "-bf", b_frames, *groups], "avi mkv ts mov"),
+        (
+            ["-c:v", chance.choice(["mpeg2video", "mpeg4"]), "-bf", b_frames, *groups],
+            "avi mkv ts mov",
+        ),
     ][seed % 8]
     suffix = chance.choice(suffixes.split())
     source = pattern(frames=chance.randint(45, 80), rate=chance.choice([25, "30000/1001"]))
@@ -97,9 +103,13 @@ def generate(seed):
     if keys <= 12 and suffix == "ts" and chance.random() < 0.7:
         whole, share = path, chance.uniform(0.05, 0.4)
         start = int(whole.stat().st_size * share) // 188 * 188
-        path = cached(f"{whole.stem}-{start}.ts", lambda to: to.write_bytes(whole.read_bytes()[start:]))
+        path = cached(
+            f"{whole.stem}-{start}.ts", lambda to: to.write_bytes(whole.read_bytes()[start:])
+        )
     elif suffix in ("mp4", "mov") and chance.random() < 0.7:
-        path = ffmpeg(f"generated.{suffix}", "-ss", f"{chance.uniform(0.1, 1):.2f}", "-i", path, "-c", "copy")
+        path = ffmpeg(
+            f"generated.{suffix}", "-ss", f"{chance.uniform(0.1, 1):.2f}", "-i", path, "-c", "copy"
+        )
     return path, "mpeg2video" not in encoding
 
 
@@ -108,7 +118,11 @@ def test_generated_files(device, seed):
     path, is_exact = generate(seed)
     whole = check_every_way(path, device, seed, is_exact or device == "cpu")
     # Software is right too, so it would hide a hardware decoder that is never used.
-    if device == "cuda" and seed % 8 < 6 and not any("first key" in text for text in whole.warnings):
+    if (
+        device == "cuda"
+        and seed % 8 < 6
+        and not any("first key" in text for text in whole.warnings)
+    ):
         assert whole.stats["decoder"].startswith("nv")
 
 
@@ -169,7 +183,9 @@ def test_start_and_end_give_the_frames_between_with_their_own_times(device, suff
 
         assert (part.frames, part.error) == ([whole.frames[n] for n in numbers], None)
         assert part.stats["decoded"] <= len(numbers) + 24
-        whole.assert_rows(list(gstdlpack.open(path, SIZE, start=start, end=end, device=device)), numbers)
+        whole.assert_rows(
+            list(gstdlpack.open(path, SIZE, start=start, end=end, device=device)), numbers
+        )
     with frames.pipeline(path, device) as pipeline:
         for number in (339, 10, 200, 399, 199):
             assert pipeline.seek(whole.times[number])
@@ -199,7 +215,18 @@ def two_tracks():
     inputs = [*TONE, *pattern(frames=1), *pattern(frames=6), *pattern(240, 160, frames=9)]
     tracks = [word for n in range(4) for word in ("-map", n)]
     default = ["-disposition:v:0", 0, "-disposition:v:1", 0, "-disposition:v:2", "default"]
-    return ffmpeg("tracks.mkv", *inputs, *tracks, *H264, *YUV, "-c:v:0", "png", "-pix_fmt:v:0", "rgb24", *default)
+    return ffmpeg(
+        "tracks.mkv",
+        *inputs,
+        *tracks,
+        *H264,
+        *YUV,
+        "-c:v:0",
+        "png",
+        "-pix_fmt:v:0",
+        "rgb24",
+        *default,
+    )
 
 
 @pytest.mark.parametrize(("track", "stream"), [(None, 2), (0, 1), (1, 2)])
@@ -233,7 +260,9 @@ COLOURS = {
     "a container's crop": lambda: ffmpeg(
         "file.mp4", *pattern(), *H264, *YUV, "-bsf", "h264_metadata=crop_left=16:crop_top=8"
     ),
-    "bottom-up BGR": lambda: ffmpeg("file.avi", *pattern(), "-c:v", "rawvideo", "-pix_fmt", "bgr24"),
+    "bottom-up BGR": lambda: ffmpeg(
+        "file.avi", *pattern(), "-c:v", "rawvideo", "-pix_fmt", "bgr24"
+    ),
     "a palette": lambda: ffmpeg("file.avi", *pattern(), "-c:v", "rawvideo", "-pix_fmt", "pal8"),
     "4:4:0": lambda: ffmpeg("file.mkv", *pattern(), "-c:v", "ffv1", "-pix_fmt", "yuv440p"),
     "RGB H.264": lambda: ffmpeg("file.mkv", *pattern(), "-c:v", "libx264rgb"),
