@@ -24,6 +24,22 @@ gdl_query_is_for_detectors (GstQuery *query)
 }
 
 static void
+add_classes (GdlDetectors *detectors, const GdlLabels *labels, GdlTraits traits)
+{
+  const gint end = traits.end_class > 0 ? traits.end_class : G_MAXINT;
+
+  for (gint i = traits.first_class; i < MIN (end, (gint)gdl_labels_count (labels)); i++)
+    g_ptr_array_add (detectors->labels, (gpointer)g_quark_to_string (gdl_labels_get (labels, i)));
+  if (gdl_labels_count (labels) > 0)
+    return;
+  detectors->first_number = detectors->end_number > 0
+                                ? MIN (detectors->first_number, traits.first_class)
+                                : traits.first_class;
+  detectors->end_number = MAX (detectors->end_number, end);
+  detectors->may_have_background |= traits.may_have_background;
+}
+
+static void
 add_model (GdlDetectors *detectors, const GdlJob *job)
 {
   const GdlSetup *setup = gdl_job_get_setup (job);
@@ -40,12 +56,7 @@ add_model (GdlDetectors *detectors, const GdlJob *job)
     detectors->n_searches++;
   } else {
     detectors->n_searches++;
-    if (gdl_labels_count (setup->labels) == 0)
-      detectors->n_numbers =
-          MAX (detectors->n_numbers, setup->n_classes > 0 ? setup->n_classes : G_MAXINT);
-    for (guint i = 0; i < gdl_labels_count (setup->labels); i++)
-      g_ptr_array_add (detectors->labels,
-                       (gpointer)g_quark_to_string (gdl_labels_get (setup->labels, i)));
+    add_classes (detectors, setup->labels, gdl_job_get_traits (job));
   }
 }
 
@@ -142,10 +153,11 @@ gives (const GdlDetectors *detectors, const gchar *label)
             ? g_str_equal (label, detectors->labels->pdata[i])
             : gdl_labels_match ((const gchar *[]){label, NULL}, detectors->labels->pdata[i]))
       return TRUE;
-  if (detectors->n_numbers == 0 || (label[0] == '0' && label[1]))
+  if (detectors->end_number <= detectors->first_number || (label[0] == '0' && label[1]))
     return FALSE;
   return g_str_equal (label, "*") ||
-         g_ascii_string_to_unsigned (label, 10, 0, (guint64)detectors->n_numbers - 1, NULL, NULL);
+         g_ascii_string_to_unsigned (label, 10, detectors->first_number, detectors->end_number - 1,
+                                     NULL, NULL);
 }
 
 gboolean
@@ -193,31 +205,50 @@ name_nearest (const GdlDetectors *detectors, const gchar *typed)
   return g_strconcat (nearest->len ? "The nearest labels: " : "The labels: ", names, NULL);
 }
 
+static gchar *
+name_numbers (const GdlDetectors *detectors)
+{
+  const gint first = detectors->first_number, last = detectors->end_number - 1;
+
+  if (detectors->end_number == G_MAXINT)
+    return g_strdup_printf ("its classes are numbers from %d", first);
+  if (first == last)
+    return g_strdup_printf ("its only class is %d", first);
+  return g_strdup_printf ("its classes are numbers from %d to %d%s", first, last,
+                          detectors->may_have_background
+                              ? ", of which the first or the last may be the background"
+                              : "");
+}
+
 static gboolean
 refuse_label (const GdlDetectors *detectors, const gchar *label, GError **error)
 {
   const gchar *property = detectors->is_for_regions ? "regions" : "blur";
   g_autofree gchar *nearest = detectors->labels->len ? name_nearest (detectors, label) : NULL;
-  g_autofree gchar *numbers =
-      detectors->n_numbers < G_MAXINT
-          ? g_strdup_printf ("numbers from 0 to %" G_GINT64_FORMAT, detectors->n_numbers - 1)
-          : g_strdup ("numbers from 0");
+  g_autofree gchar *numbers = name_numbers (detectors);
 
   if (nearest) {
-    g_autofree gchar *more =
-        g_strdup_printf (" Another model has no labels, so its classes are %s.", numbers);
+    g_autofree gchar *more = g_strdup_printf (" Another model has no labels, so %s.", numbers);
 
     return gdl_fail (
         error, GST_DLPACK_ERROR_INVALID,
         "%s names '%s', which no detector upstream can find, so %s. %s.%s", property, label,
         detectors->is_for_regions ? "the model would never run on it" : "it would stay sharp",
-        nearest, detectors->n_numbers > 0 ? more : "");
+        nearest, detectors->end_number > 0 ? more : "");
   }
-  if (detectors->n_numbers > 0)
+  /* Whoever typed a name is not sent to guess at numbers: 0 is often the background. */
+  if (detectors->end_number > 0 && !g_ascii_isdigit (*label))
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "%s names '%s', but the detector has no labels, so its classes are %s. Set "
-                     "labels to its file, or %s to the class's number or to *.",
-                     property, label, numbers, property);
+                     "%s names '%s', but the detector has no labels. Set labels to its file, or %s "
+                     "to * for all that it finds.",
+                     property, label, property);
+  if (detectors->end_number > 0)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "%s names '%s', which is %s. The detector has no labels, so %s. Set %s to * "
+                     "for all that it finds, or to one such class.",
+                     property, label,
+                     g_str_equal (label, "0") ? "the background" : "no class of objects", numbers,
+                     property);
   if (detectors->n_models > 0)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "blur names '%s', but no model upstream finds where objects are: a classifier "
@@ -260,7 +291,7 @@ gdl_detectors_check_regions (GstPad *sinkpad, const gchar *const *labels, GstBuf
 
   /* Without a detector of ours, the boxes may be the application's. Where streams join, more
    * detectors may come. */
-  if ((detectors->labels->len == 0 && detectors->n_numbers == 0) || detectors->has_others ||
+  if ((detectors->labels->len == 0 && detectors->end_number == 0) || detectors->has_others ||
       detectors->is_loading || detectors->merges || gdl_detectors_see_others (detectors, buffer))
     return TRUE;
   for (; *labels; labels++)

@@ -12,10 +12,11 @@ typedef struct {
   /* Of the dlpackinfer elements upstream. */
   GPtrArray *labels; /* interned; of those that find boxes or class maps */
   guint n_models, n_classifiers;
-  guint n_searches;    /* those that find boxes or class maps, or feed a tensor decoder */
-  gint64 n_numbers;    /* of the classes that have no label; G_MAXINT where a model does not say */
-  gboolean is_loading; /* one has not started, so it has said nothing */
-  gboolean misplaces_boxes; /* one resizes frames for a tensor decoder that does not know */
+  guint n_searches;              /* those that find boxes or class maps, or feed a tensor decoder */
+  gint first_number, end_number; /* of classes with no label; G_MAXINT where a model does not say */
+  gboolean may_have_background;  /* among those */
+  gboolean is_loading;           /* one has not started, so it has said nothing */
+  gboolean misplaces_boxes;      /* one resizes frames for a tensor decoder that does not know */
 
   gboolean has_others; /* something else finds objects, with labels that cannot be known */
   gboolean merges;     /* streams are joined, so a frame has not passed every model */

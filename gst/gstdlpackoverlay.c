@@ -14,6 +14,7 @@
 #include "draw/overlay.h"
 #include "draw/painter.h"
 #include "gstdlpackdrawer.h"
+#include "results/searches.h"
 #include "source-tags.h"
 
 #define DEFAULT_FONT "Sans Bold"
@@ -93,7 +94,8 @@ configure_locked (GstDLPackOverlay *self, GdlDetectors *detectors, GstCaps *caps
     return FALSE;
   gdl_overlay_configure (self->overlay, &self->options,
                          (GdlBlurSources){gdl_detectors_count_searches (detectors),
-                                          detectors->has_others, detectors->n_numbers == G_MAXINT});
+                                          detectors->has_others,
+                                          detectors->end_number == G_MAXINT});
   return TRUE;
 }
 
@@ -110,7 +112,7 @@ configure (GstDLPackOverlay *self, GstBuffer *buffer, GError **error)
   GST_OBJECT_LOCK (self);
   is_due = self->must_configure;
   GST_OBJECT_UNLOCK (self);
-  if (!is_due)
+  if (!is_due && !gdl_buffer_has_new_traits (buffer))
     return TRUE;
   caps = gst_pad_get_current_caps (drawer->sinkpad);
   /* The pad is being stopped. */

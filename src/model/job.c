@@ -24,6 +24,8 @@ struct GdlJob {
   guint instances;
   gint takes_only_tensors; /* atomic: the model has run on upstream's, and on no picture of ours */
   gint misplaces_boxes;    /* atomic */
+  GMutex lock;
+  GdlTraits traits; /* guarded by the lock */
 
   /* The preparing side. */
   GdlTuning tuning;
@@ -63,6 +65,8 @@ gdl_job_new (const GdlSettings *settings, GdlDevice *device, gboolean with_model
   job->name = g_strdup (name);
   job->transfer = gdl_transfer_new (setup->device, ledger);
   job->tuning = setup->tuning;
+  g_mutex_init (&job->lock);
+  job->traits = setup->traits;
   job->instances = with_model ? gdl_settings_get_uint (setup->settings, "instances") : 1;
   job->setup = g_steal_pointer (&setup);
   pass_on_warnings (job);
@@ -76,6 +80,7 @@ gdl_job_free (GdlJob *job)
   gdl_cropper_free (job->cropper);
   gdl_transfer_free (job->transfer);
   g_clear_error (&job->video_error);
+  g_mutex_clear (&job->lock);
   g_free (job->name);
   g_free (job);
 }
@@ -98,6 +103,14 @@ gdl_job_get_region_labels (const GdlJob *job)
   return gdl_cropper_get_labels (job->cropper);
 }
 
+GdlTraits
+gdl_job_get_traits (const GdlJob *job)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new ((GMutex *)&job->lock);
+
+  return job->traits;
+}
+
 gboolean
 gdl_job_misplaces_boxes (const GdlJob *job)
 {
@@ -111,7 +124,7 @@ gdl_job_check_change (const GdlJob *job, const GdlSettings *properties, const gc
   GdlRect frame = {0}, roi;
 
   if (!g_str_equal (name, "roi") || !gdl_settings_is_stated (properties, name))
-    return gdl_tuning_check_use (name, job->setup->decode.head, error);
+    return gdl_setup_check_use (job->setup, gdl_job_get_traits (job), name, error);
   if (g_atomic_int_get (&job->takes_only_tensors))
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID, NO_PICTURE, "roi");
   if (gdl_setup_feeds_box_decoder (job->setup))
@@ -408,6 +421,20 @@ attach_tensors (GdlJob *job, GdlRequest *request, GstBuffer *buffer, GError **er
   return TRUE;
 }
 
+static void
+learn_traits (GdlJob *job, const GdlResults *results, GstBuffer *buffer)
+{
+  gboolean has_learnt;
+
+  g_mutex_lock (&job->lock);
+  has_learnt = gdl_results_narrow_traits (results, &job->traits);
+  g_mutex_unlock (&job->lock);
+  if (!has_learnt)
+    return;
+  gdl_buffer_mark_new_traits (buffer);
+  gdl_setup_warn_of_unused (job->setup, gdl_job_get_traits (job));
+}
+
 /* Tiles are merged. Each region's results go to its object. */
 static void
 attach_results (GdlJob *job, const GPtrArray *requests, GstBuffer *buffer)
@@ -425,6 +452,7 @@ attach_results (GdlJob *job, const GPtrArray *requests, GstBuffer *buffer)
     options.threshold = request->tuning.threshold;
     options.filters_classes = request->tuning.filters_classes;
     parts[i] = (GdlResultsPart){request->results, &request->geometry};
+    learn_traits (job, request->results, buffer);
     if (gdl_results_get_warning (request->results))
       gdl_ledger_warn_once (setup->ledger, gdl_results_get_warning (request->results));
     if (gdl_cropper_takes_regions (job->cropper)) {

@@ -13,7 +13,8 @@ typedef struct {
   gfloat lowest_score; /* of the boxes that a tracker wants */
 } GdlDemands;
 
-/* One thread prepares while another finishes; the two share only what is constant or atomic. */
+/* One thread prepares while another finishes; the two share only what is constant, atomic or
+ * locked. */
 typedef struct GdlJob GdlJob;
 
 /* As gdl_setup_new(). @name is the element's. */
@@ -26,6 +27,9 @@ GdlTransfer *gdl_job_get_transfer (const GdlJob *job);
 
 /* The labels that `regions` names; NULL for `*`, and without regions. */
 const gchar *const *gdl_job_get_region_labels (const GdlJob *job);
+
+/* The setup's, and what frames have shown so far. Thread-safe. */
+GdlTraits gdl_job_get_traits (const GdlJob *job);
 
 /* Whether a tensor decoder downstream has had a frame on which its boxes would be wrong. */
 gboolean gdl_job_misplaces_boxes (const GdlJob *job);

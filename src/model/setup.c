@@ -114,7 +114,7 @@ settle_decoding (GdlSetup *setup, GError **error)
   return setup->decode.head == GDL_HEAD_NONE ||
          gdl_head_check (&setup->decode, model->outputs, model->n_outputs,
                          size_is_known ? framing->width : 0, size_is_known ? framing->height : 0,
-                         &setup->n_classes, error);
+                         &setup->traits, error);
 }
 
 /* Ultralytics traces its NMS for so many pictures, whatever batch the export declares, and further
@@ -190,9 +190,20 @@ settle (GdlSetup *setup, GError **error)
          (!setup->model || settle_decoding (setup, error));
 }
 
+gboolean
+gdl_setup_check_use (const GdlSetup *setup, GdlTraits traits, const gchar *name, GError **error)
+{
+  if (g_str_equal (name, "iou") && traits.is_finished &&
+      g_str_equal (gdl_settings_get_string (setup->settings, "tiles"), "1x1"))
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "iou has no effect on this model without tiles: its boxes are finished, and "
+                     "none is suppressed here. Leave it unset.");
+  return gdl_tuning_check_use (name, setup->decode.head, error);
+}
+
 /* A description is left alone: its values are for the model's usual head, and not for this use. */
-static void
-warn_of_unused (const GdlSetup *setup)
+void
+gdl_setup_warn_of_unused (const GdlSetup *setup, GdlTraits traits)
 {
   const GdlSettings *settings = setup->settings;
   g_autofree const gchar **names = gdl_settings_list (GDL_SETTINGS_MODEL);
@@ -201,7 +212,7 @@ warn_of_unused (const GdlSetup *setup)
     g_autoptr (GError) unused = NULL;
 
     if (gdl_settings_is_property (settings, *name) &&
-        !gdl_tuning_check_use (*name, setup->decode.head, &unused))
+        !gdl_setup_check_use (setup, traits, *name, &unused))
       gdl_ledger_warn_once (setup->ledger, unused->message);
   }
   if (gdl_settings_is_property (settings, "tile-overlap") && !is_stated (setup, "tiles"))
@@ -226,7 +237,7 @@ gdl_setup_new (const GdlSettings *settings, GdlDevice *device, gboolean with_mod
     return NULL;
   }
   gdl_settings_explain (setup->settings, setup->recipe_error);
-  warn_of_unused (setup);
+  gdl_setup_warn_of_unused (setup, setup->traits);
   return g_steal_pointer (&setup);
 }
 

@@ -26,7 +26,7 @@ typedef struct {
   GError *recipe_error;    /* matters only once a picture is needed */
   GdlTuning tuning;        /* at the start */
   GdlDecodeOptions decode; /* apart from what a GdlTuning has */
-  gint64 n_classes;        /* as the outputs' shapes have it; 0 where they do not tell */
+  GdlTraits traits;        /* as far as the outputs' declared shapes tell */
   GdlChoice attach;
   guint max_batch; /* 0 where frames run singly for want of proof that batching is right */
   gboolean checks_batches;
@@ -41,6 +41,13 @@ void gdl_setup_free (GdlSetup *setup);
 /* What the element's @properties, which have changed since the start, come to. */
 gboolean gdl_setup_tune (const GdlSetup *setup, const GdlSettings *properties, GdlTuning *tuning,
                          GError **error);
+
+/* Fails where a model with @traits has no use for the setting @name. */
+gboolean gdl_setup_check_use (const GdlSetup *setup, GdlTraits traits, const gchar *name,
+                              GError **error);
+
+/* Warns of the properties that it fails for. */
+void gdl_setup_warn_of_unused (const GdlSetup *setup, GdlTraits traits);
 
 /* The structure `dlpack-description`. */
 GstStructure *gdl_setup_describe (const GdlSetup *setup);

@@ -88,7 +88,7 @@ plan_background (const GdlModelShape *model, GdlBackground stated, Plan *plan, G
 
   reading->background = stated == GDL_BACKGROUND_AUTO ? GDL_BACKGROUND_NONE : stated;
   if (reading->has_classes && stated != GDL_BACKGROUND_LAST)
-    return gdl_head_check_uncounted_labels (HEAD, model, counts_from_1, error);
+    return gdl_head_check_uncounted_labels (model, counts_from_1, error);
   if (lists->n_scores == 1)
     return reading->background == GDL_BACKGROUND_NONE
                ? gdl_head_check_labels (HEAD, model, 1, error)
@@ -105,7 +105,7 @@ plan_background (const GdlModelShape *model, GdlBackground stated, Plan *plan, G
       lists->question = GDL_QUESTION_BACKGROUND;
   }
   if (lists->labels_lack_background)
-    return gdl_head_check_uncounted_labels (HEAD, model, FALSE, error);
+    return gdl_head_check_uncounted_labels (model, FALSE, error);
   return gdl_head_check_labels (HEAD, model, lists->n_scores, error);
 }
 
@@ -146,12 +146,19 @@ make_plan (const GdlModelShape *model, const GdlDecodeOptions *options, Plan *pl
 static gboolean
 check (const GdlModelShape *model, const GdlDecodeOptions *options, GError **error)
 {
+  Plan plan = {0};
+
   /* In a list without a batch dimension, the dynamic one counts the boxes. */
   for (guint i = 0; i < model->n_outputs; i++)
     if (model->outputs[i].ndim == 2 && model->outputs[i].shape[0] < 0 &&
         model->outputs[i].shape[1] >= 4 && model->outputs[i].shape[1] <= 6)
       return TRUE;
-  return make_plan (model, options, &(Plan){0}, error);
+  if (!make_plan (model, options, &plan, error))
+    return FALSE;
+  *model->traits = gdl_detect_foresee (&plan.lists, plan.lists.has_count);
+  if (plan.lists.reading.has_classes && gdl_roles_count_from_1 (model, &plan.roles))
+    model->traits->first_class = 1;
+  return TRUE;
 }
 
 static gboolean

@@ -26,6 +26,7 @@ struct GdlDecoder {
   const GdlHeadFuncs *head;
   guint n_rows, n_labels;
   GdlLabelsSource labels;
+  GdlTraits traits; /* as far as its shapes tell */
 };
 
 gboolean
@@ -57,13 +58,15 @@ is_known (const GdlTensorInfo *output)
 
 gboolean
 gdl_head_check (const GdlDecodeOptions *options, const GdlTensorInfo *outputs, guint n_outputs,
-                gint width, gint height, gint64 *n_classes, GError **error)
+                gint width, gint height, GdlTraits *traits, GError **error)
 {
+  GdlTraits unwanted = {0};
   const GdlModelShape model = {
       outputs,        n_outputs,       options->n_labels, 0,
-      MAX (width, 0), MAX (height, 0), options->labels,   n_classes,
+      MAX (width, 0), MAX (height, 0), options->labels,   traits ? traits : &unwanted,
   };
 
+  *model.traits = (GdlTraits){.is_finished = options->head == GDL_HEAD_DETR};
   if (!gdl_decode_options_check (options, error))
     return FALSE;
   if (!heads[options->head] || n_outputs == 0)
@@ -106,6 +109,7 @@ describe_batch (GdlDecoder *decoder, const GdlDecodeBatch *batch)
       .n_outputs = batch->n_outputs,
       .n_labels = batch->options[0]->n_labels,
       .labels = batch->options[0]->labels,
+      .traits = &decoder->traits,
       .model_rows = batch->model_rows,
       .width = MAX (batch->width, 0),
       .height = MAX (batch->height, 0),
@@ -124,6 +128,7 @@ gdl_decoder_launch (GdlDecoder *decoder, GdlStream stream, const GdlDecodeBatch 
   decoder->head = heads[batch->options[0]->head];
   decoder->n_labels = model.n_labels;
   decoder->labels = model.labels;
+  decoder->traits = (GdlTraits){0};
   decoder->n_rows = 0;
   decoder->workspace.stream = stream;
   decoder->workspace.yield =
@@ -235,6 +240,8 @@ gdl_decoder_collect (GdlDecoder *decoder, guint row, GError **error)
     return NULL;
   if (yield->has_masks || yield->n_keypoints > 0)
     gdl_details_collect (&decoder->workspace, row, results);
+  if (!results->are_boxes)
+    results->traits = decoder->traits;
   results->assumption = yield->assumption;
   if (decoder->head == &gdl_head_yolo && are_all_in_the_corner (results, yield))
     results->assumption =

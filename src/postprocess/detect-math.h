@@ -224,6 +224,26 @@ gdl_row_needs_suppression (const GdlDetectJob *job, uint32_t index)
                                           : gdl_needs_suppression (gdl_form_of_row (job, index));
 }
 
+/* @count is the row's number of boxes. An empty table of six columns fits any layout. */
+GDL_INLINE GdlTraits
+gdl_traits_of_row (const GdlDetectJob *job, uint32_t index, uint32_t count)
+{
+  const GdlLists *lists = &job->anchors.lists;
+  const bool has_voted = lists->question != GDL_QUESTION_NONE;
+  const bool is_finished = !gdl_row_needs_suppression (job, index);
+  GdlTraits traits = {0, 0, false, false};
+
+  if (job->anchors.form >= GDL_ANCHOR_APART)
+    return gdl_traits_of_lists (lists, has_voted ? job->readings[index] : lists->reading,
+                                is_finished);
+  if (has_voted && count == 0)
+    return traits;
+  if (gdl_needs_suppression (gdl_form_of_row (job, index)))
+    traits.end_class = (int32_t)job->anchors.n_classes;
+  traits.is_finished = is_finished;
+  return traits;
+}
+
 /* Beyond this many boxes of a row, a model's own pipeline would drop the rest too. */
 GDL_INLINE uint32_t
 gdl_most_boxes (const GdlAnchors *anchors)

@@ -88,6 +88,21 @@ gdl_detect_check_options (const GdlDecodeOptions *options, GError **error)
                    "by itself. Leave activation unset, or set sigmoid if its scores are logits.");
 }
 
+GdlTraits
+gdl_detect_foresee (const GdlLists *lists, gboolean is_finished)
+{
+  GdlReading widest = lists->reading;
+  GdlTraits traits;
+
+  if (lists->question == GDL_QUESTION_ACTIVATION)
+    widest.background = GDL_BACKGROUND_NONE;
+  traits = gdl_traits_of_lists (lists, widest, is_finished);
+  traits.may_have_background =
+      widest.background == GDL_BACKGROUND_NONE &&
+      (lists->question == GDL_QUESTION_BACKGROUND || lists->question == GDL_QUESTION_ACTIVATION);
+  return traits;
+}
+
 static int
 compare_best_first (const void *a, const void *b)
 {
@@ -150,6 +165,7 @@ detect_on_host (const GdlDetectJob *job, guint index)
       break;
     row->findings[row->count++] = candidate;
   }
+  row->traits = gdl_traits_of_row (job, index, row->count);
 }
 
 static gboolean

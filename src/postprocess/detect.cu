@@ -92,6 +92,7 @@ pick_boxes (const GdlDetectJob job)
   }
   if (threadIdx.x == 0) {
     row->count = count;
+    row->traits = gdl_traits_of_row (&job, blockIdx.x, count);
     row->remark = best && count == GDL_MAX_DETECTIONS ? GDL_REMARK_TOO_MANY_BOXES : GDL_REMARK_NONE;
   }
 }

@@ -37,6 +37,9 @@ gint64 gdl_count_cells (const GdlModelShape *model, gint finest, gint coarsest);
 /* For detectors that score each class by itself. */
 gboolean gdl_detect_check_options (const GdlDecodeOptions *options, GError **error);
 
+/* What holds for @lists whatever a frame answers to their question. */
+GdlTraits gdl_detect_foresee (const GdlLists *lists, gboolean is_finished);
+
 /* Thresholds @anchors, whose values are the batch's @output, and suppresses overlaps. */
 gboolean gdl_detect_launch (GdlWorkspace *workspace, const GdlDecodeBatch *batch, guint output,
                             GdlAnchors anchors, GError **error);

@@ -45,7 +45,7 @@ plan_table (const GdlModelShape *model, const GdlDecodeOptions *options, Plan *p
     return gdl_head_check_labels (HEAD, model, lists->n_scores, error);
   if (model->n_labels == 0 || model->n_labels == 2)
     lists->question = GDL_QUESTION_CLASSES;
-  return gdl_head_check_uncounted_labels (HEAD, model, FALSE, error);
+  return gdl_head_check_uncounted_labels (model, FALSE, error);
 }
 
 /* A softmax has a last class for "no object", which the labels may or may not name. */
@@ -57,7 +57,7 @@ plan_activation (const GdlModelShape *model, GdlActivation activation, GdlLists 
 
   /* A line too many would pass for the name of "no object", or choose the sigmoid. */
   if (activation != GDL_ACTIVATION_SIGMOID && model->n_labels == lists->n_scores &&
-      !gdl_head_check_uncounted_labels (HEAD, model, FALSE, error))
+      !gdl_head_check_uncounted_labels (model, FALSE, error))
     return FALSE;
   if (activation == GDL_ACTIVATION_AUTO) {
     const gboolean all_named = lists->n_scores == 1 || model->n_labels == lists->n_scores;
@@ -124,7 +124,12 @@ identify (const GdlModelShape *model, GHashTable *metadata)
 static gboolean
 check (const GdlModelShape *model, const GdlDecodeOptions *options, GError **error)
 {
-  return make_plan (model, options, &(Plan){0}, error);
+  Plan plan = {0};
+
+  if (!make_plan (model, options, &plan, error))
+    return FALSE;
+  *model->traits = gdl_detect_foresee (&plan.lists, TRUE);
+  return TRUE;
 }
 
 static gboolean

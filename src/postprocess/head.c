@@ -32,8 +32,8 @@ gboolean
 gdl_head_check_labels (const gchar *head, const GdlModelShape *model, gint64 n_classes,
                        GError **error)
 {
-  if (model->n_classes)
-    *model->n_classes = n_classes;
+  if (model->traits)
+    model->traits->end_class = (gint32)MIN (n_classes, G_MAXINT32);
   if (model->n_labels == 0 || model->n_labels == n_classes)
     return TRUE;
   gdl_head_refuse (head, model, error,
@@ -44,15 +44,11 @@ gdl_head_check_labels (const gchar *head, const GdlModelShape *model, gint64 n_c
 }
 
 gboolean
-gdl_head_check_uncounted_labels (const gchar *head, const GdlModelShape *model,
-                                 gboolean counts_from_1, GError **error)
+gdl_head_check_uncounted_labels (const GdlModelShape *model, gboolean counts_from_1, GError **error)
 {
   if (!model->labels.doubt && (counts_from_1 || !model->labels.starts_at_1))
     return TRUE;
-  gdl_head_refuse (head, model, error,
-                   "the labels can be read in two ways, and the model's number of classes is not "
-                   "there to tell which is right.");
-  return gdl_labels_explain (model->labels, error);
+  return gdl_labels_refuse_doubt (model->labels, error);
 }
 
 gboolean

@@ -17,7 +17,7 @@ typedef struct {
   guint model_rows;   /* 0 where unknown */
   gint width, height; /* of the input; 0 where unknown */
   GdlLabelsSource labels;
-  gint64 *n_classes; /* nullable: gets the number that gdl_head_check_labels() is given */
+  GdlTraits *traits; /* gets what the shapes tell; NULL while a head is being identified */
 } GdlModelShape;
 
 typedef struct {
@@ -41,14 +41,14 @@ extern const GdlHeadFuncs gdl_head_classify, gdl_head_yolo, gdl_head_yolox, gdl_
 gboolean gdl_head_refuse (const gchar *head, const GdlModelShape *model, GError **error,
                           const gchar *reason, ...) G_GNUC_PRINTF (4, 5);
 
-/* Passes where there are no labels. */
+/* Passes where there are no labels. It notes @n_classes in the traits. */
 gboolean gdl_head_check_labels (const gchar *head, const GdlModelShape *model, gint64 n_classes,
                                 GError **error);
 
 /* For a model that does not declare how many classes it has, or not exactly. Refuses labels that
  * only that number could bear out. @counts_from_1 where the model is known to have no class 0. */
-gboolean gdl_head_check_uncounted_labels (const gchar *head, const GdlModelShape *model,
-                                          gboolean counts_from_1, GError **error);
+gboolean gdl_head_check_uncounted_labels (const GdlModelShape *model, gboolean counts_from_1,
+                                          GError **error);
 
 /* Refuses results for @n_rows frames where the model ran on another number. */
 gboolean gdl_head_check_batch (const gchar *head, const GdlModelShape *model, gint64 n_rows,

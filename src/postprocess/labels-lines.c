@@ -19,6 +19,15 @@
   "classes|category|categories):?$"
 #define INDEX_HEADING "(?i)^((class|label|category)[ _-]?)?(id|index|idx|number|no\\.?)$|^#$"
 
+/* The punctuation of code, settings and tables: a mark and a space in front, a separator or an
+ * opening bracket behind, single quotes around, or an assignment, a comment, a tag, an address or
+ * columns of numbers within. `<=18`, `C#`, `16:9` and `1,2-diol` have none of it. */
+#define SYNTAX \
+  "^[^\\P{P}_]++ |[,;:([{]$|^'.*'$|(?<![<>])=|[|\\t]| #+ |</|://|\\D[,;:]\\d++[,;]|\\D[,;]\\d++$"
+
+/* What stands between an index and its name. `0 - 1` is a range. */
+#define NUMBERING "(?: ++[-–—=|>]++ ++(?!\\d)|[.)]? ++(?![-–—=|>]++ )|[=|])"
+
 typedef struct {
   gchar *text;
   guint number;
@@ -144,6 +153,36 @@ list_lines (gchar *text)
 }
 
 static gboolean
+is_one_character (const gchar *text)
+{
+  return *text && !*g_utf8_next_char (text);
+}
+
+/* Double quotes insist that it is a name, and any one character can be a class of text. */
+static gboolean
+may_be_no_name (const gchar *text, const GRegex *syntax)
+{
+  g_autofree gchar *bare = unquote (g_strdup (text));
+
+  return g_str_equal (bare, text) && !is_one_character (text) &&
+         g_regex_match (syntax, text, 0, NULL);
+}
+
+/* Leaves a doubt for the first @name, of @line, that has such punctuation. */
+static void
+check_name (GdlLabels *labels, const Line *line, const gchar *name, const GRegex *syntax)
+{
+  g_autofree gchar *doubt = NULL;
+
+  if (gdl_labels_get_source (labels).doubt || !may_be_no_name (name, syntax))
+    return;
+  doubt = g_strdup_printf ("Line %u has punctuation that the names of classes do not have. Write "
+                           "one name on each line, and nothing else. " QUOTE_IT,
+                           line->number);
+  gdl_labels_set_doubt (labels, doubt);
+}
+
+static gboolean
 add (GdlLabels *labels, const Line *line, gdouble index, const gchar *name, GError **error)
 {
   if (index >= GDL_MOST_CLASSES)
@@ -198,6 +237,7 @@ check_heading (const GdlLabels *labels, const Line *heading, GError **error)
 static gboolean
 read_indexed (GdlLabels *labels, const GArray *lines, GError **error)
 {
+  g_autoptr (GRegex) syntax = g_regex_new (SYNTAX, 0, 0, NULL);
   const Line *heading = NULL;
 
   for (guint i = 0; i < lines->len; i++) {
@@ -209,9 +249,13 @@ read_indexed (GdlLabels *labels, const GArray *lines, GError **error)
       continue;
     if (!name && gdl_labels_count (labels) > 0)
       return refuse_unindexed (line, error);
-    if (!name)
+    if (!name) {
       heading = line;
-    else if (!add (labels, line, index, unquote (drop_empty_columns (name, name[-1])), error))
+      continue;
+    }
+    name = drop_empty_columns (name, name[-1]);
+    check_name (labels, line, name, syntax);
+    if (!add (labels, line, index, unquote (name), error))
       return FALSE;
   }
   return !heading || check_heading (labels, heading, error);
@@ -341,6 +385,32 @@ read_semicolons (GdlLabels *labels, const Line *line, GError **error)
   return TRUE;
 }
 
+static gboolean
+starts_with_mark (const gchar *text)
+{
+  return g_ascii_ispunct (*text) && *text != '"' && *text != '_';
+}
+
+/* A number above words, such as their count; a marked word above plain ones, such as a section's
+ * name; or anything above the background, which comes first or last. */
+static gboolean
+has_odd_first_line (const GArray *lines)
+{
+  const gchar *first = line_at (lines, 0)->text, *second = line_at (lines, 1)->text;
+  gboolean is_number = matches ("^\\d+$", first);
+  gboolean is_marked = starts_with_mark (first) && matches ("^\\W++\\pL", first);
+
+  if (*first == '"' || is_one_character (second))
+    return FALSE;
+  if (lines->len > 2 && matches ("(?i)^_+background_+$", second))
+    return TRUE;
+  for (guint i = 1; i < lines->len; i++) {
+    is_number &= !g_ascii_isdigit (*line_at (lines, i)->text);
+    is_marked &= !starts_with_mark (line_at (lines, i)->text);
+  }
+  return is_number || is_marked;
+}
+
 static gchar *
 find_doubt (const GArray *lines)
 {
@@ -358,7 +428,7 @@ find_doubt (const GArray *lines)
     return g_strdup_printf ("Line %u may be a comment, which needs a space after its #. " QUOTE_IT,
                             hashed->number);
   if (lines->len > 1 && (matches (NAME_HEADING, first->text) || matches ("\\w:$", first->text) ||
-                         read_heading (first->text, &(Table){0})))
+                         read_heading (first->text, &(Table){0}) || has_odd_first_line (lines)))
     return g_strdup_printf ("Line %u may be a heading, which must be removed. " QUOTE_IT,
                             first->number);
   if (lines->len == 1 && first->text[0] != '"' && strpbrk (first->text, ",\t"))
@@ -382,13 +452,16 @@ measure_synset (const gchar *text)
 static void
 read_names (GdlLabels *labels, const GArray *lines)
 {
+  g_autoptr (GRegex) syntax = g_regex_new (SYNTAX, 0, 0, NULL);
   g_autofree gchar *doubt = find_doubt (lines);
 
   gdl_labels_set_doubt (labels, doubt);
   for (guint i = 0; i < lines->len; i++) {
     gchar *text = line_at (lines, i)->text;
 
-    gdl_labels_set (labels, i, unquote (text + measure_synset (text)));
+    text += measure_synset (text);
+    check_name (labels, line_at (lines, i), text, syntax);
+    gdl_labels_set (labels, i, unquote (text));
   }
 }
 
@@ -414,7 +487,7 @@ gdl_labels_read_lines (GdlLabels *labels, gchar *text, GError **error)
   }
   if (is_indexed (lines))
     return read_indexed (labels, lines, error);
-  if (!read_numbered (labels, lines, "^(?<index>\\d{1,6})[.)]? +(?<name>.+)$") &&
+  if (!read_numbered (labels, lines, "^(?<index>\\d{1,6})" NUMBERING "(?<name>.+)$") &&
       !read_numbered (labels, lines, "^(?<name>.*\\S) *[,;:=\\t] *(?<index>\\d{1,6})$"))
     read_names (labels, lines);
   return TRUE;

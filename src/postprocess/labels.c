@@ -7,6 +7,10 @@
 
 #define REMEMBERED_NUMBERS 32768
 
+#define STARTS_AT_1                                                                               \
+  "They start at 1, and classes count from 0. Number them from 0 or, if class 0 is another such " \
+  "as the background, name that too."
+
 struct GdlLabels {
   GArray *names;               /* GQuark; 0 for a class that the file leaves out */
   const gchar *origin, *doubt; /* interned */
@@ -87,10 +91,21 @@ gdl_labels_explain (GdlLabelsSource source, GError **error)
   if (source.doubt)
     g_string_append_printf (message, " %s", source.doubt);
   else if (source.starts_at_1)
-    g_string_append (message, " They start at 1, and classes count from 0. Number them from 0 or, "
-                              "if class 0 is another such as the background, name that too.");
+    g_string_append (message, " " STARTS_AT_1);
   (*error)->message = g_string_free (message, FALSE);
   return FALSE;
+}
+
+gboolean
+gdl_labels_refuse_doubt (GdlLabelsSource source, GError **error)
+{
+  const gchar *cause = source.doubt ? source.doubt : STARTS_AT_1;
+
+  return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                   "Cannot use the labels from %s: %c%s The model does not declare its number of "
+                   "classes, which could bear them out.",
+                   source.origin ? source.origin : "the model", g_ascii_tolower (*cause),
+                   cause + 1);
 }
 
 /* Remembered, since making a quark takes a lock that all streams share. */

@@ -50,4 +50,7 @@ GdlLabelsSource gdl_labels_get_source (const GdlLabels *labels);
 /* Ends an error about the number of labels with their origin and any likely cause. Always FALSE. */
 gboolean gdl_labels_explain (GdlLabelsSource source, GError **error);
 
+/* For labels that have a doubt or start at 1, where nothing can bear them out. Always FALSE. */
+gboolean gdl_labels_refuse_doubt (GdlLabelsSource source, GError **error);
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlLabels, gdl_labels_free)

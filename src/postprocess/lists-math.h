@@ -238,6 +238,19 @@ gdl_read_listed_box (const GdlLists *lists, uint32_t row, uint32_t anchor, GdlFi
   }
 }
 
+/* The classes that gdl_read_listed_class() can give. */
+GDL_INLINE GdlTraits
+gdl_traits_of_lists (const GdlLists *lists, GdlReading reading, bool is_finished)
+{
+  const int32_t first = reading.background == GDL_BACKGROUND_FIRST;
+  const int32_t end = (int32_t)lists->n_scores - (reading.background == GDL_BACKGROUND_LAST);
+  const int32_t shift = first && lists->labels_lack_background;
+  const GdlTraits traits = {first - shift, reading.has_classes ? 0 : end - shift, false,
+                            is_finished};
+
+  return traits;
+}
+
 /* The anchor's best class but the background. False where there is none. */
 GDL_INLINE bool
 gdl_read_listed_class (const GdlLists *lists, GdlReading reading, uint32_t row, uint32_t anchor,

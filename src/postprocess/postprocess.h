@@ -72,6 +72,9 @@ void gdl_results_free (GdlResults *results);
  * storage. */
 const gchar *gdl_results_get_warning (const GdlResults *results);
 
+/* Adds to @traits what the frame of @results has shown. Returns whether that changed them. */
+gboolean gdl_results_narrow_traits (const GdlResults *results, GdlTraits *traits);
+
 typedef struct {
   const GdlResults *results;
   const GdlGeometry *geometry; /* of the input that they came from */
@@ -99,9 +102,9 @@ GdlHead gdl_head_identify (const GdlTensorInfo *outputs, guint n_outputs, guint 
 
 /* Refuses, before any frame flows, outputs that cannot be @options' head. What is dynamic or
  * unknown passes, and is checked by gdl_decoder_launch(). @width and @height are the input's, or 0.
- * @n_classes (nullable) is set where the shapes give the number of classes. */
+ * @traits (nullable) gets what the shapes tell. */
 gboolean gdl_head_check (const GdlDecodeOptions *options, const GdlTensorInfo *outputs,
-                         guint n_outputs, gint width, gint height, gint64 *n_classes,
+                         guint n_outputs, gint width, gint height, GdlTraits *traits,
                          GError **error);
 
 typedef struct {

@@ -13,6 +13,8 @@ gdl_results_new (const GdlRow *row, gboolean are_boxes)
 
   results->are_boxes = are_boxes;
   results->remark = row->remark;
+  if (are_boxes)
+    results->traits = row->traits;
   for (guint i = 0; i < row->count; i++) {
     if (row->findings[i].class_index == GDL_NOT_A_BOX)
       results->remark = GDL_REMARK_INVERTED_BOXES;
@@ -33,6 +35,20 @@ gdl_results_free (GdlResults *results)
   g_free (results->keypoints);
   g_free (results->class_map.cells);
   g_free (results);
+}
+
+gboolean
+gdl_results_narrow_traits (const GdlResults *results, GdlTraits *traits)
+{
+  const GdlTraits before = *traits, shown = results->traits;
+
+  traits->first_class = MAX (before.first_class, shown.first_class);
+  if (shown.end_class > 0 && (before.end_class == 0 || shown.end_class < before.end_class))
+    traits->end_class = shown.end_class;
+  traits->may_have_background = FALSE;
+  traits->is_finished |= shown.is_finished;
+  return traits->first_class != before.first_class || traits->end_class != before.end_class ||
+         traits->is_finished != before.is_finished;
 }
 
 const gchar *

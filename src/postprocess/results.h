@@ -18,6 +18,7 @@ typedef struct {
 struct GdlResults {
   gboolean are_boxes; /* or else a class map, or classes of the whole picture */
   GdlRemark remark;
+  GdlTraits traits;
   const gchar *assumption; /* nullable, static */
   GdlGrid class_map;       /* its cells are NULL where there is none */
 

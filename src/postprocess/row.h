@@ -95,9 +95,17 @@ typedef struct {
   uint32_t anchor;                /* where its mask or keypoints are */
 } GdlFinding;
 
+/* What a head can make of a model's outputs. Zeroed where nothing is known. */
+typedef struct {
+  int32_t first_class, end_class; /* the classes that results can have; the end is 0 if unknown */
+  bool may_have_background;       /* the first or the last of them, which only a frame can tell */
+  bool is_finished;               /* its boxes are not suppressed here */
+} GdlTraits;
+
 typedef struct {
   uint32_t count;
   GdlRemark remark;
+  GdlTraits traits;                        /* only from heads that find boxes */
   GdlFinding findings[GDL_MAX_DETECTIONS]; /* the best first */
 } GdlRow;
 

@@ -113,7 +113,7 @@ check_channels (const GdlModelShape *model, const Map *map, GdlActivation activa
   if (channels == 0)
     return TRUE;
   if (map->holds_ids && channels == 1)
-    return gdl_head_check_uncounted_labels (HEAD, model, FALSE, error);
+    return gdl_head_check_uncounted_labels (model, FALSE, error);
   if (map->holds_ids)
     return gdl_head_refuse (
         HEAD, model, error,

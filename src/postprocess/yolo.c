@@ -96,7 +96,7 @@ settle_by_labels (const GdlModelShape *model, const GdlTable *table, GdlAnchors 
   else
     *anchors = gdl_table_to_anchors (table, GDL_ANCHOR_OBJECTNESS, FALSE);
   /* A line too many or too few would choose the other of the two layouts. */
-  return in_columns || gdl_head_check_uncounted_labels (HEAD, model, FALSE, error);
+  return in_columns || gdl_head_check_uncounted_labels (model, FALSE, error);
 }
 
 /* Has each frame's six columns answer @question. */
@@ -129,7 +129,7 @@ settle_layout (const GdlModelShape *model, const GdlDecodeOptions *options, cons
 {
   if (is_list (model, table)) {
     *anchors = gdl_table_to_anchors (table, GDL_ANCHOR_LISTED, FALSE);
-    return gdl_head_check_uncounted_labels (HEAD, model, FALSE, error);
+    return gdl_head_check_uncounted_labels (model, FALSE, error);
   }
   if (!gdl_table_check_batch (HEAD, model, table, error))
     return FALSE;
@@ -137,7 +137,7 @@ settle_layout (const GdlModelShape *model, const GdlDecodeOptions *options, cons
     *anchors = gdl_table_to_anchors (table, GDL_ANCHOR_FINAL, FALSE);
     if (model->n_labels == 1)
       ask (table, GDL_QUESTION_FINISHED, anchors);
-    return gdl_head_check_uncounted_labels (HEAD, model, FALSE, error);
+    return gdl_head_check_uncounted_labels (model, FALSE, error);
   }
 
   const gboolean v5 = table->columns > 5 + table->extras &&
@@ -213,7 +213,11 @@ check (const GdlModelShape *model, const GdlDecodeOptions *options, GError **err
     return FALSE;
   if (model->width == 0 || model->height == 0 || table.lines < 0)
     return TRUE;
-  return settle_layout (model, options, &table, &anchors, error);
+  if (!settle_layout (model, options, &table, &anchors, error))
+    return FALSE;
+  model->traits->is_finished =
+      anchors.lists.question == GDL_QUESTION_NONE && !gdl_needs_suppression (anchors.form);
+  return TRUE;
 }
 
 static gboolean

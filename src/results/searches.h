@@ -15,3 +15,8 @@ guint gdl_buffer_count_searches (GstBuffer *buffer);
  * more than a frame can have. */
 void gdl_buffer_mark_incomplete (GstBuffer *buffer);
 gboolean gdl_buffer_is_incomplete (GstBuffer *buffer);
+
+/* The frame has shown more of which classes its detector can give, so labels that were checked
+ * against those are due again. */
+void gdl_buffer_mark_new_traits (GstBuffer *buffer);
+gboolean gdl_buffer_has_new_traits (GstBuffer *buffer);

@@ -62,6 +62,8 @@ GST_START_TEST (every_spelling_gives_the_same_labels)
       "cat;hot dog, big;Élan 猫",
       "cat; \"hot dog, big\" ;Élan 猫;\r\n",
       "0  cat\n1  hot dog, big\n2  Élan 猫\n",
+      "0 - cat\n1 - hot dog, big\n2 - Élan 猫\n",
+      "0=cat\n1 = hot dog, big\n2|Élan 猫\n",
       "cat,0\n\"hot dog, big\",1\nÉlan 猫,2\n",
       "n02123045 cat\nn07697537 hot dog, big\nn02430045\tÉlan 猫\n",
       "index,mid,display_name\n0,/m/1,cat\n1,/m/2,\"hot dog, big\"\n2,/m/3,Élan 猫\n",
@@ -198,6 +200,69 @@ GST_START_TEST (a_line_that_may_be_no_name_leaves_a_doubt)
 }
 GST_END_TEST
 
+GST_START_TEST (what_does_not_look_like_a_name_leaves_a_doubt)
+{
+  static const gchar *const cases[][2] = {
+      {"; my classes\ncat\n", "Line 1"},
+      {"cat\n% birds\nhen\n", "Line 2"},
+      {";pets\ncat\n", "Line 1"},
+      {"[labels]\ncat\n", "Line 1"},
+      {"3\ncat\ndog\nhen\n", "Line 1"},
+      {"__ignore__\n_background_\ncat\n", "Line 1"},
+      {"name,r,g,b\ncat,1,2,3\n", "Line 2"},
+      {"cat:1,2,3::\ndog:4,5,6::\n", "Line 1"},
+      {"CLASSES = (\n'cat',\n)\n", "Line 1"},
+      {"classes = 3\ntrain = a.txt\n", "Line 1"},
+      {"\"cat\",\n\"dog\"\n", "Line 1"},
+      {"'cat'\n'dog'\n", "Line 1"},
+      {"cat # 0\ndog # 1\n", "Line 1"},
+      {"cat|pet\ndog|pet\n", "Line 1"},
+      {"0: 'cat',\n1: 'dog',\n", "Line 1"},
+      {"version https://git-lfs.example/v1\nsize 625\n", "Line 1"},
+      {"<labels>\n<label>cat</label>\n</labels>\n", "Line 2"},
+  };
+
+  for (gsize i = 0; i < G_N_ELEMENTS (cases); i++) {
+    g_autoptr (GdlLabels) labels = load (cases[i][0], -1, NULL);
+    const gchar *doubt = gdl_labels_get_source (labels).doubt;
+
+    fail_unless (doubt && g_str_has_prefix (doubt, cases[i][1]), "%s", cases[i][0]);
+  }
+}
+GST_END_TEST
+
+GST_START_TEST (names_of_real_sets_leave_no_doubt)
+{
+  static const gchar *const cases[] = {
+      "tench, Tinca tinca\njack-o'-lantern\nCD player\nSt. Bernard\n",
+      "Bat (Animal)\nKitchen & dining room table\nCabinet/shelf\nbow_(weapon)\n",
+      "massaging person's head\nPutting [something] on [something]\n/a/airfield\n",
+      "???\nperson\n???\nN/A\n",
+      "__background__\nperson\n",
+      "person;individual\ncar;auto\n",
+      "1 star\n2 stars\n3 stars\n",
+      "0-10\n11-20\n60+\n",
+      "0 - 1\n1 - 2\n2 - 5\n",
+      "<=18\n19 to 60\n> 60\n",
+      "speed limit (30km/h)\nover 3.5 tons\n16:9\n1,000\n12\" pizza\nC#\n",
+      "0\n1\nA\n,\n;\n=\n|\n(\n'\n",
+      "<blank>\na\nb\n",
+      "20\n30\nstop\n",
+      "猫\nкошка\nقطة\nबिल्ली\n«chat»\n",
+  };
+  g_autoptr (GdlLabels) quoted = load ("\"3\"\n\"a = b\"\n\"; c,\"\n", -1, NULL);
+
+  for (gsize i = 0; i < G_N_ELEMENTS (cases); i++) {
+    g_autoptr (GdlLabels) labels = load (cases[i], -1, NULL);
+    g_autofree gchar *names = g_strdelimit (g_strdup (cases[i]), "\n", '|');
+
+    assert_reads (cases[i], -1, names);
+    fail_if (gdl_labels_get_source (labels).doubt, "%s", cases[i]);
+  }
+  fail_unless (quoted && !gdl_labels_get_source (quoted).doubt);
+}
+GST_END_TEST
+
 GST_START_TEST (long_lines_take_time_in_proportion)
 {
   /* A start, what is repeated, and an end. The square of their length would take hours. */
@@ -229,6 +294,8 @@ make_suite (void)
   tcase_add_test (tests, a_class_without_a_name_has_its_number);
   tcase_add_test (tests, bad_files_are_refused);
   tcase_add_test (tests, a_line_that_may_be_no_name_leaves_a_doubt);
+  tcase_add_test (tests, what_does_not_look_like_a_name_leaves_a_doubt);
+  tcase_add_test (tests, names_of_real_sets_leave_no_doubt);
   tcase_add_test (tests, long_lines_take_time_in_proportion);
   return suite;
 }

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gstdlpack
-from support import interface, onnx_models
+from support import described, interface, onnx_models
 
 pytestmark = pytest.mark.filterwarnings("ignore::gstdlpack.PipelineWarning")
 
@@ -149,6 +149,36 @@ def test_a_setting_that_the_head_does_not_use_is_not_taken_in_silence(detector, 
             assert sum(f"{name} has no effect" in text for text in pipeline.warnings) == 1
             with pytest.raises(ValueError, match=f"{name} has no effect"):
                 pipeline.set("it", name, 1)
+
+
+BOX = [2, 2, 10, 10]
+FINISHED = {"out": [[[*BOX, 0.9, 0]]]}
+
+
+@pytest.mark.parametrize(
+    ("head", "outputs", "more"),
+    [
+        ("yolo", FINISHED, ""),
+        ("yolo", FINISHED, "labels=one.txt"),
+        ("yolo", {"out": [[0, *BOX, 0, 0.9]]}, ""),
+        ("detr", {"logits": [[[5, 0]]], "pred_boxes": [[[0.5] * 4]]}, ""),
+        ("boxes", {"boxes": [[BOX] * 2], "scores": [[0.9, 0.8]], "count": [2]}, ""),
+    ],
+)
+def test_iou_is_not_taken_for_finished_boxes(device, tmp_path, monkeypatch, head, outputs, more):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "one.txt").write_text("cat\n")
+    model = described.save(tmp_path / "net.onnx", [1, 3, 32, 32], outputs)
+    element = f"dlpackinfer device={device} model={model} postprocess={head} {more} iou=0.1"
+    with playing(element) as pipeline:
+        assert step(pipeline).objects
+        assert sum("iou has no effect" in text for text in pipeline.warnings) == 1
+        with pytest.raises(ValueError, match="iou has no effect"):
+            pipeline.set("it", "iou", 0.2)
+    with playing(f"{element} tiles=2x1") as pipeline:
+        step(pipeline)
+        step(pipeline, iou=0.2)
+        assert not any("iou" in text for text in pipeline.warnings)
 
 
 def test_preprocessing_of_a_model_that_takes_tensors_is_not_ignored(detector, device):

@@ -43,6 +43,9 @@ def labels_found(model, settings):
         "# Pets\npath: ../pets\ntrain: images\nnc: 2\nnames:\n  - cat\n  - dog\n",
         "name,id\ndog,1\ncat,0\n",
         "n02123045 cat\nn02084071 dog\n",
+        "0 - cat\n1 - dog\n",
+        "0=cat\n1=dog\n",
+        "0 | cat\n1 | dog\n",
     ],
 )
 def test_class_0_is_the_first_name(text, tmp_path):
@@ -52,12 +55,23 @@ def test_class_0_is_the_first_name(text, tmp_path):
 @pytest.mark.parametrize(("head", "outputs"), UNCOUNTED)
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("1,cat\n2,dog\n", "start at 1"), ("#pets\ncat\ndog\n", "Line 1 may be a comment")],
+    [
+        ("1,cat\n2,dog\n", "they start at 1"),
+        ("#pets\ncat\ndog\n", "line 1 may be a comment"),
+        ("cat\n; pets\ndog\n", "line 2 has punctuation"),
+    ],
 )
 def test_what_only_a_count_could_settle_is_refused(head, outputs, text, cause, tmp_path):
     message = models.refusal(*prepare(tmp_path, text, outputs, head))
-    assert f"{tmp_path}/mine.txt" in message
-    assert cause in message
+    assert f"Cannot use the labels from '{tmp_path}/mine.txt': {cause}" in message
+    assert "cannot decode" not in message
+
+
+@pytest.mark.parametrize(
+    ("name", "first"), [("coco.names", "person"), ("imagenet-labels.txt", "tench, Tinca tinca")]
+)
+def test_real_label_sets_need_no_count(name, first, data, tmp_path):
+    assert labels_found(*prepare(tmp_path, (data / name).read_text(), FINISHED, "yolo"))[0] == first
 
 
 def test_a_declared_count_settles_it(tmp_path):
