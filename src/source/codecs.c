@@ -193,7 +193,7 @@ gdl_codecs_limit_threads (GstElement *decoder, GstCaps *caps)
 GstElement *
 gdl_codecs_make_parser (GstElement *decoder, GstCaps *caps)
 {
-  if (gst_element_factory_can_sink_all_caps (gst_element_get_factory (decoder), caps))
+  if (gdl_decoder_can_sink (gst_element_get_factory (decoder), caps))
     return NULL;
 
   GList *factories = list_factories (GST_ELEMENT_FACTORY_TYPE_PARSER);

@@ -12,6 +12,7 @@
 
 #include "common/report.h"
 #include "source/codecs.h"
+#include "source/nvcodec.h"
 #include "source/opening.h"
 #include "source/range.h"
 #include "source/stand-in.h"
@@ -350,7 +351,7 @@ gdl_decode_bin_accepts (GdlDecodeBin *self, GstCaps *caps)
   if (!self->codec)
     return is_raw (caps);
   return gdl_codecs_can_decode (self->factory, caps) &&
-         (self->repacks || gst_element_factory_can_sink_all_caps (self->factory, caps));
+         (self->repacks || gdl_decoder_can_sink (self->factory, caps));
 }
 
 /* videoconvert only warns of a frame that it cannot read, and passes on unwritten memory. */

@@ -55,3 +55,14 @@ gdl_nvcodec_get_sink_caps (GstElementFactory *factory)
   g_type_class_unref (klass);
   return caps;
 }
+
+gboolean
+gdl_decoder_can_sink (GstElementFactory *factory, GstCaps *caps)
+{
+  g_autoptr (GstCaps) taken = NULL;
+
+  if (!gdl_nvcodec_owns (factory))
+    return gst_element_factory_can_sink_all_caps (factory, caps);
+  taken = gdl_nvcodec_get_sink_caps (factory);
+  return gst_caps_is_subset (caps, taken);
+}

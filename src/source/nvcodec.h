@@ -15,3 +15,6 @@ gboolean gdl_nvcodec_owns (GstElementFactory *factory);
 /* What the decoders of @factory take on this machine's GPU; nothing where it has no such decoder,
  * or before the plugin is loaded. */
 GstCaps *gdl_nvcodec_get_sink_caps (GstElementFactory *factory);
+
+/* gst_element_factory_can_sink_all_caps() for any decoder, which goes by the above for NVIDIA's. */
+gboolean gdl_decoder_can_sink (GstElementFactory *factory, GstCaps *caps);

@@ -7,6 +7,7 @@
 
 #include "source/stand-in.h"
 
+#include "source/nvcodec.h"
 #include "source/packet.h"
 #include "source/shared-decoder.h"
 
@@ -196,6 +197,8 @@ gdl_stand_in_new (GdlSource *source, GstElementFactory *factory, GdlDevice *devi
   for (const GList *l = gst_element_factory_get_static_pad_templates (factory); l; l = l->next)
     if (((GstStaticPadTemplate *)l->data)->direction == GST_PAD_SINK)
       gst_caps_take (&self->sink_caps, gst_static_pad_template_get_caps (l->data));
+  if (gdl_nvcodec_owns (factory))
+    gst_caps_take (&self->sink_caps, gdl_nvcodec_get_sink_caps (factory));
   return GST_ELEMENT (self);
 }
 

@@ -33,7 +33,7 @@ static gboolean init (GstPlugin *plugin) {
 GST_PLUGIN_DEFINE (1, 0, nvcodec, "Test", init, "1", "LGPL", "test", "test")
 """
 
-# Prints whether the registry lists the decoder, and then what it is found to take.
+# Prints whether the registry lists the decoder, what it is found to take, and whether H.264 is.
 PROGRAM = r"""
 #include "source/nvcodec.c"
 
@@ -43,6 +43,8 @@ int main (void) {
   gdl_nvcodec_load ();
   GstElementFactory *factory = gst_element_factory_find ("nvtestdec");
   g_print ("%s", factory ? gst_caps_to_string (gdl_nvcodec_get_sink_caps (factory)) : "EMPTY");
+  if (factory && gdl_decoder_can_sink (factory, gst_caps_new_empty_simple ("video/x-h264")))
+    g_print (" taken");
   return 0;
 }
 """
@@ -91,7 +93,7 @@ def test_the_decoders_are_those_of_the_gpu_that_is_there(tmp_path):
         return output_of(tmp_path / "program", env=env | {"CODEC": codec})
 
     assert run("no-gpu", "") == "unlisted EMPTY"
-    assert run("no-gpu", "video/x-h264") == "unlisted video/x-h264"
+    assert run("no-gpu", "video/x-h264") == "unlisted video/x-h264 taken"
     assert run("other-gpu", "video/x-av1") == "listed video/x-av1"
-    assert run("other-gpu", "video/x-h264") == "listed video/x-h264"
+    assert run("other-gpu", "video/x-h264") == "listed video/x-h264 taken"
     assert run("other-gpu", "") == "listed EMPTY"
