@@ -10,13 +10,16 @@
 /* In quotes a URI may have spaces. Otherwise it ends before the sentence's own punctuation. */
 #define URI "(?<=([\"']))" SCHEME ".*?(?=\\1[.,:;)]?(?:\\s|$))|" SCHEME "\\S*[^\\s.,:;)\"']"
 
+/* Our advice on passwords shows it, and it is nobody's. */
+#define EXAMPLE "rtsp://user:password@host/path"
+
 static gboolean
 append_name (const GMatchInfo *match, GString *result, gpointer unused)
 {
   g_autofree gchar *uri = g_match_info_fetch (match, 0);
   g_autofree gchar *name = gdl_location_get_name (uri);
 
-  g_string_append (result, name);
+  g_string_append (result, g_str_equal (uri, EXAMPLE) ? uri : name);
   return FALSE;
 }
 

@@ -80,6 +80,26 @@ on_appsrc_buffer (GstPad *pad, GstPadProbeInfo *info, gpointer self)
   return GST_PAD_PROBE_OK;
 }
 
+/* An appsrc's caps may state only a frame rate, and get the rest from the first frame. Until then
+ * they are no format, and videoconvert divides by their missing height. */
+static GstPadProbeReturn
+drop_partial_caps (GstPad *pad, GstPadProbeInfo *info, gpointer unused)
+{
+  const GstStructure *format;
+  GstCaps *caps;
+
+  if (GST_EVENT_TYPE (info->data) != GST_EVENT_CAPS)
+    return GST_PAD_PROBE_OK;
+  gst_event_parse_caps (info->data, &caps);
+  format = gst_caps_get_structure (caps, 0);
+  return gst_structure_has_name (format, "video/x-raw") &&
+                 !(gst_structure_has_field (format, "format") &&
+                   gst_structure_has_field (format, "width") &&
+                   gst_structure_has_field (format, "height"))
+             ? GST_PAD_PROBE_DROP
+             : GST_PAD_PROBE_OK;
+}
+
 /* Left alone, a stock CUDA element makes a context of its own, which no framework shares. */
 static void
 offer_primary_context (GstMessage *message)
@@ -156,6 +176,8 @@ watch_element (gpointer element, gpointer data)
   } else if (GST_IS_APP_SRC (element)) {
     gst_pad_add_probe (GST_BASE_SRC_PAD (element), GST_PAD_PROBE_TYPE_BUFFER, on_appsrc_buffer,
                        self, NULL);
+    gst_pad_add_probe (GST_BASE_SRC_PAD (element), GST_PAD_PROBE_TYPE_EVENT_DOWNSTREAM,
+                       drop_partial_caps, NULL, NULL);
   }
 }
 

@@ -17,6 +17,9 @@
 /* Nobody has such a user name. */
 #define CERTAIN_HOST "^(?:\\[[\\w:.%]+\\]|\\d+(?:\\.\\d+){3}|localhost)" PORT HOST_END
 #define HARMLESS_KEYS "channel|chn?|subtype|stream|cam(?:era)?|monitor|profile"
+#define USUAL_KEYS                                                                             \
+  HARMLESS_KEYS "|user(?:name)?|usr|login|pass(?:word|wd|phrase)?|pwd|pin|token|jwt|auth|key|" \
+                "sig(?:nature)?|expires|session|streamid|action|mode|latency|resolution|fps"
 #define SHORTEST_WORD_TO_CENSOR 3
 
 /* One for each byte of an address. */
@@ -124,8 +127,10 @@ mark_parameters (Marked *self, const gchar *path)
   mark (self, first, first + strlen (first), STARRED);
   if (first[-1] == '#')
     return;
-  /* What ends in `=` is no key, but base64. */
-  mark_matches (self, first - 1, "(?:^.|&)(?:[a-z_][\\w.-]{0,31}=(?=[^=&/]))?", SHOWN);
+  /* What ends in `=` is no key, but base64. What follows `&` may be the rest of a value. */
+  mark_matches (self, first - 1,
+                "(?:^.(?:[a-z_][\\w.-]{0,31}=(?=[^=&/]))?|&(?:(?:" USUAL_KEYS ")=(?=[^=&/]))?)",
+                SHOWN);
   mark_matches (self, first - 1,
                 "[?&;/_](?:" HARMLESS_KEYS ")=\\d{1,4}(?:\\.sdp)?(?:[?#]|(?=[&;/_]|$))", SHOWN);
   if (match ("^\\W*https?:", self->text))
@@ -238,7 +243,13 @@ gdl_address_censor (const gchar *address, const gchar *text)
       secrets[i] = '\n';
 
   g_auto (GStrv) words = g_strsplit_set (secrets, "\n:@", -1);
-  for (gchar **word = words; *word; word++)
+  for (gchar **word = words; *word; word++) {
+    const gchar *equals = strchr (*word, '=');
+
     censor_forms (&censored, *word);
+    /* The value of a key that is hidden too. */
+    if (equals)
+      censor_forms (&censored, equals + 1);
+  }
   return censored;
 }

@@ -151,3 +151,9 @@ def test_tovideo_refuses_what_it_reads_only_at_the_start(stage):
         pipeline.set("video", "device", "cpu")
         frame = step(pipeline)
     assert not frame.planes[0].is_cuda and (pixels(frame) == 51).all()
+
+
+@pytest.mark.parametrize("show", ["none", "boxes", "boxes+labels+masks"])
+def test_flags_read_back_as_they_are_typed(show):
+    with playing(f"dlpackoverlay name=overlay device=cpu show={show}") as pipeline:
+        assert pipeline.get("overlay", "show") == show

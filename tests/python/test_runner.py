@@ -375,3 +375,15 @@ def test_a_pipeline_may_be_collected_while_another_thread_is_starting():
         print("done")
     """
     assert run_python(script) == "done\n"
+
+
+def test_an_appsrc_s_partial_caps_reach_no_element(capfd):
+    description = "appsrc caps=video/x-raw,framerate=10/1 ! videoconvert ! appsink"
+    with Pipeline(description) as pipeline:
+        # Its thread sends the caps that it has as soon as it runs.
+        with pytest.raises(TimeoutError):
+            pipeline.pull(timeout=0.2)
+        for _ in range(2):
+            pipeline.push(np.zeros((8, 8, 3), np.uint8), format="RGB")
+        assert [pipeline.pull(timeout=60).pts_ns for _ in range(2)] == [0, 100_000_000]
+    assert "CRITICAL" not in capfd.readouterr().err

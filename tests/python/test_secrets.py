@@ -7,6 +7,7 @@ import urllib.parse
 
 import pytest
 
+import gstdlpack
 from gstdlpack import _native
 from support.cameras import Server, camera_clip, http_server
 from support.launch import launch
@@ -35,7 +36,8 @@ NAMES = {
     "rtsp://me:s3cret%40door/live": "rtsp://***",
     "rtsp://door/cam?channel=1&subtype=0": "rtsp://door/cam?channel=1&subtype=0",
     "rtsp://door/cam?channel=123456&pin=12": "rtsp://door/cam?channel=***&pin=***",
-    "rtsp://door/cam?jwt=s3.cr-et&p=s3cret&Channel=2": "rtsp://door/cam?jwt=***&p=***&Channel=2",
+    "rtsp://door/cam?jwt=s3.cr-et&p=s3cret&Channel=2": "rtsp://door/cam?jwt=***&***&Channel=2",
+    "rtsp://door/cam?pwd=ab&s3cret=x&token=y": "rtsp://door/cam?pwd=***&***&token=***",
     "rtsp://door:554/cam?p=s3@cret&channel=2": "rtsp://door:554/cam?p=***&channel=2",
     "http://door/cam?s3cret&czNjcmV0MQ==": "http://door/cam?***&***",
     "http://door/cam?channel=1#s3cret": "http://door/cam?channel=1#***",
@@ -82,7 +84,7 @@ def test_no_part_of_any_password_is_shown():
     for _ in range(1500):
         password = "".join(chance.choices(parts, k=chance.randint(1, 8)))
         host = chance.choice(["door", "door.example:554", "10.0.0.5", "[::1]:554"])
-        name = name_of(f"rtsp://Quinn:{password}@{host}/live?p={password.replace('&', '')}")
+        name = name_of(f"rtsp://Quinn:{password}@{host}/live?p={password}")
         assert not set(name) & set("QZ7é"), (password, name)
 
 
@@ -130,7 +132,18 @@ def test_a_password_with_a_slash_opens_the_camera(password, tmp_path):
         assert watch(uri, tmp_path).check().lines[0]["stream"] == name_of(uri)
 
 
-def test_a_server_s_answer_is_quoted_without_secrets(tmp_path):
+def test_the_advice_on_a_wrong_password_keeps_its_example():
+    with (
+        http_server(lambda handler: None, login="me:right") as address,
+        pytest.raises(gstdlpack.PipelineError) as refusal,
+    ):
+        list(gstdlpack.Pipeline(f"dlpackurisrc uri=http://me:{SECRET}@{address}/clip ! appsink"))
+    assert "as in rtsp://user:password@host/path." in str(refusal.value)
+    assert SECRET not in str(refusal.value)
+
+
+@pytest.mark.parametrize("query", ["p", "channel=1&unusual"])
+def test_a_server_s_answer_is_quoted_without_secrets(query, tmp_path):
     def respond(handler):
         if handler.path.startswith("/clip"):
             handler.send_response(302)
@@ -141,7 +154,7 @@ def test_a_server_s_answer_is_quoted_without_secrets(tmp_path):
         handler.end_headers()
 
     with http_server(respond) as address:
-        assert watch(f"http://{address}/clip?p=a+{SECRET}", tmp_path).errors
+        assert watch(f"http://{address}/clip?{query}=a+{SECRET}", tmp_path).errors
 
 
 @pytest.mark.parametrize("segment", ["there", "missing"])

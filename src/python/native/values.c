@@ -49,6 +49,25 @@ from_enum (const GValue *value)
   return known ? gdl_py_from_text (known->value_nick) : from_number (value, G_TYPE_INT64);
 }
 
+/* As they are typed. gst_value_serialize() gives their descriptions. */
+static PyObject *
+from_flags (const GValue *value)
+{
+  GFlagsClass *known = g_type_class_peek (G_VALUE_TYPE (value));
+  g_autoptr (GString) nicks = g_string_new (NULL);
+  guint rest = g_value_get_flags (value);
+
+  do {
+    const GFlagsValue *first = g_flags_get_first_value (known, rest);
+
+    if (!first)
+      return PyLong_FromUnsignedLong (g_value_get_flags (value));
+    g_string_append_printf (nicks, "%s%s", nicks->len ? "+" : "", first->value_nick);
+    rest &= ~first->value;
+  } while (rest);
+  return gdl_py_from_text (nicks->str);
+}
+
 static PyObject *
 from_other (const GValue *value)
 {
@@ -94,6 +113,8 @@ gdl_py_from_value (const GValue *value)
       return gdl_py_from_text (g_value_get_string (value));
     case G_TYPE_ENUM:
       return from_enum (value);
+    case G_TYPE_FLAGS:
+      return from_flags (value);
     default:
       return from_other (value);
   }
