@@ -97,6 +97,13 @@ def test_a_blur_of_a_label_that_the_model_lacks_is_refused(run, device, words, c
     assert_refused(run(video(5), "--video", "out/", *words.split(), device=device), cause)
 
 
+def test_iou_is_refused_for_finished_boxes(capfd):
+    onnx_models.constant(Path("final.onnx"), [[[2, 2, 6, 6, 0.9, 0]]], width=8, height=8)
+    words = ["-m", "final.onnx", "--device=cpu", "--postprocess=yolo", "--iou=0.1", str(video(5))]
+    assert_refused((cli.main(words), *capfd.readouterr()), "--iou has no effect")
+    assert cli.main([*words, "--tiles=2x1"]) == 0
+
+
 def test_messages_speak_of_options_and_leave_the_user_s_words_alone(run):
     names = ["Set labels `uri` dlpackinfer2 fit=crop.mp4", "it's' max-batch=1 on dlpackurisrc.mp4"]
     status, _, said = run(*names)

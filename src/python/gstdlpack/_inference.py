@@ -131,13 +131,17 @@ class Listener(Protocol):
 def _check_model(settings: Settings, blur: object) -> str:
     """Returns its device. With no frame: the element joins a model that is loaded already."""
     overlay = " ! dlpackoverlay name=overlay device=cpu" if blur else ""
-    description = f"appsrc ! {describe('dlpackinfer', settings.infer)}{overlay} ! appsink"
+    model = describe("dlpackinfer name=dlpackinfer", settings.infer)
+    description = f"appsrc ! {model}{overlay} ! appsink"
     with warnings.catch_warnings():
         # The first stream says the same.
         warnings.simplefilter("ignore", PipelineWarning)
         with Pipeline(description) as pipeline:
             settled = next(each for each in pipeline.messages if each.name == "dlpack-description")
             settings.check_head(settled["postprocess"])
+            if "iou" in settings.infer:
+                # Once it has started, it refuses this for a model whose boxes are finished.
+                pipeline.set("dlpackinfer", "iou", settings.infer["iou"])
             if blur and settled["postprocess"] == "classify":
                 raise ValueError("A classifier gives no boxes to blur. Set model to a detector.")
             if blur:
