@@ -17,11 +17,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import clips, machine, report, workloads
+from . import archives, clips, machine, report, workloads
 from .common import Failure, Setup
+from .rows import Workload
 from .runner import Runner
 from .session import Document, Session, say
-from .workloads import Workload
 
 
 def _positive(text: str) -> float:
@@ -50,8 +50,8 @@ def _parse_arguments() -> argparse.Namespace:
         "--variant",
         action="append",
         metavar="'property=VALUE NAME=VALUE'",
-        help="measure gst-dlpack with these dlpackinfer properties and, in capitals, environment "
-        "variables; repeat it to compare, with '' for the defaults",
+        help="measure gst-dlpack with these dlpackinfer properties or open() keywords and, in "
+        "capitals, environment variables; repeat it to compare, with '' for the defaults",
     )
     add("--timeout", type=_positive, default=40, help="seconds for a row to start (default: 40)")
     add("--budget", type=_positive, help="start no measurement after so many seconds")
@@ -69,11 +69,12 @@ def _choose(setup: Setup, options: argparse.Namespace) -> list[Workload]:
         names += fnmatch.filter(known, pattern) or [pattern]
     if unknown := [name for name in names if name not in known]:
         raise Failure(f"there is no workload {unknown[0]}; choose among {', '.join(known)}")
+    for_cpu = fnmatch.filter(known, "no-gpu*")
     if not setup.cuda and not options.device:
-        if set(names) - {"no-gpu"}:
-            raise Failure("there is no GPU: run the workload no-gpu, or rehearse with --device cpu")
-        names = ["no-gpu"]
-    names = names or [name for name in known if name != "no-gpu" or not setup.cuda]
+        if set(names).difference(for_cpu):
+            raise Failure("there is no GPU: run 'no-gpu*', or rehearse with --device cpu")
+        names = names or for_cpu
+    names = names or [name for name in known if name not in for_cpu or not setup.cuda]
     return [known[name] for name in dict.fromkeys(names)]
 
 
@@ -97,7 +98,7 @@ def _measure(options: argparse.Namespace, folder: Path) -> int:
 
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     machine.settle_onnxruntime()
-    runner = Runner(setup, gpu, options.timeout, any(job.uses_torch for job in session.jobs()))
+    runner = Runner(setup, gpu, options.timeout, session.jobs())
     document: Document = {
         "command": shlex.join(["scripts/bench", *sys.argv[1:]]),
         "machine": machine.describe(gpu),
@@ -124,6 +125,8 @@ def main() -> int:
     elif options.prepare:
         for clip in (clips.SMALL, clips.LARGE):
             say(str(clips.path_of(clip)))
+        for archive in archives.ALL:
+            say(str(archives.prepare(archive)))
     elif options.report:
         print(report.markdown(json.loads(options.report.read_text())))
     else:

@@ -13,13 +13,13 @@ from pathlib import Path
 
 from .common import ROOT, Failure, Setup, data_file
 
-_SOURCE = "bottle-detection.mp4"
+SOURCE = "bottle-detection.mp4"
 # As a camera encodes: a key frame each second, and no B-frames. Hands move in this part.
 _AS_A_CAMERA = """-vf trim=start_frame=400,setpts=N/30/TB,scale={0.width}:{0.height}:flags=lanczos
     -frames:v {0.frames} -r 30 -c:v libx264 -preset veryfast -b:v {1} -g 30 -sc_threshold 0 -bf 0"""
 # Libraries guess differently at an untagged stream's colours. h264parse reports the range only
 # where all three tags are there, and cudaconvertscale takes an unknown range for full.
-_TAG_AS_BT601 = """-bsf:v
+TAG_AS_BT601 = """-bsf:v
     h264_metadata=colour_primaries=6:transfer_characteristics=6:matrix_coefficients=6"""
 
 
@@ -38,10 +38,13 @@ LARGE = Clip("1080p", 1920, 1080, 180, (0, 30, 60, 90, 120, 150), "4M")
 LARGE_IN_REHEARSAL = Clip("180p", 320, 180, 60, (0, 4, 8, 30), "200k")
 
 
+def cache() -> Path:
+    return Path(os.environ.get("GST_DLPACK_TEST_CACHE") or ROOT / ".cache" / "tests").resolve()
+
+
 def path_of(clip: Clip) -> Path:
     """Makes the clip if it is not in the test cache, which travels to machines without FFmpeg."""
-    cache = Path(os.environ.get("GST_DLPACK_TEST_CACHE") or ROOT / ".cache" / "tests")
-    path = cache.resolve() / f"bench-{clip.name}-{clip.frames}-bt601.mp4"
+    path = cache() / f"bench-{clip.name}-{clip.frames}-bt601.mp4"
     if path.exists():
         return path
     if not shutil.which("ffmpeg"):
@@ -49,8 +52,8 @@ def path_of(clip: Clip) -> Path:
     video = _AS_A_CAMERA.format(clip, clip.bit_rate) if clip.bit_rate else "-c:v copy"
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{os.getpid()}-{path.name}")
-    command = ["ffmpeg", "-nostdin", "-v", "error", "-i", str(data_file(_SOURCE)), "-an"]
-    command += [*video.split(), *_TAG_AS_BT601.split(), "-use_editlist", "0", str(draft)]
+    command = ["ffmpeg", "-nostdin", "-v", "error", "-i", str(data_file(SOURCE)), "-an"]
+    command += [*video.split(), *TAG_AS_BT601.split(), "-use_editlist", "0", str(draft)]
     if subprocess.call(command):
         raise Failure(f"FFmpeg could not make {path.name}: it needs the libx264 encoder")
     return draft.rename(path)
@@ -62,15 +65,19 @@ def looped(setup: Setup, clip: Clip, frames: float) -> Path:
     times = int(frames // clip.frames) + 1
     path = setup.folder / f"{clip.name}-{times}-times.mp4"
     if not path.exists():
-        path.write_bytes(_repeat(path_of(clip).read_bytes(), times, clip.frames))
+        path.write_bytes(repeat(path_of(clip).read_bytes(), times, clip.frames))
     return path
 
 
-def for_one_measurement(setup: Setup, clip: Clip, streams: int) -> Path:
-    """Long enough for decoders that are twice as fast as an H100's. Many streams get no less
+def enough_frames(setup: Setup, height: int, streams: int) -> float:
+    """For decoders that are twice as fast as an H100's. Many streams get no less
     than 16 do: the first ones have the decoders to themselves while the rest start."""
-    rate = min((12_000 if clip.height > 720 else 50_000) / min(streams, 16), 8_000)
-    return looped(setup, clip, rate * (setup.seconds * setup.runs + 15))
+    rate = min((12_000 if height > 720 else 50_000) / min(streams, 16), 8_000)
+    return rate * (setup.seconds * setup.runs + 15)
+
+
+def for_one_measurement(setup: Setup, clip: Clip, streams: int) -> Path:
+    return looped(setup, clip, enough_frames(setup, clip.height, streams))
 
 
 def _boxes(data: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -81,17 +88,17 @@ def _boxes(data: bytes) -> Iterator[tuple[bytes, bytes]]:
         start += size
 
 
-def _repeat(data: bytes, times: int, frames: int, chunks: int = 0) -> bytes:
+def repeat(data: bytes, times: int, frames: int, chunks: int = 0) -> bytes:
     """Only for FFmpeg's files of one track: the index comes last, so no picture moves."""
     boxes = dict(_boxes(data))
     if b"stco" in boxes:
         (chunks,) = struct.unpack_from(">I", boxes[b"stco"], 4)
     result = bytearray()
     for kind, body in boxes.items():
-        if kind in (b"moov", b"trak", b"mdia", b"minf", b"stbl"):
-            body = _repeat(body, times, frames)
-        elif kind in (b"mvhd", b"mdhd", b"tkhd"):
-            at = 20 if kind == b"tkhd" else 16
+        if kind in (b"moov", b"trak", b"edts", b"mdia", b"minf", b"stbl"):
+            body = repeat(body, times, frames)
+        elif kind in (b"mvhd", b"mdhd", b"tkhd", b"elst"):
+            at = {b"tkhd": 20, b"elst": 8}.get(kind, 16)
             duration = int.from_bytes(body[at : at + 4], "big") * times
             body = body[:at] + duration.to_bytes(4, "big") + body[at + 4 :]
         elif kind in (b"stts", b"ctts", b"stco", b"stsz", b"stss", b"stsc"):

@@ -72,6 +72,10 @@ NANO = Model("YOLOX-nano", "yolox", 416, "letterbox-top-left", "bgr", 1, file="y
 THRESHOLD, IOU, TOP_K, PAD_VALUE = 0.25, 0.45, 5, 114
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
 def data_file(name: str) -> Path:
     folder = Path(os.environ.get("GST_DLPACK_TEST_DATA") or ROOT.parent / "shared" / "data")
     if not (folder / name).exists():

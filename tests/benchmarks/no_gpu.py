@@ -30,7 +30,7 @@ def ours(setup: Setup, clip: Clip, model: Model, extra: str = "") -> Result:
     setup = _confine(setup)
     from .ours import files
 
-    return files(setup, clip, model, "onnxruntime", extra)
+    return files(setup, clip, model, "onnxruntime", extra=extra)
 
 
 def python(setup: Setup, clip: Clip, model: Model, sessions: int) -> Result:

@@ -19,10 +19,7 @@ _TO_OPEN_ONE, _TO_OPEN_ALL = 5.0, 20.0  # Seconds, at the most.
 
 
 def decode(setup: Setup, clip: Clip) -> Result:
-    source = streams.source(setup, clips.for_one_measurement(setup, clip, setup.streams))
-    running = Streams([f"{source} ! {streams.FAKESINK}"] * setup.streams)
-    timing.warm_up(setup, running.count)
-    return running.measure(setup)
+    return streams.decode(setup, clips.for_one_measurement(setup, clip, setup.streams))
 
 
 def _infer(setup: Setup, model: Model, runtime: str, extra: str, name: str = "infer") -> str:

@@ -29,6 +29,8 @@ def _notes(result: Result) -> Iterator[str]:
         yield f"p50 {latency['p50']:.2f} ms, p99 {latency['p99']:.2f} ms"
     if "start_seconds" in result:
         yield f"started in {result['start_seconds']:.0f} s"
+    if "first_batch_seconds" in result:
+        yield f"first batch after {result['first_batch_seconds']:.2f} s"
     if "decoders" in result:
         yield f"{result['decoders']} decoders"
     if "ms" in result:
@@ -47,6 +49,8 @@ def _notes(result: Result) -> Iterator[str]:
 def _cells(result: Result | None) -> list[str]:
     if result is None:
         return ["not measured", *[""] * 5]
+    if "absent" in result:
+        return ["not installed", *[""] * 5]
     if "error" in result:
         return ["**failed**", *[""] * 4, " ".join(result["error"].split())[:200]]
     rates, check = result["rates"], result.get("check")

@@ -15,7 +15,7 @@ import resource
 import sys
 import time
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,7 @@ class Job:
 
     @property
     def uses_torch(self) -> bool:
-        always = ("rivals.", "antialias.", "alone.libtorch", "build.generated_model")
+        always = ("rivals.", "loader_rivals.", "antialias.", "alone.libtorch", "build.generated_")
         return self.function.startswith(always) or self.get("runtime") == "libtorch"
 
 
@@ -73,15 +73,18 @@ def _child(job: Job, setup: Setup, log: Path, patience: float, results: Connecti
 
 
 class Runner:
-    def __init__(self, setup: Setup, gpu: Gpu | None, timeout: float, with_torch: bool) -> None:
+    def __init__(self, setup: Setup, gpu: Gpu | None, timeout: float, jobs: Sequence[Job]) -> None:
         """PyTorch is imported once, while other work goes on, by a process that the jobs which
         need it are forked from. Importing it does not start CUDA."""
         self._setup, self._gpu = setup, gpu
         self._timeout = timeout + setup.seconds * setup.runs
         self._numbers = itertools.count()
-        if with_torch:
+        if any(job.uses_torch for job in jobs):
             # PyTorch first would load the system's C++ library, which can be too old for GStreamer.
-            multiprocessing.forkserver.set_forkserver_preload(["cv2", "torch"])
+            modules = ["cv2", "torch"]
+            if any(job.function.startswith("loader_rivals.") for job in jobs):
+                modules.append("torch._dynamo")  # Importing torchcodec takes seconds without it.
+            multiprocessing.forkserver.set_forkserver_preload(modules)
             multiprocessing.forkserver.ensure_running()
 
     def run(self, job: Job) -> Result:

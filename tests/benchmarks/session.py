@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib.util
 import re
 import shlex
 import sys
@@ -11,14 +12,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from . import clips, report, workloads
+from . import archives, clips, report, workloads
 from .common import Result, Setup
+from .rows import Results, Row, Target, Workload, rate
 from .runner import Job, Runner
-from .workloads import Results, Row, Target, Workload
 
 Document = dict[str, Any]
 
-_TAKES_PROPERTIES = ("ours.", "live.", "no_gpu.")
+_TAKES_PROPERTIES = ("ours.", "live.", "no_gpu.", "loaders.")
 
 
 def say(text: str) -> None:
@@ -40,8 +41,15 @@ def _varied(row: Row, variant: str) -> Row:
     return Row(row.key, row.kind, f"{row.label}, `{variant}`", {"": varied})
 
 
+def _is_installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:
+        return False
+
+
 def _is_sound(result: Result) -> bool:
-    return "error" not in result and bool(result.get("check", {"ok": True})["ok"])
+    return "rates" in result and bool(result.get("check", {"ok": True})["ok"])
 
 
 def _judge(target: Target, results: Results) -> dict[str, Any]:
@@ -71,8 +79,10 @@ class Session:
 
     def run(self, runner: Runner, on_progress: Callable[[], None]) -> None:
         """In the order of need, so that a budget cuts what is missed least."""
-        for clip in {job.get("clip") for job in self.jobs()}:
+        for clip in {job.get("clip") for job in self.jobs()} - {None}:
             clips.path_of(clip)
+        for archive in {job.get("archive") for job in self.jobs()} - {None}:
+            archives.lay_out(self.setup, archive)
         rows = self._rows()
         # Decoding needs no model, and PyTorch is being imported meanwhile.
         for workload, row in rows:
@@ -103,14 +113,18 @@ class Session:
                 for job in self.jobs():
                     if model in (job.get("model"), job.get("classifier")):
                         self._results[job] = {"error": f"no {model.name}: {result['error']}"}
-        say(f"Made the models and their references in {time.monotonic() - start:.0f} s.")
+        if builds:
+            say(f"Made the models and their references in {time.monotonic() - start:.0f} s.")
 
     def _measure(self, runner: Runner, workload: Workload, row: Row, quick: bool) -> None:
         """A row's settings are compared the first time that it meets a clip. What has been
         measured is not measured again."""
         first = next(iter(row.settings.values()))
-        contest = (first.function, first.get("clip"))
+        contest = (first.function, first.get("clip") or first.get("archive"))
         winner = self._best_settings.get(contest)
+        if row.only_with and not _is_installed(row.only_with):
+            self._results[first] = {"absent": True}
+            return
         for name in sorted(row.settings, key=lambda name: name != winner):
             job = row.settings[name]
             if job not in self._results and time.monotonic() < self.deadline:
@@ -130,7 +144,7 @@ class Session:
         ]
 
         def merit(result: Result) -> tuple[bool, float]:
-            return _is_sound(result), workloads.rate(result) if "rates" in result else 0
+            return _is_sound(result), rate(result) if "rates" in result else 0
 
         if not tried:
             return None
@@ -163,4 +177,6 @@ class Session:
     def all_sound(self) -> bool:
         """Rivals resize in their own ways, so their results may differ."""
         bests = [(self._best(row) or {"error": ""}, row.kind) for _, row in self._rows()]
-        return all("rates" in best if kind == "rival" else _is_sound(best) for best, kind in bests)
+        return all(
+            "error" not in best if kind == "rival" else _is_sound(best) for best, kind in bests
+        )

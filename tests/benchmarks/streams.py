@@ -160,3 +160,12 @@ class Streams:
         with contextlib.suppress(TimeoutError):
             pipeline.wait(seconds)
             raise Failure("a stream ended before the measurement did")
+
+
+def decode(setup: Setup, path: Path) -> Result:
+    """The decoders' limit. The elements are stock ones, so it does not depend on ours."""
+    running = Streams(
+        [f"{stock_parser(path)} ! {stock_decoder(setup)} ! {FAKESINK}"] * setup.streams
+    )
+    timing.warm_up(setup, running.count)
+    return running.measure(setup)

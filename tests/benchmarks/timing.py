@@ -64,16 +64,20 @@ def _thread_times() -> Counter[tuple[str, str]]:
     return ticks
 
 
-def windows(setup: Setup, count: Count, step: Step = nap) -> Result:
+def costs(measure: Callable[[], list[float]]) -> Result:
     """`rates`, and the `cores` that the process kept busy meanwhile: in all, and by `threads`."""
     before = _thread_times()
     start, cpu = time.perf_counter(), time.process_time()
-    rates = [window(setup.seconds, count, step) for _ in range(setup.runs)]
+    rates = measure()
     seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
     threads: dict[str, dict[str, float]] = {}
     for (name, mode), ticks in (_thread_times() - before).most_common():
         threads.setdefault(name, {})[mode] = round(ticks / os.sysconf("SC_CLK_TCK") / seconds, 3)
     return {"rates": rates, "cores": cpu / seconds, "threads": threads}
+
+
+def windows(setup: Setup, count: Count, step: Step = nap) -> Result:
+    return costs(lambda: [window(setup.seconds, count, step) for _ in range(setup.runs)])
 
 
 def time_calls(setup: Setup, step: Step, frames: int) -> Result:

@@ -6,12 +6,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import clips
+from . import clips, loader_workloads
 from .clips import Clip
 from .common import NANO, RESNET18, RESNET50, YOLO, Model, Result, Setup
+from .rows import Results, Row, Target, Workload, rate
 from .runner import Job
 
 _RUNTIMES = {"libtorch": "libtorch", "onnxruntime": "ONNX Runtime"}
@@ -25,45 +26,6 @@ _RIVALS = ("download", "wrapped", "pynvvideocodec", "opencv")
 # Costs that should be in proportion may exceed it by the noise of measuring.
 _IN_PROPORTION = 10.5
 _NEAR = 0.95  # Of the limit.
-
-# The results of a workload's rows, by their keys. A row that failed or was left out is missing.
-Results = Mapping[str, Result]
-
-
-@dataclasses.dataclass(frozen=True)
-class Row:
-    """The fastest of `settings` stands for the row."""
-
-    key: str
-    kind: str  # ours, limit or rival.
-    label: str
-    settings: Mapping[str, Job]
-
-
-@dataclasses.dataclass(frozen=True)
-class Target:
-    text: str
-    figure: Callable[[Results], float]
-    form: str
-    least: float = -float("inf")
-    most: float = float("inf")
-    rivals: Sequence[str] = ()  # The keys of those that it is judged by.
-
-
-@dataclasses.dataclass(frozen=True)
-class Workload:
-    name: str
-    title: str
-    rows: Sequence[Row]
-    targets: Sequence[Target]
-    comes_last: bool = False  # Its rows take long.
-
-    def is_judged_by(self, row: Row) -> bool:
-        return row.kind != "rival" or any(row.key in target.rivals for target in self.targets)
-
-
-def rate(result: Result) -> float:
-    return float(statistics.median(result["rates"]))
 
 
 def _cpu_time(result: Result) -> float:
@@ -351,7 +313,9 @@ def catalogue(setup: Setup) -> dict[str, Workload]:
         make.cascade(),
         make.scaling(),
         *make.live(),
+        *loader_workloads.on_gpu(setup),
         make.no_gpu(),
+        *loader_workloads.without_gpu(),
     ]
     return {workload.name: workload for workload in workloads}
 

@@ -1,6 +1,8 @@
 # scripts/bench, rehearsed on the CPU at tiny sizes: every workload with GST_DLPACK_BENCH_ALL=1.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
+import importlib.util
+import itertools
 import json
 import os
 import shutil
@@ -8,6 +10,7 @@ import subprocess
 import sys
 import types
 
+import numpy as np
 import pytest
 
 from support import ROOT, models
@@ -39,7 +42,8 @@ def test_ours_the_limits_and_the_rivals_are_timed_and_right(rehearse, tmp_path):
     everything = os.environ.get("GST_DLPACK_BENCH_ALL") == "1"
     done, workloads = rehearse(*([] if everything else ["yolo-1080p*", "open-360p"]))
     assert done.returncode == 0, done.stderr
-    for row in (row for workload in workloads for row in workload["rows"]):
+    rows = [row for workload in workloads for row in workload["rows"]]
+    for row in (each for each in rows if "absent" not in each["result"]):
         only_decodes = row["label"].startswith("Decoding alone")
         assert only_decodes or "check" in row["result"] or "ms" in row["result"]
         assert row["result"]["rates"] and row["label"] in done.stdout
@@ -49,6 +53,38 @@ def test_ours_the_limits_and_the_rivals_are_timed_and_right(rehearse, tmp_path):
     if limit := min(sum(decoding["rates"]), sum(model["rates"])):
         assert detector["targets"][0]["figure"] == pytest.approx(sum(ours["rates"]) / limit)
     assert bench("--report", tmp_path / "results.json").stdout == done.stdout
+
+
+def test_an_archive_is_read_and_checked_whatever_becomes_of_the_rivals(rehearse):
+    done, (sampled, pictures) = rehearse("read-sampled", "read-jpeg", "--no-limits")
+    ours, torchcodec = (row["result"] for row in sampled["rows"])
+    ours_on_pictures, _, pillow, dali = (row["result"] for row in pictures["rows"])
+    for result in (ours, ours_on_pictures, pillow):
+        assert result["check"]["ok"] and result["check"]["of"] > 0 and min(result["rates"]) > 0
+    if importlib.util.find_spec("torchcodec"):
+        assert torchcodec["check"]["ok"] and done.returncode == 0
+    else:
+        assert "not installed" in torchcodec["error"] and done.returncode == 1
+        assert pictures["targets"][0]["met"] is None
+    assert "rates" in dali or "| DALI | not installed |" in done.stdout
+
+
+@pytest.mark.parametrize(("late", "gain", "ok"), [(0, 1, True), (1, 1, False), (0, 1.1, False)])
+def test_a_loader_with_the_next_frame_or_other_colours_differs(
+    rehearse, monkeypatch, tmp_path, late, gain, ok
+):
+    monkeypatch.syspath_prepend(ROOT / "tests")
+    from benchmarks import archives, common, loading
+
+    archive = archives.in_rehearsal(archives.SHORT)
+    archives.prepare(archive)
+    scale = ["-vf", "scale=224:224", "-pix_fmt", "rgb24", "-f", "rawvideo", "-"]
+    raw = subprocess.check_output(["ffmpeg", "-v", "error", "-i", archive.original(0), *scale])
+    frames = np.frombuffer(raw, np.uint8).reshape(-1, 224, 224, 3).transpose(0, 3, 1, 2)
+    batch = loading.Batch(frames[late : late + 8] * (gain / 255), [0] * 8, range(8))
+    setup = common.Setup("cpu", tmp_path, seconds=0.001, runs=1)
+    check = loading.measure(setup, archive, itertools.repeat(batch), np.asarray)["check"]
+    assert check["agree"] == (check["of"] if ok else 0) and check["ok"] == ok
 
 
 def test_a_wrong_or_failed_variant_costs_only_its_row_and_meets_no_target(rehearse):
