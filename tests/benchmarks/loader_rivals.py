@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""Archives through other loaders. They are spared the work of making batches of one size."""
+"""Archives through other loaders. They are spared the work of making batches of one size:
+each of theirs is a list of tensors."""
 
 from __future__ import annotations
 
@@ -11,9 +12,11 @@ import importlib.util
 import itertools
 import multiprocessing
 import re
+import subprocess
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,7 +26,7 @@ from torch.nn import functional
 
 from . import archives, loading
 from .archives import Archive
-from .common import ROOT, Failure, Result, Setup, cores, left_running
+from .common import Failure, Result, Setup, cores, left_running
 from .loading import SIZE, Batch
 
 _PIXELS_AT_ONCE = 50_000_000  # That a thread holds at full size, on the GPU.
@@ -40,15 +43,18 @@ def _import(name: str) -> Any:
     return importlib.import_module(name)
 
 
-def _import_torchcodec() -> Any:
-    """A GPU bundle has no whole FFmpeg but PyAV's, whose libraries have a hash in their names.
-    They get their plain names in the folder that torchcodec searches first."""
-    for own in ROOT.glob(".gpu/optional/*/site/torchcodec.libs"):
-        for library in own.parent.glob("av.libs/*"):
-            plain = re.sub(r"^(lib(?:av|sw)\w+)-\w+(\.so\.\d+).*", r"\1\2", library.name)
-            for name in (library.name, plain):
-                with contextlib.suppress(FileExistsError):
-                    (own / name).symlink_to(library)
+def _import_torchcodec(setup: Setup) -> Any:
+    """Where PyAV is installed, as in a GPU bundle, torchcodec gets PyAV's FFmpeg. Its libraries
+    have a hash in their names, so each is loaded through an empty one that has the plain name."""
+    if importlib.util.find_spec("av"):
+        libraries = Path(_import("av").__file__).parents[1] / "av.libs"
+        for library in libraries.glob("*"):
+            if match := re.match(r"(lib(?:av|sw)\w+)-\w+(\.so\.\d+)", library.name):
+                alias = setup.folder / (match[1] + match[2])
+                if not alias.exists():
+                    link = f"-Wl,-soname,{alias.name},--no-as-needed"
+                    subprocess.check_call(["cc", "-shared", link, library, "-o", alias])
+                ctypes.CDLL(str(alias))
     return _import("torchcodec")
 
 
@@ -74,7 +80,7 @@ def _pieces(archive: Archive, numbers: Sequence[int], device: str) -> Iterator[S
 
 
 def _on_threads(
-    read: Callable[[_Work], list[Batch]], work: Iterable[_Work], threads: int, device: str
+    read: Callable[[_Work], Batch], work: Iterable[_Work], threads: int, device: str
 ) -> Iterator[Batch]:
     """In order. Each thread has a CUDA stream of its own, and has waited for it."""
 
@@ -83,31 +89,31 @@ def _on_threads(
         if device == "cuda":
             torch.cuda.set_stream(torch.cuda.Stream())
 
-    def run(each: _Work) -> list[Batch]:
-        batches = read(each)
+    def run(each: _Work) -> Batch:
+        batch = read(each)
         if device == "cuda":
             torch.cuda.current_stream().synchronize()
-        return batches
+        return batch
 
     if device == "cuda":
         torch.zeros(1, device=device)
     pool = ThreadPoolExecutor(threads, initializer=start)
-    ahead: collections.deque[Future[list[Batch]]] = collections.deque()
-    for index, each in enumerate(work):
+    ahead: collections.deque[Future[Batch]] = collections.deque()
+    for each in work:
         ahead.append(pool.submit(run, each))
-        if index == 2 * threads - 1:
-            # Decoders open one after another, which can outlast the warm-up.
-            ahead[threads - 1].result()
         if len(ahead) == 2 * threads:
-            yield from ahead.popleft().result()
+            yield ahead.popleft().result()
+
+
+def _to_numpy(pieces: list[Tensor]) -> Any:
+    return torch.cat(pieces).cpu().numpy()
 
 
 def _measure(
-    setup: Setup, archive: Archive, batches: Iterator[Batch], name: str, version: str
+    setup: Setup, archive: Archive, batches: Iterator[Batch], versions: dict[str, str], burst: int
 ) -> Result:
     left_running.append(batches)
-    result = loading.measure(setup, archive, batches, lambda pixels: pixels.cpu().numpy())
-    return result | {"versions": {name: version}}
+    return loading.measure(setup, archive, batches, _to_numpy, burst) | {"versions": versions}
 
 
 def torchcodec(
@@ -115,7 +121,7 @@ def torchcodec(
 ) -> Result:
     """Threads take whole files, or the parts between a long file's key frames. With one thread,
     FFmpeg has threads of its own. The library keeps hardware decoders for the next file."""
-    library = _import_torchcodec()
+    library = _import_torchcodec(setup)
     paths, kept = archives.paths(setup, archive), threading.local()
     options = {
         "device": device,
@@ -124,24 +130,24 @@ def torchcodec(
         "transforms": [library.transforms.Resize((SIZE, SIZE))] if own_resize else None,
     }
 
-    def read(part: _Part) -> list[Batch]:
+    def read(part: _Part) -> Batch:
         file, numbers = part
         if getattr(kept, "file", None) != file:
             kept.decoder = None  # Its hardware decoder goes back to the cache first.
             kept.file, kept.decoder = file, library.decoders.VideoDecoder(paths[file], **options)
             if kept.decoder.cpu_fallback:
                 raise Failure(str(kept.decoder.cpu_fallback))
-        batches = []
+        pieces = []
         for piece in _pieces(archive, numbers, device):
             if archive.sample:
                 frames = kept.decoder.get_frames_at(list(piece))
             else:
                 frames = kept.decoder.get_frames_in_range(piece[0], piece[-1] + 1)
-            batches.append(Batch(_resize(frames.data), [file] * len(piece), piece))
-        return batches
+            pieces.append(_resize(frames.data))
+        return Batch(pieces, [file] * len(numbers), numbers)
 
     batches = _on_threads(read, _parts(archive, archive.key_frame_every), threads, device)
-    return _measure(setup, archive, batches, "torchcodec", library.__version__)
+    return _measure(setup, archive, batches, {"torchcodec": library.__version__}, threads)
 
 
 def _current_context() -> int:
@@ -156,7 +162,7 @@ def pynvvideocodec(setup: Setup, archive: Archive, threads: int) -> Result:
     library = _import("PyNvVideoCodec")
     paths, kept = archives.paths(setup, archive), threading.local()
 
-    def read(part: _Part) -> list[Batch]:
+    def read(part: _Part) -> Batch:
         file, numbers = part
         stream = torch.cuda.current_stream()
         if not hasattr(kept, "decoder"):
@@ -171,21 +177,21 @@ def pynvvideocodec(setup: Setup, archive: Archive, threads: int) -> Result:
         kept.file = file
         if numbers[0] and not archive.sample:
             kept.decoder.seek_to_index(numbers[0])
-        batches = []
+        pieces = []
         for piece in _pieces(archive, numbers, "cuda"):
             if archive.sample:
                 frames = kept.decoder.get_batch_frames_by_index(list(piece))
             else:
                 frames = kept.decoder.get_batch_frames(len(piece))
             views = [torch.from_dlpack(f.__dlpack__(stream=stream.cuda_stream)) for f in frames]
-            pixels = _resize(torch.stack(views))
+            pieces.append(_resize(torch.stack(views)))
             # The decoder's next call writes over these frames.
             stream.synchronize()
-            batches.append(Batch(pixels, [file] * len(views), piece[: len(views)]))
-        return batches
+        count = sum(map(len, pieces))
+        return Batch(pieces, [file] * count, numbers[:count])
 
     batches = _on_threads(read, _parts(archive, archive.key_frame_every), threads, "cuda")
-    return _measure(setup, archive, batches, "PyNvVideoCodec", library.__version__)
+    return _measure(setup, archive, batches, {"PyNvVideoCodec": library.__version__}, threads)
 
 
 def _groups(archive: Archive, size: int) -> Iterator[list[int]]:
@@ -195,15 +201,15 @@ def _groups(archive: Archive, size: int) -> Iterator[list[int]]:
 
 
 def nvjpeg(setup: Setup, archive: Archive, threads: int) -> Result:
-    library = _import_torchcodec()
+    library = _import_torchcodec(setup)
     paths = archives.paths(setup, archive)
 
-    def read(files: list[int]) -> list[Batch]:
+    def read(files: list[int]) -> Batch:
         pictures = library.decoders.decode_jpeg([paths[n] for n in files], device=setup.device)
-        return [Batch(_resize(torch.stack(pictures)), files, [0] * len(files))]
+        return Batch([_resize(torch.stack(pictures))], files, [0] * len(files))
 
     batches = _on_threads(read, _groups(archive, _PICTURES_AT_ONCE), threads, setup.device)
-    return _measure(setup, archive, batches, "torchcodec", library.__version__)
+    return _measure(setup, archive, batches, {"torchcodec": library.__version__}, threads)
 
 
 def pillow(setup: Setup, archive: Archive) -> Result:
@@ -227,11 +233,11 @@ def pillow(setup: Setup, archive: Archive) -> Result:
             multiprocessing_context="fork",
         ):
             uploaded = pixels.to(setup.device, non_blocking=True).permute(0, 3, 1, 2)
-            yield Batch(_resize(uploaded), files, [0] * len(files))
+            yield Batch([_resize(uploaded)], files, [0] * len(files))
 
     multiprocessing.current_process().daemon = False  # A daemon may have no workers.
     with contextlib.closing(read()) as batches:  # type: ignore[type-var]
-        result = _measure(setup, archive, batches, "Pillow", __version__)
+        result = _measure(setup, archive, batches, {"Pillow": __version__}, cores())
     del result["cores"]  # It leaves out the workers.
     return result
 
@@ -267,6 +273,6 @@ def dali(setup: Setup, archive: Archive) -> Result:
         while True:
             pixels = torch.from_dlpack(pipeline.run()[0].as_tensor()).reshape(-1, 3, SIZE, SIZE)
             rows = [(file, n) for file, numbers in itertools.islice(parts, size) for n in numbers]
-            yield Batch(pixels, *zip(*rows, strict=True))
+            yield Batch([pixels], *zip(*rows, strict=True))
 
-    return _measure(setup, archive, read(), "DALI", library.__version__)
+    return _measure(setup, archive, read(), {"DALI": library.__version__}, 2)

@@ -27,8 +27,8 @@ def decoding(setup: Setup, archive: Archive) -> Result:
 def ours(setup: Setup, archive: Archive, device: str, batch: int, extra: str = "") -> Result:
     """`extra` has further keywords for open(). At its end the archive is opened again."""
     pairs = (word.partition("=")[::2] for word in shlex.split(extra))
-    keywords: dict[str, Any] = {key: int(text) if text.isdigit() else text for key, text in pairs}
-    keywords = {"device": device, "batch": batch, "sample": archive.sample or None} | keywords
+    keywords: dict[str, Any] = {"device": device, "batch": batch, "sample": archive.sample or None}
+    keywords |= {key: int(text) if text.isdigit() else text for key, text in pairs}
     paths = archives.paths(setup, archive)
     readers: list[gstdlpack.Reader] = []
 
@@ -49,5 +49,4 @@ def ours(setup: Setup, archive: Archive, device: str, batch: int, extra: str = "
     batches = read()
     left_running.append(batches)
     result = loading.measure(setup, archive, batches, lambda pixels: pixels.copy("cpu").numpy())
-    # The check's own copies are not the reader's.
     return result | {"copies": sum(reader.stats["copies"] for reader in readers)}

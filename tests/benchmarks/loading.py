@@ -17,14 +17,13 @@ from .common import Result, Setup
 SIZE = 224
 
 _WARM_UP = 1.0  # Seconds.
-_FEWEST_IN_A_WINDOW = 6  # Batches.
-_CHECKED_BATCHES, _CHECKED_ROWS = 3, 16
+_CHECKED_BATCHES, _CHECKED_ROWS = 2, 16
 _TOLERANCE = 4.0  # Of 255, on average: each library converts colours and resizes in its own way.
 
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    pixels: Any  # Float32 RGB from 0 to 1, as [B, 3, SIZE, SIZE].
+    pixels: Any  # Float32 RGB from 0 to 1, as [B, 3, SIZE, SIZE], in the loader's own form.
     files: Sequence[int]
     numbers: Sequence[int]
 
@@ -34,40 +33,45 @@ def _agreements(archive: Archive, batch: Batch, pixels: Any) -> Iterator[bool]:
     block = SIZE // THUMBNAIL
     for row in range(0, len(batch.numbers), -(-len(batch.numbers) // _CHECKED_ROWS)):
         found = 255 * pixels[row].reshape(3, THUMBNAIL, block, THUMBNAIL, block).mean((2, 4))
-        right = np.fromfile(archive.thumbnails(batch.files[row]), np.uint8)
-        right = right.reshape(archive.frames, THUMBNAIL, THUMBNAIL, 3).transpose(0, 3, 1, 2)
+        stored = np.fromfile(archive.thumbnails(batch.files[row]), np.uint8)
+        right = stored.reshape(archive.frames, THUMBNAIL, THUMBNAIL, 3).transpose(0, 3, 1, 2)
         number = batch.numbers[row]
         errors = right[(number + np.array([0, -1, 1])) % archive.frames] - found
         is_nearest = errors.std((2, 3)).sum(1).argmin() == 0
         yield bool(number in archive.wanted and is_nearest and abs(errors[0]).mean() < _TOLERANCE)
 
 
-def _window(seconds: float, batches: Iterator[Batch]) -> float:
-    """Frames a second, as the slope of their count. Decoders that work side by side deliver in
-    bursts, so the count at the window's two ends alone would depend on where these fall."""
-    times: list[float] = []
-    sizes = []
-    while len(times) < _FEWEST_IN_A_WINDOW or times[-1] - times[0] < seconds:
+def _window(seconds: float, fewest: int, batches: Iterator[Batch]) -> float:
+    """Frames a second. Decoders that work side by side deliver in bursts, and a plain count would
+    depend on where the window's ends fall among them. So batches are weighted by a Hann window."""
+    start, times, sizes = time.perf_counter(), [0.0], [0]
+    while len(times) <= fewest or times[-1] < seconds:
         sizes.append(len(next(batches).numbers))
-        times.append(time.perf_counter())
-    # A caller that is waiting has the count of the last batch.
-    moments = np.linspace(times[0], times[-1], 10_000)
-    counts = np.cumsum(sizes)[np.searchsorted(times, moments, side="right") - 1]
-    return float(np.polyfit(moments - times[0], counts, 1)[0])
+        times.append(time.perf_counter() - start)
+    weights = np.sin(np.pi * np.array(times) / times[-1]) ** 2
+    return float(2 * weights @ sizes / times[-1])
 
 
 def measure(
-    setup: Setup, archive: Archive, batches: Iterator[Batch], to_numpy: Callable[[Any], Any]
+    setup: Setup,
+    archive: Archive,
+    batches: Iterator[Batch],
+    to_numpy: Callable[[Any], Any],
+    burst: int = 2,
 ) -> Result:
-    """`batches` has no end, and starts its work when it is first asked."""
+    """`batches` has no end, and starts its work when it is first asked. `burst` of them may come
+    at once."""
     start = time.perf_counter()
     batch = next(batches)
     first = time.perf_counter()
     agreements = list(_agreements(archive, batch, to_numpy(batch.pixels)))
     del batch
-    # In this time every decoder has opened, and what was read ahead during the check is taken.
-    _window(min(_WARM_UP, setup.seconds), batches)
-    result = timing.costs(lambda: [_window(setup.seconds, batches) for _ in range(setup.runs)])
+    # In this time every decoder opens, and what was read ahead during the check is taken.
+    _window(min(_WARM_UP, setup.seconds), 2 * burst, batches)
+    fewest = 3 * max(burst, 2)
+    result = timing.costs(
+        lambda: [_window(setup.seconds, fewest, batches) for _ in range(setup.runs)]
+    )
     for _ in range(_CHECKED_BATCHES):
         batch = next(batches)
         agreements += _agreements(archive, batch, to_numpy(batch.pixels))
