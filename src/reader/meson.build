@@ -4,6 +4,7 @@ core_sources += files(
   'feed-pipeline.c',
   'feed.c',
   'fill.c',
+  'jpegs.c',
   'options.c',
   'reader.c',
   'reading.c',

@@ -7,6 +7,7 @@ import shutil
 import struct
 import subprocess
 import threading
+import warnings
 import zlib
 
 import numpy as np
@@ -337,3 +338,84 @@ def test_a_heic_with_wrong_bytes_in_its_boxes_is_read_or_refused():
         except gstdlpack.PipelineError:
             refused += 1
     assert 0 < refused < 150
+
+
+def read_list(paths, device, **options):
+    with gstdlpack.open(
+        paths, device=device, layout="nhwc", dtype="uint8", batch=7, **options
+    ) as reader:
+        rows = [
+            row for batch in reader for row in zip(batch.source_indices, batch.numpy(), strict=True)
+        ]
+        return rows, sorted(reader.reports, key=lambda report: report.index), reader.stats
+
+
+@pytest.fixture(scope="module")
+def album(tmp_path_factory):
+    """Enough JPEG files for the GPU to decode them, and the places of the broken ones."""
+    folder, paths = tmp_path_factory.mktemp("album"), []
+    kinds = [{}, {"subsampling": 0}, {"subsampling": 1}, {"mode": "L"}, {"optimize": True}]
+    kinds += [{"restart_marker_blocks": 3}, {"quality": 100}]
+    odd = {9: {"progressive": True}, 10: {"mode": "CMYK"}, 33: {"keep_rgb": True}}
+    for i in range(100):
+        options = odd.get(i, kinds[i % len(kinds)])
+        picture = scene(150 + i // 2, 120 - i // 3, seed=i)
+        content = encode("JPEG", picture=picture, orientation=i // 2 % 9, **options)
+        paths.append(folder / f"{i}.jpg")
+        paths[i].write_bytes(content)
+    content = paths[0].read_bytes()
+    paths[20].write_bytes(encode("PNG"))
+    paths[40].write_bytes(content[: len(content) // 2])
+    paths[41].write_bytes(content[: len(content) // 2] + b"\xff\xd9")
+    paths[70].unlink()
+    return paths, [40, 41, 70]
+
+
+@pytest.mark.parametrize("max_open", [1, 5])
+def test_many_jpegs_are_each_their_own_picture(device, album, max_open):
+    paths, broken = album
+    rows, reports, stats = read_list(paths, device, max_open=max_open)
+
+    order = [source for source, _ in rows]
+    assert (order if max_open == 1 else sorted(order)) == sorted({*range(100)} - {*broken})
+    for source, image in rows:
+        assert_close(image, as_pillow_shows(paths[source].read_bytes()))
+    assert [(each.index, each.frames, each.complete, bool(each.error)) for each in reports] == [
+        (i, int(i not in broken), i not in broken, i in broken) for i in range(100)
+    ]
+    assert (stats["sources-closed"], stats["sources-failed"]) == (100, 3)
+
+
+def test_many_jpegs_get_the_crops_and_the_pixels_of_few(device, album):
+    paths, _ = album
+    options = {"size": 48, "random_crop": (0.2, 1), "random_flip": 0.5, "seed": 1, "max_open": 1}
+    many, few = (read_list(each, device, **options)[0] for each in (paths, paths[:30]))
+
+    np.testing.assert_allclose(
+        [row for _, row in many[:30]], [row for _, row in few], rtol=0, atol=4
+    )
+
+
+@pytest.mark.parametrize("max_open", [1, 5])
+def test_many_jpegs_are_read_up_to_the_first_failure(device, album, max_open):
+    paths, given = album[0], []
+    options = {"device": device, "size": 8, "batch": 7, "max_open": max_open, "on_error": "fail"}
+    with (
+        pytest.raises(gstdlpack.SourceError, match=r"40\.jpg"),
+        gstdlpack.open(paths, **options) as reader,
+    ):
+        for batch in reader:
+            given += list(batch.source_indices)
+
+    assert (given if max_open == 1 else sorted(given)[:40]) == list(range(40))
+
+
+@pytest.mark.gpu
+def test_many_jpegs_are_not_uploaded_as_pixels(album):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        _, _, stats = read_list(album[0], "cuda", size=8)
+    if any("no nvJPEG" in str(each.message) for each in caught):
+        pytest.skip("nvJPEG is not installed")
+
+    assert stats["upload-copies"] == 4
