@@ -8,7 +8,7 @@
 #include "gstdlpackconvert.h"
 #include "gstdlpackinfer.h"
 #include "gstdlpackjson.h"
-#include "gstdlpackmp4sink.h"
+#include "gstdlpackmuxsink.h"
 #include "gstdlpackoverlay.h"
 #include "gstdlpacktovideo.h"
 #include "gstdlpacktrack.h"
@@ -30,7 +30,7 @@ gst_dlpack_register (GstPlugin *plugin)
   registered &= GST_ELEMENT_REGISTER (dlpacktovideo, plugin);
   registered &= gst_tracer_register (plugin, "dlpackaudit", GST_TYPE_DLPACK_AUDIT_TRACER);
   /* The command's own, which no plugin lists. */
-  registered &= GST_ELEMENT_REGISTER (dlpackmp4sink, NULL);
+  registered &= GST_ELEMENT_REGISTER (dlpackmuxsink, NULL);
   registered &= GST_ELEMENT_REGISTER (dlpackvideoconvert, NULL);
   return registered;
 }

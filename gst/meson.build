@@ -22,4 +22,4 @@ core_sources += files(
 )
 
 # The command's own elements.
-core_sources += files('gstdlpackmp4sink.c', 'gstdlpackvideoconvert.c')
+core_sources += files('gstdlpackmuxsink.c', 'gstdlpackvideoconvert.c')

@@ -12,7 +12,7 @@ from typing import Any
 from ._inference import Inference, Job
 from ._inputs import Input
 from ._messages import Translator, say
-from ._outputs import Output, encoder_settings, write_all
+from ._outputs import Output, encoder_settings, is_picture, write_all
 
 _BAR = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}<{remaining}]"
 _COUNTS = "{desc} [{elapsed}]"
@@ -45,6 +45,7 @@ class Command:
         overwrite: bool,
         progress: bool,
         stop_after: float | None,
+        sound_end: object,
     ) -> None:
         self.lines: int | None = None
         """The descriptor that JSON lines go to."""
@@ -58,6 +59,7 @@ class Command:
         self._translate = translate
         self._overwrite = overwrite
         self._stop_after = float("inf") if stop_after is None else stop_after
+        self._sound_end = sound_end
         self._outputs: dict[Input, Output] = {}
         self._names: list[str] = []
         self._warned: set[str] = set()
@@ -92,7 +94,7 @@ class Command:
         if not self._videos:
             return {}
         output = self._outputs[job.input] = Output(self._videos[job.input], self._overwrite)
-        return encoder_settings(job.input, output)
+        return encoder_settings(job.input, output, self._sound_end)
 
     def take(self, job: Job, line: bytes) -> None:
         self.n_frames += 1
@@ -138,7 +140,7 @@ class Command:
     def tick(self, jobs: Iterable[Job]) -> None:
         self._look_for_reader()
         if self.signal or self.lines_error:
-            self._inference.stop()
+            self._stop(jobs)
         elif time.monotonic() - self._began >= self._stop_after:
             self._inference.stop(live_only=True)
         if self._bar is None:
@@ -147,6 +149,14 @@ class Command:
         self._bar.n = self.n_done + self.n_failed + sum(job.progress for job in jobs)
         self._bar.bar_format = _COUNTS if any(job.is_live for job in jobs) else _BAR
         self._bar.set_description_str(self.summary())
+
+    def _stop(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            output = self._outputs.get(job.input)
+            if output and not is_picture(output.path) and not job.was_stopped:
+                # The rest of the sound would follow the last frame.
+                self._inference.set(job, "video", "sound-end", 0)
+        self._inference.stop()
 
     def summary(self) -> str:
         rate = self.n_frames / max(time.monotonic() - self._began, 1e-3)

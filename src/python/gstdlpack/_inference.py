@@ -203,6 +203,12 @@ class Inference:
                 # A source that is ended from outside posts no stats.
                 job.drops["source"] = self._streams.stats(name)["drops"]
 
+    def set(self, job: Job, element: str, name: str, value: object) -> None:
+        """For a listener: changes a property of an open job's element."""
+        for stream, each in self._open.items():
+            if each is job:
+                self._streams.set(stream, element, name, value)
+
     def _deliver(self, deadline: float) -> None:
         while self._open and (remaining := deadline - time.monotonic()) > 0:
             try:

@@ -12,16 +12,16 @@ from . import _native
 from ._description import quote
 from ._inputs import PICTURE_SUFFIXES, Input
 
-# dlpackmp4sink takes no B-frames, and an encoder would hold frames back for them.
+# dlpackmuxsink takes no B-frames, and an encoder would hold frames back for them.
 _H264 = (
     "video/x-raw,format=I420 ! x264enc name=encoder"
     " speed-preset=veryfast bframes=0 pass=qual quantizer=21 bitrate=200000"
 )
 _JPEG = "video/x-raw,format={RGB,GRAY8} ! jpegenc quality=92 ! fdsink"
 _ENCODERS = {
-    ".mp4": f"{_H264} ! dlpackmp4sink",
-    ".mov": f"{_H264} ! dlpackmp4sink quicktime=true",
-    ".mkv": f"{_H264} ! capssetter name=rate ! matroskamux ! fdsink",
+    ".mp4": f"{_H264} ! dlpackmuxsink format=mp4",
+    ".mov": f"{_H264} ! dlpackmuxsink format=mov",
+    ".mkv": f"{_H264} ! dlpackmuxsink format=matroska",
     ".jpg": _JPEG,
     ".jpeg": _JPEG,
     ".png": "video/x-raw,format={RGB,RGBA,RGBA64_BE,GRAY8,GRAY16_BE} ! pngenc ! fdsink",
@@ -84,16 +84,16 @@ def encoder(path: Path, colorimetry: object = None) -> str:
     return f"dlpackvideoconvert{colours} ! {ending} name=video sync=false async=false"
 
 
-def encoder_settings(source: Input, output: Output) -> dict[str, object]:
-    """For the elements of `encoder`."""
+def encoder_settings(source: Input, output: Output, sound_end: object) -> dict[str, object]:
+    """For the elements of `encoder`. With a `sound_end` of None there is no sound."""
     settings: dict[str, object] = {"video.fd": output.descriptor}
-    if is_picture(output.path) or (source.path and source.path.is_file()):
+    if is_picture(output.path):
         return settings
+    if sound_end is not None:
+        settings |= {"video.sound-uri": source.uri, "video.sound-end": sound_end}
     # What cannot be read again is written at once. For files, looking ahead is faster.
-    settings["encoder.tune"] = "zerolatency"
-    if output.path.suffix.lower() == ".mkv":
-        # The encoder may have been given a nominal rate, and a camera does not keep to any.
-        settings["rate.caps"] = "video/x-h264,framerate=0/1"
+    if not (source.path and source.path.is_file()):
+        settings["encoder.tune"] = "zerolatency"
     return settings
 
 

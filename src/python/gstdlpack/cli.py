@@ -157,6 +157,8 @@ def _run(arguments: argparse.Namespace, translate: Translator, stack: contextlib
     # What a Python model prints must not get among the lines.
     stack.enter_context(contextlib.redirect_stdout(sys.stderr))
     inputs, videos = _plan(arguments)
+    # A voice tells who was blurred.
+    blurs = f"{OVERLAY}blur" in arguments.properties
     runs = _load(arguments, inputs, videos, stack)
 
     to_file = arguments.output and not to_stdout
@@ -171,6 +173,7 @@ def _run(arguments: argparse.Namespace, translate: Translator, stack: contextlib
         overwrite=arguments.overwrite,
         progress=progress,
         stop_after=arguments.stop_after,
+        sound_end=None if blurs else arguments.properties.get("end", -1),
     )
     command.lines = output.descriptor if output else 1 if to_stdout else None
     try:
