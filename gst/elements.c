@@ -6,10 +6,12 @@
 #include "common/common.h"
 #include "gstdlpackaudit.h"
 #include "gstdlpackconvert.h"
+#include "gstdlpackcutsrc.h"
 #include "gstdlpackinfer.h"
 #include "gstdlpackjson.h"
 #include "gstdlpackmuxsink.h"
 #include "gstdlpackoverlay.h"
+#include "gstdlpackresults.h"
 #include "gstdlpacktovideo.h"
 #include "gstdlpacktrack.h"
 #include "gstdlpackurisrc.h"
@@ -30,7 +32,9 @@ gst_dlpack_register (GstPlugin *plugin)
   registered &= GST_ELEMENT_REGISTER (dlpacktovideo, plugin);
   registered &= gst_tracer_register (plugin, "dlpackaudit", GST_TYPE_DLPACK_AUDIT_TRACER);
   /* The command's own, which no plugin lists. */
+  registered &= GST_ELEMENT_REGISTER (dlpackcutsrc, NULL);
   registered &= GST_ELEMENT_REGISTER (dlpackmuxsink, NULL);
+  registered &= GST_ELEMENT_REGISTER (dlpackresults, NULL);
   registered &= GST_ELEMENT_REGISTER (dlpackvideoconvert, NULL);
   return registered;
 }

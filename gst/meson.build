@@ -22,4 +22,9 @@ core_sources += files(
 )
 
 # The command's own elements.
-core_sources += files('gstdlpackmuxsink.c', 'gstdlpackvideoconvert.c')
+core_sources += files(
+  'gstdlpackcutsrc.c',
+  'gstdlpackmuxsink.c',
+  'gstdlpackresults.c',
+  'gstdlpackvideoconvert.c',
+)

@@ -14,6 +14,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from support import archive, cameras, media
 from support.archive import box_of, video
@@ -67,7 +68,7 @@ def test_files_and_folders_with_broken_ones_among_them(run, device):
     assert "4 of 7 inputs done, 3 failed; 31 frames" in said
 
 
-def test_a_demuxer_s_warning_names_each_file_that_it_is_about(run):
+def test_damage_names_each_file_that_it_is_about(run):
     whole = media.ffmpeg(
         "archive.ts", "-stream_loop", 3, "-i", video(20), "-c", "copy"
     ).read_bytes()
@@ -79,7 +80,7 @@ def test_a_demuxer_s_warning_names_each_file_that_it_is_about(run):
         Path(name).write_bytes(b"".join(packets))
     _, _, said = run("first.ts", "sound.ts", "second.ts")
 
-    warned = {line.split("'")[1] for line in said.splitlines() if "warning:" in line}
+    warned = {line.split("'")[1] for line in said.splitlines() if "error:" in line}
     assert warned == {"first.ts", "second.ts"}
 
 
@@ -130,6 +131,26 @@ def test_annotated_videos_and_pictures(run):
         changed = np.abs(drawn.astype(int) - plain).max(axis=2) > 40
         assert changed[y + height - 3 : y + height + 3, x + 4 : x + width - 4].any(axis=0).all()
         assert not changed[y + height + 8 :].any()
+
+
+def test_a_folder_yields_every_kind_of_picture_and_counts_the_rest(run):
+    picture = Image.open(video(1, suffix=".png"))
+    Path("in").mkdir()
+    for name in ("a.webp", "b.BMP", "c.tif", "d.tiff", "e.gif", "f.jfif"):
+        picture.save(f"in/{name}", quality=95)
+    put("in/g.avif", media.ffmpeg("archive.avif", "-i", video(1), "-c:v", "libaom-av1"))
+    put("in/h.gif", media.ffmpeg("archive.gif", "-i", video(5)))
+    put("in/i.vob", media.ffmpeg("archive.vob", "-i", video(5), "-q:v", 2))
+    put("in/j.png", media.ffmpeg("archive.apng", "-i", video(5)))
+    for name in ("notes.txt", "sound.wav", ".hidden"):
+        Path("in", name).touch()
+    status, lines, said = run("in", "--video=out", "-o", "-")
+    assert status == 0 and "passed over 2 files" in said and "'in/notes.txt'" in said, said
+    assert lines.count("\n") == 7 + 15
+    stills = ["a.jpg", "b.png", "c.png", "d.png", "e.png", "f.jpg", "g.jpg"]
+    assert sorted(os.listdir("out")) == [*stills, "h.mp4", "i.mp4", "j.mp4"]
+    assert {Image.open(f"out/{name}").size for name in stills} == {picture.size}
+    assert [len(frames_of(f"out/{name}.mp4")) for name in "hij"] == [5] * 3
 
 
 def test_motion_jpeg_with_no_container_has_the_times_that_ffmpeg_gives_it(run):

@@ -46,6 +46,13 @@ def assert_refused(result, cause):
         ("--regions car", "needs a model before"),
         ("--inputs image=image", "needs a model before"),
         ("--attach-tensors always", "no effect"),
+        ("--video {closed}/live", "server's address"),
+        ("-o me:s3cret@{closed}/live", "server's address"),
+        ("--transport udp", "--transport affects only live sources"),
+        ("--retries 2", "--retries affects only live sources"),
+        ("--start 2 --end 0:01", "--end must be after --start"),
+        ("--start 1:90", "MM:SS"),
+        ("--resume", "Give --output a file"),
         ("--stop-after 1", "only live sources"),
         ("-o out/lines --top-k 2", "--top-k has no effect with --postprocess yolo"),
         (

@@ -3,16 +3,19 @@
 
 from __future__ import annotations
 
+import re
 import select
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ._inference import Inference, Job
+from ._inference import Inference
 from ._inputs import Input
 from ._messages import Translator, say
 from ._outputs import Output, encoder_settings, is_picture, write_all
+from ._parts import Job
+from ._resume import Journal
 
 _BAR = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}<{remaining}]"
 _COUNTS = "{desc} [{elapsed}]"
@@ -51,6 +54,7 @@ class Command:
         """The descriptor that JSON lines go to."""
         self.lines_error: OSError | None = None
         """Why no more of them can be written."""
+        self.journal: Journal | None = None
         self.signal = 0
         """The signal that has asked for the end."""
         self.n_frames = self.n_done = self.n_failed = 0
@@ -72,10 +76,10 @@ class Command:
     def has_read_all(self) -> bool:
         return self.n_done + self.n_failed == self._n_inputs
 
-    def run(self, inference: Inference, inputs: Sequence[Input]) -> None:
+    def run(self, inference: Inference, jobs: Sequence[Job]) -> None:
         self._inference = inference
         try:
-            inference.run(inputs, self)
+            inference.run(jobs, self)
         finally:
             while self._outputs:
                 abandon(self._outputs.popitem()[1])
@@ -123,16 +127,23 @@ class Command:
         # Being stopped is the only end that a camera has.
         is_done = not job.error and (job.is_live or not job.was_stopped)
         output = self._outputs.pop(job.input, None)
-        if output and is_done:
+        if is_done and self.journal and not (job.is_live or self.lines_error):
+            self.journal.note_finished(job)
+        if is_done and job.frames == 0:
+            self._hide_bar()
+            say(f"warning: '{job.input.name}' has no frame in the part that was asked for.")
+        elif output and is_done:
             try:
                 output.complete()
             except OSError as error:
                 job.error = f"Cannot write the output of '{job.input.name}': {error}."
         if job.error or not is_done:
             self._hide_bar()
+        if job.error and self.journal:
+            self.journal.note_failed(job)
         if job.error:
             say(f"error: {self._translate(job.error, job.input.name)}")
-        if output and not is_done:
+        if output and not (is_done and job.frames):
             abandon(output, job.frames > 0)
         self.n_failed += bool(job.error)
         self.n_done += is_done and not job.error
@@ -179,10 +190,13 @@ class Command:
         """What names its input is always shown, and what holds for many inputs only once."""
         self._hide_bar()
         text = str(message)
+        text, of_part = re.subn(r" \(part \d+\): ", ": ", text, count=1)
         name = next((name for name in self._names if text.startswith(f"{name}: ")), None)
         remark = self._translate(text.removeprefix(f"{name}: ") if name else text, name or "")
         if name and f"'{name}'" in remark:
-            say(f"warning: {remark}")
+            if not (of_part and remark in self._warned):
+                say(f"warning: {remark}")
+            self._warned.add(remark)
         elif remark not in self._warned:
             self._warned.add(remark)
             say(f"warning: {name}: {remark}" if name else f"warning: {remark}")

@@ -10,19 +10,22 @@ import os
 import re
 import time
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from . import _native
 from ._description import quote, to_text
 from ._errors import PipelineError, PipelineWarning
-from ._inputs import Input
+from ._parts import Job, Part, Reading
 from ._pipeline import Message, Pipeline
 from ._streams import Streams
+from ._tracker import Tracker
 
 # As in the reader: enough to keep seven hardware decoders busy while some files open and close.
 MAX_OPEN_ON_GPU = 16
-_TICK = 0.1
+# One more than a GPU has decoders, since a part takes a while to open.
+_MOST_OPEN_PARTS = 8
+_TICK, _TICK_WHILE_INDEXING = 0.1, 0.005
 # What a run sets by itself, or takes from dlpackinfer's settings.
 _NOT_FOR_USERS = {"dlpackurisrc": ("uri", "stream-name", "on-error", "device", "zero-copy")}
 # With the properties that they have no use for.
@@ -86,6 +89,13 @@ class Settings:
         tracker = "" if self.tracker is None else f" ! {describe('dlpacktrack', self.tracker)}"
         return describe("dlpackinfer name=dlpackinfer", self.infer) + tracker
 
+    def describe_results(self) -> str:
+        """Up to the tracker, for one that is in another pipeline."""
+        tracker = {each.name: each.default for each in properties_of("dlpacktrack")}
+        weak = {"weak-threshold": (tracker | (self.tracker or {}))["weak-threshold"]}
+        infer = describe("dlpackinfer name=dlpackinfer", self.infer)
+        return f"{infer} ! {describe('dlpackresults', weak)}"
+
     def check_head(self, head: str) -> None:
         """Refuses a run whose lines would be empty, and settings that would change nothing."""
         if head == "none":
@@ -100,24 +110,6 @@ class Settings:
                 raise ValueError(f"{name} has no effect with postprocess={head}. Leave it out.")
 
 
-@dataclasses.dataclass
-class Job:
-    """An input that is being read."""
-
-    input: Input
-    index: int
-    frames: int = 0
-    first_pts_ns: int = 0
-    pts_ns: int = 0
-    progress: float = 0
-    """From 0 to 1, where the input's duration is known."""
-    is_live: bool = False
-    was_stopped: bool = False
-    error: str | None = None
-    drops: dict[str, int] = dataclasses.field(default_factory=dict)
-    """The frames that each element has dropped under load."""
-
-
 class Listener(Protocol):
     def begin(self, job: Job) -> Mapping[str, object]:
         """Returns settings for the job's elements. An `OSError` is the job's failure."""
@@ -128,8 +120,8 @@ class Listener(Protocol):
         """About ten times a second, with the jobs that are open."""
 
 
-def _check_model(settings: Settings, blur: object) -> str:
-    """Returns its device. With no frame: the element joins a model that is loaded already."""
+def _check_model(settings: Settings, blur: object) -> Message:
+    """Returns its description. With no frame: the element joins a model that is loaded already."""
     overlay = " ! dlpackoverlay name=overlay device=cpu" if blur else ""
     description = f"appsrc ! {describe('dlpackinfer', settings.infer)}{overlay} ! appsink"
     with warnings.catch_warnings():
@@ -143,7 +135,7 @@ def _check_model(settings: Settings, blur: object) -> str:
             if blur:
                 # Once it has started, it refuses a label that the model lacks.
                 pipeline.set("overlay", "blur", blur)
-    return str(settled["device"])
+    return settled
 
 
 class Inference:
@@ -159,117 +151,182 @@ class Inference:
         ending: str = "dlpackjson",
         blur: object = None,
     ) -> None:
-        self._streams = Streams(
-            f"{settings.describe()} ! {ending}", on_end=self._on_end, on_message=self._on_message
-        )
+        self._for_lines = self._streams = self._make_streams(f"{settings.describe()} ! {ending}")
         try:
-            on_cpu = _check_model(settings, blur) == "cpu"
+            settled = _check_model(settings, blur)
         except BaseException:
             self.close()
             raise
-        self._source = settings.source
+        self._settings = settings
+        self._every = int(str(settings.infer.get("every") or settled.fields.get("every", 1)))
+        on_cpu = settled["device"] == "cpu"
         most = len(os.sched_getaffinity(0)) if on_cpu else MAX_OPEN_ON_GPU
         self._max_open = max_open or min(most, MAX_OPEN_ON_GPU)
+        # A software decoder has threads of its own, and an encoder needs the frames in order.
+        self._may_split = ending == "dlpackjson" and (bool(max_open) or not on_cpu)
         self._waiting: collections.deque[Job] = collections.deque()
-        self._open: dict[str, Job] = {}
+        self._readings: list[Reading] = []
+        self._open: dict[str, tuple[Reading, Part]] = {}
+        self._stream_settings: dict[int, Mapping[str, object]] = {}
         self._listener: Listener
 
-    def close(self) -> None:
-        self._streams.close()
+    @property
+    def tracks(self) -> bool:
+        return self._settings.tracker is not None
 
-    def run(self, inputs: Iterable[Input], listener: Listener) -> None:
-        """Returns when every input has ended. If `listener` raises, the inputs are dropped."""
+    def _make_streams(self, description: str) -> Streams:
+        return Streams(description, on_end=self._on_end, on_message=self._on_message)
+
+    def close(self) -> None:
+        self._for_lines.close()
+
+    def run(self, jobs: Sequence[Job], listener: Listener) -> None:
+        """Returns when every job has ended. If `listener` raises, the jobs are dropped."""
         self._listener = listener
-        self._waiting.extend(Job(each, index) for index, each in enumerate(inputs))
+        self._waiting.extend(jobs)
+        if self.tracks and all(map(self._is_worth_splitting, jobs)):
+            self._streams = self._make_streams(self._settings.describe_results())
         try:
-            while self._waiting or self._open:
+            while self._waiting or self._readings:
                 self._look_at_sources()
-                listener.tick(self._open.values())
+                listener.tick([each.job for each in self._readings])
                 self._open_more()
-                self._deliver(time.monotonic() + _TICK)
+                is_indexing = any(each.is_waiting for each in self._readings)
+                self._deliver(time.monotonic() + (_TICK_WHILE_INDEXING if is_indexing else _TICK))
         finally:
             self._waiting.clear()
-            while self._open:
-                self._streams.remove(self._open.popitem()[0])
+            while self._readings:
+                self._drop(self._readings[-1])
+            if self._streams is not self._for_lines:
+                self._streams.close()
+                self._streams = self._for_lines
 
     def stop(self, *, live_only: bool = False) -> None:
         """For a listener: ends inputs in good order. Those that have not begun never will."""
         if not live_only:
             self._waiting.clear()
-        for name, job in self._open.items():
-            if not job.was_stopped and (job.is_live or not live_only):
-                job.was_stopped = True
+        for reading in self._readings:
+            job = reading.job
+            if job.was_stopped or (live_only and not job.is_live):
+                continue
+            reading.stop()
+            for name in self._names_of(job):
                 self._streams.end(name)
                 # A source that is ended from outside posts no stats.
                 job.drops["source"] = self._streams.stats(name)["drops"]
 
     def set(self, job: Job, element: str, name: str, value: object) -> None:
         """For a listener: changes a property of an open job's element."""
-        for stream, each in self._open.items():
-            if each is job:
-                self._streams.set(stream, element, name, value)
+        for stream in self._names_of(job):
+            self._streams.set(stream, element, name, value)
+
+    def _names_of(self, job: Job) -> list[str]:
+        return [name for name, (reading, _) in self._open.items() if reading.job is job]
 
     def _deliver(self, deadline: float) -> None:
-        while self._open and (remaining := deadline - time.monotonic()) > 0:
+        while self._readings and (remaining := deadline - time.monotonic()) > 0:
             try:
                 taken = self._streams.pull(remaining)
             except TimeoutError:
                 return
             if taken is None:
                 raise ValueError("the run was closed")
-            job, frame = self._open[taken[0]], taken[1]
-            job.pts_ns = frame.pts_ns or 0
-            if job.frames == 0:
-                job.first_pts_ns = job.pts_ns
-            job.frames += 1
-            self._listener.take(job, frame.data)
+            reading, part = self._open[taken[0]]
+            reading.take(part, taken[1])
+            if part.is_dropped:
+                self._open_more()
 
     def _look_at_sources(self) -> None:
-        for name, job in self._open.items():
-            if not job.is_live:
+        source = self._settings.source
+        start, end = (float(str(source.get(name, 0))) * 1e9 for name in ("start", "end"))
+        for name, (reading, _) in self._open.items():
+            if not (job := reading.job).is_live:
                 stats = self._streams.stats(name)
-                job.is_live = stats["live"]
-                duration, elapsed = stats["duration-ns"], job.pts_ns - job.first_pts_ns
-                job.progress = min(max(elapsed / duration, 0), 1) if duration else 0
+                job.is_live, duration = stats["live"], stats["duration-ns"]
+                span = (min(duration, end) if end > 0 else duration) - start
+                job.progress = min(max((job.pts_ns - start) / span, 0), 1) if span > 0 else 0
+
+    def _is_worth_splitting(self, job: Job) -> bool:
+        """`job` is among those that are waiting."""
+        has_room = 2 * (len(self._waiting) + len(self._readings)) <= self._max_open
+        may_drop = "yes" in (self._settings.source.get("live"), self._settings.infer.get("leaky"))
+        return self._may_split and has_room and job.input.is_file and not may_drop
+
+    def _count_places(self) -> int:
+        """A camera would keep its place for ever, so it takes none."""
+        return sum(max(each.n_open, 1) for each in self._readings if not each.job.is_live)
 
     def _open_more(self) -> None:
-        # A camera would keep its place for ever.
-        room = self._max_open - sum(not job.is_live for job in self._open.values())
-        while self._waiting and room > 0:
-            job = self._waiting.popleft()
-            job.error = job.input.error or self._start(job)
-            if job.error:
-                self._listener.finish(job)
-            else:
-                room -= 1
+        for name in [name for name, (_, part) in self._open.items() if part.is_dropped]:
+            self._streams.remove(name)
+            del self._open[name]
+        for reading in [*self._readings]:
+            self._open_parts(reading)
+        while self._waiting and self._count_places() < self._max_open:
+            self._begin()
 
-    def _start(self, job: Job) -> str | None:
-        name = (
-            job.input.name if job.input.name not in self._open else f"{job.input.name}#{job.index}"
-        )
+    def _begin(self) -> None:
+        splits = self._is_worth_splitting(self._waiting[0])
+        job = self._waiting.popleft()
+        job.error = job.input.error
         try:
-            settings = {**self._listener.begin(job), "stream-name": job.input.name}
+            if not job.error:
+                self._stream_settings[job.index] = self._listener.begin(job)
         except OSError as error:
-            return f"Cannot write the output of '{job.input.name}': {error}."
-        self._streams.add(name, job.input.uri, settings, **self._source)
-        self._open[name] = job
-        return None
+            job.error = f"Cannot write the output of '{job.input.name}': {error}."
+        if job.error:
+            self._listener.finish(job)
+            return
+        tracker = None
+        if self._streams is not self._for_lines:
+            description = describe("dlpacktrack", self._settings.tracker or {})
+            tracker = Tracker(description, job.input.name)
+        elif self.tracks:
+            splits = False
+        selection = {**self._settings.source, "every": self._every}
+        self._readings.append(Reading(job, selection, self._listener.take, splits, tracker))
+        self._open_parts(self._readings[-1])
+
+    def _open_parts(self, reading: Reading) -> None:
+        job = reading.job
+        while reading.n_open == 0 or (
+            reading.n_open < _MOST_OPEN_PARTS and self._count_places() < self._max_open
+        ):
+            if not (part := reading.make_part()):
+                break
+            name = job.input.name + (f" (part {part.number})" if part.number else "")
+            name += f"#{job.index}" if name in self._open else ""
+            settings = {**self._stream_settings[job.index], "stream-name": job.input.name}
+            self._streams.add(name, job.input.uri, settings, **(self._settings.source | part.times))
+            self._open[name] = reading, part
+        if reading.is_over:
+            self._drop(reading)
+            self._listener.finish(job)
+
+    def _drop(self, reading: Reading) -> None:
+        for name in self._names_of(reading.job):
+            self._streams.remove(name)
+            del self._open[name]
+        self._readings.remove(reading)
+        del self._stream_settings[reading.job.index]
+        reading.close()
 
     def _on_end(self, name: str, error: PipelineError | None) -> None:
-        job = self._open.pop(name)
-        if error and error.element == "video":
-            # fdsink has the cause only among its details.
-            detail = re.search(r"descriptor \d+: (.+)", error.debug or "")
-            cause = f"{detail[1]}." if detail else error.message
-            job.error = f"Cannot write the video of '{job.input.name}': {cause}"
-        elif error:
-            is_named = f"'{job.input.name}'" in error.message
-            job.error = error.message if is_named else f"'{job.input.name}': {error.message}"
-        elif job.is_live and job.frames == 0:
-            job.error = f"'{job.input.name}' gave no frame."
-        self._listener.finish(job)
+        reading, part = self._open.pop(name)
+        reading.end(part, _explain(reading.job, error))
         self._open_more()
 
     def _on_message(self, name: str, message: Message) -> None:
         if message.name == "dlpack-stats" and message.element in ("source", "dlpackinfer"):
-            self._open[name].drops[message.element] = message["drops"]
+            self._open[name][0].job.drops[message.element] = message["drops"]
+
+
+def _explain(job: Job, error: PipelineError | None) -> str | None:
+    name = job.input.name
+    if error and error.element == "video":
+        # fdsink has the cause only among its details.
+        detail = re.search(r"descriptor \d+: (.+)", error.debug or "")
+        return f"Cannot write the video of '{name}': {f'{detail[1]}.' if detail else error.message}"
+    if error:
+        return error.message if f"'{name}'" in error.message else f"'{name}': {error.message}"
+    return f"'{name}' gave no frame." if job.is_live and job.frames == 0 else None

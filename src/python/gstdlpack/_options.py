@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -32,6 +33,14 @@ _REMEDIES = {
     "list": "Join the lists in one file",
     "overlay-blur": "Give it once, with commas between the labels",
 }
+
+_PART_OF_FILE = {
+    "start": ("TIME", "Begin each file at this time, such as 90.5 or 1:30.5"),
+    "end": ("TIME", "End each file just before this time, which also counts from its beginning"),
+    "video-track": ("N", "Of a file's several video tracks, from 0; default: as a player chooses"),
+}
+_FOR_CAMERAS = ("transport", "latency", "retries", "stall-timeout")
+_ADDRESS = re.compile(r"([^/]*@)?([\w.-]*[a-z][\w.-]*|[\d.]{7,}|\[[\w:]+\]):\d+(/|$)|[^/]*:[^/]*@", re.I)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -73,7 +82,18 @@ def _path(text: str) -> str:
     # A script that has handled one as a path leaves it a single slash.
     if _inputs.is_uri(text.replace(":/", "://", 1)):
         raise argparse.ArgumentTypeError("it takes a path on this machine, and not a URI")
+    if _ADDRESS.match(text) and not os.path.exists(text.partition("/")[0]):
+        raise argparse.ArgumentTypeError(
+            "it takes a path on this machine, and not a URI or a server's address."
+            " Begin a path that looks like one with ./"
+        )
     return text
+
+
+def _time(text: str) -> float:
+    if not re.fullmatch(r"(\d+(:[0-5]?\d)?:(?=[0-5]?\d(\.|$)))?(\d+\.?\d*|\.\d+)", text):
+        raise argparse.ArgumentTypeError("give seconds, MM:SS or HH:MM:SS")
+    return sum(float(part) * 60.0**place for place, part in enumerate(reversed(text.split(":"))))
 
 
 def parser() -> _Parser:
@@ -96,8 +116,9 @@ def parser() -> _Parser:
     once("-o", "--output", metavar="FILE", type=_path, help=lines)
     once("--video", metavar="PATH", type=_path, help="an annotated .mp4, or a folder for several")
     add("--overwrite", action="store_true", help="replace output files that exist")
+    add("--resume", action="store_true", help="go on from the outputs of a run that was cut off")
     add("--track", action="store_true", help="give objects ids that stay from frame to frame")
-    once("--max-open", metavar="N", type=_positive(int), help="files that are read at once")
+    once("--max-open", metavar="N", type=_positive(int), help="files, or parts, read at once")
     once("--stop-after", metavar="SECONDS", type=_positive(float), help="end live sources then")
     once("--progress", "--no-progress", nargs=0, help="default: on a terminal")
     add("--version", action="version", version=f"%(prog)s {__version__}")
@@ -117,6 +138,9 @@ def _add_properties(group: argparse._ArgumentGroup, element: str, prefix: str) -
         elif each.choices:
             options = {"choices": each.choices}
         blurb = each.blurb.replace("%", "%%")
+        if name in _PART_OF_FILE:
+            options["metavar"], blurb = _PART_OF_FILE[name]
+            options["type"] = _time if options["metavar"] == "TIME" else str
         group.add_argument(
             *flags, action=_Once, dest="properties", default={}, help=blurb, **options
         )
@@ -164,7 +188,19 @@ def _find_fault(arguments: argparse.Namespace) -> str | None:
             return f"--{name} needs a model before this one, and the command runs only one"
     if stated.get("attach-tensors") == "always":
         return "the lines hold no tensors, so --attach-tensors has no effect. Leave it out"
-    are_files = all(os.path.isfile(each) or os.path.isdir(each) for each in sources)
-    if arguments.stop_after and are_files and not arguments.list and stated.get("live") != "yes":
-        return "--stop-after ends only live sources, and these are files. Leave it out"
+    if stated.get("end", float("inf")) <= stated.get("start", 0):
+        return "--end must be after --start. Both count from the beginning of the file"
+    if arguments.resume and (arguments.output == "-" or not (arguments.output or arguments.video)):
+        return "--resume cannot read standard output back. Give --output a file"
     return None
+
+
+def check_use(arguments: argparse.Namespace, inputs: Sequence[_inputs.Input]) -> None:
+    """Refuses a camera's options where there is no camera."""
+    stated = arguments.properties
+    given = [name for name in _FOR_CAMERAS if name in stated]
+    given += ["stop-after"] if arguments.stop_after else []
+    if given and stated.get("live") != "yes" and all(each.is_file or each.folder for each in inputs):
+        raise ValueError(
+            f"--{given[0]} affects only live sources, and these are files. Leave it out."
+        )

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from . import _native
+from . import _inputs, _native
 from ._description import quote
 from ._inputs import PICTURE_SUFFIXES, Input
 
@@ -33,15 +33,15 @@ _LONGEST_NAME = 120
 class Output:
     """A file that is written as `NAME.partial.SUFFIX`. A pipe or a device is written as it is."""
 
-    def __init__(self, path: Path, overwrite: bool) -> None:
+    def __init__(self, path: Path, overwrite: bool, append: bool = False) -> None:
         self.path = path
         self._overwrite = overwrite
-        self._is_file = not _is_stream(path)
+        self._is_file = not is_stream(path)
         self.partial = partial_name(path) if self._is_file else path
         path.parent.mkdir(parents=True, exist_ok=True)
-        if self._is_file and overwrite:
+        if self._is_file and overwrite and not append:
             self.partial.unlink(missing_ok=True)
-        creation = os.O_CREAT | os.O_EXCL if self._is_file else 0
+        creation = os.O_CREAT | (os.O_APPEND if append else os.O_EXCL) if self._is_file else 0
         self.descriptor = os.open(self.partial, os.O_WRONLY | creation, 0o666)
 
     def complete(self) -> None:
@@ -61,7 +61,7 @@ class Output:
         return self.partial if self._is_file and not is_empty else None
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     # /dev/stdout may lead to a regular file, but nothing can be put beside it.
     is_special = path.exists() and not path.is_file() and not path.is_dir()
     return is_special or str(path).startswith(("/dev/fd/", "/dev/std", "/proc/"))
@@ -113,9 +113,10 @@ def name_videos(inputs: Sequence[Input], target: Path) -> dict[Input, Path]:
             raise ValueError(
                 f"'{target}' is one file, for {len(inputs)} inputs. Give --video a folder."
             )
-        if is_picture(target) and not is_picture(inputs[0].name):
+        is_still = _inputs.is_picture(inputs[0])
+        if is_picture(target) and not is_still:
             raise ValueError(f"'{target}' cannot hold a video. End its name in .mp4.")
-        if inputs[0].path and is_picture(inputs[0].name) and not is_picture(target):
+        if inputs[0].path and is_still and not is_picture(target):
             raise ValueError(f"'{target}' cannot hold a picture. End its name in .jpg or .png.")
         return {inputs[0]: target}
     if not target.is_dir() and (target.suffix or target.exists()):
@@ -135,8 +136,8 @@ def name_videos(inputs: Sequence[Input], target: Path) -> dict[Input, Path]:
     return videos
 
 
-def is_picture(name: Path | str) -> bool:
-    return str(name).lower().endswith(PICTURE_SUFFIXES)
+def is_picture(output: Path) -> bool:
+    return output.suffix.lower() in PICTURE_SUFFIXES.values()
 
 
 def _video_name(source: Input) -> Path:
@@ -145,7 +146,8 @@ def _video_name(source: Input) -> Path:
         words = re.findall(r"[^\W_]+", source.name.split("://", 1)[-1].partition("?")[0])
         return Path(("-".join(words)[:_LONGEST_NAME] or "stream") + ".mp4")
     name = source.path.relative_to(source.folder or source.path.parent)
-    return name if is_picture(name) else name.with_suffix(".mp4")
+    suffix = PICTURE_SUFFIXES[name.suffix.lower()] if _inputs.is_picture(source) else ".mp4"
+    return name if is_picture(name) and suffix != ".mp4" else name.with_suffix(suffix)
 
 
 def check_free(paths: Sequence[Path], needed: Iterable[Path], overwrite: bool) -> None:
@@ -154,7 +156,7 @@ def check_free(paths: Sequence[Path], needed: Iterable[Path], overwrite: bool) -
     for path in [*paths, *map(partial_name, paths)]:
         if path.is_dir():
             raise ValueError(f"'{path}' is a folder. Give a file's name.")
-        if _is_stream(path) or not os.path.lexists(path):
+        if is_stream(path) or not os.path.lexists(path):
             continue
         if path.resolve() in protected:
             raise ValueError(f"'{path}' is an input, so it cannot be an output. Write elsewhere.")

@@ -14,13 +14,14 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import FrameType
 
-from . import _inputs, _options, _outputs
-from ._command import Command, abandon
+from . import _inputs, _options, _outputs, _resume
+from ._command import Command, abandon, counted
 from ._errors import Error, PipelineWarning
 from ._inference import Inference, Settings, check, describe
 from ._inputs import Input
 from ._messages import Translator, say
 from ._options import MISUSED, OVERLAY, parser
+from ._parts import Job
 
 __all__ = ["main", "parser"]
 
@@ -47,19 +48,20 @@ def _read_list(name: str) -> list[str]:
     return [os.fsdecode(line) for line in lines if line and not line.startswith(b"#")]
 
 
-def _plan(arguments: argparse.Namespace) -> tuple[list[Input], dict[Input, Path]]:
+def _plan(arguments: argparse.Namespace, passed_over: list[str]) -> tuple[list[Input], dict[Input, Path]]:
     """The inputs and their videos. Raises if an output may not be written."""
     listed = _read_list(arguments.list) if arguments.list else []
-    inputs = _inputs.expand([*arguments.sources, *listed])
+    inputs = _inputs.expand([*arguments.sources, *listed], passed_over.append)
     if not inputs:
         raise ValueError(f"'{arguments.list}' lists no source. Put one on each line.")
+    _options.check_use(arguments, inputs)
     videos = _outputs.name_videos(inputs, Path(arguments.video)) if arguments.video else {}
     lines = [Path(arguments.output)] if arguments.output not in (None, "-") else []
     if lines and lines[0] in videos.values():
         raise ValueError("--output and --video name the same file. Give each its own.")
     side_files = [arguments.list, *map(arguments.properties.get, ("model", "labels"))]
     needed = [each.path for each in inputs if each.path] + [Path(n) for n in side_files if n]
-    _outputs.check_free([*lines, *videos.values()], needed, arguments.overwrite)
+    _outputs.check_free([*lines, *videos.values()], needed, arguments.overwrite or arguments.resume)
     _outputs.check_encoders(videos.values())
     return inputs, videos
 
@@ -109,7 +111,9 @@ def _on_signals(handler: Callable[[int, FrameType | None], None] | int) -> Itera
             signal.signal(each, earlier)
 
 
-def _work(command: Command, runs: list[tuple[Inference, list[Input]]]) -> None:
+def _work(
+    command: Command, runs: list[tuple[Inference, list[Input]]], jobs: dict[Input, Job]
+) -> None:
     def on_signal(number: int, frame: FrameType | None) -> None:
         command.signal = number
         # When a terminal closes, both it and the shell send one.
@@ -120,7 +124,7 @@ def _work(command: Command, runs: list[tuple[Inference, list[Input]]]) -> None:
         warnings.simplefilter("always", PipelineWarning)
         warnings.showwarning = command.warn  # type: ignore[assignment]
         for inference, inputs in runs:
-            command.run(inference, inputs)
+            command.run(inference, [jobs[each] for each in inputs if each in jobs])
 
 
 def _load(
@@ -150,19 +154,69 @@ def _conclude(command: Command) -> int:
     return _FAILED if command.n_failed or command.lines_error else 0
 
 
+def _find_jobs(
+    arguments: argparse.Namespace, inputs: list[Input], earlier: _resume.EarlierRun
+) -> dict[Input, Job]:
+    jobs = {each: Job(each, index) for index, each in enumerate(inputs)}
+    if arguments.resume:
+        jobs = earlier.take_up(jobs)
+        n_finished = len(inputs) - len(jobs)
+        say(f"going on, with {n_finished:,} of {counted(len(inputs), 'input')} finished.")
+    return jobs
+
+
+def _open_lines(arguments: argparse.Namespace, path: Path) -> _outputs.Output:
+    output = _outputs.Output(path, arguments.overwrite, append=arguments.resume)
+    _resume.lock(output.descriptor, output.partial)
+    return output
+
+
+def _finish(
+    command: Command,
+    runs: list[tuple[Inference, list[Input]]],
+    jobs: dict[Input, Job],
+    output: _outputs.Output | None,
+) -> int:
+    try:
+        _work(command, runs, jobs)
+        has_results = command.n_done or any(job.frames for job in jobs.values())
+        if output and command.has_read_all and has_results and not command.lines_error:
+            complete, output = output, None
+            complete.complete()
+    except OSError as error:
+        command.lines_error = error
+    finally:
+        if output:
+            abandon(output)
+    return _conclude(command)
+
+
 def _run(arguments: argparse.Namespace, translate: Translator, stack: contextlib.ExitStack) -> int:
     to_stdout = arguments.output == "-" or not (arguments.output or arguments.video)
     if sys.stdout is None and (to_stdout or arguments.output in ("/dev/stdout", "/dev/fd/1")):
         raise ValueError("Standard output is closed. Give --output a file for the JSON lines.")
     # What a Python model prints must not get among the lines.
     stack.enter_context(contextlib.redirect_stdout(sys.stderr))
-    inputs, videos = _plan(arguments)
+    passed_over: list[str] = []
+    inputs, videos = _plan(arguments, passed_over)
+    journal = _resume.make_journal(arguments)
     # A voice tells who was blurred.
     blurs = f"{OVERLAY}blur" in arguments.properties
     runs = _load(arguments, inputs, videos, stack)
 
-    to_file = arguments.output and not to_stdout
-    output = _outputs.Output(Path(arguments.output), arguments.overwrite) if to_file else None
+    path = Path(arguments.output) if arguments.output and not to_stdout else None
+    starts_again = bool(videos) or runs[0][0].tracks
+    earlier = _resume.EarlierRun(path, videos, journal, arguments.overwrite, starts_again)
+    jobs = _find_jobs(arguments, inputs, earlier)
+    output = _open_lines(arguments, path) if path else None
+    if journal:
+        journal.begin()
+        stack.enter_context(contextlib.closing(journal))
+    if passed_over:
+        say(
+            f"passed over {counted(len(passed_over), 'file')} that a folder has beside its videos"
+            f" and pictures, such as '{passed_over[0]}'."
+        )
     progress = arguments.progress
     if progress is None:
         progress = os.isatty(2) and not (to_stdout and os.isatty(1))
@@ -175,18 +229,9 @@ def _run(arguments: argparse.Namespace, translate: Translator, stack: contextlib
         stop_after=arguments.stop_after,
         sound_end=None if blurs else arguments.properties.get("end", -1),
     )
+    command.n_done, command.journal = len(inputs) - len(jobs), journal
     command.lines = output.descriptor if output else 1 if to_stdout else None
-    try:
-        _work(command, runs)
-        if output and command.has_read_all and command.n_frames and not command.lines_error:
-            complete, output = output, None
-            complete.complete()
-    except OSError as error:
-        command.lines_error = error
-    finally:
-        if output:
-            abandon(output)
-    return _conclude(command)
+    return _finish(command, runs, jobs, output)
 
 
 def _fill_standard_streams() -> None:

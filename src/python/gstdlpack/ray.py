@@ -26,7 +26,8 @@ except ModuleNotFoundError as missing:
 
 from . import _inputs
 from ._errors import PipelineError
-from ._inference import Inference, Job, Settings
+from ._inference import Inference, Settings
+from ._parts import Job
 
 __all__ = ["SCHEMA", "infer", "read_videos"]
 
@@ -171,7 +172,7 @@ class _Worker:
         names = block["stream"].to_pylist() if "stream" in block.column_names else []
         inputs = [self._to_input(*pair) for pair in itertools.zip_longest(paths, names)]
         self._lines = [bytearray() for _ in inputs]
-        self._inference.run(inputs, self)
+        self._inference.run([Job(each, index) for index, each in enumerate(inputs)], self)
         lines, self._lines = b"".join(self._lines), []
         return pa.table({"lines": pa.array([lines], pa.large_binary())})
 
