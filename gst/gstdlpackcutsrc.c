@@ -141,7 +141,8 @@ find_cut (GstDLPackCutSrc *self)
 {
   const guint first = get_frame (self, self->last_cut)->index;
   const gboolean is_indexed = gdl_container_is_indexed (gdl_index_get_container (self->index));
-  const guint least = first + MAX (LEAST_FRAMES, is_indexed ? 0 : first / FRAMES_INDEXED_PER_DECODED);
+  const guint least =
+      first + MAX (LEAST_FRAMES, is_indexed ? 0 : first / FRAMES_INDEXED_PER_DECODED);
   gboolean has_passed_key = FALSE;
 
   for (self->next = self->last_cut + 1; has_frame (self, self->next); self->next++) {
@@ -194,9 +195,11 @@ static gboolean
 start (GstBaseSrc *base)
 {
   GstDLPackCutSrc *self = GST_DLPACK_CUT_SRC (base);
+  g_autofree gchar *path = self->uri ? gdl_location_get_path (self->uri) : NULL;
   g_autoptr (GError) error = NULL;
 
-  if (!self->input && self->uri)
+  /* What is read from a pipe here would be lost to the frames. */
+  if (!self->input && self->uri && (!path || g_file_test (path, G_FILE_TEST_IS_REGULAR)))
     self->input = gdl_location_make_input (self->uri, GDL_HTTP_PATIENCE, &error);
   return TRUE;
 }

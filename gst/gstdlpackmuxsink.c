@@ -33,7 +33,7 @@ struct _GstDLPackMuxSink {
   GstBuffer *avcc;
   GdlMuxer *muxer;
   GstClockTime origin; /* the running time at which the file begins */
-  gboolean has_ended; /* or failed */
+  gboolean has_ended;  /* or failed */
 };
 
 enum {
@@ -219,9 +219,10 @@ gst_dlpack_mux_sink_class_init (GstDLPackMuxSinkClass *klass)
   g_object_class_install_property (
       object_class, PROP_FORMAT,
       g_param_spec_string ("format", NULL, "mp4, mov or matroska", "mp4", flags));
-  g_object_class_install_property (
-      object_class, PROP_SOUND_URI,
-      g_param_spec_string ("sound-uri", NULL, "The frames' source, to keep its sound", NULL, flags));
+  g_object_class_install_property (object_class, PROP_SOUND_URI,
+                                   g_param_spec_string ("sound-uri", NULL,
+                                                        "The frames' source, to keep its sound",
+                                                        NULL, flags));
   g_object_class_install_property (
       object_class, PROP_SOUND_END,
       g_param_spec_double ("sound-end", NULL,

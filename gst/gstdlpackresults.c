@@ -16,8 +16,8 @@
 #define SINK_CAPS "video/x-raw(memory:CUDAMemory); video/x-raw"
 #define SRC_CAPS "application/x-dlpack"
 
-G_DECLARE_FINAL_TYPE (GstDLPackResultsFilter, gst_dlpack_results_filter, GST,
-                      DLPACK_RESULTS_FILTER, GstBaseTransform)
+G_DECLARE_FINAL_TYPE (GstDLPackResultsFilter, gst_dlpack_results_filter, GST, DLPACK_RESULTS_FILTER,
+                      GstBaseTransform)
 
 struct _GstDLPackResultsFilter {
   GstBaseTransform parent;
@@ -38,7 +38,8 @@ GST_ELEMENT_REGISTER_DEFINE (dlpackresults, "dlpackresults", GST_RANK_NONE,
 static GstCaps *
 transform_caps (GstBaseTransform *base, GstPadDirection direction, GstCaps *caps, GstCaps *filter)
 {
-  g_autoptr (GstCaps) other = gst_caps_from_string (direction == GST_PAD_SRC ? SINK_CAPS : SRC_CAPS);
+  g_autoptr (GstCaps) other =
+      gst_caps_from_string (direction == GST_PAD_SRC ? SINK_CAPS : SRC_CAPS);
   gint width, height;
 
   if (direction == GST_PAD_SINK && gst_caps_is_fixed (caps) &&

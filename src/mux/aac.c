@@ -84,7 +84,8 @@ resample (GdlAacTranscoder *self, AVFrame *decoded)
   if (decoded->ch_layout.order == AV_CHANNEL_ORDER_UNSPEC)
     av_channel_layout_default (&decoded->ch_layout, decoded->ch_layout.nb_channels);
 
-  const gint64 held = swr_is_initialized (self->resampler) ? swr_get_delay (self->resampler, RATE) : 0;
+  const gint64 held =
+      swr_is_initialized (self->resampler) ? swr_get_delay (self->resampler, RATE) : 0;
   const gint64 time = av_rescale_q (decoded->pts, self->time_base, self->encoder->time_base) - held;
 
   if (decoded->pts != AV_NOPTS_VALUE &&

@@ -202,9 +202,10 @@ write_frame (GdlMuxer *self, GstBuffer *frame, GstClockTimeDiff time)
 {
   const AVRational unit = self->format->streams[0]->time_base;
   const gboolean is_first = self->last_time == AV_NOPTS_VALUE;
-  const gint64 stated = GST_BUFFER_DURATION_IS_VALID (frame)
-                            ? av_rescale_q ((gint64)GST_BUFFER_DURATION (frame), GDL_NANOSECONDS, unit)
-                            : 0;
+  const gint64 stated =
+      GST_BUFFER_DURATION_IS_VALID (frame)
+          ? av_rescale_q ((gint64)GST_BUFFER_DURATION (frame), GDL_NANOSECONDS, unit)
+          : 0;
   g_autoptr (AVPacket) packet = av_packet_alloc ();
   GstMapInfo bytes;
 

@@ -12,6 +12,7 @@
 #include "mux/aac.h"
 
 #include <libavcodec/bsf.h>
+#include <libavutil/avstring.h>
 
 /* What players take in each container. Any other sound is transcoded. */
 #define COPIED_TO_MOV "aac,mp3,ac3,eac3,alac"
@@ -159,8 +160,8 @@ static void
 go_to_start (GdlSound *self, GstClockTime start)
 {
   AVFormatContext *format = self->demuxer.format;
-  const gint64 aim =
-      (gint64)(start / GST_USECOND) + (format->start_time == AV_NOPTS_VALUE ? 0 : format->start_time);
+  const gint64 aim = (gint64)(start / GST_USECOND) +
+                     (format->start_time == AV_NOPTS_VALUE ? 0 : format->start_time);
 
   self->time_base = (AVRational){1, self->stream->codecpar->sample_rate};
   self->shift = -av_rescale_q (aim, AV_TIME_BASE_Q, self->time_base);

@@ -68,20 +68,16 @@ def test_files_and_folders_with_broken_ones_among_them(run, device):
     assert "4 of 7 inputs done, 3 failed; 31 frames" in said
 
 
-def test_damage_names_each_file_that_it_is_about(run):
-    whole = media.ffmpeg(
-        "archive.ts", "-stream_loop", 3, "-i", video(20), "-c", "copy"
-    ).read_bytes()
-    packets = [whole[start : start + 188] for start in range(0, len(whole), 188)]
-    of_video = [place for place, packet in enumerate(packets) if packet[1:3] == b"\x01\x00"]
-    del packets[of_video[len(of_video) // 2]]
-    Path("sound.ts").write_bytes(whole)
-    for name in ("first.ts", "second.ts"):
-        Path(name).write_bytes(b"".join(packets))
-    _, _, said = run("first.ts", "sound.ts", "second.ts")
+def test_damage_is_an_error_that_names_each_file_that_it_is_about(run):
+    whole = media.ffmpeg("archive.mkv", "-i", video(20), "-c", "copy").read_bytes()
+    Path("whole.mkv").write_bytes(whole)
+    for name in ("first.mkv", "second.mkv"):
+        Path(name).write_bytes(whole[:-400])
+    status, lines, said = run("first.mkv", "whole.mkv", "second.mkv")
 
-    warned = {line.split("'")[1] for line in said.splitlines() if "error:" in line}
-    assert warned == {"first.ts", "second.ts"}
+    failed = {line.split("'")[1] for line in said.splitlines() if "error:" in line}
+    assert (status, failed) == (1, {"first.mkv", "second.mkv"})
+    assert len(boxes_by_stream(lines)) == 3
 
 
 def test_properties_of_three_elements_are_options(run):

@@ -4,6 +4,7 @@
 
 import json
 import random
+import signal
 import time
 from pathlib import Path
 
@@ -82,7 +83,6 @@ def test_the_video_track_is_chosen(run):
         ("long.mkv", "--start=1.3 --end=29 --every=4"),
         ("long.ts", "--every=3"),
         ("long.mp4", "--track --every=2 --max-lost=0.1"),
-        ("long.mp4", "--track --start=5 --threshold=0.3"),
     ],
 )
 def test_parts_give_the_lines_of_reading_through(run, opened, device, name, options):
@@ -94,10 +94,19 @@ def test_parts_give_the_lines_of_reading_through(run, opened, device, name, opti
     assert (max(n_open for *_, n_open in opened) > 1) == (options != "--max-fps=7")
 
 
+def test_weak_boxes_keep_a_track_alive_across_parts(run, opened):
+    weakening = archive.MODEL.replace("0.9, 0", "0.15 if 20 < columns.min() < 60 else 0.9, 0")
+    Path("weak.py").write_text(weakening)
+    words = ["--model", "weak.py:find", long_video(n_frames=400), "--start=5", "--max-lost=0.1"]
+    through = run(*words, "--max-open=1")[1]
+    assert run(*words, "--max-open=4")[1] == through and len(opened) == 3
+    assert run(*words, "--max-open=4", "--weak-threshold=1")[1] != through
+
+
 @pytest.mark.parametrize("name", ["long.mkv", "long.ts", "long.mp4"])
 def test_parts_of_a_damaged_file_give_the_lines_and_the_error_of_reading_through(run, device, name):
-    whole, rng = Path(long_video(name)).read_bytes(), random.Random(name)
-    place = int(len(whole) * rng.uniform(0.4, 0.6))
+    whole, rng = Path(long_video(name)).read_bytes(), random.Random(1)
+    place = int(len(whole) * rng.uniform(0.1, 0.9))
     kinds = [whole[:place] + rng.randbytes(900) + whole[place + 900 :]]
     kinds += [] if name == "long.mp4" else [whole[: len(whole) * 9 // 10 + 7]]
     for content, options in zip(kinds, (["--every=5"], ["--track", "--every=4"]), strict=False):
@@ -106,6 +115,15 @@ def test_parts_of_a_damaged_file_give_the_lines_and_the_error_of_reading_through
         assert through[0] == 1 and through[1].count("\n") > 700
         assert parts[:2] == through[:2]
         assert parts[2].splitlines()[0] == through[2].splitlines()[0]
+
+
+def test_ctrl_c_among_parts_leaves_no_gap(start):
+    looped = ["-stream_loop", 400, "-i", video(20), "-c", "copy"]
+    process = start(media.ffmpeg("archive-long.mp4", *looped), "--max-open=4", "--track")
+    lines = [process.stdout.readline() for _ in range(300)]
+    process.send_signal(signal.SIGINT)
+    times = [each["pts_ns"] for each in parse(b"".join(lines) + process.stdout.read())]
+    assert (process.wait(60), times) == (130, [n * 40_000_000 for n in range(len(times))])
 
 
 def test_a_cut_file_gives_its_lines_and_its_video_s_frames(run, device):

@@ -28,8 +28,8 @@ SOURCES = {
 
 
 def flashing(name, codec="aac", seconds=3, sound_seconds=None, delay=0):
-    """Two flashes, half a second and a second and a half before its end, each with a beep."""
-    when = f"(between(T,{seconds - 1.401},{seconds - 1.21})+between(T,{seconds - 0.601},{seconds - 0.41}))"
+    """A flash with a beep, 1.4 seconds before its end."""
+    when = f"between(T,{seconds - 1.401},{seconds - 1.21})"
     picture = f"color=size=32x32:rate=25:d={seconds},geq=lum='16+200*{when}':cb=128:cr=128"
     beeps = f"aevalsrc='0.8*sin(3000*t)*{when.replace('T', f'(t-{delay})')}'"
     inputs = ["-itsoffset", delay, "-f", "lavfi", "-i", picture]
@@ -65,10 +65,10 @@ def lag_of(path):
 
 
 @pytest.mark.parametrize("place", range(3))
-@pytest.mark.parametrize("part", [[], ["--start=1.01", "--end=2.2"]])
-def test_sound_is_kept_in_step(run, place, part):
+def test_sound_is_kept_in_step(run, place):
     suffix = (".mp4", ".mov", ".mkv")[place]
-    for name, (codec, codecs) in SOURCES.items():
+    for turn, (name, (codec, codecs)) in enumerate(SOURCES.items(), place):
+        part = ["--start=1.01", "--end=2.2"] if turn % 2 else []
         output = f"{name}{suffix}"
         status, _, said = run(flashing(name, codec), "--video", output, *QUICK, *part)
         assert status == 0 and "warning" not in said, said

@@ -4,6 +4,7 @@
 
 import contextlib
 import json
+import os
 import re
 import shutil
 import signal
@@ -138,6 +139,24 @@ def test_a_finished_video_has_its_times_and_can_be_sought(run, suffix):
     assert np.array_equal(capture.read()[1], frames[280])
     with gstdlpack.Pipeline(f"dlpackurisrc uri={output} device=cpu ! appsink") as pipeline:
         assert [frame.pts_ns / 1e9 for frame in pipeline] == pytest.approx(times, abs=1e-3)
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
+@pytest.mark.parametrize("is_pipe", [False, True])
+def test_frames_keep_times_that_their_durations_do_not_tell(run, suffix, is_pipe):
+    uneven = (
+        "-vf settb=1/1000,setpts=40*N+15*mod(N\\,3) -fps_mode passthrough -enc_time_base 1/1000"
+    )
+    source, output = pattern("uneven.mkv", f"{X264} {uneven}", "64x48", 12), f"out{suffix}"
+    if is_pipe:
+        os.mkfifo(output)
+        copying = subprocess.Popen(["dd", f"if={output}", f"of=copy{suffix}", "status=none"])
+    assert run(source, "--video", output, PLAIN)[0] == 0
+    assert not is_pipe or copying.wait(20) == 0
+    packets = probe(f"copy{suffix}" if is_pipe else output, "packet=pts_time")["packets"]
+    expected = [0.04 * n + 0.015 * (n % 3) for n in range(12)]
+    assert [float(each["pts_time"]) for each in packets] == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv"])

@@ -40,7 +40,9 @@ _PART_OF_FILE = {
     "video-track": ("N", "Of a file's several video tracks, from 0; default: as a player chooses"),
 }
 _FOR_CAMERAS = ("transport", "latency", "retries", "stall-timeout")
-_ADDRESS = re.compile(r"([^/]*@)?([\w.-]*[a-z][\w.-]*|[\d.]{7,}|\[[\w:]+\]):\d+(/|$)|[^/]*:[^/]*@", re.I)
+_ADDRESS = re.compile(
+    r"([^/]*@)?([\w.-]*[a-z][\w.-]*|[\d.]{7,}|\[[\w:]+\]):\d+(/|$)|[^/]*:[^/]*@", re.I
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -200,7 +202,11 @@ def check_use(arguments: argparse.Namespace, inputs: Sequence[_inputs.Input]) ->
     stated = arguments.properties
     given = [name for name in _FOR_CAMERAS if name in stated]
     given += ["stop-after"] if arguments.stop_after else []
-    if given and stated.get("live") != "yes" and all(each.is_file or each.folder for each in inputs):
+    if (
+        given
+        and stated.get("live") != "yes"
+        and all(each.is_file or each.folder for each in inputs)
+    ):
         raise ValueError(
             f"--{given[0]} affects only live sources, and these are files. Leave it out."
         )

@@ -3,7 +3,7 @@
 
 A part's lines wait until it has ended with no error and with the frames that the index promised.
 After any other end, what a decoder gives depends on where it began. So the rest of the file is then
-one stream, which begins at a cut that is known to be good and passes over the lines that were given.
+one stream, which begins at a cut that is known to be good and passes over the lines already given.
 """
 
 from __future__ import annotations
@@ -126,13 +126,17 @@ class Reading:
         source, starts_late = self.job.input, float(str(selection.get("start", 0))) > 0
         is_pipe = source.path and source.path.exists() and not source.is_file
         if is_pipe and starts_late:
-            text = f"'{source.name}' can be read only once, so its lines count frames from the first."
+            text = (
+                f"'{source.name}' can be read only once, so its lines count frames from the first."
+            )
             warnings.warn(text, PipelineWarning, stacklevel=1)
         skips = self.job.frames > 0 and self.job.may_skip and source.is_file
         if is_pipe or not (self._splits or starts_late or skips):
             return None
         stated = [f"{name}={quote(selection[name])}" for name in _SELECTING if name in selection]
-        return Pipeline(f"dlpackcutsrc uri={quote(source.uri)} {' '.join(stated)} ! appsink sync=false")
+        return Pipeline(
+            f"dlpackcutsrc uri={quote(source.uri)} {' '.join(stated)} ! appsink sync=false"
+        )
 
     @property
     def n_open(self) -> int:
@@ -182,7 +186,9 @@ class Reading:
             self._close_cuts()
         if self.is_over or (not end and self._parts):
             return None
-        self._parts.append(Part(self._n_parts, start if end else self._good, end, bool(end) and not is_first))
+        self._parts.append(
+            Part(self._n_parts, start if end else self._good, end, bool(end) and not is_first)
+        )
         self._next = end if end and not end.is_end else None
         self._n_parts += 1
         return self._parts[-1]
@@ -227,7 +233,7 @@ class Reading:
         if part.start.n_before == 0:
             raise ValueError(
                 f"The lines that there are of '{self.job.input.name}' do not fit its frames. It has"
-                " changed, or they were made with other options. Give --overwrite in place of --resume."
+                " changed, or the options have. Give --overwrite in place of --resume."
             )
         self._good = Cut()
         self._read_the_rest()

@@ -108,7 +108,9 @@ class Journal:
 
 
 def make_journal(arguments: argparse.Namespace) -> Journal | None:
-    output = Path(arguments.output if arguments.output not in (None, "-") else arguments.video or "")
+    output = Path(
+        arguments.output if arguments.output not in (None, "-") else arguments.video or ""
+    )
     if not output.name or is_stream(output):
         return None
     options = {name: to for name, to in arguments.properties.items() if name not in _HARMLESS}
@@ -136,7 +138,9 @@ def _read_lines(file: IO[bytes], jobs: Mapping[str, Job]) -> Iterator[tuple[Job,
         if not found:
             raise ValueError(f"'{file.name}' holds something other than this command's lines.")
         if (name := json.loads(found[1])) not in jobs:
-            raise ValueError(f"'{file.name}' has lines of '{name}', which is no source. {_START_AGAIN}")
+            raise ValueError(
+                f"'{file.name}' has lines of '{name}', which is no source. {_START_AGAIN}"
+            )
         if found[3]:
             raise ValueError(f"'{name}' is a camera, which cannot go back. Give another --output.")
         yield jobs[name], json.loads(found[2]) or 0, line
@@ -190,7 +194,9 @@ class EarlierRun:
         if not self.path:
             return has_video and (not self.overwrite or (n_frames or 0) > 0)
         if has_video and n_frames != job.frames and not self.overwrite:
-            raise ValueError(f"'{video}' exists without all its lines. Add --overwrite to replace it.")
+            raise ValueError(
+                f"'{video}' exists without all its lines. Add --overwrite to replace it."
+            )
         return n_frames == job.frames and (has_video or not video)
 
     def _take_up_lines(self, file: IO[bytes], jobs: Mapping[Input, Job]) -> dict[Input, Job]:
@@ -206,7 +212,9 @@ class EarlierRun:
         # A kill leaves either the old file or the new one.
         draft = Path(f"{file.name}.new")
         with open(draft, "wb") as kept:
-            kept.writelines(line for job, _, line in _read_lines(file, by_name) if job.input not in left)
+            kept.writelines(
+                line for job, _, line in _read_lines(file, by_name) if job.input not in left
+            )
             kept.flush()
             os.fsync(kept.fileno())
         draft.replace(file.name)

@@ -18,7 +18,9 @@ class Tracker:
 
     def __init__(self, description: str, name: str) -> None:
         lines = f"dlpackjson stream-name={quote(name)}"
-        self._pipeline = Pipeline(f"appsrc block=false ! {description} ! {lines} ! appsink sync=false")
+        self._pipeline = Pipeline(
+            f"appsrc block=false ! {description} ! {lines} ! appsink sync=false"
+        )
         self._n_under_way = 0
 
     def push(self, results: Frame) -> Iterator[bytes]:

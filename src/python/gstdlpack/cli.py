@@ -48,7 +48,9 @@ def _read_list(name: str) -> list[str]:
     return [os.fsdecode(line) for line in lines if line and not line.startswith(b"#")]
 
 
-def _plan(arguments: argparse.Namespace, passed_over: list[str]) -> tuple[list[Input], dict[Input, Path]]:
+def _plan(
+    arguments: argparse.Namespace, passed_over: list[str]
+) -> tuple[list[Input], dict[Input, Path]]:
     """The inputs and their videos. Raises if an output may not be written."""
     listed = _read_list(arguments.list) if arguments.list else []
     inputs = _inputs.expand([*arguments.sources, *listed], passed_over.append)
