@@ -21,6 +21,7 @@ foreach name, version : {
   'libavcodec': '>= 61.19',
   'libavformat': '>= 61.7',
   'libavutil': '>= 59.39',
+  'libswresample': '>= 5.3',
   'libswscale': '>= 8.3',
   'pangoft2': '>= 1.0',
   'yaml-0.1': '>= 0.2',
@@ -30,7 +31,7 @@ foreach name, version : {
       '\n'.join(
         f'pkg-config does not find @name@ @version@. Install GStreamer 1.28 or newer with its headers:',
         '  Any Linux: run the command through scripts/env, which installs it from conda-forge into .env/',
-        '  A Debian or Ubuntu that ships 1.28: apt install libgstreamer-plugins-{base,bad}1.0-dev libavformat-dev libswscale-dev libjson-glib-dev libpango1.0-dev libyaml-dev',
+        '  A Debian or Ubuntu that ships 1.28: apt install libgstreamer-plugins-{base,bad}1.0-dev libavformat-dev libswscale-dev libswresample-dev libjson-glib-dev libpango1.0-dev libyaml-dev',
       ),
     )
   endif

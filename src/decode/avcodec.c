@@ -5,6 +5,8 @@
 
 #include "decode/avcodec.h"
 
+#include "decode/picture.h"
+
 #include <libavutil/pixdesc.h>
 #include <libswscale/swscale.h>
 
@@ -13,6 +15,8 @@ struct GdlAvDecoder {
   AVCodecContext *context;
   struct SwsContext *converter;
   gboolean has_seen_fields;
+  AVFrame *picture; /* a picture's frame, until it is received */
+  GstVideoOrientationMethod picture_orientation;
 };
 
 static gboolean
@@ -76,6 +80,7 @@ void
 gdl_av_decoder_free (GdlAvDecoder *self)
 {
   avcodec_free_context (&self->context);
+  av_frame_free (&self->picture);
   sws_freeContext (self->converter);
   g_free (self);
 }
@@ -86,31 +91,16 @@ gdl_av_decoder_get_name (const GdlAvDecoder *self)
   return g_intern_static_string (self->context->codec->name);
 }
 
-/* A picture's size is known only to its decoder, which refuses a large one with a line of log. */
-static gboolean
-check_logged_size (const gchar *logged, GError **error)
-{
-  gint width, height;
-
-  /* NOLINTNEXTLINE(cert-err34-c): FFmpeg has printed them as int. */
-  return !logged || sscanf (logged, "Picture size %dx%d", &width, &height) != 2 ||
-         gdl_check_frame_size (width, height, error);
-}
-
 gboolean
 gdl_av_decoder_send (GdlAvDecoder *self, const AVPacket *packet, GError **error)
 {
-  GdlLogCapture log = {0};
-  gint result;
-
-  gdl_libav_capture_log (&log);
-  result = avcodec_send_packet (self->context, packet);
+  if (self->track->is_picture && packet) {
+    av_frame_free (&self->picture);
+    self->picture = gdl_picture_decode (self->context, packet, &self->picture_orientation, error);
+    return self->picture != NULL;
+  }
   gdl_libav_capture_log (NULL);
-
-  g_autofree gchar *logged = log.first_error;
-  if (self->track->is_picture && !check_logged_size (logged, error))
-    return FALSE;
-  return result != AVERROR (ENOMEM) || fail_for_memory (error);
+  return avcodec_send_packet (self->context, packet) != AVERROR (ENOMEM) || fail_for_memory (error);
 }
 
 AVFrame *
@@ -118,6 +108,8 @@ gdl_av_decoder_receive (GdlAvDecoder *self, GError **error)
 {
   g_autoptr (AVFrame) frame = av_frame_alloc ();
 
+  if (self->track->is_picture)
+    return g_steal_pointer (&self->picture);
   /* Each thread can have a damaged packet to report before the next frame. */
   for (gint i = 0; i <= 2 * self->context->thread_count + 16; i++) {
     const gint result = avcodec_receive_frame (self->context, frame);
@@ -211,6 +203,8 @@ describe (GdlAvDecoder *self, const AVFrame *frame, GstVideoFormat layout, GdlFr
   gdl_frame_format_complete (format, self->track, colour, frame->sample_aspect_ratio);
   if (matrix && format->orientation == GST_VIDEO_ORIENTATION_IDENTITY)
     format->orientation = gdl_orientation_from_matrix (matrix->data);
+  if (self->track->is_picture)
+    format->orientation = self->picture_orientation;
 }
 
 static void

@@ -6,6 +6,7 @@
 #include "decode/container.h"
 
 #include "decode/ending.h"
+#include "decode/picture-file.h"
 
 /* A demuxer can fail for each sample that its index lists, and is asked again as FFmpeg does. */
 #define MOST_FAILURES_IN_A_ROW 1000
@@ -45,10 +46,6 @@ get_stream (const GdlContainer *self, gint index)
 static void
 follow (GdlContainer *self, AVStream *stream)
 {
-  const gboolean is_picture =
-      self->demuxer.is_picture ||
-      (stream->nb_frames == 1 && gdl_av_demuxer_is (&self->demuxer, "mp4") &&
-       self->demuxer.format->duration <= 0);
   GdlTrack *track = NULL;
 
   for (guint i = 0; !track && i < self->tracks->len; i++) {
@@ -58,7 +55,7 @@ follow (GdlContainer *self, AVStream *stream)
       track = known;
   }
   if (!track) {
-    track = gdl_track_new (self->demuxer.format, stream, is_picture);
+    track = gdl_track_new (self->demuxer.format, stream, self->demuxer.is_picture);
     g_ptr_array_add (self->tracks, track);
   }
   self->track = track;
@@ -119,7 +116,8 @@ read_any (GdlContainer *self, AVPacket *packet)
     GdlLogCapture log = {.context = self->demuxer.format};
 
     gdl_libav_capture_log (&log);
-    result = av_read_frame (self->demuxer.format, packet);
+    result = self->demuxer.whole_picture ? gdl_picture_file_read (self->demuxer.io, packet)
+                                         : av_read_frame (self->demuxer.format, packet);
     gdl_libav_capture_log (NULL);
     if (result < 0 && self->demuxer.failure) {
       g_free (log.first_error);
@@ -173,7 +171,6 @@ gdl_container_read (GdlContainer *self)
 
       if (stream->codecpar->codec_id != self->track->codec->codec_id)
         follow (self, stream);
-      self->has_ended = self->demuxer.is_picture && stream->codecpar->codec_id == AV_CODEC_ID_MJPEG;
       return g_steal_pointer (&packet);
     }
     av_packet_unref (packet);

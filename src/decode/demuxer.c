@@ -6,6 +6,7 @@
 #include "decode/demuxer.h"
 
 #include "decode/container.h"
+#include "decode/picture-file.h"
 
 #include <libavutil/avstring.h>
 
@@ -140,19 +141,6 @@ find_format (GdlAvDemuxer *demuxer, GError **error)
   return NULL;
 }
 
-/* Phones append previews and gain maps to a photo, which look like further frames. */
-static gboolean
-is_one_jpeg (const GdlAvDemuxer *demuxer)
-{
-  const gchar *path = gdl_input_get_path (demuxer->input);
-  const AVIOContext *io = demuxer->io;
-
-  if (av_match_ext (path, "mjpeg,mjpg"))
-    return FALSE;
-  return av_match_ext (path, "jpg,jpeg,jpe,jfif,mpo") ||
-         memmem (io->buffer, io->buf_end - io->buffer, "MPF", 4) != NULL;
-}
-
 static gboolean
 find_streams (GdlAvDemuxer *demuxer, GError **error)
 {
@@ -186,6 +174,7 @@ open_format (GdlAvDemuxer *demuxer, const AVInputFormat *format, GError **error)
 
   demuxer->format = avformat_alloc_context ();
   demuxer->format->pb = demuxer->io;
+  demuxer->format->video_codec_id = demuxer->whole_picture;
   demuxer->format->io_open = refuse_other_files;
   gdl_libav_capture_log (&log);
   result = avformat_open_input (&demuxer->format, "", format, NULL);
@@ -222,7 +211,9 @@ gdl_av_demuxer_open (GdlAvDemuxer *demuxer, GdlInput *input, GError **error)
                                     NULL, seek_bytes);
   demuxer->io->seekable = gdl_input_can_seek (input) ? AVIO_SEEKABLE_NORMAL : 0;
   gdl_libav_capture_log (NULL);
-  format = find_format (demuxer, error);
+  demuxer->whole_picture = gdl_picture_file_identify (demuxer->io, input);
+  format =
+      demuxer->whole_picture ? av_find_input_format ("image2pipe") : find_format (demuxer, error);
   if (!format)
     return FALSE;
   if (needs_to_seek (demuxer, format)) {
@@ -231,12 +222,15 @@ gdl_av_demuxer_open (GdlAvDemuxer *demuxer, GdlInput *input, GError **error)
     gdl_av_demuxer_close (demuxer);
     return gdl_av_demuxer_open (demuxer, input, error);
   }
-  demuxer->is_picture = av_match_name (format->name, "jpeg_pipe,mjpeg")
-                            ? is_one_jpeg (demuxer)
-                            : g_str_has_suffix (format->name, "_pipe");
+  if (!open_format (demuxer, format, error))
+    return FALSE;
+  demuxer->is_picture = gdl_av_demuxer_is (demuxer, "gif")
+                            ? demuxer->format->streams[0]->nb_frames == 1
+                            : demuxer->whole_picture || (g_str_has_suffix (format->name, "_pipe") &&
+                                                         !gdl_av_demuxer_is (demuxer, "jpeg_pipe"));
   /* Each demuxer of pictures would decode one only to learn its size. */
-  return open_format (demuxer, format, error) &&
-         (demuxer->is_picture || find_streams (demuxer, error));
+  return demuxer->whole_picture || (demuxer->is_picture && gdl_input_can_seek (input)) ||
+         find_streams (demuxer, error);
 }
 
 void

@@ -8,6 +8,8 @@
 
 /* For one thread at a time. */
 typedef struct {
+  enum AVCodecID whole_picture; /* its codec, where gdl_picture_file_read() gives the packet */
+
   GdlInput *input; /* borrowed */
   AVFormatContext *format;
   AVIOContext *io;

@@ -153,8 +153,12 @@ add_packet (GdlIndex *self, AVPacket *packet)
   const guint number = self->packets->len;
   const gint size = packet->size;
   const gboolean is_sound = gdl_bitstream_prepare (self->bitstream, packet);
-  const GdlCodedPicture coded =
-      is_sound ? gdl_bitstream_parse (self->bitstream, packet) : (GdlCodedPicture){0};
+  const GdlCodedPicture coded = self->track->is_picture ? (GdlCodedPicture){.has_picture = TRUE,
+                                                                            .is_key = TRUE,
+                                                                            .is_idr = TRUE,
+                                                                            .has_order = TRUE}
+                                : is_sound ? gdl_bitstream_parse (self->bitstream, packet)
+                                           : (GdlCodedPicture){0};
   GBytes *state = gdl_bitstream_get_state (self->bitstream);
   const GdlIndexPacket entry = {
       .track = self->track,

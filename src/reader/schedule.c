@@ -7,16 +7,19 @@
 #include "reader/schedule.h"
 
 #include "reader/feed.h"
+#include "reader/jpegs.h"
 
 struct GdlSchedule {
   const GdlReading *reading;
   const GdlSourceList *sources;
   guint max_open;
-  guint *turns; /* by place in the list: its place in the order */
+  guint *turns;    /* by place in the list: its place in the order */
+  GdlPool *planes; /* for JPEG pictures */
 
   GMutex lock; /* guards what follows; no streaming thread takes it */
   GCond idle;
   GPtrArray *threads, *open;
+  guint n_taken; /* the turns that workers have taken, which for JPEG files is several at once */
   guint n_working, n_started, n_failed;
   GQueue reports;
   GstStructure *closed_copies;
@@ -40,7 +43,7 @@ static gboolean
 has_more (const GdlSchedule *schedule)
 {
   return !schedule->stopped && !schedule->gives_up &&
-         schedule->n_started < schedule->sources->order->len;
+         schedule->n_taken < schedule->sources->order->len;
 }
 
 /* After a failure, the files listed before it are read to their end, as a loop over the list would
@@ -108,19 +111,20 @@ add_feed_counts (GstStructure *sum, GdlFeed *feed)
   add_counts (sum, stats);
 }
 
-/* Reads the next source, for the most part without the lock. A live one would keep its place for
+/* Reads a source, for the most part without the lock. A live one would keep its place for
  * ever, so a new worker takes over the list; then the result is FALSE. */
 static gboolean
-read_next (GdlSchedule *schedule)
+read_source (GdlSchedule *schedule, guint turn)
 {
   const GdlSourceList *sources = schedule->sources;
-  const guint index = g_array_index (sources->order, guint, schedule->n_started++);
+  const guint index = g_array_index (sources->order, guint, turn);
   GdlFeed *feed = gdl_feed_new (schedule->reading, sources->locations[index],
                                 g_hash_table_lookup (sources->streams, GUINT_TO_POINTER (index)),
                                 index, schedule->max_open);
   g_autoptr (GError) error = NULL;
   gboolean is_live;
 
+  schedule->n_started++;
   g_ptr_array_add (schedule->open, feed);
   g_mutex_unlock (&schedule->lock);
   gdl_feed_start (feed);
@@ -143,6 +147,34 @@ read_next (GdlSchedule *schedule)
   gdl_feed_free (feed);
   g_mutex_lock (&schedule->lock);
   return !is_live;
+}
+
+/* The same for the next source, or for the next JPEG files together. */
+static gboolean
+read_next (GdlSchedule *schedule)
+{
+  guint turn = schedule->n_taken;
+  g_autoptr (GdlJpegs) jpegs = gdl_jpegs_new (schedule->reading, schedule->sources,
+                                              schedule->planes, turn, schedule->max_open);
+  const guint end = schedule->n_taken = jpegs ? gdl_jpegs_get_end (jpegs) : turn + 1;
+  gboolean goes_on = TRUE;
+
+  while (turn < end && !schedule->stopped &&
+         !(schedule->gives_up && turn > schedule->turns[schedule->failed])) {
+    guint count = 0;
+
+    if (jpegs) {
+      g_mutex_unlock (&schedule->lock);
+      count = gdl_jpegs_write (jpegs, turn);
+      g_mutex_lock (&schedule->lock);
+    }
+    if (count == 0)
+      goes_on &= read_source (schedule, turn++);
+    for (schedule->n_started += count; count > 0; count--)
+      g_queue_push_tail (&schedule->reports, gdl_jpegs_make_report (g_array_index (
+                                                 schedule->sources->order, guint, turn++)));
+  }
+  return goes_on;
 }
 
 static gpointer
@@ -171,6 +203,7 @@ gdl_schedule_new (const GdlReading *reading, const GdlSourceList *sources, guint
   schedule->turns = g_new0 (guint, g_strv_length (sources->locations));
   for (guint turn = 0; turn < sources->order->len; turn++)
     schedule->turns[g_array_index (sources->order, guint, turn)] = turn;
+  schedule->planes = gdl_pool_new (reading->device, GDL_SPACE_DEVICE, 0);
   schedule->threads = g_ptr_array_new ();
   schedule->open = g_ptr_array_new ();
   /* Nothing has been copied yet, so this gives the fields with zeros. */
@@ -200,6 +233,7 @@ gdl_schedule_stop (GdlSchedule *schedule)
     g_cond_wait (&schedule->idle, &schedule->lock);
   while (schedule->threads->len > 0)
     g_thread_join (g_ptr_array_steal_index_fast (schedule->threads, 0));
+  g_clear_pointer (&schedule->planes, gdl_pool_free);
   g_mutex_unlock (&schedule->lock);
 }
 
