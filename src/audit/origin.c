@@ -8,6 +8,8 @@
 
 #include "audit/origin.h"
 
+#include "audit/flow.h"
+
 #include <sys/prctl.h>
 
 #define MAX_DEPTH 128
@@ -16,10 +18,11 @@ typedef struct {
   GdlOrigin owner; /* the element whose own thread this is, known from its first push */
   GdlOrigin entered[MAX_DEPTH];
   guint depth;
+  gboolean is_starting; /* it reads a source with no pipeline, and has had no frame of it */
 } Stack;
 
 static GPrivate thread_stack = G_PRIVATE_INIT (g_free);
-static GdlFrameFunc frame_func;
+static _Atomic GdlFrameFunc frame_func;
 static gboolean running; /* atomic */
 
 G_DECLARE_FINAL_TYPE (GdlOriginHooks, gdl_origin_hooks, GDL, ORIGIN_HOOKS, GstTracer)
@@ -182,8 +185,26 @@ gdl_origin_get (void)
     g_autofree gchar *name = g_utf8_make_valid (thread, -1);
     origin.name = g_intern_string (name);
   }
-  origin.running = g_atomic_int_get (&running);
+  origin.running = g_atomic_int_get (&running) && !get_stack ()->is_starting;
   return origin;
+}
+
+void
+gdl_audit_note_start (void)
+{
+  if (frame_func)
+    get_stack ()->is_starting = TRUE;
+}
+
+void
+gdl_audit_note_frames (guint count)
+{
+  if (!frame_func)
+    return;
+  get_stack ()->is_starting = FALSE;
+  g_atomic_int_set (&running, TRUE);
+  while (count-- > 0)
+    frame_func (NULL, TRUE);
 }
 
 void

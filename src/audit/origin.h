@@ -13,7 +13,8 @@ typedef struct {
   gboolean running;     /* a buffer has reached a sink since a pipeline last started */
 } GdlOrigin;
 
-/* A frame has reached @element (interned), or with @is_new has been made by it. */
+/* A frame has reached @element (interned), or with @is_new has been made by it. A reader's
+ * frames have no element. */
 typedef void (*GdlFrameFunc) (const gchar *element, gboolean is_new);
 
 /* Installs the hooks, for good: GStreamer cannot remove them. Only the first call counts. */

@@ -37,6 +37,10 @@ static const struct {
      "The decoder copies frames out of its surfaces. Set num-output-surfaces=0 on it, or use "
      "dlpackurisrc. If that is done, downstream holds every surface: release frames sooner, or ask "
      "for more surfaces (up to 64)."},
+    {"dlpackurisrc", GDL_DIRECTION_DEVICE,
+     "Downstream holds every surface of the decoder. Release frames sooner, or raise `surfaces` "
+     "(up "
+     "to 64)."},
     {"nv*dec", GDL_DIRECTION_DOWNLOAD,
      "Downstream takes only system memory. Use elements that take video/x-raw(memory:CUDAMemory)."},
     {"cudadownload", GDL_DIRECTION_DOWNLOAD,

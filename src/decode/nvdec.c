@@ -9,6 +9,7 @@
 
 #include "decode/nvdec.h"
 
+#include "decode/bitstream.h"
 #include "decode/cuvid.h"
 #include "decode/nal.h"
 #include "tensor/cuda-frame.h"
@@ -53,6 +54,7 @@ struct GdlNvdec {
   GdlPool *copies;
 
   /* Of the present call. */
+  const AVPacket *packet;
   gint64 ticket;
   gboolean has_refused;
   GError *error;
@@ -260,6 +262,9 @@ describe (GdlNvdec *self, const CUVIDEOFORMAT *stream)
         prefer_stated (stream->video_signal_description.color_primaries, colour.primaries);
     colour.is_full_range |= stream->video_signal_description.video_full_range_flag;
   }
+  /* VP8 knows no other matrix. */
+  if (track->codec_id == AV_CODEC_ID_VP8)
+    colour.matrix = AVCOL_SPC_BT470BG;
   if (self->codec->reorders && (width != track->width || height != track->height))
     av_reduce (&aspect.num, &aspect.den, (gint64)stream->display_aspect_ratio.x * height,
                (gint64)stream->display_aspect_ratio.y * width, G_MAXINT);
@@ -312,18 +317,39 @@ plan_decoder (GdlNvdec *self, const CUVIDEOFORMAT *stream, GdlCuvidSetup *setup)
   return TRUE;
 }
 
+/* NVIDIA's parser passes over a crop at the left or the top, which FFmpeg's size includes. */
+static void
+complete_crop (const GdlNvdec *self, CUVIDEOFORMAT *stream)
+{
+  const enum AVCodecID codec = self->track->codec->codec_id;
+  GdlBitstream *bitstream;
+  GdlCodedPicture picture;
+
+  if (!self->packet || (codec != AV_CODEC_ID_H264 && codec != AV_CODEC_ID_HEVC))
+    return;
+  bitstream = gdl_bitstream_new (self->track->codec);
+  picture = gdl_bitstream_parse (bitstream, self->packet);
+  gdl_bitstream_free (bitstream);
+  if (picture.width > 0 && picture.width <= stream->display_area.right)
+    stream->display_area.left = stream->display_area.right - picture.width;
+  if (picture.height > 0 && picture.height <= stream->display_area.bottom)
+    stream->display_area.top = stream->display_area.bottom - picture.height;
+}
+
 /* Gives the parser the number of decode surfaces, or 0 to stop it. */
 static int
-on_sequence (void *user_data, CUVIDEOFORMAT *stream)
+on_sequence (void *user_data, CUVIDEOFORMAT *parsed)
 {
   GdlNvdec *self = user_data;
+  CUVIDEOFORMAT stream = *parsed;
   GdlCuvidSetup setup;
   guint n_surfaces;
 
   memset (&setup, 0, sizeof setup);
   if (!give_ready (self, 0))
     return 0;
-  self->has_refused = !plan_decoder (self, stream, &setup);
+  complete_crop (self, &stream);
+  self->has_refused = !plan_decoder (self, &stream, &setup);
   if (self->has_refused)
     return 0;
   gdl_device_leave (self->device);
@@ -415,6 +441,7 @@ parse (GdlNvdec *self, const AVPacket *packet)
                                 .payload_size = packet ? packet->size : 0,
                                 .payload = packet ? packet->data : NULL};
 
+  self->packet = packet;
   self->ticket = packet ? packet->pts : NO_TICKET;
   /* Its own failures are damage too. */
   gdl_cuvid.cuvidParseVideoData (self->parser, &data);

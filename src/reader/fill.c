@@ -8,6 +8,7 @@
 
 #include "reader/fill.h"
 
+#include "audit/flow.h"
 #include "decode/parallel.h"
 #include "reader/writer.h"
 
@@ -47,6 +48,7 @@ open_output (gpointer data, GError **error)
   GdlWriter *writer = gdl_writer_new (shared->fill->reading, shared->slots, error);
   const Output output = {shared->fill, shared->slots, writer};
 
+  gdl_audit_note_start ();
   return writer ? g_memdup2 (&output, sizeof output) : NULL;
 }
 
@@ -122,6 +124,7 @@ add (Output *output, const GdlPlannedFrame *frame, GstBuffer *buffer, guint64 po
   }
   if (!buffer)
     return TRUE;
+  gdl_audit_note_frames (1);
   output->n_added++;
   fill->n_taken++;
   return gdl_writer_add (output->writer, buffer, &output->video, &placement, FALSE, error);

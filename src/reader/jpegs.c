@@ -5,6 +5,7 @@
 
 #include "reader/jpegs.h"
 
+#include "audit/flow.h"
 #include "decode/jpeg-baseline.h"
 #include "decode/nvjpeg.h"
 #include "decode/picture-file.h"
@@ -257,6 +258,7 @@ launch (GdlJpegs *self, guint turn, GdlPreprocessItem *items, guint count)
   if (!gdl_batcher_reserve (reading->batcher, &image, count, &span))
     return 0;
   count = span.length;
+  gdl_audit_note_frames (count);
   for (guint i = 0; i < count; i++, span.next++) {
     items[i].output = gdl_batch_get_slot (span.batch, span.next);
     span.batch->origins[span.next] =

@@ -120,7 +120,9 @@ def test_a_branch_that_keeps_every_frame_makes_the_decoder_copy(audited):
     (stats,) = result.messages("dlpack-stats", "source")
     copied = FRAMES - (stats["surfaces"] - 1)
     assert (stats["frames"], stats["device-copies"]) == (FRAMES, copied)
-    assert total(steady(report, "nvh264dec", "device")) == copied * LUMA * 3 // 2
+    # A surface is copied whole, with the padding of its rows.
+    (group,) = steady(report, "dlpackurisrc", "device")
+    assert group["count"] == copied and group["size"] >= LUMA * 3 // 2
 
 
 @pytest.mark.gpu
