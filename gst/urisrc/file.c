@@ -11,6 +11,7 @@
 #include "decode/decoder.h"
 #include "output.h"
 #include "source/location.h"
+#include "source/surfaces.h"
 
 struct _GdlFileSrc {
   GstElement parent;
@@ -55,6 +56,7 @@ update_counts (GdlFileSrc *self)
   gdl_plan_get_counts (self->plan, &n_seen, &n_left);
   n_seen += self->n_seen_before;
   self->source->decoder = self->decoding.decoder;
+  self->source->decoder_streams = self->decoding.n_sharing;
   self->source->decoded = n_decoded;
   self->source->skipped = n_decoded - self->n_given;
   /* Those that are planned but still in the decoder are not left out. */
@@ -67,8 +69,9 @@ count_surfaces (gpointer user_data, const GdlFrameFormat *format)
 {
   GdlFileSrc *self = user_data;
 
-  gdl_output_negotiate (&self->output, format);
-  return self->output.n_surfaces;
+  /* A refusal is reported with the first frame, which must not count as a copy before that. */
+  return gdl_output_negotiate (&self->output, format) ? self->output.n_surfaces
+                                                      : GDL_DECODER_SURFACES;
 }
 
 static void
@@ -460,7 +463,9 @@ gdl_file_src_new (GdlSource *source, GdlInput *input)
   self->input = input;
   self->output = (GdlOutput){source, self->pad};
   gdl_decoding_init (&self->decoding, source->device, source->ledger, source->name);
-  self->decoding.n_threads = gdl_decoding_share_cores (1);
+  self->decoding.shares = source->options.share_decoder;
+  /* A stream that shares is one of many. */
+  self->decoding.n_threads = self->decoding.shares ? 1 : gdl_decoding_share_cores (1);
   return GST_ELEMENT (self);
 }
 

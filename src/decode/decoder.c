@@ -3,22 +3,35 @@
  * A packet's ticket is its frame's number in the file. So a frame that a decoder passes over is
  * known to be lost, and the others keep their numbers and their times.
  *
+ * A GPU has room for only some hundreds of decoders. Streams of key frames can take turns at the
+ * pool's, and never call their sink during a turn, since that may wait for any length of time.
+ *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
 #include "decode/decoder.h"
 
 #include "decode/avcodec.h"
+#include "decode/bitstream.h"
+#include "decode/nal.h"
 
 #include <libavutil/pixdesc.h>
 
 #define NO_TICKET (-1)
 #define MOST_THREADS 16
+#define MOST_TURNS 16
 
 typedef struct {
   GdlPlannedFrame frame;
   gboolean is_wanted, is_unordered;
 } Awaited;
+
+typedef struct {
+  gboolean is_there;
+  GdlPlannedFrame frame;
+  GstBuffer *buffer; /* NULL where it is lost */
+  GdlFrameFormat format;
+} Withheld;
 
 struct GdlFrameDecoder {
   GdlDecoding *decoding;
@@ -30,7 +43,19 @@ struct GdlFrameDecoder {
   GdlAvDecoder *software;
   gboolean is_running, uses_hardware;
   GArray *awaited; /* of Awaited, by rising index */
+
+  /* For sharing. */
+  GdlNalParser *nal;
+  gboolean takes_turns; /* in the present run */
+  gboolean has_turn, is_counted;
+  Withheld withheld; /* the frame of the present turn */
 };
+
+static atomic_uint n_sharing;
+
+static GMutex turn_lock;
+static GCond turn_ended;
+static guint n_turns;
 
 void
 gdl_decoding_init (GdlDecoding *decoding, GdlDevice *device, GdlLedger *ledger, const gchar *name)
@@ -38,6 +63,18 @@ gdl_decoding_init (GdlDecoding *decoding, GdlDevice *device, GdlLedger *ledger, 
   static _Atomic guint64 last_owner;
 
   *decoding = (GdlDecoding){device, ledger, name, ++last_owner, 1, "none", 0, GST_CLOCK_TIME_NONE};
+  decoding->n_sharing = 1;
+}
+
+void
+gdl_decoding_warn_of_own_decoder (GdlLedger *ledger, const gchar *name)
+{
+  g_autofree gchar *text = g_strdup_printf (
+      "'%s' has a decoder of its own, since one cannot be shared for this stream. Use progressive "
+      "4:2:0 video, in HEVC or 8-bit H.264, and elements that take CUDA memory.",
+      name);
+
+  gdl_ledger_warn_once (ledger, text);
 }
 
 /* As in FFmpeg, one more than there are cores makes up for those that wait. */
@@ -62,8 +99,41 @@ gdl_frame_decoder_new (GdlDecoding *decoding, const GdlFrameSink *sink, gpointer
 }
 
 static void
+set_sharing (GdlFrameDecoder *self, gboolean is_sharing)
+{
+  if (is_sharing != self->is_counted)
+    n_sharing += is_sharing ? 1 : -1;
+  self->is_counted = is_sharing;
+  self->decoding->n_sharing = is_sharing ? n_sharing : 1;
+}
+
+static void
+begin_turn (GdlFrameDecoder *self)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&turn_lock);
+
+  while (n_turns == MOST_TURNS)
+    g_cond_wait (&turn_ended, &turn_lock);
+  n_turns++;
+  self->has_turn = TRUE;
+}
+
+static void
+end_turn (GdlFrameDecoder *self)
+{
+  if (!self->has_turn)
+    return;
+  self->has_turn = FALSE;
+  g_mutex_lock (&turn_lock);
+  n_turns--;
+  g_cond_signal (&turn_ended);
+  g_mutex_unlock (&turn_lock);
+}
+
+static void
 close_decoders (GdlFrameDecoder *self)
 {
+  g_clear_pointer (&self->nal, gdl_nal_parser_free);
   g_clear_pointer (&self->hardware, gdl_nvdec_free);
   g_clear_pointer (&self->software, gdl_av_decoder_free);
 }
@@ -71,6 +141,8 @@ close_decoders (GdlFrameDecoder *self)
 void
 gdl_frame_decoder_free (GdlFrameDecoder *self)
 {
+  n_sharing -= self->is_counted;
+  gst_clear_buffer (&self->withheld.buffer);
   close_decoders (self);
   g_array_unref (self->awaited);
   g_free (self);
@@ -104,6 +176,26 @@ note_damage (GdlFrameDecoder *self, const GdlPlannedFrame *frame)
 }
 
 static gboolean
+give (GdlFrameDecoder *self, const GdlPlannedFrame *frame, GstBuffer *buffer,
+      const GdlFrameFormat *format, GError **error)
+{
+  if (!self->has_turn)
+    return self->sink.take (self->user_data, frame, buffer, format, error);
+  self->withheld = (Withheld){TRUE, *frame, buffer, buffer ? *format : (GdlFrameFormat){0}};
+  return TRUE;
+}
+
+static gboolean
+give_withheld (GdlFrameDecoder *self, GError **error)
+{
+  const Withheld held = self->withheld;
+
+  self->withheld = (Withheld){0};
+  return !held.is_there ||
+         give (self, &held.frame, held.buffer, held.buffer ? &held.format : NULL, error);
+}
+
+static gboolean
 give_up_first (GdlFrameDecoder *self, guint count, GError **error)
 {
   for (; count > 0; count--) {
@@ -113,7 +205,7 @@ give_up_first (GdlFrameDecoder *self, guint count, GError **error)
     /* Those that were sent only to bring out an earlier one need not appear themselves. */
     if (lost.is_wanted || !lost.is_unordered)
       note_damage (self, &lost.frame);
-    if (lost.is_wanted && !self->sink.take (self->user_data, &lost.frame, NULL, NULL, error))
+    if (lost.is_wanted && !give (self, &lost.frame, NULL, NULL, error))
       return FALSE;
   }
   return TRUE;
@@ -149,15 +241,21 @@ output (gpointer user_data, gint64 ticket, GstBuffer *taken, const GdlFrameForma
     return TRUE;
   GST_BUFFER_PTS (buffer) = frame.time;
   GST_BUFFER_DURATION (buffer) = frame.duration;
-  return self->sink.take (self->user_data, &frame, g_steal_pointer (&buffer), format, error);
+  return give (self, &frame, g_steal_pointer (&buffer), format, error);
 }
 
 static guint
-count_surfaces (gpointer user_data, const GdlFrameFormat *format)
+count_surfaces (gpointer user_data, const GdlFrameFormat *format, gboolean can_share)
 {
   GdlFrameDecoder *self = user_data;
 
   self->decoding->decoder = gdl_nvdec_get_name (self->hardware);
+  if (self->has_turn && can_share)
+    return GDL_SHARED_SURFACES;
+  if (self->has_turn) {
+    end_turn (self);
+    gdl_decoding_warn_of_own_decoder (self->decoding->ledger, self->decoding->name);
+  }
   return self->sink.count_surfaces (self->user_data, format);
 }
 
@@ -250,8 +348,11 @@ begin_run (GdlFrameDecoder *self, const GdlStep *step, GError **error)
     self->track = step->track;
     self->hardware = gdl_nvdec_new (decoding->device, step->track, decoding->owner,
                                     decoding->ledger, &callbacks, self);
+    if (decoding->shares && self->hardware)
+      self->nal = gdl_nal_parser_new (step->track->codec);
   }
   self->uses_hardware = self->hardware && !step->lacks_key;
+  self->takes_turns = self->uses_hardware && decoding->shares;
   self->is_running = self->uses_hardware || use_software (self, step, error);
   return self->is_running;
 }
@@ -267,6 +368,35 @@ await (GdlFrameDecoder *self, const GdlStep *step)
   g_array_insert_val (self->awaited, place, awaited);
 }
 
+/* A stream that turns out to need a decoder of its own loses its turn, and goes on as any other. */
+static gboolean
+send_in_turn (GdlFrameDecoder *self, const AVPacket *packet, GError **error)
+{
+  gboolean is_fine;
+
+  self->is_running = TRUE;
+  begin_turn (self);
+  is_fine = gdl_nvdec_send (self->hardware, packet, error);
+  self->takes_turns = is_fine && self->has_turn && !gdl_nvdec_has_refused (self->hardware);
+  if (self->takes_turns)
+    is_fine = gdl_frame_decoder_drain (self, error);
+  if (self->has_turn)
+    gdl_nvdec_rest (self->hardware);
+  end_turn (self);
+  set_sharing (self, self->takes_turns);
+  return is_fine && give_withheld (self, error);
+}
+
+/* Each turn has a new parser, also where the plan goes on with its run. */
+static void
+repeat_parameter_sets (GdlFrameDecoder *self, const GdlStep *step, AVPacket *packet)
+{
+  gdl_nal_parser_parse (self->nal, packet);
+  if (!step->begins_run)
+    gdl_bitstream_restore_state (self->track->codec->codec_id, gdl_nal_parser_get_sets (self->nal),
+                                 packet);
+}
+
 gboolean
 gdl_frame_decoder_send (GdlFrameDecoder *self, GdlStep *step, GError **error)
 {
@@ -274,6 +404,10 @@ gdl_frame_decoder_send (GdlFrameDecoder *self, GdlStep *step, GError **error)
 
   if (step->begins_run && !begin_run (self, step, error))
     return FALSE;
+  if (self->takes_turns && self->nal)
+    repeat_parameter_sets (self, step, packet);
+  if (self->takes_turns && step->role != GDL_STEP_WANTED)
+    return TRUE;
   if (step->role != GDL_STEP_NONE)
     await (self, step);
   packet->pts = step->role == GDL_STEP_NONE ? NO_TICKET : (gint64)step->frame.index;
@@ -281,7 +415,8 @@ gdl_frame_decoder_send (GdlFrameDecoder *self, GdlStep *step, GError **error)
   packet->flags &= ~(AV_PKT_FLAG_DISCARD | AV_PKT_FLAG_CORRUPT);
   if (!self->uses_hardware)
     return send_to_software (self, packet, error);
-  if (!gdl_nvdec_send (self->hardware, packet, error))
+  if (self->takes_turns ? !send_in_turn (self, packet, error)
+                        : !gdl_nvdec_send (self->hardware, packet, error))
     return FALSE;
   if (!gdl_nvdec_has_refused (self->hardware))
     return TRUE;

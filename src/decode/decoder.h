@@ -20,11 +20,18 @@ typedef struct {
   const gchar *_Atomic decoder; /* the name of the latest, interned */
   _Atomic guint64 n_decoded;
   _Atomic GstClockTime first_damage; /* the earliest frame that was damaged or lost, or NONE */
+
+  /* Set it only where all wanted frames are key frames: each then borrows a hardware decoder. */
+  gboolean shares;
+  atomic_uint n_sharing; /* the process's streams that did so at the latest frame; or 1 */
 } GdlDecoding;
 
 /* With a new owner, and one thread. @ledger and @name are borrowed. */
 void gdl_decoding_init (GdlDecoding *decoding, GdlDevice *device, GdlLedger *ledger,
                         const gchar *name);
+
+/* For a source that was to share hardware decoders, and cannot. */
+void gdl_decoding_warn_of_own_decoder (GdlLedger *ledger, const gchar *name);
 
 /* The threads for each of @n_sources that are read at once. */
 guint gdl_decoding_share_cores (guint n_sources);

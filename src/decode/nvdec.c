@@ -51,6 +51,7 @@ struct GdlNvdec {
   gint64 tickets[MOST_DECODE_SURFACES];
   GArray *ready; /* of CUVIDPARSERDISPINFO, each with its ticket for a timestamp */
   GdlPool *copies;
+  gboolean is_shared;
 
   /* Of the present call. */
   gint64 ticket;
@@ -173,6 +174,9 @@ export_frame (GdlNvdec *self, const CUVIDPARSERDISPINFO *picture)
 
   gdl_frame_format_to_info (&self->format, &info);
   memory = gdl_cuvid_decoder_map (self->decoder, picture, &info, &self->error);
+  /* The surface is filled on a stream, which must be done before another source's picture comes. */
+  if (memory && self->is_shared)
+    gst_cuda_memory_sync (GST_CUDA_MEMORY_CAST (memory));
   if (memory && is_last)
     memory = copy_surface (self, memory, &info);
   if (!memory)
@@ -327,7 +331,9 @@ on_sequence (void *user_data, CUVIDEOFORMAT *stream)
   if (self->has_refused)
     return 0;
   gdl_device_leave (self->device);
-  n_surfaces = self->callbacks.count_surfaces (self->user_data, &self->format);
+  n_surfaces =
+      self->callbacks.count_surfaces (self->user_data, &self->format, gdl_cuvid_can_share (&setup));
+  self->is_shared = n_surfaces == GDL_SHARED_SURFACES;
   gdl_device_enter (self->device);
   setup.info.ulNumOutputSurfaces = CLAMP (n_surfaces, 1, GDL_MAX_SURFACES);
 
@@ -336,8 +342,8 @@ on_sequence (void *user_data, CUVIDEOFORMAT *stream)
       memcmp (gdl_cuvid_decoder_get_setup (self->decoder), &setup, sizeof setup) != 0)
     gdl_nvdec_rest (self);
   if (!self->decoder)
-    self->decoder = gdl_cuvid_decoder_acquire (&setup, setup.info.ulNumOutputSurfaces, self->owner,
-                                               &self->error);
+    self->decoder = gdl_cuvid_decoder_acquire (
+        &setup, self->is_shared ? 2 : setup.info.ulNumOutputSurfaces, self->owner, &self->error);
   return self->decoder ? (int)setup.info.ulNumDecodeSurfaces : 0;
 }
 

@@ -10,10 +10,15 @@
 
 #define GDL_MAX_SURFACES 64
 
+/* In place of a count: any decoder with room for one frame, whatever frames of others it has out.
+ */
+#define GDL_SHARED_SURFACES G_MAXUINT
+
 /* Called from within gdl_nvdec_send(), outside the CUDA context. */
 typedef struct {
-  /* The output surfaces for frames of @format. Asked each time that a decoder is taken. */
-  guint (*count_surfaces) (gpointer user_data, const GdlFrameFormat *format);
+  /* The output surfaces for frames of @format. Asked each time that a decoder is taken. Only
+   * where it @can_share may the answer be GDL_SHARED_SURFACES. */
+  guint (*count_surfaces) (gpointer user_data, const GdlFrameFormat *format, gboolean can_share);
   gboolean (*wants) (gpointer user_data, gint64 ticket);
 
   /* In the order shown. Takes @buffer, which is NULL where it was not wanted. */

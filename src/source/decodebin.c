@@ -3,7 +3,7 @@
  *   [parser !] hardware decoder
  *   [[parser !] software decoder !] videoconvert ! capsfilter
  *
- * With `share-decoder`, a stand-in takes the decoder's place.
+ * With `share-decoder`, a stand-in takes the place of the parser and the decoder.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -11,6 +11,7 @@
 #include "source/decodebin.h"
 
 #include "common/report.h"
+#include "decode/decoder.h"
 #include "source/codecs.h"
 #include "source/nvcodec.h"
 #include "source/opening.h"
@@ -27,8 +28,8 @@ struct _GdlDecodeBin {
 
   /* Constant once it is built. The bin owns the elements. */
   GdlSource *source;
-  GstElementFactory *factory; /* of the decoder; this and `codec` are NULL for raw video */
-  GstElement *codec;          /* the decoder, or its stand-in */
+  GstElementFactory *factory; /* of a stock decoder, or NULL */
+  GstElement *codec;          /* the decoder, or its stand-in; NULL for raw video */
   GstElement *converter;      /* NULL behind a hardware decoder */
   gboolean repacks;           /* a parser comes first */
   gboolean exports;           /* the codec can hand out its own surfaces */
@@ -139,6 +140,9 @@ was_copied (GdlDecodeBin *self, GstBuffer *frame)
 {
   if (self->converter)
     return !gst_base_transform_is_passthrough (GST_BASE_TRANSFORM (self->converter));
+  /* A stand-in counts its own. */
+  if (self->is_shared)
+    return FALSE;
   return frame->pool || !self->exports || self->copy_kind == GDL_COPY_DOWNLOAD;
 }
 
@@ -224,29 +228,40 @@ append (GdlDecodeBin *self, GPtrArray *chain, GstElement *element)
   g_ptr_array_add (chain, element);
 }
 
-/* A JPEG can rely on the tables of the one before. */
-static void
-share_codec (GdlDecodeBin *self, GstCaps *caps, GstPad *output, gboolean keys_alone,
-             gboolean in_hardware)
+/* Returns whether it decodes in hardware. */
+static gboolean
+append_stand_in (GdlDecodeBin *self, GPtrArray *chain, GstPad *output)
 {
-  GdlSource *source = self->source;
+  GdlDevice *device = self->source->device;
+  const gboolean in_hardware = gdl_device_is_cuda (device) && takes_cuda_memory (output);
 
-  self->is_shared =
-      keys_alone && (!in_hardware || (self->exports && takes_cuda_memory (output))) &&
-      !g_str_has_prefix (gst_structure_get_name (gst_caps_get_structure (caps, 0)), "image/");
-  if (self->is_shared) {
-    gst_object_unref (gst_object_ref_sink (self->codec));
-    self->codec = gdl_stand_in_new (source, self->factory,
-                                    in_hardware ? source->device : gdl_device_get_host ());
-    return;
-  }
+  self->codec = gdl_stand_in_new (self->source, in_hardware ? device : gdl_device_get_host ());
+  append (self, chain, self->codec);
+  return in_hardware;
+}
 
-  g_autofree gchar *text = g_strdup_printf (
-      "'%s' has a decoder of its own: %s cannot be shared for this stream. Use progressive H.264 "
-      "with IDR frames, HEVC, VP8, VP9 or AV1, and elements that take the frames where they are "
-      "decoded.",
-      source->name, get_codec_name (self));
-  gdl_ledger_warn_once (source->ledger, text);
+/* Returns whether it decodes in hardware. There may be no decoder at all. */
+static gboolean
+append_stock_decoder (GdlDecodeBin *self, GPtrArray *chain, GstCaps *caps, GstPad *output)
+{
+  const GdlSource *source = self->source;
+  const gboolean in_hardware = choose_codec (self, caps, output);
+
+  if (!self->codec)
+    return FALSE;
+  self->factory = gst_element_get_factory (self->codec);
+  append (self, chain, gdl_codecs_make_parser (self->codec, caps));
+  self->repacks = chain->len > 0;
+  self->exports = g_object_class_find_property (G_OBJECT_GET_CLASS (self->codec),
+                                                "num-output-surfaces") != NULL;
+  if (source->options.share_decoder && in_hardware)
+    gdl_decoding_warn_of_own_decoder (source->ledger, source->name);
+  gdl_range_watch (self->codec);
+  /* Software reads a file to its end, for whatever frames it has, and reports having none. */
+  if (in_hardware || source->is_live)
+    gdl_opening_watch (self->codec);
+  append (self, chain, self->codec);
+  return in_hardware;
 }
 
 static gboolean
@@ -273,11 +288,11 @@ expose (GdlDecodeBin *self, GPtrArray *chain)
 
   gst_pad_add_probe (src, GST_PAD_PROBE_TYPE_BUFFER | GST_PAD_PROBE_TYPE_EVENT_DOWNSTREAM,
                      count_copies, self, NULL);
-  if (self->exports && !self->is_shared)
+  if (self->exports) {
     g_object_set (self->codec, "num-output-surfaces", self->source->options.surfaces, NULL);
-  if (self->exports)
     gst_pad_add_probe (src, GST_PAD_PROBE_TYPE_QUERY_DOWNSTREAM | GST_PAD_PROBE_TYPE_PUSH,
                        answer_allocation, self, NULL);
+  }
   gst_element_add_pad (GST_ELEMENT (self), gst_ghost_pad_new ("sink", sink));
   gst_element_add_pad (GST_ELEMENT (self), gst_ghost_pad_new ("src", src));
 }
@@ -311,22 +326,12 @@ gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, gboolean k
   g_autoptr (GPtrArray) chain = g_ptr_array_new ();
 
   self->source = gdl_source_ref (source);
+  self->is_shared = source->options.share_decoder && keys_alone && gdl_stand_in_takes (caps);
 
-  gboolean in_hardware = !is_raw (caps) && choose_codec (self, caps, output);
-  if (self->codec) {
-    self->factory = gst_element_get_factory (self->codec);
-    append (self, chain, gdl_codecs_make_parser (self->codec, caps));
-    self->repacks = chain->len > 0;
-    self->exports = g_object_class_find_property (G_OBJECT_GET_CLASS (self->codec),
-                                                  "num-output-surfaces") != NULL;
-    if (source->options.share_decoder)
-      share_codec (self, caps, output, keys_alone, in_hardware);
-    gdl_range_watch (self->codec);
-    /* Software reads a file to its end, for whatever frames it has, and reports having none. */
-    if (!self->is_shared && (in_hardware || source->is_live))
-      gdl_opening_watch (self->codec);
-    append (self, chain, self->codec);
-  } else if (!is_raw (caps)) {
+  const gboolean in_hardware =
+      self->is_shared ? append_stand_in (self, chain, output)
+                      : !is_raw (caps) && append_stock_decoder (self, chain, caps, output);
+  if (!self->codec && !is_raw (caps)) {
     fail_without_decoder (source, caps, error);
     return NULL;
   }
@@ -350,6 +355,8 @@ gdl_decode_bin_accepts (GdlDecodeBin *self, GstCaps *caps)
 {
   if (!self->codec)
     return is_raw (caps);
+  if (self->is_shared)
+    return gdl_stand_in_takes (caps);
   return gdl_codecs_can_decode (self->factory, caps) &&
          (self->repacks || gdl_decoder_can_sink (self->factory, caps));
 }

@@ -18,7 +18,6 @@ core_sources += files(
   'range.c',
   'reader.c',
   'rtp-loss.c',
-  'shared-decoder.c',
   'source.c',
   'stand-in.c',
   'surfaces.c',

@@ -19,14 +19,6 @@ typedef enum {
   CODEC_H265,
 } Codec;
 
-/* The kinds of parameter set, in the order in which a decoder needs them. */
-enum {
-  HEADER_VPS,
-  HEADER_SPS,
-  HEADER_PPS,
-  N_HEADER_KINDS
-};
-
 struct GdlPacketParser {
   Codec codec;
   GstH264NalParser *h264;
@@ -34,14 +26,12 @@ struct GdlPacketParser {
   gboolean has_whole_frames;
   guint length_size; /* of the prefix of each NAL unit; 0 for start codes */
   guint top_layer;   /* HEVC's highest temporal sub-layer */
-  /* Those of the last buffer that had any of the kind, with their prefixes; or NULL. */
-  GByteArray *headers[N_HEADER_KINDS];
 };
 
 /* What the NAL units of one buffer have in common. */
 typedef struct {
   guint slices, key_slices, fresh_slices, disposable_slices;
-  guint header_kinds;
+  gboolean has_headers;
 } Survey;
 
 static Codec
@@ -143,8 +133,6 @@ gdl_packet_parser_free (GdlPacketParser *parser)
 {
   g_clear_pointer (&parser->h264, gst_h264_nal_parser_free);
   g_clear_pointer (&parser->h265, gst_h265_parser_free);
-  for (guint kind = 0; kind < N_HEADER_KINDS; kind++)
-    g_clear_pointer (&parser->headers[kind], g_byte_array_unref);
   g_free (parser);
 }
 
@@ -188,22 +176,9 @@ is_intra_slice (const GstH264NalUnit *unit)
 }
 
 static void
-keep_header (GdlPacketParser *parser, guint kind, const guint8 *start, gsize size, Survey *survey)
+survey_h264_unit (const GstH264NalUnit *unit, Survey *survey)
 {
-  if (!(survey->header_kinds & 1U << kind)) {
-    g_clear_pointer (&parser->headers[kind], g_byte_array_unref);
-    parser->headers[kind] = g_byte_array_new ();
-  }
-  g_byte_array_append (parser->headers[kind], start, size);
-  survey->header_kinds |= 1U << kind;
-}
-
-static void
-survey_h264_unit (GdlPacketParser *parser, const GstH264NalUnit *unit, Survey *survey)
-{
-  if (unit->type == GST_H264_NAL_SPS || unit->type == GST_H264_NAL_PPS)
-    keep_header (parser, HEADER_SPS + unit->type - GST_H264_NAL_SPS, unit->data + unit->sc_offset,
-                 unit->offset + unit->size - unit->sc_offset, survey);
+  survey->has_headers |= unit->type == GST_H264_NAL_SPS || unit->type == GST_H264_NAL_PPS;
   if (unit->type < GST_H264_NAL_SLICE || unit->type > GST_H264_NAL_SLICE_IDR)
     return;
   survey->slices++;
@@ -229,7 +204,7 @@ survey_h264 (GdlPacketParser *parser, const GstMapInfo *map, Survey *survey)
     if (result != GST_H264_PARSER_OK &&
         (parser->length_size || result != GST_H264_PARSER_NO_NAL_END))
       return FALSE;
-    survey_h264_unit (parser, &unit, survey);
+    survey_h264_unit (&unit, survey);
   }
   return TRUE;
 }
@@ -238,9 +213,7 @@ survey_h264 (GdlPacketParser *parser, const GstMapInfo *map, Survey *survey)
 static void
 survey_h265_unit (GdlPacketParser *parser, const GstH265NalUnit *unit, Survey *survey)
 {
-  if (unit->type >= GST_H265_NAL_VPS && unit->type <= GST_H265_NAL_PPS)
-    keep_header (parser, HEADER_VPS + unit->type - GST_H265_NAL_VPS, unit->data + unit->sc_offset,
-                 unit->offset + unit->size - unit->sc_offset, survey);
+  survey->has_headers |= unit->type >= GST_H265_NAL_VPS && unit->type <= GST_H265_NAL_PPS;
   if (unit->type == GST_H265_NAL_SPS)
     read_top_layer (parser, unit);
   if (unit->type >= GST_H265_NAL_VPS)
@@ -286,7 +259,7 @@ parse_units (GdlPacketParser *parser, GstBuffer *buffer, gboolean is_flagged_key
                                                         : survey_h265 (parser, &map, &survey);
   gst_buffer_unmap (buffer, &map);
 
-  const gboolean has_headers = survey.header_kinds != 0;
+  const gboolean has_headers = survey.has_headers;
   if (!is_sound)
     return (GdlPacket){.is_key = is_flagged_key, .has_headers = has_headers};
   if (survey.slices == 0)
@@ -313,29 +286,4 @@ gdl_packet_parser_parse (GdlPacketParser *parser, GstBuffer *buffer)
   if (parser->codec == CODEC_VP8 && gst_buffer_extract (buffer, 0, &frame_tag, 1) == 1)
     is_key = !(frame_tag & 1);
   return (GdlPacket){.is_key = is_key, .starts_afresh = is_key && parser->codec != CODEC_OTHER};
-}
-
-guint
-gdl_packet_parser_get_header_kinds (const GdlPacketParser *parser)
-{
-  guint kinds = 0;
-
-  for (guint kind = 0; kind < N_HEADER_KINDS; kind++)
-    kinds |= parser->headers[kind] ? 1U << kind : 0;
-  return kinds;
-}
-
-GstBuffer *
-gdl_packet_parser_add_headers (const GdlPacketParser *parser, GstBuffer *buffer)
-{
-  GstBuffer *whole = gst_buffer_new ();
-
-  for (guint kind = 0; kind < N_HEADER_KINDS; kind++) {
-    const GByteArray *sets = parser->headers[kind];
-
-    if (sets)
-      whole = gst_buffer_append (whole, gst_buffer_new_memdup (sets->data, sets->len));
-  }
-  gst_buffer_copy_into (whole, buffer, GST_BUFFER_COPY_MEMORY, 0, -1);
-  return whole;
 }

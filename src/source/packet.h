@@ -28,9 +28,3 @@ gboolean gdl_packet_parser_finds_fresh_starts (const GdlPacketParser *parser);
 
 /* Call it for every buffer, in order. */
 GdlPacket gdl_packet_parser_parse (GdlPacketParser *parser, GstBuffer *buffer);
-
-/* A bit for each kind of parameter set that has come in a buffer so far. */
-guint gdl_packet_parser_get_header_kinds (const GdlPacketParser *parser);
-
-/* A new buffer with no flags, times or metas: the latest sets of those kinds, and then @buffer. */
-GstBuffer *gdl_packet_parser_add_headers (const GdlPacketParser *parser, GstBuffer *buffer);

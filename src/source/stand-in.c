@@ -1,4 +1,4 @@
-/* What takes a decoder's place in a stream whose key frames go to a shared one.
+/* What takes a decoder's place in a stream whose key frames go to shared ones.
  *
  * The base class keeps all that is the stream's own: its events, timestamps and metas.
  *
@@ -7,14 +7,14 @@
 
 #include "source/stand-in.h"
 
-#include "source/nvcodec.h"
-#include "source/packet.h"
-#include "source/shared-decoder.h"
+#include "common/report.h"
+#include "decode/bitstream.h"
+#include "decode/decoder.h"
+#include "decode/nal.h"
+#include "source/surfaces.h"
 
 #include <gst/video/gstvideodecoder.h>
 
-/* Downstream can say how many frames it holds only after the first has been decoded. */
-#define USUALLY_HELD 7
 #define FAILURES_IN_A_ROW 3
 
 #define GDL_TYPE_STAND_IN (gdl_stand_in_get_type ())
@@ -25,16 +25,16 @@ struct _GdlStandIn {
 
   /* Constant. */
   GdlSource *source;
-  GdlDevice *device;
-  GstCaps *sink_caps;
 
   /* Under the stream lock. */
-  GstVideoCodecState *input;
-  GstCaps *picture_caps;
-  GdlPacketParser *parser;
-  GdlSharedDecoder *shared; /* joined with the next two */
-  guint header_kinds, held;
-  guint failures;
+  GdlDecoding decoding;
+  GdlTrack *track;
+  GdlNalParser *parser;
+  GdlFrameDecoder *decoder; /* NULL until a packet needs it */
+  GstBuffer *picture;       /* the present packet's */
+  GdlFrameFormat format, announced;
+  gboolean takes_video_meta;
+  guint n_surfaces, failures;
 };
 
 G_DEFINE_FINAL_TYPE (GdlStandIn, gdl_stand_in, GST_TYPE_VIDEO_DECODER)
@@ -44,45 +44,155 @@ static GstStaticPadTemplate sink_template =
 static GstStaticPadTemplate src_template = GST_STATIC_PAD_TEMPLATE (
     "src", GST_PAD_SRC, GST_PAD_ALWAYS, GST_STATIC_CAPS ("video/x-raw(ANY)"));
 
-static void
-leave (GdlStandIn *self)
+static enum AVCodecID
+identify_codec (GstCaps *caps)
 {
-  if (self->shared)
-    gdl_shared_decoder_leave (g_steal_pointer (&self->shared), self->held);
+  const GstStructure *fields = gst_caps_get_structure (caps, 0);
+
+  return gst_structure_has_name (fields, "video/x-h264")   ? AV_CODEC_ID_H264
+         : gst_structure_has_name (fields, "video/x-h265") ? AV_CODEC_ID_HEVC
+                                                           : AV_CODEC_ID_NONE;
 }
 
-static void
-join (GdlStandIn *self)
+gboolean
+gdl_stand_in_takes (GstCaps *caps)
 {
-  const guint header_kinds = gdl_packet_parser_get_header_kinds (self->parser);
+  return identify_codec (caps) != AV_CODEC_ID_NONE;
+}
 
-  if (header_kinds != self->header_kinds)
-    leave (self);
-  self->header_kinds = header_kinds;
-  if (!self->shared)
-    self->shared =
-        gdl_shared_decoder_join (self->device, self->input->caps, header_kinds, self->held);
-  self->source->decoder_streams = gdl_shared_decoder_count_streams (self->shared);
+static GdlTrack *
+make_track (const GstVideoCodecState *state)
+{
+  const GstVideoInfo *info = &state->info;
+  const GstVideoColorimetry *colour = &info->colorimetry;
+  GdlTrack *track = g_new0 (GdlTrack, 1);
+  AVCodecParameters *codec = track->codec = avcodec_parameters_alloc ();
+
+  codec->codec_type = AVMEDIA_TYPE_VIDEO;
+  codec->codec_id = identify_codec (state->caps);
+  codec->width = info->width;
+  codec->height = info->height;
+  if (gst_structure_has_field (gst_caps_get_structure (state->caps, 0), "colorimetry")) {
+    codec->color_space = gst_video_color_matrix_to_iso (colour->matrix);
+    codec->color_trc = gst_video_transfer_function_to_iso (colour->transfer);
+    codec->color_primaries = gst_video_color_primaries_to_iso (colour->primaries);
+    if (colour->range == GST_VIDEO_COLOR_RANGE_0_255)
+      codec->color_range = AVCOL_RANGE_JPEG;
+  }
+  if (state->codec_data) {
+    const gsize size = gst_buffer_get_size (state->codec_data);
+
+    codec->extradata = av_mallocz (size + AV_INPUT_BUFFER_PADDING_SIZE);
+    codec->extradata_size = (gint)gst_buffer_extract (state->codec_data, 0, codec->extradata, size);
+  }
+  track->time_base = GDL_NANOSECONDS;
+  track->frame_rate = (AVRational){0, 1};
+  track->pixel_aspect = (AVRational){info->par_n, info->par_d};
+  return track;
 }
 
 static gboolean
-announce (GdlStandIn *self, GstCaps *caps)
+announce (GdlStandIn *self, const GdlFrameFormat *format)
 {
   GstVideoDecoder *decoder = GST_VIDEO_DECODER (self);
-  GstVideoInfo info;
+  GstVideoCodecState *output;
 
-  if (self->picture_caps && gst_caps_is_equal (self->picture_caps, caps))
+  /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): it has no padding. */
+  if (memcmp (&self->announced, format, sizeof *format) == 0)
     return TRUE;
-  if (!gst_video_info_from_caps (&info, caps))
-    return FALSE;
-
-  GstVideoCodecState *output = gst_video_decoder_set_output_state (
-      decoder, GST_VIDEO_INFO_FORMAT (&info), info.width, info.height, NULL);
-  output->info = info;
-  output->caps = gst_caps_copy (caps);
+  output = gst_video_decoder_set_output_state (decoder, format->format, format->width,
+                                               format->height, NULL);
+  gdl_frame_format_to_info (format, &output->info);
+  output->caps = gdl_frame_format_to_caps (format);
   gst_video_codec_state_unref (output);
-  gst_caps_replace (&self->picture_caps, caps);
-  return gst_video_decoder_negotiate (decoder);
+  self->n_surfaces = 0;
+  self->announced = *format;
+  if (gst_video_decoder_negotiate (decoder))
+    return TRUE;
+  self->announced = (GdlFrameFormat){0};
+  return FALSE;
+}
+
+/* For a stream that has a decoder of its own after all. A refusal comes up again with the frame. */
+static guint
+count_surfaces (gpointer user_data, const GdlFrameFormat *format)
+{
+  GdlStandIn *self = user_data;
+
+  return announce (self, format) ? self->n_surfaces : GDL_DECODER_SURFACES;
+}
+
+static gboolean
+take_picture (gpointer user_data, const GdlPlannedFrame *frame, GstBuffer *picture,
+              const GdlFrameFormat *format, GError **error)
+{
+  GdlStandIn *self = user_data;
+
+  self->picture = picture;
+  if (picture)
+    self->format = *format;
+  return TRUE;
+}
+
+/* With start codes, and with the parameter sets in force. NULL where it holds no picture. */
+static AVPacket *
+make_packet (GdlStandIn *self, GstBuffer *buffer, gboolean *is_damaged)
+{
+  g_autoptr (AVPacket) packet = av_packet_alloc ();
+
+  *is_damaged = av_new_packet (packet, (gint)gst_buffer_get_size (buffer)) < 0;
+  if (*is_damaged)
+    return NULL;
+  gst_buffer_extract (buffer, 0, packet->data, packet->size);
+  *is_damaged = !gdl_nal_parser_to_annex_b (self->parser, packet);
+  if (*is_damaged || !gdl_nal_parser_parse (self->parser, packet).has_slices)
+    return NULL;
+  gdl_bitstream_restore_state (self->track->codec->codec_id, gdl_nal_parser_get_sets (self->parser),
+                               packet);
+  return g_steal_pointer (&packet);
+}
+
+/* Takes @packet, and leaves any frame in `picture`. */
+static gboolean
+decode (GdlStandIn *self, AVPacket *packet)
+{
+  static const GdlFrameSink sink = {count_surfaces, take_picture};
+  GdlStep step = {packet, self->track, .begins_run = TRUE, .is_key = TRUE, .role = GDL_STEP_WANTED};
+  g_autoptr (GError) error = NULL;
+
+  if (!self->decoder)
+    self->decoder = gdl_frame_decoder_new (&self->decoding, &sink, self);
+  if (gdl_frame_decoder_send (self->decoder, &step, &error) &&
+      gdl_frame_decoder_drain (self->decoder, &error)) {
+    self->source->decoder = self->decoding.decoder;
+    self->source->decoder_streams = self->decoding.n_sharing;
+    return TRUE;
+  }
+  g_clear_pointer (&self->decoder, gdl_frame_decoder_free);
+  gst_clear_buffer (&self->picture);
+  g_prefix_error (&error, "Cannot read '%s': ", self->source->name);
+  gdl_report_error (GST_ELEMENT_PARENT (self), error);
+  return FALSE;
+}
+
+/* libavcodec pads its planes, which only video metadata can tell. */
+static GstBuffer *
+pack (GstBuffer *taken, const GdlFrameFormat *format)
+{
+  g_autoptr (GstBuffer) padded = taken;
+  GstVideoFrame from, to;
+  GstVideoInfo info;
+  GstBuffer *packed;
+
+  gdl_frame_format_to_info (format, &info);
+  packed = gst_buffer_new_allocate (NULL, info.size, NULL);
+  gst_buffer_copy_into (packed, padded, GST_BUFFER_COPY_FLAGS, 0, -1);
+  gst_video_frame_map (&from, &info, padded, GST_MAP_READ);
+  gst_video_frame_map (&to, &info, packed, GST_MAP_WRITE);
+  gst_video_frame_copy (&to, &from);
+  gst_video_frame_unmap (&to);
+  gst_video_frame_unmap (&from);
+  return packed;
 }
 
 /* The decoder can be lost at any time, and a camera must not stay silent then. */
@@ -99,41 +209,26 @@ static GstFlowReturn
 handle_frame (GstVideoDecoder *decoder, GstVideoCodecFrame *frame)
 {
   GdlStandIn *self = GDL_STAND_IN (decoder);
-  g_autoptr (GstCaps) caps = NULL;
+  gboolean is_damaged;
+  AVPacket *packet = make_packet (self, frame->input_buffer, &is_damaged);
+  GstFlowReturn flow = GST_FLOW_OK;
 
-  if (gdl_packet_parser_parse (self->parser, frame->input_buffer).is_empty) {
-    gst_video_decoder_release_frame (decoder, frame);
-    return GST_FLOW_OK;
-  }
-
-  g_autoptr (GstBuffer) packet = gdl_packet_parser_add_headers (self->parser, frame->input_buffer);
-  join (self);
-  frame->output_buffer = gdl_shared_decoder_decode (self->shared, packet, &caps);
-  if (!frame->output_buffer) {
-    gst_video_decoder_release_frame (decoder, frame);
-    return count_failure (self);
-  }
-  self->failures = 0;
-  if (announce (self, caps))
+  if (packet && !decode (self, packet)) {
+    flow = GST_FLOW_ERROR;
+  } else if (!self->picture) {
+    flow = packet || is_damaged ? count_failure (self) : GST_FLOW_OK;
+  } else if (!announce (self, &self->format)) {
+    flow = GST_PAD_IS_FLUSHING (decoder->srcpad) ? GST_FLOW_FLUSHING : GST_FLOW_NOT_NEGOTIATED;
+  } else {
+    self->failures = 0;
+    frame->output_buffer = g_steal_pointer (&self->picture);
+    if (!self->format.is_on_gpu && !self->takes_video_meta)
+      frame->output_buffer = pack (frame->output_buffer, &self->format);
     return gst_video_decoder_finish_frame (decoder, frame);
+  }
+  gst_clear_buffer (&self->picture);
   gst_video_decoder_release_frame (decoder, frame);
-  return GST_PAD_IS_FLUSHING (decoder->srcpad) ? GST_FLOW_FLUSHING : GST_FLOW_NOT_NEGOTIATED;
-}
-
-static void
-reserve (GdlStandIn *self, guint held)
-{
-  if (self->shared && !gdl_shared_decoder_resize (self->shared, self->held, held))
-    leave (self);
-  self->held = held;
-  if (held <= GDL_SHARED_ROOM / 2)
-    return;
-
-  g_autofree gchar *text = g_strdup_printf (
-      "'%s' leaves no room at its decoder for a stream like it: downstream can hold %u of the %u "
-      "frames. Set max-size-buffers on queues, or `surfaces` on dlpackurisrc.",
-      self->source->name, held, GDL_SHARED_ROOM);
-  gdl_ledger_warn_once (self->source->ledger, text);
+  return flow;
 }
 
 /* The base class insists on a pool. With no minimum, it stays empty. */
@@ -141,12 +236,14 @@ static gboolean
 decide_allocation (GstVideoDecoder *decoder, GstQuery *query)
 {
   GdlStandIn *self = GDL_STAND_IN (decoder);
-  const gboolean is_answered = gst_query_get_n_allocation_pools (query) > 0;
-  const guint asked = gdl_surfaces_remove_pools (query);
+  const guint stated = self->source->options.surfaces;
 
-  /* One more is being pushed. */
-  if (is_answered && gdl_device_is_cuda (self->device))
-    reserve (self, MIN (asked + 1, GDL_SHARED_ROOM));
+  self->takes_video_meta = gst_query_find_allocation_meta (query, GST_VIDEO_META_API_TYPE, NULL);
+  if (self->announced.is_on_gpu && self->n_surfaces == 0)
+    self->n_surfaces =
+        stated ? stated : gdl_surfaces_count_held (decoder->srcpad, query) + GDL_DECODER_SURFACES;
+  self->source->surfaces = self->n_surfaces;
+  gdl_surfaces_remove_pools (query);
   return GST_VIDEO_DECODER_CLASS (gdl_stand_in_parent_class)->decide_allocation (decoder, query);
 }
 
@@ -154,15 +251,18 @@ static gboolean
 set_format (GstVideoDecoder *decoder, GstVideoCodecState *state)
 {
   GdlStandIn *self = GDL_STAND_IN (decoder);
+  GdlTrack *track = make_track (state);
+  const AVCodecParameters *before = self->track ? self->track->codec : NULL;
 
-  leave (self);
   /* Parameter sets that came in packets hold until the caps bring others. */
-  if (!self->input || self->input->codec_data || state->codec_data) {
-    g_clear_pointer (&self->parser, gdl_packet_parser_free);
-    self->parser = gdl_packet_parser_new (state->caps);
+  if (!before || before->codec_id != track->codec->codec_id || before->extradata ||
+      state->codec_data) {
+    g_clear_pointer (&self->parser, gdl_nal_parser_free);
+    self->parser = gdl_nal_parser_new (track->codec);
   }
-  g_clear_pointer (&self->input, gst_video_codec_state_unref);
-  self->input = gst_video_codec_state_ref (state);
+  g_clear_pointer (&self->decoder, gdl_frame_decoder_free);
+  g_clear_pointer (&self->track, gdl_track_free);
+  self->track = track;
   return TRUE;
 }
 
@@ -171,42 +271,29 @@ stop (GstVideoDecoder *decoder)
 {
   GdlStandIn *self = GDL_STAND_IN (decoder);
 
-  leave (self);
-  g_clear_pointer (&self->parser, gdl_packet_parser_free);
-  g_clear_pointer (&self->input, gst_video_codec_state_unref);
-  gst_clear_caps (&self->picture_caps);
+  g_clear_pointer (&self->decoder, gdl_frame_decoder_free);
+  g_clear_pointer (&self->parser, gdl_nal_parser_free);
+  g_clear_pointer (&self->track, gdl_track_free);
+  self->announced = (GdlFrameFormat){0};
   return TRUE;
 }
 
+/* What downstream asks of frames says nothing of packets. */
 static GstCaps *
 get_caps (GstVideoDecoder *decoder, GstCaps *filter)
 {
-  GstCaps *caps = GDL_STAND_IN (decoder)->sink_caps;
-
-  return filter ? gst_caps_intersect_full (filter, caps, GST_CAPS_INTERSECT_FIRST)
-                : gst_caps_ref (caps);
+  return filter ? gst_caps_ref (filter) : gst_caps_new_any ();
 }
 
 GstElement *
-gdl_stand_in_new (GdlSource *source, GstElementFactory *factory, GdlDevice *device)
+gdl_stand_in_new (GdlSource *source, GdlDevice *device)
 {
   GdlStandIn *self = g_object_new (GDL_TYPE_STAND_IN, NULL);
 
   self->source = source;
-  self->device = device;
-  for (const GList *l = gst_element_factory_get_static_pad_templates (factory); l; l = l->next)
-    if (((GstStaticPadTemplate *)l->data)->direction == GST_PAD_SINK)
-      gst_caps_take (&self->sink_caps, gst_static_pad_template_get_caps (l->data));
-  if (gdl_nvcodec_owns (factory))
-    gst_caps_take (&self->sink_caps, gdl_nvcodec_get_sink_caps (factory));
+  gdl_decoding_init (&self->decoding, device, source->ledger, source->name);
+  self->decoding.shares = TRUE;
   return GST_ELEMENT (self);
-}
-
-static void
-gdl_stand_in_finalize (GObject *object)
-{
-  gst_clear_caps (&GDL_STAND_IN (object)->sink_caps);
-  G_OBJECT_CLASS (gdl_stand_in_parent_class)->finalize (object);
 }
 
 static void
@@ -214,7 +301,6 @@ gdl_stand_in_class_init (GdlStandInClass *klass)
 {
   GstVideoDecoderClass *decoder_class = GST_VIDEO_DECODER_CLASS (klass);
 
-  G_OBJECT_CLASS (klass)->finalize = gdl_stand_in_finalize;
   gst_element_class_add_static_pad_template (GST_ELEMENT_CLASS (klass), &sink_template);
   gst_element_class_add_static_pad_template (GST_ELEMENT_CLASS (klass), &src_template);
   decoder_class->stop = stop;
@@ -227,6 +313,5 @@ gdl_stand_in_class_init (GdlStandInClass *klass)
 static void
 gdl_stand_in_init (GdlStandIn *self)
 {
-  self->held = USUALLY_HELD;
   gst_video_decoder_set_needs_format (GST_VIDEO_DECODER (self), TRUE);
 }

@@ -1,4 +1,4 @@
-/* What takes a decoder's place in a stream whose key frames go to a shared one.
+/* What takes a decoder's place in a stream whose key frames go to shared ones.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -6,6 +6,9 @@
 
 #include "source/source.h"
 
-/* A floating element that takes what the decoders of @factory take, but only whole key frames. They
- * are decoded on @device. @source must outlive it. */
-GstElement *gdl_stand_in_new (GdlSource *source, GstElementFactory *factory, GdlDevice *device);
+/* Whether @caps are of a codec whose decoders can be shared. */
+gboolean gdl_stand_in_takes (GstCaps *caps);
+
+/* A floating element that takes only whole key frames, and decodes them on @device. Its errors come
+ * from its parent. @source must outlive it. */
+GstElement *gdl_stand_in_new (GdlSource *source, GdlDevice *device);

@@ -1,15 +1,19 @@
-# `share-decoder`: streams take turns at one decoder, and each gets FFmpeg's frames of its own clip.
+# `share-decoder`: streams take turns at decoders, and each gets FFmpeg's frames of its own clip.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
 import contextlib
+import os
 import re
+import subprocess
+import sys
+import warnings
 
 import pytest
 
 import gstdlpack
-from support.cameras import Server, camera_clip, wait_for
+from support.cameras import Server, camera_clip, http_server, wait_for
 from support.launch import launch
-from support.media import cached, ffmpeg
+from support.media import cache_folder, cached, ffmpeg
 from support.videos import AV1, H264, HEVC, VP9, need, numbers_of, pattern
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is decoded in software")
@@ -29,16 +33,20 @@ def x265(options):
     return [*HEVC[:-1], f"log-level=none:keyint={KEYS}:scenecut=0:b-adapt=0:{options}"]
 
 
-# Each has its container, its encoding, and its software decoder.
+# Each has its container and its encoding.
 CLIPS = {
-    "H.264": ("mp4", x264(), "avdec_h264"),
-    "H.264 in TS": ("ts", x264(), "avdec_h264"),
-    "H.264, full range": ("mkv", x264("fullrange=on"), "avdec_h264"),
-    "HEVC, open groups": ("mkv", x265("bframes=2"), "avdec_h265"),
-    "HEVC in TS": ("ts", x265("bframes=2:open-gop=0"), "avdec_h265"),
-    "VP8": ("webm", ["-c:v", "libvpx", "-cpu-used", 8, *GROUPS], "vp8dec"),
-    "VP9": ("webm", [*VP9, *GROUPS], "vp9dec"),
-    "AV1": ("mkv", [*AV1, *GROUPS], None),
+    "H.264": ("mp4", x264()),
+    "H.264 in TS": ("ts", x264()),
+    "H.264, full range": ("mkv", x264("fullrange=on")),
+    "H.264, open groups": ("ts", x264("bframes=2:b-adapt=0:open-gop=1")),
+    "HEVC, open groups": ("mkv", x265("bframes=2")),
+    "HEVC in TS": ("ts", x265("bframes=2:open-gop=0")),
+}
+UNSHARED = {
+    "interlaced H.264": ("mkv", x264("interlaced=1")),
+    "VP8": ("webm", ["-c:v", "libvpx", "-cpu-used", 8, *GROUPS]),
+    "VP9": ("webm", [*VP9, *GROUPS]),
+    "AV1": ("mkv", [*AV1, *GROUPS]),
 }
 
 
@@ -48,10 +56,25 @@ def make(suffix, encoding, look="null"):
 
 
 @pytest.fixture
-def h264(device):
-    if device == "cpu":
-        need("avdec_h264")
-    return device
+def as_stream():
+    """Gives a playlist of one TS file, which is decoded as a camera is but loses no frame."""
+
+    def respond(handler):
+        name = handler.path[1:].removesuffix(".m3u8")
+        playlist = f"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:1.6,\n{name}\n#EXT-X-ENDLIST\n"
+        is_list = handler.path.endswith(".m3u8")
+        body = playlist.encode() if is_list else (cache_folder() / name).read_bytes()
+        handler.send_response(200)
+        handler.send_header("Content-Length", len(body))
+        handler.end_headers()
+        handler.wfile.write(body)
+
+    def locate(path):
+        need("hlsdemux2", "souphttpsrc", "tsdemux")
+        return f"http://{address}/{path.name}.m3u8"
+
+    with http_server(respond) as address:
+        yield locate
 
 
 @contextlib.contextmanager
@@ -64,10 +87,12 @@ def opened(uris, device, settings=SHARED):
         ]
 
 
-def read_in_turn(pipelines):
+def read_in_turn(pipelines, rounds=FRAMES):
     """For each pipeline, the luma, the time and the caps of every frame."""
     taken = [[] for _ in pipelines]
-    while any(frames := [pipeline.pull(60) for pipeline in pipelines]):
+    for _ in range(rounds):
+        if not any(frames := [pipeline.pull(60) for pipeline in pipelines]):
+            break
         for own, frame in zip(taken, frames, strict=True):
             if frame:
                 own.append((frame.planes[0].numpy().tobytes(), frame.pts_ns, frame.caps))
@@ -82,23 +107,47 @@ def stat(pipelines, name):
     return [pipeline.stats("source")[name] for pipeline in pipelines]
 
 
+def read_together(pipelines, device):
+    """As `read_in_turn`. Halfway, all have begun and none has ended, so all take turns."""
+    early = read_in_turn(pipelines, 3)
+    count = len(pipelines)
+    assert stat(pipelines, "decoder-streams") == [1 if device == "cpu" else count] * count
+    late = read_in_turn(pipelines)
+    assert stat(pipelines, "copies") == [0] * count
+    return [first + second for first, second in zip(early, late, strict=True)]
+
+
 @pytest.mark.parametrize("name", CLIPS)
 def test_each_stream_gets_its_own_frames_times_and_caps(device, name):
-    suffix, encoding, software = CLIPS[name]
-    paths = [make(suffix, encoding, look) for look in LOOKS]
-    if device == "cpu" and software:
-        need(software)
+    paths = [make(*CLIPS[name], look) for look in LOOKS]
     with opened(paths[:1], device, "keyframes-only=true") as pipelines:
         (alone,), (decoder,) = read_in_turn(pipelines), stat(pipelines, "decoder")
         assert stat(pipelines, "decoder-streams") == [1]
 
     with opened(paths, device) as pipelines:
-        for path, frames in zip(paths, read_in_turn(pipelines), strict=True):
+        for path, frames in zip(paths, read_together(pipelines, device), strict=True):
             assert numbers(frames, path) == EVERY_KEY
             assert [rest for _, *rest in frames] == [rest for _, *rest in alone]
-        assert stat(pipelines, "decoder-streams") == [len(paths)] * len(paths)
         assert stat(pipelines, "decoder") == [decoder] * len(paths)
-        assert stat(pipelines, "copies") == [0] * len(paths)
+
+
+@pytest.mark.parametrize("name", CLIPS)
+def test_streams_that_are_no_files_get_their_own_frames_and_colours(device, as_stream, name):
+    paths = [make("ts", CLIPS[name][1], look) for look in LOOKS]
+    with opened(paths[:1], device) as pipelines:
+        (((*_, caps), *_),) = read_in_turn(pipelines, 1)
+
+    with opened(map(as_stream, paths), device) as pipelines:
+        for path, frames in zip(paths, read_together(pipelines, device), strict=True):
+            assert numbers(frames, path) == EVERY_KEY
+            assert {each for *_, each in frames} == {caps}
+
+
+def test_key_frames_that_follow_each_other_each_get_their_parameter_sets(device):
+    paths = [make("mp4", [*H264, "-g", 1], look) for look in LOOKS]
+    with opened(paths, device) as pipelines:
+        for path, frames in zip(paths, read_together(pipelines, device), strict=True):
+            assert numbers(frames, path) == list(range(FRAMES))
 
 
 def joined(name, parts):
@@ -116,73 +165,97 @@ def joined(name, parts):
 
 
 @pytest.mark.parametrize("suffix", ["avi", "mp4"])
-def test_no_stream_is_decoded_with_anothers_parameter_sets(h264, suffix):
+def test_no_stream_is_decoded_with_anothers_parameter_sets(device, suffix):
     common = make("h264", x264("bframes=0:qp=28"))
     others = {"hflip": "qp=20", "vflip": "qp=35:cabac=0"}
     ends = (make("h264", x264(f"bframes=0:{each}"), look) for look, each in others.items())
     paths = [joined(f"joined.{suffix}", [common, end]) for end in ends]
-    with opened(paths, h264) as pipelines:
-        for path, frames in zip(paths, read_in_turn(pipelines), strict=True):
+    with opened(paths, device) as pipelines:
+        for path, frames in zip(paths, read_together(pipelines, device), strict=True):
             assert numbers(frames, path) == list(range(0, 2 * FRAMES, KEYS))
-        assert stat(pipelines, "decoder-streams") == [2, 2]
 
 
-def test_many_streams_of_several_formats_spread_over_decoders(h264):
+def test_streams_that_wait_for_their_readers_hold_up_no_others(device):
+    """There are more of them than turns, and they hold more frames than a decoder has surfaces."""
     small = [make("mp4", x264(), look) for look in LOOKS]
-    paths = [*small * 8, make("mp4", x264(), "scale=320:240")]
-    with opened(paths, h264) as pipelines:
-        for path, frames in zip(paths, read_in_turn(pipelines), strict=True):
+    paths = [*small * 11, make("mp4", x264(), "scale=320:240")]
+    with opened(paths, device) as pipelines:
+        for path, frames in zip(paths, read_together(pipelines, device), strict=True):
             assert numbers(frames, path) == EVERY_KEY
-        *most, odd_one = stat(pipelines, "decoder-streams")
-        assert 3 < max(most) < len(most) and odd_one == 1
-        assert not any(stat(pipelines, "copies"))
 
 
-def test_a_stream_that_keeps_failing_ends_with_an_error_and_costs_only_itself(device, tmp_path):
-    good, bad = make(*CLIPS["VP8"][:2]), tmp_path / "bad.webm"
-    # All but the first key frame lose their start code, which libvpx checks, and claim more data
-    # than they have, which GStreamer's parser checks.
-    head, code, tail = good.read_bytes().partition(b"\x9d\x01\x2a")
-    bad.write_bytes(head + code + re.sub(b"(?s).." + re.escape(code), b"\xff\xffbad", tail))
-    with opened([good], device) as (survivor,):
-        first = survivor.pull(60).planes[0].numpy().tobytes()
-        with opened([bad], device) as other:
-            with pytest.raises(gstdlpack.PipelineError, match="damaged"):
-                read_in_turn(other)
-            assert (stat(other, "frames"), stat(other, "decoder-streams")) == ([1], [2])
-        (rest,) = read_in_turn([survivor])
-
-    assert numbers([(first,), *rest], good) == EVERY_KEY
+def lose_slices(whole):
+    """The lower half of its first key frame, which has four slices."""
+    units = whole.read_bytes().split(b"\0\0\1")
+    is_key = (lambda h: h & 31 == 5) if whole.suffix == ".h264" else (lambda h: h >> 1 in (19, 20))
+    lost = [place for place, unit in enumerate(units) if unit and is_key(unit[0])][2:4]
+    data = b"\0\0\1".join(unit for place, unit in enumerate(units) if place not in lost)
+    return cached(f"{whole.stem}-lost{whole.suffix}", lambda path: path.write_bytes(data))
 
 
-@pytest.mark.gpu
-def test_a_stream_that_takes_up_a_whole_decoder_is_told():
-    source = f"dlpackurisrc uri={make('mp4', x264())} device=cuda {SHARED}"
-    (warning,) = launch(f"{source} ! queue max-size-time=0 ! fakesink").check().warnings
-    assert "max-size-buffers" in warning
-
-
-def test_cameras_share_a_decoder_and_keep_their_arrival_times(h264):
-    with Server({"cam": camera_clip()}) as server:
-        sources = f"uri={server.uri('cam')} device={h264} stall-timeout=30 {SHARED}"
-        description = f"dlpackurisrc name=source {sources} ! dlpackjson ! appsink"
-        with gstdlpack.Pipeline(description) as one, gstdlpack.Pipeline(description) as other:
-            wait_for(lambda: stat([one, other], "decoder-streams") == [2, 2], "both cameras")
-            assert b'"time":' in one.pull(60).data
+AFTER_ANOTHER = f"""
+import hashlib, sys, gstdlpack
+device, damaged, *others = sys.argv[1:]
+for other in others:
+    for uri in other, damaged:
+        source = f"dlpackurisrc uri={{uri}} device={{device}} {SHARED} on-error=skip"
+        with gstdlpack.Pipeline(source + " ! appsink") as pipeline:
+            frames = [frame.planes[0].numpy().tobytes() for frame in pipeline]
+    print(len(frames), hashlib.md5(frames[0]).hexdigest())
+"""
 
 
 @pytest.mark.parametrize(
-    ("suffix", "encoding"),
-    [("mkv", x264("interlaced=1")), ("ts", x264("bframes=2:b-adapt=0:open-gop=1"))],
+    ("suffix", "encoding"), [("h264", x264("slices=4")), ("hevc", x265("slices=4:open-gop=0"))]
 )
-def test_a_stream_that_cannot_share_says_so_and_loses_nothing(suffix, encoding):
-    need("avdec_h264")
-    path = make(suffix, encoding)
-    with (
-        pytest.warns(gstdlpack.PipelineWarning, match="has a decoder of its own"),
-        opened([path], "cpu") as pipelines,
-    ):
-        assert numbers(*read_in_turn(pipelines), path) == EVERY_KEY
+def test_a_key_frame_with_lost_slices_shows_nothing_of_another_stream(device, suffix, encoding):
+    whole, *others = (
+        make(suffix, encoding, f"scale=640:360,{x}") for x in ("null", "negate", "vflip")
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", AFTER_ANOTHER, device, lose_slices(whole), *others],
+        env={**os.environ, "GST_DEBUG": "dlpack:5"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    one, other = done.stdout.splitlines()
+
+    assert one == other and int(one.split()[0]) == len(EVERY_KEY)
+    if device == "cuda":
+        assert done.stderr.count("creating a decoder") == 1
+
+
+def test_cameras_take_turns_and_keep_their_arrival_times(device):
+    with Server({"cam": camera_clip()}) as server:
+        with opened([server.uri("cam")], device, f"stall-timeout=30 {SHARED}") as pipelines:
+            assert [n % 10 for n in numbers(*read_in_turn(pipelines, 2), camera_clip())] == [0, 0]
+
+        sources = f"uri={server.uri('cam')} device={device} stall-timeout=30 {SHARED}"
+        description = f"dlpackurisrc name=source {sources} ! dlpackjson ! appsink"
+        with gstdlpack.Pipeline(description) as one, gstdlpack.Pipeline(description) as other:
+            assert b'"time":' in one.pull(60).data and b'"time":' in other.pull(60).data
+            expected = [1, 1] if device == "cpu" else [2, 2]
+            wait_for(lambda: stat([one, other], "decoder-streams") == expected, "both cameras")
+
+
+@pytest.mark.parametrize(
+    ("name", "is_file"), [*((name, True) for name in UNSHARED), ("interlaced H.264", False)]
+)
+def test_a_stream_that_cannot_share_says_so_once_and_loses_nothing(
+    device, as_stream, name, is_file
+):
+    suffix, encoding = UNSHARED[name]
+    path = make(suffix if is_file else "ts", encoding)
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        with opened([path if is_file else as_stream(path)], device) as pipelines:
+            assert numbers(*read_in_turn(pipelines), path) == EVERY_KEY
+            (decoder,) = stat(pipelines, "decoder")
+            assert stat(pipelines, "decoder-streams") == [1]
+
+    own = [each for each in said if "has a decoder of its own" in str(each.message)]
+    assert len(own) == decoder.startswith("nv")
 
 
 def test_only_key_frames_can_be_shared():
