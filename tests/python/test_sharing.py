@@ -11,10 +11,10 @@ import warnings
 import pytest
 
 import gstdlpack
-from support.cameras import Server, camera_clip, http_server, wait_for
+from support.cameras import Server, camera_clip, wait_for
 from support.launch import launch
-from support.media import cache_folder, cached, ffmpeg
-from support.videos import AV1, H264, HEVC, VP9, need, numbers_of, pattern
+from support.media import cached, ffmpeg
+from support.videos import AV1, H264, HEVC, VP9, numbers_of, pattern
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is decoded in software")
 
@@ -55,28 +55,6 @@ def make(suffix, encoding, look="null"):
     return ffmpeg(f"shared.{suffix}", *source, *encoding, "-pix_fmt", "yuv420p")
 
 
-@pytest.fixture
-def as_stream():
-    """Gives a playlist of one TS file, which is decoded as a camera is but loses no frame."""
-
-    def respond(handler):
-        name = handler.path[1:].removesuffix(".m3u8")
-        playlist = f"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:1.6,\n{name}\n#EXT-X-ENDLIST\n"
-        is_list = handler.path.endswith(".m3u8")
-        body = playlist.encode() if is_list else (cache_folder() / name).read_bytes()
-        handler.send_response(200)
-        handler.send_header("Content-Length", len(body))
-        handler.end_headers()
-        handler.wfile.write(body)
-
-    def locate(path):
-        need("hlsdemux2", "souphttpsrc", "tsdemux")
-        return f"http://{address}/{path.name}.m3u8"
-
-    with http_server(respond) as address:
-        yield locate
-
-
 @contextlib.contextmanager
 def opened(uris, device, settings=SHARED):
     with contextlib.ExitStack() as stack:
@@ -107,6 +85,16 @@ def stat(pipelines, name):
     return [pipeline.stats("source")[name] for pipeline in pipelines]
 
 
+@contextlib.contextmanager
+def count_own_decoders():
+    """Gives a list, which in the end has the warnings of streams that could not share."""
+    own = []
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        yield own
+    own += [each for each in said if "has a decoder of its own" in str(each.message)]
+
+
 def read_together(pipelines, device):
     """As `read_in_turn`. Halfway, all have begun and none has ended, so all take turns."""
     early = read_in_turn(pipelines, 3)
@@ -131,16 +119,30 @@ def test_each_stream_gets_its_own_frames_times_and_caps(device, name):
         assert stat(pipelines, "decoder") == [decoder] * len(paths)
 
 
-@pytest.mark.parametrize("name", CLIPS)
-def test_streams_that_are_no_files_get_their_own_frames_and_colours(device, as_stream, name):
-    paths = [make("ts", CLIPS[name][1], look) for look in LOOKS]
-    with opened(paths[:1], device) as pipelines:
-        (((*_, caps), *_),) = read_in_turn(pipelines, 1)
+@pytest.mark.parametrize(
+    ("encoding", "can_share"),
+    [
+        (x264("bframes=0:fullrange=on"), True),
+        (x265("bframes=0:open-gop=0"), True),
+        (x264("bframes=0:interlaced=1"), False),
+    ],
+    ids=["H.264, full range", "HEVC", "interlaced H.264"],
+)
+def test_each_camera_gets_its_own_frames_and_caps(device, encoding, can_share):
+    clips = {look: make("mp4", encoding, look) for look in LOOKS}
+    with opened([clips["null"]], device, "keyframes-only=true") as pipelines:
+        (((*_, caps),),) = read_in_turn(pipelines, 1)
 
-    with opened(map(as_stream, paths), device) as pipelines:
-        for path, frames in zip(paths, read_together(pipelines, device), strict=True):
-            assert numbers(frames, path) == EVERY_KEY
-            assert {each for *_, each in frames} == {caps}
+    with (
+        Server(clips) as server,
+        count_own_decoders() as own,
+        opened(map(server.uri, clips), device, f"stall-timeout=30 {SHARED}") as pipelines,
+    ):
+        for path, frames in zip(clips.values(), read_in_turn(pipelines, 3), strict=True):
+            assert [number % KEYS for number in numbers(frames, path)] == [0] * 3
+            assert {each for *_, each in frames} == {caps} or not can_share
+        assert stat(pipelines, "copies") == [0] * len(clips)
+    assert len(own) == (0 if can_share or device == "cpu" else len(clips))
 
 
 def test_key_frames_that_follow_each_other_each_get_their_parameter_sets(device):
@@ -228,9 +230,6 @@ def test_a_key_frame_with_lost_slices_shows_nothing_of_another_stream(device, su
 
 def test_cameras_take_turns_and_keep_their_arrival_times(device):
     with Server({"cam": camera_clip()}) as server:
-        with opened([server.uri("cam")], device, f"stall-timeout=30 {SHARED}") as pipelines:
-            assert [n % 10 for n in numbers(*read_in_turn(pipelines, 2), camera_clip())] == [0, 0]
-
         sources = f"uri={server.uri('cam')} device={device} stall-timeout=30 {SHARED}"
         description = f"dlpackurisrc name=source {sources} ! dlpackjson ! appsink"
         with gstdlpack.Pipeline(description) as one, gstdlpack.Pipeline(description) as other:
@@ -239,22 +238,13 @@ def test_cameras_take_turns_and_keep_their_arrival_times(device):
             wait_for(lambda: stat([one, other], "decoder-streams") == expected, "both cameras")
 
 
-@pytest.mark.parametrize(
-    ("name", "is_file"), [*((name, True) for name in UNSHARED), ("interlaced H.264", False)]
-)
-def test_a_stream_that_cannot_share_says_so_once_and_loses_nothing(
-    device, as_stream, name, is_file
-):
-    suffix, encoding = UNSHARED[name]
-    path = make(suffix if is_file else "ts", encoding)
-    with warnings.catch_warnings(record=True) as said:
-        warnings.simplefilter("always")
-        with opened([path if is_file else as_stream(path)], device) as pipelines:
-            assert numbers(*read_in_turn(pipelines), path) == EVERY_KEY
-            (decoder,) = stat(pipelines, "decoder")
-            assert stat(pipelines, "decoder-streams") == [1]
-
-    own = [each for each in said if "has a decoder of its own" in str(each.message)]
+@pytest.mark.parametrize("name", UNSHARED)
+def test_a_file_that_cannot_share_says_so_once_and_loses_nothing(device, name):
+    path = make(*UNSHARED[name])
+    with count_own_decoders() as own, opened([path], device) as pipelines:
+        assert numbers(*read_in_turn(pipelines), path) == EVERY_KEY
+        (decoder,) = stat(pipelines, "decoder")
+        assert stat(pipelines, "decoder-streams") == [1]
     assert len(own) == decoder.startswith("nv")
 
 
