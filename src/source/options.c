@@ -77,9 +77,8 @@ gdl_source_options_install (GObjectClass *klass, guint first_id)
                         "with on-error=skip",
                         -1, G_MAXINT, -1, FLAGS),
       g_param_spec_boolean ("share-decoder", NULL,
-                            "With keyframes-only, take turns at one decoder with streams of the "
-                            "same format, for more cameras than a GPU has decoders. A damaged key "
-                            "frame can then show another stream's picture",
+                            "With keyframes-only, take turns at the GPU's decoders with other "
+                            "streams, for more cameras than it has decoders",
                             FALSE, FLAGS),
       g_param_spec_double ("start", NULL, "Give a file's frames from this second on", 0,
                            GDL_MAX_SECONDS, 0, FLAGS),

@@ -97,9 +97,10 @@ def count_own_decoders():
 
 def read_together(pipelines, device):
     """As `read_in_turn`. Halfway, all have begun and none has ended, so all take turns."""
-    early = read_in_turn(pipelines, 3)
+    early = read_in_turn(pipelines, 4)
     count = len(pipelines)
-    assert stat(pipelines, "decoder-streams") == [1 if device == "cpu" else count] * count
+    expected = [1 if device == "cpu" else count] * count
+    wait_for(lambda: stat(pipelines, "decoder-streams") == expected, "all streams to be counted")
     late = read_in_turn(pipelines)
     assert stat(pipelines, "copies") == [0] * count
     return [first + second for first, second in zip(early, late, strict=True)]
