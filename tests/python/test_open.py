@@ -306,8 +306,8 @@ def test_broken_files_are_reported_and_passed_over(device, tmp_path):
         numbers = numbers_by_source(list(reader))
     assert (numbers[1], numbers[5]) == (list(range(0, 21, 2)), [0, 2])
 
-    assert [each.source for each in reader.failures] == [missing, empty, tmp_path, text]
-    assert reader.stats["sources-failed"] == 4
+    assert [each.source for each in reader.failures] == [missing, empty, tmp_path, cut, text]
+    assert reader.stats["sources-failed"] == 5
     for each in reader.failures:
         assert str(each.source) in each.error and not each.complete
         assert each.error in [str(warning.message) for warning in caught]
@@ -318,7 +318,8 @@ def test_broken_files_are_reported_and_passed_over(device, tmp_path):
         (3, True),
     ]
     assert 0 < reports[4].decoded < 60
-    assert any("cut short" in text for text in reports[4].warnings)
+    assert numbers[4][:10] == list(range(0, 20, 2))
+    assert "cut short" in reports[4].error
 
 
 def test_a_camera_does_not_keep_files_waiting():
@@ -403,7 +404,7 @@ def test_paths_of_any_kind(tmp_path, monkeypatch):
     [
         ({"batch_size": 2}, TypeError, "did you mean 'batch'"),
         ({"model": "a.onnx"}, TypeError, "takes batch, channels"),
-        ({"size": None}, TypeError, r"size=\(height, width\)"),
+        ({"size": None, "fit": "crop"}, ValueError, "needs a size"),
         ({"size": (3, 8, 8)}, ValueError, r"give \(height, width\)"),
         ({"size": (8.5, 8)}, TypeError, "whole number"),
         ({"size": (8, 10**6)}, ValueError, "to 16384"),
@@ -421,9 +422,9 @@ def test_paths_of_any_kind(tmp_path, monkeypatch):
         ({"colorimetry": "pal"}, ValueError, "Use bt601"),
         ({"device": "gpu"}, ValueError, "auto, cpu, cuda"),
         ({"zero_copy": True}, ValueError, "one of prefer, require"),
-        ({"on_error": "ignore"}, ValueError, "skip or fail"),
-        ({"max_fps": -1}, ValueError, "0 for all"),
-        ({"max_fps": float("nan")}, ValueError, "0 for all"),
+        ({"on_error": "ignore"}, ValueError, "one of skip, fail"),
+        ({"max_fps": -1}, ValueError, "from 0 to 1000"),
+        ({"max_fps": float("nan")}, ValueError, "from 0 to 1000"),
         ({"keyframes_only": "maybe"}, ValueError, "true or false"),
         ({"sources": []}, ValueError, "at least one"),
         ({"sources": 0}, TypeError, "give a path"),
