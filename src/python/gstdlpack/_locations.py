@@ -35,6 +35,7 @@ class Bytes:
         self._source = source.cast("B") if isinstance(source, memoryview) else source
         self._shared = _locks.setdefault(id(source), _Lock())
         self._position = 0
+        self.was_interrupted = False  # The extension sets it for Ctrl-C in a read or a seek.
         seekable = getattr(source, "seekable", lambda: hasattr(source, "seek"))
         self.can_seek = isinstance(source, memoryview) or bool(seekable())
 
@@ -66,7 +67,8 @@ def _is_one(source: object) -> bool:
 
 
 def list_sources(sources: Any) -> list[Location]:
-    return list(sources) if isinstance(sources, Iterable) and not _is_one(sources) else [sources]
+    is_many = isinstance(sources, Iterable) and not isinstance(sources, bytearray)
+    return list(sources) if is_many and not _is_one(sources) else [sources]
 
 
 def encode(source: Any) -> tuple[bytes, Bytes | None]:

@@ -12,6 +12,7 @@ import time
 import warnings
 import weakref
 from collections.abc import Iterable, Sequence
+from numbers import Integral
 from typing import Any, Literal
 
 from . import _arrays, _description, _locations, _native
@@ -21,6 +22,8 @@ from ._tensor import Tensor
 
 # Python handles Ctrl-C only between calls into C, so no call waits for longer than this.
 _SIGNAL_INTERVAL = 0.1
+# The library's seeds have 63 bits, and PyTorch's have 64.
+_N_SEEDS = 1 << 63
 
 _readers: weakref.WeakSet[Reader] = weakref.WeakSet()
 
@@ -210,6 +213,8 @@ def open(
         "prefetch": prefetch,
     }
     properties |= {name: _count(name, value) for name, value in counts.items() if value is not None}
+    if isinstance(seed := properties.get("seed"), Integral) and int(seed) > 0:
+        properties["seed"] = int(seed) % _N_SEEDS
     settings = to_settings(
         "open", _native.reader_settings(), size, properties | {"on_error": on_error}
     )

@@ -56,10 +56,9 @@ class Video:
         self.source = source
         settings = to_settings("Video", _settings(), size, properties)
         texts = [f"{name}={value}".encode() for name, value in settings.items()]
+        location, self._bytes = _locations.encode(source)
         with self._reporting():
-            self._native: _native.Video | None = _native.video_open(
-                *_locations.encode(source), texts
-            )
+            self._native: _native.Video | None = _native.video_open(location, self._bytes, texts)
         described = self._open().describe()
         self.width, self.height, self.fps = map(described.get, ("width", "height", "fps"))  # type: ignore[assignment]
         self.duration = described["duration-ns"] / 1e9
@@ -81,7 +80,7 @@ class Video:
         key = key.tolist() if hasattr(key, "tolist") else key
         if isinstance(key, slice):
             return self._fetch(range(*key.indices(len(self))))
-        if isinstance(key, Iterable) and not isinstance(key, str | tuple):
+        if isinstance(key, Iterable) and not isinstance(key, str | bytes | tuple):
             return self._fetch([self._check(number) for number in key])
         return self._fetch_one(self._check(key))
 
@@ -108,7 +107,8 @@ class Video:
 
     def close(self) -> None:
         """Closes the file. Frames that were taken stay valid."""
-        self._native = None
+        self._native = self._bytes = None
+        # A frame that another thread is about to take stays in the dictionary that it holds.
         self._ahead = {}
 
     def __enter__(self) -> Video:
@@ -134,6 +134,10 @@ class Video:
             yield
         except OSError as error:
             raise SourceError(str(error), self.source) from None
+        finally:
+            if (file := self._bytes) and file.was_interrupted:
+                file.was_interrupted = False
+                raise KeyboardInterrupt
 
     def _warn(self) -> None:
         while text := self._open().pop_warning():
@@ -167,14 +171,16 @@ class Video:
 
     def _fetch_one(self, number: int) -> Tensor:
         """A frame is handed out only once, since its taker may write to it."""
+        # Before the lock, which a forked child may have inherited while it was held.
+        self._open().check_process()
         with self._lock:
-            self._open()
-            if number not in self._ahead:
-                self._read_ahead(number)
+            ahead = self._ahead
+            if number not in ahead:
+                ahead = self._ahead = self._read_ahead(number)
             self._next = number + 1
-            return self._ahead.pop(number)
+            return ahead.pop(number)
 
-    def _read_ahead(self, first: int) -> None:
+    def _read_ahead(self, first: int) -> dict[int, Tensor]:
         count = self._n_ahead if first == self._next else 1
         try:
             batch = self._fetch(range(first, min(first + count, len(self))))
@@ -183,6 +189,6 @@ class Video:
             if count == 1:
                 raise
             batch = self._fetch([first])
-        self._ahead = {first + row: Tensor(batch._settled().row(row)) for row in range(len(batch))}
         most = min(_MOST_BYTES_AHEAD * len(batch) // batch.nbytes, _MOST_FRAMES_AHEAD)
         self._n_ahead = max(min(4 * len(batch), most), 1)
+        return {first + row: Tensor(batch._settled().row(row)) for row in range(len(batch))}

@@ -48,15 +48,37 @@ take_exception (void)
   return description;
 }
 
+static PyObject *
+call_method (const Call *call)
+{
+  PyObject *object = call->file->object;
+
+  return call->data
+             ? PyObject_CallMethod (object, "read", "L", (long long)call->amount)
+             : PyObject_CallMethod (object, "seek", "Li", (long long)call->amount, call->whence);
+}
+
+/* The library would take Ctrl-C for damage to the file. So it is noted for the package to raise
+ * afterwards, and only a second one in the same call ends that call. */
+static PyObject *
+call_in_spite_of_ctrl_c (const Call *call)
+{
+  PyObject *answer = call_method (call);
+
+  if (answer || !PyErr_ExceptionMatches (PyExc_KeyboardInterrupt))
+    return answer;
+  PyErr_Clear ();
+  return PyObject_SetAttrString (call->file->object, "was_interrupted", Py_True) < 0
+             ? NULL
+             : call_method (call);
+}
+
 static void
 call_with_gil (gpointer data)
 {
   Call *call = data;
   PyGILState_STATE state = PyGILState_Ensure ();
-  PyObject *object = call->file->object;
-  PyObject *answer = call->data ? PyObject_CallMethod (object, "read", "L", (long long)call->amount)
-                                : PyObject_CallMethod (object, "seek", "Li",
-                                                       (long long)call->amount, call->whence);
+  PyObject *answer = call_in_spite_of_ctrl_c (call);
   Py_ssize_t size;
   gchar *bytes;
 

@@ -64,6 +64,12 @@ video_open (PyObject *module, PyObject *arguments)
 }
 
 static PyObject *
+video_check_process (Video *self, PyObject *unused)
+{
+  return gdl_py_check_process (self->process) ? Py_NewRef (Py_None) : NULL;
+}
+
+static PyObject *
 video_describe (Video *self, PyObject *unused)
 {
   g_autoptr (GstStructure) description = NULL;
@@ -130,6 +136,7 @@ gboolean
 gdl_py_add_video (PyObject *module)
 {
   static PyMethodDef methods[] = {
+      {"check_process", (PyCFunction)video_check_process, METH_NOARGS},
       {"describe", (PyCFunction)video_describe, METH_NOARGS},
       {"find_frame", (PyCFunction)video_find_frame, METH_VARARGS},
       {"get_frames", (PyCFunction)video_get_frames, METH_VARARGS},
