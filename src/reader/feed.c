@@ -54,6 +54,9 @@ static void
 fail_to_read (GdlFeed *feed, GError *cause)
 {
   feed->error = gdl_location_explain (feed->location, feed->name, cause);
+  /* Among many sources, the user has to learn which one needs the copy. */
+  if (g_error_matches (cause, GST_DLPACK_ERROR, GST_DLPACK_ERROR_COPY))
+    g_prefix_error (&feed->error, "Cannot read '%s': ", feed->name);
   g_error_free (cause);
 }
 

@@ -285,6 +285,7 @@ decode (GstDLPackVideo *self, const guint64 *numbers, guint count, GError **erro
   g_autoptr (GPtrArray) rows = g_ptr_array_new_with_free_func ((GDestroyNotify)g_array_unref);
   g_autoptr (GArray) frames = list_frames (self, numbers, count, rows);
   g_autoptr (GdlPlan) plan = gdl_plan_new_for_frames (self->index, frames);
+  g_autoptr (GstDLPackBatch) batch = NULL;
   GdlFill fill = {&self->reading, &self->decoding, .rows = rows};
   GError *cause = NULL;
   gboolean has_ended;
@@ -296,12 +297,18 @@ decode (GstDLPackVideo *self, const guint64 *numbers, guint count, GError **erro
   if (gdl_fill_run (&fill, plan, &cause) && GST_CLOCK_TIME_IS_VALID (self->decoding.first_damage) &&
       !gdl_decoding_check (&self->decoding, self->index, plan, &cause) && fill.n_taken == count)
     note_damage (self, g_steal_pointer (&cause));
-  if (cause) {
-    fail_to_read (self, cause, error);
-    return NULL;
+  if (!cause) {
+    gdl_batcher_finish (self->reading.batcher);
+    batch = gdl_batcher_pop (self->reading.batcher, 0, &has_ended, &cause);
   }
-  gdl_batcher_finish (self->reading.batcher);
-  return gdl_batcher_pop (self->reading.batcher, 0, &has_ended, error);
+  if (batch && gst_dlpack_batch_get_n_rows (batch) == count)
+    return g_steal_pointer (&batch);
+  /* With a row left out, those after it would pass for other frames. */
+  if (!cause)
+    gdl_fail (&cause, GST_DLPACK_ERROR_UNSUPPORTED,
+              "a frame that was asked for cannot be decoded. Copy or record it again.");
+  fail_to_read (self, cause, error);
+  return NULL;
 }
 
 GstDLPackBatch *

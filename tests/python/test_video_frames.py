@@ -8,6 +8,7 @@ import itertools
 import os
 import pickle
 import random
+import shlex
 import shutil
 import signal
 import subprocess
@@ -24,6 +25,7 @@ from support.media import ffmpeg
 from support.sampling import KINDS, read_through, video
 from support.tensors import run_python
 from support.videos import H264, pattern
+from test_c_api import compiler, pkg_config, run
 
 # On a GPU that has no video decoder, frames are uploaded, and each video says so.
 pytestmark = pytest.mark.filterwarnings("ignore::gstdlpack.PipelineWarning")
@@ -288,3 +290,54 @@ def test_a_pipeline_goes_on_with_the_frame_that_is_shown_at_a_time(device, name)
             assert taken == expected.frames[number : number + 3]
         assert pipeline.seek(expected.times[47])
         assert [frames.identify(frame) for frame in pipeline] == expected.frames[47:]
+
+
+C_PROGRAM = r"""
+#include <gst/dlpack/dlpack.h>
+
+static void
+print_rows (GstDLPackBatch *batch)
+{
+  for (guint row = 0; row < gst_dlpack_batch_get_n_rows (batch); row++)
+    g_print ("%u ", (guint)gst_dlpack_batch_get_frame (batch, row, 0, NULL));
+  gst_dlpack_batch_unref (batch);
+}
+
+int
+main (int argc, char **argv)
+{
+  const gchar *settings[] = {"device=cpu", "width=32", "height=24", NULL};
+  guint64 numbers[] = {49, 0, 49, 50};
+  g_autoptr (GError) error = NULL;
+
+  gst_init (&argc, &argv);
+  g_autoptr (GFile) file = g_file_new_for_path (argv[1]);
+  g_autoptr (GInputStream) stream = G_INPUT_STREAM (g_file_read (file, NULL, NULL));
+  g_input_stream_skip (stream, 6, NULL, NULL);
+  g_autoptr (GstDLPackVideo) video = gst_dlpack_video_open ("inner", stream, settings, NULL);
+  numbers[1] = (guint64)gst_dlpack_video_find_frame (video, GST_SECOND);
+  GstDLPackBatch *batch = gst_dlpack_video_get_frames (video, numbers, 3, NULL);
+  GstMemory *memory = gst_dlpack_batch_get_memory (batch);
+  g_file_set_contents (argv[2], gst_dlpack_memory_get_tensor (memory)->data, memory->size, NULL);
+  print_rows (batch);
+  if (!gst_dlpack_video_get_frames (video, numbers, 4, &error))
+    g_print ("%s ", error->message);
+
+  g_autoptr (GstDLPackReader) reader = gst_dlpack_reader_new ((const gchar *[]){argv[3], NULL});
+  g_object_set (reader, "device", "cpu", "sample", 2, "batch", 2, "start", 0.4, "end", 1.2, NULL);
+  gst_dlpack_reader_start (reader, NULL);
+  print_rows (gst_dlpack_reader_next (reader, GST_CLOCK_TIME_NONE, NULL));
+  return 0;
+}
+"""
+
+
+def test_the_same_in_c(tmp_path):
+    (tmp_path / "app.c").write_text(C_PROGRAM)
+    (tmp_path / "archive").write_bytes(b"header" + video().read_bytes())
+    flags = [*pkg_config("--cflags", "--libs"), *shlex.split(os.environ.get("LDFLAGS", ""))]
+    run(*compiler("c"), "app.c", "-o", "app", *flags, cwd=tmp_path)
+    printed = run(tmp_path / "app", "archive", "pixels", video(), cwd=tmp_path).stdout
+    assert printed == "49 25 49 There is no frame 50: 'inner' has 50, counted from 0. 15 25 "
+    expected = np.array(read_through(video(), "cpu").images)[[49, 25, 49]]
+    assert (tmp_path / "pixels").read_bytes() == expected.tobytes()

@@ -193,10 +193,10 @@ def open(
     a player shows them: upright, at full size, in `uint8`.
 
     `batch` is the rows of a batch; the last one may have fewer. With `clip`, a row is that many
-    consecutive frames of one source. `every` takes every Nth frame, and `sample` that many rows from
-    all over each file. `max_open` files are read at once, and `prefetch` batches ahead. A broken
-    source is a warning and an entry in the reader's `failures`; it raises `SourceError` with
-    `on_error="fail"`, or if all sources are broken.
+    consecutive frames of one source. `every` takes every Nth frame, and `sample` that many rows
+    from all over each file. `max_open` files are read at once, and `prefetch` batches ahead. A
+    broken source is a warning and an entry in the reader's `failures`; it raises `SourceError`
+    with `on_error="fail"`, or if all sources are broken.
 
     `properties` are `device`, `zero_copy`, `start`, `end`, `video_track`, `max_fps`,
     `keyframes_only`, `shuffle`, `seed`, `shard`, `random_crop`, `random_flip` and the preprocessing

@@ -33,8 +33,8 @@ def _settings() -> list[str]:
 class Video:
     """One file whose frames can be had in any order, bit for bit as in reading through.
 
-    `video[i]` is a `Tensor` of [3, H, W]. A slice, a list of numbers and `at` give a `Batch`, in the
-    order asked. Without a `size`, which is (height, width), frames are as a player shows them:
+    `video[i]` is a `Tensor` of [3, H, W]. A slice, a list of numbers and `at` give a `Batch`, in
+    the order asked. Without a `size`, which is (height, width), frames are as a player shows them:
     upright, at full size, in `uint8`. `properties` are `device`, `zero_copy`, `video_track` and the
     preprocessing properties of dlpackconvert. Any thread may use it.
     """
