@@ -12,6 +12,7 @@ import time
 import warnings
 import weakref
 from collections.abc import Iterable, Sequence
+from numbers import Integral
 from typing import Any, Literal
 
 from . import _arrays, _description, _locations, _native
@@ -21,6 +22,8 @@ from ._tensor import Tensor
 
 # Python handles Ctrl-C only between calls into C, so no call waits for longer than this.
 _SIGNAL_INTERVAL = 0.1
+# The library's seeds have 63 bits, and PyTorch's have 64.
+_N_SEEDS = 1 << 63
 
 _readers: weakref.WeakSet[Reader] = weakref.WeakSet()
 
@@ -190,10 +193,10 @@ def open(
     a player shows them: upright, at full size, in `uint8`.
 
     `batch` is the rows of a batch; the last one may have fewer. With `clip`, a row is that many
-    consecutive frames of one source. `every` takes every Nth frame, and `sample` that many rows from
-    all over each file. `max_open` files are read at once, and `prefetch` batches ahead. A broken
-    source is a warning and an entry in the reader's `failures`; it raises `SourceError` with
-    `on_error="fail"`, or if all sources are broken.
+    consecutive frames of one source. `every` takes every Nth frame, and `sample` that many rows
+    from all over each file. `max_open` files are read at once, and `prefetch` batches ahead. A
+    broken source is a warning and an entry in the reader's `failures`; it raises `SourceError`
+    with `on_error="fail"`, or if all sources are broken.
 
     `properties` are `device`, `zero_copy`, `start`, `end`, `video_track`, `max_fps`,
     `keyframes_only`, `shuffle`, `seed`, `shard`, `random_crop`, `random_flip` and the preprocessing
@@ -210,6 +213,8 @@ def open(
         "prefetch": prefetch,
     }
     properties |= {name: _count(name, value) for name, value in counts.items() if value is not None}
+    if isinstance(seed := properties.get("seed"), Integral) and int(seed) > 0:
+        properties["seed"] = int(seed) % _N_SEEDS
     settings = to_settings(
         "open", _native.reader_settings(), size, properties | {"on_error": on_error}
     )
