@@ -13,6 +13,7 @@
 struct GdlAvDecoder {
   const GdlTrack *track;
   AVCodecContext *context;
+  GdlSliceErrors *slice_errors; /* NULL but for HEVC video */
   struct SwsContext *converter;
   gboolean has_seen_fields;
   AVFrame *picture; /* a picture's frame, until it is received */
@@ -66,6 +67,8 @@ gdl_av_decoder_new (const GdlTrack *track, guint n_threads, GError **error)
   self->track = track;
   self->context = avcodec_alloc_context3 (codec);
   configure (self->context, track, n_threads);
+  if (id == AV_CODEC_ID_HEVC && !track->is_picture)
+    self->slice_errors = gdl_slice_errors_new (self->context);
   result = avcodec_open2 (self->context, codec, NULL);
   if (result == AVERROR (ENOMEM))
     fail_for_memory (error);
@@ -80,6 +83,7 @@ void
 gdl_av_decoder_free (GdlAvDecoder *self)
 {
   avcodec_free_context (&self->context);
+  g_clear_pointer (&self->slice_errors, gdl_slice_errors_free);
   av_frame_free (&self->picture);
   sws_freeContext (self->converter);
   g_free (self);
@@ -114,6 +118,8 @@ gdl_av_decoder_receive (GdlAvDecoder *self, GError **error)
   for (gint i = 0; i <= 2 * self->context->thread_count + 16; i++) {
     const gint result = avcodec_receive_frame (self->context, frame);
 
+    if (result == 0 && self->slice_errors && gdl_slice_errors_take (self->slice_errors, frame->pts))
+      frame->decode_error_flags |= FF_DECODE_ERROR_DECODE_SLICES;
     if (result == 0)
       return g_steal_pointer (&frame);
     if (result == AVERROR (ENOMEM))
@@ -128,6 +134,8 @@ void
 gdl_av_decoder_reset (GdlAvDecoder *self)
 {
   avcodec_flush_buffers (self->context);
+  if (self->slice_errors)
+    gdl_slice_errors_clear (self->slice_errors);
 }
 
 static gboolean

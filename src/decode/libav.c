@@ -5,6 +5,8 @@
 
 #include "decode/libav.h"
 
+#define FIRST_HEVC_UNIT_WITHOUT_SLICE 32
+
 GST_DEBUG_CATEGORY_STATIC (ffmpeg_debug);
 
 static GPrivate current_capture;
@@ -20,6 +22,92 @@ gdl_check_frame_size (gint width, gint height, GError **error)
                    width, height, GDL_MAX_FRAME_SIDE, GDL_MAX_FRAME_PIXELS / 1000000);
 }
 
+struct GdlSliceErrors {
+  GMutex lock;         /* guards what follows */
+  GHashTable *current; /* each thread has a context of its own: the pts of the frame that it is at */
+  GHashTable *damaged; /* of pts */
+};
+
+static int
+begin_frame (AVCodecContext *context, AVFrame *frame, int flags)
+{
+  GdlSliceErrors *errors = context->opaque;
+
+  g_mutex_lock (&errors->lock);
+  g_hash_table_insert (errors->current, context, GSIZE_TO_POINTER (frame->pts));
+  g_mutex_unlock (&errors->lock);
+  return avcodec_default_get_buffer2 (context, frame, flags);
+}
+
+GdlSliceErrors *
+gdl_slice_errors_new (AVCodecContext *context)
+{
+  GdlSliceErrors *errors = g_new0 (GdlSliceErrors, 1);
+
+  g_mutex_init (&errors->lock);
+  errors->current = g_hash_table_new (NULL, NULL);
+  errors->damaged = g_hash_table_new (NULL, NULL);
+  context->opaque = errors;
+  context->get_buffer2 = begin_frame;
+  return errors;
+}
+
+void
+gdl_slice_errors_free (GdlSliceErrors *errors)
+{
+  g_hash_table_unref (errors->current);
+  g_hash_table_unref (errors->damaged);
+  g_mutex_clear (&errors->lock);
+  g_free (errors);
+}
+
+gboolean
+gdl_slice_errors_take (GdlSliceErrors *errors, gint64 pts)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&errors->lock);
+
+  return g_hash_table_remove (errors->damaged, GSIZE_TO_POINTER (pts));
+}
+
+void
+gdl_slice_errors_clear (GdlSliceErrors *errors)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&errors->lock);
+
+  g_hash_table_remove_all (errors->current);
+  g_hash_table_remove_all (errors->damaged);
+}
+
+/* Its other errors also come of sound files: of a frame that was rightly left out, or of a unit
+ * that is no slice. */
+static gboolean
+tells_of_a_damaged_slice (const gchar *text)
+{
+  static const gchar skipped[] = "Skipping invalid undecodable NALU: ";
+
+  if (g_str_has_prefix (text, skipped))
+    return g_ascii_strtoull (text + strlen (skipped), NULL, 10) < FIRST_HEVC_UNIT_WITHOUT_SLICE;
+  return g_str_has_prefix (text, "CABAC_MAX_BIN") || g_str_has_prefix (text, "The cu_qp_delta");
+}
+
+static void
+note_slice_error (void *source, const gchar *text)
+{
+  const AVCodecContext *context = source;
+  GdlSliceErrors *errors;
+  gpointer pts;
+
+  /* Other users of FFmpeg in the process log here too. */
+  if (!source || *(const AVClass **)source != avcodec_get_class () ||
+      context->get_buffer2 != begin_frame || !tells_of_a_damaged_slice (text))
+    return;
+  errors = context->opaque;
+  g_mutex_lock (&errors->lock);
+  if (g_hash_table_lookup_extended (errors->current, context, NULL, &pts))
+    g_hash_table_add (errors->damaged, pts);
+  g_mutex_unlock (&errors->lock);
+}
+
 /* The levels below a warning are left out: they repeat URLs and HTTP headers, secrets included. */
 static void
 on_log (void *context, int level, const char *format, va_list arguments)
@@ -31,6 +119,7 @@ on_log (void *context, int level, const char *format, va_list arguments)
     return;
   text = g_strstrip (g_strdup_vprintf (format, arguments));
   GST_CAT_DEBUG (ffmpeg_debug, "%s", text);
+  note_slice_error (context, text);
   if (level <= AV_LOG_ERROR && capture && !capture->first_error && *text &&
       (!capture->context || capture->context == context))
     capture->first_error = g_utf8_make_valid (text, strlen (text) - g_str_has_suffix (text, "."));

@@ -28,6 +28,18 @@ typedef struct {
 /* Until it is called with NULL. FFmpeg's whole log goes to the debug category `dlpackffmpeg`. */
 void gdl_libav_capture_log (GdlLogCapture *capture);
 
+/* The frames in which HEVC's decoder has met damage. Unlike the others it does not flag them, and
+ * only logs it. Asking it to fail instead would lose the rest of each such frame. */
+typedef struct GdlSliceErrors GdlSliceErrors;
+
+/* Call it before @context is opened, and free the result after @context. */
+GdlSliceErrors *gdl_slice_errors_new (AVCodecContext *context);
+void gdl_slice_errors_free (GdlSliceErrors *errors);
+
+/* Whether the frame with @pts had any, which is then forgotten. */
+gboolean gdl_slice_errors_take (GdlSliceErrors *errors, gint64 pts);
+void gdl_slice_errors_clear (GdlSliceErrors *errors);
+
 void gdl_packet_free (AVPacket *packet);
 void gdl_av_frame_free (AVFrame *frame);
 
