@@ -19,14 +19,14 @@ int avcodec_send_packet (void) { return -ENOMEM; }
 
 static int create_decoder (void) { return 2; }
 
-int g_module_symbol (void *module, const char *name, void **symbol)
+/* NVIDIA's library is loaded at run time, by us and by GStreamer's plugin. */
+void *dlsym (void *library, const char *name)
 {
-  int (*real) (void *, const char *, void **) = dlsym (RTLD_NEXT, "g_module_symbol");
+  void *(*real) (void *, const char *) = dlvsym (RTLD_NEXT, "dlsym", "GLIBC_2.34");
 
-  if (strcmp (name, "cuvidCreateDecoder") != 0)
-    return real (module, name, symbol);
-  *symbol = create_decoder;
-  return 1;
+  if (strcmp (name, "cuvidCreateDecoder") == 0)
+    return create_decoder;
+  return real (library, name);
 }
 """
 
@@ -34,7 +34,8 @@ int g_module_symbol (void *module, const char *name, void **symbol)
 @pytest.fixture(scope="module")
 def starved(tmp_path_factory):
     library = tmp_path_factory.mktemp("faults") / "no-memory.so"
-    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library, "-ldl"]
+    # Optimised, it jumps to the real dlsym(), for which RTLD_NEXT depends on the caller.
+    command = ["cc", "-O2", "-shared", "-fPIC", "-xc", "-", "-o", library, "-ldl"]
     subprocess.run(command, input=NO_MEMORY, text=True, check=True)
     return {"LD_PRELOAD": str(library)}
 

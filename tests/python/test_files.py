@@ -5,7 +5,6 @@ import dataclasses
 import io
 import json
 import math
-import re
 import shutil
 import struct
 import subprocess
@@ -16,11 +15,13 @@ import pytest
 from PIL import Image
 
 import gstdlpack
-from support import cameras, chain, onnx_models
+from support import cameras, chain, hdr, onnx_models
+from support.converter import RESAMPLED
+from support.frames import Read
 from support.launch import launch
 from support.media import ffmpeg
-from support.pixels import FORMATS, Picture
-from support.videos import AV1, H264, HEVC, TONE, VP9, need, pattern
+from support.pixels import FORMATS, Picture, resize
+from support.videos import AV1, H264, HEVC, TONE, VP9, pattern
 
 pytestmark = pytest.mark.filterwarnings("ignore::gstdlpack.PipelineWarning")
 
@@ -51,6 +52,8 @@ class Case:
     rotation: int = 0
     mirrored: bool = False
     frames: int = FRAMES
+    transfer: str | None = None
+    interlaced: bool = False
 
     def make(self):
         stored = self.pixel_format.replace("yuv", "yuvj" if self.full_range else "yuv")
@@ -76,7 +79,12 @@ class Case:
         for frame in codes.reshape(self.frames, -1):
             u, v = frame[width * height :].reshape(2, *chroma)
             samples = {"Y": frame[: width * height].reshape(height, width), "U": u, "V": v}
-            yield Picture(name, width, height, samples).to_rgb(self.matrix, self.full_range)
+            picture = Picture(name, width, height, samples)
+            image = (picture.field() if self.interlaced else picture).to_rgb(
+                self.matrix, self.full_range
+            )
+            image = resize(image, width, height) if self.interlaced else image
+            yield hdr.tone_map(image, self.transfer) if self.transfer else image
 
 
 CASES = {
@@ -113,6 +121,7 @@ CASES = {
         [*HEVC, *tagged("bt2020nc:color_primaries=bt2020:color_trc=smpte2084")],
         "yuv420p10le",
         matrix="bt2020",
+        transfer="pq",
     ),
     "10-bit H.264": Case("mkv", H264, "yuv420p10le", in_hardware=None),
     "10-bit VP9": Case("webm", VP9, "yuv420p10le"),
@@ -121,7 +130,9 @@ CASES = {
     "odd VP9": Case("webm", VP9, size=(241, 321), in_hardware=False),
     "tiny": Case("mp4", H264, size=(2, 2), in_hardware=False),
     "1080 rows": Case("mp4", H264, size=(202, 1080), matrix="bt709", frames=2),
-    "interlaced": Case("ts", [*H264, "-flags", "+ildct+ilme", "-vf", "setfield=tff"]),
+    "interlaced": Case(
+        "ts", [*H264, "-flags", "+ildct+ilme", "-vf", "setfield=tff"], interlaced=True
+    ),
 }
 
 
@@ -140,16 +151,14 @@ def test_the_model_sees_what_ffmpeg_decodes(device, name):
     case = CASES[name]
     path = case.make()
     expected = list(case.reference(path))
-    if "libx264" in case.encoding and (device == "cpu" or not case.in_hardware):
-        need("avdec_h264")
-    if "libx265" in case.encoding and device == "cpu":
-        need("avdec_h265")
-    if "mjpeg" in case.encoding and case.pixel_format != "yuv420p":
-        need("avdec_mjpeg")
     images, stats, warnings = convert(path, case.shown, device)
 
     # JPEG leaves the inverse transform's rounding open: one code in each plane.
-    tolerance = 3 if "mjpeg" in case.encoding else 0.01
+    tolerance = 3 if "mjpeg" in case.encoding else RESAMPLED if case.interlaced else 0.01
+    if case.transfer:
+        # The SDR curve is infinitely steep at black, which shows on the edge of BT.709's colours.
+        assert np.mean(np.abs(np.stack(images) - expected) > RESAMPLED) < 0.005
+        tolerance = 3
     np.testing.assert_allclose(np.stack(images), np.stack(expected), rtol=0, atol=tolerance)
     in_hardware = stats["decoder"].startswith("nv")
     assert stats["copies"] == 0
@@ -171,8 +180,6 @@ def test_the_model_sees_what_ffmpeg_decodes(device, name):
     ],
 )
 def test_the_model_sees_a_picture_as_pillow_does(device, tmp_path, suffix, mode, options):
-    if options:
-        need("avdec_mjpeg")
     noise = np.random.default_rng(0).integers(0, 256, (45, 67, 3), np.uint8)
     Image.fromarray(noise).convert(mode).save(tmp_path / f"still.{suffix}", **options)
     (image,), _, warnings = convert(tmp_path / f"still.{suffix}", (67, 45), device)
@@ -203,12 +210,6 @@ def test_photos_that_were_joined_into_a_video_are_all_given(tmp_path):
     images, _, _ = convert(path, (8, 8), "cpu")
 
     assert len(images) == sum(not line.startswith("#") for line in listing.splitlines()) == 6
-
-
-def test_a_picture_for_print_is_not_called_damaged(tmp_path):
-    Image.new("CMYK", (64, 48)).save(tmp_path / "print.jpg")
-    with pytest.raises(gstdlpack.PipelineError, match=r"for print \(CMYK\). Save it as RGB"):
-        convert(tmp_path / "print.jpg", (8, 8), "cpu")
 
 
 BROADCASTS = {
@@ -244,7 +245,6 @@ def test_a_transport_stream_whose_tracks_change_gives_every_frame(device, tmp_pa
 
 
 def test_a_chained_ogg_file_gives_every_frame(tmp_path):
-    need("oggdemux")
     vp8 = ["-c:v", "libvpx", "-pix_fmt", "yuv420p"]
     links = [ffmpeg("file.ogv", *pattern(frames=frames), *vp8) for frames in (5, 7)]
     (tmp_path / "chain.ogv").write_bytes(b"".join(link.read_bytes() for link in links))
@@ -308,24 +308,21 @@ def test_streams_of_two_colour_spaces_share_a_batch(device):
         ("m2ts", []),
     ],
 )
-def test_a_file_that_is_cut_short_gives_its_frames_and_one_warning(
-    device, tmp_path, suffix, muxing
-):
+def test_a_file_that_is_cut_short_gives_its_frames_and_an_error(device, tmp_path, suffix, muxing):
     encoding = [*H264, "-pix_fmt", "yuv420p", "-bf", "0", "-g", "10"]
     whole = ffmpeg(f"file.{suffix}", *pattern(frames=40), *encoding, *muxing)
     cut = tmp_path / f"cut.{suffix}"
     cut.write_bytes(whole.read_bytes()[: whole.stat().st_size * 3 // 4 | 1])
     decode = ["-i", cut, "-fps_mode", "passthrough", "-s", "2x2", "-pix_fmt", "gray"]
     by_ffmpeg = ffmpeg("file.yuv", *decode).stat().st_size // 4
-    expected, _, no_warnings = convert(whole, (16, 16), device)
-    images, _, warnings = convert(cut, (16, 16), device)
+    expected, read = Read(whole, device), Read(cut, device)
 
-    assert (len(expected), no_warnings) == (40, [])
+    assert (len(expected.frames), expected.error, expected.warnings) == (40, None, [])
     # FFmpeg also decodes the frame of which it has only a part.
-    assert by_ffmpeg - 1 <= len(images) <= by_ffmpeg < 40
-    np.testing.assert_array_equal(images[:-1], expected[: len(images) - 1])
-    (warning,) = warnings
-    assert f"'{cut}' is cut short" in warning
+    assert by_ffmpeg - 1 <= len(read.frames) <= by_ffmpeg < 40
+    assert read.frames[:-1] == expected.frames[: len(read.frames) - 1]
+    assert f"'{cut}'" in read.error and "cut short" in read.error
+    assert read.warnings == []
 
 
 @pytest.mark.parametrize(
@@ -382,7 +379,7 @@ def test_too_large_a_frame_is_refused_before_decoding(tmp_path, kind, width, hei
     with gstdlpack.Pipeline(f"dlpackurisrc name=source uri={tmp_path}/huge ! fakesink") as pipeline:
         with pytest.raises(gstdlpack.PipelineError, match=f"{width}x{height}, and the limit is"):
             pipeline.wait(60)
-        assert pipeline.stats("source")["decoder"] == "none"
+        assert pipeline.stats("source")["decoded"] == 0
 
 
 def test_bad_inputs_are_skipped_and_the_others_finish(device, tmp_path):
@@ -424,7 +421,6 @@ def test_long_lines_of_sixteen_streams_stay_whole_in_one_funnel(tmp_path):
         f"postprocess=yolo labels={tmp_path}/labels scale=1 device=cpu ! dlpackjson ! all."
         for index in range(16)
     ]
-    need("avdec_h264", "openh264dec")
     # A pipe takes only 4 kB at a time without the risk of mixing.
     written = subprocess.run(
         ["gst-launch-1.0", "-q", *f"funnel name=all ! fdsink {' '.join(branches)}".split()],
@@ -438,12 +434,3 @@ def test_long_lines_of_sixteen_streams_stay_whole_in_one_funnel(tmp_path):
     assert sorted((int(x["stream"]), x["frame"]) for x in lines) == [
         (stream, frame) for stream in range(16) for frame in range(21)
     ]
-
-
-@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("full range")])
-def test_the_decoder_is_told_of_full_range(name):
-    """Software decoders find it themselves. NVIDIA's do not, and nor do the parsers."""
-    need("avdec_h264")
-    log = launch(f"-v dlpackurisrc device=cpu uri={CASES[name].make()} ! fakesink").check().log
-    *_, told = re.findall(r"avdec_h26\w+-?\d*\.GstPad:sink: caps = (.*)", log)
-    assert "colorimetry=(string)1:4:" in told

@@ -13,7 +13,7 @@ from PIL import Image
 
 from support.launch import launch
 from support.media import ffmpeg
-from support.videos import TONE, VP9, need
+from support.videos import TONE, VP9
 
 WIDTH, HEIGHT, FRAMES = 320, 240, 12
 H264 = ["-c:v", "libx264", "-pix_fmt", "yuv420p"]
@@ -68,43 +68,39 @@ def ffmpeg_luma(path, pixel_format="yuv420p", dtype=np.uint8):
 @pytest.mark.parametrize(
     ("name", "encoding", "hardware", "software"),
     [
-        ("source.mp4", H264, "nvh264dec", ["avdec_h264"]),
-        ("source.ts", H264, "nvh264dec", ["avdec_h264"]),
-        ("source.h264", H264, "nvh264dec", ["avdec_h264"]),
-        ("source.flv", [*TONE, *H264], "nvh264dec", ["avdec_h264"]),
-        ("source.mkv", [*HEVC, "-pix_fmt", "yuv420p"], "nvh265dec", ["avdec_h265"]),
-        ("source.webm", [*VP9, "-pix_fmt", "yuv420p"], "nvvp9dec", ["vp9dec"]),
-        ("source.avi", ["-c:v", "libvpx", "-pix_fmt", "yuv420p"], "nvvp8dec", ["vp8dec"]),
+        ("source.mp4", H264, "nvh264dec", "h264"),
+        ("source.ts", H264, "nvh264dec", "h264"),
+        ("source.h264", H264, "nvh264dec", "h264"),
+        ("source.flv", [*TONE, *H264], "nvh264dec", "h264"),
+        ("source.mkv", [*HEVC, "-pix_fmt", "yuv420p"], "nvh265dec", "hevc"),
+        ("source.webm", [*VP9, "-pix_fmt", "yuv420p"], "nvvp9dec", "vp9"),
+        ("source.avi", ["-c:v", "libvpx", "-pix_fmt", "yuv420p"], "nvvp8dec", "vp8"),
     ],
 )
 def test_every_frame_is_ffmpegs_and_none_is_copied(device, name, encoding, hardware, software):
-    if device == "cpu":
-        need(*software)
     path = ffmpeg(name, *pattern(), *encoding)
     result, stats = play(path, *to_host(device))
 
-    assert stats["decoder"] == (hardware if device == "cuda" else software[0])
+    assert stats["decoder"] == (hardware if device == "cuda" else software)
     assert (stats["frames"], stats["copies"], result.warnings) == (FRAMES, 0, [])
     np.testing.assert_array_equal(luma(result.output, FRAMES), ffmpeg_luma(path))
 
 
 def test_only_the_first_video_stream_is_decoded(device):
-    need("avdec_h264", "openh264dec")
     streams = [*TONE, *pattern(), *pattern("160x120"), "-map", "0", "-map", "1", "-map", "2"]
     path = ffmpeg("source-streams.mkv", *streams, "-c:a", "ac3", *H264)
-    no_audio = {"GST_PLUGIN_FEATURE_RANK": "avdec_ac3:0,avdec_ac3_fixed:0,a52dec:0,ac3parse:0"}
-    result, stats = play(path, f"device={device}", "!", "fakesink", env=no_audio)
+    result, stats = play(path, f"device={device}", "!", "fakesink")
 
     assert (stats["frames"], result.warnings) == (FRAMES, [])
     result, _ = play(path, *to_host(device))
     assert len(result.output) == FRAMES * WIDTH * HEIGHT * 3 // 2
 
 
-def test_raw_video_needs_no_decoder():
+def test_raw_video_is_not_copied():
     path = ffmpeg("source-raw.mkv", *pattern(), "-c:v", "rawvideo", "-pix_fmt", "yuv420p")
     result, stats = play(path, *to_host("cpu"))
 
-    assert (stats["decoder"], stats["copies"]) == ("none", 0)
+    assert (stats["decoder"], stats["copies"]) == ("rawvideo", 0)
     np.testing.assert_array_equal(luma(result.output, FRAMES), ffmpeg_luma(path))
 
 
@@ -123,36 +119,30 @@ def test_png(device, tmp_path, mode):
     assert result.output == picture.tobytes()
 
 
-def test_a_decoder_that_does_not_load_is_not_said_to_be_absent(tmp_path):
-    details = subprocess.check_output(["gst-inspect-1.0", "png"], text=True)
-    png = Path(re.search(r"Filename\s+(.*)", details)[1])
+def test_a_file_needs_no_plugin_of_gstreamers(tmp_path):
+    details = subprocess.check_output(["gst-inspect-1.0", "coreelements"], text=True)
+    core = Path(re.search(r"Filename\s+(.*)", details)[1])
     plugins = tmp_path / "plugins"
     plugins.mkdir()
-    for name in ("coreelements", "playback", "typefindfunctions", "videoparsersbad", "png"):
-        (plugins / f"libgst{name}.so").symlink_to(png.with_name(f"libgst{name}.so"))
+    (plugins / core.name).symlink_to(core)
     env = {"GST_PLUGIN_SYSTEM_PATH": str(plugins), "GST_REGISTRY": str(tmp_path / "registry.bin")}
-    launch("fakesrc num-buffers=1 ! fakesink", env=env).check()
-    (plugins / png.name).unlink()
-    (plugins / png.name).write_text("Registered, and broken since.")
-    gradient().save(tmp_path / "still.png")
-    source = ["dlpackurisrc", f"uri={tmp_path / 'still.png'}", "device=cpu", "!", "fakesink"]
-    (error,) = launch(source, env=env | {"GST_REGISTRY_UPDATE": "no"}).errors
+    result, _ = play(clip(), *to_host("cpu"), env=env)
 
-    assert "does not load" in error
-    assert png.name in error
+    np.testing.assert_array_equal(luma(result.output, FRAMES), ffmpeg_luma(clip()))
 
 
-def test_a_format_that_we_do_not_take_is_converted_and_counted():
-    path = ffmpeg("source-v210.mov", *pattern("336x240"), "-c:v", "v210")
+@pytest.mark.parametrize(("codec", "layout"), [("ffv1", "yuv440p"), ("rawvideo", "pal8")])
+def test_a_format_that_we_do_not_take_is_converted_and_counted(codec, layout):
+    path = ffmpeg("source-rare.avi", *pattern(), "-c:v", codec, "-pix_fmt", layout)
     result, stats = play(path, "device=cpu", "!", "fakesink")
 
     assert (stats["frames"], stats["copies"], stats["host-copies"]) == (FRAMES, FRAMES, FRAMES)
     (warning,) = result.warnings
-    assert "from v210 to" in warning
+    assert f"decoded as {layout}" in warning
 
     refused = launch(["dlpackurisrc", f"uri={path}", "zero-copy=require", *to_host("cpu")])
     (error,) = refused.errors
-    assert "v210" in error
+    assert layout in error
     assert refused.output == b""
 
 
@@ -163,13 +153,6 @@ def test_a_format_that_downstream_asks_for_is_a_counted_copy(tmp_path):
 
     assert stats["host-copies"] == 1
     assert result.output == gradient().tobytes("raw", "BGR")
-
-
-def test_frames_that_cannot_be_converted_are_one_error():
-    # GStreamer's AVI demuxer gives these frames no palette.
-    path = ffmpeg("source-palette.avi", *pattern(), "-c:v", "rawvideo", "-pix_fmt", "pal8")
-    (error,) = launch(["dlpackurisrc", f"uri={path}", "device=cpu", "!", "fakesink"]).errors
-    assert "do not match their stated format" in error
 
 
 @pytest.mark.parametrize("options", [{}, {"subsampling": 0}, {"progressive": True}])
@@ -263,7 +246,7 @@ def make_bad(kind, path):
         ("text", "not a video or a picture"),
         ("noise", "not a video or a picture"),
         ("one byte", "not a video or a picture"),
-        ("archive", "no video stream"),
+        ("archive", "not a video or a picture"),
         ("audio.m4a", "no video stream"),
         ("audio.wav", "no video stream"),
         ("audio.flac", "no video stream"),
@@ -307,13 +290,13 @@ def test_a_password_is_never_shown(password):
     assert "ter2" not in result.log + result.stderr
 
 
-def test_a_missing_decoder_is_one_error():
-    path = ffmpeg("source.webm", *pattern(), *VP9, "-pix_fmt", "yuv420p")
-    hidden = {"GST_PLUGIN_FEATURE_RANK": "vp9dec:0,avdec_vp9:0"}
-    result = launch(["dlpackurisrc", f"uri={path}", "device=cpu", "!", "fakesink"], env=hidden)
+def test_a_missing_decoder_is_one_error(tmp_path):
+    known = ffmpeg("source.avi", *pattern(), "-c:v", "libvpx", "-pix_fmt", "yuv420p")
+    path = tmp_path / "unknown.avi"
+    path.write_bytes(known.read_bytes().replace(b"VP80", b"QQ77"))
+    (error,) = launch(["dlpackurisrc", f"uri={path}", "device=cpu", "!", "fakesink"]).errors
 
-    (error,) = result.errors
-    assert all(words in error for words in [str(path), "VP9", "Install"])
+    assert all(words in error for words in [str(path), "no decoder", "QQ77", "Convert"])
 
 
 @pytest.mark.parametrize(
@@ -324,7 +307,6 @@ def test_a_missing_decoder_is_one_error():
     ],
 )
 def test_a_failure_downstream_is_one_error(downstream, words):
-    need("avdec_h264", "openh264dec")
     (error,) = launch(["dlpackurisrc", f"uri={clip()}", "device=cpu", "!", *downstream]).errors
     assert words in error
 
@@ -334,7 +316,7 @@ def test_a_failure_downstream_is_one_error(downstream, words):
 def test_what_the_gpu_cannot_decode_is_decoded_in_software(size, pixel_format):
     result, stats = play(odd_clip(size, pixel_format), "device=cuda", "!", "fakesink")
 
-    assert (stats["decoder"], stats["frames"]) == ("vp9dec", FRAMES)
+    assert (stats["decoder"], stats["frames"]) == ("vp9", FRAMES)
     (warning,) = result.warnings
     assert "in software" in warning
     assert size in warning
@@ -342,20 +324,10 @@ def test_what_the_gpu_cannot_decode_is_decoded_in_software(size, pixel_format):
 
 @pytest.mark.gpu
 def test_system_memory_downstream_is_decoded_in_software():
-    need("avdec_h264", "openh264dec")
     result, stats = play(clip(), "device=cuda", "!", "video/x-raw", "!", "fakesink")
 
-    assert stats["decoder"] in ("avdec_h264", "openh264dec")
+    assert stats["decoder"] == "h264"
     assert (stats["frames"], stats["copies"], result.warnings) == (FRAMES, 0, [])
-
-
-@pytest.mark.gpu
-def test_with_no_software_decoder_the_download_is_counted():
-    hidden = {"GST_PLUGIN_FEATURE_RANK": "avdec_h264:0,openh264dec:0"}
-    result, stats = play(clip(), "device=cuda", "!", "video/x-raw", "!", "fakesink", env=hidden)
-
-    assert (stats["decoder"], stats["download-copies"]) == ("nvh264dec", FRAMES)
-    assert len(result.warnings) == 1
 
 
 @pytest.mark.gpu

@@ -9,7 +9,7 @@ import pytest
 
 import gstdlpack
 from support.media import ffmpeg
-from support.videos import AV1, H264, HEVC, VP9, need, numbers_of, pattern
+from support.videos import AV1, H264, HEVC, VP9, numbers_of, pattern
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is decoded in software")
 
@@ -25,32 +25,24 @@ def x265(options):
     return [*HEVC[:-1], f"log-level=none:keyint={KEYS}:scenecut=0:b-adapt=0:{options}"]
 
 
-# Each has its container, its encoding, and its software decoder.
+# Each has its container and its encoding.
 CLIPS = {
-    "H.264 of a camera": ("mp4", x264("bframes=0"), "avdec_h264"),
-    "H.264 with B-frames": ("mp4", x264("bframes=3"), "avdec_h264"),
-    "H.264 in TS, open groups": ("ts", x264("bframes=3:open-gop=1"), "avdec_h264"),
-    "H.264 in AVI": ("avi", x264("bframes=0"), "avdec_h264"),
-    "H.264, interlaced": ("mkv", x264("bframes=2:interlaced=1"), "avdec_h264"),
-    "HEVC, open groups": ("mkv", x265("bframes=3"), "avdec_h265"),
-    "HEVC in TS, layered": ("ts", x265("bframes=3:open-gop=0:temporal-layers=3"), "avdec_h265"),
-    "VP8": ("webm", ["-c:v", "libvpx", "-cpu-used", 8, "-g", KEYS, "-keyint_min", KEYS], "vp8dec"),
-    "VP9": ("webm", [*VP9, "-g", KEYS, "-keyint_min", KEYS], "vp9dec"),
-    "AV1": ("mkv", [*AV1, "-g", KEYS, "-keyint_min", KEYS], None),
+    "H.264 of a camera": ("mp4", x264("bframes=0")),
+    "H.264 with B-frames": ("mp4", x264("bframes=3")),
+    "H.264 in TS, open groups": ("ts", x264("bframes=3:open-gop=1")),
+    "H.264 in AVI": ("avi", x264("bframes=0")),
+    "H.264, interlaced": ("mkv", x264("bframes=2:interlaced=1")),
+    "HEVC, open groups": ("mkv", x265("bframes=3")),
+    "HEVC in TS, layered": ("ts", x265("bframes=3:open-gop=0:temporal-layers=3")),
+    "VP8": ("webm", ["-c:v", "libvpx", "-cpu-used", 8, "-g", KEYS, "-keyint_min", KEYS]),
+    "VP9": ("webm", [*VP9, "-g", KEYS, "-keyint_min", KEYS]),
+    "AV1": ("mkv", [*AV1, "-g", KEYS, "-keyint_min", KEYS]),
 }
 
 
 def make(suffix, encoding, rate=RATE):
     source = pattern(frames=FRAMES, rate=rate)
     return ffmpeg(f"thin.{suffix}", *source, *encoding, "-pix_fmt", "yuv420p")
-
-
-def make_clip(name, device):
-    suffix, encoding, software = CLIPS[name]
-    path = make(suffix, encoding)
-    if device == "cpu" and software:
-        need(software)
-    return path
 
 
 def read(path, device, settings=""):
@@ -73,18 +65,17 @@ def every(max_fps, rate=RATE):
 
 @pytest.mark.parametrize("name", CLIPS)
 def test_key_frames_alone(device, name):
-    path = make_clip(name, device)
+    path = make(*CLIPS[name])
     lumas, times, stats = read(path, device, "keyframes-only=true")
 
     assert numbers_of(lumas, path) == EVERY_KEY
     assert np.diff(times).tolist() == [KEYS * 40_000_000] * 2
-    if "interlaced" not in name and not ("open" in name and stats["decoder"] == "avdec_h264"):
-        assert (stats["decoded"], stats["discarded"]) == (len(EVERY_KEY), FRAMES - len(EVERY_KEY))
+    assert (stats["decoded"], stats["discarded"]) == (len(EVERY_KEY), FRAMES - len(EVERY_KEY))
 
 
 @pytest.mark.parametrize("name", CLIPS)
 def test_the_first_frame_of_each_period(device, name):
-    path = make_clip(name, device)
+    path = make(*CLIPS[name])
     for max_fps in ("1.25", "2", "10", "24", "60"):
         lumas, _, stats = read(path, device, f"max-fps={max_fps}")
 
@@ -111,7 +102,7 @@ def test_the_first_frame_of_each_period(device, name):
     ],
 )
 def test_what_nothing_depends_on_is_not_decoded(device, name, max_fps, most_decoded):
-    *_, stats = read(make_clip(name, device), device, f"max-fps={max_fps}")
+    *_, stats = read(make(*CLIPS[name]), device, f"max-fps={max_fps}")
     assert stats["decoded"] <= most_decoded
 
 
@@ -125,7 +116,7 @@ def test_of_motion_jpeg_only_the_wanted_frames_are_decoded():
 
 
 def test_both_together(device):
-    path = make_clip("H.264 with B-frames", device)
+    path = make(*CLIPS["H.264 with B-frames"])
     lumas, _, stats = read(path, device, "keyframes-only=true max-fps=0.625")
 
     assert (numbers_of(lumas, path), stats["decoded"]) == ([0, 40], 2)
@@ -139,7 +130,9 @@ def test_periods_go_on_after_a_change_of_tracks(device, tmp_path):
             joined.write(make("ts", [*x264("bframes=3"), *tables]).read_bytes())
     lumas, _, _ = read(path, device, "max-fps=1")
 
-    assert numbers_of(lumas, make("ts", x264("bframes=3"))) == every(1) * 2
+    assert numbers_of(lumas, make("ts", x264("bframes=3"))) == [
+        n % FRAMES for n in range(0, 120, RATE)
+    ]
 
 
 def test_a_gradual_refresh_is_no_key_frame(device):
@@ -166,6 +159,6 @@ def test_a_variable_frame_rate(device):
     [("max-fps=2.5", "5/2"), ("max-fps=30", "25/1"), ("keyframes-only=1", "0/1")],
 )
 def test_the_caps_state_the_new_rate(settings, rate):
-    source = f"dlpackurisrc uri={make_clip('VP8', 'cpu')} device=cpu {settings}"
+    source = f"dlpackurisrc uri={make(*CLIPS['VP8'])} device=cpu {settings}"
     with gstdlpack.Pipeline(f"{source} ! appsink") as pipeline:
         assert f"framerate=(fraction){rate}" in pipeline.pull().caps
