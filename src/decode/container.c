@@ -113,7 +113,8 @@ read_any (GdlContainer *self, AVPacket *packet)
   gint result = AVERROR (EAGAIN);
 
   for (guint i = 0; result < 0 && result != AVERROR_EOF && i < MOST_FAILURES_IN_A_ROW; i++) {
-    GdlLogCapture log = {.context = self->demuxer.format};
+    GdlLogCapture log = {.context = self->demuxer.format,
+                         .discontinuities = self->demuxer.discontinuities};
 
     gdl_libav_capture_log (&log);
     result = self->demuxer.whole_picture ? gdl_picture_file_read (self->demuxer.io, packet)
@@ -137,8 +138,11 @@ read_any (GdlContainer *self, AVPacket *packet)
     return FALSE;
   self->demuxer.n_zeros = 0;
   note_position (self, packet);
-  gdl_ending_note (&self->ending, packet,
-                   self->track && packet->stream_index == self->track->stream);
+
+  const gboolean is_of_track = self->track && packet->stream_index == self->track->stream;
+  if (is_of_track && gdl_ending_follows_gap (&self->ending, &self->demuxer, packet))
+    note_damage (self, g_strdup (GDL_PART_MISSING));
+  gdl_ending_note (&self->ending, packet, is_of_track);
   return TRUE;
 }
 

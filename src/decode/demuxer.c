@@ -146,7 +146,7 @@ find_streams (GdlAvDemuxer *demuxer, GError **error)
 {
   const guint n_streams = demuxer->format->nb_streams;
   g_autofree AVDictionary **options = g_new0 (AVDictionary *, n_streams + 1);
-  GdlLogCapture log = {.context = demuxer->format};
+  GdlLogCapture log = {.context = demuxer->format, .discontinuities = demuxer->discontinuities};
 
   for (guint i = 0; i < n_streams; i++) {
     const AVCodecParameters *codec = demuxer->format->streams[i]->codecpar;
@@ -207,6 +207,7 @@ gdl_av_demuxer_open (GdlAvDemuxer *demuxer, GdlInput *input, GError **error)
   const AVInputFormat *format;
 
   *demuxer = (GdlAvDemuxer){.input = input};
+  demuxer->discontinuities = g_array_new (FALSE, FALSE, sizeof (GdlDiscontinuity));
   demuxer->io = avio_alloc_context (av_malloc (BUFFER_SIZE), BUFFER_SIZE, 0, demuxer, read_bytes,
                                     NULL, seek_bytes);
   demuxer->io->seekable = gdl_input_can_seek (input) ? AVIO_SEEKABLE_NORMAL : 0;
@@ -242,4 +243,5 @@ gdl_av_demuxer_close (GdlAvDemuxer *demuxer)
   avio_context_free (&demuxer->io);
   g_clear_error (&demuxer->failure);
   g_clear_pointer (&demuxer->logged, g_free);
+  g_clear_pointer (&demuxer->discontinuities, g_array_unref);
 }

@@ -13,8 +13,9 @@ typedef struct {
   GdlInput *input; /* borrowed */
   AVFormatContext *format;
   AVIOContext *io;
-  gboolean is_picture; /* the whole file is one */
-  gchar *logged;       /* an error among the packets that were read ahead while it opened */
+  gboolean is_picture;     /* the whole file is one */
+  gchar *logged;           /* an error among the packets that were read ahead while it opened */
+  GArray *discontinuities; /* of GdlDiscontinuity, which the packets given have yet to reach */
 
   gint64 position;
   gint64 n_zeros;      /* those of the next that came after the last packet */

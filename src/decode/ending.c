@@ -1,4 +1,5 @@
-/* Whether a file really ends where libavformat stops reading, which it does not say.
+/* What libavformat does not say: that it passed over frames, or that a file does not really end
+ * where it stops reading.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -13,6 +14,77 @@
 #define MOST_SEARCHED (64 << 20)
 #define BLOCK_SIZE (64 << 10)
 #define LARGEST_TS_PACKET G_GINT64_CONSTANT (204)
+#define AVI_CHUNK_HEADER 8
+#define AVI_INDEX_ENTRY 16
+
+/* Timestamps that are further apart are those of another recording. */
+#define LONGEST_GAP_SECONDS 10
+
+/* The counter also breaks between recordings that were joined. Their timestamps go straight on or
+ * jump far, or else the second begins as a muxer does: with a key frame, counting from 0. */
+static gboolean
+is_join (const GdlEnding *ending, const AVStream *track, const AVPacket *packet, gint counter)
+{
+  const gint64 step = av_sat_sub64 (packet->dts, ending->last_dts);
+
+  return (counter == 0 && (packet->flags & AV_PKT_FLAG_KEY)) || packet->duration <= 0 ||
+         step <= packet->duration * 3 / 2 ||
+         (gdouble)step * av_q2d (track->time_base) > LONGEST_GAP_SECONDS;
+}
+
+static gboolean
+follows_lost_ts_packets (const GdlEnding *ending, GdlAvDemuxer *demuxer, const AVPacket *packet)
+{
+  const AVStream *track = demuxer->format->streams[packet->stream_index];
+  gboolean is_lost = FALSE;
+
+  for (guint i = demuxer->discontinuities->len; i-- > 0;) {
+    const GdlDiscontinuity *at = &g_array_index (demuxer->discontinuities, GdlDiscontinuity, i);
+
+    if (at->end > packet->pos + LARGEST_TS_PACKET)
+      continue;
+    is_lost |= at->pid == track->id &&
+               (at->end <= packet->pos || !is_join (ending, track, packet, at->counter));
+    g_array_remove_index_fast (demuxer->discontinuities, i);
+  }
+  /* Nothing is lost among the remains of a cut. */
+  return is_lost && ending->has_begun;
+}
+
+/* The demuxer passes over whatever is no chunk, and its timestamps count the chunks that it finds.
+ * Many an index is wrong throughout, so only one that was right until here is believed. */
+static gboolean
+follows_lost_avi_chunks (GdlEnding *ending, AVStream *track, const AVPacket *packet)
+{
+  const AVIndexEntry *entry =
+      avformat_index_get_entry_from_timestamp (track, packet->dts, AVSEEK_FLAG_ANY);
+  const gboolean is_listed = entry && entry->timestamp == packet->dts;
+  const gboolean agreed = ending->agrees_with_index;
+
+  ending->agrees_with_index = is_listed && entry->pos + AVI_CHUNK_HEADER == packet->pos;
+  return agreed && is_listed && entry->pos + AVI_CHUNK_HEADER < packet->pos;
+}
+
+gboolean
+gdl_ending_follows_gap (GdlEnding *ending, GdlAvDemuxer *demuxer, const AVPacket *packet)
+{
+  if (packet->pos < 0)
+    return FALSE;
+  if (gdl_av_demuxer_is (demuxer, "avi"))
+    return follows_lost_avi_chunks (ending, demuxer->format->streams[packet->stream_index], packet);
+  return follows_lost_ts_packets (ending, demuxer, packet);
+}
+
+/* In the track's last frames, which no packet follows. */
+static gboolean
+ends_with_gap (const GdlEnding *ending, const GdlAvDemuxer *demuxer, AVStream *track)
+{
+  for (guint i = 0; i < demuxer->discontinuities->len; i++)
+    if (g_array_index (demuxer->discontinuities, GdlDiscontinuity, i).pid == track->id)
+      return TRUE;
+  return ending->agrees_with_index && ending->last_dts + 1 < track->nb_frames &&
+         avformat_index_get_entry_from_timestamp (track, ending->last_dts + 1, AVSEEK_FLAG_ANY);
+}
 
 void
 gdl_ending_note (GdlEnding *ending, const AVPacket *packet, gboolean is_of_track)
@@ -22,6 +94,7 @@ gdl_ending_note (GdlEnding *ending, const AVPacket *packet, gboolean is_of_track
     ending->last_position = packet->pos;
   }
   ending->last_is_short = (packet->flags & AV_PKT_FLAG_CORRUPT) != 0;
+  ending->has_begun |= is_of_track;
   if (is_of_track && packet->dts != AV_NOPTS_VALUE)
     ending->last_dts = packet->dts;
 }
@@ -64,10 +137,12 @@ is_cut_short (const GdlEnding *ending, GdlAvDemuxer *demuxer, AVStream *track)
   return ending->last_is_short;
 }
 
-/* As after a power cut. The demuxer passes over whatever is no packet of a transport stream. */
+/* As after a power cut. The demuxer passes over whatever is no packet or chunk. */
 static gboolean
-ends_in_zeros (GdlAvDemuxer *demuxer)
+ends_in_zeros (const GdlEnding *ending, const GdlAvDemuxer *demuxer, const AVStream *track)
 {
+  if (gdl_av_demuxer_is (demuxer, "avi"))
+    return ending->last_dts + 1 < track->nb_frames && demuxer->n_last_zeros > AVI_INDEX_ENTRY;
   return gdl_av_demuxer_is (demuxer, "mpegts") && demuxer->n_last_zeros > 2 * LARGEST_TS_PACKET;
 }
 
@@ -134,8 +209,10 @@ gdl_ending_review (const GdlEnding *ending, GdlAvDemuxer *demuxer, AVStream *tra
     return NULL;
   if (is_cut_short (ending, demuxer, track))
     return CUT_SHORT;
-  if (ends_in_zeros (demuxer))
+  if (ends_in_zeros (ending, demuxer, track))
     return "it ends in zeros, so it is cut short. Copy or record it again for the rest.";
+  if (ends_with_gap (ending, demuxer, track))
+    return GDL_PART_MISSING;
   if (is_followed (ending, demuxer))
     return "a second file follows the first, and was not read. Join files with FFmpeg's concat, "
            "not with cat.";

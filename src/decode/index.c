@@ -112,9 +112,7 @@ review_continuity (GdlIndex *self, const AVPacket *packet, const GdlCodedPicture
   if (self->doubtful == GDL_NO_FRAME)
     return;
   if (!gdl_container_has_jumps (self->container) || number > self->doubtful + PACKETS_IN_DOUBT)
-    note_damage (
-        self, self->doubtful,
-        g_strdup ("part of it is missing. It is damaged or cut short: " GDL_COPY_AGAIN "."));
+    note_damage (self, self->doubtful, g_strdup (GDL_PART_MISSING));
   else if (!coded->is_key || number == self->doubtful)
     return;
   self->doubtful = GDL_NO_FRAME;

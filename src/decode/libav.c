@@ -6,6 +6,7 @@
 #include "decode/libav.h"
 
 #define FIRST_HEVC_UNIT_WITHOUT_SLICE 32
+#define MOST_DISCONTINUITIES 1024
 
 GST_DEBUG_CATEGORY_STATIC (ffmpeg_debug);
 
@@ -23,8 +24,9 @@ gdl_check_frame_size (gint width, gint height, GError **error)
 }
 
 struct GdlSliceErrors {
-  GMutex lock;         /* guards what follows */
-  GHashTable *current; /* each thread has a context of its own: the pts of the frame that it is at */
+  GMutex lock; /* guards what follows */
+  GHashTable
+      *current; /* each thread has a context of its own: the pts of the frame that it is at */
   GHashTable *damaged; /* of pts */
 };
 
@@ -108,6 +110,22 @@ note_slice_error (void *source, const gchar *text)
   g_mutex_unlock (&errors->lock);
 }
 
+/* The demuxer also flags a packet, but only where it is still gathering one. */
+static void
+note_discontinuity (GArray *all, AVFormatContext *demuxer, const char *format, va_list arguments)
+{
+  GdlDiscontinuity found;
+
+  if (strcmp (format, "Continuity check failed for pid %d expected %d got %d\n") != 0 ||
+      all->len >= MOST_DISCONTINUITIES)
+    return;
+  found.end = avio_tell (demuxer->pb);
+  found.pid = va_arg (arguments, int);
+  (void)va_arg (arguments, int);
+  found.counter = va_arg (arguments, int);
+  g_array_append_val (all, found);
+}
+
 /* The levels below a warning are left out: they repeat URLs and HTTP headers, secrets included. */
 static void
 on_log (void *context, int level, const char *format, va_list arguments)
@@ -115,6 +133,8 @@ on_log (void *context, int level, const char *format, va_list arguments)
   GdlLogCapture *capture = g_private_get (&current_capture);
   g_autofree gchar *text = NULL;
 
+  if (level > AV_LOG_WARNING && capture && capture->discontinuities && capture->context == context)
+    note_discontinuity (capture->discontinuities, context, format, arguments);
   if (level > AV_LOG_WARNING)
     return;
   text = g_strstrip (g_strdup_vprintf (format, arguments));

@@ -16,13 +16,21 @@
 #define GDL_MAX_FRAME_PIXELS (16384 * 8192)
 
 #define GDL_COPY_AGAIN "copy or record it again"
+#define GDL_PART_MISSING "part of it is missing. It is damaged or cut short: " GDL_COPY_AGAIN "."
 
 gboolean gdl_check_frame_size (gint width, gint height, GError **error);
 
+/* A packet of a transport stream whose continuity counter does not follow the last of its PID. */
+typedef struct {
+  gint64 end; /* its position, and its size */
+  gint pid, counter;
+} GdlDiscontinuity;
+
 /* What FFmpeg logs on the calling thread, which for some damage is all that it ever says. */
 typedef struct {
-  gconstpointer context; /* whose errors count; NULL for anyone's */
-  gchar *first_error;    /* without its full stop; the caller frees it */
+  gconstpointer context;   /* whose errors count; NULL for anyone's */
+  gchar *first_error;      /* without its full stop; the caller frees it */
+  GArray *discontinuities; /* borrowed, or NULL; those of @context, a demuxer, are added */
 } GdlLogCapture;
 
 /* Until it is called with NULL. FFmpeg's whole log goes to the debug category `dlpackffmpeg`. */

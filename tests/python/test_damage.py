@@ -20,15 +20,18 @@ from support.videos import H264, HEVC, TONE, VP9, pattern
 pytestmark = pytest.mark.filterwarnings("ignore::gstdlpack.PipelineWarning")
 
 YUV = ["-pix_fmt", "yuv420p"]
+KEYS = 10
 PLACE = r"(after|at) \d+\.\d\d s, "
 
 
-def check_failure(path, device, whole=None):
+def check_failure(path, device, whole=None, has_hole=False):
     """FFmpeg's count, and its pixels up to the damage."""
     expected, read = by_ffmpeg(path), Read(path, device)
     assert re.search(PLACE, read.error or "") and f"'{path}'" in read.error
-    # Decoders differ in whether they give the frame of which they have only a part.
-    assert abs(len(read.frames) - len(expected)) <= (device == "cuda")
+    # Decoders differ in whether they give the frame of which they have only a part, and those
+    # from a hole to the next key frame.
+    fewer, more = (0, 0) if device == "cpu" else (1, KEYS - 1 if has_hole else 1)
+    assert -fewer <= len(read.frames) - len(expected) <= more
     assert read.frames[:10] == expected[:10]
 
     good = whole or ffmpeg("file.mp4", *pattern(), *H264, *YUV)
@@ -64,7 +67,7 @@ CONTAINERS = {
 
 def sound_file(name):
     suffix, muxing = CONTAINERS[name]
-    return ffmpeg(f"file.{suffix}", *pattern(frames=60), *muxing, *H264, *YUV, "-bf", 0, "-g", 10)
+    return ffmpeg(f"file.{suffix}", *pattern(frames=60), *muxing, *H264, *YUV, "-bf", 0, "-g", KEYS)
 
 
 def spoil(whole, kind):
@@ -85,7 +88,60 @@ def spoil(whole, kind):
 def test_damage_in_each_container(device, name, kind):
     whole = sound_file(name)
     assert Read(whole, device).error is None
-    check_failure(spoil(whole, kind), device, whole)
+    check_failure(spoil(whole, kind), device, whole, has_hole=kind == "hole")
+    # A GPU's decoder seldom notices, so it must show without decoding.
+    assert re.search(PLACE, gstdlpack.Video(spoil(whole, kind), device=device).error or "")
+
+
+def transport_packets(path):
+    """All of them, and the places of those with which a frame begins."""
+    data = path.read_bytes()
+    packets = [data[at : at + 188] for at in range(0, len(data), 188)]
+    return packets, [n for n, packet in enumerate(packets) if packet[1:3] == b"\x41\x00"]
+
+
+@pytest.mark.parametrize("frame", [15, 18, 19, 20, 59])
+def test_a_lost_packet_of_a_transport_stream_is_reported_also_near_a_key_frame(tmp_path, frame):
+    packets, starts = transport_packets(sound_file("ts"))
+    lost = starts[frame] + 1
+    assert packets[lost][1:3] == packets[lost + 1][1:3] == b"\x01\x00"
+    (tmp_path / "lost.ts").write_bytes(b"".join(packets[:lost] + packets[lost + 1 :]))
+    error = gstdlpack.Video(tmp_path / "lost.ts", device="cpu").error
+
+    assert "part of it is missing" in (error or "")
+    assert float(re.search(r"after (\S+) s", error)[1]) == pytest.approx(frame / 25, abs=0.1)
+
+
+@pytest.mark.parametrize("frame", [15, 19, 20])
+def test_a_lost_frame_of_a_transport_stream_is_reported(tmp_path, frame):
+    stated_lengths = ["-i", sound_file("ts"), "-c", "copy", "-omit_video_pes_length", 0]
+    packets, starts = transport_packets(ffmpeg("file.ts", *stated_lengths))
+    kept = packets[: starts[frame]] + packets[starts[frame + 1] :]
+    (tmp_path / "lost.ts").write_bytes(b"".join(kept))
+    video = gstdlpack.Video(tmp_path / "lost.ts", device="cpu")
+
+    assert len(video) == 59
+    assert f"after {(frame - 1) / 25:.2f} s, part of it is missing" in (video.error or "")
+
+
+@pytest.mark.parametrize("pause", [0, 3, 100])
+def test_transport_streams_that_were_joined_are_whole(tmp_path, pause):
+    parts = [
+        ffmpeg("file.ts", "-i", sound_file("ts"), "-c", "copy", "-output_ts_offset", start)
+        for start in (0, 2.4 + pause)
+    ]
+    (tmp_path / "joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
+    read = Read(tmp_path / "joined.ts", "cpu")
+
+    assert (len(read.frames), read.error) == (120, None)
+
+
+def test_an_avi_that_repeats_frames_with_empty_chunks_is_whole():
+    uneven = ["-vf", "setpts=N+floor(N/7)*9", "-fps_mode", "passthrough"]
+    path = ffmpeg("file.avi", *pattern(frames=30), *TONE, *uneven, *H264, *YUV, "-bf", 0)
+    read = Read(path, "cpu")
+
+    assert (read.frames, read.error) == (by_ffmpeg(path), None)
 
 
 @pytest.mark.parametrize("name", CONTAINERS)
@@ -162,9 +218,8 @@ def test_an_mp4_with_its_index_at_its_end_over_http(ranges):
 
 def test_gst_launch_gives_the_frames_before_its_error():
     path = spoil(sound_file("mp4"), "cut")
-    result = launch(
-        f"dlpackurisrc uri={path} device=cpu ! queue ! identity sleep-time=3000 ! dlpackjson ! fdsink"
-    )
+    slowly = "queue ! identity sleep-time=3000"
+    result = launch(f"dlpackurisrc uri={path} device=cpu ! {slowly} ! dlpackjson ! fdsink")
 
     assert result.returncode != 0 and "cut short" in result.errors[0]
     assert len(result.lines) == len(by_ffmpeg(path))
@@ -193,9 +248,9 @@ def test_a_named_pipe_with_no_writer_can_be_stopped(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with gstdlpack.open(tmp_path / "pipe", device="cpu") as reader, pytest.raises(TimeoutError):
         reader.pull(0.1)
-    with gstdlpack.Pipeline(f"dlpackurisrc uri={tmp_path}/pipe ! appsink") as pipeline:
-        with pytest.raises(TimeoutError):
-            pipeline.pull(0.1)
+    description = f"dlpackurisrc uri={tmp_path}/pipe ! appsink"
+    with gstdlpack.Pipeline(description) as pipeline, pytest.raises(TimeoutError):
+        pipeline.pull(0.1)
     assert not reader.reports[0].complete
 
 
