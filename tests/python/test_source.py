@@ -13,7 +13,7 @@ from PIL import Image
 
 from support.launch import launch
 from support.media import ffmpeg
-from support.videos import TONE, VP9
+from support.videos import TONE, VP9, need
 
 WIDTH, HEIGHT, FRAMES = 320, 240, 12
 H264 = ["-c:v", "libx264", "-pix_fmt", "yuv420p"]
@@ -30,6 +30,10 @@ def clip(frames=FRAMES):
     return ffmpeg("source.mp4", *pattern(frames=frames), *H264)
 
 
+def broadcast():
+    return ffmpeg("source.ts", *pattern(), *H264)
+
+
 def odd_clip(size, pixel_format):
     return ffmpeg("source-odd.webm", *pattern(size), *VP9, "-pix_fmt", pixel_format)
 
@@ -39,6 +43,7 @@ def files_of_the_gpu_tests():
     """A run on the CPU makes them too, because a GPU machine may have no FFmpeg."""
     if shutil.which("ffmpeg"):
         clip(100)
+        broadcast()
         for kind in NOT_FOR_THE_GPU:
             odd_clip(*kind)
 
@@ -129,6 +134,49 @@ def test_a_file_needs_no_plugin_of_gstreamers(tmp_path):
     result, _ = play(clip(), *to_host("cpu"), env=env)
 
     np.testing.assert_array_equal(luma(result.output, FRAMES), ffmpeg_luma(clip()))
+
+
+def as_stream(path):
+    """An address that GStreamer's own source and decoders read, as they do a camera's."""
+    need("pushfilesrc")
+    return f"pushfile://{path}"
+
+
+def test_a_decoder_that_does_not_load_is_not_said_to_be_absent(tmp_path):
+    details = subprocess.check_output(["gst-inspect-1.0", "png"], text=True)
+    png = Path(re.search(r"Filename\s+(.*)", details)[1])
+    plugins = tmp_path / "plugins"
+    plugins.mkdir()
+    for name in (
+        "coreelements",
+        "debug",
+        "playback",
+        "typefindfunctions",
+        "videoparsersbad",
+        "png",
+    ):
+        (plugins / f"libgst{name}.so").symlink_to(png.with_name(f"libgst{name}.so"))
+    env = {"GST_PLUGIN_SYSTEM_PATH": str(plugins), "GST_REGISTRY": str(tmp_path / "registry.bin")}
+    launch("fakesrc num-buffers=1 ! fakesink", env=env).check()
+    (plugins / png.name).unlink()
+    (plugins / png.name).write_text("Registered, and broken since.")
+    gradient().save(tmp_path / "still.png")
+    uri = as_stream(tmp_path / "still.png")
+    source = ["dlpackurisrc", f"uri={uri}", "device=cpu", "!", "fakesink"]
+    (error,) = launch(source, env=env | {"GST_REGISTRY_UPDATE": "no"}).errors
+
+    assert "does not load" in error
+    assert png.name in error
+
+
+def test_a_streams_missing_decoder_is_one_error():
+    uri = as_stream(odd_clip(*NOT_FOR_THE_GPU[0]))
+    hidden = {"GST_PLUGIN_FEATURE_RANK": "vp9dec:0,avdec_vp9:0"}
+    (error,) = launch(
+        ["dlpackurisrc", f"uri={uri}", "device=cpu", "!", "fakesink"], env=hidden
+    ).errors
+
+    assert "no decoder is installed for VP9" in error
 
 
 @pytest.mark.parametrize(("codec", "layout"), [("ffv1", "yuv440p"), ("rawvideo", "pal8")])
@@ -328,6 +376,16 @@ def test_system_memory_downstream_is_decoded_in_software():
 
     assert stats["decoder"] == "h264"
     assert (stats["frames"], stats["copies"], result.warnings) == (FRAMES, 0, [])
+
+
+@pytest.mark.gpu
+def test_with_no_software_decoder_a_streams_download_is_counted():
+    hidden = {"GST_PLUGIN_FEATURE_RANK": "avdec_h264:0,openh264dec:0"}
+    to_system_memory = ["live=no", "device=cuda", "!", "video/x-raw", "!", "fakesink"]
+    result, stats = play(as_stream(broadcast()), *to_system_memory, env=hidden)
+
+    assert (stats["decoder"], stats["download-copies"]) == ("nvh264dec", FRAMES)
+    assert len(result.warnings) == 1
 
 
 @pytest.mark.gpu
