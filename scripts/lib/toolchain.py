@@ -23,7 +23,7 @@ _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # From CUdevice_attribute.
 _GSTREAMER_PACKAGES = ("", "-app", "-video", "-analytics", "-cuda", "-check")
 _LIBRARIES = (
     *("json-glib-1.0", "pangoft2", "yaml-0.1"),
-    *("libavformat >= 61.7", "libswscale", "ffnvcodec"),
+    *("libavformat >= 61.7", "libswscale", "libswresample", "ffnvcodec >= 11.1"),
 )
 _ELEMENTS = ("decodebin3", "qtdemux", "h264parse", "jpegdec")
 

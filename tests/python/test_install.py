@@ -144,6 +144,21 @@ def test_building_without_gstreamer_says_what_to_install(shell, tmp_path):
     assert "does not find gstreamer-1.0 >= 1.28" in printed and "apt install" in printed
 
 
+def test_importing_without_ffmpeg_says_what_to_install(shell, tmp_path):
+    library = (build_folder() / "libgstdlpack-1.0.so.0").read_bytes()
+    shutil.copytree(
+        build_folder() / "src/python/gstdlpack",
+        tmp_path / "site/gstdlpack",
+        ignore=shutil.ignore_patterns("*.p"),
+    )
+    other = tmp_path / "libgstdlpack-1.0.so.0"
+    other.write_bytes(library.replace(b"libavformat.so.", b"libavformat.so-"))
+    libraries = f"LD_LIBRARY_PATH='{tmp_path}'"
+    printed = shell(f"{libraries} PYTHONPATH=site python -c 'import gstdlpack'", status=1)
+    assert "ImportError: gstdlpack needs the FFmpeg that it was built with" in printed
+    assert "libavformat.so-" in printed
+
+
 def test_importing_without_gstreamer_says_what_to_install(shell, tmp_path):
     package = tmp_path / "site/gstdlpack"
     shutil.copytree(

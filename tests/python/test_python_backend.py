@@ -259,9 +259,16 @@ def test_embedded_python_is_the_chosen_one_and_ends_properly(model, device, tmp_
 
 def test_embedded_python_is_the_active_environments(model, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
-    name = model("import sys\ndef run(x): print('prefix', sys.prefix); return x")
+    # Printed text would be mixed with gst-launch's own.
+    name = model(f"""
+        import pathlib, sys
+        def run(x):
+            pathlib.Path({str(tmp_path / "prefix")!r}).write_text(sys.prefix)
+            return x
+    """)
     environment = {"VIRTUAL_ENV": str(tmp_path / "env"), "GST_DLPACK_PYTHON": ""}
-    assert f"prefix {tmp_path}/env\n" in launch(command(name), env=environment).check().log
+    launch(command(name), env=environment).check()
+    assert (tmp_path / "prefix").read_text() == str(tmp_path / "env")
 
 
 @pytest.mark.parametrize("program", ["/absent/python", "false"])
