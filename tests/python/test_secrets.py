@@ -138,7 +138,7 @@ def test_the_advice_on_a_wrong_password_keeps_its_example():
         pytest.raises(gstdlpack.PipelineError) as refusal,
     ):
         list(gstdlpack.Pipeline(f"dlpackurisrc uri=http://me:{SECRET}@{address}/clip ! appsink"))
-    assert "as in rtsp://user:password@host/path." in str(refusal.value)
+    assert "as in user:password@host/path." in str(refusal.value)
     assert SECRET not in str(refusal.value)
 
 

@@ -212,7 +212,7 @@ def test_a_wrong_name_or_setting_adds_nothing():
             ("taken", {}, "has that name already"),
             ("new", {"colour": 1}, "no writable property `colour`"),
             ("new", {"it.sleep-time": "soon"}, "'soon' is not a value"),
-            ("new", {"max_fps": -1}, "'-1' is not a value of max_fps. Give a number from 0 to"),
+            ("new", {"max_fps": -1}, "'-1' is not a value of max-fps. Give a number from 0 to"),
             ("new", {"other.silent": True}, "No element is called 'other'"),
         ]:
             with pytest.raises(ValueError, match=words):
