@@ -360,9 +360,10 @@ def test_a_blurred_file_has_none_of_the_sources_tags(host, tagged, tmp_path, suf
     output = tmp_path / f"out.{suffix}"
     sink = "multifilesink" if suffix == "jpg" else "filesink"
     overlay = host.overlay("blur=person" * (when == "at the start"))
-    # The appsink holds the stream back until its frames are taken.
+    # The appsink holds the stream back until its frames are taken. A stock demuxer sends all of a
+    # file's tags, and dlpackurisrc only its orientation.
     with gstdlpack.Pipeline(
-        f"dlpackurisrc uri={gstdlpack.quote(clip)} device=cpu ! {LOCATED}"
+        f"filesrc location={gstdlpack.quote(clip)} ! decodebin ! video/x-raw ! {LOCATED}"
         f" ! {host.detector()} ! {overlay}"
         f" ! tee name=t ! queue ! {ENDINGS[suffix]} ! {sink} location={output} async=false"
         " t. ! appsink max-buffers=1"

@@ -213,8 +213,8 @@ def dejavu():
 @pytest.mark.parametrize(
     ("line", "text"),
     [
-        # A file's only line would be a list, with semicolons between its labels.
-        ("<b>bold</b> &amp; <i\ndog\n", "<b>bold</b> &amp; <i"),
+        # Without quotes, the semicolon would end the label.
+        ('"<b>bold</b> &amp; <i"\n', "<b>bold</b> &amp; <i"),
         ("\ufeffcrème brûlée\r\n\r\n", "crème brûlée"),
         ('Жук "%s" %n_a\\n\n', 'Жук "%s" %n_a\\n'),
     ],
