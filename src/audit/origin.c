@@ -55,7 +55,11 @@ static GdlOrigin
 identify (GstElement *element)
 {
   GstElementFactory *factory = gst_element_get_factory (element);
+  g_autoptr (GstObject) parent = factory ? NULL : gst_object_get_parent (GST_OBJECT (element));
 
+  /* Users know the private parts of an element only as that element. */
+  if (parent && !GST_IS_PIPELINE (parent))
+    return identify (GST_ELEMENT (parent));
   return (GdlOrigin){
       .name = g_intern_string (GST_OBJECT_NAME (element)),
       .factory =
@@ -95,17 +99,15 @@ carries_frames (GstPad *pad)
                     gst_structure_has_name (format, "application/x-dlpack"));
 }
 
-/* A source or a decoder, as opposed to an element that passes frames on. A shared decoder has no
- * parent, and its frames are counted as they enter their streams. */
+/* A source or a decoder, as opposed to an element that passes frames on. */
 static gboolean
 makes_frames (GstElement *element)
 {
   GST_OBJECT_LOCK (element);
   g_autoptr (GstPad) input = element->sinkpads ? gst_object_ref (element->sinkpads->data) : NULL;
-  const gboolean has_parent = GST_OBJECT_PARENT (element) != NULL;
   GST_OBJECT_UNLOCK (element);
 
-  return has_parent && (!input || !carries_frames (input));
+  return !input || !carries_frames (input);
 }
 
 /* NULL for a bin's pads, which only lead to those of its children. */

@@ -32,6 +32,7 @@ struct GdlCuvidDecoder {
   guint64 owner;
   guint32 written;       /* a bit for each decode surface that may hold the owner's picture */
   CUVIDPICPARAMS *blank; /* NULL until it is needed */
+  GdlEvent *read[GDL_MOST_DECODE_SURFACES]; /* where the latest mapping of each has read it */
   gboolean has_failed;
   guint n_mapped;
   gint64 idle_since;
@@ -127,11 +128,23 @@ gdl_cuvid_decoder_count_free (GdlCuvidDecoder *self)
   return (guint)self->setup.info.ulNumOutputSurfaces - self->n_mapped;
 }
 
+/* Mapping reads a decode surface on a stream, which the engines do not follow. */
+static void
+wait_until_read (GdlCuvidDecoder *self, gint surface)
+{
+  g_autoptr (GdlEvent) event = g_steal_pointer (&self->read[surface]);
+
+  if (event)
+    gdl_event_synchronize (event, NULL);
+}
+
 static void
 destroy (GdlCuvidDecoder *self)
 {
   g_autoptr (GdlEntered) entered = gdl_entered (self->setup.device);
 
+  for (gint i = 0; i < GDL_MOST_DECODE_SURFACES; i++)
+    wait_until_read (self, i);
   gdl_cuvid_decoder_count_free (self);
   if (self->handle)
     gdl_cuvid.cuvidDestroyDecoder (self->handle);
@@ -266,6 +279,7 @@ blank_surfaces (GdlCuvidDecoder *self)
   if (!self->blank)
     parse_blank (self);
   for (gint i; self->blank && (i = g_bit_nth_lsf (self->written, -1)) >= 0;) {
+    wait_until_read (self, i);
     self->blank->CurrPicIdx = i;
     if (gdl_cuvid.cuvidDecodePicture (self->handle, self->blank) != CUDA_SUCCESS)
       break;
@@ -370,8 +384,10 @@ gdl_cuvid_decoder_get_setup (const GdlCuvidDecoder *self)
 CUresult
 gdl_cuvid_decoder_decode (GdlCuvidDecoder *self, CUVIDPICPARAMS *picture)
 {
-  const CUresult result = gdl_cuvid.cuvidDecodePicture (self->handle, picture);
+  CUresult result;
 
+  wait_until_read (self, picture->CurrPicIdx);
+  result = gdl_cuvid.cuvidDecodePicture (self->handle, picture);
   self->written |= 1U << picture->CurrPicIdx;
   self->has_failed |= result != CUDA_SUCCESS;
   return result;
@@ -434,5 +450,9 @@ gdl_cuvid_decoder_map (GdlCuvidDecoder *self, const CUVIDPARSERDISPINFO *picture
       mapping.surface, g_memdup2 (&mapping, sizeof mapping), return_surface);
   GST_MINI_OBJECT_FLAG_SET (memory, GST_CUDA_MEMORY_TRANSFER_NEED_SYNC |
                                         GST_CUDA_MEMORY_TRANSFER_NEED_DOWNLOAD);
+  g_clear_pointer (&self->read[picture->picture_index], gdl_event_unref);
+  if (!gdl_event_record (self->setup.device, parameters.output_stream,
+                         &self->read[picture->picture_index], error))
+    g_clear_pointer (&memory, gst_memory_unref);
   return memory;
 }

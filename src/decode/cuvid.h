@@ -10,6 +10,8 @@
 #include <ffnvcodec/dynlink_nvcuvid.h>
 #include <gst/cuda/gstcuda.h>
 
+#define GDL_MOST_DECODE_SURFACES 32
+
 /* clang-format off */
 #define GDL_CUVID_FUNCTIONS(X) \
   X (cuvidGetDecoderCaps) X (cuvidCreateDecoder) X (cuvidDestroyDecoder) X (cuvidDecodePicture) \

@@ -92,12 +92,15 @@ settle_colorimetry (const GdlFrameFormat *format, GdlColour colour)
   const GstVideoFormatInfo *layout = gst_video_format_get_info (format->format);
   const GstVideoTransferFunction transfer = gst_video_transfer_function_from_iso (colour.transfer);
   const GstVideoColorPrimaries primaries = gst_video_color_primaries_from_iso (colour.primaries);
+  const gboolean is_hdr =
+      colour.transfer == AVCOL_TRC_SMPTE2084 || colour.transfer == AVCOL_TRC_ARIB_STD_B67;
   GstVideoColorMatrix matrix = gst_video_color_matrix_from_iso (colour.matrix);
   GstVideoColorimetry result;
 
   if (matrix == GST_VIDEO_COLOR_MATRIX_UNKNOWN || matrix == GST_VIDEO_COLOR_MATRIX_RGB)
-    matrix = format->height > MAX_STANDARD_DEFINITION_LINES ? GST_VIDEO_COLOR_MATRIX_BT709
-                                                            : GST_VIDEO_COLOR_MATRIX_BT601;
+    matrix = is_hdr                                           ? GST_VIDEO_COLOR_MATRIX_BT2020
+             : format->height > MAX_STANDARD_DEFINITION_LINES ? GST_VIDEO_COLOR_MATRIX_BT709
+                                                              : GST_VIDEO_COLOR_MATRIX_BT601;
   gst_video_colorimetry_from_string (&result, !GST_VIDEO_FORMAT_INFO_IS_YUV (layout)   ? "sRGB"
                                               : matrix == GST_VIDEO_COLOR_MATRIX_BT709 ? "bt709"
                                               : matrix == GST_VIDEO_COLOR_MATRIX_BT2020

@@ -258,7 +258,7 @@ count_blocks (const Jpeg *jpeg, const guint8 *from, const guint8 *end)
     if (unstuff (&from, end, data, &size) != (left ? GDL_JPEG_RST0 + number % 8 : GDL_JPEG_EOI))
       return NULL;
     memset (data + size, 0, PADDING);
-    if (!g_getenv ("XX_JPEG_UNCHECKED") && !has_units (jpeg, data, size, n_units))
+    if (!has_units (jpeg, data, size, n_units))
       return NULL;
   }
   return from;

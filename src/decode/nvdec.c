@@ -16,8 +16,7 @@
 #include "tensor/pool.h"
 
 /* A frame is mapped only when this many more are ready, so that the engine has work meanwhile. */
-#define DISPLAY_DELAY (g_getenv ("XX_DELAY") ? (guint)atoi (g_getenv ("XX_DELAY")) : 2U)
-#define MOST_DECODE_SURFACES 32
+#define DISPLAY_DELAY 2
 #define NO_TICKET (-1)
 
 typedef struct {
@@ -49,10 +48,9 @@ struct GdlNvdec {
   CUvideoparser parser; /* from a key frame to the remaining frames */
   GdlCuvidDecoder *decoder;
   GdlFrameFormat format;
-  gint64 tickets[MOST_DECODE_SURFACES];
+  gint64 tickets[GDL_MOST_DECODE_SURFACES];
   GArray *ready; /* of CUVIDPARSERDISPINFO, each with its ticket for a timestamp */
   GdlPool *copies;
-  gboolean is_shared;
 
   /* Of the present call. */
   const AVPacket *packet;
@@ -176,9 +174,6 @@ export_frame (GdlNvdec *self, const CUVIDPARSERDISPINFO *picture)
 
   gdl_frame_format_to_info (&self->format, &info);
   memory = gdl_cuvid_decoder_map (self->decoder, picture, &info, &self->error);
-  /* The surface is filled on a stream, which must be done before another source's picture comes. */
-  if (memory && self->is_shared)
-    gst_cuda_memory_sync (GST_CUDA_MEMORY_CAST (memory));
   if (memory && is_last)
     memory = copy_surface (self, memory, &info);
   if (!memory)
@@ -309,7 +304,9 @@ plan_decoder (GdlNvdec *self, const CUVIDEOFORMAT *stream, GdlCuvidSetup *setup)
   info->ulWidth = info->ulMaxWidth = stream->coded_width;
   info->ulHeight = info->ulMaxHeight = stream->coded_height;
   info->ulNumDecodeSurfaces =
-      MIN (stream->min_num_decode_surfaces + DISPLAY_DELAY, MOST_DECODE_SURFACES);
+      MIN (stream->min_num_decode_surfaces +
+               (g_getenv ("XX_EXTRA") ? atoi (g_getenv ("XX_EXTRA")) : DISPLAY_DELAY),
+           GDL_MOST_DECODE_SURFACES);
   info->ulCreationFlags = cudaVideoCreate_PreferCUVID;
   info->DeinterlaceMode = cudaVideoDeinterlaceMode_Weave;
   info->display_area.left = (gshort)left;
@@ -359,7 +356,6 @@ on_sequence (void *user_data, CUVIDEOFORMAT *parsed)
   gdl_device_leave (self->device);
   n_surfaces =
       self->callbacks.count_surfaces (self->user_data, &self->format, gdl_cuvid_can_share (&setup));
-  self->is_shared = n_surfaces == GDL_SHARED_SURFACES;
   gdl_device_enter (self->device);
   setup.info.ulNumOutputSurfaces = CLAMP (n_surfaces, 1, GDL_MAX_SURFACES);
 
@@ -369,7 +365,8 @@ on_sequence (void *user_data, CUVIDEOFORMAT *parsed)
     gdl_nvdec_rest (self);
   if (!self->decoder)
     self->decoder = gdl_cuvid_decoder_acquire (
-        &setup, self->is_shared ? 2 : setup.info.ulNumOutputSurfaces, self->owner, &self->error);
+        &setup, n_surfaces == GDL_SHARED_SURFACES ? 2 : setup.info.ulNumOutputSurfaces, self->owner,
+        &self->error);
   return self->decoder ? (int)setup.info.ulNumDecodeSurfaces : 0;
 }
 
@@ -377,7 +374,7 @@ static gboolean
 can_go_on (const GdlNvdec *self, gint surface)
 {
   return self->decoder && !self->error && !self->has_refused && surface >= 0 &&
-         surface < MOST_DECODE_SURFACES;
+         surface < GDL_MOST_DECODE_SURFACES;
 }
 
 /* A picture that the driver refuses is damage, and shows as a frame that is missing. */
@@ -434,7 +431,7 @@ open_parser (GdlNvdec *self)
                                   .pfnDecodePicture = on_picture,
                                   .pfnDisplayPicture = on_display};
 
-  for (guint i = 0; i < MOST_DECODE_SURFACES; i++)
+  for (guint i = 0; i < GDL_MOST_DECODE_SURFACES; i++)
     self->tickets[i] = NO_TICKET;
   return gdl_cuda_check (gdl_cuvid.cuvidCreateVideoParser (&self->parser, &parameters),
                          "open a video parser", &self->error);

@@ -66,12 +66,6 @@ find_functions (gpointer library, Api *api)
          FIND (library, api, DecodeBatchedInitialize) && FIND (library, api, DecodeBatched);
 }
 
-static gint
-xx_number (const gchar *name, gint fallback)
-{
-  return g_getenv (name) ? atoi (g_getenv (name)) : fallback;
-}
-
 static Decoder *
 decoder_new (const GdlNvjpeg *self, gint backend)
 {
@@ -90,7 +84,7 @@ decoder_new (const GdlNvjpeg *self, gint backend)
     return NULL;
   }
   /* Whatever the size, this makes it keep its memory from one batch to the next. */
-  if (backend == NVJPEG_BACKEND_HARDWARE && xx_number ("XX_JPEG_PREALLOCATE", 1))
+  if (backend == NVJPEG_BACKEND_HARDWARE)
     api->DecodeBatchedPreAllocate (made.handle, made.state, 1, 1, 1, NVJPEG_CSS_444,
                                    NVJPEG_OUTPUT_RGBI);
   return g_memdup2 (&made, sizeof made);
@@ -102,7 +96,7 @@ static GdlNvjpeg *
 load (GdlDevice *device)
 {
   static const gchar *const names[] = {"libnvjpeg.so.13", "libnvjpeg.so.12"};
-  GdlNvjpeg self = {device, .n_unmade = xx_number ("XX_JPEG_DECODERS", MOST_DECODERS) - 1};
+  GdlNvjpeg self = {device, .n_unmade = MOST_DECODERS - 1};
   Decoder *first = NULL;
 
   for (gsize i = 0; !first && i < G_N_ELEMENTS (names); i++) {
@@ -110,7 +104,7 @@ load (GdlDevice *device)
 
     if (!library || !find_functions (library, &self.api))
       continue;
-    self.backend = xx_number ("XX_JPEG_BACKEND", NVJPEG_BACKEND_HARDWARE);
+    self.backend = g_getenv ("XX_HYBRID") ? NVJPEG_BACKEND_GPU_HYBRID : NVJPEG_BACKEND_HARDWARE;
     if (!(first = decoder_new (&self, self.backend)))
       first = decoder_new (&self, self.backend = NVJPEG_BACKEND_GPU_HYBRID);
   }
@@ -118,9 +112,6 @@ load (GdlDevice *device)
     return NULL;
   self.idle = g_async_queue_new ();
   g_async_queue_push (self.idle, first);
-  for (gint i = xx_number ("XX_JPEG_HYBRIDS", 0); i > 0; i--)
-    if ((first = decoder_new (&self, NVJPEG_BACKEND_GPU_HYBRID)))
-      g_async_queue_push (self.idle, first);
   return g_memdup2 (&self, sizeof self);
 }
 

@@ -33,11 +33,9 @@ gdl_fill_share_device (GdlFill *fill, GdlIndex *index, guint n_sources)
   const GdlTrack *track = gdl_container_get_track (gdl_index_get_container (index));
   const guint n_engines = gdl_nvdec_count_engines (fill->decoding->device, track);
 
-  /* One more than there are engines covers the gap between a decoder's runs. */
+  /* Two more than there are engines cover the gaps between the decoders' runs. */
   fill->n_decoders =
-      n_engines == 0 || fill->reading->clip ? 1 : (n_engines + n_sources) / n_sources;
-  if (g_getenv ("XX_DECODERS"))
-    fill->n_decoders = fill->reading->clip ? 1 : (guint)atoi (g_getenv ("XX_DECODERS"));
+      n_engines == 0 || fill->reading->clip ? 1 : (n_engines + 1 + n_sources) / n_sources;
   fill->decoding->n_threads = gdl_decoding_share_cores (n_sources * fill->n_decoders);
 }
 

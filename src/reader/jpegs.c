@@ -70,17 +70,15 @@ is_named_jpeg (const GdlSourceList *sources, guint turn)
 static gboolean
 suits (const GdlReading *reading)
 {
-  return (gdl_device_is_cuda (reading->device) || g_getenv ("XX_JPEG_ON_HOST")) && !reading->clip &&
-         !reading->n_samples && reading->video_track <= 0 && reading->selection.start == 0 &&
-         reading->selection.end > 0;
+  return gdl_device_is_cuda (reading->device) && !reading->clip && !reading->n_samples &&
+         reading->video_track <= 0 && reading->selection.start == 0 && reading->selection.end > 0;
 }
 
 GdlJpegs *
 gdl_jpegs_new (const GdlReading *reading, const GdlSourceList *sources, GdlPool *pool, guint turn,
                guint n_workers)
 {
-  const guint most = g_getenv ("XX_JPEG_BATCH") ? atoi (g_getenv ("XX_JPEG_BATCH")) : MOST_PICTURES;
-  const guint share = MIN (most, (sources->order->len + n_workers - 1) / n_workers);
+  const guint share = MIN (MOST_PICTURES, (sources->order->len + n_workers - 1) / n_workers);
   GdlJpegs self = {reading, sources, pool, .first = turn, .loaded = turn, .end = turn};
 
   if (sources->order->len < LEAST_SOURCES || !suits (reading))

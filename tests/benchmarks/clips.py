@@ -95,10 +95,13 @@ def repeat(data: bytes, times: int, frames: int, chunks: int = 0) -> bytes:
         (chunks,) = struct.unpack_from(">I", boxes[b"stco"], 4)
     result = bytearray()
     for kind, body in boxes.items():
-        if kind in (b"moov", b"trak", b"edts", b"mdia", b"minf", b"stbl"):
+        # PyNvVideoCodec refuses the edit list of a repeated clip with B-frames.
+        if kind == b"edts":
+            continue
+        if kind in (b"moov", b"trak", b"mdia", b"minf", b"stbl"):
             body = repeat(body, times, frames)
-        elif kind in (b"mvhd", b"mdhd", b"tkhd", b"elst"):
-            at = {b"tkhd": 20, b"elst": 8}.get(kind, 16)
+        elif kind in (b"mvhd", b"mdhd", b"tkhd"):
+            at = 20 if kind == b"tkhd" else 16
             duration = int.from_bytes(body[at : at + 4], "big") * times
             body = body[:at] + duration.to_bytes(4, "big") + body[at + 4 :]
         elif kind in (b"stts", b"ctts", b"stco", b"stsz", b"stss", b"stsc"):

@@ -91,8 +91,6 @@ def cameras(
     stopwatch.take_ms()
     result = running.measure(setup, ["source", "infer"] if keyframes else ["infer"])
     latency = timing.percentiles(stopwatch.take_ms())
-    if keyframes and all(sharing := running.each("source", "decoder-streams")):
-        result["decoders"] = round(sum(1 / n for n in sharing))
 
     # Frames that were dropped or passed over are not numbered.
     lines = streams.read_lines(setup)

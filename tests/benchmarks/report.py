@@ -31,8 +31,6 @@ def _notes(result: Result) -> Iterator[str]:
         yield f"started in {result['start_seconds']:.0f} s"
     if "first_batch_seconds" in result:
         yield f"first batch after {result['first_batch_seconds']:.2f} s"
-    if "decoders" in result:
-        yield f"{result['decoders']} decoders"
     if "ms" in result:
         yield f"{result['ms']:.3f} ms a batch"
     if "batch" in result:

@@ -276,13 +276,15 @@ def lose_part(whole, kind):
 
 
 AFTER_ANOTHER = """
-import sys, warnings, numpy as np, gstdlpack
+import sys, time, warnings, numpy as np, gstdlpack
 warnings.simplefilter("ignore")
-device, result, damaged, *others = sys.argv[1:]
+device, pause, result, damaged, *others = sys.argv[1:]
 outcomes = []
 for other in others:
-    batches = gstdlpack.open([other, damaged], max_open=1, device=device)
-    outcomes.append([batch.numpy()[0] for batch in batches if batch.source_indices == [1]])
+    list(gstdlpack.open(other, device=device))
+    time.sleep(float(pause))
+    batches = gstdlpack.open([damaged, other], max_open=1, device=device)
+    outcomes.append([batch.numpy()[0] for batch in batches if batch.source_indices == [0]])
 np.save(result, outcomes)
 """
 
@@ -296,7 +298,10 @@ np.save(result, outcomes)
         if (name, kind) != ("VP9", "slices")
     ],
 )
-def test_a_damaged_frame_shows_nothing_of_the_file_before(device, tmp_path, name, kind):
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_a_damaged_frame_shows_nothing_of_the_file_before(device, tmp_path, name, kind, is_closed):
+    """An idle decoder is closed after two seconds, and a new one may get its memory."""
+    pause = "2.5" if is_closed and device == "cuda" else "0"
     suffix, encoding = LEAKS[name]
 
     def make(look):
@@ -304,7 +309,7 @@ def test_a_damaged_frame_shows_nothing_of_the_file_before(device, tmp_path, name
 
     files = [lose_part(make("null"), kind), make("negate"), make("vflip")]
     done = subprocess.run(
-        [sys.executable, "-c", AFTER_ANOTHER, device, tmp_path / "frames.npy", *files],
+        [sys.executable, "-c", AFTER_ANOTHER, device, pause, tmp_path / "frames.npy", *files],
         env={**os.environ, "GST_DEBUG": "dlpack:5"},
         capture_output=True,
         text=True,

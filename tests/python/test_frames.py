@@ -276,3 +276,16 @@ def test_colours_are_ffmpegs(device, name):
     path = COLOURS[name]()
     ours = gstdlpack.Video(path, layout="nhwc", device=device)[0].numpy().astype(int)
     assert np.abs(ours.ravel() - rgb_by_ffmpeg(path)).max() <= 1
+
+
+@pytest.mark.parametrize("transfer", ["smpte2084", "arib-std-b67"])
+def test_hdr_that_states_no_matrix_is_bt_2020(device, transfer):
+    coded = ffmpeg("file.mp4", *pattern(320, 192, 1), *HEVC, "-pix_fmt", "yuv420p10le")
+    code = {"smpte2084": 16, "arib-std-b67": 18}[transfer]
+    frames = []
+    for stated in (2, 9):
+        tags = f"transfer_characteristics={code}:matrix_coefficients={stated}"
+        tags += f":colour_primaries={stated}"
+        path = ffmpeg("file.mp4", "-i", coded, "-c", "copy", "-bsf", f"hevc_metadata={tags}")
+        frames.append(gstdlpack.Video(path, device=device)[0].numpy())
+    np.testing.assert_array_equal(*frames)

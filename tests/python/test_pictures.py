@@ -139,7 +139,8 @@ def make(name, **more):
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF", "ignore:Palette images")
 @pytest.mark.parametrize("name", KINDS)
 def test_a_picture_is_as_pillow_shows_it(check, name):
-    check(make(name))
+    # Some versions of Pillow cannot read their own TIFF in YCbCr.
+    check(make(name), np.asarray(scene()) if name == "TIFF YCbCr" else None)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
