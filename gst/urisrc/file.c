@@ -227,6 +227,11 @@ report_failure (GdlFileSrc *self, const GError *cause)
       gdl_location_explain (self->source->location, self->source->name, cause);
   g_autoptr (GstQuery) drain = gst_query_new_drain ();
 
+  if (gdl_input_is_unanswered (self->input) && self->source->options.live == GDL_LIVENESS_AUTO) {
+    g_autofree gchar *text = error->message;
+
+    error->message = g_strconcat (text, " If it is a camera, set live=yes to wait for it.", NULL);
+  }
   if (self->flow == GST_FLOW_OK && !self->needs_segment)
     gst_pad_peer_query (self->pad, drain);
   if (!self->must_pause)

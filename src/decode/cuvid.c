@@ -274,8 +274,6 @@ parse_blank (GdlCuvidDecoder *self)
 static gboolean
 blank_surfaces (GdlCuvidDecoder *self)
 {
-  if (g_getenv ("XX_NOBLANK"))
-    return TRUE;
   if (!self->blank)
     parse_blank (self);
   for (gint i; self->blank && (i = g_bit_nth_lsf (self->written, -1)) >= 0;) {

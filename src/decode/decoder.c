@@ -347,7 +347,7 @@ begin_run (GdlFrameDecoder *self, const GdlStep *step, GError **error)
     close_decoders (self);
     self->track = step->track;
     self->hardware = gdl_nvdec_new (decoding->device, step->track, decoding->owner,
-                                    decoding->ledger, &callbacks, self);
+                                    decoding->is_one_of_many, decoding->ledger, &callbacks, self);
     if (decoding->shares && self->hardware)
       self->nal = gdl_nal_parser_new (step->track->codec);
   }

@@ -23,7 +23,8 @@ typedef struct {
 
   /* Set it only where all wanted frames are key frames: each then borrows a hardware decoder. */
   gboolean shares;
-  atomic_uint n_sharing; /* the process's streams that did so at the latest frame; or 1 */
+  atomic_uint n_sharing;   /* the process's streams that did so at the latest frame; or 1 */
+  gboolean is_one_of_many; /* constant: other sources keep the hardware busy */
 } GdlDecoding;
 
 /* With a new owner, and one thread. @ledger and @name are borrowed. */

@@ -12,6 +12,7 @@
 #include <libavutil/opt.h>
 
 #define SPOOL_BLOCK_SIZE (256 << 10)
+#define LARGEST_ERRNO 4095
 
 struct GdlInput {
   gchar *path, *url, *type;
@@ -23,7 +24,7 @@ struct GdlInput {
   AVIOContext *http;
   GFileIOStream *spool; /* which @stream then belongs to */
 
-  gboolean can_seek;
+  gboolean can_seek, is_unanswered;
   gint64 origin; /* of the file in @stream */
   gint64 size;
 };
@@ -134,7 +135,7 @@ fail_http (const GdlInput *input, gint result, GError **error)
   if (result == AVERROR_HTTP_UNAUTHORIZED || result == AVERROR_HTTP_FORBIDDEN)
     return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
                      "the server refused the user name or the password. Give them in the address, "
-                     "as in https://user:password@host/path.");
+                     "before the host, as in user:password@host/path.");
   if (result == AVERROR (ETIMEDOUT))
     return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
                      "the server was silent for %g s. Check that it works, or raise stall-timeout.",
@@ -174,6 +175,8 @@ open_http (GdlInput *input, GError **error)
     return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
                      "the server's certificate is not trusted. Name its authority's file in "
                      "SSL_CERT_FILE.");
+  /* The codes of HTTP's statuses are FFmpeg's own, and far from any errno. */
+  input->is_unanswered = result < 0 && AVUNERROR (result) <= LARGEST_ERRNO;
   if (result < 0)
     return fail_http (input, result, error);
   av_opt_get (input->http, "mime_type", AV_OPT_SEARCH_CHILDREN, &type);
@@ -190,6 +193,12 @@ gdl_input_open (GdlInput *input, GError **error)
   if (input->url)
     return open_http (input, error);
   return (input->stream || open_path (input, error)) && measure_stream (input, error);
+}
+
+gboolean
+gdl_input_is_unanswered (const GdlInput *input)
+{
+  return input->is_unanswered;
 }
 
 const gchar *

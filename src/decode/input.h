@@ -42,6 +42,9 @@ gboolean gdl_input_seek (GdlInput *input, gint64 position, GError **error);
  * is all that was read from it so far. */
 gboolean gdl_input_spool (GdlInput *input, const guint8 *head, gsize size, GError **error);
 
+/* Whether it could not be opened because no server answered. */
+gboolean gdl_input_is_unanswered (const GdlInput *input);
+
 /* Makes a read that waits, and all later ones, fail. Thread-safe, and possible before opening. */
 void gdl_input_interrupt (GdlInput *input);
 gboolean gdl_input_is_interrupted (const GdlInput *input);

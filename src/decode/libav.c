@@ -130,6 +130,7 @@ note_discontinuity (GArray *all, AVFormatContext *demuxer, const char *format, v
 static void
 on_log (void *context, int level, const char *format, va_list arguments)
 {
+  const AVClass *class = context ? *(const AVClass **)context : NULL;
   GdlLogCapture *capture = g_private_get (&current_capture);
   g_autofree gchar *text = NULL;
 
@@ -138,7 +139,9 @@ on_log (void *context, int level, const char *format, va_list arguments)
   if (level > AV_LOG_WARNING)
     return;
   text = g_strstrip (g_strdup_vprintf (format, arguments));
-  GST_CAT_DEBUG (ffmpeg_debug, "%s", text);
+  /* A protocol's warnings quote addresses and the server's answer, which can hold secrets. */
+  if (!class || strcmp (class->class_name, "URLContext") != 0)
+    GST_CAT_DEBUG (ffmpeg_debug, "%s", text);
   note_slice_error (context, text);
   if (level <= AV_LOG_ERROR && capture && !capture->first_error && *text &&
       (!capture->context || capture->context == context))

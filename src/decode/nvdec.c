@@ -41,6 +41,7 @@ struct GdlNvdec {
   const GdlTrack *track;
   const Codec *codec;
   guint64 owner;
+  gboolean is_one_of_many;
   GdlLedger *ledger;
   GdlNvdecCallbacks callbacks;
   gpointer user_data;
@@ -83,8 +84,8 @@ gdl_nvdec_count_engines (GdlDevice *device, const GdlTrack *track)
 }
 
 GdlNvdec *
-gdl_nvdec_new (GdlDevice *device, const GdlTrack *track, guint64 owner, GdlLedger *ledger,
-               const GdlNvdecCallbacks *callbacks, gpointer user_data)
+gdl_nvdec_new (GdlDevice *device, const GdlTrack *track, guint64 owner, gboolean is_one_of_many,
+               GdlLedger *ledger, const GdlNvdecCallbacks *callbacks, gpointer user_data)
 {
   const Codec *codec = find_codec (device, track);
   GdlNvdec *self;
@@ -92,7 +93,7 @@ gdl_nvdec_new (GdlDevice *device, const GdlTrack *track, guint64 owner, GdlLedge
   if (!codec)
     return NULL;
   self = g_new (GdlNvdec, 1);
-  *self = (GdlNvdec){device, track, codec, owner, ledger, *callbacks, user_data};
+  *self = (GdlNvdec){device, track, codec, owner, is_one_of_many, ledger, *callbacks, user_data};
   self->ready = g_array_new (FALSE, FALSE, sizeof (CUVIDPARSERDISPINFO));
   return self;
 }
@@ -303,9 +304,9 @@ plan_decoder (GdlNvdec *self, const CUVIDEOFORMAT *stream, GdlCuvidSetup *setup)
   info->bitDepthMinus8 = stream->bit_depth_luma_minus8;
   info->ulWidth = info->ulMaxWidth = stream->coded_width;
   info->ulHeight = info->ulMaxHeight = stream->coded_height;
+  /* Spare surfaces let a decoder run ahead, but each must be blanked for the next source. */
   info->ulNumDecodeSurfaces =
-      MIN (stream->min_num_decode_surfaces +
-               (g_getenv ("XX_EXTRA") ? atoi (g_getenv ("XX_EXTRA")) : DISPLAY_DELAY),
+      MIN (stream->min_num_decode_surfaces + (self->is_one_of_many ? 0 : DISPLAY_DELAY),
            GDL_MOST_DECODE_SURFACES);
   info->ulCreationFlags = cudaVideoCreate_PreferCUVID;
   info->DeinterlaceMode = cudaVideoDeinterlaceMode_Weave;
@@ -359,8 +360,8 @@ on_sequence (void *user_data, CUVIDEOFORMAT *parsed)
   gdl_device_enter (self->device);
   setup.info.ulNumOutputSurfaces = CLAMP (n_surfaces, 1, GDL_MAX_SURFACES);
 
-  /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the padding is zeroed. */
   if (self->decoder &&
+      /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the padding is zeroed. */
       memcmp (gdl_cuvid_decoder_get_setup (self->decoder), &setup, sizeof setup) != 0)
     gdl_nvdec_rest (self);
   if (!self->decoder)

@@ -29,8 +29,10 @@ typedef struct {
 /* For one track, and one thread at a time. */
 typedef struct GdlNvdec GdlNvdec;
 
-/* NULL where the GPU has no decoder for the codec. @owner is a number for the source. */
-GdlNvdec *gdl_nvdec_new (GdlDevice *device, const GdlTrack *track, guint64 owner, GdlLedger *ledger,
+/* NULL where the GPU has no decoder for the codec. @owner is a number for the source. With
+ * @is_one_of_many, other sources keep the engines busy. */
+GdlNvdec *gdl_nvdec_new (GdlDevice *device, const GdlTrack *track, guint64 owner,
+                         gboolean is_one_of_many, GdlLedger *ledger,
                          const GdlNvdecCallbacks *callbacks, gpointer user_data);
 void gdl_nvdec_free (GdlNvdec *nvdec);
 

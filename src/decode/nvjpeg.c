@@ -16,7 +16,6 @@
 
 enum {
   NVJPEG_STATUS_SUCCESS = 0,
-  NVJPEG_BACKEND_GPU_HYBRID = 2,
   NVJPEG_BACKEND_HARDWARE = 3,
   NVJPEG_CSS_444 = 0,
   NVJPEG_OUTPUT_YUV = 1,
@@ -48,7 +47,6 @@ typedef struct {
 struct GdlNvjpeg {
   GdlDevice *device;
   Api api;
-  gint backend;
   GAsyncQueue *idle; /* of Decoder */
   gint n_unmade;     /* atomic */
 };
@@ -67,14 +65,14 @@ find_functions (gpointer library, Api *api)
 }
 
 static Decoder *
-decoder_new (const GdlNvjpeg *self, gint backend)
+decoder_new (const GdlNvjpeg *self)
 {
   g_autoptr (GdlEntered) entered = gdl_entered (self->device);
   const Api *api = &self->api;
   Decoder made = {0};
-  const gint status = api->CreateEx (backend, NULL, NULL, 0, &made.handle);
+  const gint status = api->CreateEx (NVJPEG_BACKEND_HARDWARE, NULL, NULL, 0, &made.handle);
 
-  GST_DEBUG ("nvJPEG's back end %d starts with status %d", backend, status);
+  GST_DEBUG ("nvJPEG starts with status %d", status);
   if (status != NVJPEG_STATUS_SUCCESS)
     return NULL;
   if (api->JpegStateCreate (made.handle, &made.state) != NVJPEG_STATUS_SUCCESS ||
@@ -84,14 +82,13 @@ decoder_new (const GdlNvjpeg *self, gint backend)
     return NULL;
   }
   /* Whatever the size, this makes it keep its memory from one batch to the next. */
-  if (backend == NVJPEG_BACKEND_HARDWARE)
-    api->DecodeBatchedPreAllocate (made.handle, made.state, 1, 1, 1, NVJPEG_CSS_444,
-                                   NVJPEG_OUTPUT_RGBI);
+  api->DecodeBatchedPreAllocate (made.handle, made.state, 1, 1, 1, NVJPEG_CSS_444,
+                                 NVJPEG_OUTPUT_RGBI);
   return g_memdup2 (&made, sizeof made);
 }
 
-/* A library that is newer than the driver loads, and then makes no decoder. Most GPUs have no JPEG
- * engines, and decode with kernels. */
+/* A library that is newer than the driver loads, and then makes no decoder. Nor does a GPU without
+ * JPEG engines: nvJPEG's kernels would take more CPU time than libavcodec does. */
 static GdlNvjpeg *
 load (GdlDevice *device)
 {
@@ -104,9 +101,7 @@ load (GdlDevice *device)
 
     if (!library || !find_functions (library, &self.api))
       continue;
-    self.backend = g_getenv ("XX_HYBRID") ? NVJPEG_BACKEND_GPU_HYBRID : NVJPEG_BACKEND_HARDWARE;
-    if (!(first = decoder_new (&self, self.backend)))
-      first = decoder_new (&self, self.backend = NVJPEG_BACKEND_GPU_HYBRID);
+    first = decoder_new (&self);
   }
   if (!first)
     return NULL;
@@ -136,7 +131,7 @@ acquire (GdlNvjpeg *self)
 
   if (!decoder && g_atomic_int_get (&self->n_unmade) > 0 &&
       g_atomic_int_add (&self->n_unmade, -1) > 0)
-    decoder = decoder_new (self, self->backend);
+    decoder = decoder_new (self);
   return decoder ? decoder : g_async_queue_pop (self->idle);
 }
 

@@ -36,6 +36,7 @@ gdl_fill_share_device (GdlFill *fill, GdlIndex *index, guint n_sources)
   /* Two more than there are engines cover the gaps between the decoders' runs. */
   fill->n_decoders =
       n_engines == 0 || fill->reading->clip ? 1 : (n_engines + 1 + n_sources) / n_sources;
+  fill->decoding->is_one_of_many = n_sources >= 2 * n_engines;
   fill->decoding->n_threads = gdl_decoding_share_cores (n_sources * fill->n_decoders);
 }
 

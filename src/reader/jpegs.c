@@ -88,10 +88,11 @@ gdl_jpegs_new (const GdlReading *reading, const GdlSourceList *sources, GdlPool 
   if (self.end == turn)
     return NULL;
   if (!(self.nvjpeg = gdl_nvjpeg_get (reading->device))) {
-    gdl_ledger_warn_once (reading->ledger,
-                          "JPEG pictures are decoded on the CPU, since no nvJPEG was found that "
-                          "works with this driver. Install the CUDA Toolkit, or the nvidia-nvjpeg "
-                          "wheel (nvidia-nvjpeg-cu12 for CUDA 12).");
+    gdl_ledger_warn_once (
+        reading->ledger,
+        "JPEG pictures are decoded on the CPU, since this GPU has no JPEG engines, or no nvJPEG "
+        "works with its driver. If it has them, install the CUDA Toolkit, or the nvidia-nvjpeg "
+        "wheel (nvidia-nvjpeg-cu12 for CUDA 12).");
     return NULL;
   }
   self.pictures = g_new0 (Picture, self.end - turn);

@@ -19,7 +19,7 @@ int avcodec_send_packet (void) { return -ENOMEM; }
 
 static int create_decoder (void) { return 2; }
 
-/* NVIDIA's library is loaded at run time, by us and by GStreamer's plugin. */
+/* NVIDIA's library is loaded at run time, by us with this. */
 void *dlsym (void *library, const char *name)
 {
   void *(*real) (void *, const char *) = dlvsym (RTLD_NEXT, "dlsym", "GLIBC_2.34");
@@ -27,6 +27,17 @@ void *dlsym (void *library, const char *name)
   if (strcmp (name, "cuvidCreateDecoder") == 0)
     return create_decoder;
   return real (library, name);
+}
+
+/* GStreamer's plugin, which decodes cameras, loads it with this. */
+int g_module_symbol (void *module, const char *name, void **symbol)
+{
+  int (*real) (void *, const char *, void **) = dlsym (RTLD_NEXT, "g_module_symbol");
+
+  if (strcmp (name, "cuvidCreateDecoder") != 0)
+    return real (module, name, symbol);
+  *symbol = create_decoder;
+  return 1;
 }
 """
 
