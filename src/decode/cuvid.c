@@ -11,6 +11,7 @@
 #include "decode/cuvid.h"
 
 #include "decode/blank.h"
+#include "device/kernel.h"
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -146,8 +147,11 @@ destroy (GdlCuvidDecoder *self)
   for (gint i = 0; i < GDL_MOST_DECODE_SURFACES; i++)
     wait_until_read (self, i);
   gdl_cuvid_decoder_count_free (self);
-  if (self->handle)
+  if (self->handle) {
+    g_autoptr (GRecMutexLocker) locker = gdl_graph_exclude_captures ();
+
     gdl_cuvid.cuvidDestroyDecoder (self->handle);
+  }
   gst_clear_cuda_stream (&self->stream);
   if (self->blank) {
     g_free ((gpointer)self->blank->pBitstreamData);
@@ -327,19 +331,26 @@ destroy_all_idle (void)
   return had_any;
 }
 
+static CUresult
+open_handle (GdlCuvidDecoder *self, CUVIDDECODECREATEINFO info)
+{
+  g_autoptr (GRecMutexLocker) locker = gdl_graph_exclude_captures ();
+
+  return gdl_cuvid.cuvidCreateDecoder (&self->handle, &info);
+}
+
 static GdlCuvidDecoder *
 create (const GdlCuvidSetup *setup, GError **error)
 {
   GdlCuvidDecoder *self = g_new0 (GdlCuvidDecoder, 1);
-  CUVIDDECODECREATEINFO info = setup->info;
-  CUresult result = gdl_cuvid.cuvidCreateDecoder (&self->handle, &info);
+  CUresult result = open_handle (self, setup->info);
 
   memcpy (&self->setup, setup, sizeof *setup);
   g_atomic_ref_count_init (&self->references);
   g_mutex_init (&self->lock);
   self->returned = g_array_sized_new (FALSE, FALSE, sizeof (CUdeviceptr), 64);
   if (result != CUDA_SUCCESS && destroy_all_idle ())
-    result = gdl_cuvid.cuvidCreateDecoder (&self->handle, &info);
+    result = open_handle (self, setup->info);
   if (result == CUDA_SUCCESS)
     self->stream =
         gst_cuda_stream_new (GST_CUDA_CONTEXT (gdl_device_get_gst_context (setup->device)));

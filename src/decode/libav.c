@@ -116,7 +116,7 @@ note_discontinuity (GArray *all, AVFormatContext *demuxer, const char *format, v
 {
   GdlDiscontinuity found;
 
-  if (strcmp (format, "Continuity check failed for pid %d expected %d got %d\n") != 0 ||
+  if (!demuxer || strcmp (format, "Continuity check failed for pid %d expected %d got %d\n") != 0 ||
       all->len >= MOST_DISCONTINUITIES)
     return;
   found.end = avio_tell (demuxer->pb);

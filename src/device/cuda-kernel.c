@@ -101,11 +101,20 @@ check_replayable (CUgraph graph, GError **error)
   return TRUE;
 }
 
+GRecMutexLocker *
+gdl_graph_exclude_captures (void)
+{
+  static GRecMutex lock;
+
+  return g_rec_mutex_locker_new (&lock);
+}
+
 GdlGraph *
 gdl_graph_capture (GdlDevice *device, GdlStream stream, GdlQueueFunc queue, gpointer user_data,
                    GError **error)
 {
   g_autoptr (GdlEntered) entered = gdl_entered (device);
+  g_autoptr (GRecMutexLocker) alone = gdl_graph_exclude_captures ();
   g_autofree GdlGraph *graph = g_new0 (GdlGraph, 1);
   CUgraph recorded = NULL;
   CUresult ended;

@@ -37,5 +37,10 @@ typedef gboolean (*GdlQueueFunc) (gpointer user_data, GError **error);
  * pageable memory. Pinned memory that it reads must stay as it is. */
 GdlGraph *gdl_graph_capture (GdlDevice *device, GdlStream stream, GdlQueueFunc queue,
                              gpointer user_data, GError **error);
+
+/* For calls that may wait for the whole device, which would spoil another thread's capture. None
+ * is under way until the result is freed. Only in a build with CUDA. */
+GRecMutexLocker *gdl_graph_exclude_captures (void);
+
 gboolean gdl_graph_launch (GdlGraph *graph, GdlStream stream, GError **error);
 void gdl_graph_free (GdlGraph *graph);
