@@ -6,8 +6,8 @@
 #include "decode/nvdec.h"
 
 GdlNvdec *
-gdl_nvdec_new (GdlDevice *device, const GdlTrack *track, guint64 owner, GdlLedger *ledger,
-               const GdlNvdecCallbacks *callbacks, gpointer user_data)
+gdl_nvdec_new (GdlDevice *device, const GdlTrack *track, guint64 owner, gboolean is_one_of_many,
+               GdlLedger *ledger, const GdlNvdecCallbacks *callbacks, gpointer user_data)
 {
   return NULL;
 }

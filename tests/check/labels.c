@@ -46,6 +46,7 @@ assert_refused (const gchar *bytes, gssize size, const gchar *words)
 
 GST_START_TEST (every_spelling_gives_the_same_labels)
 {
+  /* NOLINTBEGIN(bugprone-suspicious-missing-comma): long texts take two lines. */
   static const gchar *const spellings[] = {
       "cat\nhot dog, big\nÉlan 猫",
       "\ufeffcat\r\nhot dog, big\r\nÉlan 猫\r\n\r\n \r\n",
@@ -92,6 +93,7 @@ GST_START_TEST (every_spelling_gives_the_same_labels)
       "item { id: 2, name: 'Élan 猫' }\nitem: { id: 1 name: 'hot dog, big' }\n",
       "\"0\",\"cat\"\n\"1\",\"hot dog, big\"\n\"2\",\"Élan 猫\"\n",
   };
+  /* NOLINTEND(bugprone-suspicious-missing-comma) */
 
   for (gsize i = 0; i < G_N_ELEMENTS (spellings); i++)
     assert_reads (spellings[i], -1, "cat|hot dog, big|Élan 猫|");
