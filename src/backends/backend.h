@@ -13,8 +13,37 @@
 
 G_BEGIN_DECLS
 
-#define GDL_BACKEND_ABI 3
+#define GDL_BACKEND_ABI 4
 #define GDL_MAX_TENSORS 64 /* inputs of a model, and outputs */
+
+/* What a back end can change in a model. The engine trusts none of it before it has compared the
+ * outputs with those of the model as given. Inputs and outputs keep their names and types. */
+typedef enum {
+  GDL_CHANGE_BATCH = 1 << 0,   /* a fixed batch becomes dynamic */
+  GDL_CHANGE_SIZE = 1 << 1,    /* the arithmetic on shapes is done ahead, for one size of picture */
+  GDL_CHANGE_FLOAT16 = 1 << 2, /* with channels-last, apart from the steps that need float32 */
+  GDL_CHANGE_FUSE = 1 << 3,    /* kernels are compiled for the first shape that runs */
+  GDL_CHANGE_PEAKS = 1 << 4,   /* alone: the model as given, which also reports its peaks */
+} GdlChanges;
+
+/* How to open a model whose only input is a picture. */
+typedef struct {
+  GdlChanges changes; /* among the possible_changes of the model as given */
+
+  /* With a batch of 1. The height and width are -1 where they vary, and GDL_CHANGE_SIZE is then
+   * not asked for. */
+  GdlTensorInfo input;
+
+  /* Steps that stay in float32, as places among the peaks of GDL_CHANGE_PEAKS. */
+  const guint *large_steps;
+  guint n_large_steps;
+
+  /* The GPU and the settings that the outputs are judged with, for the key of a cache. */
+  const gchar *circumstances;
+
+  /* As given, and open for longer than this one. It may be running on another thread. */
+  gpointer given_model;
+} GdlPreparation;
 
 /* What the engine lends to one model. It stays valid until close() returns. */
 typedef struct GdlBackendHost GdlBackendHost;
@@ -45,6 +74,13 @@ struct GdlBackendHost {
 
   /* On the CPU: the cores for this copy of the model, where copies share them out; otherwise 0. */
   guint n_cores;
+
+  /* NULL for the model as given. Where one of the changes cannot be made, open() fails and says
+   * why, and the engine asks for fewer. */
+  const GdlPreparation *preparation;
+
+  /* Atomic. Once it is set nobody waits for the model, so open() should fail at its next step. */
+  gint cancelled;
 };
 
 typedef struct {
@@ -81,6 +117,21 @@ typedef struct {
   gboolean is_coarse;          /* it computes with less than float32's precision */
   gboolean sorts;              /* rounding can change the order within an output */
   gboolean has_varying_shapes; /* the shape of an output can depend on the data */
+
+  /* The type that most of its arithmetic has, such as "float32"; NULL where that is unknown. */
+  const gchar *precision;
+
+  /* Of the model as given: what is worth trying, within what the options allow. GDL_CHANGE_FUSE is
+   * asked for only where the precision is float16, by itself or by GDL_CHANGE_FLOAT16. */
+  GdlChanges possible_changes;
+
+  /* Every run has one output more than is listed, the last: a vector of float32 for the batch as a
+   * whole. With GDL_CHANGE_FLOAT16 it is all finite unless an overflow may have changed an output.
+   * With GDL_CHANGE_PEAKS it has the largest magnitude in the result of each step. */
+  gboolean has_peaks;
+
+  /* What an earlier process gave to approve() for this preparation, or 0. */
+  guint approved_rows;
 } GdlModelInfo;
 
 typedef struct {
@@ -119,6 +170,14 @@ typedef struct {
 
   /* The stream is idle. */
   void (*close) (gpointer model);
+
+  /* Optional, and called from any thread, also during a run: that run and all later ones should
+   * fail soon. It is for a first run that compiles. */
+  void (*interrupt) (gpointer model);
+
+  /* Optional, and called from any thread: batches of up to @rows of this prepared model have agreed
+   * with the model as given, so it is worth caching. It does not wait for the disk. */
+  void (*approve) (gpointer model, guint rows);
 } GdlBackend;
 
 /* For the value of an option that is on or off. FALSE where it is neither. */
