@@ -6,12 +6,39 @@
 #include "gstdlpackfilter-private.h"
 
 #include "detectors.h"
+#include "gstdlpackurisrc.h"
 #include "negotiation.h"
 #include "results/weak.h"
 
 #define FILE_FRAMES_IN_FLIGHT 8
 #define LIVE_FRAMES_IN_FLIGHT 3
 #define MOST_AUTOMATIC_FRAMES_IN_FLIGHT 32
+
+/* Fewer files than this cannot fill a model's batches with 8 frames each. */
+#define MANY_FILES 6
+#define FRAMES_IN_FLIGHT_OF_FEW_FILES 24
+
+/* Then no other branch needs the decoder's surfaces, and no other model takes more of them. */
+static gboolean
+follows_decoder (GdlFilter *filter)
+{
+  g_autoptr (GstPad) peer = gst_pad_get_peer (filter->sinkpad);
+  g_autoptr (GstElement) element = peer ? gst_pad_get_parent_element (peer) : NULL;
+
+  return element && (GST_IS_VIDEO_DECODER (element) || GST_IS_DLPACK_URI_SRC (element));
+}
+
+static guint
+choose_file_capacity (GdlFilter *filter)
+{
+  const GdlSetup *setup = gdl_job_get_setup (filter->job);
+  const gboolean batches = setup->max_batch > 1 || (setup->permissions.changes & GDL_CHANGE_BATCH);
+
+  return setup->permissions.adds_instances && batches && follows_decoder (filter) &&
+                 gdl_client_count_members (setup->client) < MANY_FILES
+             ? FRAMES_IN_FLIGHT_OF_FEW_FILES
+             : FILE_FRAMES_IN_FLIGHT;
+}
 
 static void
 settle_capacity (GdlFilter *filter)
@@ -23,9 +50,11 @@ settle_capacity (GdlFilter *filter)
   const gboolean live = filter->demands.is_live;
   guint capacity = gdl_settings_get_uint (settings, "max-in-flight");
 
+  if (filter->file_capacity == 0)
+    filter->file_capacity = choose_file_capacity (filter);
   /* Frames that are passed over wait in line too. */
   if (capacity == 0)
-    capacity = MIN ((live ? LIVE_FRAMES_IN_FLIGHT : FILE_FRAMES_IN_FLIGHT) + 2 * (every - 1),
+    capacity = MIN ((live ? LIVE_FRAMES_IN_FLIGHT : filter->file_capacity) + 2 * (every - 1),
                     MOST_AUTOMATIC_FRAMES_IN_FLIGHT);
   GST_OBJECT_LOCK (filter->element);
   filter->capacity = capacity;

@@ -36,7 +36,8 @@ typedef struct {
 
   /* The upstream thread's. */
   GstSegment segment;
-  guint capacity; /* written with the object lock */
+  guint capacity;      /* written with the object lock */
+  guint file_capacity; /* chosen once, since a decoder's surfaces are; 0 until then */
   gboolean leaks, has_seen_frame;
   GdlDemands demands;
 
@@ -48,6 +49,7 @@ typedef struct {
 
 /* gstdlpackfilter.c */
 GdlSettings *gdl_filter_copy_settings (GdlFilter *filter);
+void gdl_filter_post_description (GdlFilter *filter);
 
 /* gstdlpackfilter-stream.c. Each pad's private data is the GdlFilter. */
 GstFlowReturn gdl_filter_chain (GstPad *pad, GstObject *parent, GstBuffer *buffer);

@@ -61,6 +61,8 @@ push_frame (GdlFilter *filter, GdlEntry *entry)
 
   if (gst_pad_check_reconfigure (filter->srcpad) && !gdl_filter_negotiate (filter))
     gst_pad_mark_reconfigure (filter->srcpad);
+  if (gdl_job_follow_model (filter->job, entry->requests))
+    gdl_filter_post_description (filter);
   buffer = finish_frame (filter, entry, &error);
   if (!buffer) {
     end_with_error (filter, error);

@@ -104,6 +104,16 @@ reset_stats (GdlFilter *filter, GdlLedger *ledger)
   GST_OBJECT_UNLOCK (filter->element);
 }
 
+void
+gdl_filter_post_description (GdlFilter *filter)
+{
+  GstStructure *description = gdl_job_describe (filter->job);
+
+  GST_INFO_OBJECT (filter->element, "%" GST_PTR_FORMAT, description);
+  gst_element_post_message (filter->element,
+                            gst_message_new_element (GST_OBJECT (filter->element), description));
+}
+
 static gboolean
 start (GdlFilter *filter, GError **error)
 {
@@ -111,7 +121,6 @@ start (GdlFilter *filter, GError **error)
   g_autoptr (GdlLedger) ledger =
       gdl_ledger_new (filter->element, gdl_settings_get_enum (settings, "zero-copy"));
   g_autofree gchar *name = gst_element_get_name (filter->element);
-  GstStructure *description;
 
   /* Again, because the property may have changed in READY. */
   if (!open_device (filter, error))
@@ -127,15 +136,13 @@ start (GdlFilter *filter, GError **error)
   g_mutex_lock (&filter->queue_lock);
   filter->queue = gdl_queue_new (gdl_job_get_setup (filter->job)->client);
   g_mutex_unlock (&filter->queue_lock);
+  filter->file_capacity = 0;
   filter->has_ended = filter->has_seen_frame = FALSE;
   g_atomic_int_set (&filter->failed, FALSE);
   g_atomic_int_set (&filter->must_ask_peers, TRUE);
   gst_segment_init (&filter->segment, GST_FORMAT_UNDEFINED);
 
-  description = gdl_setup_describe (gdl_job_get_setup (filter->job));
-  GST_INFO_OBJECT (filter->element, "%" GST_PTR_FORMAT, description);
-  gst_element_post_message (filter->element,
-                            gst_message_new_element (GST_OBJECT (filter->element), description));
+  gdl_filter_post_description (filter);
   return TRUE;
 }
 

@@ -22,6 +22,12 @@ cuda_leave (void)
   gdl_cuda.cuCtxPopCurrent (&context);
 }
 
+static void
+cuda_get_memory (gsize *free_bytes, gsize *total_bytes)
+{
+  gdl_cuda.cuMemGetInfo (free_bytes, total_bytes);
+}
+
 static gboolean
 check_allocation (CUresult result, GdlDevice *device, GdlSpace space, gsize size, GError **error)
 {
@@ -161,6 +167,7 @@ static const GdlDeviceOps cuda_ops = {
     .zero = cuda_zero,
     .enter = cuda_enter,
     .leave = cuda_leave,
+    .get_memory = cuda_get_memory,
     .check_pointer = cuda_check_pointer,
     .stream_new = cuda_stream_new,
     .stream_is_capturing = cuda_stream_is_capturing,

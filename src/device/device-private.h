@@ -15,6 +15,7 @@ typedef struct {
   /* The rest is NULL on the host, which has no contexts, streams, events or kernels. */
   void (*enter) (GdlDevice *device);
   void (*leave) (void);
+  void (*get_memory) (gsize *free_bytes, gsize *total_bytes);
   gboolean (*check_pointer) (GdlDevice *device, gconstpointer data, GError **error);
   gboolean (*stream_new) (GdlStream *stream, GError **error);
 

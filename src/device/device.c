@@ -144,6 +144,22 @@ gdl_device_leave (GdlDevice *device)
     device->ops->leave ();
 }
 
+const gchar *
+gdl_device_get_product (const GdlDevice *device)
+{
+  return device->product;
+}
+
+void
+gdl_device_get_memory (GdlDevice *device, gsize *free_bytes, gsize *total_bytes)
+{
+  g_autoptr (GdlEntered) entered = gdl_entered (device);
+
+  *free_bytes = *total_bytes = G_MAXSIZE;
+  if (device->ops->get_memory)
+    device->ops->get_memory (free_bytes, total_bytes);
+}
+
 gpointer
 gdl_device_alloc (GdlDevice *device, GdlSpace space, gsize size, GError **error)
 {

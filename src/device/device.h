@@ -40,6 +40,12 @@ DLDevice gdl_device_to_dl (const GdlDevice *device);
 /* `cpu` or `cuda:N`. */
 const gchar *gdl_device_get_name (const GdlDevice *device);
 
+/* Such as `NVIDIA H200`; empty for the host. */
+const gchar *gdl_device_get_product (const GdlDevice *device);
+
+/* Both are G_MAXSIZE on the host. */
+void gdl_device_get_memory (GdlDevice *device, gsize *free_bytes, gsize *total_bytes);
+
 /* The GstCudaContext around the primary context, the same object each time; NULL on the host. */
 GstObject *gdl_device_get_gst_context (const GdlDevice *device);
 

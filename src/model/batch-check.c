@@ -21,7 +21,7 @@
 struct GdlBatchCheck {
   GMutex lock; /* guards what follows; taken after the engine's */
   guint proven_rows;
-  gboolean has_failed;
+  gchar *failure;                  /* constant once set */
   guint n_trials, n_disagreements; /* since the last that proved something */
   guint pause, next_pause;         /* in frames */
 };
@@ -40,6 +40,7 @@ void
 gdl_batch_check_free (GdlBatchCheck *check)
 {
   g_mutex_clear (&check->lock);
+  g_free (check->failure);
   g_free (check);
 }
 
@@ -48,15 +49,23 @@ gdl_batch_check_get_limit (GdlBatchCheck *check)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
 
-  return check->has_failed || check->pause > 0 ? check->proven_rows : G_MAXUINT;
+  return check->failure || check->pause > 0 ? check->proven_rows : G_MAXUINT;
 }
 
-gboolean
-gdl_batch_check_has_failed (GdlBatchCheck *check)
+void
+gdl_batch_check_trust (GdlBatchCheck *check, guint rows)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
 
-  return check->has_failed;
+  check->proven_rows = MAX (check->proven_rows, rows);
+}
+
+const gchar *
+gdl_batch_check_get_failure (GdlBatchCheck *check)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
+
+  return check->failure;
 }
 
 /* Gives the proven rows. */
@@ -67,6 +76,12 @@ count_frames (GdlBatchCheck *check, guint n_frames)
 
   check->pause -= MIN (check->pause, n_frames);
   return check->proven_rows;
+}
+
+guint
+gdl_batch_check_get_proven_rows (GdlBatchCheck *check)
+{
+  return count_frames (check, 0);
 }
 
 /* Frames that all give one output cannot prove a model right, but they can prove it wrong. That is
@@ -80,15 +95,15 @@ begin_trial (GdlBatchCheck *check, gboolean has_variety)
   return has_variety || (earlier & check->n_trials) == 0;
 }
 
-/* TRUE for the one trial that makes the model run singly. */
-static gboolean
-record (GdlBatchCheck *check, const GdlTrial *trial, GdlTrialOutcome outcome, gboolean has_variety)
+static void
+record (GdlBatchCheck *check, const GdlTrial *trial, GdlTrialOutcome outcome, gboolean has_variety,
+        const GError *reason)
 {
   const guint allowed = gdl_lane_get_info (trial->lane)->is_coarse ? COARSE_DISAGREEMENTS : 1;
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
 
-  if (check->has_failed)
-    return FALSE;
+  if (check->failure)
+    return;
   if (outcome == GDL_TRIAL_AGREES) {
     check->proven_rows = MAX (check->proven_rows, trial->rows);
     check->n_trials = check->n_disagreements = check->pause = check->next_pause = 0;
@@ -97,10 +112,11 @@ record (GdlBatchCheck *check, const GdlTrial *trial, GdlTrialOutcome outcome, gb
     check->next_pause =
         MIN (2 * check->pause + 4, has_variety ? LONGEST_PAUSE : LONGEST_PAUSE_WITHOUT_VARIETY);
   } else if (outcome == GDL_TRIAL_CANNOT_RUN || ++check->n_disagreements == allowed) {
-    check->has_failed = TRUE;
+    check->failure = g_strdup_printf (
+        "the model %s a batch. (%s)",
+        outcome == GDL_TRIAL_DIFFERS ? "gives other results in" : "fails on", reason->message);
     check->proven_rows = 1;
   }
-  return check->has_failed;
 }
 
 static gboolean
@@ -115,29 +131,21 @@ compare (GdlBatchCheck *check, const GdlTrial *trial)
             reason                        ? reason->message
             : outcome == GDL_TRIAL_AGREES ? "they agree"
                                           : "no content");
-  if (record (check, trial, outcome, has_variety)) {
-    g_autofree gchar *text = g_strdup_printf (
-        "Frames run one at a time, because the model %s a batch. Export it with a batch of 1, or "
-        "set max-batch=1 to accept that. (%s)",
-        outcome == GDL_TRIAL_DIFFERS ? "gives other results in" : "fails on", reason->message);
-
-    gdl_lane_warn (trial->lane, text);
-  }
+  record (check, trial, outcome, has_variety, reason);
   return outcome == GDL_TRIAL_AGREES;
 }
 
 /* Where the model has only one shape, the frame is in every row. Whatever the model takes from the
- * other rows is then what it would have in a batch of 1. @outputs is as in GdlBatch. */
+ * other rows is then what it would have in a batch of 1. */
 static void
-run_alone (const GdlTrial *trial, guint index, GArray **outputs)
+run_alone (const GdlTrial *trial, guint index)
 {
   gdl_batch_run (trial->runner, &(GdlBatch){.requests = trial->requests + index,
                                             .n_requests = 1,
                                             .turn = trial->turn,
                                             .keeps_turn = TRUE,
                                             .most_rows = 1,
-                                            .repeats = TRUE,
-                                            .first_row = outputs});
+                                            .repeats = TRUE});
 }
 
 /* Runs the trial's frames alone. TRUE where a batch agrees with them. */
@@ -147,13 +155,16 @@ hold_trial (GdlBatchCheck *check, GdlTrial *trial)
   gboolean agrees = TRUE;
 
   for (guint i = 0; i < trial->n_frames; i++) {
-    run_alone (trial, i, &trial->alone[i]);
-    agrees &= trial->alone[i] != NULL;
+    GdlRequest *request = trial->requests[i];
+    const gboolean wanted_outputs = request->wants_outputs;
+
+    request->wants_outputs = TRUE;
+    run_alone (trial, i);
+    request->wants_outputs = wanted_outputs;
+    trial->alone[i] = request->outputs;
+    agrees &= !request->error;
   }
-  agrees = agrees && compare (check, trial);
-  for (guint i = 0; i < trial->n_frames; i++)
-    g_clear_pointer (&trial->alone[i], g_array_unref);
-  return agrees;
+  return agrees && compare (check, trial);
 }
 
 /* The requests, beginning with @n_first from all over the batch. Neighbours are often one frame,
@@ -186,7 +197,7 @@ run_unproven (GdlBatchCheck *check, GdlBatchRunner *runner, GdlLane *lane, GdlBa
               guint only_rows)
 {
   const guint count = batch->n_requests;
-  const guint n_frames = gdl_batch_check_has_failed (check) ? 0 : MIN (count, GDL_MOST_COMPARED);
+  const guint n_frames = gdl_batch_check_get_failure (check) ? 0 : MIN (count, GDL_MOST_COMPARED);
   g_autofree GdlRequest **requests = spread_out (batch, n_frames);
   GdlTrial trial = {
       .runner = runner,
@@ -201,7 +212,7 @@ run_unproven (GdlBatchCheck *check, GdlBatchRunner *runner, GdlLane *lane, GdlBa
   if (trial.n_frames == 0 || !hold_trial (check, &trial)) {
     for (guint i = 0; i < count; i++) {
       if (i >= trial.n_frames)
-        run_alone (&trial, i, NULL);
+        run_alone (&trial, i);
       requests[i]->batch_size = 1;
     }
   } else if (count > trial.n_frames || keeps_tensors (batch)) {
@@ -230,7 +241,7 @@ gdl_batch_check_run (GdlBatchCheck *check, GdlBatchRunner *runner, GdlLane *lane
   /* The batch before this one may be proving its size. */
   if (rows > batch.most_rows && n_requests > 1) {
     gdl_lane_wait_for_turn (lane, turn);
-    batch.most_rows = count_frames (check, 0);
+    batch.most_rows = gdl_batch_check_get_proven_rows (check);
   }
   batch.repeats = rows > batch.most_rows && n_requests == 1;
   if (rows <= batch.most_rows || n_requests == 1) {

@@ -54,12 +54,12 @@ static gdouble
 measure (Comparison *comparison, guint frame, guint output, GstMemory *other)
 {
   const GdlTrial *trial = comparison->trial;
-  gdouble distance = 0;
+  GdlLikeness likeness = {0};
 
   if (!comparison->error)
     gdl_tensor_compare (get_output (trial->alone[frame], output), other, comparison->model->sorts,
-                        gdl_lane_get_stream (trial->lane), &distance, &comparison->error);
-  return distance;
+                        gdl_lane_get_stream (trial->lane), &likeness, &comparison->error);
+  return likeness.distance;
 }
 
 static gdouble

@@ -21,7 +21,7 @@ typedef struct {
   guint64 turn; /* which the caller has, and keeps */
   guint rows;   /* of the batches to try; at least 2 */
 
-  /* Frames that have run alone, each with its outputs as GdlBatch gives them. */
+  /* Frames that have run alone, each with its outputs, which the request owns. */
   GdlRequest *const *requests;
   GArray *alone[GDL_MOST_COMPARED];
   guint n_frames;

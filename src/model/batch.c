@@ -28,6 +28,7 @@ struct GdlBatchRunner {
   GdlTensorInfo pictures_info;
   GstMemory *pictures;
   GArray *outputs;
+  GPtrArray *in_use; /* further memories that the queued work reads */
 };
 
 GdlBatchRunner *
@@ -41,6 +42,7 @@ gdl_batch_runner_new (GdlLane *lane)
   runner->preprocessor = gdl_preprocessor_new (runner->device);
   runner->decoder = gdl_decoder_new (runner->device);
   runner->outputs = gdl_named_tensors_new ();
+  runner->in_use = g_ptr_array_new_with_free_func ((GDestroyNotify)gst_memory_unref);
   return runner;
 }
 
@@ -50,6 +52,7 @@ gdl_batch_runner_free (GdlBatchRunner *runner)
   gdl_preprocessor_free (runner->preprocessor);
   gdl_decoder_free (runner->decoder);
   g_array_unref (runner->outputs);
+  g_ptr_array_unref (runner->in_use);
   g_free (runner);
 }
 
@@ -63,6 +66,14 @@ gdl_batch_accepts (const GdlRequest *first, const GdlRequest *other)
          gdl_dtype_equal (a->dtype, b->dtype) &&
          (a->channels == GDL_CHANNELS_GRAY) == (b->channels == GDL_CHANNELS_GRAY) &&
          gdl_decode_options_share_batch (&first->decode, &other->decode);
+}
+
+gboolean
+gdl_batch_is_transient (const GdlLane *lane, const GdlRequest *request)
+{
+  /* A graph writes to the same addresses each time, so its outputs cannot travel. */
+  return gdl_device_is_cuda (gdl_lane_get_device (lane)) && gdl_lane_get_info (lane)->replays &&
+         !request->bound && !request->keep_tensors;
 }
 
 static gboolean
@@ -216,19 +227,73 @@ queue_decoding (GdlBatchRunner *runner, GError **error)
          gdl_decoder_launch (runner->decoder, runner->stream, &batch, error);
 }
 
+static GArray *
+share_outputs (GdlBatchRunner *runner, guint row)
+{
+  GArray *tensors = gdl_named_tensors_new ();
+
+  for (guint i = 0; i < runner->outputs->len; i++) {
+    GdlNamedTensor output = g_array_index (runner->outputs, GdlNamedTensor, i);
+
+    output.memory = runner->rows > 1 ? gdl_memory_slice (output.memory, row, 1)
+                                     : gst_memory_ref (output.memory);
+    g_array_append_val (tensors, output);
+  }
+  return tensors;
+}
+
+/* Makes @tensors, which are outputs or rows of them, outlast the next run. A graph keeps its own
+ * outputs alive. */
+static gboolean
+queue_keeping (GdlBatchRunner *runner, GArray *tensors, GError **error)
+{
+  for (guint i = 0; runner->transient && i < tensors->len; i++) {
+    GstMemory **memory = &g_array_index (tensors, GdlNamedTensor, i).memory;
+    GstMemory *copy =
+        gdl_pool_snapshot (gdl_lane_get_pool (runner->lane), *memory, runner->stream, error);
+
+    if (!copy)
+      return FALSE;
+    g_ptr_array_add (runner->in_use, *memory);
+    *memory = copy;
+  }
+  return TRUE;
+}
+
+/* What the checks want to see of the run. */
+static gboolean
+queue_evidence (GdlBatchRunner *runner, GstMemory *peaks, GError **error)
+{
+  g_autoptr (GstMemory) readable = NULL;
+
+  if (peaks &&
+      !(readable = gdl_pool_snapshot (gdl_pool_get_shared (runner->device, GDL_SPACE_PINNED), peaks,
+                                      runner->stream, error)))
+    return FALSE;
+  for (guint row = 0; row < runner->n_requests; row++) {
+    GdlRequest *request = runner->requests[row];
+
+    request->peaks = readable ? gst_memory_ref (readable) : NULL;
+    if (!request->wants_outputs)
+      continue;
+    request->outputs = share_outputs (runner, row);
+    if (!queue_keeping (runner, request->outputs, error))
+      return FALSE;
+  }
+  return TRUE;
+}
+
 static gboolean
 queue_inference (GdlBatchRunner *runner, GError **error)
 {
   const GPtrArray *bound = runner->requests[0]->bound;
   const guint n_inputs = bound ? bound->len : 1;
-  GstMemory *inputs[GDL_MAX_TENSORS];
+  GstMemory *inputs[GDL_MAX_TENSORS], *peaks = NULL;
+  gboolean queued;
 
-  runner->transient =
-      gdl_device_is_cuda (runner->device) && gdl_lane_get_info (runner->lane)->replays && !bound;
-  /* A graph writes to the same addresses each time, so its outputs cannot be kept. */
-  runner->transient &= !runner->is_tried && !runner->batch->first_row;
+  runner->transient = TRUE;
   for (guint i = 0; i < runner->n_requests; i++)
-    runner->transient &= !runner->requests[i]->keep_tensors;
+    runner->transient &= gdl_batch_is_transient (runner->lane, runner->requests[i]);
   for (guint i = 0; i < n_inputs; i++) {
     inputs[i] = bound ? bound->pdata[i] : NULL;
     if (!inputs[i] && !queue_pictures (runner, i, error))
@@ -237,8 +302,15 @@ queue_inference (GdlBatchRunner *runner, GError **error)
       inputs[i] = runner->pictures;
   }
   gdl_lane_wait_for_turn (runner->lane, runner->batch->turn);
-  return gdl_lane_run (runner->lane, inputs, n_inputs, runner->transient, runner->outputs, error) &&
-         check_rows (runner, error) && (runner->is_tried || queue_decoding (runner, error));
+  queued = gdl_lane_run (runner->lane, inputs, n_inputs, runner->transient, runner->outputs, &peaks,
+                         error);
+  if (peaks)
+    g_ptr_array_add (runner->in_use, peaks);
+  if (!queued || !check_rows (runner, error))
+    return FALSE;
+  if (runner->is_tried)
+    return queue_keeping (runner, runner->outputs, error);
+  return queue_decoding (runner, error) && queue_evidence (runner, peaks, error);
 }
 
 /* Waking from sleep adds to a live frame's latency. So a thread that is mostly idle polls first. */
@@ -289,29 +361,13 @@ queue_and_wait (GdlBatchRunner *runner, const GdlBatch *batch, gboolean is_tried
   return recorded && wait_for_device (runner, finished, queued ? error : NULL) && queued;
 }
 
-static GArray *
-share_outputs (GdlBatchRunner *runner, guint row)
-{
-  GArray *tensors = gdl_named_tensors_new ();
-
-  for (guint i = 0; i < runner->outputs->len; i++) {
-    GdlNamedTensor output = g_array_index (runner->outputs, GdlNamedTensor, i);
-
-    output.memory = runner->rows > 1 ? gdl_memory_slice (output.memory, row, 1)
-                                     : gst_memory_ref (output.memory);
-    g_array_append_val (tensors, output);
-  }
-  return tensors;
-}
-
 void
 gdl_batch_run (GdlBatchRunner *runner, const GdlBatch *batch)
 {
   g_autoptr (GdlTraced) traced = gdl_traced ("batch");
   g_autoptr (GError) error = NULL;
 
-  if (queue_and_wait (runner, batch, FALSE, &error) && batch->first_row)
-    *batch->first_row = share_outputs (runner, 0);
+  queue_and_wait (runner, batch, FALSE, &error);
   for (guint row = 0; row < batch->n_requests; row++) {
     GdlRequest *request = batch->requests[row];
 
@@ -325,6 +381,7 @@ gdl_batch_run (GdlBatchRunner *runner, const GdlBatch *batch)
       request->tensors = share_outputs (runner, row);
   }
   g_clear_pointer (&runner->pictures, gst_memory_unref);
+  g_ptr_array_set_size (runner->in_use, 0);
   g_array_set_size (runner->outputs, 0);
 }
 
@@ -337,11 +394,12 @@ gdl_batch_try (GdlBatchRunner *runner, const GdlBatch *batch, GError **error)
 
   runner->outputs = gdl_named_tensors_new ();
   g_clear_pointer (&runner->pictures, gst_memory_unref);
+  g_ptr_array_set_size (runner->in_use, 0);
   return has_run ? g_steal_pointer (&outputs) : NULL;
 }
 
 const GdlTensorInfo *
-gdl_batch_get_transient_input (const GdlBatchRunner *runner)
+gdl_batch_get_input (const GdlBatchRunner *runner)
 {
-  return runner->transient ? &runner->pictures_info : NULL;
+  return &runner->pictures_info;
 }

@@ -15,6 +15,9 @@ void gdl_batch_runner_free (GdlBatchRunner *runner);
 /* Whether @other can run in the batch that @first began. */
 gboolean gdl_batch_accepts (const GdlRequest *first, const GdlRequest *other);
 
+/* Whether @request can run in a CUDA graph of @lane's model. */
+gboolean gdl_batch_is_transient (const GdlLane *lane, const GdlRequest *request);
+
 /* The rows of every run of @request's model, where it has only one shape; otherwise 0. */
 guint gdl_batch_get_only_rows (GdlBatchRunner *runner, const GdlRequest *request);
 
@@ -28,9 +31,6 @@ typedef struct {
    */
   guint rows, most_rows;
   gboolean repeats; /* the padding is the pictures again, and not zeros */
-
-  /* Nullable. After a run that succeeds it gets the first row's raw outputs, of GdlNamedTensor. */
-  GArray **first_row;
 } GdlBatch;
 
 /* Returns when the device has finished, with the outcome in each request. */
@@ -39,5 +39,5 @@ void gdl_batch_run (GdlBatchRunner *runner, const GdlBatch *batch);
 /* Gives the raw outputs of all rows instead, of GdlNamedTensor, and decodes nothing. */
 GArray *gdl_batch_try (GdlBatchRunner *runner, const GdlBatch *batch, GError **error);
 
-/* The latest batch's input where its run was transient, or else NULL. */
-const GdlTensorInfo *gdl_batch_get_transient_input (const GdlBatchRunner *runner);
+/* The shape of the latest batch's pictures. */
+const GdlTensorInfo *gdl_batch_get_input (const GdlBatchRunner *runner);

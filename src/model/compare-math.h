@@ -24,6 +24,9 @@ typedef struct {
 typedef struct {
   double difference; /* the sum of gdl_relative_difference() */
   double count;      /* of the pairs that are not both 0 */
+
+  /* Over the pairs that are finite. */
+  double first, products, squares[2];
 } GdlCompareSums;
 
 typedef struct {
@@ -65,12 +68,23 @@ gdl_relative_difference (double a, double b)
   return isfinite (a - b) ? fabs (a - b) / (fabs (a) + fabs (b)) : 1;
 }
 
+GDL_INLINE void
+gdl_compare_sums_add (GdlCompareSums *total, GdlCompareSums sums)
+{
+  total->difference += sums.difference;
+  total->count += sums.count;
+  total->first += sums.first;
+  total->products += sums.products;
+  total->squares[0] += sums.squares[0];
+  total->squares[1] += sums.squares[1];
+}
+
 /* Of @size values from each start. It gives up once the difference has reached @enough. */
 GDL_INLINE GdlCompareSums
 gdl_compare_values (GdlNumbers a, int64_t a_start, GdlNumbers b, int64_t b_start, int64_t size,
                     double enough)
 {
-  GdlCompareSums sums = {0, 0};
+  GdlCompareSums sums = {0};
 
   for (int64_t i = 0; i < size && sums.difference < enough; i++) {
     const double first = gdl_numbers_get (a, a_start + i),
@@ -78,6 +92,12 @@ gdl_compare_values (GdlNumbers a, int64_t a_start, GdlNumbers b, int64_t b_start
 
     sums.difference += gdl_relative_difference (first, second);
     sums.count += first != 0 || second != 0;
+    if (!isfinite (first - second))
+      continue;
+    sums.first += first;
+    sums.products += first * second;
+    sums.squares[0] += first * first;
+    sums.squares[1] += second * second;
   }
   return sums;
 }
@@ -104,15 +124,14 @@ gdl_compare_item (const GdlCompareJob *job, int64_t term)
 GDL_INLINE GdlCompareSums
 gdl_compare_terms (const GdlCompareJob *job, int64_t first, int64_t step)
 {
-  GdlCompareSums total = {0, 0};
+  GdlCompareSums total = {0};
 
   for (int64_t i = first; i < job->n_terms; i += step) {
     const GdlCompareSums sums =
         job->item_size ? gdl_compare_item (job, i)
                        : gdl_compare_values (job->sides[0], i, job->sides[1], i, 1, INFINITY);
 
-    total.difference += sums.difference;
-    total.count += sums.count;
+    gdl_compare_sums_add (&total, sums);
   }
   return total;
 }

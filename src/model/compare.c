@@ -52,16 +52,14 @@ sum_on_gpu (GdlDevice *device, GdlStream stream, GdlCompareJob *job, GdlCompareS
   if (!gdl_kernel_launch (device, stream, &kernel, &launch, job, sizeof *job, error) ||
       !gdl_stream_synchronize (device, stream, error))
     return FALSE;
-  for (guint i = 0; i < GDL_COMPARE_BLOCKS; i++) {
-    total->difference += job->sums[i].difference;
-    total->count += job->sums[i].count;
-  }
+  for (guint i = 0; i < GDL_COMPARE_BLOCKS; i++)
+    gdl_compare_sums_add (total, job->sums[i]);
   return TRUE;
 }
 
 gboolean
 gdl_tensor_compare (GstMemory *a, GstMemory *b, gboolean any_order, GdlStream stream,
-                    gdouble *distance, GError **error)
+                    GdlLikeness *likeness, GError **error)
 {
   const DLTensor *first = gst_dlpack_memory_get_tensor (a),
                  *second = gst_dlpack_memory_get_tensor (b);
@@ -69,10 +67,12 @@ gdl_tensor_compare (GstMemory *a, GstMemory *b, gboolean any_order, GdlStream st
   GdlTensorInfo shape = gdl_tensor_info_of (NULL, first);
   GdlCompareJob job = {.n_terms = (gint64)gdl_shape_count (first->ndim, first->shape)};
   GdlCompareSums total = {0};
+  gdouble mean;
 
   shape.dtype = second->dtype;
-  *distance = gdl_tensor_fits (second, &shape) ? 0 : 1;
-  if (*distance > 0 || job.n_terms == 0)
+  *likeness =
+      gdl_tensor_fits (second, &shape) ? (GdlLikeness){.cosine = 1} : (GdlLikeness){.distance = 1};
+  if (likeness->distance > 0 || job.n_terms == 0)
     return TRUE;
   job.sides[0] = get_numbers (first);
   job.sides[1] = get_numbers (second);
@@ -84,6 +84,11 @@ gdl_tensor_compare (GstMemory *a, GstMemory *b, gboolean any_order, GdlStream st
     total = gdl_compare_terms (&job, 0, 1);
   else if (!sum_on_gpu (device, stream, &job, &total, error))
     return FALSE;
-  *distance = total.difference / MAX (total.count, 1);
+  likeness->distance = total.difference / MAX (total.count, 1);
+  if (total.squares[0] > 0 || total.squares[1] > 0)
+    likeness->cosine =
+        total.products / MAX (sqrt (total.squares[0]) * sqrt (total.squares[1]), G_MINDOUBLE);
+  mean = total.first / (gdouble)job.n_terms;
+  likeness->deviation = sqrt (MAX (total.squares[0] / (gdouble)job.n_terms - mean * mean, 0));
   return TRUE;
 }

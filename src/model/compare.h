@@ -6,13 +6,18 @@
 
 #include "tensor/memory.h"
 
-/* Sets @distance to the mean of |a - b| / (|a| + |b|) over the values that are not 0 in both: 0
- * for equal tensors, and 1 where one is all zeros or the shapes differ. NaN equals NaN.
- *
- * With @any_order, a list such as [1,boxes] or [1,boxes,6] has each item compared with the nearest
+typedef struct {
+  /* The mean of |a - b| / (|a| + |b|) over the values that are not 0 in both: 0 for equal tensors,
+   * and 1 where one is all zeros or the shapes differ. NaN equals NaN. */
+  gdouble distance;
+  gdouble cosine;
+  gdouble deviation; /* the standard one, of a's values; not with @any_order */
+} GdlLikeness;
+
+/* With @any_order, a list such as [1,boxes] or [1,boxes,6] has each item compared with the nearest
  * of the other list, since rounding reorders items whose scores are nearly equal.
  *
  * The tensors are compact, on one device and ready for @stream. Their types may differ, and are not
  * complex. It waits for @stream, and only the sums reach the host. */
 gboolean gdl_tensor_compare (GstMemory *a, GstMemory *b, gboolean any_order, GdlStream stream,
-                             gdouble *distance, GError **error);
+                             GdlLikeness *likeness, GError **error);

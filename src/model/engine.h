@@ -12,7 +12,8 @@
 typedef struct GdlClient GdlClient;
 
 /* Opens the model, or joins the engine that has it open. With a NULL @runtime the engine only
- * preprocesses. @max_wait is how long this client's requests may wait for a fuller batch. */
+ * preprocesses. @max_wait is how long this client's requests may wait for a fuller batch;
+ * GST_CLOCK_TIME_NONE leaves that to the engine. */
 GdlClient *gdl_client_join (GdlDevice *device, const GdlRuntime *runtime, GstClockTime max_wait,
                             GError **error);
 
@@ -21,6 +22,9 @@ void gdl_client_leave (GdlClient *client);
 
 /* For the model's description and its warnings. Valid until the client leaves. */
 GdlLane *gdl_client_get_lane (const GdlClient *client);
+
+/* The clients of its engine, and those that are joining it. */
+guint gdl_client_count_members (const GdlClient *client);
 
 /* One frame's requests. Takes references of its own. */
 void gdl_client_submit (GdlClient *client, const GPtrArray *requests);

@@ -7,6 +7,7 @@
 
 #include "device/trace.h"
 #include "model/crops.h"
+#include "model/permissions.h"
 #include "model/recipe.h"
 #include "results/searches.h"
 #include "tensor/meta.h"
@@ -36,6 +37,7 @@ struct GdlJob {
 
   /* The finishing side. */
   guint n_warnings;
+  GdlModelState model_state;
 };
 
 static void
@@ -68,6 +70,12 @@ gdl_job_new (const GdlSettings *settings, GdlDevice *device, gboolean with_model
   g_mutex_init (&job->lock);
   job->traits = setup->traits;
   job->instances = with_model ? gdl_settings_get_uint (setup->settings, "instances") : 1;
+  job->model_state = (GdlModelState){
+      .precision = setup->model ? g_intern_string (setup->model->precision) : NULL,
+      .max_batch = MAX (setup->max_batch, 1),
+      .n_instances = 1,
+      .is_pending = (setup->permissions.changes & ~GDL_CHANGE_FUSE) != 0,
+  };
   job->setup = g_steal_pointer (&setup);
   pass_on_warnings (job);
   return job;
@@ -89,6 +97,27 @@ const GdlSetup *
 gdl_job_get_setup (const GdlJob *job)
 {
   return job->setup;
+}
+
+GstStructure *
+gdl_job_describe (const GdlJob *job)
+{
+  return gdl_setup_describe (job->setup, &job->model_state);
+}
+
+/* Frames can come from two models by turns, while the later one is being checked. */
+gboolean
+gdl_job_follow_model (GdlJob *job, const GPtrArray *requests)
+{
+  const GdlPermissions *permissions = &job->setup->permissions;
+  const GdlModelState *state =
+      requests && requests->len > 0 ? &((GdlRequest *)requests->pdata[0])->model_state : NULL;
+
+  if (!state || !(permissions->changes || permissions->adds_instances) ||
+      state->serial < job->model_state.serial || gdl_model_state_equal (state, &job->model_state))
+    return FALSE;
+  job->model_state = *state;
+  return TRUE;
 }
 
 GdlTransfer *
@@ -191,10 +220,12 @@ add_request (const GdlJob *job, const GdlDemands *demands, GPtrArray *requests)
   GdlRequest *request = gdl_request_new ();
 
   request->recipe = setup->recipe;
-  request->max_batch = MAX (setup->max_batch, 1);
+  request->max_batch_as_given = MAX (setup->max_batch, 1);
   request->checks_batches = setup->checks_batches;
   request->instances = job->instances;
   request->is_live = demands->is_live;
+  request->is_crop =
+      gdl_cropper_takes_regions (job->cropper) || gdl_cropper_takes_tiles (job->cropper);
   request->tuning = job->tuning;
   request->decode = setup->decode;
   request->decode.threshold = job->tuning.threshold;
@@ -350,7 +381,7 @@ prepare_whole (GdlJob *job, GstBuffer *buffer, GdlRequest *request, GError **err
                                                    job->transfer, &request->bound, error))
     return FALSE;
   if (request->bound) {
-    request->max_batch = 1;
+    request->max_batch_as_given = 1;
     request->checks_batches = FALSE;
   }
   if (request->bound && !g_ptr_array_find (request->bound, NULL, NULL))
@@ -392,6 +423,9 @@ gdl_job_prepare (GdlJob *job, GstBuffer *buffer, const GdlDemands *demands, GdlS
   if (gdl_cropper_takes_regions (job->cropper) || gdl_cropper_takes_tiles (job->cropper)
           ? prepare_crops (job, buffer, demands, stats, made, &failure)
           : prepare_whole (job, buffer, add_request (job, demands, made), &failure)) {
+    for (guint i = 0; i < made->len; i++)
+      ((GdlRequest *)made->pdata[i])->permissions =
+          gdl_permissions_narrow (&job->setup->permissions, made->pdata[i]);
     *requests = g_steal_pointer (&made);
     return TRUE;
   }
@@ -498,7 +532,8 @@ gdl_job_finish (GdlJob *job, const GPtrArray *requests, GstBuffer *buffer, GErro
       g_propagate_error (error, g_steal_pointer (&request->error));
       return FALSE;
     }
-    if (request->tensors && !attach_tensors (job, request, buffer, error))
+    if (!gdl_permissions_check_outcome (request, error) ||
+        (request->tensors && !attach_tensors (job, request, buffer, error)))
       return FALSE;
   }
   if (job->setup->decode.head != GDL_HEAD_NONE)

@@ -50,7 +50,13 @@ void gdl_job_begin_stream (GdlJob *job);
 gboolean gdl_job_prepare (GdlJob *job, GstBuffer *buffer, const GdlDemands *demands,
                           GdlStats *stats, GPtrArray **requests, GError **error);
 
-/* The finishing side: puts the outcome of @requests (nullable) on @buffer, which is writable. */
+/* The finishing side, or before any frame: the structure `dlpack-description`. */
+GstStructure *gdl_job_describe (const GdlJob *job);
+
+/* Whether @requests (nullable), which are finished, have changed that. */
+gboolean gdl_job_follow_model (GdlJob *job, const GPtrArray *requests);
+
+/* Puts the outcome of @requests (nullable) on @buffer, which is writable. */
 gboolean gdl_job_finish (GdlJob *job, const GPtrArray *requests, GstBuffer *buffer, GError **error);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlJob, gdl_job_free)

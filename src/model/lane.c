@@ -27,20 +27,20 @@ struct GdlLane {
   const GdlBackend *backend;
   gchar *path;
   GHashTable *options;
-  GStatBuf file; /* as it was before the model was read */
-  gpointer model;
+  GStatBuf file;              /* as it was before the model was read */
+  GdlPreparation preparation; /* owns its large steps */
+  gpointer model;             /* atomic for gdl_lane_cancel() */
   const GdlModelInfo *info;
 
-  GMutex turn_lock; /* guards turns_ended */
+  GMutex turn_lock; /* guards the counts of turns */
   GCond turn_ended;
-  guint64 turns_ended;
+  guint64 turns_taken, turns_ended;
 
   /* For the batch whose turn it is; not used on the host. */
   GPtrArray *transient_inputs;
   guint eager_rows, avoidable_padding;
 
-  /* Atomic, and used in the first lane only: the rows that a model which keeps one shape has run.
-   */
+  /* Atomic: the rows that a model which keeps one shape has run. */
   gint kept_rows;
 
   GMutex warnings_lock;
@@ -134,7 +134,7 @@ open_model (GdlLane *lane, const GdlBackend *backend, const gchar *path, GHashTa
   lane->path = g_strdup (path);
   lane->options = g_hash_table_ref (options);
   g_stat (path, &lane->file);
-  lane->model = backend->open (&lane->host, path, options, error);
+  g_atomic_pointer_set (&lane->model, backend->open (&lane->host, path, options, error));
   if (lane->model)
     lane->info = backend->describe (lane->model);
   return lane->model != NULL;
@@ -161,17 +161,27 @@ find_transient_input (const GdlLane *lane, const GdlTensorInfo *info)
 }
 
 static gboolean
-rehearse (GdlLane *lane, const GdlTensorInfo *info, GError **error)
+check_wanted (GdlLane *lane, GError **error)
 {
-  gboolean transient = TRUE;
+  return !g_atomic_int_get (&lane->host.cancelled) ||
+         gdl_fail (error, GST_DLPACK_ERROR_MODEL, "The model is being closed.");
+}
+
+gboolean
+gdl_lane_rehearse (GdlLane *lane, const GdlTensorInfo *info, gboolean transient, GError **error)
+{
+  const guint n_runs = transient ? RUNS_IN_A_REHEARSAL : 1;
   g_autoptr (GstMemory) input = gdl_lane_acquire_input (lane, info, &transient, error);
   g_autoptr (GArray) outputs = gdl_named_tensors_new ();
   gboolean queued =
       input && gdl_stream_zero (lane->device, lane->host.stream,
                                 gst_dlpack_memory_get_tensor (input)->data, input->size, error);
 
-  for (guint run = 0; queued && run < RUNS_IN_A_REHEARSAL; run++)
-    queued = gdl_lane_run (lane, &input, 1, transient, outputs, error);
+  for (guint run = 0; queued && run < n_runs; run++)
+    queued = check_wanted (lane, error) &&
+             gdl_lane_run (lane, &input, 1, transient, outputs, NULL, error);
+  if (queued && !transient)
+    lane->eager_rows = info->ndim == 4 ? (guint)info->shape[0] : 1;
   return gdl_stream_synchronize (lane->device, lane->host.stream, queued ? error : NULL) && queued;
 }
 
@@ -189,25 +199,53 @@ check_unchanged (const GdlLane *lane, GError **error)
 }
 
 GdlLane *
-gdl_lane_open_another (GdlLane *first, const GdlTensorInfo *input, guint n_cores)
+gdl_lane_new_another (GdlLane *first, const GdlPreparation *preparation, guint n_cores,
+                      GError **error)
 {
-  g_autoptr (GError) error = NULL;
-  g_autoptr (GdlLane) lane = lane_new (first->device, &error);
-  g_autofree gchar *text = NULL;
+  GdlLane *lane = lane_new (first->device, error);
 
-  if (lane) {
-    lane->first = first;
-    lane->host.n_cores = n_cores;
+  if (!lane)
+    return NULL;
+  lane->first = first;
+  lane->host.n_cores = n_cores;
+  if (preparation->changes == 0) {
+    lane->kept_rows = g_atomic_int_get (&first->kept_rows);
+    return lane;
   }
-  if (lane && open_model (lane, first->backend, first->path, first->options, &error) &&
-      check_unchanged (first, &error) && (!input || rehearse (lane, input, &error)))
-    return g_steal_pointer (&lane);
-  text =
-      g_strdup_printf ("A further instance of the model cannot be loaded, so fewer frames run at "
-                       "once. Set instances=1 to accept that. (%s)",
-                       error->message);
-  host_warn (&first->host, text);
-  return NULL;
+  lane->preparation = *preparation;
+  lane->preparation.large_steps =
+      g_memdup2 (preparation->large_steps, preparation->n_large_steps * sizeof (guint));
+  lane->preparation.given_model = first->model;
+  lane->host.preparation = &lane->preparation;
+  return lane;
+}
+
+gboolean
+gdl_lane_load (GdlLane *lane, GError **error)
+{
+  const GdlLane *first = lane->first;
+
+  return check_wanted (lane, error) &&
+         open_model (lane, first->backend, first->path, first->options, error) &&
+         check_unchanged (first, error) && check_wanted (lane, error);
+}
+
+void
+gdl_lane_cancel (GdlLane *lane)
+{
+  gpointer model;
+
+  g_atomic_int_set (&lane->host.cancelled, TRUE);
+  model = g_atomic_pointer_get (&lane->model);
+  if (model && lane->backend->interrupt)
+    lane->backend->interrupt (model);
+}
+
+void
+gdl_lane_approve (GdlLane *lane, guint rows)
+{
+  if (lane->backend->approve)
+    lane->backend->approve (lane->model, rows);
 }
 
 void
@@ -220,6 +258,7 @@ gdl_lane_close (GdlLane *lane)
     lane->backend->close (lane->model);
   }
   g_free (lane->path);
+  g_free ((gpointer)lane->preparation.large_steps);
   g_clear_pointer (&lane->options, g_hash_table_unref);
   g_ptr_array_unref (lane->transient_inputs);
   gdl_pool_free (lane->pool);
@@ -269,6 +308,14 @@ gdl_lane_get_warning (GdlLane *lane, guint index)
   return index < lane->warnings->len ? lane->warnings->pdata[index] : NULL;
 }
 
+guint64
+gdl_lane_take_turn (GdlLane *lane)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&lane->turn_lock);
+
+  return ++lane->turns_taken;
+}
+
 void
 gdl_lane_wait_for_turn (GdlLane *lane, guint64 turn)
 {
@@ -288,9 +335,8 @@ gdl_lane_end_turn (GdlLane *lane, guint64 turn)
   g_mutex_unlock (&lane->turn_lock);
 }
 
-/* 1, 2, 4, 8, 12, 16, 24, 32, 48 and so on: a third of a large batch is padding at the most. */
-static guint
-round_up_to_bucket (guint count)
+guint
+gdl_round_up_rows (guint count)
 {
   const guint power = count > 1 ? 1U << g_bit_storage (count - 1) : 1;
 
@@ -322,8 +368,8 @@ choose_transient_rows (GdlLane *lane, guint bucket, guint limit)
 guint
 gdl_lane_choose_rows (GdlLane *lane, guint n_frames, guint limit, gboolean transient)
 {
-  const guint bucket = MIN (round_up_to_bucket (n_frames), limit);
-  const guint kept_rows = (guint)g_atomic_int_get (&lane->first->kept_rows);
+  const guint bucket = MIN (gdl_round_up_rows (n_frames), limit);
+  const guint kept_rows = (guint)g_atomic_int_get (&lane->kept_rows);
 
   /* An element with a smaller limit than the first shares its size. The back end refuses more. */
   if (lane->info->keeps_one_shape)
@@ -347,9 +393,9 @@ gdl_lane_rehearse_smaller_batches (GdlLane *lane, const GdlTensorInfo *input)
   /* A size that fails here says why when a real batch has it. */
   for (guint rows = 1;
        rows < input->shape[0] && lane->transient_inputs->len + 1 < MAX_TRANSIENT_SHAPES;
-       rows = round_up_to_bucket (rows + 1)) {
+       rows = gdl_round_up_rows (rows + 1)) {
     smaller.shape[0] = rows;
-    if (!find_transient_input (lane, &smaller) && !rehearse (lane, &smaller, NULL))
+    if (!find_transient_input (lane, &smaller) && !gdl_lane_rehearse (lane, &smaller, TRUE, NULL))
       return;
   }
 }
@@ -406,7 +452,7 @@ take_output (GdlLane *lane, const gchar *name, DLManagedTensorVersioned *managed
 
 gboolean
 gdl_lane_run (GdlLane *lane, GstMemory *const *inputs, guint n_inputs, gboolean transient,
-              GArray *outputs, GError **error)
+              GArray *outputs, GstMemory **peaks, GError **error)
 {
   g_autoptr (GdlEntered) entered = gdl_entered (lane->device);
   g_autoptr (GdlTraced) traced = gdl_traced ("model");
@@ -422,10 +468,13 @@ gdl_lane_run (GdlLane *lane, GstMemory *const *inputs, guint n_inputs, gboolean 
   if (!lane->backend->run (lane->model, &run, error))
     return FALSE;
   if (lane->info->keeps_one_shape && gst_dlpack_memory_get_tensor (inputs[0])->ndim > 0)
-    g_atomic_int_set (&lane->first->kept_rows,
-                      (gint)gst_dlpack_memory_get_tensor (inputs[0])->shape[0]);
+    g_atomic_int_set (&lane->kept_rows, (gint)gst_dlpack_memory_get_tensor (inputs[0])->shape[0]);
   for (guint i = 0; i < run.n_outputs; i++)
     usable &=
         take_output (lane, run.output_names[i], run.outputs[i], outputs, usable ? error : NULL);
+  if (usable && peaks && lane->info->has_peaks) {
+    *peaks = gst_memory_ref (g_array_index (outputs, GdlNamedTensor, outputs->len - 1).memory);
+    g_array_set_size (outputs, outputs->len - 1);
+  }
   return usable;
 }

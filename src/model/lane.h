@@ -12,10 +12,22 @@ typedef struct GdlLane GdlLane;
 /* With a NULL @runtime there is no model, only the stream and the pool. */
 GdlLane *gdl_lane_open (GdlDevice *device, const GdlRuntime *runtime, GError **error);
 
-/* A second copy of @first's model, which has run on zeros of the shape @input (nullable) already.
- * Its warnings go to @first, which must outlive it; so does the reason for a result of NULL.
+/* For a further copy of @first's model, which gdl_lane_load() opens. It is the model as given where
+ * @preparation, which is copied, has no changes. Its warnings go to @first, which must outlive it.
  * @n_cores is as in GdlBackendHost. */
-GdlLane *gdl_lane_open_another (GdlLane *first, const GdlTensorInfo *input, guint n_cores);
+GdlLane *gdl_lane_new_another (GdlLane *first, const GdlPreparation *preparation, guint n_cores,
+                               GError **error);
+gboolean gdl_lane_load (GdlLane *lane, GError **error);
+
+/* Runs the model on zeros, so that frames of this shape will not wait for its first run. */
+gboolean gdl_lane_rehearse (GdlLane *lane, const GdlTensorInfo *input, gboolean transient,
+                            GError **error);
+
+/* From another thread: makes loading and rehearsing fail soon, and the lane useless. */
+void gdl_lane_cancel (GdlLane *lane);
+
+/* As approve() of GdlBackend. */
+void gdl_lane_approve (GdlLane *lane, guint rows);
 void gdl_lane_close (GdlLane *lane);
 
 GdlDevice *gdl_lane_get_device (const GdlLane *lane);
@@ -37,8 +49,12 @@ const gchar *gdl_lane_get_warning (GdlLane *lane, guint index);
  * order. The turn is needed to queue any work on the stream, since a graph that is being recorded
  * would swallow it. Waiting again during the turn returns at once. Every batch must end its turn.
  */
+guint64 gdl_lane_take_turn (GdlLane *lane);
 void gdl_lane_wait_for_turn (GdlLane *lane, guint64 turn);
 void gdl_lane_end_turn (GdlLane *lane, guint64 turn);
+
+/* To 1, 2, 4, 8, 12, 16, 24, 32, 48 and so on: a third of a large batch is padding at the most. */
+guint gdl_round_up_rows (guint count);
 
 /* The rows to run @n_frames pictures with, which is more where the model wants padding. */
 guint gdl_lane_choose_rows (GdlLane *lane, guint n_frames, guint limit, gboolean transient);
@@ -52,9 +68,10 @@ GstMemory *gdl_lane_acquire_input (GdlLane *lane, const GdlTensorInfo *info, gbo
                                    GError **error);
 
 /* Queues the model. Keep @inputs and @outputs, an array of GdlNamedTensor that is appended to,
- * until the stream has finished; also on failure. */
+ * until the stream has finished; also on failure. @peaks (nullable) takes those of a model that has
+ * any out of @outputs. */
 gboolean gdl_lane_run (GdlLane *lane, GstMemory *const *inputs, guint n_inputs, gboolean transient,
-                       GArray *outputs, GError **error);
+                       GArray *outputs, GstMemory **peaks, GError **error);
 
 /* An empty array of GdlNamedTensor that owns their memories. */
 GArray *gdl_named_tensors_new (void);

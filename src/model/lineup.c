@@ -7,6 +7,14 @@
 
 #include "model/batch.h"
 
+/* Frames of files wait for a fuller batch while more keep coming, up to these many microseconds. */
+#define LONGEST_GAP 2000
+#define LONGEST_WAIT 100000
+
+/* Of the frames in flight, some must be in the decoders and some in the model, or the two would
+ * take turns. */
+#define BATCHES_IN_FLIGHT 3
+
 static GdlRequest *
 peek_request (const GList *turn)
 {
@@ -14,53 +22,87 @@ peek_request (const GList *turn)
 }
 
 void
-gdl_lineup_add (GdlLineup *lineup, GdlLine *line, GdlRequest *request)
+gdl_line_add (GdlLine *line, GdlRequest *request)
 {
-  request->waiting = TRUE;
+  GdlLineup *lineup = line->lineup;
+
+  request->line = line;
   line->turn.data = line;
   if (line->requests.length == 0)
     g_queue_push_tail_link (&lineup->turns, &line->turn);
   g_queue_push_tail_link (&line->requests, &gdl_request_ref (request)->link);
   lineup->n_waiting++;
-  gdl_lineup_set_supply (lineup, line, GDL_SUPPLY_FLOWING);
+  lineup->last_arrival = MAX (lineup->last_arrival, request->submitted);
 }
 
 void
-gdl_lineup_remove (GdlLineup *lineup, GdlLine *line, GdlRequest *request)
+gdl_line_remove (GdlRequest *request)
 {
+  GdlLine *line = g_steal_pointer (&request->line);
+
   g_queue_unlink (&line->requests, &request->link);
-  request->waiting = FALSE;
-  lineup->n_waiting--;
+  line->lineup->n_waiting--;
   if (line->requests.length == 0)
-    g_queue_unlink (&lineup->turns, &line->turn);
+    g_queue_unlink (&line->lineup->turns, &line->turn);
 }
 
 void
-gdl_lineup_set_supply (GdlLineup *lineup, GdlLine *line, GdlSupply supply)
+gdl_line_set_supply (GdlLine *line, GdlSupply supply)
 {
-  lineup->n_flowing += (supply == GDL_SUPPLY_FLOWING) - (line->supply == GDL_SUPPLY_FLOWING);
+  line->lineup->n_flowing += (supply == GDL_SUPPLY_FLOWING) - (line->supply == GDL_SUPPLY_FLOWING);
   line->supply = supply;
 }
 
+void
+gdl_line_set_capacity (GdlLine *line, guint capacity)
+{
+  line->lineup->capacity += capacity - line->capacity;
+  line->capacity = capacity;
+}
+
+GdlRequest *
+gdl_lineup_peek (const GdlLineup *lineup)
+{
+  return lineup->turns.head ? peek_request (lineup->turns.head) : NULL;
+}
+
+/* A program that waits for each frame's result before it sends the next never waits here. */
+static gint64
+find_automatic_start (const GdlLineup *lineup, const GdlRequest *request, gboolean any_is_busy)
+{
+  if (request->is_live)
+    return 0;
+  if (any_is_busy)
+    return request->submitted + LONGEST_WAIT;
+  if (MAX (lineup->n_waiting, lineup->last_batch_size) == 1 ||
+      lineup->n_waiting * BATCHES_IN_FLIGHT >= lineup->capacity)
+    return 0;
+  return MIN (lineup->last_arrival + LONGEST_GAP, request->submitted + LONGEST_WAIT);
+}
+
 gint64
-gdl_lineup_find_start_time (const GdlLineup *lineup, gboolean lane_is_busy)
+gdl_lineup_find_start_time (const GdlLineup *lineup, gboolean instance_is_busy,
+                            gboolean any_is_busy)
 {
   gint64 start = G_MAXINT64;
 
   if (lineup->n_waiting == 0)
     return G_MAXINT64;
-  if (lineup->n_waiting >= MIN (peek_request (lineup->turns.head)->max_batch, lineup->limit))
+  if (lineup->n_waiting >= MIN (gdl_lineup_peek (lineup)->max_batch, lineup->limit))
     return 0;
   /* A part of a batch would only wait behind the running one. Here it can still grow. */
-  if (lane_is_busy)
+  if (instance_is_busy)
     return G_MAXINT64;
   for (GList *turn = lineup->turns.head; turn; turn = turn->next) {
     const GdlLine *line = turn->data;
+    const GdlRequest *request = peek_request (turn);
 
     /* A line that is only backed up gains nothing from a small batch now. */
     if (lineup->n_flowing == 0 && line->supply == GDL_SUPPLY_STALLED)
       return 0;
-    start = MIN (start, peek_request (turn)->submitted + line->max_wait);
+    start = MIN (start, line->max_wait == GDL_AUTOMATIC_WAIT
+                            ? find_automatic_start (lineup, request, any_is_busy)
+                            : request->submitted + line->max_wait);
   }
   return start;
 }
@@ -81,7 +123,7 @@ gdl_lineup_take_batch (GdlLineup *lineup, GPtrArray *batch)
         (batch->len < request->max_batch && gdl_batch_accepts (batch->pdata[0], request))) {
       g_ptr_array_add (batch, request);
       limit = MIN (limit, request->max_batch);
-      gdl_lineup_remove (lineup, line, request);
+      gdl_line_remove (request);
       if (line->requests.length > 0 && !peek_request (turn)->continues_frame) {
         g_queue_unlink (&lineup->turns, turn);
         g_queue_push_tail_link (&lineup->turns, turn);
@@ -91,9 +133,5 @@ gdl_lineup_take_batch (GdlLineup *lineup, GPtrArray *batch)
     }
     turn = last_passed ? last_passed->next : lineup->turns.head;
   }
-  lineup->n_batches++;
-  for (guint i = 0; i < batch->len; i++) {
-    ((GdlRequest *)batch->pdata[i])->batch_size = batch->len;
-    ((GdlRequest *)batch->pdata[i])->batch_number = lineup->n_batches;
-  }
+  lineup->last_batch_size = batch->len;
 }

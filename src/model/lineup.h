@@ -15,32 +15,45 @@ typedef enum {
   GDL_SUPPLY_FLOWING,
 } GdlSupply;
 
-/* One client's requests. Starts as zeros, apart from @max_wait. */
-typedef struct {
-  gint64 max_wait; /* microseconds */
-  GList turn;
-  GQueue requests;
-  GdlSupply supply;
-} GdlLine;
+#define GDL_AUTOMATIC_WAIT (-1)
 
 /* Starts as zeros, apart from @limit. */
 typedef struct {
   guint limit;  /* of a batch, besides that of each request */
   GQueue turns; /* the lines with waiting requests, in the order that they are served */
   guint n_waiting, n_flowing;
-  guint64 n_batches;
+  guint capacity; /* the frames that its lines can have in flight */
+  guint last_batch_size;
+  gint64 last_arrival; /* monotonic microseconds */
 } GdlLineup;
 
+/* One client's requests. Starts as zeros, apart from the first two. */
+struct GdlLine {
+  GdlLineup *lineup;
+  gint64 max_wait; /* microseconds, or GDL_AUTOMATIC_WAIT */
+  GList turn;
+  GQueue requests;
+  GdlSupply supply;
+  guint capacity;
+};
+
 /* Takes a reference of its own. */
-void gdl_lineup_add (GdlLineup *lineup, GdlLine *line, GdlRequest *request);
+void gdl_line_add (GdlLine *line, GdlRequest *request);
 
-/* @request is waiting. The lineup's reference passes to the caller. */
-void gdl_lineup_remove (GdlLineup *lineup, GdlLine *line, GdlRequest *request);
+/* @request is waiting. Its line's reference passes to the caller. */
+void gdl_line_remove (GdlRequest *request);
 
-void gdl_lineup_set_supply (GdlLineup *lineup, GdlLine *line, GdlSupply supply);
+void gdl_line_set_supply (GdlLine *line, GdlSupply supply);
 
-/* When a batch should start on a lane, in monotonic microseconds; G_MAXINT64 for not yet. */
-gint64 gdl_lineup_find_start_time (const GdlLineup *lineup, gboolean lane_is_busy);
+/* For batches to wait for no more frames than can come. */
+void gdl_line_set_capacity (GdlLine *line, guint capacity);
+
+/* The request that the next batch begins with, or NULL. */
+GdlRequest *gdl_lineup_peek (const GdlLineup *lineup);
+
+/* When a batch should start on an instance, in monotonic microseconds; G_MAXINT64 for not yet. */
+gint64 gdl_lineup_find_start_time (const GdlLineup *lineup, gboolean instance_is_busy,
+                                   gboolean any_is_busy);
 
 /* Moves at least one request, with its reference, into the empty @batch. */
 void gdl_lineup_take_batch (GdlLineup *lineup, GPtrArray *batch);

@@ -235,6 +235,7 @@ append (GdlQueue *queue, GdlEntry *entry, guint capacity)
   for (guint i = 0; entry->requests && i < entry->requests->len; i++) {
     GdlRequest *request = entry->requests->pdata[i];
 
+    request->capacity = capacity;
     request->nearly_done = request_nearly_done;
     request->done = request_done;
     request->user_data = g_atomic_rc_box_acquire (queue);

@@ -23,15 +23,6 @@ to_dl (GdlDType dtype)
 }
 
 static gboolean
-is_on (const GdlSettings *settings, const gchar *name)
-{
-  GValue value = G_VALUE_INIT;
-
-  gdl_settings_get_value (settings, name, g_value_init (&value, G_TYPE_BOOLEAN));
-  return g_value_get_boolean (&value);
-}
-
-static gboolean
 settle_triple (gdouble *values, const GdlSettings *settings, const gchar *name,
                GdlChannels channels, GError **error)
 {
@@ -210,8 +201,8 @@ gdl_recipe_settle (GdlRecipe *recipe, const GdlSettings *settings, const GdlTens
       .interpolation = gdl_settings_get_enum (settings, "interpolation"),
       .channels = gdl_settings_get_enum (settings, "channels"),
       .layout = gdl_settings_get_enum (settings, "layout"),
-      .tone_map = is_on (settings, "tone-map"),
-      .deinterlace = is_on (settings, "deinterlace"),
+      .tone_map = gdl_settings_get_boolean (settings, "tone-map"),
+      .deinterlace = gdl_settings_get_boolean (settings, "deinterlace"),
   };
   return check_fit (&recipe->framing, error) &&
          (!input || input->ndim < 0 || settle_shape (recipe, settings, input, error)) &&

@@ -5,6 +5,14 @@
 
 #include "model/request.h"
 
+const gchar *
+gdl_change_get_name (GdlChanges change)
+{
+  static const gchar *const names[] = {"dynamic batch", "folded shapes", "float16", "fused"};
+
+  return names[g_bit_nth_lsf (change, -1)];
+}
+
 GdlRequest *
 gdl_request_new (void)
 {
@@ -12,6 +20,20 @@ gdl_request_new (void)
 
   request->link.data = request;
   return request;
+}
+
+GdlRequest *
+gdl_request_new_like (const GdlRequest *request)
+{
+  GdlRequest *copy = gdl_request_new ();
+
+  copy->recipe = request->recipe;
+  copy->picture = request->picture;
+  copy->picture.recipe = &copy->recipe;
+  copy->max_batch = copy->max_batch_as_given = request->max_batch_as_given;
+  copy->decode = request->decode;
+  copy->geometry = request->geometry;
+  return copy;
 }
 
 GdlRequest *
@@ -25,6 +47,8 @@ gdl_request_clear_outcome (GdlRequest *request)
 {
   g_clear_pointer (&request->results, gdl_results_free);
   g_clear_pointer (&request->tensors, g_array_unref);
+  g_clear_pointer (&request->outputs, g_array_unref);
+  g_clear_pointer (&request->peaks, gst_memory_unref);
   g_clear_error (&request->error);
 }
 

@@ -17,6 +17,13 @@ static const GEnumValue zero_copy_values[] = {
     {0},
 };
 
+static const GEnumValue precision_values[] = {
+    {GDL_PRECISION_AUTO, "On a GPU, float16 where it agrees with the model as given", "auto"},
+    {GDL_PRECISION_FLOAT32, "float32", "float32"},
+    {GDL_PRECISION_FLOAT16, "float16", "float16"},
+    {0},
+};
+
 static const GEnumValue fit_values[] = {
     {GDL_FIT_STRETCH, "Fill the tensor, whatever the aspect ratio", "stretch"},
     {GDL_FIT_LETTERBOX, "Keep the aspect ratio, centre and pad", "letterbox"},
@@ -213,14 +220,14 @@ static void
 add_flow (GArray *table)
 {
   GParamSpec *const specs[] = {
-      whole (
-          "max-batch", 1, MAX_BATCH, 32,
-          "The most frames in one batch, across all elements; a model's fixed batch overrides it"),
+      whole ("max-batch", 1, MAX_BATCH, 32, "The most frames in one batch, across all elements"),
       g_param_spec_uint64 ("max-wait", NULL,
-                           "How long a frame may wait for a fuller batch, in nanoseconds", 0,
-                           10 * GST_SECOND, 0, FLAGS),
-      whole ("max-in-flight", 0, MAX_IN_FLIGHT, 0,
-             "The most frames that this element holds; 0 is 8 for files and 3 for live sources"),
+                           "How long a frame may wait for a fuller batch, in nanoseconds; unset, "
+                           "files on a GPU wait while more frames keep coming",
+                           0, 10 * GST_SECOND, 0, FLAGS),
+      whole (
+          "max-in-flight", 0, MAX_IN_FLIGHT, 0,
+          "The most frames that this element holds; 0 is 8 or 24 for files and 3 for live sources"),
       tunable (whole ("every", 1, G_MAXINT, 1,
                       "Work on every Nth frame, and pass the others on as they are")),
       choice ("leaky", "GstDLPackLeaky", leaky_values, "Whether frames are dropped under overload"),
@@ -239,8 +246,13 @@ add_model (GArray *table)
             "file.py:callable"),
       text ("backend-options", NULL, "Options of the model's runtime: key=value,key=value"),
       whole ("instances", 0, GDL_MAX_INSTANCES, 0,
-             "Copies of the model that run at once; 0 adds some for a small model with a "
-             "batch of 1"),
+             "Copies of the model that run at once; 0 adds some where that is faster"),
+      choice ("precision", "GstDLPackPrecision", precision_values,
+              "The type of the model's arithmetic; its inputs and outputs keep theirs"),
+      g_param_spec_boolean ("prepare", NULL,
+                            "Whether the model is made faster on a GPU, by changes that are "
+                            "checked against it",
+                            TRUE, FLAGS),
       text ("inputs", NULL,
             "Binds the model's inputs to upstream tensors: input=tensor,input=element.tensor"),
       choice ("postprocess", "GstDLPackPostprocess", head_values,

@@ -333,6 +333,12 @@ gdl_settings_get_enum (const GdlSettings *settings, const gchar *name)
   return g_value_get_enum (peek (settings, name));
 }
 
+gboolean
+gdl_settings_get_boolean (const GdlSettings *settings, const gchar *name)
+{
+  return g_value_get_boolean (peek (settings, name));
+}
+
 guint
 gdl_settings_get_uint (const GdlSettings *settings, const gchar *name)
 {

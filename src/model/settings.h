@@ -23,6 +23,12 @@ typedef enum {
 } GdlChoice;
 
 typedef enum {
+  GDL_PRECISION_AUTO,
+  GDL_PRECISION_FLOAT32,
+  GDL_PRECISION_FLOAT16,
+} GdlPrecision;
+
+typedef enum {
   GDL_DTYPE_FLOAT32,
   GDL_DTYPE_FLOAT16,
   GDL_DTYPE_BFLOAT16,
@@ -79,6 +85,7 @@ gboolean gdl_settings_is_property (const GdlSettings *settings, const gchar *nam
 const gchar *gdl_settings_find_stated (const GdlSettings *settings, GdlSettingsGroup groups);
 
 const gchar *gdl_settings_get_string (const GdlSettings *settings, const gchar *name);
+gboolean gdl_settings_get_boolean (const GdlSettings *settings, const gchar *name);
 gint gdl_settings_get_enum (const GdlSettings *settings, const gchar *name);
 guint gdl_settings_get_uint (const GdlSettings *settings, const gchar *name);
 guint64 gdl_settings_get_uint64 (const GdlSettings *settings, const gchar *name);

@@ -5,6 +5,7 @@
 
 #include "model/setup.h"
 
+#include "model/permissions.h"
 #include "model/recipe.h"
 
 #define MAX_FIXED_BATCH 65536
@@ -15,16 +16,24 @@ is_stated (const GdlSetup *setup, const gchar *name)
   return gdl_settings_is_stated (setup->settings, name);
 }
 
+/* Only a model on a GPU gains enough from full batches to wait for them unasked. */
+static GstClockTime
+get_max_wait (const GdlSetup *setup, const GdlRuntime *runtime)
+{
+  if (runtime && gdl_device_is_cuda (setup->device) && !is_stated (setup, "max-wait"))
+    return GST_CLOCK_TIME_NONE;
+  return gdl_settings_get_uint64 (setup->settings, "max-wait");
+}
+
 static gboolean
 join_engine (GdlSetup *setup, const GdlRuntime *runtime, GError **error)
 {
-  const GstClockTime max_wait = gdl_settings_get_uint64 (setup->settings, "max-wait");
   const gboolean may_move =
       g_str_equal (gdl_settings_get_string (setup->settings, "device"), "auto") &&
       gdl_settings_get_enum (setup->settings, "zero-copy") == GDL_ZERO_COPY_PREFER;
   g_autoptr (GError) failure = NULL;
 
-  setup->client = gdl_client_join (setup->device, runtime, max_wait, &failure);
+  setup->client = gdl_client_join (setup->device, runtime, get_max_wait (setup, runtime), &failure);
   if (may_move && gdl_device_is_cuda (setup->device) &&
       g_error_matches (failure, GST_DLPACK_ERROR, GST_DLPACK_ERROR_NO_DEVICE)) {
     g_autofree gchar *text = g_strconcat ("The model runs on the CPU, although there is a GPU. ",
@@ -32,7 +41,7 @@ join_engine (GdlSetup *setup, const GdlRuntime *runtime, GError **error)
 
     gdl_ledger_warn_once (setup->ledger, text);
     setup->device = gdl_device_get_host ();
-    setup->client = gdl_client_join (setup->device, runtime, max_wait, error);
+    setup->client = gdl_client_join (setup->device, runtime, get_max_wait (setup, runtime), error);
   } else if (failure) {
     g_propagate_error (error, g_steal_pointer (&failure));
   }
@@ -187,7 +196,8 @@ settle (GdlSetup *setup, GError **error)
                      input->shape[0], MAX_FIXED_BATCH);
   settle_batch (setup, input);
   return gdl_tuning_settle (&setup->tuning, setup->settings, error) &&
-         (!setup->model || settle_decoding (setup, error));
+         (!setup->model ||
+          (settle_decoding (setup, error) && gdl_permissions_settle (setup, input, error)));
 }
 
 gboolean
@@ -267,11 +277,11 @@ gdl_setup_tune (const GdlSetup *setup, const GdlSettings *properties, GdlTuning 
 }
 
 GstStructure *
-gdl_setup_describe (const GdlSetup *setup)
+gdl_setup_describe (const GdlSetup *setup, const GdlModelState *state)
 {
   GstStructure *description = gst_structure_new ("dlpack-description", "device", G_TYPE_STRING,
                                                  gdl_device_get_name (setup->device), "max-batch",
-                                                 G_TYPE_UINT, MAX (setup->max_batch, 1), NULL);
+                                                 G_TYPE_UINT, state->max_batch, NULL);
   g_autofree gchar *model = NULL;
 
   if (!setup->recipe_error)
@@ -283,6 +293,7 @@ gdl_setup_describe (const GdlSetup *setup)
                      setup->model->runtime, "postprocess", G_TYPE_STRING,
                      gdl_settings_get_nick ("postprocess", setup->decode.head), "n-labels",
                      G_TYPE_UINT, setup->decode.n_labels, NULL);
+  gdl_model_state_describe (state, description);
   gdl_description_add_origins (setup->description, setup->settings, description);
   return description;
 }

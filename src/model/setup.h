@@ -30,6 +30,7 @@ typedef struct {
   GdlChoice attach;
   guint max_batch; /* 0 where frames run singly for want of proof that batching is right */
   gboolean checks_batches;
+  GdlPermissions permissions;
 } GdlSetup;
 
 /* Loads the model, where @with_model is set. Under `device=auto`, a runtime without CUDA support
@@ -49,8 +50,8 @@ gboolean gdl_setup_check_use (const GdlSetup *setup, GdlTraits traits, const gch
 /* Warns of the properties that it fails for. */
 void gdl_setup_warn_of_unused (const GdlSetup *setup, GdlTraits traits);
 
-/* The structure `dlpack-description`. */
-GstStructure *gdl_setup_describe (const GdlSetup *setup);
+/* The structure `dlpack-description`, for a model that runs as @state says. */
+GstStructure *gdl_setup_describe (const GdlSetup *setup, const GdlModelState *state);
 
 /* Adds the `tensors` field to the writable @caps, where every frame gets the model's outputs. */
 void gdl_setup_announce_tensors (const GdlSetup *setup, GstCaps *caps);

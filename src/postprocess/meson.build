@@ -1,4 +1,5 @@
 core_sources += files(
+  'agreement.c',
   'attach.c',
   'boxes.c',
   'canvas.c',

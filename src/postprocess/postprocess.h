@@ -75,6 +75,22 @@ const gchar *gdl_results_get_warning (const GdlResults *results);
 /* Adds to @traits what the frame of @results has shown. Returns whether that changed them. */
 gboolean gdl_results_narrow_traits (const GdlResults *results, GdlTraits *traits);
 
+/* Counts of boxes, of classes or of a class map's cells. */
+typedef struct {
+  guint64 n_compared, n_missed;
+} GdlAgreement;
+
+/* How to decode the reference for gdl_results_compare(): with weaker findings, and none suppressed,
+ * since rounding can decide which of two nearly equal ones is reported. */
+GdlDecodeOptions gdl_decode_options_widen (const GdlDecodeOptions *options);
+
+/* Adds to @agreement. A box agrees at an IoU of 0.9, and a score within 0.02. @options are those
+ * of @results. */
+void gdl_results_compare (const GdlResults *results, const GdlResults *reference,
+                          const GdlDecodeOptions *options, GdlAgreement *agreement);
+
+gboolean gdl_results_are_empty (const GdlResults *results);
+
 typedef struct {
   const GdlResults *results;
   const GdlGeometry *geometry; /* of the input that they came from */

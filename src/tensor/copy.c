@@ -31,14 +31,24 @@ plan_gather (const DLTensor *tensor, gpointer to)
   return job;
 }
 
+static gboolean
+launch_gather (GdlDevice *device, GdlStream stream, const GdlGather *job, GError **error)
+{
+  static const GdlKernel kernel = {.fatbin = gdl_fatbin_gather, .name = "gather"};
+  const guint columns = MIN (job->run_bytes, GATHER_THREADS);
+
+  return gdl_kernel_launch (device, stream, &kernel,
+                            &(GdlLaunch){.grid = {MIN (job->n_runs, GATHER_BLOCKS)},
+                                         .block = {columns, GATHER_THREADS / columns}},
+                            job, sizeof *job, error);
+}
+
 /* Packs @tensor into @to, which @device can address. */
 static gboolean
 pack (GdlDevice *device, const DLTensor *tensor, gpointer to, GError **error)
 {
-  static const GdlKernel kernel = {.fatbin = gdl_fatbin_gather, .name = "gather"};
   GdlStream stream = gdl_stream_get_shared (device);
   const GdlGather job = plan_gather (tensor, to);
-  guint columns;
 
   if (!tensor->data)
     return TRUE;
@@ -49,11 +59,28 @@ pack (GdlDevice *device, const DLTensor *tensor, gpointer to, GError **error)
       memcpy (job.to + run * job.run_bytes, gdl_gather_find_run (&job, run), job.run_bytes);
     return TRUE;
   }
-  columns = MIN (job.run_bytes, GATHER_THREADS);
-  return gdl_kernel_launch (device, stream, &kernel,
-                            &(GdlLaunch){.grid = {MIN (job.n_runs, GATHER_BLOCKS)},
-                                         .block = {columns, GATHER_THREADS / columns}},
-                            &job, sizeof job, error);
+  return launch_gather (device, stream, &job, error);
+}
+
+GstMemory *
+gdl_pool_snapshot (GdlPool *pool, GstMemory *memory, GdlStream stream, GError **error)
+{
+  GdlDevice *device = gdl_memory_get_device (memory);
+  const DLTensor *tensor = gst_dlpack_memory_get_tensor (memory);
+  g_autoptr (GstMemory) copy =
+      gdl_pool_acquire (pool, tensor->dtype, tensor->ndim, tensor->shape, error);
+  const gint64 count = (gint64)gdl_shape_count (tensor->ndim, tensor->shape);
+  const gint64 element = (gint64)gdl_dtype_size (tensor->dtype);
+  GdlGather job = {tensor->data, NULL, element, count, {count}, {element}, 1};
+
+  if (!copy || count == 0)
+    return g_steal_pointer (&copy);
+  job.to = gst_dlpack_memory_get_tensor (copy)->data;
+  if (!gdl_device_is_cuda (device))
+    memcpy (job.to, job.from, count * element);
+  else if (!launch_gather (device, stream, &job, error))
+    return NULL;
+  return g_steal_pointer (&copy);
 }
 
 static GstMemory *

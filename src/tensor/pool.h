@@ -25,4 +25,9 @@ GstMemory *gdl_pool_acquire (GdlPool *pool, DLDataType dtype, gint ndim, const g
 /* The same, as @size bytes. */
 GstMemory *gdl_pool_acquire_bytes (GdlPool *pool, gsize size, GError **error);
 
+/* Queues on @stream a copy of the compact @memory, which is ready for it, into a tensor of the
+ * pool. It is for checking a model, whose CUDA graph would overwrite what is to be compared. Keep
+ * both until the stream has finished. */
+GstMemory *gdl_pool_snapshot (GdlPool *pool, GstMemory *memory, GdlStream stream, GError **error);
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlPool, gdl_pool_free)

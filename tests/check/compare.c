@@ -28,11 +28,12 @@ make_tensor (DLDataType dtype, gconstpointer values, gint64 n_items, gint64 size
 static void
 assert_distance (GstMemory *a, GstMemory *b, gboolean any_order, gdouble right)
 {
-  gdouble distance;
+  GdlLikeness likeness;
 
   fail_unless (gdl_tensor_compare (a, b, any_order, gdl_stream_get_shared (test_device ()),
-                                   &distance, NULL));
-  fail_unless (fabs (distance - right) < 1e-12, "%.15g is not %.15g", distance, right);
+                                   &likeness, NULL));
+  fail_unless (fabs (likeness.distance - right) < 1e-12, "%.15g is not %.15g", likeness.distance,
+               right);
   gst_memory_unref (a);
   gst_memory_unref (b);
 }

@@ -1,0 +1,308 @@
+/* Whether a prepared model agrees with the model as given.
+ *
+ * Every frame is compared until several with content have agreed, and every frame with results
+ * until enough of those have. Then some are compared whenever an instance meets a larger batch, and
+ * samples for good. A frame that agrees keeps the prepared model's results, so which frames were
+ * compared does not show in the output. Overflow is looked for in every batch.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "model/model-check.h"
+
+#define FRAMES_WITH_CONTENT 8
+#define LEAST_FINDINGS 100
+#define FRAMES_OF_A_NEW_SIZE 4
+#define FRAMES_BETWEEN_SAMPLES 4096
+#define TIME_BETWEEN_LIVE_SAMPLES (10 * G_TIME_SPAN_SECOND)
+
+#define LEAST_COSINE 0.999
+
+/* The cosine follows the largest values, which in a detector's output are the coordinates. This is
+ * for the rest: a score of 0.001 may be 0.0011, on average. */
+#define GREATEST_DISTANCE 0.05
+
+/* A quarter of float16's range. */
+#define LARGE_VALUE 16376
+
+struct GdlModelCheck {
+  GdlReference *reference;
+  const GdlPreparation *preparation;
+  const GdlTensorInfo *picture;
+  gsize is_loaded; /* a g_once location */
+
+  GMutex lock; /* guards what follows and the instances' checked rows; taken after the engine's */
+  gboolean is_trusted, has_reference, is_waived;
+  GPtrArray *circumstances; /* those that frames have come with */
+  guint n_with_content;
+  GdlAgreement agreement;
+  guint n_since_sample;
+  gint64 last_sample; /* monotonic microseconds */
+};
+
+GdlModelCheck *
+gdl_model_check_new (GdlReference *reference, const GdlPreparation *preparation,
+                     const GdlTensorInfo *picture)
+{
+  GdlModelCheck *check = g_new0 (GdlModelCheck, 1);
+
+  g_mutex_init (&check->lock);
+  check->reference = reference;
+  check->preparation = preparation;
+  check->picture = picture;
+  check->circumstances = g_ptr_array_new ();
+  check->last_sample = g_get_monotonic_time ();
+  return check;
+}
+
+void
+gdl_model_check_free (GdlModelCheck *check)
+{
+  g_ptr_array_unref (check->circumstances);
+  g_mutex_clear (&check->lock);
+  g_free (check);
+}
+
+void
+gdl_model_check_trust (GdlModelCheck *check)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
+
+  check->is_trusted = check->circumstances->len == 0;
+}
+
+void
+gdl_model_check_load (GdlModelCheck *check)
+{
+  if (!g_once_init_enter (&check->is_loaded))
+    return;
+  gdl_reference_load (check->reference, check->preparation, check->picture);
+  g_mutex_lock (&check->lock);
+  check->has_reference = TRUE;
+  g_mutex_unlock (&check->lock);
+  g_once_init_leave (&check->is_loaded, TRUE);
+}
+
+gboolean
+gdl_model_check_has_passed (GdlModelCheck *check)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
+
+  return check->n_with_content >= FRAMES_WITH_CONTENT || check->is_waived;
+}
+
+guint
+gdl_model_check_get_rows (GdlModelCheck *check, const guint *checked_rows)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
+
+  return check->n_with_content >= FRAMES_WITH_CONTENT && !check->is_waived ? *checked_rows : 0;
+}
+
+gboolean
+gdl_model_check_waive (GdlModelCheck *check)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
+  const gboolean was_waived = check->is_waived;
+
+  check->is_waived = TRUE;
+  return !was_waived;
+}
+
+void
+gdl_model_check_forget_results (GdlModelCheck *check)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
+
+  check->agreement = (GdlAgreement){0};
+}
+
+static gboolean
+goes_on_trust (const GdlModelCheck *check)
+{
+  return check->is_waived || (check->is_trusted && !check->has_reference);
+}
+
+/* Another normalisation or head is not what has been compared. */
+static void
+note_circumstances (GdlModelCheck *check, const gchar *circumstances)
+{
+  if (g_ptr_array_find (check->circumstances, circumstances, NULL))
+    return;
+  g_ptr_array_add (check->circumstances, (gpointer)circumstances);
+  check->is_trusted &= circumstances == check->preparation->circumstances;
+  check->n_with_content = 0;
+}
+
+static gboolean
+is_sample (GdlModelCheck *check, const GdlRequest *request)
+{
+  if (++check->n_since_sample < FRAMES_BETWEEN_SAMPLES &&
+      !(request->is_live && request->submitted - check->last_sample >= TIME_BETWEEN_LIVE_SAMPLES))
+    return FALSE;
+  check->n_since_sample = 0;
+  check->last_sample = request->submitted;
+  return TRUE;
+}
+
+void
+gdl_model_check_choose (GdlModelCheck *check, const guint *checked_rows, GPtrArray *batch)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
+  GdlRequest **requests = (GdlRequest **)batch->pdata;
+
+  for (guint i = 0; i < batch->len; i++)
+    note_circumstances (check, requests[i]->permissions.circumstances);
+  if (goes_on_trust (check))
+    return;
+  for (guint i = 0; i < batch->len; i++)
+    requests[i]->wants_outputs =
+        is_sample (check, requests[i]) || check->n_with_content < FRAMES_WITH_CONTENT;
+  for (guint i = 0; batch->len > *checked_rows && i < FRAMES_OF_A_NEW_SIZE; i++)
+    requests[i * (batch->len - 1) / (FRAMES_OF_A_NEW_SIZE - 1)]->wants_outputs = TRUE;
+}
+
+static gboolean
+is_due (GdlModelCheck *check, const GdlRequest *request)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
+
+  return request->wants_outputs ||
+         (request->results && !gdl_results_are_empty (request->results) &&
+          check->agreement.n_compared < LEAST_FINDINGS && !goes_on_trust (check));
+}
+
+static const gfloat *
+get_peaks (const GdlRequest *request, guint *count)
+{
+  *count = request->peaks ? (guint)(request->peaks->size / sizeof (gfloat)) : 0;
+  return request->peaks ? gst_dlpack_memory_get_tensor (request->peaks)->data : NULL;
+}
+
+static gboolean
+has_overflowed (const GdlRequest *request)
+{
+  guint count;
+  const gfloat *peaks = get_peaks (request, &count);
+
+  for (guint i = 0; i < count; i++)
+    if (!isfinite (peaks[i]))
+      return TRUE;
+  return FALSE;
+}
+
+static gboolean
+has_step (const guint *steps, guint n_steps, guint step)
+{
+  for (guint i = 0; i < n_steps; i++)
+    if (steps[i] == step)
+      return TRUE;
+  return FALSE;
+}
+
+static void
+find_large_steps (const GdlPreparation *preparation, const GdlRequest *expected, GArray *steps)
+{
+  guint count;
+  const gfloat *peaks = get_peaks (expected, &count);
+
+  for (guint step = 0; (preparation->changes & GDL_CHANGE_FLOAT16) && step < count; step++)
+    if (!(peaks[step] < LARGE_VALUE) &&
+        !has_step (preparation->large_steps, preparation->n_large_steps, step) &&
+        !has_step ((const guint *)steps->data, steps->len, step))
+      g_array_append_val (steps, step);
+}
+
+/* A sorted list has no cosine to speak of: its last items are others. */
+static gboolean
+check_likeness (const GdlLikeness *likeness, gboolean sorts, GError **reason)
+{
+  gchar number[G_ASCII_DTOSTR_BUF_SIZE];
+
+  if (!sorts && likeness->cosine < LEAST_COSINE)
+    return gdl_fail (reason, GST_DLPACK_ERROR_MODEL,
+                     "An output has a cosine of %s with that of the model as given.",
+                     g_ascii_formatd (number, sizeof number, "%.4f", likeness->cosine));
+  return likeness->distance <= GREATEST_DISTANCE ||
+         gdl_fail (reason, GST_DLPACK_ERROR_MODEL,
+                   "An output's values differ from those of the model as given by %.0f%%.",
+                   200 * likeness->distance);
+}
+
+static gboolean
+record (GdlModelCheck *check, guint *checked_rows, const GdlRequest *request,
+        const GdlComparison *comparison, GError **reason)
+{
+  const gboolean counts = request->wants_outputs && comparison->has_content;
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
+  GdlAgreement *agreement = &check->agreement;
+
+  if (check->is_waived)
+    return TRUE;
+  if (request->results)
+    gdl_results_compare (request->results, comparison->request->results, &request->decode,
+                         agreement);
+  GST_DEBUG ("Against the model as given: distance %g, cosine %.6f, %s; %" G_GUINT64_FORMAT
+             " of %" G_GUINT64_FORMAT " results missed so far",
+             comparison->likeness.distance, comparison->likeness.cosine,
+             comparison->has_content ? "content" : "no content", agreement->n_missed,
+             agreement->n_compared);
+  if (!check_likeness (&comparison->likeness, comparison->sorts, reason))
+    return FALSE;
+  /* One miss says nothing of a rate. */
+  if (agreement->n_missed > 1 + agreement->n_compared / 100)
+    return gdl_fail (reason, GST_DLPACK_ERROR_MODEL,
+                     "%" G_GUINT64_FORMAT " of %" G_GUINT64_FORMAT
+                     " results were not those of the model as given.",
+                     agreement->n_missed, agreement->n_compared);
+  check->n_with_content += counts;
+  if (counts && request->batch_size > *checked_rows)
+    *checked_rows = request->batch_size > 1 ? 1U << g_bit_storage (request->batch_size - 1) : 1;
+  return TRUE;
+}
+
+/* Where the model has overflowed, the reference may still tell which steps did. */
+static GdlVerdict
+judge_frame (GdlModelCheck *check, guint *checked_rows, const GdlRequest *request,
+             GArray *large_steps, GError **reason)
+{
+  g_auto (GdlComparison) comparison = {0};
+
+  gdl_model_check_load (check);
+  if (!gdl_reference_compare (check->reference, request, &comparison, reason))
+    return GDL_VERDICT_NOT_OUR_FAULT;
+  find_large_steps (check->preparation, comparison.request, large_steps);
+  if (large_steps->len > 0 || has_overflowed (request))
+    return GDL_VERDICT_AGREES;
+  if (request->error)
+    g_propagate_error (reason, g_error_copy (request->error));
+  return !request->error && record (check, checked_rows, request, &comparison, reason)
+             ? GDL_VERDICT_AGREES
+             : GDL_VERDICT_DIFFERS;
+}
+
+GdlVerdict
+gdl_model_check_judge (GdlModelCheck *check, guint *checked_rows, const GPtrArray *batch,
+                       GArray *large_steps, GError **reason)
+{
+  GdlVerdict verdict = GDL_VERDICT_AGREES;
+  gboolean overflows = FALSE;
+
+  for (guint i = 0; i < batch->len && verdict == GDL_VERDICT_AGREES; i++) {
+    GdlRequest *request = batch->pdata[i];
+
+    /* What a run that failed has left cannot be compared. */
+    if (request->error) {
+      g_clear_pointer (&request->outputs, g_array_unref);
+      g_clear_pointer (&request->peaks, gst_memory_unref);
+    }
+    overflows |= has_overflowed (request);
+    if (request->error || is_due (check, request))
+      verdict = judge_frame (check, checked_rows, request, large_steps, reason);
+  }
+  if (verdict != GDL_VERDICT_AGREES || (large_steps->len == 0 && !overflows))
+    return verdict;
+  gdl_fail (reason, GST_DLPACK_ERROR_MODEL, "Values in the model %s float16's range.",
+            overflows ? "exceed" : "come near");
+  return large_steps->len > 0 ? GDL_VERDICT_HAS_LARGE_STEPS : GDL_VERDICT_OVERFLOWS;
+}

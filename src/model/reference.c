@@ -1,0 +1,204 @@
+/* The model as given, run on single frames for a prepared model to be compared with.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "model/reference.h"
+
+/* A picture has content where so many samples of it vary by so many levels of 255. */
+#define THUMBNAIL_SIDE 64
+#define LEAST_DEVIATION 8
+
+struct GdlReference {
+  GdlLane *given;
+
+  GMutex peaks_lock; /* guards the next two */
+  GdlLane *with_peaks;
+  gboolean is_cancelled;
+
+  GMutex lock; /* guards what follows, and is held while it loads or runs; taken before a turn */
+  gboolean has_tried_peaks;
+  GdlLane *lane; /* one of the two */
+  GdlBatchRunner *runner;
+  GdlPreprocessor *preprocessor;
+};
+
+GdlReference *
+gdl_reference_new (GdlLane *given)
+{
+  GdlReference *reference = g_new0 (GdlReference, 1);
+
+  g_mutex_init (&reference->peaks_lock);
+  g_mutex_init (&reference->lock);
+  reference->given = reference->lane = given;
+  reference->runner = gdl_batch_runner_new (given);
+  reference->preprocessor = gdl_preprocessor_new (gdl_lane_get_device (given));
+  return reference;
+}
+
+void
+gdl_reference_free (GdlReference *reference)
+{
+  gdl_batch_runner_free (reference->runner);
+  gdl_preprocessor_free (reference->preprocessor);
+  g_clear_pointer (&reference->with_peaks, gdl_lane_close);
+  g_mutex_clear (&reference->peaks_lock);
+  g_mutex_clear (&reference->lock);
+  g_free (reference);
+}
+
+void
+gdl_reference_cancel (GdlReference *reference)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&reference->peaks_lock);
+
+  reference->is_cancelled = TRUE;
+  if (reference->with_peaks)
+    gdl_lane_cancel (reference->with_peaks);
+}
+
+/* FALSE once it is cancelled. */
+static gboolean
+set_peaks_lane (GdlReference *reference, GdlLane *lane)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&reference->peaks_lock);
+
+  reference->with_peaks = reference->is_cancelled ? NULL : lane;
+  return !reference->is_cancelled;
+}
+
+static gboolean
+rehearse (GdlLane *lane, const GdlTensorInfo *picture, GError **error)
+{
+  const GdlModelInfo *model = gdl_lane_get_info (lane);
+  const guint64 turn = gdl_lane_take_turn (lane);
+  GdlTensorInfo input = *picture;
+  gboolean has_run;
+
+  if (model->n_inputs > 0 && model->inputs[0].ndim == 4 && model->inputs[0].shape[0] > 0)
+    input.shape[0] = model->inputs[0].shape[0];
+  gdl_lane_wait_for_turn (lane, turn);
+  has_run = gdl_lane_rehearse (lane, &input, model->replays, error);
+  gdl_lane_end_turn (lane, turn);
+  return has_run;
+}
+
+static void
+load_with_peaks (GdlReference *reference, const GdlPreparation *preparation)
+{
+  const GdlPreparation peaks = {.changes = GDL_CHANGE_PEAKS,
+                                .input = preparation->input,
+                                .circumstances = preparation->circumstances};
+  g_autoptr (GError) error = NULL;
+  g_autoptr (GdlLane) lane = gdl_lane_new_another (reference->given, &peaks, 0, &error);
+
+  reference->has_tried_peaks = TRUE;
+  if (!lane || !set_peaks_lane (reference, lane))
+    return;
+  if (!gdl_lane_load (lane, &error)) {
+    GST_INFO ("The model cannot report its peaks: %s", error->message);
+    set_peaks_lane (reference, NULL);
+    return;
+  }
+  gdl_batch_runner_free (reference->runner);
+  reference->lane = g_steal_pointer (&lane);
+  reference->runner = gdl_batch_runner_new (reference->lane);
+}
+
+void
+gdl_reference_load (GdlReference *reference, const GdlPreparation *preparation,
+                    const GdlTensorInfo *picture)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&reference->lock);
+
+  if ((preparation->changes & GDL_CHANGE_FLOAT16) && !reference->has_tried_peaks &&
+      (gdl_lane_get_info (reference->given)->possible_changes & GDL_CHANGE_PEAKS))
+    load_with_peaks (reference, preparation);
+  /* A shape that fails here says why when a frame has it. */
+  if (gdl_device_is_cuda (gdl_lane_get_device (reference->lane)))
+    rehearse (reference->lane, picture, NULL);
+}
+
+static gboolean
+find_content (GdlReference *reference, const GdlRequest *request, gboolean *has_content,
+              GError **error)
+{
+  static const gint64 shape[] = {THUMBNAIL_SIDE, THUMBNAIL_SIDE};
+  const GdlRecipe recipe = {
+      .interpolation = GDL_INTERPOLATION_NEAREST,
+      .channels = GDL_CHANNELS_GRAY,
+      .dtype = GDL_UINT8,
+      .scale = 1,
+      .std = {1, 1, 1},
+  };
+  GdlStream stream = gdl_lane_get_stream (reference->lane);
+  g_autoptr (GstMemory) thumbnail =
+      gdl_pool_acquire (gdl_lane_get_pool (reference->lane), GDL_UINT8, 2, shape, error);
+  GdlPreprocessItem item = request->picture;
+  GdlLikeness likeness;
+
+  if (!thumbnail)
+    return FALSE;
+  item.recipe = &recipe;
+  item.geometry.width = item.geometry.height = THUMBNAIL_SIDE;
+  item.geometry.placed = (GdlRect){0, 0, THUMBNAIL_SIDE, THUMBNAIL_SIDE};
+  item.output = gst_dlpack_memory_get_tensor (thumbnail)->data;
+  if (!gdl_preprocessor_run (reference->preprocessor, stream, &item, 1, error) ||
+      !gdl_tensor_compare (thumbnail, thumbnail, FALSE, stream, &likeness, error))
+    return FALSE;
+  *has_content = likeness.deviation >= LEAST_DEVIATION;
+  return TRUE;
+}
+
+static gboolean
+compare_outputs (GdlReference *reference, const GArray *outputs, GdlComparison *comparison,
+                 GError **error)
+{
+  const GArray *expected = comparison->request->outputs;
+  GdlLikeness *worst = &comparison->likeness, likeness;
+
+  if (outputs->len != expected->len)
+    *worst = (GdlLikeness){.distance = 1};
+  for (guint i = 0; outputs->len == expected->len && i < outputs->len; i++) {
+    if (!gdl_tensor_compare (g_array_index (expected, GdlNamedTensor, i).memory,
+                             g_array_index (outputs, GdlNamedTensor, i).memory, comparison->sorts,
+                             gdl_lane_get_stream (reference->lane), &likeness, error))
+      return FALSE;
+    worst->distance = MAX (worst->distance, likeness.distance);
+    worst->cosine = MIN (worst->cosine, likeness.cosine);
+  }
+  return TRUE;
+}
+
+gboolean
+gdl_reference_compare (GdlReference *reference, const GdlRequest *request,
+                       GdlComparison *comparison, GError **error)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&reference->lock);
+  const guint64 turn = gdl_lane_take_turn (reference->lane);
+  GdlRequest *same = gdl_request_new_like (request);
+  gboolean done;
+
+  *comparison = (GdlComparison){
+      .request = same, .likeness.cosine = 1, .sorts = gdl_lane_get_info (reference->given)->sorts};
+  same->decode = gdl_decode_options_widen (&request->decode);
+  same->wants_outputs = request->outputs != NULL;
+  gdl_batch_run (reference->runner, &(GdlBatch){.requests = &same,
+                                                .n_requests = 1,
+                                                .turn = turn,
+                                                .keeps_turn = TRUE,
+                                                .most_rows = 1,
+                                                .repeats = TRUE});
+  if (same->error)
+    g_propagate_error (error, g_error_copy (same->error));
+  done = !same->error && find_content (reference, request, &comparison->has_content, error) &&
+         (!request->outputs || compare_outputs (reference, request->outputs, comparison, error));
+  gdl_lane_end_turn (reference->lane, turn);
+  return done;
+}
+
+void
+gdl_comparison_clear (GdlComparison *comparison)
+{
+  g_clear_pointer (&comparison->request, gdl_request_unref);
+}

@@ -1,0 +1,151 @@
+/* Whether the results of a changed model are those of the model as given.
+ *
+ * Boxes are matched whatever their class: where two classes score nearly the same, rounding picks
+ * one. A model whose classes were really mixed up shows that in its raw outputs.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "postprocess/detect-math.h"
+#include "postprocess/results.h"
+
+#define SCORE_TOLERANCE 0.02F
+#define LEAST_IOU 0.9F
+
+GdlDecodeOptions
+gdl_decode_options_widen (const GdlDecodeOptions *options)
+{
+  GdlDecodeOptions wider = *options;
+
+  wider.threshold = MAX (options->threshold - SCORE_TOLERANCE, options->threshold / 2);
+  wider.iou = 1;
+  wider.top_k = GDL_MAX_TOP_K;
+  return wider;
+}
+
+gboolean
+gdl_results_are_empty (const GdlResults *results)
+{
+  return results->count == 0 && !results->class_map.cells;
+}
+
+/* Scores can be logits. */
+static gfloat
+get_tolerance (gfloat score)
+{
+  return SCORE_TOLERANCE * MAX (1, fabsf (score));
+}
+
+static gboolean
+have_equal_scores (const GdlFinding *a, const GdlFinding *b)
+{
+  return fabsf (a->score - b->score) <= get_tolerance (b->score);
+}
+
+static gboolean
+overlap (GdlFinding a, GdlFinding b, gfloat iou)
+{
+  a.class_index = b.class_index;
+  return gdl_suppresses (a, b, iou);
+}
+
+/* A list that is full may have lost it. */
+static gboolean
+may_be_cut_off (const GdlFinding *finding, const GdlResults *list, guint limit)
+{
+  return list->count == limit &&
+         finding->score <= list->findings[limit - 1].score + get_tolerance (finding->score);
+}
+
+static gboolean
+is_a_candidate (const GdlFinding *box, const GdlResults *reference)
+{
+  for (guint i = 0; i < reference->count; i++)
+    if (have_equal_scores (box, &reference->findings[i]) &&
+        overlap (*box, reference->findings[i], LEAST_IOU))
+      return TRUE;
+  return may_be_cut_off (box, reference, GDL_MAX_DETECTIONS);
+}
+
+/* Suppression leaves each candidate, or else a better box that overlaps it by more than @iou. */
+static gboolean
+is_represented (const GdlFinding *candidate, const GdlResults *results, gfloat iou)
+{
+  for (guint i = 0; i < results->count; i++)
+    if (results->findings[i].score >= candidate->score - get_tolerance (candidate->score) &&
+        overlap (*candidate, results->findings[i], iou * LEAST_IOU))
+      return TRUE;
+  return may_be_cut_off (candidate, results, GDL_MAX_DETECTIONS);
+}
+
+static gboolean
+has_area (const GdlFinding *box)
+{
+  return box->right > box->left && box->bottom > box->top;
+}
+
+static void
+compare_boxes (const GdlResults *results, const GdlResults *reference,
+               const GdlDecodeOptions *options, GdlAgreement *agreement)
+{
+  const GdlFinding *lost = NULL;
+
+  for (const GdlFinding *box = results->findings; box < results->findings + results->count; box++) {
+    agreement->n_compared++;
+    agreement->n_missed += has_area (box) && !is_a_candidate (box, reference);
+  }
+  for (const GdlFinding *box = reference->findings; box < reference->findings + reference->count;
+       box++) {
+    if (box->score <= options->threshold + SCORE_TOLERANCE || !has_area (box) ||
+        is_represented (box, results, options->iou) ||
+        (lost && overlap (*box, *lost, options->iou)))
+      continue;
+    lost = box;
+    agreement->n_compared++;
+    agreement->n_missed++;
+  }
+}
+
+static gboolean
+has_class (const GdlFinding *finding, const GdlResults *reference)
+{
+  for (guint i = 0; i < reference->count; i++)
+    if (reference->findings[i].class_index == finding->class_index)
+      return have_equal_scores (finding, &reference->findings[i]);
+  return may_be_cut_off (finding, reference, GDL_MAX_TOP_K);
+}
+
+static void
+compare_classes (const GdlResults *results, const GdlResults *reference, GdlAgreement *agreement)
+{
+  for (guint i = 0; i < results->count; i++) {
+    agreement->n_compared++;
+    agreement->n_missed += i >= reference->count ||
+                           !have_equal_scores (&results->findings[i], &reference->findings[i]) ||
+                           !has_class (&results->findings[i], reference);
+  }
+}
+
+static void
+compare_maps (const GdlGrid *map, const GdlGrid *reference, GdlAgreement *agreement)
+{
+  const gboolean fits = map->width == reference->width && map->height == reference->height;
+
+  for (gsize y = 0; y < (gsize)map->height; y++)
+    for (gsize x = 0; x < (gsize)map->width; x++)
+      agreement->n_missed +=
+          !fits || map->cells[y * map->stride + x] != reference->cells[y * reference->stride + x];
+  agreement->n_compared += (guint64)map->width * map->height;
+}
+
+void
+gdl_results_compare (const GdlResults *results, const GdlResults *reference,
+                     const GdlDecodeOptions *options, GdlAgreement *agreement)
+{
+  if (results->are_boxes)
+    compare_boxes (results, reference, options, agreement);
+  else if (results->class_map.cells)
+    compare_maps (&results->class_map, &reference->class_map, agreement);
+  else
+    compare_classes (results, reference, agreement);
+}
