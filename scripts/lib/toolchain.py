@@ -13,12 +13,14 @@ import shutil
 import sys
 import sysconfig
 import tempfile
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from common import REQUIREMENTS, Failure, output, prepend, run, say, succeeds
 
 _RATTLER = "py-rattler==0.30.0"
+_ONNX = "onnx==1.24.0"
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # From CUdevice_attribute.
 _GSTREAMER_PACKAGES = ("", "-app", "-video", "-analytics", "-cuda", "-check")
 _LIBRARIES = (
@@ -85,6 +87,25 @@ def install(prefix: Path, packages: list[str]) -> None:
         (prefix / "lib/pkgconfig/libonnxruntime.pc").write_text(
             f"includedir={header.parent}\nName: onnxruntime\nDescription: Its C API\nVersion: 1\n"
         )
+
+
+def protobuf_specifications() -> list[str]:
+    return [*specifications(["protobuf"]), _ONNX]
+
+
+def install_protobuf(prefix: Path, pkgconfig: Path, python: Path) -> None:
+    """Installs protobuf-c, xxHash and ONNX's schema, and describes them in `pkgconfig`."""
+    _run_installer(prefix, specifications(["protobuf"]))
+    # conda-forge has the schema only in a package that brings another Python and NumPy.
+    with tempfile.TemporaryDirectory() as scratch:
+        only_this = ["--no-deps", "--only-binary=:all:", "--disable-pip-version-check"]
+        run(python, "-m", "pip", "download", "--quiet", *only_this, "--dest", scratch, _ONNX)
+        with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
+            wheel.extract("onnx/onnx.proto", prefix / "include")
+    # The rest of the prefix stays out of sight, and pkg-config must not guess where it is.
+    for name in ("libprotobuf-c.pc", "libxxhash.pc"):
+        text = (prefix / "lib/pkgconfig" / name).read_text()
+        (pkgconfig / name).write_text(re.sub(r"(?m)(^|(?<=\{))prefix\b", "root", text))
 
 
 def _run_installer(prefix: Path, packages: list[str]) -> None:
@@ -170,6 +191,9 @@ def _has_tools() -> bool:
         and Path(sysconfig.get_path("include"), "Python.h").exists()
         and defined("DLPACK_MAJOR_VERSION", "dlpack/dlpack.h") >= 1
         and defined("ORT_API_VERSION", "onnxruntime/**/onnxruntime_c_api.h") >= 23
+        and succeeds("pkg-config", "--exists", "libprotobuf-c", "libxxhash")
+        and all(shutil.which(tool) for tool in ("protoc", "protoc-gen-c"))
+        and any((folder / "onnx/onnx.proto").exists() for folder in includes)
     )
 
 

@@ -21,6 +21,7 @@ from common import REQUIREMENTS, ROOT, meson_search_paths, output, prepend, run,
 FOLDER = (ROOT / ".env").resolve()  # A link lets several checkouts share one.
 PYTHON = FOLDER / "python/bin/python"
 _CONDA = FOLDER / "conda"
+_PROTOBUF = _CONDA / "envs/protobuf"
 _CUDA = FOLDER / "cuda"
 _OLDEST_GPU = 75
 _STAMP = ".made-from"
@@ -43,6 +44,7 @@ def enter(
         cuda_major = gpu or (13 if "-Dcuda=enabled" in meson_options else None)
         _use_conda(cuda_major, for_tests="test" in requirements)
         _use_python()
+        _use_protobuf()
     if requirements or gpu:
         with _locked("pip"):
             _use_requirements(requirements)
@@ -107,6 +109,15 @@ def _use_python() -> None:
         (venv / _STAMP).write_text(str(base))
     prepend("PATH", [PYTHON.parent])
     os.environ["VIRTUAL_ENV"] = str(venv)
+
+
+def _use_protobuf() -> None:
+    packages = toolchain.protobuf_specifications()
+    wanted = "tools" in _made_from(_CONDA, ".groups").split()
+    if wanted and _made_from(_PROTOBUF).splitlines() != packages:
+        say(f"Installing protobuf-c, xxHash and ONNX's schema into {_PROTOBUF}...")
+        toolchain.install_protobuf(_PROTOBUF, _CONDA / "lib/pkgconfig", PYTHON)
+        (_PROTOBUF / _STAMP).write_text("\n".join(packages))
 
 
 def _use_requirements(requirements: Sequence[str]) -> None:
