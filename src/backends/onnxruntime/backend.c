@@ -2,6 +2,7 @@
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
+#include "prepare.h"
 #include "runner.h"
 
 /* A larger model fills a GPU with one frame, and its copies would fill the memory. */
@@ -12,6 +13,9 @@ typedef struct {
   GdlOrtSignature signature;
   GdlOrtRunner *runner;
   GdlModelInfo info; /* owns its runtime and metadata */
+  GdlOrtSurvey survey;
+  GdlOrtSource *source;    /* of a model as given */
+  GdlOrtCacheEntry *entry; /* of a prepared one; nullable */
 } Model;
 
 static void
@@ -19,6 +23,8 @@ model_free (Model *model)
 {
   g_clear_pointer (&model->runner, gdl_ort_runner_free);
   g_clear_pointer (&model->session, gdl_ort_session_free);
+  g_clear_pointer (&model->entry, gdl_ort_cache_close);
+  g_clear_pointer (&model->source, gdl_ort_source_free);
   g_clear_pointer (&model->info.metadata, g_hash_table_unref);
   g_free ((gchar *)model->info.runtime);
   g_free (model);
@@ -66,7 +72,7 @@ warn_of_cpu_nodes (const GdlOrtSession *session, const gchar *path, gboolean wan
                                "model without those nodes, or with another operator set."
                              : " and uploads the results, which rules out CUDA graphs. Export the "
                                "model with fixed sizes, or set backend-options=graphs=off.");
-  session->host->warn (session->host, text->str);
+  gdl_ort_session_warn (session, text->str);
 }
 
 static gchar *
@@ -81,9 +87,10 @@ describe_runtime (const GdlOrtSession *session, const GdlOrtOptions *options, gb
 }
 
 static gboolean
-prepare (Model *model, const gchar *path, const GdlOrtSurvey *survey, const GdlOrtOptions *options,
-         GError **error)
+describe (Model *model, const gchar *path, const GdlOrtOptions *options, gboolean has_peaks,
+          GError **error)
 {
+  const GdlOrtSurvey *survey = &model->survey;
   const GdlOrtSession *session = model->session;
   const GdlOrtSignature *signature = &model->signature;
   gboolean varying = survey->varying_operator || returns_an_input (signature);
@@ -96,7 +103,7 @@ prepare (Model *model, const gchar *path, const GdlOrtSurvey *survey, const GdlO
       .inputs = signature->inputs,
       .outputs = signature->outputs,
       .n_inputs = signature->n_inputs,
-      .n_outputs = signature->n_outputs,
+      .n_outputs = signature->n_outputs - (has_peaks ? 1 : 0),
       .keeps_rows = signature->keeps_rows,
       .replays = graphs,
       /* A convolution keeps one cuDNN plan, and builds it again whenever its input changes shape.
@@ -113,6 +120,8 @@ prepare (Model *model, const gchar *path, const GdlOrtSurvey *survey, const GdlO
                    (session->is_cuda && (options->tf32 || options->tensorrt)),
       .sorts = survey->sorts,
       .has_varying_shapes = survey->varying_operator != NULL,
+      .precision = survey->precision,
+      .has_peaks = has_peaks,
   };
   if (!model->info.metadata)
     return FALSE;
@@ -121,33 +130,146 @@ prepare (Model *model, const gchar *path, const GdlOrtSurvey *survey, const GdlO
   return model->runner != NULL;
 }
 
-static Model *
-model_new (const GdlBackendHost *host, const gchar *path, GHashTable *given, GError **error)
+static gboolean
+start (Model *model, const GdlBackendHost *host, const gchar *path, GBytes *content,
+       GdlOrtOptions *options, GError **error)
+{
+  const gboolean has_peaks =
+      host->preparation && (host->preparation->changes & (GDL_CHANGE_FLOAT16 | GDL_CHANGE_PEAKS));
+
+  model->session = gdl_ort_session_new (host, path, content, options, error);
+  return model->session &&
+         gdl_ort_signature_read (model->session, has_peaks, &model->signature, error) &&
+         describe (model, path, options, has_peaks, error);
+}
+
+static GdlChanges
+find_possible_changes (const Model *model, const GdlOrtOptions *options)
+{
+  const GdlOrtSurvey *survey = &model->survey;
+  const GdlTensorInfo *input = &model->signature.inputs[0];
+  GdlChanges changes = 0;
+
+  if (!survey->is_rewritable || options->tensorrt || model->signature.n_inputs != 1 ||
+      input->ndim != 4 || returns_an_input (&model->signature))
+    return 0;
+  if (input->shape[0] > 0)
+    changes |= GDL_CHANGE_BATCH;
+  if (input->shape[1] < 0 || input->shape[2] < 0 || input->shape[3] < 0 ||
+      (input->shape[0] < 0 && survey->reads_shapes))
+    changes |= GDL_CHANGE_SIZE;
+  if (g_strcmp0 (survey->precision, "float32") == 0 && survey->has_layers &&
+      (options->tf32 || !options->states_tf32) && model->signature.n_outputs < GDL_MAX_TENSORS)
+    changes |= GDL_CHANGE_FLOAT16 | GDL_CHANGE_PEAKS;
+  if (model->session->is_cuda && survey->has_convolutions && !options->states_fuse &&
+      (options->tf32 || !options->states_tf32))
+    changes |= GDL_CHANGE_FUSE;
+  return changes;
+}
+
+typedef struct {
+  const GdlBackendHost *host;
+  const gchar *path;
+  Model *model;
+  GError *error;
+} Reading;
+
+static gpointer
+read_file (gpointer data)
+{
+  Reading *reading = data;
+  Model *model = reading->model;
+  g_auto (GStrv) external_files = NULL;
+
+  if (gdl_ort_survey (reading->host, reading->path, &model->survey, &external_files,
+                      &reading->error))
+    model->source = gdl_ort_source_new (reading->path, (const gchar *const *)external_files);
+  return NULL;
+}
+
+static gboolean
+open_as_given (Model *model, const GdlBackendHost *host, const gchar *path, GHashTable *given,
+               GError **error)
 {
   g_auto (GdlOrtOptions) options = {0};
-  g_autoptr (Model) model = g_new0 (Model, 1);
-  GdlOrtSurvey survey;
+  Reading reading = {host, path, model};
+  GThread *reader = g_thread_new ("dlpack-onnx", read_file, &reading);
 
-  if (!gdl_ort_survey (host, path, &survey, error) ||
-      !gdl_ort_options_parse (&options, host, &survey, given, error))
-    return NULL;
-  model->session = gdl_ort_session_new (host, path, &options, error);
-  if (!model->session || !gdl_ort_signature_read (model->session, &model->signature, error) ||
-      !prepare (model, path, &survey, &options, error))
-    return NULL;
+  /* Loading the runtime takes as long as reading a large file. The session reports a failure. */
+  gdl_ort_library_get (host, NULL);
+  g_thread_join (reader);
+  if (reading.error) {
+    g_propagate_error (error, reading.error);
+    return FALSE;
+  }
+  if (!gdl_ort_options_parse (&options, host, &model->survey, given, error) ||
+      !start (model, host, path, NULL, &options, error))
+    return FALSE;
+  model->info.possible_changes = find_possible_changes (model, &options);
   host->debug (host, model->session->library->path);
-  return g_steal_pointer (&model);
+  return TRUE;
+}
+
+/* A change is meant to gain speed, which a copy to the host would undo. */
+static gboolean
+stays_on_device (const Model *model, const Model *original, GError **error)
+{
+  const GdlBackendHost *host = model->session->host;
+
+  if (!model->session->downloads || original->session->downloads ||
+      (host->preparation->changes & GDL_CHANGE_PEAKS))
+    return TRUE;
+  g_set_error_literal (error, host->error_domain, host->error_model,
+                       "ONNX Runtime would run part of the changed model on the CPU.");
+  return FALSE;
+}
+
+static gboolean
+open_prepared (Model *model, const GdlBackendHost *host, const gchar *path, GHashTable *given,
+               GError **error)
+{
+  const Model *original = host->preparation->given_model;
+  const GdlOrtLibrary *library = original->session->library;
+  const GdlChanges changes = host->preparation->changes;
+  g_auto (GdlOrtOptions) options = {0};
+  g_autoptr (GBytes) content = NULL;
+
+  model->survey = original->survey;
+  if (changes & GDL_CHANGE_FLOAT16) {
+    model->survey.is_half = model->survey.is_coarse = TRUE;
+    model->survey.precision = "float16";
+  }
+  if (!gdl_ort_options_parse (&options, host, &model->survey, given, error))
+    return FALSE;
+  /* A model with its peaks is as large as the file, and little quicker to read than to make. */
+  if (!(changes & GDL_CHANGE_PEAKS)) {
+    model->entry = gdl_ort_source_open_entry (original->source, host, library, given, error);
+    if (!model->entry)
+      return FALSE;
+  }
+  if (changes & GDL_ORT_REWRITES) {
+    content = gdl_ort_source_rewrite (original->source, host, library, model->entry, error);
+    if (!content)
+      return FALSE;
+  }
+  if (!start (model, host, path, content, &options, error) ||
+      !stays_on_device (model, original, error))
+    return FALSE;
+  if (model->entry)
+    model->info.approved_rows = gdl_ort_cache_get_rows (model->entry, model->session->is_fused);
+  return TRUE;
 }
 
 static gpointer
 backend_open (const GdlBackendHost *host, const gchar *path, GHashTable *options, GError **error)
 {
-  Model *model;
+  g_autoptr (Model) model = g_new0 (Model, 1);
+  gboolean is_open;
 
   gdl_ort_log_to (host);
-  model = model_new (host, path, options, error);
+  is_open = (host->preparation ? open_prepared : open_as_given) (model, host, path, options, error);
   gdl_ort_log_to (NULL);
-  return model;
+  return is_open ? g_steal_pointer (&model) : NULL;
 }
 
 static const GdlModelInfo *
@@ -174,6 +296,21 @@ backend_close (gpointer model)
   model_free (model);
 }
 
+static void
+backend_interrupt (gpointer model)
+{
+  gdl_ort_runner_interrupt (((Model *)model)->runner);
+}
+
+static void
+backend_approve (gpointer data, guint rows)
+{
+  const Model *model = data;
+
+  if (model->entry)
+    gdl_ort_cache_approve (model->entry, model->session->is_fused, rows);
+}
+
 const GdlBackend *
 gdl_backend_get (void)
 {
@@ -183,6 +320,8 @@ gdl_backend_get (void)
       .describe = backend_describe,
       .run = backend_run,
       .close = backend_close,
+      .interrupt = backend_interrupt,
+      .approve = backend_approve,
   };
 
   return &backend;

@@ -66,20 +66,25 @@ if onnxruntime_option.allowed()
     'gstdlpack-onnxruntime',
     files(
       'backend.c',
+      'cache.c',
+      'float16.c',
       'graph.c',
       'graph-file.c',
       'library.c',
       'options.c',
+      'overflow.c',
+      'prepare.c',
       'provider.c',
       'runner.c',
       'search.c',
       'session.c',
       'signature.c',
+      'steps.c',
       'survey.c',
       'values.c',
     ),
     onnx_messages,
-    c_args: onnxruntime_args,
+    c_args: [onnxruntime_args, cc.get_supported_arguments('-fopenmp-simd')],
     dependencies: [
       backend_dep,
       protobuf_dep,
@@ -93,5 +98,12 @@ if onnxruntime_option.allowed()
     install_dir: backend_install_dir,
     install_rpath: protobuf_libdir.startswith('/usr/lib') ? '' : protobuf_libdir,
   )
+  if get_option('tests').allowed()
+    executable(
+      'onnx-prepare',
+      meson.project_source_root() / 'tests/check/onnx-prepare.c',
+      dependencies: [backend_dep, dependency('dl')],
+    )
+  endif
 endif
 summary({'ONNX Runtime back end': onnxruntime_option.allowed()}, bool_yn: true)

@@ -99,6 +99,10 @@ gdl_ort_options_parse (GdlOrtOptions *options, const GdlBackendHost *host,
       return FALSE;
     }
   }
+  options->states_tf32 = given && g_hash_table_contains (given, "tf32");
+  options->states_fuse = given && g_hash_table_contains (given, "fuse");
+  if (host->preparation && (host->preparation->changes & (GDL_CHANGE_FUSE | GDL_CHANGE_PEAKS)))
+    options->fuse = (host->preparation->changes & GDL_CHANGE_FUSE) != 0;
   options->fuse &= is_cuda && survey->has_convolutions && !options->tensorrt;
   /* Where the provider finds no fused kernel, it takes an unfused one with TF32 on regardless. */
   if (options->fuse && !options->tf32) {

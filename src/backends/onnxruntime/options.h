@@ -13,13 +13,14 @@ typedef struct {
   gboolean tensorrt;
   gboolean nhwc; /* our choice, where the user made none */
   gint threads;  /* 0 leaves it to the runtime */
-  gboolean states_threads;
+  gboolean states_threads, states_tf32, states_fuse;
 
   /* The `provider.KEY` options, without the prefix. Both texts belong to the caller's table. */
   GHashTable *provider;
 } GdlOrtOptions;
 
-/* Reads @given (nullable), with defaults that suit the model. Clear @options on failure too. */
+/* Reads @given (nullable), with defaults that suit the model and the host's preparation. Clear
+ * @options on failure too. */
 gboolean gdl_ort_options_parse (GdlOrtOptions *options, const GdlBackendHost *host,
                                 const GdlOrtSurvey *survey, GHashTable *given, GError **error);
 void gdl_ort_options_clear (GdlOrtOptions *options);

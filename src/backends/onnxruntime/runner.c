@@ -51,8 +51,10 @@ struct GdlOrtRunner {
   gboolean varying; /* the runtime allocates all outputs */
   gboolean captures;
   gboolean has_graphs;
-  GHashTable *plans;    /* GBytes from plan_key() to Plan */
-  GBytes *fused_shapes; /* what a fused session has compiled its kernels for; nullable */
+  gboolean awaits_capture; /* until the first graph of a prepared model, which nobody waits for */
+  gint is_interrupted;     /* atomic */
+  GHashTable *plans;       /* GBytes from plan_key() to Plan */
+  GBytes *fused_shapes;    /* what a fused session has compiled its kernels for; nullable */
 };
 
 typedef struct {
@@ -242,6 +244,20 @@ queue_for_capture (gpointer user_data, GError **error)
   return execute (capture->runner, capture->run, capture->runner->queueing, error);
 }
 
+/* Another session may take seconds to open. A stream does not wait for that, and its next run tries
+ * again. */
+static gboolean
+lock_for_capture (GdlOrtRunner *runner)
+{
+  while (!g_rw_lock_writer_trylock (&gdl_ort_capture_lock)) {
+    if (!runner->awaits_capture || g_atomic_int_get (&runner->is_interrupted) ||
+        g_atomic_int_get (&runner->host->cancelled))
+      return FALSE;
+    g_usleep (G_TIME_SPAN_MILLISECOND);
+  }
+  return TRUE;
+}
+
 /* Records the run that has just been queued, which has built cuDNN's plans for this shape and
  * grown the arena. Nothing runs, so a failure leaves the results as they are. */
 static void
@@ -252,14 +268,14 @@ try_capture (GdlOrtRunner *runner, Plan *plan, GdlBackendRun *run)
   g_autoptr (GError) error = NULL;
   g_autofree gchar *text = NULL;
 
-  /* Another session may take seconds to open; the next run tries again. */
-  if (!g_rw_lock_writer_trylock (&gdl_ort_capture_lock))
+  if (!lock_for_capture (runner))
     return;
   plan->graph = host->capture (host, queue_for_capture, &capture, &error);
   g_rw_lock_writer_unlock (&gdl_ort_capture_lock);
 
   if (plan->graph) {
     runner->has_graphs = TRUE;
+    runner->awaits_capture = FALSE;
     for (guint i = 0; i < runner->signature->n_outputs; i++) {
       plan->graph_outputs[i] = gdl_ort_tensor_share (run->outputs[i]);
       run->outputs[i] = gdl_ort_tensor_ref (plan->graph_outputs[i]);
@@ -275,7 +291,7 @@ try_capture (GdlOrtRunner *runner, Plan *plan, GdlBackendRun *run)
   text = g_strdup_printf ("The model cannot be captured as a CUDA graph, so each batch costs more "
                           "CPU time. Set backend-options=graphs=off to accept that. (%s)",
                           error->message);
-  host->warn (host, text);
+  gdl_ort_session_warn (runner->session, text);
 }
 
 static gboolean
@@ -366,6 +382,10 @@ dispatch (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
   g_autoptr (GBytes) key = NULL;
   Plan *plan;
 
+  if (g_atomic_int_get (&runner->is_interrupted)) {
+    g_set_error_literal (error, host->error_domain, host->error_model, "it was interrupted");
+    return FALSE;
+  }
   if (run->n_inputs != runner->signature->n_inputs) {
     g_set_error (error, host->error_domain, host->error_invalid, "it takes %u inputs, not %u",
                  runner->signature->n_inputs, run->n_inputs);
@@ -426,6 +446,14 @@ gdl_ort_runner_run (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
   return done;
 }
 
+void
+gdl_ort_runner_interrupt (GdlOrtRunner *runner)
+{
+  g_atomic_int_set (&runner->is_interrupted, TRUE);
+  runner->api->ReleaseStatus (runner->api->RunOptionsSetTerminate (runner->queueing));
+  runner->api->ReleaseStatus (runner->api->RunOptionsSetTerminate (runner->sweeping));
+}
+
 static OrtStatus *
 create_run_options (const OrtApi *api, gboolean synchronize, OrtRunOptions **options)
 {
@@ -453,6 +481,7 @@ gdl_ort_runner_new (const GdlOrtSession *session, const GdlOrtSignature *signatu
   runner->api = api;
   runner->varying = varying;
   runner->captures = graphs;
+  runner->awaits_capture = session->host->preparation != NULL;
   runner->plans =
       g_hash_table_new_full (g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, plan_free);
 

@@ -17,4 +17,7 @@ void gdl_ort_runner_free (GdlOrtRunner *runner);
 /* As run() of GdlBackend. */
 gboolean gdl_ort_runner_run (GdlOrtRunner *runner, GdlBackendRun *run, GError **error);
 
+/* As interrupt() of GdlBackend. */
+void gdl_ort_runner_interrupt (GdlOrtRunner *runner);
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlOrtRunner, gdl_ort_runner_free)

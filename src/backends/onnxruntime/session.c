@@ -4,6 +4,7 @@
  */
 #include "session.h"
 
+#include "prepare.h"
 #include "provider.h"
 
 #include <glib/gstdio.h>
@@ -20,6 +21,14 @@ gboolean
 gdl_ort_session_check (const GdlOrtSession *session, OrtStatus *status, GError **error)
 {
   return gdl_ort_check (session->api, session->host, status, session->host->error_model, error);
+}
+
+void
+gdl_ort_session_warn (const GdlOrtSession *session, const gchar *text)
+{
+  const GdlBackendHost *host = session->host;
+
+  (host->preparation ? host->debug : host->warn) (host, text);
 }
 
 static void
@@ -40,6 +49,10 @@ on_log (void *user_data, OrtLoggingLevel severity, const char *category, const c
   GdlOrtSession *session = user_data;
 
   session->host->debug (session->host, message);
+  /* The runtime logs at each step of loading, and looks at this flag between them. */
+  if (session->loading && !gdl_ort_is_wanted (session->host, NULL))
+    session->api->ReleaseStatus (
+        session->api->SessionOptionsSetLoadCancellationFlag (session->loading, true));
   if (session->handle || !session->is_cuda)
     return;
   if (g_str_has_prefix (message, NO_KERNEL_MESSAGE))
@@ -194,17 +207,25 @@ configure (GdlOrtSession *session, OrtSessionOptions *target, const GdlOrtOption
 }
 
 static gboolean
-load_model (GdlOrtSession *session, const OrtSessionOptions *options, const gchar *path,
-            GError **error)
+load_model (GdlOrtSession *session, OrtSessionOptions *options, const gchar *path, GError **error)
 {
   const GdlBackendHost *host = session->host;
   OrtSession *handle = NULL;
   OrtStatus *status;
   gint code = host->error_model;
 
+  if (!gdl_ort_is_wanted (host, error))
+    return FALSE;
   if (session->is_cuda)
     g_rw_lock_reader_lock (&gdl_ort_capture_lock);
-  status = session->api->CreateSession (session->library->env, path, options, &handle);
+  session->loading = options;
+  if (session->content)
+    status = session->api->CreateSessionFromArray (
+        session->library->env, g_bytes_get_data (session->content, NULL),
+        g_bytes_get_size (session->content), options, &handle);
+  else
+    status = session->api->CreateSession (session->library->env, path, options, &handle);
+  session->loading = NULL;
   if (session->is_cuda)
     g_rw_lock_reader_unlock (&gdl_ort_capture_lock);
   session->handle = handle;
@@ -280,7 +301,7 @@ create_fused_handle (GdlOrtSession *session, const gchar *path, const GdlOrtOpti
     return FALSE;
   g_close (file, NULL);
   usable = create_handle (session, path, options, rewritten, error) &&
-           gdl_ort_survey (host, rewritten, &survey, error);
+           gdl_ort_survey (host, rewritten, &survey, NULL, error);
   g_unlink (rewritten);
   if (usable && survey.fusing_obstacle) {
     g_set_error_literal (error, host->error_domain, host->error_model, survey.fusing_obstacle);
@@ -295,9 +316,12 @@ static gboolean
 create_best_handle (GdlOrtSession *session, const gchar *path, GdlOrtOptions *options,
                     GError **error)
 {
+  const GdlPreparation *preparation = session->host->preparation;
   g_autoptr (GError) obstacle = NULL;
   g_autofree gchar *text = NULL;
 
+  if (options->fuse && preparation && (preparation->changes & GDL_CHANGE_FUSE))
+    return create_fused_handle (session, path, options, error);
   if (options->fuse && create_fused_handle (session, path, options, &obstacle))
     return TRUE;
   options->fuse = FALSE;
@@ -309,7 +333,7 @@ create_best_handle (GdlOrtSession *session, const gchar *path, GdlOrtOptions *op
     text = g_strdup_printf ("The model runs without fused convolutions. Leave fuse=on out of "
                             "backend-options to accept that. (%s)",
                             obstacle->message);
-    session->host->warn (session->host, text);
+    gdl_ort_session_warn (session, text);
   }
   return TRUE;
 }
@@ -341,8 +365,8 @@ note_host_tensors (GdlOrtSession *session, GError **error)
 }
 
 GdlOrtSession *
-gdl_ort_session_new (const GdlBackendHost *host, const gchar *path, GdlOrtOptions *options,
-                     GError **error)
+gdl_ort_session_new (const GdlBackendHost *host, const gchar *path, GBytes *content,
+                     GdlOrtOptions *options, GError **error)
 {
   const GdlOrtLibrary *library = gdl_ort_library_get (host, error);
   g_autoptr (GdlOrtSession) session = NULL;
@@ -356,9 +380,11 @@ gdl_ort_session_new (const GdlBackendHost *host, const gchar *path, GdlOrtOption
   session->api = library->api;
   session->is_cuda = host->device.device_type == kDLCUDA;
   session->cpu_operators = g_ptr_array_new ();
+  session->content = content;
 
   if (!create_best_handle (session, path, options, error))
     return NULL;
+  session->content = NULL;
   session->is_fused = options->fuse;
   if (session->is_cuda && !note_host_tensors (session, error))
     return NULL;

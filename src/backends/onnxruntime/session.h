@@ -14,6 +14,10 @@ typedef struct {
   gboolean is_cuda;
   gboolean is_fused; /* its kernels are compiled for one set of input shapes */
 
+  /* While the handle is being made. */
+  GBytes *content;
+  OrtSessionOptions *loading;
+
   OrtSession *handle;
   OrtMemoryInfo *memory; /* of the device */
 
@@ -23,10 +27,14 @@ typedef struct {
   GPtrArray *cpu_operators; /* interned names of the operators that have no CUDA kernel */
 } GdlOrtSession;
 
-/* Clears options->nhwc and options->fuse where the model cannot have them. */
-GdlOrtSession *gdl_ort_session_new (const GdlBackendHost *host, const gchar *path,
+/* Of @content, or with NULL of the file at @path. Clears options->nhwc and options->fuse where the
+ * model cannot have them, but fails where the host's preparation is to fuse. */
+GdlOrtSession *gdl_ort_session_new (const GdlBackendHost *host, const gchar *path, GBytes *content,
                                     GdlOrtOptions *options, GError **error);
 void gdl_ort_session_free (GdlOrtSession *session);
+
+/* The user hears of the model as given alone, so for a prepared one this goes to the log. */
+void gdl_ort_session_warn (const GdlOrtSession *session, const gchar *text);
 
 /* gdl_ort_check() with error_model. */
 gboolean gdl_ort_session_check (const GdlOrtSession *session, OrtStatus *status, GError **error);

@@ -14,6 +14,7 @@ typedef struct {
   OrtStatus *(*get_name) (const OrtSession *session, size_t index, OrtAllocator *allocator,
                           char **name);
   OrtStatus *(*get_type) (const OrtSession *session, size_t index, OrtTypeInfo **type);
+  gboolean has_peaks;
 } Side;
 
 /* Whether all tensors so far have the same first dimension. */
@@ -98,6 +99,7 @@ read_side (const GdlOrtSession *session, const Side *side, GdlTensorInfo *infos,
            Rows *rows, GError **error)
 {
   size_t count = 0;
+  Rows of_peaks = {0};
 
   if (!gdl_ort_session_check (session, side->get_count (session->handle, &count), error))
     return FALSE;
@@ -108,20 +110,22 @@ read_side (const GdlOrtSession *session, const Side *side, GdlTensorInfo *infos,
     return FALSE;
   }
   for (size_t i = 0; i < count; i++)
-    if (!read_tensor (session, side, i, &infos[i], rows, error))
+    if (!read_tensor (session, side, i, &infos[i],
+                      side->has_peaks && i == count - 1 ? &of_peaks : rows, error))
       return FALSE;
   *n_infos = (guint)count;
   return TRUE;
 }
 
 gboolean
-gdl_ort_signature_read (const GdlOrtSession *session, GdlOrtSignature *signature, GError **error)
+gdl_ort_signature_read (const GdlOrtSession *session, gboolean has_peaks,
+                        GdlOrtSignature *signature, GError **error)
 {
   const OrtApi *api = session->api;
   const Side inputs = {"input", api->SessionGetInputCount, api->SessionGetInputName,
                        api->SessionGetInputTypeInfo};
   const Side outputs = {"output", api->SessionGetOutputCount, api->SessionGetOutputName,
-                        api->SessionGetOutputTypeInfo};
+                        api->SessionGetOutputTypeInfo, has_peaks};
   Rows rows = {0};
 
   if (!read_side (session, &inputs, signature->inputs, &signature->n_inputs, &rows, error) ||

@@ -1,268 +1,138 @@
-/* Skims the protocol buffer of an ONNX file for its operators and the types of its weights.
+/* Looks through an ONNX file for its operators and the types of its weights.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 #include "survey.h"
 
-#include <onnxruntime_c_api.h>
-#include <string.h>
+#include "graph.h"
 
-/* Field numbers from onnx.proto. */
-enum {
-  MODEL_GRAPH = 7,
-  MODEL_FUNCTION = 25,
-  FUNCTION_NODE = 7,
-  GRAPH_NODE = 1,
-  GRAPH_INITIALIZER = 5,
-  NODE_INPUT = 1,
-  NODE_OPERATOR = 4,
-  NODE_ATTRIBUTE = 5,
-  NODE_DOMAIN = 7,
-  ATTRIBUTE_GRAPH = 6,
-  TENSOR_DIMENSION = 1,
-  TENSOR_TYPE = 2,
-};
+#define VARYING "NonMaxSuppression NonZero Compress Unique Loop"
 
-enum {
-  WIRE_VARINT = 0,
-  WIRE_64_BITS = 1,
-  WIRE_BYTES = 2,
-  WIRE_32_BITS = 5,
-};
+/* A replay would repeat one branch, or one draw of random numbers. */
+#define EAGER \
+  "If Scan Bernoulli Multinomial RandomNormal RandomUniform RandomNormalLike RandomUniformLike"
 
-typedef struct {
-  const guint8 *data;
-  gsize size;
-} Bytes;
+#define QUANTISED                                                                             \
+  "ConvInteger DequantizeLinear DynamicQuantizeLinear MatMulInteger MatMulNBits QLinearConv " \
+  "QLinearMatMul QuantizeLinear"
 
-typedef struct {
-  guint64 number;
-  guint64 integer; /* of a varint */
-  Bytes bytes;     /* of any other field */
-} Field;
+/* Leaves room for what a rewrite adds, below the 2 GB of a protocol buffer. */
+#define MOST_BYTES_TO_REWRITE 2e9
 
 typedef struct {
   GdlOrtSurvey *survey;
-  gdouble half_weights, single_weights;
-  gboolean malformed;
+  const gchar *path;
+  gdouble weights[GDL_ONNX_TYPE (BFLOAT16) + 1]; /* by type */
+  gdouble bytes;
+  GPtrArray *external_files;
 } Reader;
 
-static gboolean
-read_varint (Bytes *input, guint64 *value)
+/* Counts by the dimensions, because the values may be in another file. */
+static void
+read_weights (Reader *reader, const GdlOnnxTensor *tensor)
 {
-  *value = 0;
-  for (guint shift = 0; shift < 64 && input->size > 0; shift += 7) {
-    guint8 byte = *input->data++;
+  g_autofree gchar *file = gdl_onnx_external_file (tensor, reader->path);
+  gdouble count = 1;
 
-    input->size--;
-    *value |= (guint64)(byte & 0x7f) << shift;
-    if (byte < 0x80)
-      return TRUE;
-  }
-  return FALSE;
-}
-
-static gboolean
-read_payload (Bytes *input, guint64 wire_type, Field *field)
-{
-  guint64 size = wire_type == WIRE_64_BITS ? 8 : 4;
-
-  if (wire_type == WIRE_VARINT)
-    return read_varint (input, &field->integer);
-  if (wire_type == WIRE_BYTES ? !read_varint (input, &size)
-                              : wire_type != WIRE_64_BITS && wire_type != WIRE_32_BITS)
-    return FALSE;
-  if (size > input->size)
-    return FALSE;
-  field->bytes = (Bytes){input->data, size};
-  input->data += size;
-  input->size -= size;
-  return TRUE;
-}
-
-/* Returns FALSE at the end of @message, and where it is malformed. */
-static gboolean
-next_field (Reader *reader, Bytes *message, Field *field)
-{
-  guint64 tag;
-
-  if (message->size == 0 || reader->malformed)
-    return FALSE;
-  *field = (Field){0};
-  reader->malformed = !read_varint (message, &tag) || !read_payload (message, tag & 7, field);
-  field->number = tag >> 3;
-  return !reader->malformed;
-}
-
-static const gchar *
-find_name (Bytes name, const gchar *const *names)
-{
-  for (; *names; names++)
-    if (name.data && strlen (*names) == name.size && memcmp (*names, name.data, name.size) == 0)
-      return *names;
-  return NULL;
+  for (gsize i = 0; i < tensor->n_dims; i++)
+    count *= (gdouble)tensor->dims[i];
+  if ((guint)tensor->data_type < G_N_ELEMENTS (reader->weights))
+    reader->weights[tensor->data_type] += count;
+  reader->bytes += count * (gdouble)gdl_onnx_type_size (tensor->data_type);
+  if (file && !g_ptr_array_find_with_equal_func (reader->external_files, file, g_str_equal, NULL))
+    g_ptr_array_add (reader->external_files, g_steal_pointer (&file));
 }
 
 static void
-note_operator (GdlOrtSurvey *survey, Bytes name)
+note_operator (GdlOrtSurvey *survey, const GdlOnnxNode *node)
 {
-  static const gchar *const convolutions[] = {"Conv", "ConvTranspose", NULL};
-  static const gchar *const sorting[] = {"TopK", "NonMaxSuppression", NULL};
-  static const gchar *const quantising[] = {"QuantizeLinear", NULL};
-  static const gchar *const varying[] = {
-      "NonMaxSuppression", "NonZero", "Compress", "Unique", "Loop", NULL};
-  /* A replay would repeat one branch, or one draw of random numbers. */
-  static const gchar *const eager[] = {"If",
-                                       "Scan",
-                                       "Bernoulli",
-                                       "Multinomial",
-                                       "RandomNormal",
-                                       "RandomUniform",
-                                       "RandomNormalLike",
-                                       "RandomUniformLike",
-                                       NULL};
-
-  if (find_name (name, convolutions))
-    survey->has_convolutions = TRUE;
-  survey->sorts |= find_name (name, sorting) != NULL;
-  survey->is_coarse |= find_name (name, quantising) != NULL;
-  if (!survey->varying_operator)
-    survey->varying_operator = find_name (name, varying);
-  if (!survey->eager_operator)
-    survey->eager_operator =
-        survey->varying_operator ? survey->varying_operator : find_name (name, eager);
-}
-
-static gboolean
-holds_graph (Reader *reader, Bytes attribute)
-{
-  for (Field field; next_field (reader, &attribute, &field);)
-    if (field.number == ATTRIBUTE_GRAPH)
-      return TRUE;
-  return FALSE;
+  survey->has_convolutions |= gdl_onnx_is (node, "Conv ConvTranspose");
+  survey->has_layers |= gdl_onnx_is (node, "Conv ConvTranspose Gemm MatMul");
+  survey->reads_shapes |= gdl_onnx_is (node, "Shape");
+  survey->sorts |= gdl_onnx_is (node, "TopK NonMaxSuppression");
+  survey->is_coarse |= gdl_onnx_is (node, "QuantizeLinear");
+  survey->is_quantised |= gdl_onnx_is (node, QUANTISED);
+  if (!survey->varying_operator && gdl_onnx_is (node, VARYING))
+    survey->varying_operator = g_intern_string (node->op_type);
+  if (!survey->eager_operator && gdl_onnx_is (node, VARYING " " EAGER))
+    survey->eager_operator = g_intern_string (node->op_type);
 }
 
 static void
-read_node (Reader *reader, Bytes node)
+read_node (Reader *reader, const GdlOnnxNode *node)
 {
-  static const gchar *const convolution[] = {"Conv", NULL};
-  static const gchar *const channels_last[] = {"com.ms.internal.nhwc", NULL};
   GdlOrtSurvey *survey = reader->survey;
-  Bytes operator_name = {0}, domain = {0};
+  /* The runtime has operators of these names in domains of its own. */
+  const GdlOnnxNode plain = {.op_type = node->op_type};
   guint n_inputs = 0;
 
-  for (Field field; next_field (reader, &node, &field);) {
-    if (field.number == NODE_INPUT)
-      n_inputs += field.bytes.size > 0;
-    else if (field.number == NODE_OPERATOR)
-      operator_name = field.bytes;
-    else if (field.number == NODE_DOMAIN)
-      domain = field.bytes;
-    else if (field.number == NODE_ATTRIBUTE && holds_graph (reader, field.bytes))
+  for (gsize i = 0; i < node->n_attribute; i++) {
+    if (node->attribute[i]->g) {
       survey->fusing_obstacle = "It has a subgraph, whose convolutions are not checked.";
+      survey->is_rewritable = FALSE;
+    }
+    if (node->attribute[i]->t)
+      read_weights (reader, node->attribute[i]->t);
   }
-  note_operator (survey, operator_name);
-  if (!find_name (operator_name, convolution))
+  note_operator (survey, &plain);
+  if (!gdl_onnx_is (&plain, "Conv"))
     return;
-  if (n_inputs > 2 && !find_name (domain, channels_last))
+  for (gsize i = 0; i < node->n_input; i++)
+    n_inputs += *node->input[i] != '\0';
+  if (n_inputs > 2 && g_strcmp0 (node->domain, "com.ms.internal.nhwc") != 0)
     survey->fusing_obstacle = "It has a convolution that cannot run channels-last.";
   /* A node is listed after those that it depends on. */
   else if (survey->varying_operator)
     survey->fusing_obstacle = "The shape of a convolution's input can depend on the data.";
 }
 
-/* Counts by the dimensions, because the values may be in another file. */
 static void
-read_weights (Reader *reader, Bytes tensor)
+read_model (Reader *reader, const GdlOnnx *model)
 {
-  gdouble count = 1;
-  guint64 type = 0;
+  GdlOrtSurvey *survey = reader->survey;
+  const gdouble *weights = reader->weights;
+  gdouble half;
 
-  for (Field field; next_field (reader, &tensor, &field);) {
-    if (field.number == TENSOR_TYPE)
-      type = field.integer;
-    else if (field.number == TENSOR_DIMENSION && !field.bytes.data)
-      count *= (gdouble)field.integer;
-    else if (field.number == TENSOR_DIMENSION)
-      for (guint64 packed; read_varint (&field.bytes, &packed);)
-        count *= (gdouble)packed;
-  }
-  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16 ||
-      type == ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16)
-    reader->half_weights += count;
-  else if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT)
-    reader->single_weights += count;
-}
+  survey->is_rewritable = model->proto->n_functions == 0 &&
+                          model->graph->n_sparse_initializer == 0 && model->opset >= 7;
+  for (gsize i = 0; i < model->graph->n_node; i++)
+    read_node (reader, model->graph->node[i]);
+  for (gsize i = 0; i < model->proto->n_functions; i++)
+    for (gsize j = 0; j < model->proto->functions[i]->n_node; j++)
+      read_node (reader, model->proto->functions[i]->node[j]);
+  for (gsize i = 0; i < model->graph->n_initializer; i++)
+    read_weights (reader, model->graph->initializer[i]);
 
-static void
-read_graph (Reader *reader, Bytes graph)
-{
-  for (Field field; next_field (reader, &graph, &field);) {
-    if (field.number == GRAPH_NODE)
-      read_node (reader, field.bytes);
-    else if (field.number == GRAPH_INITIALIZER)
-      read_weights (reader, field.bytes);
-  }
-}
-
-static void
-read_function (Reader *reader, Bytes function)
-{
-  for (Field field; next_field (reader, &function, &field);)
-    if (field.number == FUNCTION_NODE)
-      read_node (reader, field.bytes);
-}
-
-static gboolean
-read_model (Bytes model, GdlOrtSurvey *survey)
-{
-  Reader reader = {.survey = survey};
-  gboolean has_graph = FALSE;
-
-  for (Field field; next_field (&reader, &model, &field);) {
-    if (field.number == MODEL_GRAPH) {
-      has_graph = TRUE;
-      read_graph (&reader, field.bytes);
-    } else if (field.number == MODEL_FUNCTION) {
-      read_function (&reader, field.bytes);
-    }
-  }
-  survey->n_weights = reader.half_weights + reader.single_weights;
-  survey->is_half = reader.half_weights > reader.single_weights;
-  survey->is_coarse |= reader.half_weights > 0;
-  return has_graph && !reader.malformed;
-}
-
-static const gchar *
-explain_bad_file (Bytes file)
-{
-  static const gchar pointer[] = "version https://git-lfs";
-
-  if (file.size == 0)
-    return "it is empty. Export or download it again";
-  if (file.size >= strlen (pointer) && memcmp (file.data, pointer, strlen (pointer)) == 0)
-    return "it is a Git LFS pointer. Fetch the model with `git lfs pull`";
-  return "it is cut short, damaged or of another format. Export or download it again";
+  half = weights[GDL_ONNX_TYPE (FLOAT16)] + weights[GDL_ONNX_TYPE (BFLOAT16)];
+  survey->n_weights = half + weights[GDL_ONNX_TYPE (FLOAT)];
+  survey->is_half = half > weights[GDL_ONNX_TYPE (FLOAT)];
+  survey->is_coarse |= half > 0;
+  survey->is_rewritable &=
+      reader->bytes < MOST_BYTES_TO_REWRITE && !survey->eager_operator && !survey->is_quantised;
+  if (survey->is_quantised)
+    survey->precision = NULL;
+  else if (weights[GDL_ONNX_TYPE (DOUBLE)] > survey->n_weights)
+    survey->precision = "float64";
+  else if (survey->is_half)
+    survey->precision = weights[GDL_ONNX_TYPE (FLOAT16)] > half / 2 ? "float16" : "bfloat16";
+  else if (survey->n_weights > 0)
+    survey->precision = "float32";
 }
 
 gboolean
-gdl_ort_survey (const GdlBackendHost *host, const gchar *path, GdlOrtSurvey *survey, GError **error)
+gdl_ort_survey (const GdlBackendHost *host, const gchar *path, GdlOrtSurvey *survey,
+                GStrv *external_files, GError **error)
 {
-  g_autoptr (GError) cause = NULL;
-  g_autoptr (GMappedFile) mapping = g_mapped_file_new (path, FALSE, &cause);
-  Bytes file;
+  g_autoptr (GdlOnnx) model = gdl_onnx_read (host, path, error);
+  g_autoptr (GPtrArray) files = g_ptr_array_new_with_free_func (g_free);
+  Reader reader = {.survey = survey, .path = path, .external_files = files};
 
-  if (!mapping) {
-    g_set_error (error, host->error_domain, host->error_not_found, "Cannot read the model: %s",
-                 cause->message);
+  if (!model)
     return FALSE;
-  }
-  file.data = (const guint8 *)g_mapped_file_get_contents (mapping);
-  file.size = g_mapped_file_get_length (mapping);
   *survey = (GdlOrtSurvey){0};
-  if (read_model (file, survey))
-    return TRUE;
-  g_set_error (error, host->error_domain, host->error_model, "%s is not an ONNX model: %s.", path,
-               explain_bad_file (file));
-  return FALSE;
+  read_model (&reader, model);
+  g_ptr_array_add (files, NULL);
+  if (external_files)
+    *external_files = (GStrv)g_ptr_array_steal (files, NULL);
+  return TRUE;
 }

@@ -11,7 +11,12 @@ typedef struct {
   gboolean is_half;   /* most of its weights have 16 bits */
   gboolean is_coarse; /* some of them have, or it quantises */
   gboolean sorts;
+  gboolean has_layers; /* convolutions or matrix products */
+  gboolean reads_shapes;
+  gboolean is_quantised;
+  gboolean is_rewritable;
   gdouble n_weights;
+  const gchar *precision; /* as in GdlModelInfo */
 
   /* Why its convolutions must not be fused, as a static sentence, or NULL. That says something
    * only of a model that the runtime has rewritten as channels-last. */
@@ -22,6 +27,6 @@ typedef struct {
   const gchar *eager_operator;   /* it cannot be replayed; varying ones are such, too */
 } GdlOrtSurvey;
 
-/* Fails for a file that is not a whole ONNX model. */
+/* Fails for a file that is not a whole ONNX model. @external_files is optional. */
 gboolean gdl_ort_survey (const GdlBackendHost *host, const gchar *path, GdlOrtSurvey *survey,
-                         GError **error);
+                         GStrv *external_files, GError **error);
