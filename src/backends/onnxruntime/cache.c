@@ -171,39 +171,6 @@ gdl_ort_cache_close (GdlOrtCacheEntry *entry)
   release (entry);
 }
 
-GBytes *
-gdl_ort_cache_get_model (GdlOrtCacheEntry *entry,
-                         GBytes *(*make) (gpointer user_data, GError **error), gpointer user_data,
-                         GError **error)
-{
-  G_GNUC_UNUSED g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&entry->making);
-  GBytes *model;
-  guint64 checksum;
-
-  g_mutex_lock (&entry->lock);
-  model = entry->unwritten ? g_bytes_ref (entry->unwritten) : NULL;
-  checksum = entry->record.model_checksum;
-  g_mutex_unlock (&entry->lock);
-  if (model)
-    return model;
-  model = checksum ? read_part (entry, ".onnx") : NULL;
-  if (model && checksum_of_model (model) == checksum)
-    return model;
-  g_bytes_unref (model);
-
-  model = make (user_data, error);
-  g_mutex_lock (&entry->lock);
-  entry->unwritten = model ? g_bytes_ref (model) : NULL;
-  g_mutex_unlock (&entry->lock);
-  return model;
-}
-
-guint
-gdl_ort_cache_get_rows (const GdlOrtCacheEntry *entry, gboolean fused)
-{
-  return entry->found.rows[fused ? 1 : 0];
-}
-
 typedef struct {
   gchar *path;
   gint64 size, used;
@@ -306,21 +273,70 @@ write_entry (gpointer data)
   return NULL;
 }
 
-void
-gdl_ort_cache_approve (GdlOrtCacheEntry *entry, gboolean fused, guint rows)
+/* With the entry's lock. */
+static void
+start_writing (GdlOrtCacheEntry *entry)
 {
-  G_GNUC_UNUSED g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&entry->lock);
-  guint32 *approved = &entry->record.rows[fused ? 1 : 0];
-
-  if (entry->is_unwritable || (rows <= *approved && !entry->unwritten))
-    return;
-  *approved = MAX (*approved, rows);
-  entry->is_changed = TRUE;
-  if (entry->is_writing)
+  entry->is_changed = !entry->is_unwritable;
+  if (entry->is_writing || !entry->is_changed)
     return;
   entry->is_writing = TRUE;
   g_mutex_lock (&table_lock);
   entry->users++;
   g_mutex_unlock (&table_lock);
   g_thread_unref (g_thread_new ("dlpack-cache", write_entry, entry));
+}
+
+GBytes *
+gdl_ort_cache_get_model (GdlOrtCacheEntry *entry,
+                         GBytes *(*make) (gpointer user_data, GError **error), gpointer user_data,
+                         GError **error)
+{
+  G_GNUC_UNUSED g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&entry->making);
+  GBytes *model;
+  guint64 checksum;
+  gboolean is_approved;
+
+  g_mutex_lock (&entry->lock);
+  model = entry->unwritten ? g_bytes_ref (entry->unwritten) : NULL;
+  checksum = entry->record.model_checksum;
+  g_mutex_unlock (&entry->lock);
+  if (model)
+    return model;
+  model = checksum ? read_part (entry, ".onnx") : NULL;
+  if (model && checksum_of_model (model) == checksum)
+    return model;
+  g_bytes_unref (model);
+
+  model = make (user_data, error);
+  if (!model)
+    return NULL;
+  is_approved = checksum && checksum_of_model (model) == checksum;
+  g_mutex_lock (&entry->lock);
+  entry->unwritten = g_bytes_ref (model);
+  /* The file was damaged or has been removed. Its approval holds for the very same model. */
+  if (is_approved)
+    start_writing (entry);
+  else
+    entry->found = entry->record = (Record){0};
+  g_mutex_unlock (&entry->lock);
+  return model;
+}
+
+guint
+gdl_ort_cache_get_rows (const GdlOrtCacheEntry *entry, gboolean fused)
+{
+  return entry->found.rows[fused ? 1 : 0];
+}
+
+void
+gdl_ort_cache_approve (GdlOrtCacheEntry *entry, gboolean fused, guint rows)
+{
+  G_GNUC_UNUSED g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&entry->lock);
+  guint32 *approved = &entry->record.rows[fused ? 1 : 0];
+
+  if (rows <= *approved)
+    return;
+  *approved = rows;
+  start_writing (entry);
 }

@@ -12,7 +12,6 @@
 #include <string.h>
 
 #define SMALLEST_NORMAL 6.103515625e-5 /* of float16 */
-#define MOST_BINS 256
 
 /* With moves, pools and layers, the operators that have a float16 CUDA kernel and are safe in it.
  * Sums, powers and roots are left out on purpose. */
@@ -129,13 +128,23 @@ find_types (const GdlOnnxSteps *steps)
   }
 }
 
+static gboolean
+is_vector (const GdlOnnxTensor *tensor)
+{
+  guint n_axes = 0;
+
+  for (gsize i = 0; i < tensor->n_dims; i++)
+    n_axes += tensor->dims[i] > 1;
+  return n_axes == 1;
+}
+
 gboolean
 gdl_onnx_is_expectation (const GdlOnnx *model, const GdlOnnxNode *node)
 {
   const GdlOnnxTensor *weights = gdl_onnx_constant (model, gdl_onnx_input (node, 1));
   const GdlOnnxNode *source = gdl_onnx_producer (model, gdl_onnx_input (node, 0));
 
-  if (!gdl_onnx_is (node, GDL_ONNX_LAYERS) || !weights || gdl_onnx_count (weights) > MOST_BINS)
+  if (!gdl_onnx_is (node, GDL_ONNX_LAYERS) || !weights || !is_vector (weights))
     return FALSE;
   /* The limit is for a file whose nodes form a ring. */
   for (guint i = 0; i < 8 && gdl_onnx_is (source, GDL_ONNX_MOVES); i++)
