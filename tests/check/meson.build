@@ -98,3 +98,16 @@ foreach name : check_tests
     )
   endforeach
 endforeach
+
+# For test_onnx_shapes.py, from the objects of the ONNX Runtime back end, which is the first.
+if onnxruntime_option.allowed()
+  executable(
+    'onnx-shapes',
+    'onnx-shapes.c',
+    onnx_messages[1],
+    objects: backends[0].extract_all_objects(recursive: false),
+    include_directories: include_directories('../../src/backends/onnxruntime'),
+    c_args: onnxruntime_args,
+    dependencies: [backend_dep, protobuf_dep, dependency('dl'), cc.find_library('m')],
+  )
+endif

@@ -65,10 +65,15 @@ if onnxruntime_option.allowed()
   backends += shared_module(
     'gstdlpack-onnxruntime',
     files(
+      'any-batch.c',
       'backend.c',
+      'fold.c',
       'graph.c',
       'graph-file.c',
+      'infer.c',
       'library.c',
+      'lift.c',
+      'lift-node.c',
       'options.c',
       'provider.c',
       'runner.c',
