@@ -65,12 +65,17 @@ if onnxruntime_option.allowed()
   backends += shared_module(
     'gstdlpack-onnxruntime',
     files(
+      'any-batch.c',
       'backend.c',
       'cache.c',
       'float16.c',
+      'fold.c',
       'graph.c',
       'graph-file.c',
+      'infer.c',
       'library.c',
+      'lift.c',
+      'lift-node.c',
       'options.c',
       'overflow.c',
       'prepare.c',
