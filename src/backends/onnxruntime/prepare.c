@@ -5,6 +5,8 @@
 #include "prepare.h"
 
 #include "float16.h"
+#include "fold.h"
+#include "lift.h"
 
 #include <dlfcn.h>
 #include <glib/gstdio.h>
@@ -152,8 +154,11 @@ apply_changes (GdlOnnx **model, const Request *request, GError **error)
     if (!large)
       return FALSE;
   }
-  if (wanted->changes & (GDL_CHANGE_SIZE | GDL_CHANGE_BATCH))
-    return gdl_onnx_fail (*model, error, "Its shapes cannot be changed.");
+  if ((wanted->changes & GDL_CHANGE_SIZE) &&
+      !gdl_onnx_fold_shapes (model, request->library, host, &wanted->input, error))
+    return FALSE;
+  if ((wanted->changes & GDL_CHANGE_BATCH) && !gdl_onnx_lift_batch (*model, error))
+    return FALSE;
   gdl_onnx_tidy (*model);
   return gdl_ort_is_wanted (host, error) &&
          (!(wanted->changes & GDL_CHANGE_FLOAT16) ||
