@@ -186,6 +186,15 @@ def test_delicate_steps_stay_in_float32(name, backend, tmp_path):
     assert np.isfinite(guard).all()
 
 
+def test_a_tiny_class_token_does_not_hold_the_model_in_float32(backend, tmp_path):
+    def with_token(g, x):
+        token = g("Expand", weights(1, 16, 1, 1) * 1e-6, [1, 16, 1, 4])
+        return g("Slice", g("Concat", token, x, axis=2), [0], [4], [2])
+
+    half = backend.rewritten(between_layers(tmp_path / "m.onnx", with_token))
+    assert {"Concat", "Slice"} <= set(operators(half, TensorProto.FLOAT16))
+
+
 def overflowing(path, hide):
     """A bright picture takes the first layer to 90,000, and the second brings that back to 0.9."""
     g = Graph(SHAPE)
@@ -421,3 +430,4 @@ def test_leftovers_and_the_least_recently_used_go(backend, plain):
     names = {path.name for path in backend.cache.iterdir()}
     assert {name for name in names if len(name) < 32} == {"recent.onnx", "under-way.onnx.AB12CD"}
     assert len(names) == 6
+    (backend.cache / "recent.onnx").unlink()

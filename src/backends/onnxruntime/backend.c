@@ -130,19 +130,6 @@ describe (Model *model, const gchar *path, const GdlOrtOptions *options, gboolea
   return model->runner != NULL;
 }
 
-static gboolean
-start (Model *model, const GdlBackendHost *host, const gchar *path, GBytes *content,
-       GdlOrtOptions *options, GError **error)
-{
-  const gboolean has_peaks =
-      host->preparation && (host->preparation->changes & (GDL_CHANGE_FLOAT16 | GDL_CHANGE_PEAKS));
-
-  model->session = gdl_ort_session_new (host, path, content, options, error);
-  return model->session &&
-         gdl_ort_signature_read (model->session, has_peaks, &model->signature, error) &&
-         describe (model, path, options, has_peaks, error);
-}
-
 static GdlChanges
 find_possible_changes (const Model *model, const GdlOrtOptions *options)
 {
@@ -188,22 +175,40 @@ read_file (gpointer data)
 }
 
 static gboolean
+start_session (Model *model, const GdlBackendHost *host, const gchar *path,
+               const GdlOrtSurvey *survey, GHashTable *given, GdlOrtOptions *options,
+               GError **error)
+{
+  if (gdl_ort_options_parse (options, host, survey, given, error))
+    model->session = gdl_ort_session_new (host, path, NULL, options, error);
+  return model->session != NULL;
+}
+
+static gboolean
 open_as_given (Model *model, const GdlBackendHost *host, const gchar *path, GHashTable *given,
                GError **error)
 {
+  const gboolean is_cuda = host->device.device_type == kDLCUDA;
   g_auto (GdlOrtOptions) options = {0};
+  g_autoptr (GError) cause = NULL;
   Reading reading = {host, path, model};
   GThread *reader = g_thread_new ("dlpack-onnx", read_file, &reading);
 
-  /* Loading the runtime takes as long as reading a large file. The session reports a failure. */
-  gdl_ort_library_get (host, NULL);
+  /* The file is surveyed while the runtime loads; the session reports a failure of that. On the
+   * CPU, where the survey decides no setting, the session is made meanwhile too. */
+  if (is_cuda)
+    gdl_ort_library_get (host, NULL);
+  else
+    start_session (model, host, path, &(GdlOrtSurvey){0}, given, &options, &cause);
   g_thread_join (reader);
-  if (reading.error) {
-    g_propagate_error (error, reading.error);
+  if (is_cuda && !reading.error)
+    start_session (model, host, path, &model->survey, given, &options, &cause);
+  if (reading.error || cause) {
+    g_propagate_error (error, reading.error ? reading.error : g_steal_pointer (&cause));
     return FALSE;
   }
-  if (!gdl_ort_options_parse (&options, host, &model->survey, given, error) ||
-      !start (model, host, path, NULL, &options, error))
+  if (!gdl_ort_signature_read (model->session, FALSE, &model->signature, error) ||
+      !describe (model, path, &options, FALSE, error))
     return FALSE;
   model->info.possible_changes = find_possible_changes (model, &options);
   host->debug (host, model->session->library->path);
@@ -231,6 +236,7 @@ open_prepared (Model *model, const GdlBackendHost *host, const gchar *path, GHas
   const Model *original = host->preparation->given_model;
   const GdlOrtLibrary *library = original->session->library;
   const GdlChanges changes = host->preparation->changes;
+  const gboolean has_peaks = (changes & (GDL_CHANGE_FLOAT16 | GDL_CHANGE_PEAKS)) != 0;
   g_auto (GdlOrtOptions) options = {0};
   g_autoptr (GBytes) content = NULL;
 
@@ -252,7 +258,10 @@ open_prepared (Model *model, const GdlBackendHost *host, const gchar *path, GHas
     if (!content)
       return FALSE;
   }
-  if (!start (model, host, path, content, &options, error) ||
+  model->session = gdl_ort_session_new (host, path, content, &options, error);
+  if (!model->session ||
+      !gdl_ort_signature_read (model->session, has_peaks, &model->signature, error) ||
+      !describe (model, path, &options, has_peaks, error) ||
       !stays_on_device (model, original, error))
     return FALSE;
   if (model->entry)

@@ -181,6 +181,16 @@ follows_narrow_layer (const Search *search, const GdlOnnxNode *node)
          weights->dims[is_first ? 0 : weights->n_dims - 1] < FEWEST_CHANNELS;
 }
 
+/* Such as a mask, after which a sum could overflow even float32. */
+static gboolean
+has_large_constant (const Search *search, const GdlOnnxNode *node)
+{
+  for (gsize i = 0; i < node->n_input; i++)
+    if (gdl_onnx_facts (search->steps, node->input[i])->magnitude > GDL_ONNX_FLOAT16_MAX)
+      return TRUE;
+  return FALSE;
+}
+
 /* The worst state of an input that @node does not hide the effects of. */
 static State
 tolerance (const Search *search, const GdlOnnxNode *node, gsize index)
@@ -192,7 +202,8 @@ tolerance (const Search *search, const GdlOnnxNode *node, gsize index)
   if (gdl_onnx_is (node, "Softmax"))
     return weighs_values (search, node) ? SPOILT : FINITE;
   if (gdl_onnx_facts (search->steps, node->output[0])->type != GDL_ONNX_TYPE (FLOAT) ||
-      !gdl_onnx_is (node, PASSING) || !gdl_onnx_is_operand (node, index))
+      !gdl_onnx_is (node, PASSING) || !gdl_onnx_is_operand (node, index) ||
+      has_large_constant (search, node))
     return FINITE;
   /* A normalisation divides an Inf by an Inf. */
   if (gdl_onnx_is (node, "Div") && index == 1)

@@ -193,17 +193,10 @@ find_inner_tensors (const GdlOnnxSteps *steps)
 static gboolean
 has_half_kernel (const GdlOnnxSteps *steps, const GdlOnnxNode *node)
 {
-  const GdlOnnx *model = steps->model;
-
   if (gdl_onnx_is (node, "Clip"))
-    return model->opset >= 12;
+    return steps->model->opset >= 12;
   if (gdl_onnx_is (node, "Div"))
     return !gdl_onnx_facts (steps, gdl_onnx_input (node, 1))->varies;
-  if (gdl_onnx_is (node, "Resize") && model->opset >= 11 && *gdl_onnx_input (node, 1)) {
-    const GdlOnnxTensor *region = gdl_onnx_constant (model, node->input[1]);
-
-    return region && gdl_onnx_count (region) == 0;
-  }
   /* A second result of these has a type of its own. */
   if (gdl_onnx_is (node, GROWING) && node->n_output > 1)
     return FALSE;
@@ -220,10 +213,11 @@ would_flush (const GdlOnnxSteps *steps, const GdlOnnxNode *node, gsize index)
 
   if (magnitude == 0 || magnitude >= SMALLEST_NORMAL)
     return FALSE;
-  if (gdl_onnx_is (node, "BatchNormalization") && index == 4)
-    return TRUE;
-  return !constant || gdl_onnx_count (constant) == 1 ||
-         (index < 2 && !gdl_onnx_is (node, "Add Concat Sub"));
+  if (gdl_onnx_is (node, "Add Concat Sub"))
+    return constant && gdl_onnx_count (constant) == 1;
+  if (gdl_onnx_is (node, "BatchNormalization"))
+    return index == 1 || index == 4;
+  return index < 2;
 }
 
 static gboolean
