@@ -113,6 +113,10 @@ LIFTED = {
     "sizes": ints("s", 1, 3, 7, 13) + 'y = Resize<mode="linear">(x, , , s)',
     "sizes of the nearest": ints("s", 1, 3, 8, 6) + "y = Resize(x, , , s)",
     "einsum": 'y = Einsum<equation="bchw,bkhw->bck">(x, token)',
+    "indexing by frame": ints("s", 12, 4)
+    + ints("t", 1, 3, 4)
+    + "a = Reshape(x, s) f = Flatten<axis=2>(x) b = ArgMax<axis=1, keepdims=0>(f) "
+    "i = Div(b, i2) g = Gather(a, i) y = Reshape(g, t)",
     "best places": ints("s", 1, 12, 4)
     + ints("e", 1, 2, 4)
     + "a = Reshape(x, s) m = ReduceMax(a, i2) v, i = TopK<axis=1>(m, i2) "
@@ -137,6 +141,7 @@ def test_a_batch_of_one_is_lifted(change, name):
         ("y = Concat<axis=0>(x, x)", 1, "Concat"),
         ("y = Add(x, rows)", 2, "Add"),
         ("y = Slice(x, i0, i1, i0)", 2, "Slice"),
+        (ints("last", -1) + "y = Slice(x, last, i1, i0)", 1, "Slice"),
         ("i = NonZero(x) y = Cast<to=1>(i)", 1, "NonZero"),
         ('y = Einsum<equation="bchw,kchw->bk">(x, x)', 1, "Einsum"),
         ("y = Transpose<perm=[1,0,2,3]>(x)", 1, 'output "y"'),

@@ -144,6 +144,24 @@ add_reshape (GdlOnnx *model, const gchar *name, const gchar *shape)
   return gdl_onnx_add_node (model, "Reshape", NULL, name, shape, NULL)->output[0];
 }
 
+void
+gdl_onnx_gather_any_batch (GdlOnnx *model, GdlOnnxNode *node, const GdlOnnxShape *data,
+                           const GdlOnnxShape *indices, const GdlOnnxShape *output)
+{
+  const gint64 width = gdl_onnx_shape_span (data, 1, data->ndim);
+  const gint64 count = gdl_onnx_shape_span (indices, 0, indices->ndim);
+  const gchar *rows = add_reshape (model, node->input[0], INTS (model, -1, data->dims[0], width));
+  const gchar *column = add_reshape (model, node->input[1], INTS (model, -1, count, 1));
+  const GdlOnnxNode *spread =
+      gdl_onnx_add_node (model, "Expand", NULL, column, INTS (model, 1, 1, width), NULL);
+  GdlOnnxNode *chosen =
+      gdl_onnx_add_node (model, "GatherElements", NULL, rows, spread->output[0], NULL);
+
+  gdl_onnx_set_int (model, chosen, "axis", 1);
+  node->input[0] = chosen->output[0];
+  gdl_onnx_reshape_any_batch (model, node, output, 0);
+}
+
 static const gchar *
 add_first_column (GdlOnnx *model, const gchar *name)
 {

@@ -30,6 +30,11 @@ void gdl_onnx_expand_any_batch (GdlOnnx *model, GdlOnnxNode *node, const GdlOnnx
 gboolean gdl_onnx_resize_any_batch (GdlOnnx *model, GdlOnnxNode *node, const GdlOnnxShape *input,
                                     const GdlOnnxShape *output);
 
+/* For a Gather on the first axis whose data and indices have the given shapes for one frame, with
+ * the batch outermost: each frame's indices then choose among that frame's data. */
+void gdl_onnx_gather_any_batch (GdlOnnx *model, GdlOnnxNode *node, const GdlOnnxShape *data,
+                                const GdlOnnxShape *indices, const GdlOnnxShape *output);
+
 /* Whether @data, of @shape, is the same for each of its @rows. */
 gboolean gdl_onnx_rows_are_equal (const guint8 *data, const GdlOnnxShape *shape,
                                   GdlOnnxBatchAxis place, gint64 rows);

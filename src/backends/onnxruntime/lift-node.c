@@ -253,11 +253,27 @@ lift_reduction (Step *step)
   return axes.count > 0 && find_axis (&axes, step->from.axis, step->in->ndim) < 0;
 }
 
+/* As x[frame, index] is exported: the frames are flattened, and the only one adds no offset. */
+static gboolean
+lift_gather_by_frame (Step *step, const GdlOnnxBatchAxis *place)
+{
+  const GdlOnnxShape *indices = g_hash_table_lookup (step->lift->shapes, step->node->input[1]);
+
+  if (step->lift->rows != 1 || step->lift->model->opset < 11 || step->from.axis != 0 ||
+      step->from.inner != step->in->dims[0] || place->axis != 0 || place->inner != indices->dims[0])
+    return FALSE;
+  step->to = *place;
+  gdl_onnx_gather_any_batch (step->lift->model, step->node, step->in, indices, step->out);
+  return TRUE;
+}
+
 static gboolean
 lift_gather (Step *step)
 {
   const gint64 stated = gdl_onnx_get_int (step->node, "axis", 0);
   const gint added = step->out->ndim - step->in->ndim;
+  const GdlOnnxBatchAxis *in_indices =
+      g_hash_table_lookup (step->lift->places, gdl_onnx_input (step->node, 1));
   gint axis;
 
   if (step->index == 1) {
@@ -265,11 +281,13 @@ lift_gather (Step *step)
     return TRUE;
   }
   axis = get_axis (step, 0);
+  if (in_indices)
+    return axis == 0 && lift_gather_by_frame (step, in_indices);
   if (axis == step->from.axis)
     return step->in->dims[axis] == 1 && added == -1 && lift_reshape (step);
   if (axis < step->from.axis)
     step->to.axis += added;
-  return is_only_batch_input (step, 0);
+  return TRUE;
 }
 
 static gboolean
@@ -286,7 +304,7 @@ lift_slice (Step *step)
     return FALSE;
   if (at < 0 || (gsize)at >= ends.count)
     return TRUE;
-  if (steps.count > 0 && steps.values[at] != 1)
+  if (get_ints (step, "starts", 1).values[at] != 0 || (steps.count > 0 && steps.values[at] != 1))
     return FALSE;
   ends.values[at] = G_MAXINT64;
   if (!listed)
