@@ -67,6 +67,8 @@ if onnxruntime_option.allowed()
     files(
       'any-batch.c',
       'backend.c',
+      'cache.c',
+      'float16.c',
       'fold.c',
       'graph.c',
       'graph-file.c',
@@ -75,16 +77,19 @@ if onnxruntime_option.allowed()
       'lift.c',
       'lift-node.c',
       'options.c',
+      'overflow.c',
+      'prepare.c',
       'provider.c',
       'runner.c',
       'search.c',
       'session.c',
       'signature.c',
+      'steps.c',
       'survey.c',
       'values.c',
     ),
     onnx_messages,
-    c_args: onnxruntime_args,
+    c_args: [onnxruntime_args, cc.get_supported_arguments('-fopenmp-simd')],
     dependencies: [
       backend_dep,
       protobuf_dep,
@@ -98,5 +103,12 @@ if onnxruntime_option.allowed()
     install_dir: backend_install_dir,
     install_rpath: protobuf_libdir.startswith('/usr/lib') ? '' : protobuf_libdir,
   )
+  if get_option('tests').allowed()
+    executable(
+      'onnx-prepare',
+      meson.project_source_root() / 'tests/check/onnx-prepare.c',
+      dependencies: [backend_dep, dependency('dl')],
+    )
+  endif
 endif
 summary({'ONNX Runtime back end': onnxruntime_option.allowed()}, bool_yn: true)
