@@ -9,6 +9,7 @@
 
 #include <glib/gstdio.h>
 #include <string.h>
+#include <utime.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>

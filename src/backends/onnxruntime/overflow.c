@@ -112,7 +112,7 @@ sole_operand (const Search *search, const GdlOnnxNode *node, const gchar *operat
 static gboolean
 stems_from (const Search *search, const gchar *name, const gchar *origin, const gchar *operators)
 {
-  for (guint i = 0; name && i < LONGEST_CHAIN; i++) {
+  for (guint i = 0; name && origin && i < LONGEST_CHAIN; i++) {
     if (g_str_equal (name, origin))
       return TRUE;
     name = sole_operand (search, gdl_onnx_producer (search->model, name), operators);
@@ -137,16 +137,17 @@ is_gate (const Search *search, const GdlOnnxNode *gate)
   const GdlOnnxNode *last = gate, *product = sole_reader (search, gate);
   const gchar *factor, *unscaled;
 
-  for (guint i = 0; i < LONGEST_CHAIN && sole_operand (search, product, "Add Div Mul"); i++) {
+  for (guint i = 0; product && i < LONGEST_CHAIN && sole_operand (search, product, "Add Div Mul");
+       i++) {
     last = product;
     product = sole_reader (search, last);
   }
-  if (!gdl_onnx_is (product, "Mul") || product->n_input != 2)
+  if (!product || !gdl_onnx_is (product, "Mul") || product->n_input != 2)
     return FALSE;
   factor = product->input[g_str_equal (product->input[0], last->output[0]) ? 1 : 0];
   unscaled = sole_operand (search, gdl_onnx_producer (search->model, factor), "Mul");
   return stems_from (search, gate->input[0], factor, "Add Div Mul Softplus") ||
-         (unscaled && stems_from (search, gate->input[0], unscaled, "Add Div Mul"));
+         stems_from (search, gate->input[0], unscaled, "Add Div Mul");
 }
 
 /* Attention's values come from the same tokens as its scores, and a box's bins from one layer, so

@@ -7,8 +7,10 @@
 #include "prepare.h"
 #include "provider.h"
 
+#include <errno.h>
 #include <glib/gstdio.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define NO_KERNEL_MESSAGE "CUDA kernel not found in registries for Op type: "
 
@@ -293,16 +295,20 @@ create_fused_handle (GdlOrtSession *session, const gchar *path, const GdlOrtOpti
 {
   const GdlBackendHost *host = session->host;
   g_autofree gchar *rewritten = NULL;
-  const gint file = g_file_open_tmp ("gst-dlpack-XXXXXX.onnx", &rewritten, error);
+  /* It has no name in any folder, so a process that is killed leaves nothing behind. */
+  const gint file = memfd_create ("gst-dlpack.onnx", MFD_CLOEXEC);
   GdlOrtSurvey survey;
   gboolean usable;
 
-  if (file < 0)
+  if (file < 0) {
+    g_set_error (error, host->error_domain, host->error_model, "No file can be made for it: %s.",
+                 g_strerror (errno));
     return FALSE;
-  g_close (file, NULL);
+  }
+  rewritten = g_strdup_printf ("/proc/self/fd/%d", file);
   usable = create_handle (session, path, options, rewritten, error) &&
            gdl_ort_survey (host, rewritten, &survey, NULL, error);
-  g_unlink (rewritten);
+  g_close (file, NULL);
   if (usable && survey.fusing_obstacle) {
     g_set_error_literal (error, host->error_domain, host->error_model, survey.fusing_obstacle);
     usable = FALSE;
