@@ -178,10 +178,10 @@ has_content (Comparison *comparison, guint frame)
 }
 
 static void
-choose_frames (Comparison *comparison)
+choose_frames (Comparison *comparison, gboolean need_content)
 {
   for (guint frame = 0; frame < comparison->trial->n_frames; frame++)
-    if (has_content (comparison, frame) &&
+    if ((!need_content || has_content (comparison, frame)) &&
         (comparison->n_chosen == 0 ||
          are_distinct (comparison, frame, comparison->chosen[comparison->n_chosen - 1])))
       comparison->chosen[comparison->n_chosen++] = frame;
@@ -267,11 +267,19 @@ gdl_trial_run (const GdlTrial *trial, GError **reason)
   g_auto (Comparison) comparison = {trial, gdl_lane_get_info (trial->lane)};
 
   if (try_padded (&comparison, 0))
-    choose_frames (&comparison);
+    choose_frames (&comparison, TRUE);
   /* The padded batch needs a frame with content too. */
   if (comparison.n_chosen > 0 &&
       (comparison.chosen[0] == 0 || try_padded (&comparison, comparison.chosen[0])))
     try_full (&comparison);
+  /* A model that gives every row the first one's result seems to have no content. Frames that differ
+   * can still prove it wrong. */
+  if (comparison.n_chosen == 0 && !comparison.error) {
+    choose_frames (&comparison, FALSE);
+    if (comparison.n_chosen > 1)
+      try_full (&comparison);
+    comparison.lacks_contrast = TRUE;
+  }
   if (comparison.error) {
     g_propagate_error (reason, g_steal_pointer (&comparison.error));
     return comparison.differs ? GDL_TRIAL_DIFFERS : GDL_TRIAL_CANNOT_RUN;

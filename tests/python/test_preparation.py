@@ -1,0 +1,336 @@
+# The engine makes a model faster by itself, and never at the price of a wrong answer.
+# The right values are those of the file as it was saved, one frame at a time, on the CPU.
+# SPDX-License-Identifier: LGPL-2.1-or-later
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import gstdlpack
+from support import onnx_models
+from support.models import needs_backend
+
+pytestmark = [
+    needs_backend("onnxruntime"),
+    pytest.mark.filterwarnings("ignore::gstdlpack.PipelineWarning"),
+]
+
+SIDE, CLASSES = 32, 8
+LAST = 2**31
+
+
+@pytest.fixture(autouse=True)
+def prepared_anywhere(monkeypatch):
+    monkeypatch.setenv("GST_DLPACK_PREPARE_ON_CPU", "1")
+
+
+def pictures(count, seed=0, brightest=160):
+    random = np.random.default_rng(seed)
+    tints = 0.4 + 0.6 * random.random((count, 1, 1, 3))
+    return list((random.integers(0, brightest, (count, SIDE, SIDE, 3)) * tints).astype(np.uint8))
+
+
+def dark(count):
+    return [np.zeros((SIDE, SIDE, 3), np.uint8)] * count
+
+
+def weights(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+class Network:
+    """A small classifier, with places to put a fault in. No two tests share a cache entry."""
+
+    def __init__(self, path, batch=1):
+        self.path, self.batch = path, batch
+        self.graph = graph = onnx_models.Graph([batch, 3, SIDE, SIDE])
+        seed = abs(hash(str(path)))
+        maps = graph("Relu", graph("Conv", "image", weights(16, 3, 3, 3) / 3))
+        maps = graph("Add", maps, np.float32(seed % 2**20 / 2**24))
+        self.features = graph("Flatten", graph("GlobalAveragePool", maps))
+
+    def save(self, features=None):
+        logits = self.graph("MatMul", features or self.features, weights(16, CLASSES, seed=1))
+        return self.graph.save(self.path, logits, [self.batch, CLASSES])
+
+
+@pytest.fixture
+def network(tmp_path):
+    return Network(tmp_path / "model.onnx")
+
+
+def logits_of(model, frames):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    feeds = (frame.transpose(2, 0, 1)[None].astype(np.float32) / 255 for frame in frames)
+    return np.concatenate([session.run(["output"], {"image": feed})[0] for feed in feeds])
+
+
+def scores_of(model, frames):
+    powers = np.exp(logits_of(model, frames).astype(np.float64))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+class Run(NamedTuple):
+    frames: list
+    descriptions: list
+    stats: dict
+    warnings: list
+
+    @property
+    def scores(self):
+        by_label = ({each.label: each.score for each in frame.classes} for frame in self.frames)
+        return np.array([[scores[str(index)] for index in range(CLASSES)] for scores in by_label])
+
+    @property
+    def last(self):
+        return self.descriptions[-1]
+
+
+def describe(model, device, settings, source=""):
+    head = f"postprocess=classify top-k={CLASSES} activation=softmax"
+    return (
+        f"appsrc max-bytes=0 max-buffers=0 {source} ! dlpackinfer name=infer device={device} mean=0"
+        f" model={gstdlpack.quote(model)} {'' if 'postprocess' in settings else head} {settings}"
+        " ! appsink max-buffers=0 sync=false"
+    )
+
+
+def descriptions_of(pipeline):
+    return [each.fields for each in pipeline.messages if each.name == "dlpack-description"]
+
+
+def run(model, device, frames, settings=""):
+    """In batches of 8, however fast the frames are pushed."""
+    settings += " max-in-flight=8 max-wait=10000000000"
+    with gstdlpack.Pipeline(describe(model, device, settings)) as pipeline:
+        for frame in frames:
+            pipeline.push(frame, format="RGB")
+        pipeline.end()
+        results = list(pipeline)
+        stats = pipeline.stats("infer")
+    return Run(results, descriptions_of(pipeline), stats, pipeline.warnings)
+
+
+def check(model, device, frames, settings="", tolerance=0.01):
+    result = run(model, device, frames, settings)
+    np.testing.assert_allclose(result.scores, scores_of(model, frames), atol=tolerance)
+    return result
+
+
+def test_a_default_export_runs_in_float16_batches(device, network):
+    result = check(network.save(), device, pictures(40))
+    assert result.descriptions[0]["precision"] == "float32"
+    assert result.descriptions[0]["pending"]
+    assert (result.last["precision"], result.last["batch-size"]) == ("float16", 32)
+    assert result.last["changes"] == "dynamic batch, float16"
+    assert "rejected" not in result.last
+    assert result.stats["batch-size-max"] == 8
+    assert not [text for text in result.warnings if "upload" not in text.lower()]
+
+
+def test_every_frame_of_a_file_has_the_same_precision(device, network):
+    """The first frames are dark, and prove nothing. A float32 result would be far nearer."""
+    model, frames = network.save(), dark(12) + pictures(20)
+    errors = np.abs(check(model, device, frames).scores - scores_of(model, frames)).max(axis=1)
+    exact = check(model, device, frames, "precision=float32", tolerance=2e-6)
+    assert exact.last["precision"] == "float32"
+    assert errors.min() > 2e-6
+
+
+@pytest.mark.parametrize(
+    "settings", ["precision=float32", "dtype=float32", "backend-options=tf32=off", "prepare=false"]
+)
+def test_a_stated_precision_is_kept(device, network, settings):
+    result = check(network.save(), device, pictures(16), settings, tolerance=2e-6)
+    assert {each["precision"] for each in result.descriptions} == {"float32"}
+
+
+def run_until(model, device, settings, is_done, source=""):
+    """Sends the same 8 pictures again and again. Gives each round's frames."""
+    frames, rounds = pictures(8), []
+    deadline = time.monotonic() + 60
+    with gstdlpack.Pipeline(describe(model, device, settings, source)) as pipeline:
+        results = iter(pipeline)
+        while not is_done(descriptions_of(pipeline)[-1], rounds):
+            assert time.monotonic() < deadline, descriptions_of(pipeline)
+            for frame in frames:
+                pipeline.push(frame, format="RGB")
+            rounds.append([next(results) for _ in frames])
+        return rounds, descriptions_of(pipeline), pipeline.stats("infer")
+
+
+@pytest.mark.parametrize("settings", ["postprocess=none", "attach-tensors=yes"])
+def test_raw_tensors_are_batched_in_their_own_precision(device, network, settings):
+    model = network.save()
+    rounds, descriptions, _ = run_until(model, device, settings, lambda last, _: last["changes"])
+    assert descriptions[-1]["changes"] == "dynamic batch"
+    assert {each["precision"] for each in descriptions} == {"float32"}
+    for frames in rounds[0], rounds[-1]:
+        logits = np.concatenate([frame.tensors["output"].numpy() for frame in frames])
+        np.testing.assert_allclose(logits, logits_of(model, pictures(8)), atol=1e-4)
+
+
+def test_a_live_stream_runs_on_the_model_as_given_meanwhile(device, network):
+    model = network.save()
+    rounds, descriptions, stats = run_until(
+        model, device, "max-in-flight=8", lambda last, _: last["changes"], "is-live=true"
+    )
+    first, right = Run(rounds[0], [], {}, []), scores_of(model, pictures(8))
+    np.testing.assert_allclose(first.scores, right, atol=2e-6)
+    np.testing.assert_allclose(Run(rounds[-1], [], {}, []).scores, right, atol=0.01)
+    assert descriptions[-1]["precision"] == "float16"
+    assert stats["drops"] == 0
+
+
+def mixes_rows(network):
+    graph, features = network.graph, network.features
+    mean = graph("ReduceMean", features, axes=[0])
+    return graph("Add", graph("Mul", features, 0.5), graph("Mul", mean, 0.5))
+
+
+def hides_its_batch_in_a_slice(network):
+    graph = network.graph
+    first = graph("Slice", network.features, [0], [1], [0])
+    return graph("Add", graph("Mul", network.features, 0.0), first)
+
+
+def hides_its_batch_in_a_shape(network):
+    graph = network.graph
+    turned = graph("Reshape", graph("Transpose", network.features), [16])
+    return graph("Unsqueeze", turned, [0])
+
+
+def hides_its_batch_in_a_table(network):
+    """An operator that the lift takes to keep rows, with a constant that pairs them off."""
+    graph = network.graph
+    return graph("GatherElements", network.features, np.zeros((1, 16), np.int64), axis=0)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [mixes_rows, hides_its_batch_in_a_slice, hides_its_batch_in_a_shape, hides_its_batch_in_a_table],
+)
+def test_a_model_that_cannot_be_batched_is_not(device, network, fault):
+    result = check(network.save(fault(network)), device, dark(10) + pictures(40))
+    assert result.last["precision"] == "float16"
+    assert not [text for text in result.warnings if "one at a time" in text]
+    if result.last["batch-size"] == 1:
+        assert result.last["rejected"].startswith("Not dynamic batch: ")
+    else:
+        assert fault is hides_its_batch_in_a_shape
+
+
+def test_a_dynamic_model_that_mixes_rows_runs_singly(device, tmp_path):
+    network = Network(tmp_path / "model.onnx", "batch")
+    result = check(network.save(mixes_rows(network)), device, pictures(48))
+    assert result.last["batch-size"] == 1
+    assert len([text for text in result.warnings if "one at a time" in text]) == 1
+
+
+def overflowing(network, hiding):
+    """Beyond float16 only for pixels over 200. After that, infinity stays so where 2 would be
+    right, and `hiding` makes a plausible number of it."""
+    graph = network.graph
+    excess = graph("Relu", graph("Conv", "image", np.full((4, 3, 1, 1), 1, np.float32), np.float32([-2.35] * 4)))
+    large = graph("Conv", excess, np.full((4, 4, 1, 1), 4e4, np.float32))
+    small = graph("Conv", large, np.full((16, 4, 1, 1), 2e-6, np.float32))
+    gate = graph("Flatten", graph("GlobalAveragePool", hiding(graph, small)))
+    return graph("Mul", network.features, gate)
+
+
+def behind_a_sigmoid(graph, values):
+    return graph("Sigmoid", values)
+
+
+def behind_a_relu(graph, values):
+    """Infinity less infinity is NaN, which some kernels for the maximum drop."""
+    mixed = np.zeros((16, 16, 1, 1), np.float32)
+    mixed[:, 0], mixed[:, 1] = 2, -1
+    return graph("Add", graph("Relu", graph("Conv", values, mixed)), 0.5)
+
+
+def bright():
+    picture = pictures(1)[0]
+    picture[:16] = 255
+    return picture
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("hiding", [behind_a_sigmoid, behind_a_relu])
+def test_an_overflow_on_a_late_bright_frame_is_run_again_in_float32(network, hiding):
+    """On the CPU the runtime computes a float16 model in float32."""
+    features = overflowing(network, hiding)
+    model = network.save(features)
+    frames = [*pictures(100), bright(), *pictures(30, seed=1)]
+    result = check(model, "cuda", frames)
+    assert [each["precision"] for each in result.descriptions[1:]][0] == "float16"
+    assert result.last["precision"] == "float32"
+    assert result.last["rejected"] == "Not float16: Values in the model exceed float16's range."
+    np.testing.assert_allclose(result.scores[100:], scores_of(model, frames[100:]), atol=1e-5)
+
+    with pytest.raises(gstdlpack.PipelineError, match=r"precision=auto.*exceed float16's range"):
+        run(model, "cuda", frames, "precision=float16")
+
+
+def test_steps_near_the_range_stay_in_float32(device, network):
+    features = overflowing(network, behind_a_sigmoid)
+    result = check(network.save(features), device, [bright(), *pictures(30), bright()])
+    assert result.last["precision"] == "float16"
+    assert "rejected" not in result.last
+
+
+def loses_precision(network):
+    """The difference of two nearly equal weights, which are equal in float16. Black hides that."""
+    graph = network.graph
+    pair = np.zeros((2, 3, 1, 1), np.float32)
+    pair[0], pair[1] = 1.0004, 1
+    back = np.zeros((16, 2, 1, 1), np.float32)
+    back[:8, 0], back[:8, 1] = 2000, -2000
+    lost = graph("Conv", graph("Conv", "image", pair), back)
+    return graph("Add", network.features, graph("Flatten", graph("GlobalAveragePool", lost)))
+
+
+def test_dark_frames_prove_nothing(device, network):
+    result = check(network.save(loses_precision(network)), device, dark(60) + pictures(24))
+    assert result.last["precision"] == "float32"
+    assert result.last["rejected"].startswith("Not float16: ")
+
+
+def test_float16_that_is_stated_is_used_with_a_warning_where_it_differs(device, network):
+    model = network.save(loses_precision(network))
+    result = run(model, device, pictures(24), "precision=float16")
+    assert result.last["precision"] == "float16"
+    assert len(result.frames) == 24
+    assert [text for text in result.warnings if "changes this model's results" in text]
+
+
+def test_a_precision_that_cannot_be_had_is_refused(device, tmp_path):
+    model = onnx_models.constant(tmp_path / "none.onnx", [[1] * CLASSES], width=SIDE, height=SIDE)
+    with pytest.raises(gstdlpack.PipelineError, match="cannot be converted"):
+        run(model, device, pictures(1), "precision=float16")
+
+
+def test_an_error_in_the_settings_is_that_of_the_model_as_given(device, network, tmp_path):
+    graph = network.graph
+    box = graph("Add", graph("MatMul", network.features, weights(16, 6) / 1e3), 0.0)
+    box = graph("Add", box, np.float32([1, 1, 20, 20, 0.9, 0]))
+    box = graph("Concat", graph("Slice", box, [0], [5], [1]), np.float32([[7]]), axis=1)
+    model = graph.save(network.path, graph("Unsqueeze", box, [1]), [1, 1, 6])
+    (tmp_path / "labels.txt").write_text("one\ntwo\nthree\n")
+    with pytest.raises(gstdlpack.PipelineError, match="only 3 labels"):
+        run(model, device, pictures(4), f"postprocess=yolo labels={tmp_path / 'labels.txt'}")
+
+
+@pytest.mark.parametrize("count", [0, 1, 9])
+def test_stopping_while_it_is_prepared(device, network, count):
+    model = network.save()
+    for _ in range(3):
+        with gstdlpack.Pipeline(describe(model, device, "")) as pipeline:
+            for frame in pictures(count):
+                pipeline.push(frame, format="RGB")
+    check(model, device, pictures(9))
