@@ -12,7 +12,7 @@
 #pragma GCC optimize("O3", "no-trapping-math")
 #endif
 
-#include "preprocess/paths.h"
+#include "preprocess/host.h"
 
 #ifdef __SSE__
 #include <xmmintrin.h>
@@ -51,6 +51,8 @@ struct GdlHostPath {
   GArray *cached;    /* gint: the line in each slot */
   GArray *row;       /* Pixel: one tensor row, with its padding */
   GArray *values;    /* gfloat: the same row, normalised */
+
+  GByteArray *scratch; /* for the AVX2 form */
 };
 
 static GArray *
@@ -78,6 +80,7 @@ gdl_host_path_new (void)
   path->cached = new_array (sizeof (gint));
   path->row = new_array (sizeof (Pixel));
   path->values = new_array (sizeof (gfloat));
+  path->scratch = g_byte_array_new ();
   return path;
 }
 
@@ -89,6 +92,7 @@ gdl_host_path_free (GdlHostPath *path)
 
   for (gsize i = 0; i < G_N_ELEMENTS (arrays); i++)
     g_array_unref (arrays[i]);
+  g_byte_array_unref (path->scratch);
   g_free (path);
 }
 
@@ -324,51 +328,14 @@ filter_down (GdlHostPath *path, gint y, Pixel *restrict sums)
   clamp_overshoot (path, sums);
 }
 
-/* Writes one channel of the row to every @step-th of @values. */
-static void
-normalise_channel (const GdlHostPath *path, gint channel, gfloat *restrict values, gsize step)
-{
-  const GdlEncoding *encoding = &path->style.encoding;
-  const gfloat gain = encoding->gain[channel], bias = encoding->bias[channel];
-  const gfloat *lanes = (const gfloat *)path->row->data;
-  const gsize width = path->across->side, lane = encoding->bgr ? 2 - channel : channel;
-
-  if (encoding->gray)
-    for (gsize x = 0; x < width; x++)
-      values[x] =
-          gdl_rgb_to_gray ((GdlRgb){lanes[4 * x], lanes[4 * x + 1], lanes[4 * x + 2]}) * gain +
-          bias;
-  else
-    for (gsize x = 0; x < width; x++)
-      values[x * step] = lanes[4 * x + lane] * gain + bias;
-}
-
-static void
-store_values (GdlElement element, void *restrict tensor, gsize start, const gfloat *values,
-              gsize count)
-{
-  for (gsize i = 0; i < count; i++)
-    gdl_element_store (element, tensor, start + i, values[i]);
-}
-
 static void
 store_row (const GdlHostPath *path, gsize y)
 {
-  const GdlEncoding *encoding = &path->style.encoding;
-  const gsize width = path->across->side, height = path->down->side;
-  gfloat *values = (gfloat *)path->values->data;
+  const gfloat *lanes = (const gfloat *)path->row->data;
+  const GdlHostRow row = {lanes, lanes + 1, lanes + 2, 4, path->across->side};
 
-  if (encoding->interleaved) {
-    for (gint channel = 0; channel < 3; channel++)
-      normalise_channel (path, channel, values + channel, 3);
-    store_values (encoding->element, path->job.output, y * 3 * width, values, 3 * width);
-    return;
-  }
-  for (gint channel = 0; channel < (encoding->gray ? 1 : 3); channel++) {
-    normalise_channel (path, channel, values, 1);
-    store_values (encoding->element, path->job.output, (channel * height + y) * width, values,
-                  width);
-  }
+  gdl_host_row_store (row, &path->style.encoding, path->job.output, y, path->down->side,
+                      (gfloat *)path->values->data);
 }
 
 static void
@@ -404,7 +371,7 @@ plan (GdlHostPath *path, const GdlPreprocessItem *item)
 }
 
 void
-gdl_host_path_run (GdlHostPath *path, const GdlPreprocessItem *item)
+gdl_host_path_run_plain (GdlHostPath *path, const GdlPreprocessItem *item)
 {
   plan (path, item);
   pad_row (path);
@@ -415,4 +382,11 @@ gdl_host_path_run (GdlHostPath *path, const GdlPreprocessItem *item)
       pad_row (path);
     store_row (path, y);
   }
+}
+
+void
+gdl_host_path_run (GdlHostPath *path, const GdlPreprocessItem *item)
+{
+  if (!gdl_host_avx2_run (path->scratch, item))
+    gdl_host_path_run_plain (path, item);
 }

@@ -1,5 +1,6 @@
 core_sources += files(
   'geometry.c',
+  'host-avx2.c',
   'host-tone.c',
   'host.c',
   'job.c',

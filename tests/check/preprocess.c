@@ -1,7 +1,7 @@
 /* The device's preprocessing against the C path, on seeded random frames.
  *
- * The C path gets each picture alone, with fresh working memory. The device gets whole batches, and
- * frames whose row padding differs, so on the host too a stale cache or a stray read shows.
+ * The C path gets each picture alone, with fresh working memory and without AVX2. The device gets
+ * whole batches, and frames whose row padding differs, so a stale cache or a stray read shows too.
  * tests/python/test_pixels.py compares both with independent references.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
@@ -9,7 +9,7 @@
 
 #include "support.h"
 
-#include "preprocess/preprocess.h"
+#include "preprocess/host.h"
 
 #include <math.h>
 
@@ -245,6 +245,15 @@ run_items (GdlDevice *device, const GdlPreprocessItem *items, guint n_items)
   gdl_stream_free (device, stream);
 }
 
+static void
+run_reference (const GdlPreprocessItem *item)
+{
+  GdlHostPath *path = gdl_host_path_new ();
+
+  gdl_host_path_run_plain (path, item);
+  gdl_host_path_free (path);
+}
+
 /* The value at @index, and in @step the distance to the type's next value. */
 static gdouble
 decode (DLDataType dtype, gconstpointer tensor, gsize index, gdouble *step)
@@ -306,7 +315,7 @@ check_batch (const Case *cases, guint n_cases)
     Copy reference;
     const GdlPreprocessItem item = copy_init (&reference, gdl_device_get_host (), &cases[i], i);
 
-    run_items (gdl_device_get_host (), &item, 1);
+    run_reference (&item);
     n_edges += compare (&cases[i], i, &copies[i], item.output);
     n_values += copies[i].n_values;
     copy_clear (&reference);
@@ -321,6 +330,23 @@ GST_START_TEST (test_mixed_batch)
 
   for (gsize i = 0; i < G_N_ELEMENTS (cases); i++)
     cases[i] = random_case ();
+  check_batch (cases, G_N_ELEMENTS (cases));
+}
+GST_END_TEST
+
+/* What the AVX2 form serves, at ratios on both sides of the reach of its loads. */
+GST_START_TEST (test_few_taps_upright)
+{
+  const GstVideoOrientationMethod upright[] = {
+      GST_VIDEO_ORIENTATION_IDENTITY, GST_VIDEO_ORIENTATION_180, GST_VIDEO_ORIENTATION_HORIZ,
+      GST_VIDEO_ORIENTATION_VERT};
+  Case cases[600];
+
+  for (gsize i = 0; i < G_N_ELEMENTS (cases); i++) {
+    cases[i] = random_case ();
+    cases[i].orientation = upright[roll (0, G_N_ELEMENTS (upright) - 1)];
+    cases[i].recipe.interpolation = roll (GDL_INTERPOLATION_BILINEAR, GDL_INTERPOLATION_NEAREST);
+  }
   check_batch (cases, G_N_ELEMENTS (cases));
 }
 GST_END_TEST
@@ -398,7 +424,7 @@ GST_START_TEST (test_waits_for_the_frame)
   GdlStream producer;
 
   memset (reference.frame.planes[0], 0, reference.frame.strides[0] * 8);
-  run_items (gdl_device_get_host (), &wanted, 1);
+  run_reference (&wanted);
   /* Loading the kernel for the first time could wait for the producer by accident. */
   run_items (device, &item, 1);
 
@@ -441,6 +467,7 @@ make_suite (void)
   suite_add_tcase (suite, tests);
   tcase_add_checked_fixture (tests, set_up, tear_down);
   tcase_add_test (tests, test_mixed_batch);
+  tcase_add_test (tests, test_few_taps_upright);
   tcase_add_test (tests, test_hdr_among_sdr);
   tcase_add_loop_test (tests, test_hdr_surfaces, 0, n_interpolations);
   tcase_add_loop_test (tests, test_more_items_than_one_launch_takes, 0, n_interpolations);
