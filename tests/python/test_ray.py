@@ -58,9 +58,7 @@ def on_loopback():
             # On Linux too, this keeps Ray from looking for the machine's outward address.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_memory_monitor_refresh_ms": "0",
-            # The rest only saves time. A dozen processes would each compile all of Ray.
-            "PYTHONDONTWRITEBYTECODE": "",
-            "PYTHONPYCACHEPREFIX": f"{home}/bytecode",
+            # The rest only saves time.
             "RAY_enable_worker_prestart": "0",
             "RAY_prestart_worker_first_driver": "0",
         }
