@@ -66,7 +66,7 @@ typedef struct {
   gfloat *spare;
 } Plan;
 
-static Taps
+AVX2 static Taps
 find_taps (const GdlAxis *axis, GdlFilter filter, gint position)
 {
   const GdlWindow window = gdl_axis_window (axis, filter, position);
@@ -118,7 +118,7 @@ plan_picks (Plan *plan, const Taps *taps, gint component, gint size)
 static gboolean
 plan_groups (Plan *plan)
 {
-  g_autofree Taps *taps = g_new (Taps, plan->n_groups * LANES);
+  g_autofree Taps *taps = g_new0 (Taps, plan->n_groups * LANES);
 
   for (gint i = 0; i < plan->n_groups * LANES; i++) {
     taps[i] = find_taps (&plan->job.x, plan->filter, plan->left + MIN (i, plan->width - 1));
