@@ -1,4 +1,5 @@
 /* The part of dlpackurisrc that reads a file: one thread that plans, decodes and pushes.
+ * Where more decoders gain, they have threads of their own, and that one only pushes.
  *
  * It is no GstBaseSrc, which asks for one buffer at a time. A hardware decoder gives its frames
  * within its own calls, and cannot keep them without holding surfaces.
@@ -8,7 +9,7 @@
 
 #include "file.h"
 
-#include "decode/decoder.h"
+#include "decode/ordered.h"
 #include "output.h"
 #include "source/location.h"
 #include "source/surfaces.h"
@@ -35,10 +36,13 @@ struct _GdlFileSrc {
   gboolean has_sought, has_started, needs_segment;
   GstFlowReturn flow;
   GdlPlan *plan;
+  guint n_engines; /* that it may spread over; 0 for none */
   guint64 n_given, n_seen_before;
 };
 
 G_DEFINE_FINAL_TYPE (GdlFileSrc, gdl_file_src, GST_TYPE_ELEMENT)
+
+static atomic_uint n_open_files;
 
 static void
 push_numbered (GdlFileSrc *self, GstEvent *event)
@@ -72,6 +76,22 @@ count_surfaces (gpointer user_data, const GdlFrameFormat *format)
   /* A refusal is reported with the first frame, which must not count as a copy before that. */
   return gdl_output_negotiate (&self->output, format) ? self->output.n_surfaces
                                                       : GDL_DECODER_SURFACES;
+}
+
+static guint
+count_decoders (gpointer user_data)
+{
+  return ((GdlFileSrc *)user_data)->n_engines / n_open_files;
+}
+
+static guint
+count_engines (GdlFileSrc *self)
+{
+  const GdlContainer *container = gdl_index_get_container (self->index);
+
+  if (self->decoding.shares || self->source->options.surfaces || self->cannot_seek)
+    return 0;
+  return gdl_nvdec_count_engines (self->decoding.device, gdl_container_get_track (container));
 }
 
 static void
@@ -197,9 +217,9 @@ open_file (GdlFileSrc *self, GError **error)
 static gboolean
 decode (GdlFileSrc *self, GError **error)
 {
-  static const GdlFrameSink sink = {count_surfaces, take_frame};
+  static const GdlOrderedSink sink = {{count_surfaces, take_frame}, count_decoders};
   GdlDevice *device = self->source->device;
-  g_autoptr (GdlFrameDecoder) decoder = NULL;
+  const GstClockTime duration = self->source->duration;
   guint64 n_seen, n_left;
   gboolean is_whole;
 
@@ -209,8 +229,8 @@ decode (GdlFileSrc *self, GError **error)
                               ? device
                               : gdl_device_get_host ();
   self->decoding.first_damage = GST_CLOCK_TIME_NONE;
-  decoder = gdl_frame_decoder_new (&self->decoding, &sink, self);
-  is_whole = gdl_frame_decoder_run (decoder, self->plan, error) &&
+  self->n_engines = count_engines (self);
+  is_whole = gdl_decode_in_order (&self->decoding, self->plan, duration, &sink, self, error) &&
              gdl_decoding_check (&self->decoding, self->index, self->plan, error);
   update_counts (self);
   gdl_plan_get_counts (self->plan, &n_seen, &n_left);
@@ -466,6 +486,7 @@ gdl_file_src_new (GdlSource *source, GdlInput *input)
 
   self->source = gdl_source_ref (source);
   self->input = input;
+  n_open_files++;
   self->output = (GdlOutput){source, self->pad};
   gdl_decoding_init (&self->decoding, source->device, source->ledger, source->name);
   self->decoding.shares = source->options.share_decoder;
@@ -479,6 +500,7 @@ gdl_file_src_finalize (GObject *object)
 {
   GdlFileSrc *self = GDL_FILE_SRC (object);
 
+  n_open_files--;
   gdl_output_clear (&self->output);
   g_clear_pointer (&self->index, gdl_index_free);
   gdl_input_free (self->input);

@@ -19,6 +19,7 @@ core_sources += files(
   'nal.c',
   'nvjpeg.c',
   'order.c',
+  'ordered.c',
   'parallel.c',
   'picture-file.c',
   'picture.c',

@@ -210,8 +210,10 @@ gdl_decode_in_parallel (GdlDecoding *decoding, GdlPlan *plan, guint n_decoders,
   job.workers = g_new0 (Worker, n_decoders);
   g_mutex_init (&job.lock);
   g_cond_init (&job.has_room);
-  gdl_plan_split (plan);
+  gdl_plan_set_splitting (plan, TRUE);
   deal_out (&job, plan, &failure);
+  if (sink->end)
+    sink->end (shared, job.n_workers);
   for (guint i = 0; i < job.n_workers; i++)
     g_thread_join (job.workers[i].thread);
   for (guint i = 0; i < job.n_workers; i++) {

@@ -17,6 +17,9 @@ typedef struct {
 
   /* After the first failure, on any thread: no other may go on waiting for a frame. Optional. */
   void (*abort) (gpointer shared);
+
+  /* When the plan has ended or failed, and @n_opened is known to be all. Optional. */
+  void (*end) (gpointer shared, guint n_opened);
 } GdlParallelSink;
 
 /* Threads start as they are needed. With one decoder, all happens in the caller's. Runs whose

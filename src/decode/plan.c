@@ -11,9 +11,7 @@
 #include "decode/bitstream.h"
 
 #include <math.h>
-
-/* A run costs a new parser, and the wait for its last frames. */
-#define LEAST_PACKETS_IN_RUN 24
+#include <stdatomic.h>
 
 /* Periods begin this much early, since containers round timestamps and cameras' clocks jitter. */
 #define MOST_TOLERANCE (5 * GST_MSECOND)
@@ -27,7 +25,9 @@ struct GdlPlan {
   /* Choosing. */
   guint next_frame; /* GDL_NO_FRAME before the first */
   gboolean has_chosen_all, has_reached_end;
-  guint64 n_seen, n_left, n_wanted;
+  _Atomic guint64 n_seen, n_thinned;
+  guint64 n_wanted;
+  guint64 first_position; /* the wanted frames before it were given before it was resumed */
   GstClockTime origin;
   gint64 period;
   GArray *wanted; /* of GdlPlannedFrame; those from @n_given on may not have been given yet */
@@ -41,6 +41,7 @@ struct GdlPlan {
   GdlIndexFrame target;
   gboolean has_target;
   guint first_packet; /* of all runs */
+  GdlStep returned;   /* where it has a packet, it is the next */
 };
 
 gboolean
@@ -73,10 +74,9 @@ gdl_plan_new (GdlIndex *index, const GdlSelection *selection)
 
   self->index = index;
   self->selection = *selection;
-  self->next_frame = self->first_packet = GDL_NO_FRAME;
-  self->origin = GST_CLOCK_TIME_NONE;
-  self->period = -1;
+  self->first_packet = GDL_NO_FRAME;
   self->wanted = g_array_new (FALSE, FALSE, sizeof (GdlPlannedFrame));
+  gdl_plan_resume (self, 0);
   return self;
 }
 
@@ -92,7 +92,7 @@ gdl_plan_new_for_frames (GdlIndex *index, const GArray *frames)
   GdlPlan *self = gdl_plan_new (index, &GDL_SELECT_ALL);
 
   self->is_listed = self->has_chosen_all = TRUE;
-  self->n_seen = self->n_left = frames->len;
+  self->n_seen = frames->len;
   g_array_append_vals (self->wanted, frames->data, frames->len);
   for (guint i = 0; i < frames->len; i++)
     get_wanted (self, i)->position = i;
@@ -102,14 +102,44 @@ gdl_plan_new_for_frames (GdlIndex *index, const GArray *frames)
 void
 gdl_plan_free (GdlPlan *self)
 {
+  g_clear_pointer (&self->returned.packet, gdl_packet_free);
   g_array_unref (self->wanted);
   g_free (self);
 }
 
-void
-gdl_plan_split (GdlPlan *self)
+GstClockTime
+gdl_plan_get_end (const GdlPlan *self)
 {
-  self->splits = TRUE;
+  return self->selection.end;
+}
+
+void
+gdl_plan_set_splitting (GdlPlan *self, gboolean splits)
+{
+  self->splits = splits;
+}
+
+void
+gdl_plan_put_back (GdlPlan *self, const GdlStep *step)
+{
+  self->returned = *step;
+}
+
+/* Thinning depends on the frames before, so all are chosen again. */
+void
+gdl_plan_resume (GdlPlan *self, guint64 position)
+{
+  g_clear_pointer (&self->returned.packet, gdl_packet_free);
+  g_array_set_size (self->wanted, 0);
+  *self = (GdlPlan){.index = self->index,
+                    .selection = self->selection,
+                    .next_frame = GDL_NO_FRAME,
+                    .first_position = position,
+                    .origin = GST_CLOCK_TIME_NONE,
+                    .period = -1,
+                    .wanted = self->wanted,
+                    .cursor = self->cursor,
+                    .first_packet = self->first_packet};
 }
 
 /* Periods begin with the first frame, which lines them up with the key frames of most cameras. */
@@ -148,17 +178,18 @@ choose (GdlPlan *self, GdlIndexFrame *frame)
   const guint index = self->next_frame++;
   if (frame->time < selection->start)
     return TRUE;
-  self->n_seen++;
-  if ((selection->keyframes_only && !frame->is_key) ||
-      (selection->max_fps > 0 && !begins_period (self, frame->time)))
-    return TRUE;
-  if (self->n_left % MAX (selection->every, 1) == 0) {
-    const GdlPlannedFrame wanted = {index, thins ? self->n_left : index, self->n_wanted++,
-                                    frame->time, frame->duration};
 
-    g_array_append_val (self->wanted, wanted);
+  const guint64 n_left = self->n_seen++ - self->n_thinned;
+  if ((selection->keyframes_only && !frame->is_key) ||
+      (selection->max_fps > 0 && !begins_period (self, frame->time))) {
+    self->n_thinned++;
+  } else if (n_left % MAX (selection->every, 1) == 0) {
+    const GdlPlannedFrame wanted = {index, thins ? n_left : index, self->n_wanted++, frame->time,
+                                    frame->duration};
+
+    if (wanted.position >= self->first_position)
+      g_array_append_val (self->wanted, wanted);
   }
-  self->n_left++;
   return TRUE;
 }
 
@@ -238,7 +269,7 @@ static gboolean
 should_end_run (const GdlPlan *self)
 {
   return self->lacks_key ||
-         (self->splits && self->cursor - self->first_key >= LEAST_PACKETS_IN_RUN);
+         (self->splits && self->cursor - self->first_key >= GDL_LEAST_PACKETS_IN_RUN);
 }
 
 static gboolean
@@ -280,7 +311,10 @@ gdl_plan_next (GdlPlan *self, GdlStep *step, GError **error)
 {
   GdlIndexPacket packet;
 
-  *step = (GdlStep){0};
+  *step = self->returned;
+  self->returned = (GdlStep){0};
+  if (step->packet)
+    return TRUE;
   do {
     if ((!self->has_target || self->cursor > self->target.last_packet) && !aim (self, step))
       return FALSE;
@@ -316,20 +350,22 @@ gdl_plan_next (GdlPlan *self, GdlStep *step, GError **error)
 void
 gdl_plan_get_counts (const GdlPlan *self, guint64 *n_seen, guint64 *n_left)
 {
+  const guint64 n_thinned = self->n_thinned;
+
   *n_seen = self->n_seen;
-  *n_left = self->n_left;
+  *n_left = *n_seen - n_thinned;
 }
 
 gchar *
 gdl_plan_describe_damage (GdlPlan *self)
 {
   const guint last = self->has_reached_end ? G_MAXUINT : self->cursor - 1;
+  const gboolean has_run = self->first_packet != GDL_NO_FRAME;
 
   if (self->selection.start == 0 && !self->is_listed)
-    return self->is_running || self->has_reached_end
-               ? gdl_index_describe_damage (self->index, 0, last)
-               : NULL;
-  if (self->is_running)
+    return has_run || self->has_reached_end ? gdl_index_describe_damage (self->index, 0, last)
+                                            : NULL;
+  if (has_run)
     return gdl_index_describe_damage (self->index, self->first_packet, last);
   /* The part that was asked for may be the one that is missing. */
   return self->has_reached_end ? gdl_index_describe_damage (self->index, GDL_AT_THE_END, last)

@@ -62,13 +62,27 @@ void gdl_plan_free (GdlPlan *plan);
 /* All the frames of @selection, as an array of GdlPlannedFrame. */
 GArray *gdl_selection_list (const GdlSelection *selection, GdlIndex *index);
 
+/* That of its selection. */
+GstClockTime gdl_plan_get_end (const GdlPlan *plan);
+
+/* A run costs a new parser, and the wait for its last frames. */
+#define GDL_LEAST_PACKETS_IN_RUN 24
+
 /* Makes it begin a new run at key frames even where it could go on, for several decoders. */
-void gdl_plan_split (GdlPlan *plan);
+void gdl_plan_set_splitting (GdlPlan *plan, gboolean splits);
 
 /* The caller frees the step's packet. FALSE at the end, and with @error. */
 gboolean gdl_plan_next (GdlPlan *plan, GdlStep *step, GError **error);
 
-/* The frames so far that were within `start` and `end`, and those of them that thinning left. */
+/* Takes the last step back, with its packet, to give it again. */
+void gdl_plan_put_back (GdlPlan *plan, const GdlStep *step);
+
+/* Begins a new run, for the wanted frames from @position on. For the plan of a selection, in a file
+ * that can seek. */
+void gdl_plan_resume (GdlPlan *plan, guint64 position);
+
+/* The frames so far that were within `start` and `end`, and those of them that thinning left.
+ * Thread-safe. */
 void gdl_plan_get_counts (const GdlPlan *plan, guint64 *n_seen, guint64 *n_left);
 
 /* After the end: any damage that the index has in the part that was read. */

@@ -2,6 +2,7 @@ check_tests = [
   'audit',
   'chaos',
   'compare',
+  'decoders',
   'describe',
   'draw',
   'events',
@@ -69,11 +70,15 @@ stamps_dep = declare_dependency(
 wrapped_allocator_dep = declare_dependency(
   link_args: '-Wl,--wrap=gdl_device_alloc,--wrap=gdl_device_free',
 )
+wrapped_decoders_dep = declare_dependency(
+  link_args: '-Wl,--wrap=gdl_nvdec_count_engines,--wrap=gdl_frame_decoder_new,--wrap=gdl_frame_decoder_send',
+)
 no_engine_dep = declare_dependency(
   link_args: '-Wl,--wrap=gdl_client_submit,--wrap=gdl_client_set_supply',
 )
 extra_deps = {
   'chaos': stamps_dep,
+  'decoders': wrapped_decoders_dep,
   'faults': [stamps_dep, wrapped_allocator_dep],
   'queue': no_engine_dep,
 }
