@@ -5,8 +5,6 @@
 
 #include "decode/bitstream.h"
 
-#include "decode/nal.h"
-
 #include <gst/codecparsers/gstvp9parser.h>
 
 /* An MPEG-4 picture that is "not coded" is only its start code, its time and that flag. */
@@ -218,6 +216,12 @@ gdl_bitstream_parse (GdlBitstream *self, const AVPacket *packet)
                                                                    : shows_vp9_frame (packet);
   }
   return picture;
+}
+
+const GdlNalSlices *
+gdl_bitstream_get_slices (const GdlBitstream *self)
+{
+  return self->nal ? gdl_nal_parser_get_slices (self->nal) : NULL;
 }
 
 GBytes *

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "decode/libav.h"
+#include "decode/nal.h"
 
 /* Whatever is not certain is FALSE. */
 typedef struct {
@@ -33,6 +33,9 @@ gboolean gdl_bitstream_prepare (GdlBitstream *bitstream, AVPacket *packet);
 
 /* Call it once for each prepared packet, in order. */
 GdlCodedPicture gdl_bitstream_parse (GdlBitstream *bitstream, const AVPacket *packet);
+
+/* As gdl_nal_parser_get_slices(); NULL for any codec but H.264 and HEVC. */
+const GdlNalSlices *gdl_bitstream_get_slices (const GdlBitstream *bitstream);
 
 /* What a decoder that began with the last parsed packet would have missed: parameter sets, or a
  * palette. Borrowed, or NULL. */

@@ -201,3 +201,13 @@ gdl_index_load_packet (GdlIndex *self, guint number, GError **error)
   return av_packet_clone (
       gst_vec_deque_peek_nth (self->kept, number - (self->cursor - count_kept (self))));
 }
+
+AVPacket *
+gdl_index_load_placeholder (const GdlIndex *self, const GdlIndexPacket *packet)
+{
+  AVPacket *placeholder = av_packet_alloc ();
+
+  gdl_packet_prepend (placeholder, self->placeholders->data + packet->placeholder,
+                      packet->placeholder_size);
+  return placeholder;
+}

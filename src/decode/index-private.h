@@ -6,6 +6,7 @@
 
 #include "decode/index.h"
 #include "decode/order.h"
+#include "decode/references.h"
 
 typedef struct {
   guint packet; /* the first after it */
@@ -17,6 +18,7 @@ struct GdlIndex {
   GArray *packets; /* of GdlIndexPacket */
   GArray *frames;  /* of GdlIndexFrame */
   GArray *damage;  /* of GdlDamage */
+  GByteArray *placeholders;
   gboolean is_complete;
   gboolean has_skipped; /* it does not begin with the file */
   GError *failure;      /* after which the container is not used again */
@@ -25,6 +27,7 @@ struct GdlIndex {
   const GdlTrack *track;
   GdlBitstream *bitstream;
   GdlOrder *order;
+  GdlReferences *references;
   guint first_packet; /* of the track */
   guint key;          /* of the frames that are shown next, or GDL_NO_FRAME */
   guint first_shown;  /* the packet of the first frame that a decoder gives, or GDL_NO_FRAME */

@@ -39,6 +39,8 @@ forget (GdlIndex *self)
   g_array_set_size (self->packets, 0);
   g_array_set_size (self->frames, 0);
   g_array_set_size (self->damage, 0);
+  g_byte_array_set_size (self->placeholders, 0);
+  g_clear_pointer (&self->references, gdl_references_free);
   g_hash_table_remove_all (self->bitstreams);
   g_clear_pointer (&self->order, gdl_order_free);
   self->track = NULL;
@@ -60,6 +62,7 @@ gdl_index_open (GdlInput *input, gint video_track, GError **error)
   self->packets = g_array_new (FALSE, FALSE, sizeof (GdlIndexPacket));
   self->frames = g_array_new (FALSE, FALSE, sizeof (GdlIndexFrame));
   self->damage = g_array_new (FALSE, FALSE, sizeof (GdlDamage));
+  self->placeholders = g_byte_array_new ();
   self->bitstreams = g_hash_table_new_full (NULL, NULL, NULL, (GDestroyNotify)gdl_bitstream_free);
   self->kept = gst_vec_deque_new (64);
   g_array_set_clear_func (self->packets, clear_packet);
@@ -75,6 +78,7 @@ gdl_index_free (GdlIndex *self)
   g_array_unref (self->packets);
   g_array_unref (self->frames);
   g_array_unref (self->damage);
+  g_byte_array_unref (self->placeholders);
   g_hash_table_unref (self->bitstreams);
   gst_vec_deque_free (self->kept);
   g_clear_error (&self->failure);
@@ -129,6 +133,7 @@ begin_track (GdlIndex *self, const GdlTrack *track)
     gdl_order_drain (self->order);
     settle (self);
     gdl_order_free (self->order);
+    gdl_references_free (self->references);
   }
   if (self->frames->len > 0) {
     const GdlIndexFrame *last = &g_array_index (self->frames, GdlIndexFrame, self->frames->len - 1);
@@ -138,6 +143,7 @@ begin_track (GdlIndex *self, const GdlTrack *track)
   self->track = track;
   self->bitstream = gdl_index_get_bitstream (self, track);
   self->order = gdl_order_new (self->container, track, end);
+  self->references = gdl_references_new ();
   self->first_packet = self->packets->len;
   self->key = self->first_shown = GDL_NO_FRAME;
   self->has_probed = self->has_skipped;
@@ -158,6 +164,11 @@ add_packet (GdlIndex *self, AVPacket *packet)
                                 : is_sound ? gdl_bitstream_parse (self->bitstream, packet)
                                            : (GdlCodedPicture){0};
   GBytes *state = gdl_bitstream_get_state (self->bitstream);
+  const guint placeholder = self->placeholders->len;
+  const GdlDependence dependence = gdl_references_add (
+      self->references,
+      is_sound && !self->track->is_picture ? gdl_bitstream_get_slices (self->bitstream) : NULL,
+      coded.order, self->placeholders);
   const GdlIndexPacket entry = {
       .track = self->track,
       .state = state && (coded.is_key || number == self->first_packet) ? g_bytes_ref (state) : NULL,
@@ -167,6 +178,11 @@ add_packet (GdlIndex *self, AVPacket *packet)
                        : packet->dts,
       .size = size,
       .frame = GDL_NO_FRAME,
+      .refers_to = dependence.refers_to,
+      .kept = dependence.kept,
+      .placeholder = placeholder,
+      .placeholder_size = self->placeholders->len - placeholder,
+      .is_optional = dependence.is_optional && !coded.is_key,
       .is_key = coded.is_key && coded.has_picture,
       .is_disposable = coded.is_disposable || !is_sound,
       .is_settled = !coded.has_picture,

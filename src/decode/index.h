@@ -26,7 +26,11 @@ typedef struct {
   GBytes *state; /* as gdl_bitstream_get_state() */
   gint64 position, timestamp;
   gint size;
-  guint frame; /* GDL_NO_FRAME where it shows none */
+  guint frame;                /* GDL_NO_FRAME where it shows none */
+  guint32 refers_to, kept;    /* as in GdlDependence, and so is @is_optional */
+  guint placeholder;          /* its place among the index's */
+  guint placeholder_size : 8; /* 0 where an optional packet can be left out */
+  guint is_optional : 1;
   guint is_key : 1;
   guint is_disposable : 1; /* no frame but its own needs it */
   guint is_settled : 1;    /* @frame is known */
@@ -57,6 +61,9 @@ gboolean gdl_index_skip_to (GdlIndex *index, GstClockTime time, GError **error);
 
 /* The data of a packet that is in the index, ready for a decoder. */
 AVPacket *gdl_index_load_packet (GdlIndex *index, guint number, GError **error);
+
+/* What a decoder gets in place of @packet, where no frame needs its picture. */
+AVPacket *gdl_index_load_placeholder (const GdlIndex *index, const GdlIndexPacket *packet);
 
 /* The packets before @number are not going to be loaded, or not soon. */
 void gdl_index_release_packets (GdlIndex *index, guint number);

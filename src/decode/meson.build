@@ -16,6 +16,7 @@ core_sources += files(
   'jpeg-baseline.c',
   'jpeg.c',
   'libav.c',
+  'nal-writer.c',
   'nal.c',
   'nvjpeg.c',
   'order.c',
@@ -24,6 +25,7 @@ core_sources += files(
   'picture-file.c',
   'picture.c',
   'plan.c',
+  'references.c',
   'track.c',
 )
 core_sources += have_cuda ? files('cuvid.c', 'nvdec.c') : files('nvdec-absent.c')

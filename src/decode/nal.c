@@ -5,9 +5,6 @@
 
 #include "decode/nal.h"
 
-#include <gst/codecparsers/gsth264parser.h>
-#include <gst/codecparsers/gsth265parser.h>
-
 /* A parameter set's key is its kind and its id, so that they sort as a decoder needs them. */
 #define KEY(kind, id) GUINT_TO_POINTER ((guint)(kind) << 16 | (guint)(id))
 
@@ -20,6 +17,7 @@ struct GdlNalParser {
   guint top_layer;   /* HEVC's highest temporal sub-layer, in any of its sets */
   GTree *sets;       /* of GBytes */
   GBytes *joined;    /* NULL when they have changed */
+  GdlNalSlices slices;
 };
 
 static void
@@ -107,6 +105,9 @@ gdl_nal_parser_new (const AVCodecParameters *codec)
   parser->h264 = codec->codec_id == AV_CODEC_ID_H264 ? gst_h264_nal_parser_new () : NULL;
   parser->h265 = parser->h264 ? NULL : gst_h265_parser_new ();
   parser->sets = g_tree_new_full (compare_keys, NULL, NULL, (GDestroyNotify)g_bytes_unref);
+  parser->slices = (GdlNalSlices){parser->h264, parser->h265, .are_sets_understood = TRUE};
+  parser->slices.units =
+      g_array_new (FALSE, FALSE, parser->h264 ? sizeof (GstH264NalUnit) : sizeof (GstH265NalUnit));
   read_configuration (parser, codec->extradata, codec->extradata_size, sets);
   gdl_nal_parser_parse (parser, &(AVPacket){.data = sets->data, .size = (gint)sets->len});
   return parser;
@@ -119,6 +120,7 @@ gdl_nal_parser_free (GdlNalParser *parser)
   g_clear_pointer (&parser->h265, gst_h265_parser_free);
   g_clear_pointer (&parser->joined, g_bytes_unref);
   g_tree_unref (parser->sets);
+  g_array_unref (parser->slices.units);
   g_free (parser);
 }
 
@@ -218,6 +220,7 @@ keep_set (GdlNalParser *parser, gpointer key, const guint8 *unit, gsize size)
   g_autoptr (GBytes) set = g_bytes_new (unit, size);
   GBytes *earlier = g_tree_lookup (parser->sets, key);
 
+  parser->slices.are_sets_understood &= (GPOINTER_TO_UINT (key) & G_MAXUINT16) != G_MAXUINT16;
   if (earlier && g_bytes_equal (earlier, set))
     return;
   g_tree_insert (parser->sets, key, g_steal_pointer (&set));
@@ -235,6 +238,9 @@ count_h264_unit (GdlNalParser *parser, GstH264NalUnit *unit, Counts *counts)
   GstH264PPS pps;
 
   counts->sets += unit->type == GST_H264_NAL_SPS || unit->type == GST_H264_NAL_PPS;
+  parser->slices.has_lasting_units |= unit->type >= GST_H264_NAL_SPS &&
+                                      unit->type != GST_H264_NAL_AU_DELIMITER &&
+                                      unit->type != GST_H264_NAL_FILLER_DATA;
   if (unit->type == GST_H264_NAL_SPS &&
       gst_h264_parser_parse_sps (parser->h264, unit, &sps) == GST_H264_PARSER_OK) {
     keep_set (parser, KEY (unit->type, sps.id), unit->data + unit->offset, unit->size);
@@ -247,6 +253,7 @@ count_h264_unit (GdlNalParser *parser, GstH264NalUnit *unit, Counts *counts)
     /* GStreamer refuses some sets that decoders take, such as a camera's with its VUI cut off. */
     keep_set (parser, KEY (unit->type, G_MAXUINT16), unit->data + unit->offset, unit->size);
   } else if (unit->type >= GST_H264_NAL_SLICE && unit->type <= GST_H264_NAL_SLICE_IDR) {
+    g_array_append_vals (parser->slices.units, unit, 1);
     counts->slices++;
     counts->idr_slices += unit->idr_pic_flag;
     counts->disposable_slices += unit->ref_idc == 0;
@@ -280,12 +287,16 @@ parse_h265_set (GdlNalParser *parser, GstH265NalUnit *unit)
 static void
 count_h265_unit (GdlNalParser *parser, GstH265NalUnit *unit, Counts *counts)
 {
+  parser->slices.has_lasting_units |=
+      unit->layer_id > 0 || (unit->type >= GST_H265_NAL_VPS && unit->type <= GST_H265_NAL_EOB &&
+                             unit->type != GST_H265_NAL_AUD);
   if (unit->layer_id > 0)
     return;
   if (unit->type >= GST_H265_NAL_VPS && unit->type <= GST_H265_NAL_PPS) {
     counts->sets++;
     parse_h265_set (parser, unit);
   } else if (unit->type < GST_H265_NAL_VPS) {
+    g_array_append_vals (parser->slices.units, unit, 1);
     counts->slices++;
     counts->idr_slices +=
         GST_H265_IS_NAL_TYPE_IDR (unit->type) || GST_H265_IS_NAL_TYPE_BLA (unit->type);
@@ -309,6 +320,8 @@ gdl_nal_parser_parse (GdlNalParser *parser, const AVPacket *packet)
 {
   Counts counts = {0};
 
+  g_array_set_size (parser->slices.units, 0);
+  parser->slices.has_lasting_units = FALSE;
   if (packet->size == 0)
     return (GdlNalUnits){0};
 
@@ -336,6 +349,12 @@ gdl_nal_parser_parse (GdlNalParser *parser, const AVPacket *packet)
       .is_disposable =
           counts.slices > 0 && counts.disposable_slices == counts.slices && !counts.sets,
   };
+}
+
+const GdlNalSlices *
+gdl_nal_parser_get_slices (const GdlNalParser *parser)
+{
+  return &parser->slices;
 }
 
 static gboolean

@@ -6,6 +6,9 @@
 
 #include "decode/libav.h"
 
+#include <gst/codecparsers/gsth264parser.h>
+#include <gst/codecparsers/gsth265parser.h>
+
 /* For one thread at a time. */
 typedef struct GdlNalParser GdlNalParser;
 
@@ -15,6 +18,15 @@ typedef struct {
   gboolean is_idr;        /* it and all that follows are shown after all that came before */
   gboolean is_disposable; /* nothing refers to it, and it holds no parameter set */
 } GdlNalUnits;
+
+/* The slices of one packet, and what is needed to parse their headers. */
+typedef struct {
+  GstH264NalParser *h264; /* one of these two */
+  GstH265Parser *h265;
+  GArray *units;                /* of GstH264NalUnit or GstH265NalUnit */
+  gboolean has_lasting_units;   /* such as parameter sets, which matter beyond its picture */
+  gboolean are_sets_understood; /* all of the stream's so far */
+} GdlNalSlices;
 
 /* NULL for any other codec. */
 GdlNalParser *gdl_nal_parser_new (const AVCodecParameters *codec);
@@ -26,6 +38,9 @@ gboolean gdl_nal_parser_to_annex_b (GdlNalParser *parser, AVPacket *packet);
 
 /* Call it once for each packet, in order, with start codes. */
 GdlNalUnits gdl_nal_parser_parse (GdlNalParser *parser, const AVPacket *packet);
+
+/* Those of the packet that was parsed last, for as long as it lives. */
+const GdlNalSlices *gdl_nal_parser_get_slices (const GdlNalParser *parser);
 
 /* The parameter sets that are in force, with start codes. Borrowed, and the same object for as long
  * as they stay the same. */

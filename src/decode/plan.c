@@ -1,7 +1,7 @@
 /* Which packets to decode, and from where, for the frames that are wanted.
  *
  * Frames are chosen in the order shown. The next one's packets are given up to its own, from its
- * key frame or from where the decoder stands, less those that nothing refers to.
+ * key frame or from where the decoder stands, less those that no wanted frame depends on.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -9,6 +9,7 @@
 #include "decode/plan.h"
 
 #include "decode/bitstream.h"
+#include "decode/references.h"
 
 #include <math.h>
 #include <stdatomic.h>
@@ -244,24 +245,67 @@ compare_index (gconstpointer index, gconstpointer frame)
   return (a > b) - (a < b);
 }
 
+/* NULL where the frame is not wanted, or was given already. Valid until more are chosen. */
+static const GdlPlannedFrame *
+find_wanted (GdlPlan *self, guint index)
+{
+  GdlIndexFrame later;
+
+  while (self->next_frame <= index && choose (self, &later))
+    continue;
+  if (self->n_given == self->wanted->len)
+    return NULL;
+  return bsearch (&index, get_wanted (self, self->n_given), self->wanted->len - self->n_given,
+                  sizeof (GdlPlannedFrame), compare_index);
+}
+
 static void
 assign_role (GdlPlan *self, guint index, GdlStep *step)
 {
   const GdlPlannedFrame *wanted;
-  GdlIndexFrame frame, later;
+  GdlIndexFrame frame;
 
   if (index == GDL_NO_FRAME || !gdl_index_get_frame (self->index, index, &frame) ||
       frame.key < self->first_key)
     return;
-  while (self->next_frame <= index && choose (self, &later))
-    continue;
-  wanted = frame.key > self->last_key || self->n_given == self->wanted->len
-               ? NULL
-               : bsearch (&index, get_wanted (self, self->n_given),
-                          self->wanted->len - self->n_given, sizeof *wanted, compare_index);
+  wanted = find_wanted (self, index);
+  if (frame.key > self->last_key)
+    wanted = NULL;
   step->role = wanted ? GDL_STEP_WANTED : GDL_STEP_REFERENCE;
   step->frame = wanted ? *wanted : (GdlPlannedFrame){.index = index, .time = frame.time};
   step->is_unordered = frame.is_unordered;
+}
+
+/* Whether a wanted frame may depend on packet @number. It goes back from as far as references are
+ * known, and takes all that is still kept there as needed. A later call can only find fewer to be
+ * needed, so no packet is given that refers to one that was not. */
+static gboolean
+is_referred_to (GdlPlan *self, guint number)
+{
+  guint64 needed = 0; /* bit 0 is the packet that the loop is at, and bit 1 the one before */
+  GdlIndexPacket later;
+
+  for (guint distance = GDL_REFERENCE_REACH; distance > 0; distance--, needed >>= 1) {
+    if (!gdl_index_get_packet (self->index, number + distance, &later))
+      continue;
+    if (distance == GDL_REFERENCE_REACH)
+      needed = (guint64)later.kept << 1;
+    else if ((needed & 1) || !later.is_optional ||
+             (later.frame != GDL_NO_FRAME && find_wanted (self, later.frame)))
+      needed |= (guint64)later.refers_to << 1;
+  }
+  return needed & 1;
+}
+
+/* Of the packet before the cursor. To look ahead in a pipe would hold its frames back. */
+static gboolean
+is_unused (GdlPlan *self, const GdlIndexPacket *packet, const GdlStep *step)
+{
+  if (step->role == GDL_STEP_WANTED || step->begins_run)
+    return FALSE;
+  return packet->is_disposable || (packet->is_optional && !self->lacks_key &&
+                                   gdl_container_can_seek (gdl_index_get_container (self->index)) &&
+                                   !is_referred_to (self, self->cursor - 1));
 }
 
 /* A run that had no key frame gives way at the first, from where hardware can take over. */
@@ -310,6 +354,7 @@ gboolean
 gdl_plan_next (GdlPlan *self, GdlStep *step, GError **error)
 {
   GdlIndexPacket packet;
+  gboolean is_left_out;
 
   *step = self->returned;
   self->returned = (GdlStep){0};
@@ -322,7 +367,8 @@ gdl_plan_next (GdlPlan *self, GdlStep *step, GError **error)
     if (!gdl_index_get_packet (self->index, self->cursor, &packet)) {
       /* The delay that was allowed for reaches beyond the end. */
       self->cursor = self->target.last_packet + 1;
-      packet.is_disposable = TRUE;
+      packet = (GdlIndexPacket){0};
+      is_left_out = TRUE;
       continue;
     }
     if (packet.is_key && self->cursor > self->last_key && should_end_run (self) &&
@@ -332,11 +378,15 @@ gdl_plan_next (GdlPlan *self, GdlStep *step, GError **error)
       self->last_key = self->cursor;
     self->cursor++;
     assign_role (self, packet.frame, step);
-  } while (packet.is_disposable && step->role != GDL_STEP_WANTED && !step->begins_run);
+    is_left_out = is_unused (self, &packet, step);
+  } while (is_left_out && packet.placeholder_size == 0);
 
   step->track = packet.track;
   step->is_key = packet.is_key;
-  step->packet = gdl_index_load_packet (self->index, self->cursor - 1, error);
+  if (is_left_out)
+    step->role = GDL_STEP_NONE;
+  step->packet = is_left_out ? gdl_index_load_placeholder (self->index, &packet)
+                             : gdl_index_load_packet (self->index, self->cursor - 1, error);
   if (!step->packet)
     return FALSE;
   gdl_bitstream_restore_state (packet.track->codec->codec_id,

@@ -32,7 +32,7 @@ gboolean gdl_check_range (gdouble start, gdouble end, GError **error);
 GdlSelection gdl_select_range (gdouble start, gdouble end);
 
 typedef enum {
-  GDL_STEP_NONE,      /* no frame, or one that cannot be decoded from where this run began */
+  GDL_STEP_NONE,      /* no frame, a placeholder, or a frame that this run began too late for */
   GDL_STEP_REFERENCE, /* wanted frames may refer to it */
   GDL_STEP_WANTED,
 } GdlStepRole;

@@ -1,0 +1,75 @@
+# Picking frames decodes only what they depend on, and they are still those of reading through.
+# SPDX-License-Identifier: LGPL-2.1-or-later
+
+import random
+
+import pytest
+
+import gstdlpack
+from support import frames
+from support.media import ffmpeg
+from support.sampling import read_through
+from support.videos import H264, HEVC, pattern
+
+# On a GPU that has no video decoder, frames are uploaded, and each video says so.
+pytestmark = pytest.mark.filterwarnings("ignore::gstdlpack.PipelineWarning")
+
+N_FRAMES = 97
+_FIXED = "scenecut=0:b-adapt=0:bframes=3"
+X264 = {
+    "one-reference": "ref=1",
+    "default": "ref=3",
+    "strict-pyramid": "ref=2:b-pyramid=strict",
+    "temporal-direct": "ref=1:direct=temporal:weightp=0:slices=3",
+    "open-gop": "ref=1:open-gop=1:keyint=30:cabac=0",
+    "long-groups": "ref=1:bframes=16:b-adapt=1",
+    "interlaced": "ref=1:interlaced=1",
+}
+X265 = {
+    "hevc": "ref=3",
+    "hevc-layers": "temporal-layers=4:bframes=7:rc-lookahead=10",
+    "hevc-open-layers": "temporal-layers=3:keyint=30:log2-max-poc-lsb=4",
+}
+
+
+def encode(name):
+    if name in X264:
+        codec = [*H264, "-x264-params", f"{_FIXED}:{X264[name]}"]
+    else:
+        codec = [*HEVC[:-1], f"log-level=none:{_FIXED}:{X265[name]}"]
+    return ffmpeg(f"refs-{name}.mp4", *pattern(frames=N_FRAMES), *codec, "-pix_fmt", "yuv420p")
+
+
+@pytest.mark.parametrize("name", [*X264, *X265])
+def test_picked_frames_are_the_same_and_none_is_damaged(device, name):
+    expected, choose = read_through(encode(name), device), random.Random(name)
+    with gstdlpack.Video(encode(name), size=frames.SIZE, device=device) as picked:
+        for count in (1, 1, 1, 1, 2, 2, 3, 5, 8, 20):
+            numbers = choose.sample(range(N_FRAMES), count)
+            expected.assert_rows([picked[numbers]], numbers)
+        assert picked.error is None
+
+
+@pytest.mark.parametrize(
+    ("name", "n_decoded"),
+    [
+        # The key frame, and every fourth, which is a P-frame.
+        ("one-reference", 25),
+        ("temporal-direct", 25),
+        # Here each P-frame also refers to the middle B-frame before it.
+        ("default", 48),
+        # The key frame, and every eighth.
+        ("hevc-layers", 13),
+    ],
+)
+def test_the_last_frame_takes_only_those_that_it_depends_on(device, name, n_decoded):
+    with gstdlpack.Video(encode(name), size=frames.SIZE, device=device) as picked:
+        read_through(encode(name), device).assert_rows([picked[[96]]], [96])
+        assert picked.stats["decoded"] == n_decoded
+
+
+@pytest.mark.parametrize("name", ["one-reference", "open-gop", "hevc-layers"])
+def test_thinning_gives_the_same_frames(device, name):
+    thinned = frames.Read(encode(name), device, "max-fps=1")
+    assert thinned.error is None
+    assert thinned.frames == read_through(encode(name), device).frames[::25]
