@@ -7,7 +7,7 @@ import pytest
 
 import gstdlpack
 from support import frames
-from support.media import ffmpeg
+from support.media import cached, ffmpeg
 from support.sampling import read_through
 from support.videos import H264, HEVC, pattern
 
@@ -26,18 +26,22 @@ X264 = {
     "interlaced": "ref=1:interlaced=1",
 }
 X265 = {
-    "hevc": "ref=3",
-    "hevc-layers": "temporal-layers=4:bframes=7:rc-lookahead=10",
-    "hevc-open-layers": "temporal-layers=3:keyint=30:log2-max-poc-lsb=4",
+    "hevc": "keyint=250",
+    "hevc-open-gop": "keyint=30",
+    "hevc-short-counts": "log2-max-poc-lsb=4",
 }
+TRAIL_N, TRAIL_R = b"\0\0\1\0\1", b"\0\0\1\2\1"
 
 
 def encode(name):
+    source = [*pattern(frames=N_FRAMES), "-pix_fmt", "yuv420p"]
     if name in X264:
-        codec = [*H264, "-x264-params", f"{_FIXED}:{X264[name]}"]
-    else:
-        codec = [*HEVC[:-1], f"log-level=none:{_FIXED}:{X265[name]}"]
-    return ffmpeg(f"refs-{name}.mp4", *pattern(frames=N_FRAMES), *codec, "-pix_fmt", "yuv420p")
+        return ffmpeg(f"refs-{name}.mp4", *source, *H264, "-x264-params", f"{_FIXED}:{X264[name]}")
+    raw = ffmpeg(f"refs-{name}.hevc", *source, *HEVC[:-1], f"log-level=none:{_FIXED}:{X265[name]}")
+    # Each frame's type says that others may refer to it, so only their sets tell that none does.
+    content = raw.read_bytes().replace(TRAIL_N, TRAIL_R)
+    assert content != raw.read_bytes()
+    return cached(f"all-{raw.name}", lambda path: path.write_bytes(content))
 
 
 @pytest.mark.parametrize("name", [*X264, *X265])
@@ -58,8 +62,7 @@ def test_picked_frames_are_the_same_and_none_is_damaged(device, name):
         ("temporal-direct", 25),
         # Here each P-frame also refers to the middle B-frame before it.
         ("default", 48),
-        # The key frame, and every eighth.
-        ("hevc-layers", 13),
+        ("hevc", 48),
     ],
 )
 def test_the_last_frame_takes_only_those_that_it_depends_on(device, name, n_decoded):
@@ -68,7 +71,7 @@ def test_the_last_frame_takes_only_those_that_it_depends_on(device, name, n_deco
         assert picked.stats["decoded"] == n_decoded
 
 
-@pytest.mark.parametrize("name", ["one-reference", "open-gop", "hevc-layers"])
+@pytest.mark.parametrize("name", ["one-reference", "open-gop", "hevc-open-gop"])
 def test_thinning_gives_the_same_frames(device, name):
     thinned = frames.Read(encode(name), device, "max-fps=1")
     assert thinned.error is None
