@@ -269,8 +269,9 @@ assign_role (GdlPlan *self, guint index, GdlStep *step)
       frame.key < self->first_key)
     return;
   wanted = find_wanted (self, index);
-  if (frame.key > self->last_key)
-    wanted = NULL;
+  /* The next run gives it, and it counts there. */
+  if (wanted && frame.key > self->last_key)
+    return;
   step->role = wanted ? GDL_STEP_WANTED : GDL_STEP_REFERENCE;
   step->frame = wanted ? *wanted : (GdlPlannedFrame){.index = index, .time = frame.time};
   step->is_unordered = frame.is_unordered;
