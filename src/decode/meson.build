@@ -16,13 +16,16 @@ core_sources += files(
   'jpeg-baseline.c',
   'jpeg.c',
   'libav.c',
+  'nal-writer.c',
   'nal.c',
   'nvjpeg.c',
   'order.c',
+  'ordered.c',
   'parallel.c',
   'picture-file.c',
   'picture.c',
   'plan.c',
+  'references.c',
   'track.c',
 )
 core_sources += have_cuda ? files('cuvid.c', 'nvdec.c') : files('nvdec-absent.c')
