@@ -39,8 +39,7 @@ static const struct {
      "for more surfaces (up to 64)."},
     {"dlpackurisrc", GDL_DIRECTION_DEVICE,
      "Downstream holds every surface of the decoder. Release frames sooner, or raise `surfaces` "
-     "(up "
-     "to 64)."},
+     "(up to 64)."},
     {"nv*dec", GDL_DIRECTION_DOWNLOAD,
      "Downstream takes only system memory. Use elements that take video/x-raw(memory:CUDAMemory)."},
     {"cudadownload", GDL_DIRECTION_DOWNLOAD,

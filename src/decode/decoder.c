@@ -3,9 +3,6 @@
  * A packet's ticket is its frame's number in the file. So a frame that a decoder passes over is
  * known to be lost, and the others keep their numbers and their times.
  *
- * A GPU has room for only some hundreds of decoders. Streams of key frames can take turns at the
- * pool's, and never call their sink during a turn, since that may wait for any length of time.
- *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
@@ -14,24 +11,16 @@
 #include "decode/avcodec.h"
 #include "decode/bitstream.h"
 #include "decode/nal.h"
+#include "decode/turns.h"
 
 #include <libavutil/pixdesc.h>
 
-#define NO_TICKET (-1)
 #define MOST_THREADS 16
-#define MOST_TURNS 16
 
 typedef struct {
   GdlPlannedFrame frame;
   gboolean is_wanted, is_unordered;
 } Awaited;
-
-typedef struct {
-  gboolean is_there;
-  GdlPlannedFrame frame;
-  GstBuffer *buffer; /* NULL where it is lost */
-  GdlFrameFormat format;
-} Withheld;
 
 struct GdlFrameDecoder {
   GdlDecoding *decoding;
@@ -47,15 +36,8 @@ struct GdlFrameDecoder {
   /* For sharing. */
   GdlNalParser *nal;
   gboolean takes_turns; /* in the present run */
-  gboolean has_turn, is_counted;
-  Withheld withheld; /* the frame of the present turn */
+  GdlTurn turn;
 };
-
-static atomic_uint n_sharing;
-
-static GMutex turn_lock;
-static GCond turn_ended;
-static guint n_turns;
 
 void
 gdl_decoding_init (GdlDecoding *decoding, GdlDevice *device, GdlLedger *ledger, const gchar *name)
@@ -99,38 +81,6 @@ gdl_frame_decoder_new (GdlDecoding *decoding, const GdlFrameSink *sink, gpointer
 }
 
 static void
-set_sharing (GdlFrameDecoder *self, gboolean is_sharing)
-{
-  if (is_sharing != self->is_counted)
-    n_sharing += is_sharing ? 1 : -1;
-  self->is_counted = is_sharing;
-  self->decoding->n_sharing = is_sharing ? n_sharing : 1;
-}
-
-static void
-begin_turn (GdlFrameDecoder *self)
-{
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&turn_lock);
-
-  while (n_turns == MOST_TURNS)
-    g_cond_wait (&turn_ended, &turn_lock);
-  n_turns++;
-  self->has_turn = TRUE;
-}
-
-static void
-end_turn (GdlFrameDecoder *self)
-{
-  if (!self->has_turn)
-    return;
-  self->has_turn = FALSE;
-  g_mutex_lock (&turn_lock);
-  n_turns--;
-  g_cond_signal (&turn_ended);
-  g_mutex_unlock (&turn_lock);
-}
-
-static void
 close_decoders (GdlFrameDecoder *self)
 {
   g_clear_pointer (&self->nal, gdl_nal_parser_free);
@@ -141,8 +91,8 @@ close_decoders (GdlFrameDecoder *self)
 void
 gdl_frame_decoder_free (GdlFrameDecoder *self)
 {
-  n_sharing -= self->is_counted;
-  gst_clear_buffer (&self->withheld.buffer);
+  gdl_turn_count (&self->turn, FALSE);
+  gst_clear_buffer (&self->turn.buffer);
   close_decoders (self);
   g_array_unref (self->awaited);
   g_free (self);
@@ -179,20 +129,25 @@ static gboolean
 give (GdlFrameDecoder *self, const GdlPlannedFrame *frame, GstBuffer *buffer,
       const GdlFrameFormat *format, GError **error)
 {
-  if (!self->has_turn)
+  if (!self->turn.is_under_way)
     return self->sink.take (self->user_data, frame, buffer, format, error);
-  self->withheld = (Withheld){TRUE, *frame, buffer, buffer ? *format : (GdlFrameFormat){0}};
+  self->turn.has_frame = TRUE;
+  self->turn.frame = *frame;
+  self->turn.buffer = buffer;
+  if (buffer)
+    self->turn.format = *format;
   return TRUE;
 }
 
 static gboolean
 give_withheld (GdlFrameDecoder *self, GError **error)
 {
-  const Withheld held = self->withheld;
+  GdlTurn *turn = &self->turn;
+  GstBuffer *buffer = g_steal_pointer (&turn->buffer);
+  const gboolean has_frame = turn->has_frame;
 
-  self->withheld = (Withheld){0};
-  return !held.is_there ||
-         give (self, &held.frame, held.buffer, held.buffer ? &held.format : NULL, error);
+  turn->has_frame = FALSE;
+  return !has_frame || give (self, &turn->frame, buffer, buffer ? &turn->format : NULL, error);
 }
 
 static gboolean
@@ -250,10 +205,10 @@ count_surfaces (gpointer user_data, const GdlFrameFormat *format, gboolean can_s
   GdlFrameDecoder *self = user_data;
 
   self->decoding->decoder = gdl_nvdec_get_name (self->hardware);
-  if (self->has_turn && can_share)
+  if (self->turn.is_under_way && can_share)
     return GDL_SHARED_SURFACES;
-  if (self->has_turn) {
-    end_turn (self);
+  if (self->turn.is_under_way) {
+    gdl_turn_end (&self->turn);
     gdl_decoding_warn_of_own_decoder (self->decoding->ledger, self->decoding->name);
   }
   return self->sink.count_surfaces (self->user_data, format);
@@ -375,15 +330,15 @@ send_in_turn (GdlFrameDecoder *self, const AVPacket *packet, GError **error)
   gboolean is_fine;
 
   self->is_running = TRUE;
-  begin_turn (self);
+  gdl_turn_begin (&self->turn);
   is_fine = gdl_nvdec_send (self->hardware, packet, error);
-  self->takes_turns = is_fine && self->has_turn && !gdl_nvdec_has_refused (self->hardware);
+  self->takes_turns = is_fine && self->turn.is_under_way && !gdl_nvdec_has_refused (self->hardware);
   if (self->takes_turns)
     is_fine = gdl_frame_decoder_drain (self, error);
-  if (self->has_turn)
+  if (self->turn.is_under_way)
     gdl_nvdec_rest (self->hardware);
-  end_turn (self);
-  set_sharing (self, self->takes_turns);
+  gdl_turn_end (&self->turn);
+  self->decoding->n_sharing = gdl_turn_count (&self->turn, self->takes_turns);
   return is_fine && give_withheld (self, error);
 }
 
@@ -410,7 +365,7 @@ gdl_frame_decoder_send (GdlFrameDecoder *self, GdlStep *step, GError **error)
     return TRUE;
   if (step->role != GDL_STEP_NONE)
     await (self, step);
-  packet->pts = step->role == GDL_STEP_NONE ? NO_TICKET : (gint64)step->frame.index;
+  packet->pts = step->role == GDL_STEP_NONE ? GDL_NO_TICKET : (gint64)step->frame.index;
   packet->dts = AV_NOPTS_VALUE;
   packet->flags &= ~(AV_PKT_FLAG_DISCARD | AV_PKT_FLAG_CORRUPT);
   if (!self->uses_hardware)

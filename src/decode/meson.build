@@ -24,6 +24,7 @@ core_sources += files(
   'picture.c',
   'plan.c',
   'track.c',
+  'turns.c',
 )
 core_sources += have_cuda ? files('cuvid.c', 'nvdec.c') : files('nvdec-absent.c')
 

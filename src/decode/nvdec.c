@@ -17,7 +17,6 @@
 
 /* A frame is mapped only when this many more are ready, so that the engine has work meanwhile. */
 #define DISPLAY_DELAY 2
-#define NO_TICKET (-1)
 
 typedef struct {
   enum AVCodecID av;
@@ -396,9 +395,9 @@ on_picture (void *user_data, CUVIDPICPARAMS *picture)
     }
   result = gdl_cuvid_decoder_decode (self->decoder, picture);
   if (!picture->second_field)
-    self->tickets[picture->CurrPicIdx] = result == CUDA_SUCCESS ? self->ticket : NO_TICKET;
+    self->tickets[picture->CurrPicIdx] = result == CUDA_SUCCESS ? self->ticket : GDL_NO_TICKET;
   if (result != CUDA_SUCCESS && !self->codec->reorders)
-    self->ticket = NO_TICKET;
+    self->ticket = GDL_NO_TICKET;
   return result != CUDA_ERROR_OUT_OF_MEMORY || gdl_cuda_check (result, "decode", &self->error);
 }
 
@@ -411,13 +410,13 @@ on_display (void *user_data, CUVIDPARSERDISPINFO *picture)
   if (!picture || !can_go_on (self, picture->picture_index))
     return 0;
   ticket = self->codec->reorders ? &self->tickets[picture->picture_index] : &self->ticket;
-  if (*ticket != NO_TICKET) {
+  if (*ticket != GDL_NO_TICKET) {
     CUVIDPARSERDISPINFO ready = *picture;
 
     ready.timestamp = *ticket;
     g_array_append_val (self->ready, ready);
   }
-  *ticket = NO_TICKET;
+  *ticket = GDL_NO_TICKET;
   return give_ready (self, DISPLAY_DELAY);
 }
 
@@ -433,7 +432,7 @@ open_parser (GdlNvdec *self)
                                   .pfnDisplayPicture = on_display};
 
   for (guint i = 0; i < GDL_MOST_DECODE_SURFACES; i++)
-    self->tickets[i] = NO_TICKET;
+    self->tickets[i] = GDL_NO_TICKET;
   return gdl_cuda_check (gdl_cuvid.cuvidCreateVideoParser (&self->parser, &parameters),
                          "open a video parser", &self->error);
 }
@@ -446,7 +445,7 @@ parse (GdlNvdec *self, const AVPacket *packet)
                                 .payload = packet ? packet->data : NULL};
 
   self->packet = packet;
-  self->ticket = packet ? packet->pts : NO_TICKET;
+  self->ticket = packet ? packet->pts : GDL_NO_TICKET;
   /* Its own failures are damage too. */
   gdl_cuvid.cuvidParseVideoData (self->parser, &data);
 }

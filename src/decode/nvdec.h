@@ -10,6 +10,9 @@
 
 #define GDL_MAX_SURFACES 64
 
+/* Of a packet whose picture is not awaited. */
+#define GDL_NO_TICKET (-1)
+
 /* In place of a count: any decoder with room for one frame, whatever frames of others it has out.
  */
 #define GDL_SHARED_SURFACES G_MAXUINT
