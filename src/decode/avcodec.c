@@ -42,13 +42,10 @@ configure (AVCodecContext *context, const GdlTrack *track, guint n_threads)
     av_freep ((void *)&context->extradata);
     context->extradata_size = 0;
   }
-  /* Otherwise it guesses how far frames are reordered, and loses one wherever it guessed low. */
-  if (codec == AV_CODEC_ID_H264)
-    context->strict_std_compliance = FF_COMPLIANCE_STRICT;
 }
 
-GdlAvDecoder *
-gdl_av_decoder_new (const GdlTrack *track, guint n_threads, GError **error)
+static GdlAvDecoder *
+open_decoder (const GdlTrack *track, guint n_threads, gboolean is_live, GError **error)
 {
   const enum AVCodecID id = track->codec->codec_id;
   /* FFmpeg's own decoder of AV1 only drives hardware. */
@@ -67,6 +64,9 @@ gdl_av_decoder_new (const GdlTrack *track, guint n_threads, GError **error)
   self->track = track;
   self->context = avcodec_alloc_context3 (codec);
   configure (self->context, track, n_threads);
+  /* Otherwise it guesses how far frames are reordered, and loses one wherever it guessed low. */
+  if (id == AV_CODEC_ID_H264 && !is_live)
+    self->context->strict_std_compliance = FF_COMPLIANCE_STRICT;
   if (id == AV_CODEC_ID_HEVC && !track->is_picture)
     self->slice_errors = gdl_slice_errors_new (self->context);
   result = avcodec_open2 (self->context, codec, NULL);
@@ -77,6 +77,18 @@ gdl_av_decoder_new (const GdlTrack *track, guint n_threads, GError **error)
               "its decoder, %s, refuses it (%s). It may be damaged: " GDL_COPY_AGAIN ".",
               codec->name, av_err2str (result));
   return result < 0 ? NULL : g_steal_pointer (&self);
+}
+
+GdlAvDecoder *
+gdl_av_decoder_new (const GdlTrack *track, guint n_threads, GError **error)
+{
+  return open_decoder (track, n_threads, FALSE, error);
+}
+
+GdlAvDecoder *
+gdl_av_decoder_new_for_camera (const GdlTrack *track, guint n_threads, GError **error)
+{
+  return open_decoder (track, n_threads, TRUE, error);
 }
 
 void

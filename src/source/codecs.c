@@ -5,7 +5,6 @@
 
 #include "source/codecs.h"
 
-#include "source/av1.h"
 #include "source/nvcodec.h"
 
 #include <gst/pbutils/pbutils.h>
@@ -120,18 +119,15 @@ put_best_jpeg_decoder_first (GList *factories, GstCaps *caps)
 GstElement *
 gdl_codecs_make_decoder (GstCaps *caps, GdlDevice *device)
 {
-  /* Loading takes time, which pictures need not spend. */
+  /* Loading takes time, which Motion JPEG need not spend. */
   if (gdl_device_is_cuda (device) && suits_nvidia (caps) &&
       g_str_has_prefix (gst_structure_get_name (gst_caps_get_structure (caps, 0)), "video/"))
     gdl_nvcodec_load ();
 
   GList *factories =
       put_best_jpeg_decoder_first (list_factories (GST_ELEMENT_FACTORY_TYPE_DECODER), caps);
-  GstElementFactory *last_resort = gdl_av1_find_factory ();
   GstElement *decoder = NULL;
 
-  if (last_resort)
-    factories = g_list_append (factories, last_resort);
   for (GList *l = factories; l && !decoder; l = l->next) {
     GstElementFactory *factory = l->data;
 
@@ -146,41 +142,28 @@ gdl_codecs_make_decoder (GstCaps *caps, GdlDevice *device)
   return decoder;
 }
 
-gchar *
-gdl_codecs_find_load_failure (GstCaps *caps)
-{
-  GList *factories = list_factories (GST_ELEMENT_FACTORY_TYPE_DECODER);
-  g_autoptr (GError) error = NULL;
-
-  for (GList *l = factories; l && !error; l = l->next) {
-    g_autoptr (GstPlugin) plugin = gst_plugin_feature_get_plugin (l->data);
-    g_autoptr (GstPlugin) loaded = NULL;
-
-    if (plugin && !gst_plugin_is_loaded (plugin) && gst_plugin_get_filename (plugin) &&
-        !gst_element_factory_list_is_type (l->data, GST_ELEMENT_FACTORY_TYPE_HARDWARE) &&
-        gdl_codecs_can_decode (l->data, caps))
-      loaded = gst_plugin_load_file (gst_plugin_get_filename (plugin), &error);
-  }
-  gst_plugin_feature_list_free (factories);
-  return error ? g_strdup (error->message) : NULL;
-}
-
 static gboolean
 has_property (GstElement *element, const gchar *name)
 {
   return g_object_class_find_property (G_OBJECT_GET_CLASS (element), name) != NULL;
 }
 
-void
-gdl_codecs_limit_threads (GstElement *decoder, GstCaps *caps)
+guint
+gdl_codecs_count_threads (GstCaps *caps)
 {
   gint width = 0;
   gint height = 0;
 
   gst_structure_get (gst_caps_get_structure (caps, 0), "width", G_TYPE_INT, &width, "height",
                      G_TYPE_INT, &height, NULL);
-  const gint threads =
-      (gint64)width * height > MOST_PIXELS_FOR_ONE_THREAD ? THREADS_FOR_LARGE_FRAMES : 1;
+  return (gint64)width * height > MOST_PIXELS_FOR_ONE_THREAD ? THREADS_FOR_LARGE_FRAMES : 1;
+}
+
+void
+gdl_codecs_limit_threads (GstElement *decoder, GstCaps *caps)
+{
+  const guint threads = gdl_codecs_count_threads (caps);
+
   if (has_property (decoder, "threads"))
     g_object_set (decoder, "threads", threads, NULL);
   if (has_property (decoder, "max-threads"))
@@ -191,11 +174,8 @@ gdl_codecs_limit_threads (GstElement *decoder, GstCaps *caps)
 }
 
 GstElement *
-gdl_codecs_make_parser (GstElement *decoder, GstCaps *caps)
+gdl_codecs_make_parser (GstCaps *caps)
 {
-  if (gdl_decoder_can_sink (gst_element_get_factory (decoder), caps))
-    return NULL;
-
   GList *factories = list_factories (GST_ELEMENT_FACTORY_TYPE_PARSER);
   GstElement *parser = NULL;
   for (GList *l = factories; l && !parser; l = l->next)

@@ -10,17 +10,15 @@
  * given its primary context, and a software one on the host. */
 GstElement *gdl_codecs_make_decoder (GstCaps *caps, GdlDevice *device);
 
-/* Why the plugin of a decoder for @caps does not load, or NULL where there is no such plugin. */
-gchar *gdl_codecs_find_load_failure (GstCaps *caps);
-
 /* Whether the decoders of @factory take @caps, as they are or once a parser has repacked them. */
 gboolean gdl_codecs_can_decode (GstElementFactory *factory, GstCaps *caps);
 
 /* For a live stream, which is one of many: a software decoder takes a thread for each core. */
+guint gdl_codecs_count_threads (GstCaps *caps);
 void gdl_codecs_limit_threads (GstElement *decoder, GstCaps *caps);
 
-/* The parser that has to repack @caps for @decoder, floating, or NULL where none has to. */
-GstElement *gdl_codecs_make_parser (GstElement *decoder, GstCaps *caps);
+/* A parser that can repack @caps, floating, or NULL. */
+GstElement *gdl_codecs_make_parser (GstCaps *caps);
 
 /* Such as `H.264 (High 4:2:2 Profile), 640x360`. */
 gchar *gdl_codecs_describe (GstCaps *caps);

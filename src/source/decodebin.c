@@ -3,7 +3,7 @@
  *   [parser !] hardware decoder
  *   [[parser !] software decoder !] videoconvert ! capsfilter
  *
- * With `share-decoder`, a stand-in takes the place of the parser and the decoder.
+ * A stand-in takes the decoder's place with `share-decoder`, and where GStreamer has none.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -12,11 +12,13 @@
 
 #include "common/report.h"
 #include "decode/decoder.h"
+#include "source/captures.h"
 #include "source/codecs.h"
 #include "source/nvcodec.h"
 #include "source/opening.h"
 #include "source/range.h"
 #include "source/stand-in.h"
+#include "source/to-libav.h"
 
 #include <gst/base/gstbasetransform.h>
 #include <malloc.h>
@@ -31,8 +33,9 @@ struct _GdlDecodeBin {
   GstElementFactory *factory; /* of a stock decoder, or NULL */
   GstElement *codec;          /* the decoder, or its stand-in; NULL for raw video */
   GstElement *converter;      /* NULL behind a hardware decoder */
-  gboolean repacks;           /* a parser comes first */
-  gboolean exports;           /* the codec can hand out its own surfaces */
+  enum AVCodecID codec_id;
+  gboolean repacks; /* a parser comes first */
+  gboolean exports; /* the codec can hand out its own surfaces */
   gboolean is_shared;
 
   /* The streaming thread's. */
@@ -61,7 +64,9 @@ takes_cuda_memory (GstPad *output)
 static const gchar *
 get_codec_name (GdlDecodeBin *self)
 {
-  return self->factory ? GST_OBJECT_NAME (self->factory) : "none";
+  if (self->factory)
+    return GST_OBJECT_NAME (self->factory);
+  return self->codec && !self->is_shared ? "libavcodec" : "none";
 }
 
 /* The decoder fixes its surfaces at the first answer, and stops exporting them altogether if a
@@ -87,6 +92,7 @@ answer_allocation (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
   }
   gdl_surfaces_remove_pools (query);
   gst_query_add_allocation_pool (query, NULL, 0, MAX (self->surfaces - GDL_DECODER_SURFACES, 0), 0);
+  gdl_captures_expect_opening (self->codec);
   return GST_PAD_PROBE_HANDLED;
 }
 
@@ -112,7 +118,7 @@ explain_copy (GdlDecodeBin *self)
   if (self->copy_kind == GDL_COPY_DOWNLOAD)
     return g_strdup_printf (
         "%s downloads every frame, because downstream takes only system memory. Use elements that "
-        "take CUDA memory, or install a software decoder (gst-libav).",
+        "take CUDA memory, or set device=cpu.",
         get_codec_name (self));
   if (self->exports)
     return g_strdup_printf (
@@ -176,36 +182,24 @@ count_copies (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
   return GST_PAD_PROBE_HANDLED;
 }
 
-/* Pictures are decoded on the CPU by every other program too, so that is no news. */
-static gboolean
-is_still (GdlDecodeBin *self, GstCaps *caps)
-{
-  const GstStructure *format = gst_caps_get_structure (caps, 0);
-  gint frames = 0;
-  gint seconds;
-
-  gst_structure_get_fraction (format, "framerate", &frames, &seconds);
-  return g_str_has_prefix (gst_structure_get_name (format), "image/") && frames == 0 &&
-         !self->source->is_live;
-}
-
 /* Returns whether the choice is a hardware decoder. There may be none of either kind. */
 static gboolean
 choose_codec (GdlDecodeBin *self, GstCaps *caps, GstPad *output)
 {
   GdlDevice *device = self->source->device;
-  gboolean on_gpu = gdl_device_is_cuda (device);
-  gboolean wants_gpu = on_gpu && takes_cuda_memory (output);
+  const gboolean wants_gpu = gdl_device_is_cuda (device) && takes_cuda_memory (output);
+  GstElement *in_hardware = wants_gpu ? gdl_codecs_make_decoder (caps, device) : NULL;
 
-  if (wants_gpu && (self->codec = gdl_codecs_make_decoder (caps, device)))
-    return TRUE;
-  self->codec = gdl_codecs_make_decoder (caps, gdl_device_get_host ());
-  if (!self->codec)
-    return on_gpu && (self->codec = gdl_codecs_make_decoder (caps, device));
+  self->codec = in_hardware ? in_hardware : gdl_codecs_make_decoder (caps, gdl_device_get_host ());
+  self->factory = self->codec ? gst_element_get_factory (self->codec) : NULL;
+  if (!self->codec && gdl_codec_from_caps (caps) != AV_CODEC_ID_NONE)
+    self->codec = gdl_stand_in_new (self->source);
+  if (in_hardware || !self->codec)
+    return in_hardware != NULL;
 
   if (self->source->is_live)
     gdl_codecs_limit_threads (self->codec, caps);
-  if (wants_gpu && !is_still (self, caps)) {
+  if (wants_gpu) {
     g_autofree gchar *stream = gdl_codecs_describe (caps);
     g_autofree gchar *text = g_strdup_printf (
         "'%s' is decoded in software, by %s: %s has no usable decoder for %s.", self->source->name,
@@ -228,34 +222,43 @@ append (GdlDecodeBin *self, GPtrArray *chain, GstElement *element)
   g_ptr_array_add (chain, element);
 }
 
+static gboolean
+can_sink (GdlDecodeBin *self, GstCaps *caps)
+{
+  return self->factory ? gdl_decoder_can_sink (self->factory, caps) : gdl_stand_in_can_sink (caps);
+}
+
 /* Returns whether it decodes in hardware. */
 static gboolean
-append_stand_in (GdlDecodeBin *self, GPtrArray *chain, GstPad *output)
+append_shared_decoder (GdlDecodeBin *self, GPtrArray *chain, GstPad *output)
 {
   GdlDevice *device = self->source->device;
   const gboolean in_hardware = gdl_device_is_cuda (device) && takes_cuda_memory (output);
 
-  self->codec = gdl_stand_in_new (self->source, in_hardware ? device : gdl_device_get_host ());
+  self->codec =
+      gdl_stand_in_new_shared (self->source, in_hardware ? device : gdl_device_get_host ());
   append (self, chain, self->codec);
   return in_hardware;
 }
 
 /* Returns whether it decodes in hardware. There may be no decoder at all. */
 static gboolean
-append_stock_decoder (GdlDecodeBin *self, GPtrArray *chain, GstCaps *caps, GstPad *output)
+append_own_decoder (GdlDecodeBin *self, GPtrArray *chain, GstCaps *caps, GstPad *output)
 {
   const GdlSource *source = self->source;
   const gboolean in_hardware = choose_codec (self, caps, output);
 
   if (!self->codec)
     return FALSE;
-  self->factory = gst_element_get_factory (self->codec);
-  append (self, chain, gdl_codecs_make_parser (self->codec, caps));
+  if (!can_sink (self, caps))
+    append (self, chain, gdl_codecs_make_parser (caps));
   self->repacks = chain->len > 0;
   self->exports = g_object_class_find_property (G_OBJECT_GET_CLASS (self->codec),
                                                 "num-output-surfaces") != NULL;
   if (source->options.share_decoder && in_hardware)
     gdl_decoding_warn_of_own_decoder (source->ledger, source->name);
+  if (in_hardware)
+    gdl_captures_watch (self->codec);
   gdl_range_watch (self->codec);
   /* Software reads a file to its end, for whatever frames it has, and reports having none. */
   if (in_hardware || source->is_live)
@@ -297,27 +300,6 @@ expose (GdlDecodeBin *self, GPtrArray *chain)
   gst_element_add_pad (GST_ELEMENT (self), gst_ghost_pad_new ("src", src));
 }
 
-static void
-fail_without_decoder (const GdlSource *source, GstCaps *caps, GError **error)
-{
-  g_autofree gchar *stream = gdl_codecs_describe (caps);
-  g_autofree gchar *cause = gdl_codecs_find_load_failure (caps);
-
-  if (!cause)
-    gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
-              "Cannot decode '%s': no decoder is installed for %s. Install a GStreamer plugin that "
-              "has one (gst-libav has most), or convert the file to H.264.",
-              source->name, stream);
-  else
-    gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
-              "Cannot decode '%s': the decoder for %s does not load (%s). %s", source->name, stream,
-              cause,
-              strstr (cause, "libstdc++")
-                  ? "An older libstdc++ was loaded first. Import gstdlpack before torch and its "
-                    "like, or put GStreamer's lib folder on LD_LIBRARY_PATH."
-                  : "Install its plugin again.");
-}
-
 GdlDecodeBin *
 gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, gboolean keys_alone,
                     GError **error)
@@ -326,13 +308,19 @@ gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, gboolean k
   g_autoptr (GPtrArray) chain = g_ptr_array_new ();
 
   self->source = gdl_source_ref (source);
-  self->is_shared = source->options.share_decoder && keys_alone && gdl_stand_in_takes (caps);
+  self->codec_id = gdl_codec_from_caps (caps);
+  self->is_shared = source->options.share_decoder && keys_alone && gdl_caps_have_nal_units (caps);
 
   const gboolean in_hardware =
-      self->is_shared ? append_stand_in (self, chain, output)
-                      : !is_raw (caps) && append_stock_decoder (self, chain, caps, output);
+      self->is_shared ? append_shared_decoder (self, chain, output)
+                      : !is_raw (caps) && append_own_decoder (self, chain, caps, output);
   if (!self->codec && !is_raw (caps)) {
-    fail_without_decoder (source, caps, error);
+    g_autofree gchar *stream = gdl_codecs_describe (caps);
+
+    gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+              "Cannot decode '%s': no decoder is installed for %s. Install a GStreamer plugin that "
+              "has one (gst-libav has most), or have it sent as H.264.",
+              source->name, stream);
     return NULL;
   }
   if (!in_hardware && !append_converter (self, chain, error))
@@ -342,6 +330,16 @@ gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, gboolean k
   source->surfaces = 0;
   source->decoder_streams = 1;
   return g_steal_pointer (&self);
+}
+
+void
+gdl_decode_bin_close (GdlDecodeBin *self)
+{
+  g_autoptr (GRecMutexLocker) locker =
+      self->factory && !self->converter ? gdl_captures_exclude () : NULL;
+
+  gst_element_set_locked_state (GST_ELEMENT (self), TRUE);
+  gst_element_set_state (GST_ELEMENT (self), GST_STATE_NULL);
 }
 
 gboolean
@@ -356,9 +354,10 @@ gdl_decode_bin_accepts (GdlDecodeBin *self, GstCaps *caps)
   if (!self->codec)
     return is_raw (caps);
   if (self->is_shared)
-    return gdl_stand_in_takes (caps);
-  return gdl_codecs_can_decode (self->factory, caps) &&
-         (self->repacks || gdl_decoder_can_sink (self->factory, caps));
+    return gdl_caps_have_nal_units (caps);
+  return (self->factory ? gdl_codecs_can_decode (self->factory, caps)
+                        : gdl_codec_from_caps (caps) == self->codec_id) &&
+         (self->repacks || can_sink (self, caps));
 }
 
 /* videoconvert only warns of a frame that it cannot read, and passes on unwritten memory. */

@@ -21,6 +21,9 @@ G_DECLARE_FINAL_TYPE (GdlDecodeBin, gdl_decode_bin, GDL, DECODE_BIN, GstBin)
 GdlDecodeBin *gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output,
                                   gboolean keys_alone, GError **error);
 
+/* Stops it for good. For the streaming thread. */
+void gdl_decode_bin_close (GdlDecodeBin *self);
+
 gboolean gdl_decode_bin_is_shared (GdlDecodeBin *self);
 
 /* Whether it can go on when the stream changes to @caps. */

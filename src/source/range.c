@@ -10,7 +10,9 @@
 
 #include "source/range.h"
 
+#include "decode/nal.h"
 #include "preprocess/video.h"
+#include "source/to-libav.h"
 
 #include <gst/codecparsers/gsth264parser.h>
 #include <gst/codecparsers/gsth265parser.h>
@@ -23,92 +25,68 @@ typedef struct {
 } Watch;
 
 static void
-read_h264_unit (Watch *watch, GstH264NalUnit *unit)
-{
-  GstH264SPS sps;
-
-  if (unit->type != GST_H264_NAL_SPS || gst_h264_parse_sps (unit, &sps) != GST_H264_PARSER_OK)
-    return;
-  watch->is_full = sps.vui_parameters_present_flag && sps.vui_parameters.video_full_range_flag;
-  gst_h264_sps_clear (&sps);
-}
-
-/* @map holds a configuration record, or else units with start codes. */
-static void
-read_h264 (Watch *watch, const GstMapInfo *map, gboolean is_record)
+read_h264 (Watch *watch, const guint8 *data, gsize size)
 {
   GstH264NalParser *parser = gst_h264_nal_parser_new ();
-  GstH264DecoderConfigRecord *record = NULL;
-  GstH264ParserResult result = is_record ? GST_H264_PARSER_NO_NAL : GST_H264_PARSER_OK;
+  GstH264ParserResult result = GST_H264_PARSER_OK;
   GstH264NalUnit unit = {0};
+  GstH264SPS sps;
 
-  if (is_record && gst_h264_parser_parse_decoder_config_record (parser, map->data, map->size,
-                                                                &record) == GST_H264_PARSER_OK) {
-    for (guint i = 0; i < record->sps->len; i++)
-      read_h264_unit (watch, &g_array_index (record->sps, GstH264NalUnit, i));
-    gst_h264_decoder_config_record_free (record);
-  }
-  while (result == GST_H264_PARSER_OK && unit.type != GST_H264_NAL_SPS) {
-    result = gst_h264_parser_identify_nalu (parser, map->data, unit.offset + unit.size, map->size,
-                                            &unit);
-    if (result == GST_H264_PARSER_OK || result == GST_H264_PARSER_NO_NAL_END)
-      read_h264_unit (watch, &unit);
+  while (result == GST_H264_PARSER_OK && unit.type != GST_H264_NAL_SPS)
+    result = gst_h264_parser_identify_nalu (parser, data, unit.offset + unit.size, size, &unit);
+  if ((result == GST_H264_PARSER_OK || result == GST_H264_PARSER_NO_NAL_END) &&
+      unit.type == GST_H264_NAL_SPS && gst_h264_parse_sps (&unit, &sps) == GST_H264_PARSER_OK) {
+    watch->is_full = sps.vui_parameters_present_flag && sps.vui_parameters.video_full_range_flag;
+    gst_h264_sps_clear (&sps);
   }
   gst_h264_nal_parser_free (parser);
 }
 
 static void
-read_h265_unit (Watch *watch, GstH265Parser *parser, GstH265NalUnit *unit)
-{
-  g_autofree GstH265SPS *sps = unit->type == GST_H265_NAL_SPS ? g_new0 (GstH265SPS, 1) : NULL;
-
-  if (sps && gst_h265_parse_sps (parser, unit, sps, TRUE) == GST_H265_PARSER_OK)
-    watch->is_full = sps->vui_parameters_present_flag && sps->vui_params.video_full_range_flag;
-}
-
-static void
-read_h265 (Watch *watch, const GstMapInfo *map, gboolean is_record)
+read_h265 (Watch *watch, const guint8 *data, gsize size)
 {
   GstH265Parser *parser = gst_h265_parser_new ();
-  GstH265DecoderConfigRecord *record = NULL;
-  GstH265ParserResult result = is_record ? GST_H265_PARSER_NO_NAL : GST_H265_PARSER_OK;
+  GstH265ParserResult result = GST_H265_PARSER_OK;
   GstH265NalUnit unit = {0};
+  g_autofree GstH265SPS *sps = g_new0 (GstH265SPS, 1);
 
-  if (is_record && gst_h265_parser_parse_decoder_config_record (parser, map->data, map->size,
-                                                                &record) == GST_H265_PARSER_OK) {
-    for (guint i = 0; i < record->nalu_array->len; i++) {
-      const GArray *units =
-          g_array_index (record->nalu_array, GstH265DecoderConfigRecordNalUnitArray, i).nalu;
-
-      for (guint j = 0; j < units->len; j++)
-        read_h265_unit (watch, parser, &g_array_index (units, GstH265NalUnit, j));
-    }
-    gst_h265_decoder_config_record_free (record);
-  }
-  while (result == GST_H265_PARSER_OK && unit.type != GST_H265_NAL_SPS) {
-    result = gst_h265_parser_identify_nalu (parser, map->data, unit.offset + unit.size, map->size,
-                                            &unit);
-    if (result == GST_H265_PARSER_OK || result == GST_H265_PARSER_NO_NAL_END)
-      read_h265_unit (watch, parser, &unit);
-  }
+  while (result == GST_H265_PARSER_OK && unit.type != GST_H265_NAL_SPS)
+    result = gst_h265_parser_identify_nalu (parser, data, unit.offset + unit.size, size, &unit);
+  if ((result == GST_H265_PARSER_OK || result == GST_H265_PARSER_NO_NAL_END) &&
+      unit.type == GST_H265_NAL_SPS &&
+      gst_h265_parse_sps (parser, &unit, sps, TRUE) == GST_H265_PARSER_OK)
+    watch->is_full = sps->vui_parameters_present_flag && sps->vui_params.video_full_range_flag;
   gst_h265_parser_free (parser);
 }
 
+/* @units have start codes. */
 static void
-read_headers (Watch *watch, GstBuffer *headers, gboolean is_record)
+read_units (Watch *watch, GstBuffer *units)
 {
-  const GstStructure *format = gst_caps_get_structure (watch->given, 0);
-  const gboolean is_h264 = gst_structure_has_name (format, "video/x-h264");
   GstMapInfo map;
 
-  if (!(is_h264 || gst_structure_has_name (format, "video/x-h265")) ||
-      !gst_buffer_map (headers, &map, GST_MAP_READ))
+  if (!gdl_caps_have_nal_units (watch->given) || !gst_buffer_map (units, &map, GST_MAP_READ))
     return;
-  if (is_h264)
-    read_h264 (watch, &map, is_record);
+  if (gdl_codec_from_caps (watch->given) == AV_CODEC_ID_H264)
+    read_h264 (watch, map.data, map.size);
   else
-    read_h265 (watch, &map, is_record);
-  gst_buffer_unmap (headers, &map);
+    read_h265 (watch, map.data, map.size);
+  gst_buffer_unmap (units, &map);
+}
+
+static void
+read_configuration (Watch *watch)
+{
+  GdlTrack *track = gdl_track_from_caps (watch->given);
+  GdlNalParser *parser = gdl_nal_parser_new (track->codec);
+
+  if (parser && g_bytes_get_size (gdl_nal_parser_get_sets (parser)) > 0) {
+    g_autoptr (GstBuffer) sets = gst_buffer_new_wrapped_bytes (gdl_nal_parser_get_sets (parser));
+
+    read_units (watch, sets);
+  }
+  g_clear_pointer (&parser, gdl_nal_parser_free);
+  gdl_track_free (track);
 }
 
 static GstEvent *
@@ -140,16 +118,13 @@ make_caps_event (const Watch *watch)
 static GstPadProbeReturn
 on_event (Watch *watch, GstPadProbeInfo *info)
 {
-  g_autoptr (GstBuffer) record = NULL;
   GstCaps *caps;
 
   if (GST_EVENT_TYPE (info->data) != GST_EVENT_CAPS || watch->is_sending)
     return GST_PAD_PROBE_OK;
   gst_event_parse_caps (info->data, &caps);
   gst_caps_replace (&watch->given, caps);
-  if (gst_structure_get (gst_caps_get_structure (caps, 0), "codec_data", GST_TYPE_BUFFER, &record,
-                         NULL))
-    read_headers (watch, record, TRUE);
+  read_configuration (watch);
   gst_event_unref (info->data);
   info->data = make_caps_event (watch);
   return GST_PAD_PROBE_OK;
@@ -170,7 +145,7 @@ on_data (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
        !GST_BUFFER_FLAG_IS_SET (info->data, GST_BUFFER_FLAG_HEADER)))
     return GST_PAD_PROBE_OK;
   was_full = watch->is_full;
-  read_headers (watch, info->data, FALSE);
+  read_units (watch, info->data);
   if (watch->is_full != was_full) {
     watch->is_sending = TRUE;
     gst_pad_send_event (pad, make_caps_event (watch));

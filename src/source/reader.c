@@ -1,4 +1,4 @@
-/* A stream that is no file and is read to its end, such as a finished playlist: demuxer ! decoder.
+/* A stream that is no file and is read to its end, such as finished DASH: demuxer ! decoder.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */

@@ -1,4 +1,4 @@
-/* What takes a decoder's place in a stream whose key frames go to shared ones.
+/* What takes a stock decoder's place: the decoders of src/decode, as an element.
  *
  * The base class keeps all that is the stream's own: its events, timestamps and metas.
  *
@@ -8,14 +8,20 @@
 #include "source/stand-in.h"
 
 #include "common/report.h"
+#include "decode/avcodec.h"
 #include "decode/bitstream.h"
 #include "decode/decoder.h"
 #include "decode/nal.h"
+#include "source/codecs.h"
 #include "source/surfaces.h"
+#include "source/to-libav.h"
 
 #include <gst/video/gstvideodecoder.h>
 
 #define FAILURES_IN_A_ROW 3
+
+/* No decoder holds a frame back for this many packets. */
+#define LONGEST_DELAY 40
 
 #define GDL_TYPE_STAND_IN (gdl_stand_in_get_type ())
 G_DECLARE_FINAL_TYPE (GdlStandIn, gdl_stand_in, GDL, STAND_IN, GstVideoDecoder)
@@ -29,66 +35,32 @@ struct _GdlStandIn {
   /* Under the stream lock. */
   GdlDecoding decoding;
   GdlTrack *track;
-  GdlNalParser *parser;
-  GdlFrameDecoder *decoder; /* NULL until a packet needs it */
-  GstBuffer *picture;       /* the present packet's */
+  GdlNalParser *parser;     /* NULL but for H.264 and HEVC */
+  GdlAvDecoder *software;   /* where it does not share; NULL until a packet needs it */
+  GdlFrameDecoder *decoder; /* where it shares; the same */
+  GstBuffer *picture;       /* the present packet's, where it shares */
   GdlFrameFormat format, announced;
   gboolean takes_video_meta;
-  guint n_surfaces, failures;
+  guint n_surfaces;
+  guint failures, n_packets; /* key frames, and all packets, since the last frame */
 };
 
 G_DEFINE_FINAL_TYPE (GdlStandIn, gdl_stand_in, GST_TYPE_VIDEO_DECODER)
 
-static GstStaticPadTemplate sink_template =
-    GST_STATIC_PAD_TEMPLATE ("sink", GST_PAD_SINK, GST_PAD_ALWAYS, GST_STATIC_CAPS_ANY);
+static GstStaticPadTemplate sink_template = GST_STATIC_PAD_TEMPLATE (
+    "sink", GST_PAD_SINK, GST_PAD_ALWAYS,
+    GST_STATIC_CAPS ("video/x-h264, alignment=au; video/x-h265, alignment=au; "
+                     "video/x-av1, stream-format=obu-stream, alignment=tu; "
+                     "video/x-vp8; video/x-vp9; video/mpeg; image/jpeg"));
 static GstStaticPadTemplate src_template = GST_STATIC_PAD_TEMPLATE (
     "src", GST_PAD_SRC, GST_PAD_ALWAYS, GST_STATIC_CAPS ("video/x-raw(ANY)"));
 
-static enum AVCodecID
-identify_codec (GstCaps *caps)
-{
-  const GstStructure *fields = gst_caps_get_structure (caps, 0);
-
-  return gst_structure_has_name (fields, "video/x-h264")   ? AV_CODEC_ID_H264
-         : gst_structure_has_name (fields, "video/x-h265") ? AV_CODEC_ID_HEVC
-                                                           : AV_CODEC_ID_NONE;
-}
-
 gboolean
-gdl_stand_in_takes (GstCaps *caps)
+gdl_stand_in_can_sink (GstCaps *caps)
 {
-  return identify_codec (caps) != AV_CODEC_ID_NONE;
-}
+  g_autoptr (GstCaps) taken = gst_static_pad_template_get_caps (&sink_template);
 
-static GdlTrack *
-make_track (const GstVideoCodecState *state)
-{
-  const GstVideoInfo *info = &state->info;
-  const GstVideoColorimetry *colour = &info->colorimetry;
-  GdlTrack *track = g_new0 (GdlTrack, 1);
-  AVCodecParameters *codec = track->codec = avcodec_parameters_alloc ();
-
-  codec->codec_type = AVMEDIA_TYPE_VIDEO;
-  codec->codec_id = identify_codec (state->caps);
-  codec->width = info->width;
-  codec->height = info->height;
-  if (gst_structure_has_field (gst_caps_get_structure (state->caps, 0), "colorimetry")) {
-    codec->color_space = gst_video_color_matrix_to_iso (colour->matrix);
-    codec->color_trc = gst_video_transfer_function_to_iso (colour->transfer);
-    codec->color_primaries = gst_video_color_primaries_to_iso (colour->primaries);
-    if (colour->range == GST_VIDEO_COLOR_RANGE_0_255)
-      codec->color_range = AVCOL_RANGE_JPEG;
-  }
-  if (state->codec_data) {
-    const gsize size = gst_buffer_get_size (state->codec_data);
-
-    codec->extradata = av_mallocz (size + AV_INPUT_BUFFER_PADDING_SIZE);
-    codec->extradata_size = (gint)gst_buffer_extract (state->codec_data, 0, codec->extradata, size);
-  }
-  track->time_base = GDL_NANOSECONDS;
-  track->frame_rate = (AVRational){0, 1};
-  track->pixel_aspect = (AVRational){info->par_n, info->par_d};
-  return track;
+  return gst_caps_is_subset (caps, taken);
 }
 
 static gboolean
@@ -138,12 +110,11 @@ take_picture (gpointer user_data, const GdlPlannedFrame *frame, GstBuffer *pictu
 static AVPacket *
 make_packet (GdlStandIn *self, GstBuffer *buffer, gboolean *is_damaged)
 {
-  g_autoptr (AVPacket) packet = av_packet_alloc ();
+  g_autoptr (AVPacket) packet = gdl_packet_from_buffer (buffer);
 
-  *is_damaged = av_new_packet (packet, (gint)gst_buffer_get_size (buffer)) < 0;
-  if (*is_damaged)
-    return NULL;
-  gst_buffer_extract (buffer, 0, packet->data, packet->size);
+  *is_damaged = !packet;
+  if (!packet || !self->parser)
+    return g_steal_pointer (&packet);
   *is_damaged = !gdl_nal_parser_to_annex_b (self->parser, packet);
   if (*is_damaged || !gdl_nal_parser_parse (self->parser, packet).has_slices)
     return NULL;
@@ -152,13 +123,23 @@ make_packet (GdlStandIn *self, GstBuffer *buffer, gboolean *is_damaged)
   return g_steal_pointer (&packet);
 }
 
+static GstFlowReturn
+report (GdlStandIn *self, GError *taken)
+{
+  g_autoptr (GError) error = taken;
+
+  g_prefix_error (&error, "Cannot read '%s': ", self->source->name);
+  gdl_report_error (GST_ELEMENT_PARENT (self), error);
+  return GST_FLOW_ERROR;
+}
+
 /* Takes @packet, and leaves any frame in `picture`. */
 static gboolean
-decode (GdlStandIn *self, AVPacket *packet)
+decode_in_turn (GdlStandIn *self, AVPacket *packet)
 {
   static const GdlFrameSink sink = {count_surfaces, take_picture};
   GdlStep step = {packet, self->track, .begins_run = TRUE, .is_key = TRUE, .role = GDL_STEP_WANTED};
-  g_autoptr (GError) error = NULL;
+  GError *error = NULL;
 
   if (!self->decoder)
     self->decoder = gdl_frame_decoder_new (&self->decoding, &sink, self);
@@ -170,8 +151,7 @@ decode (GdlStandIn *self, AVPacket *packet)
   }
   g_clear_pointer (&self->decoder, gdl_frame_decoder_free);
   gst_clear_buffer (&self->picture);
-  g_prefix_error (&error, "Cannot read '%s': ", self->source->name);
-  gdl_report_error (GST_ELEMENT_PARENT (self), error);
+  report (self, error);
   return FALSE;
 }
 
@@ -205,30 +185,143 @@ count_failure (GdlStandIn *self)
   return GST_FLOW_ERROR;
 }
 
+/* Takes @frame and @picture. */
+static GstFlowReturn
+finish_frame (GdlStandIn *self, GstVideoCodecFrame *frame, GstBuffer *picture)
+{
+  GstVideoDecoder *decoder = GST_VIDEO_DECODER (self);
+
+  frame->output_buffer = picture;
+  if (!announce (self, &self->format)) {
+    gst_video_decoder_release_frame (decoder, frame);
+    return GST_PAD_IS_FLUSHING (decoder->srcpad) ? GST_FLOW_FLUSHING : GST_FLOW_NOT_NEGOTIATED;
+  }
+  self->failures = self->n_packets = 0;
+  if (!self->format.is_on_gpu && !self->takes_video_meta)
+    frame->output_buffer = pack (picture, &self->format);
+  return gst_video_decoder_finish_frame (decoder, frame);
+}
+
+static GstFlowReturn
+handle_shared (GdlStandIn *self, GstVideoCodecFrame *frame)
+{
+  gboolean is_damaged;
+  AVPacket *packet = make_packet (self, frame->input_buffer, &is_damaged);
+  const gboolean has_failed = packet && !decode_in_turn (self, packet);
+
+  if (self->picture)
+    return finish_frame (self, frame, g_steal_pointer (&self->picture));
+  gst_video_decoder_release_frame (GST_VIDEO_DECODER (self), frame);
+  if (has_failed)
+    return GST_FLOW_ERROR;
+  return packet || is_damaged ? count_failure (self) : GST_FLOW_OK;
+}
+
+/* @packet's `pts` is the number of its frame in the base class. NULL gives the remaining frames. */
+static GstFlowReturn
+decode_in_software (GdlStandIn *self, const AVPacket *packet)
+{
+  GstFlowReturn flow = GST_FLOW_OK;
+  GError *error = NULL;
+
+  gdl_av_decoder_send (self->software, packet, &error);
+  while (!error && flow == GST_FLOW_OK) {
+    g_autoptr (AVFrame) decoded = gdl_av_decoder_receive (self->software, &error);
+    GstBuffer *picture = decoded ? gdl_av_decoder_wrap (self->software, decoded,
+                                                        self->source->ledger, &self->format, &error)
+                                 : NULL;
+    GstVideoCodecFrame *frame;
+
+    if (!picture)
+      break;
+    frame = gst_video_decoder_get_frame (GST_VIDEO_DECODER (self), (gint)decoded->pts);
+    if (frame)
+      flow = finish_frame (self, frame, picture);
+    else
+      gst_buffer_unref (picture);
+  }
+  return error ? report (self, error) : flow;
+}
+
+/* Of packets that gave no picture. */
+static void
+release_frames_before (GstVideoDecoder *decoder, gint64 number)
+{
+  GstVideoCodecFrame *frame;
+
+  while ((frame = gst_video_decoder_get_oldest_frame (decoder)) &&
+         frame->system_frame_number < number)
+    gst_video_decoder_release_frame (decoder, frame);
+  g_clear_pointer (&frame, gst_video_codec_frame_unref);
+}
+
+static gboolean
+open_software (GdlStandIn *self, GError **error)
+{
+  g_autoptr (GstCaps) caps = gst_pad_get_current_caps (GST_VIDEO_DECODER_SINK_PAD (self));
+
+  self->software =
+      self->source->is_live
+          ? gdl_av_decoder_new_for_camera (self->track, gdl_codecs_count_threads (caps), error)
+          : gdl_av_decoder_new (self->track, gdl_decoding_share_cores (1), error);
+  if (self->software)
+    self->source->decoder = gdl_av_decoder_get_name (self->software);
+  return self->software != NULL;
+}
+
 static GstFlowReturn
 handle_frame (GstVideoDecoder *decoder, GstVideoCodecFrame *frame)
 {
   GdlStandIn *self = GDL_STAND_IN (decoder);
+  const gint64 number = frame->system_frame_number;
+  g_autoptr (AVPacket) packet = NULL;
+  GError *error = NULL;
   gboolean is_damaged;
-  AVPacket *packet = make_packet (self, frame->input_buffer, &is_damaged);
-  GstFlowReturn flow = GST_FLOW_OK;
 
-  if (packet && !decode (self, packet)) {
-    flow = GST_FLOW_ERROR;
-  } else if (!self->picture) {
-    flow = packet || is_damaged ? count_failure (self) : GST_FLOW_OK;
-  } else if (!announce (self, &self->format)) {
-    flow = GST_PAD_IS_FLUSHING (decoder->srcpad) ? GST_FLOW_FLUSHING : GST_FLOW_NOT_NEGOTIATED;
-  } else {
-    self->failures = 0;
-    frame->output_buffer = g_steal_pointer (&self->picture);
-    if (!self->format.is_on_gpu && !self->takes_video_meta)
-      frame->output_buffer = pack (frame->output_buffer, &self->format);
-    return gst_video_decoder_finish_frame (decoder, frame);
-  }
-  gst_clear_buffer (&self->picture);
-  gst_video_decoder_release_frame (decoder, frame);
+  if (self->decoding.shares)
+    return handle_shared (self, frame);
+  packet = make_packet (self, frame->input_buffer, &is_damaged);
+  gst_video_codec_frame_unref (frame);
+  release_frames_before (decoder, number - LONGEST_DELAY);
+  if (!packet)
+    return GST_FLOW_OK;
+  if (!self->software && !open_software (self, &error))
+    return report (self, error);
+  if (++self->n_packets > LONGEST_DELAY && (packet->flags & AV_PKT_FLAG_KEY) &&
+      count_failure (self) != GST_FLOW_OK)
+    return GST_FLOW_ERROR;
+  packet->pts = number;
+  return decode_in_software (self, packet);
+}
+
+/* In the trick mode of keyframes-only, the base class calls it after each packet. */
+static GstFlowReturn
+drain (GstVideoDecoder *decoder)
+{
+  GdlStandIn *self = GDL_STAND_IN (decoder);
+  GstFlowReturn flow;
+
+  if (!self->software)
+    return GST_FLOW_OK;
+  flow = decode_in_software (self, NULL);
+  gdl_av_decoder_reset (self->software);
+  release_frames_before (decoder, G_MAXINT64);
   return flow;
+}
+
+static gboolean
+flush (GstVideoDecoder *decoder)
+{
+  g_clear_pointer (&GDL_STAND_IN (decoder)->software, gdl_av_decoder_free);
+  return TRUE;
+}
+
+/* A parser states more of a stream as it learns it, also between key frames. */
+static gboolean
+is_coded_alike (const AVCodecParameters *a, const AVCodecParameters *b)
+{
+  return a->codec_id == b->codec_id && a->extradata_size == b->extradata_size &&
+         (a->extradata_size == 0 || memcmp (a->extradata, b->extradata, a->extradata_size) == 0);
 }
 
 /* The base class insists on a pool. With no minimum, it stays empty. */
@@ -251,12 +344,19 @@ static gboolean
 set_format (GstVideoDecoder *decoder, GstVideoCodecState *state)
 {
   GdlStandIn *self = GDL_STAND_IN (decoder);
-  GdlTrack *track = make_track (state);
-  const AVCodecParameters *before = self->track ? self->track->codec : NULL;
+  GdlTrack *track = gdl_track_from_caps (state->caps);
+  const gboolean is_alike = self->track && is_coded_alike (self->track->codec, track->codec);
 
+  if (is_alike && self->software) {
+    self->track->frame_rate = track->frame_rate;
+    self->track->pixel_aspect = track->pixel_aspect;
+    gdl_track_free (track);
+    return TRUE;
+  }
+  drain (decoder);
+  flush (decoder);
   /* Parameter sets that came in packets hold until the caps bring others. */
-  if (!before || before->codec_id != track->codec->codec_id || before->extradata ||
-      state->codec_data) {
+  if (!is_alike) {
     g_clear_pointer (&self->parser, gdl_nal_parser_free);
     self->parser = gdl_nal_parser_new (track->codec);
   }
@@ -271,6 +371,7 @@ stop (GstVideoDecoder *decoder)
 {
   GdlStandIn *self = GDL_STAND_IN (decoder);
 
+  flush (decoder);
   g_clear_pointer (&self->decoder, gdl_frame_decoder_free);
   g_clear_pointer (&self->parser, gdl_nal_parser_free);
   g_clear_pointer (&self->track, gdl_track_free);
@@ -282,15 +383,26 @@ stop (GstVideoDecoder *decoder)
 static GstCaps *
 get_caps (GstVideoDecoder *decoder, GstCaps *filter)
 {
-  return filter ? gst_caps_ref (filter) : gst_caps_new_any ();
+  g_autoptr (GstCaps) taken = gst_static_pad_template_get_caps (&sink_template);
+
+  return filter ? gst_caps_intersect_full (filter, taken, GST_CAPS_INTERSECT_FIRST)
+                : g_steal_pointer (&taken);
 }
 
 GstElement *
-gdl_stand_in_new (GdlSource *source, GdlDevice *device)
+gdl_stand_in_new (GdlSource *source)
 {
   GdlStandIn *self = g_object_new (GDL_TYPE_STAND_IN, NULL);
 
   self->source = source;
+  return GST_ELEMENT (self);
+}
+
+GstElement *
+gdl_stand_in_new_shared (GdlSource *source, GdlDevice *device)
+{
+  GdlStandIn *self = GDL_STAND_IN (gdl_stand_in_new (source));
+
   gdl_decoding_init (&self->decoding, device, source->ledger, source->name);
   self->decoding.shares = TRUE;
   return GST_ELEMENT (self);
@@ -306,6 +418,9 @@ gdl_stand_in_class_init (GdlStandInClass *klass)
   decoder_class->stop = stop;
   decoder_class->set_format = set_format;
   decoder_class->handle_frame = handle_frame;
+  decoder_class->drain = drain;
+  decoder_class->finish = drain;
+  decoder_class->flush = flush;
   decoder_class->decide_allocation = decide_allocation;
   decoder_class->getcaps = get_caps;
 }

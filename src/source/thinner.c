@@ -10,7 +10,8 @@
 
 #include "source/thinner.h"
 
-#include "source/packet.h"
+#include "decode/bitstream.h"
+#include "source/to-libav.h"
 #include "tensor/meta.h"
 
 #include <math.h>
@@ -27,12 +28,27 @@ typedef struct {
   GstClockTime earliest;
 } Slot;
 
+/* Whatever is not known for certain is FALSE. */
+typedef struct {
+  gboolean is_key;
+  gboolean starts_afresh; /* nothing from here on refers to an earlier frame */
+  gboolean is_disposable;
+  gboolean changes_headers; /* it holds parameter sets that are new */
+  gboolean is_empty;        /* it holds no picture */
+} Kind;
+
 struct GdlThinner {
   GdlSource *source;
   gboolean keyframes_only;
   gdouble period; /* nanoseconds; 0 without max-fps */
-  GdlPacketParser *parser;
   GstSegment segment;
+
+  /* From the caps. */
+  GdlTrack *track;
+  GdlBitstream *bitstream;
+  gboolean has_nal_units;
+  gboolean has_whole_frames;  /* so leaving out a buffer cannot spoil part of another frame */
+  gboolean has_closed_groups; /* no frame ever refers to one before its key frame */
 
   GQueue ready, held;
   gboolean holds_headers;
@@ -103,11 +119,71 @@ gdl_thinner_reset (GdlThinner *self)
   forget_slots (self);
 }
 
+static void
+forget_caps (GdlThinner *self)
+{
+  g_clear_pointer (&self->bitstream, gdl_bitstream_free);
+  g_clear_pointer (&self->track, gdl_track_free);
+}
+
+static gboolean
+has_value (const GstStructure *format, const gchar *field, const gchar *value)
+{
+  return !g_strcmp0 (gst_structure_get_string (format, field), value);
+}
+
+static void
+set_caps (GdlThinner *self, GstCaps *caps)
+{
+  static const gchar *const closed[] = {
+      "video/x-vp8", "video/x-vp9", "video/x-av1",     "video/x-prores", "video/x-dnxhd",
+      "video/x-dv",  "video/x-ffv", "video/x-huffyuv", "video/x-raw",    NULL};
+  const GstStructure *format = gst_caps_get_structure (caps, 0);
+  const gchar *type = gst_structure_get_name (format);
+
+  forget_caps (self);
+  self->track = gdl_track_from_caps (caps);
+  self->bitstream = gdl_bitstream_new (self->track->codec);
+  self->has_nal_units = gdl_caps_have_nal_units (caps);
+  self->has_closed_groups = g_str_has_prefix (type, "image/") || g_strv_contains (closed, type);
+  /* Each field of interlaced H.264 can come in a buffer of its own. */
+  self->has_whole_frames = self->has_nal_units
+                               ? has_value (format, "alignment", "au") &&
+                                     !has_value (format, "coded-picture-structure", "field")
+                               : !has_value (format, "alignment", "obu");
+}
+
+/* The flag alone is not enough: H.264 also has it where a gradual refresh begins, and VP8 has no
+ * parser element to correct what the container says. */
+static Kind
+examine (GdlThinner *self, GstBuffer *buffer)
+{
+  const gboolean is_flagged = !GST_BUFFER_FLAG_IS_SET (buffer, GST_BUFFER_FLAG_DELTA_UNIT);
+  g_autoptr (AVPacket) packet = NULL;
+  g_autoptr (GBytes) headers = NULL;
+
+  if (!self->has_whole_frames || self->track->codec->codec_id == AV_CODEC_ID_NONE ||
+      !(packet = gdl_packet_from_buffer (buffer)) ||
+      !gdl_bitstream_prepare (self->bitstream, packet))
+    return (Kind){is_flagged, is_flagged && self->has_whole_frames && self->has_closed_groups};
+  if (self->has_nal_units)
+    headers = g_bytes_ref (gdl_bitstream_get_state (self->bitstream));
+
+  const GdlCodedPicture picture = gdl_bitstream_parse (self->bitstream, packet);
+  return (Kind){
+      .is_key = picture.is_key,
+      .starts_afresh = self->has_closed_groups ? picture.is_key : picture.is_idr,
+      .is_disposable = picture.is_disposable,
+      .changes_headers = headers && headers != gdl_bitstream_get_state (self->bitstream),
+      .is_empty = self->has_nal_units && !picture.has_picture,
+  };
+}
+
 void
 gdl_thinner_free (GdlThinner *self)
 {
   gdl_thinner_reset (self);
-  g_clear_pointer (&self->parser, gdl_packet_parser_free);
+  forget_caps (self);
   g_free (self);
 }
 
@@ -129,15 +205,19 @@ gdl_thinner_release (GdlThinner *self)
 static gboolean
 can_leave_out_packets (GdlThinner *self)
 {
-  return self->parser && gdl_packet_parser_has_whole_frames (self->parser) &&
-         !self->has_open_groups;
+  return self->has_whole_frames && !self->has_open_groups;
+}
+
+static gboolean
+has_fresh_starts (GdlThinner *self)
+{
+  return self->has_nal_units || self->has_closed_groups;
 }
 
 gboolean
 gdl_thinner_passes_keys_alone (GdlThinner *self)
 {
-  return self->keyframes_only && can_leave_out_packets (self) &&
-         gdl_packet_parser_finds_fresh_starts (self->parser);
+  return self->keyframes_only && can_leave_out_packets (self) && has_fresh_starts (self);
 }
 
 static GstEvent *
@@ -163,8 +243,7 @@ gdl_thinner_adapt_input (GdlThinner *self, GstEvent *event)
 
   if (GST_EVENT_TYPE (event) == GST_EVENT_CAPS) {
     gst_event_parse_caps (event, &caps);
-    g_clear_pointer (&self->parser, gdl_packet_parser_free);
-    self->parser = gdl_packet_parser_new (caps);
+    set_caps (self, caps);
   } else if (GST_EVENT_TYPE (event) == GST_EVENT_SEGMENT) {
     gst_event_copy_segment (event, &self->segment);
     if (self->keyframes_only && can_leave_out_packets (self))
@@ -243,7 +322,7 @@ pass (GdlThinner *self, GstBuffer *packet)
 
 /* Where every packet has to be decoded. Decoders copy the mark to the frame. */
 static void
-pass_with_mark (GdlThinner *self, GstBuffer *packet, const GdlPacket *kind)
+pass_with_mark (GdlThinner *self, GstBuffer *packet, const Kind *kind)
 {
   if (self->keyframes_only && kind->is_key) {
     packet = gst_buffer_make_writable (packet);
@@ -272,7 +351,7 @@ replay_history (GdlThinner *self)
 }
 
 static void
-push_for_keys (GdlThinner *self, GstBuffer *packet, const GdlPacket *kind)
+push_for_keys (GdlThinner *self, GstBuffer *packet, const Kind *kind)
 {
   if (!kind->is_key) {
     if (may_need_history (self) && !kind->is_disposable)
@@ -303,16 +382,16 @@ push_for_keys (GdlThinner *self, GstBuffer *packet, const GdlPacket *kind)
 static gboolean
 can_hold (GdlThinner *self)
 {
-  return gdl_packet_parser_finds_fresh_starts (self->parser) && self->held.length < MOST_HELD &&
+  return has_fresh_starts (self) && self->held.length < MOST_HELD &&
          !(self->source->is_live && GST_CLOCK_TIME_IS_VALID (self->awaited));
 }
 
 static void
-push_for_rate (GdlThinner *self, GstBuffer *packet, const GdlPacket *kind)
+push_for_rate (GdlThinner *self, GstBuffer *packet, const Kind *kind)
 {
   const GstClockTime time = GST_BUFFER_PTS (packet);
 
-  if (kind->starts_afresh && (kind->has_headers || !self->holds_headers))
+  if (kind->starts_afresh && !self->holds_headers)
     gdl_thinner_discard_held (self);
   if (may_be_wanted (self, time)) {
     if (!GST_CLOCK_TIME_IS_VALID (self->awaited) || time > self->awaited)
@@ -321,7 +400,7 @@ push_for_rate (GdlThinner *self, GstBuffer *packet, const GdlPacket *kind)
   } else if (kind->is_disposable) {
     discard (self, packet);
   } else if (can_hold (self)) {
-    self->holds_headers |= kind->has_headers;
+    self->holds_headers |= kind->changes_headers;
     g_queue_push_tail (&self->held, packet);
   } else {
     pass (self, packet);
@@ -331,8 +410,7 @@ push_for_rate (GdlThinner *self, GstBuffer *packet, const GdlPacket *kind)
 void
 gdl_thinner_push (GdlThinner *self, GstBuffer *packet)
 {
-  const GdlPacket kind =
-      self->parser ? gdl_packet_parser_parse (self->parser, packet) : (GdlPacket){0};
+  const Kind kind = examine (self, packet);
 
   if (!can_leave_out_packets (self))
     pass_with_mark (self, packet, &kind);

@@ -76,19 +76,6 @@ check_size (GdlVideoDecoder *self, GstCaps *caps)
   return FALSE;
 }
 
-/* jpegdec takes these, and then fails as it does on damage. */
-static gboolean
-check_colours (GdlVideoDecoder *self, GstCaps *caps)
-{
-  const gchar *space = gst_structure_get_string (gst_caps_get_structure (caps, 0), "colorspace");
-
-  if (g_strcmp0 (space, "CMYK") != 0 && g_strcmp0 (space, "YCCK") != 0)
-    return TRUE;
-  report (self, gdl_source_make_error (self->source,
-                                       "its colours are for print (%s). Save it as RGB.", space));
-  return FALSE;
-}
-
 static GstPadProbeReturn
 drop_eos (GstPad *pad, GstPadProbeInfo *info, gpointer unused)
 {
@@ -110,8 +97,7 @@ remove_codec (GdlVideoDecoder *self)
   gst_pad_send_event (sink, gst_event_new_eos ());
   self->draining = FALSE;
 
-  gst_element_set_locked_state (codec, TRUE);
-  gst_element_set_state (codec, GST_STATE_NULL);
+  gdl_decode_bin_close (GDL_DECODE_BIN (codec));
   gst_bin_remove (GST_BIN (self), codec);
 }
 
@@ -131,7 +117,7 @@ add_codec (GdlVideoDecoder *self)
     report_damage (self, "its video stream has no format");
     return FALSE;
   }
-  if (!check_size (self, caps) || !check_colours (self, caps))
+  if (!check_size (self, caps))
     return FALSE;
   self->codec = gdl_decode_bin_new (self->source, caps, self->src, gets_keys_alone (self), &error);
   if (!self->codec) {

@@ -142,41 +142,15 @@ def as_stream(path):
     return f"pushfile://{path}"
 
 
-def test_a_decoder_that_does_not_load_is_not_said_to_be_absent(tmp_path):
-    details = subprocess.check_output(["gst-inspect-1.0", "png"], text=True)
-    png = Path(re.search(r"Filename\s+(.*)", details)[1])
-    plugins = tmp_path / "plugins"
-    plugins.mkdir()
-    for name in (
-        "coreelements",
-        "debug",
-        "playback",
-        "typefindfunctions",
-        "videoparsersbad",
-        "png",
-    ):
-        (plugins / f"libgst{name}.so").symlink_to(png.with_name(f"libgst{name}.so"))
-    env = {"GST_PLUGIN_SYSTEM_PATH": str(plugins), "GST_REGISTRY": str(tmp_path / "registry.bin")}
-    launch("fakesrc num-buffers=1 ! fakesink", env=env).check()
-    (plugins / png.name).unlink()
-    (plugins / png.name).write_text("Registered, and broken since.")
+def test_a_streams_missing_decoder_is_one_error(tmp_path):
     gradient().save(tmp_path / "still.png")
     uri = as_stream(tmp_path / "still.png")
-    source = ["dlpackurisrc", f"uri={uri}", "device=cpu", "!", "fakesink"]
-    (error,) = launch(source, env=env | {"GST_REGISTRY_UPDATE": "no"}).errors
-
-    assert "does not load" in error
-    assert png.name in error
-
-
-def test_a_streams_missing_decoder_is_one_error():
-    uri = as_stream(odd_clip(*NOT_FOR_THE_GPU[0]))
-    hidden = {"GST_PLUGIN_FEATURE_RANK": "vp9dec:0,avdec_vp9:0"}
+    hidden = {"GST_PLUGIN_FEATURE_RANK": "pngdec:0,avdec_png:0,gdkpixbufdec:0"}
     (error,) = launch(
         ["dlpackurisrc", f"uri={uri}", "device=cpu", "!", "fakesink"], env=hidden
     ).errors
 
-    assert "no decoder is installed for VP9" in error
+    assert "no decoder is installed for PNG" in error
 
 
 @pytest.mark.parametrize(("codec", "layout"), [("ffv1", "yuv440p"), ("rawvideo", "pal8")])
@@ -379,13 +353,13 @@ def test_system_memory_downstream_is_decoded_in_software():
 
 
 @pytest.mark.gpu
-def test_with_no_software_decoder_a_streams_download_is_counted():
+def test_with_no_stock_software_decoder_a_stream_needs_no_download():
     hidden = {"GST_PLUGIN_FEATURE_RANK": "avdec_h264:0,openh264dec:0"}
     to_system_memory = ["live=no", "device=cuda", "!", "video/x-raw", "!", "fakesink"]
     result, stats = play(as_stream(broadcast()), *to_system_memory, env=hidden)
 
-    assert (stats["decoder"], stats["download-copies"]) == ("nvh264dec", FRAMES)
-    assert len(result.warnings) == 1
+    assert (stats["decoder"], stats["frames"]) == ("h264", FRAMES)
+    assert (stats["download-copies"], result.warnings) == (0, [])
 
 
 @pytest.mark.gpu

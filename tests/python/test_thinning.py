@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import gstdlpack
+from support.launch import launch
 from support.media import ffmpeg
-from support.videos import AV1, H264, HEVC, VP9, numbers_of, pattern
+from support.videos import AV1, H264, HEVC, VP9, need, numbers_of, pattern
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is decoded in software")
 
@@ -39,6 +40,17 @@ CLIPS = {
     "AV1": ("mkv", [*AV1, "-g", KEYS, "-keyint_min", KEYS]),
 }
 
+# With the decoder that FFmpeg has for each.
+OF_CAMERAS = {
+    "H.264 in TS, open groups": "h264",
+    "HEVC in TS, layered": "hevc",
+    "VP8": "vp8",
+    "VP9": "vp9",
+    "AV1": "libdav1d",
+}
+STOCK = "avdec_h264 openh264dec avdec_h265 libde265dec vp8dec avdec_vp8 vp9dec avdec_vp9 av1dec"
+WITHOUT_DECODERS = {"GST_PLUGIN_FEATURE_RANK": ",".join(f"{name}:0" for name in STOCK.split())}
+
 
 def make(suffix, encoding, rate=RATE):
     source = pattern(frames=FRAMES, rate=rate)
@@ -61,6 +73,34 @@ def first_of_each_period(times, max_fps):
 
 def every(max_fps, rate=RATE):
     return first_of_each_period([Fraction(n, rate) for n in range(FRAMES)], Fraction(max_fps))
+
+
+def as_camera(path, device, settings, decoders):
+    """The frames' numbers and the stats, through GStreamer's demuxers as a camera is read."""
+    need("pushfilesrc")
+    download = "cudadownload !" if device == "cuda" else ""
+    result = launch(
+        f"dlpackurisrc uri=pushfile://{path} live=no device={device} {settings} ! {download} "
+        "videoconvert ! video/x-raw,format=I420 ! fdsink sync=false",
+        env=WITHOUT_DECODERS if decoders == "libavcodec" else None,
+    ).check()
+    size = 176 * 144
+    lumas = [result.output[at : at + size] for at in range(0, len(result.output), size * 3 // 2)]
+    return numbers_of(lumas, path), result.messages("dlpack-stats")[0]
+
+
+@pytest.mark.parametrize("decoders", ["stock", "libavcodec"])
+@pytest.mark.parametrize("name", OF_CAMERAS)
+def test_a_cameras_packets_are_left_out(device, name, decoders):
+    path = make(*CLIPS[name])
+    numbers, stats = as_camera(path, device, "keyframes-only=true", decoders)
+    assert numbers == EVERY_KEY
+    if device == "cpu" and decoders == "libavcodec":
+        assert (stats["decoder"], stats["decoded"]) == (OF_CAMERAS[name], len(EVERY_KEY))
+
+    numbers, stats = as_camera(path, device, "max-fps=2.5", decoders)
+    assert numbers == every(2.5)
+    assert stats["decoded"] < FRAMES * 2 / 3
 
 
 @pytest.mark.parametrize("name", CLIPS)
