@@ -17,7 +17,6 @@
 
 /* These take any text for a drawing, or name other files. */
 #define NOT_VIDEO "tty,bin,xbin,adf,idf,concat,imf,sdp,vobsub,dvdvideo,svg_pipe"
-#define PLAYLISTS "hls,dash"
 
 static gboolean
 is_flooded (GdlAvDemuxer *demuxer, const guint8 *data, gssize count)
@@ -105,13 +104,30 @@ static gboolean
 fail_as_no_file (GError **error)
 {
   g_set_error_literal (error, GDL_NOT_A_FILE, 0,
-                       "it is a camera or a playlist, not a file. Read it from its start to its "
-                       "end, or save it as a file.");
+                       "it is a camera, a live playlist or DASH, not a file. Read it from its "
+                       "start to its end, or save it as a file.");
   return FALSE;
 }
 
+static const AVInputFormat *
+find_playlist_format (const GdlInput *input, GError **error)
+{
+  const AVInputFormat *format = av_find_input_format ("hls");
+
+  if (!gdl_hls_is_allowed (input))
+    gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+              "it is a playlist, which names other files. Give its address, or a path that ends "
+              "in .m3u8.");
+  else if (!format)
+    fail_as_no_file (error);
+  else
+    return format;
+  return NULL;
+}
+
 /* By the content alone: files are often misnamed, and a name makes any bytes pass for its format.
- * Only playlists, which libavformat does not know without one, are told by their name. */
+ * DASH is left to GStreamer, since libavformat reads only one of its periods, and fetches its
+ * segments unchecked. */
 static const AVInputFormat *
 find_format (GdlAvDemuxer *demuxer, GError **error)
 {
@@ -119,9 +135,8 @@ find_format (GdlAvDemuxer *demuxer, GError **error)
   const AVInputFormat *format = NULL;
   gint score;
 
-  if (av_stristart (type, "multipart/x-mixed-replace", NULL) || av_stristr (type, "mpegurl") ||
-      av_stristr (type, "dash+xml") ||
-      av_match_ext (gdl_input_get_path (demuxer->input), "m3u8,m3u,mpd")) {
+  if (av_stristart (type, "multipart/x-mixed-replace", NULL) || av_stristr (type, "dash+xml") ||
+      av_match_ext (gdl_input_get_path (demuxer->input), "mpd")) {
     fail_as_no_file (error);
     return NULL;
   }
@@ -129,8 +144,9 @@ find_format (GdlAvDemuxer *demuxer, GError **error)
   if (demuxer->failure && score < 0)
     fail_with_input (demuxer, error);
   else if (demuxer->io->buf_end - demuxer->io->buffer >= 7 &&
-           (memcmp (demuxer->io->buffer, "#EXTM3U", 7) == 0 ||
-            (score > 0 && av_match_name (format->name, PLAYLISTS))))
+           memcmp (demuxer->io->buffer, "#EXTM3U", 7) == 0)
+    return find_playlist_format (demuxer->input, error);
+  else if (score > 0 && av_match_name (format->name, "hls,dash"))
     fail_as_no_file (error);
   else if (score <= 1 || av_match_name (format->name, NOT_VIDEO))
     gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
@@ -160,7 +176,12 @@ find_streams (GdlAvDemuxer *demuxer, GError **error)
   gdl_libav_capture_log (&log);
   avformat_find_stream_info (demuxer->format, options);
   gdl_libav_capture_log (NULL);
-  demuxer->logged = log.first_error;
+  if (demuxer->logged)
+    g_free (log.first_error);
+  else
+    demuxer->logged = log.first_error;
+  if (demuxer->hls)
+    gdl_hls_prefer_largest (demuxer->format);
   for (guint i = 0; i < n_streams; i++)
     av_dict_free (&options[i]);
   return TRUE;
@@ -170,17 +191,29 @@ static gboolean
 open_format (GdlAvDemuxer *demuxer, const AVInputFormat *format, GError **error)
 {
   GdlLogCapture log = {0};
+  AVDictionary *options = NULL;
   gint result;
 
   demuxer->format = avformat_alloc_context ();
   demuxer->format->pb = demuxer->io;
   demuxer->format->video_codec_id = demuxer->whole_picture;
   demuxer->format->io_open = refuse_other_files;
+  if (av_match_name ("hls", format->name)) {
+    demuxer->hls = gdl_hls_new (demuxer->input, demuxer->format, &options, &demuxer->failure);
+    log.context = demuxer->format;
+  }
   gdl_libav_capture_log (&log);
-  result = avformat_open_input (&demuxer->format, "", format, NULL);
+  result = avformat_open_input (
+      &demuxer->format, demuxer->hls ? gdl_hls_get_base (demuxer->hls) : "", format, &options);
   gdl_libav_capture_log (NULL);
+  av_dict_free (&options);
 
   g_autofree gchar *logged = log.first_error;
+  if (demuxer->hls && gdl_hls_is_live (demuxer->hls))
+    return fail_as_no_file (error);
+  /* A playlist's first segments are read while it opens. */
+  if (result >= 0 && demuxer->hls)
+    demuxer->logged = g_steal_pointer (&logged);
   if (result >= 0)
     return TRUE;
   if (demuxer->failure)
@@ -191,14 +224,17 @@ open_format (GdlAvDemuxer *demuxer, const AVInputFormat *format, GError **error)
                    logged ? logged : av_err2str (result));
 }
 
-/* An MP4 normally has its index at its end, from where a pipe has no way back to the frames. */
+/* An MP4 normally has its index at its end, from where a pipe has no way back to the frames. A
+ * playlist is small, and its segments can be fetched again. */
 static gboolean
 needs_to_seek (const GdlAvDemuxer *demuxer, const AVInputFormat *format)
 {
   const AVIOContext *io = demuxer->io;
 
-  return av_match_name ("mp4", format->name) && !gdl_input_can_seek (demuxer->input) &&
-         !memmem (io->buffer, io->buf_end - io->buffer, "moov", 4);
+  return !gdl_input_can_seek (demuxer->input) &&
+         (av_match_name ("hls", format->name) ||
+          (av_match_name ("mp4", format->name) &&
+           !memmem (io->buffer, io->buf_end - io->buffer, "moov", 4)));
 }
 
 gboolean
@@ -238,6 +274,7 @@ void
 gdl_av_demuxer_close (GdlAvDemuxer *demuxer)
 {
   avformat_close_input (&demuxer->format);
+  g_clear_pointer (&demuxer->hls, gdl_hls_free);
   if (demuxer->io)
     av_freep ((void *)&demuxer->io->buffer);
   avio_context_free (&demuxer->io);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "decode/input.h"
+#include "decode/hls.h"
 
 /* For one thread at a time. */
 typedef struct {
@@ -13,6 +13,7 @@ typedef struct {
   GdlInput *input; /* borrowed */
   AVFormatContext *format;
   AVIOContext *io;
+  GdlHls *hls;             /* NULL but for a playlist */
   gboolean is_picture;     /* the whole file is one */
   gchar *logged;           /* an error among the packets that were read ahead while it opened */
   GArray *discontinuities; /* of GdlDiscontinuity, which the packets given have yet to reach */

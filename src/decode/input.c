@@ -152,21 +152,51 @@ is_interrupted (void *input)
   return gdl_input_is_interrupted (input);
 }
 
+/* The codes of HTTP's statuses are FFmpeg's own, and far from any errno. */
+static gboolean
+is_unanswered (gint result)
+{
+  return result < 0 && AVUNERROR (result) <= LARGEST_ERRNO;
+}
+
+gint
+gdl_input_request (GdlInput *input, AVIOContext **io, const gchar *url, AVDictionary **options,
+                   GError **error)
+{
+  const AVIOInterruptCB interrupt = {is_interrupted, input};
+  gint result;
+
+  av_dict_set_int (options, "rw_timeout", (gint64)(input->patience * G_USEC_PER_SEC), 0);
+  /* FFmpeg trusts any certificate unless it is told not to. */
+  av_dict_set (options, "tls_verify", "1", 0);
+  av_dict_set (options, "protocol_whitelist", "http,https,tcp,tls,httpproxy", 0);
+  if (g_str_has_prefix (url, "crypto+"))
+    av_dict_set (options, "protocol_whitelist", ",crypto", AV_DICT_APPEND);
+  result = avio_open2 (io, url, AVIO_FLAG_READ, &interrupt, options);
+  if (is_unanswered (result))
+    fail_http (input, result, error);
+  return result;
+}
+
+static void
+copy_option (AVIOContext *http, const gchar *name, gchar **copy)
+{
+  guint8 *value = NULL;
+
+  if (av_opt_get (http, name, AV_OPT_SEARCH_CHILDREN, &value) >= 0)
+    g_set_str (copy, (const gchar *)value);
+  av_free (value);
+}
+
 static gboolean
 open_http (GdlInput *input, GError **error)
 {
-  const AVIOInterruptCB interrupt = {is_interrupted, input};
   GdlLogCapture log = {0};
   AVDictionary *options = NULL;
-  guint8 *type = NULL;
   gint result;
 
-  av_dict_set_int (&options, "rw_timeout", (gint64)(input->patience * G_USEC_PER_SEC), 0);
-  /* FFmpeg trusts any certificate unless it is told not to. */
-  av_dict_set (&options, "tls_verify", "1", 0);
-  av_dict_set (&options, "protocol_whitelist", "http,https,tcp,tls,httpproxy", 0);
   gdl_libav_capture_log (&log);
-  result = avio_open2 (&input->http, input->url, AVIO_FLAG_READ, &interrupt, &options);
+  result = gdl_input_request (input, &input->http, input->url, &options, NULL);
   gdl_libav_capture_log (NULL);
   av_dict_free (&options);
 
@@ -175,13 +205,11 @@ open_http (GdlInput *input, GError **error)
     return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
                      "the server's certificate is not trusted. Name its authority's file in "
                      "SSL_CERT_FILE.");
-  /* The codes of HTTP's statuses are FFmpeg's own, and far from any errno. */
-  input->is_unanswered = result < 0 && AVUNERROR (result) <= LARGEST_ERRNO;
+  input->is_unanswered = is_unanswered (result);
   if (result < 0)
     return fail_http (input, result, error);
-  av_opt_get (input->http, "mime_type", AV_OPT_SEARCH_CHILDREN, &type);
-  input->type = g_strdup ((const gchar *)type);
-  av_free (type);
+  copy_option (input->http, "mime_type", &input->type);
+  copy_option (input->http, "location", &input->url);
   input->can_seek = (input->http->seekable & AVIO_SEEKABLE_NORMAL) != 0;
   input->size = avio_size (input->http);
   return TRUE;
@@ -205,6 +233,12 @@ const gchar *
 gdl_input_get_path (const GdlInput *input)
 {
   return input->path;
+}
+
+const gchar *
+gdl_input_get_url (const GdlInput *input)
+{
+  return input->url;
 }
 
 const gchar *

@@ -27,6 +27,14 @@ gboolean gdl_input_open (GdlInput *input, GError **error);
 /* The path, or that of the URL; "" for a stream. */
 const gchar *gdl_input_get_path (const GdlInput *input);
 
+/* After any redirection, and with its secrets. NULL where it is not behind HTTP. */
+const gchar *gdl_input_get_url (const GdlInput *input);
+
+/* Opens a further HTTP address as the input's own was opened, and returns as avio_open2() does.
+ * Sets @error only where no server answered. */
+gint gdl_input_request (GdlInput *input, AVIOContext **io, const gchar *url, AVDictionary **options,
+                        GError **error);
+
 /* An HTTP server's Content-Type, or "". */
 const gchar *gdl_input_get_type (const GdlInput *input);
 gboolean gdl_input_can_seek (const GdlInput *input);

@@ -126,6 +126,28 @@ note_discontinuity (GArray *all, AVFormatContext *demuxer, const char *format, v
   g_array_append_val (all, found);
 }
 
+/* A playlist's demuxer has others for its segments, and only warns of one that it refuses. */
+static gboolean
+is_captured (const GdlLogCapture *capture, const void *context, int level, const gchar *text)
+{
+  const AVClass *class = context ? *(const AVClass *const *)context : NULL;
+
+  return (level <= AV_LOG_ERROR || g_str_has_prefix (text, "Failed to open segment")) &&
+         (!capture->context || class == avformat_get_class ());
+}
+
+/* An address can hold secrets. */
+static void
+cut_at_address (gchar *text)
+{
+  gchar *address = strstr (text, "://");
+
+  while (address && address > text && address[-1] != ' ')
+    address--;
+  if (address)
+    *address = '\0';
+}
+
 /* The levels below a warning are left out: they repeat URLs and HTTP headers, secrets included. */
 static void
 on_log (void *context, int level, const char *format, va_list arguments)
@@ -138,13 +160,14 @@ on_log (void *context, int level, const char *format, va_list arguments)
     note_discontinuity (capture->discontinuities, context, format, arguments);
   if (level > AV_LOG_WARNING)
     return;
-  text = g_strstrip (g_strdup_vprintf (format, arguments));
+  text = g_strdup_vprintf (format, arguments);
+  cut_at_address (text);
+  g_strstrip (text);
   /* A protocol's warnings quote addresses and the server's answer, which can hold secrets. */
   if (!class || strcmp (class->class_name, "URLContext") != 0)
     GST_CAT_DEBUG (ffmpeg_debug, "%s", text);
   note_slice_error (context, text);
-  if (level <= AV_LOG_ERROR && capture && !capture->first_error && *text &&
-      (!capture->context || capture->context == context))
+  if (capture && !capture->first_error && *text && is_captured (capture, context, level, text))
     capture->first_error = g_utf8_make_valid (text, strlen (text) - g_str_has_suffix (text, "."));
 }
 

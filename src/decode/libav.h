@@ -28,7 +28,7 @@ typedef struct {
 
 /* What FFmpeg logs on the calling thread, which for some damage is all that it ever says. */
 typedef struct {
-  gconstpointer context;   /* whose errors count; NULL for anyone's */
+  gconstpointer context;   /* the demuxer whose errors count; NULL for anyone's */
   gchar *first_error;      /* without its full stop; the caller frees it */
   GArray *discontinuities; /* borrowed, or NULL; those of @context, a demuxer, are added */
 } GdlLogCapture;

@@ -10,6 +10,7 @@ core_sources += files(
   'format.c',
   'heif-items.c',
   'heif.c',
+  'hls.c',
   'index-packets.c',
   'index.c',
   'input.c',

@@ -7,26 +7,64 @@
 
 #include "source/demuxer.h"
 #include "source/location.h"
+#include "source/protocol.h"
 #include "source/video-decoder.h"
 
 /* As FFmpeg assumes, and as GStreamer's parsers do for H.264 and HEVC. */
 #define ASSUMED_INTERVAL (GST_SECOND / 25)
+
+/* A playlist's length is rounded, and can be that of its sound. */
+#define MOST_SHORTFALL (GST_SECOND / 2)
+#define TICKS_PER_SECOND 4
 
 struct _GdlReader {
   GstBin parent;
 
   /* Constant once it is built. */
   GdlSource *source;
+  GdlDemuxer *demuxer;
+  GstPad *src;
   GstPad *packets; /* the decoder's sink */
+
+  GstClockID ticks;          /* under the state lock */
+  atomic_uint quiet_ticks;   /* since the last packet */
+  atomic_bool may_end_early; /* it was sought, stopped, or given EOS from outside */
 
   atomic_bool may_end; /* a frame or a seek has passed, so EOS is no surprise */
 
   /* The streaming thread's. */
+  GstSegment segment;
+  GstClockTime reached; /* the stream time at which the packets so far end */
   gboolean is_jpeg;
   GstClockTime next_time; /* for a picture that has none */
 };
 
 G_DEFINE_FINAL_TYPE (GdlReader, gdl_reader, GST_TYPE_BIN)
+
+static gboolean
+is_finished_playlist (GdlReader *self)
+{
+  return gdl_demuxer_get_playlist_state (self->demuxer) == GDL_PLAYLIST_FINISHED;
+}
+
+/* The playlist demuxers take a last segment that they cannot get for the end. */
+static gboolean
+has_ended_early (GdlReader *self)
+{
+  return is_finished_playlist (self) && !self->may_end_early &&
+         self->reached + MOST_SHORTFALL < self->source->duration;
+}
+
+static void
+fail_for_segment (GdlReader *self)
+{
+  g_autoptr (GError) error = gdl_source_make_error (
+      self->source,
+      "its video stops before the end that its playlist states. Check that the server "
+      "has each segment, whole.");
+
+  gdl_source_fail (self->source, error);
+}
 
 static void
 review_end (GdlReader *self)
@@ -34,6 +72,8 @@ review_end (GdlReader *self)
   if (self->source->state == GDL_SOURCE_FAILED)
     return;
   if (self->may_end) {
+    if (has_ended_early (self))
+      fail_for_segment (self);
     gdl_source_set_state (self->source, GDL_SOURCE_ENDED, NULL);
     return;
   }
@@ -60,6 +100,8 @@ watch_output (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
   GdlReader *self = user_data;
 
   if (!GST_IS_EVENT (info->data) || GST_EVENT_TYPE (info->data) == GST_EVENT_SEEK) {
+    if (GST_IS_EVENT (info->data))
+      self->may_end_early = TRUE;
     if (!atomic_exchange (&self->may_end, TRUE))
       note_duration (self);
     gdl_source_set_state (self->source, GDL_SOURCE_STREAMING, NULL);
@@ -73,6 +115,27 @@ static void
 send_eos (GstObject *pad, gpointer unused)
 {
   gst_pad_send_event (GST_PAD (pad), gst_event_new_eos ());
+}
+
+/* The playlist demuxers wait for ever after a segment that is cut short. The stream lock is held
+ * for as long as it is downstream that waits. */
+static gboolean
+on_tick (GstClock *clock, GstClockTime time, GstClockID id, gpointer user_data)
+{
+  GdlReader *self = user_data;
+  const gdouble patience = self->source->options.stall_timeout + GDL_HANDSHAKE_SECONDS;
+
+  if (!is_finished_playlist (self) || self->source->state > GDL_SOURCE_STREAMING ||
+      self->may_end_early || !GST_PAD_STREAM_TRYLOCK (self->packets)) {
+    self->quiet_ticks = 0;
+    return TRUE;
+  }
+  GST_PAD_STREAM_UNLOCK (self->packets);
+  if (++self->quiet_ticks > patience * TICKS_PER_SECOND) {
+    fail_for_segment (self);
+    gst_object_call_async (GST_OBJECT (self->packets), send_eos, NULL);
+  }
+  return TRUE;
 }
 
 /* A pipeline stops from its sinks upward, so @element's own target may not show that yet. */
@@ -131,6 +194,27 @@ gdl_reader_handle_message (GstBin *bin, GstMessage *message)
   }
 }
 
+static GstPadProbeReturn
+note_progress (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
+{
+  GdlReader *self = user_data;
+  GstClockTime time;
+
+  self->quiet_ticks = 0;
+  if (gst_pad_get_last_flow_return (self->src) == GST_FLOW_EOS)
+    self->may_end_early = TRUE;
+  if (GST_IS_EVENT (info->data) && GST_EVENT_TYPE (info->data) == GST_EVENT_SEGMENT)
+    gst_event_copy_segment (info->data, &self->segment);
+  if (!GST_IS_BUFFER (info->data) || self->segment.format != GST_FORMAT_TIME)
+    return GST_PAD_PROBE_OK;
+  time = gst_segment_to_stream_time (&self->segment, GST_FORMAT_TIME, GST_BUFFER_PTS (info->data));
+  if (GST_CLOCK_TIME_IS_VALID (time) && GST_BUFFER_DURATION_IS_VALID (info->data))
+    time += GST_BUFFER_DURATION (info->data);
+  if (GST_CLOCK_TIME_IS_VALID (time))
+    self->reached = MAX (self->reached, time);
+  return GST_PAD_PROBE_OK;
+}
+
 /* Motion JPEG with no container has no times, without which `max-fps` and muxers cannot work. */
 static GstPadProbeReturn
 time_pictures (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
@@ -167,13 +251,44 @@ gdl_reader_new (GdlSource *source, GError **error)
   self->source = gdl_source_ref (source);
   self->packets = gst_element_get_static_pad (decoder, "sink");
   gst_pad_add_probe (self->packets, GST_PAD_PROBE_TYPE_DATA_DOWNSTREAM, time_pictures, self, NULL);
+  gst_pad_add_probe (self->packets, GST_PAD_PROBE_TYPE_DATA_DOWNSTREAM, note_progress, self, NULL);
+  self->demuxer = GDL_DEMUXER (gst_object_ref (demuxer));
   gst_bin_add_many (GST_BIN (self), demuxer, decoder, NULL);
   gst_element_link_pads_full (demuxer, "src", decoder, "sink", GST_PAD_LINK_CHECK_NOTHING);
 
-  GstPad *src = gst_ghost_pad_new ("src", frames);
-  gst_pad_add_probe (src, GST_PAD_PROBE_TYPE_DATA_BOTH, watch_output, self, NULL);
-  gst_element_add_pad (GST_ELEMENT (self), src);
+  self->src = gst_ghost_pad_new ("src", frames);
+  gst_pad_add_probe (self->src, GST_PAD_PROBE_TYPE_DATA_BOTH, watch_output, self, NULL);
+  gst_element_add_pad (GST_ELEMENT (self), self->src);
   return GST_ELEMENT (self);
+}
+
+static GstStateChangeReturn
+gdl_reader_change_state (GstElement *element, GstStateChange transition)
+{
+  GdlReader *self = GDL_READER (element);
+  g_autoptr (GstClock) clock = gst_system_clock_obtain ();
+  GstStateChangeReturn result;
+
+  if (GST_STATE_TRANSITION_NEXT (transition) <= GST_STATE_READY && self->ticks) {
+    self->may_end_early = TRUE;
+    gst_clock_id_unschedule (self->ticks);
+    g_clear_pointer (&self->ticks, gst_clock_id_unref);
+  }
+  result = GST_ELEMENT_CLASS (gdl_reader_parent_class)->change_state (element, transition);
+  if (transition == GST_STATE_CHANGE_READY_TO_PAUSED && result != GST_STATE_CHANGE_FAILURE) {
+    self->ticks = gst_clock_new_periodic_id (clock, gst_clock_get_time (clock),
+                                             GST_SECOND / TICKS_PER_SECOND);
+    gst_clock_id_wait_async (self->ticks, on_tick, gst_object_ref (self), gst_object_unref);
+  }
+  return result;
+}
+
+static gboolean
+gdl_reader_send_event (GstElement *element, GstEvent *event)
+{
+  if (GST_EVENT_TYPE (event) == GST_EVENT_EOS || GST_EVENT_TYPE (event) == GST_EVENT_SEEK)
+    GDL_READER (element)->may_end_early = TRUE;
+  return GST_ELEMENT_CLASS (gdl_reader_parent_class)->send_event (element, event);
 }
 
 static void
@@ -181,6 +296,7 @@ gdl_reader_finalize (GObject *object)
 {
   GdlReader *self = GDL_READER (object);
 
+  gst_object_unref (self->demuxer);
   gst_object_unref (self->packets);
   gdl_source_unref (self->source);
   G_OBJECT_CLASS (gdl_reader_parent_class)->finalize (object);
@@ -190,6 +306,8 @@ static void
 gdl_reader_class_init (GdlReaderClass *klass)
 {
   G_OBJECT_CLASS (klass)->finalize = gdl_reader_finalize;
+  GST_ELEMENT_CLASS (klass)->change_state = gdl_reader_change_state;
+  GST_ELEMENT_CLASS (klass)->send_event = gdl_reader_send_event;
   GST_BIN_CLASS (klass)->handle_message = gdl_reader_handle_message;
 }
 

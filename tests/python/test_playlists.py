@@ -5,6 +5,8 @@ import contextlib
 import datetime
 import itertools
 import re
+import shutil
+import subprocess
 import time
 
 import numpy as np
@@ -108,7 +110,7 @@ def serve(playlist):
 def numbers_in(path):
     raw = path.read_bytes()
     lumas = [raw[at : at + LUMA] for at in range(0, len(raw), LUMA * 3 // 2)]
-    return numbers_of(lumas, ffmpeg("silent.mp4", "-i", clip(), "-an", "-c", "copy"))
+    return numbers_of(lumas, reference())
 
 
 def assert_all_given(numbers, stats, count):
@@ -184,3 +186,148 @@ def test_a_finished_playlist_is_a_file(kind, tmp_path):
 
     assert not result.messages("dlpack-stats")[0]["live"]
     assert numbers_in(tmp_path / "frames") == list(range(FRAMES))
+
+
+def reference():
+    return ffmpeg("silent.mp4", "-i", clip(), "-an", "-c", "copy")
+
+
+def read(uri, tmp_path, settings=""):
+    """The numbers of the frames given, and the errors."""
+    sink = f"filesink location={tmp_path / 'frames'} buffer-mode=unbuffered"
+    result = launch(f"dlpackurisrc uri={uri} device=cpu {settings} ! {sink}")
+    return numbers_in(tmp_path / "frames"), result.errors
+
+
+class Listed:
+    """Any playlist, with `Hls`'s segments and whatever else `files` has."""
+
+    path = "/list.m3u8"
+
+    def __init__(self, names, head="", files=()):
+        segments = Hls(SEGMENTS)
+        self.files = {f"/{n}.ts": segments.get(f"/{n}.ts") for n in range(SEGMENTS)} | dict(files)
+        entries = "".join(f"#EXTINF:1,\n{name}\n" for name in names)
+        text = f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n{head}{entries}#EXT-X-ENDLIST\n"
+        self.files[self.path] = text.encode()
+
+    def get(self, path):
+        return self.files.get(path, b"")
+
+    def save(self, folder):
+        folder.mkdir()
+        for name, body in self.files.items():
+            (folder / name[1:]).write_bytes(body)
+        return folder / self.path[1:]
+
+
+ALL = [f"{number}.ts" for number in range(SEGMENTS)]
+
+
+def test_a_part_of_finished_hls(tmp_path):
+    with serve(Listed(ALL)) as uri:
+        assert read(uri, tmp_path, "start=1.2 end=2.4") == (list(range(30, 60)), [])
+
+
+def test_any_frame_of_finished_hls(device, tmp_path):
+    picked = [70, 3, 99]
+    expected = gstdlpack.Video(reference(), device=device)[picked].numpy()
+    with serve(Listed(ALL)) as uri:
+        for source in (uri, Listed(ALL).save(tmp_path / "what? #1")):
+            video = gstdlpack.Video(source, device=device)
+
+            assert len(video) == FRAMES
+            np.testing.assert_array_equal(video[picked].numpy(), expected)
+
+
+def test_of_variants_the_largest_is_read(tmp_path):
+    small = ffmpeg("small.ts", "-i", clip(), "-an", "-t", 1, "-s", "160x120", "-c:v", "libx264")
+    playlist = Listed(ALL, files={"/small.ts": small.read_bytes()})
+    playlist.files |= {
+        "/large": playlist.get(playlist.path),
+        "/small": Listed(["small.ts"]).get(playlist.path),
+        playlist.path: b"#EXTM3U\n#EXT-X-STREAM-INF:BANDWIDTH=1\nsmall\n"
+        b"#EXT-X-STREAM-INF:BANDWIDTH=2\nlarge\n",
+    }
+    with serve(playlist) as uri:
+        assert read(uri, tmp_path) == (list(range(FRAMES)), [])
+
+
+def test_one_segment_can_share_a_decoder(tmp_path):
+    with serve(Listed(ALL[:1])) as uri:
+        assert read(uri, tmp_path, "keyframes-only=true share-decoder=true") == ([0], [])
+
+
+@pytest.mark.parametrize("lost", [0, 2, 3])
+@pytest.mark.parametrize("kind", [Hls, Dash])
+def test_a_missing_segment_is_a_failure(kind, lost, tmp_path):
+    class Holed(kind):
+        def get(self, path):
+            return b"" if path in (f"/{lost}.ts", f"/{lost + 1}.m4s") else super().get(path)
+
+    with serve(Holed(SEGMENTS, True) if kind is Hls else Holed(True)) as uri:
+        numbers, errors = read(uri, tmp_path)
+
+    assert len(errors) == 1
+    assert kind is Dash or numbers == [n for n in range(FRAMES) if n // RATE != lost]
+
+
+@pytest.mark.parametrize("cut", [1, 3])
+@pytest.mark.parametrize("kind", [Hls, Dash])
+def test_a_segment_that_is_cut_short_is_a_failure(kind, cut):
+    class Cut(kind):
+        def get(self, path):
+            body = super().get(path)
+            return body[: len(body) // 4 | 1] if path in (f"/{cut}.ts", f"/{cut + 1}.m4s") else body
+
+    with serve(Cut(SEGMENTS, True) if kind is Hls else Cut(True)) as uri:
+        assert launch(f"dlpackurisrc uri={uri} device=cpu stall-timeout=0.1 ! fakesink").errors
+
+
+@pytest.mark.parametrize("layout", ["encrypted", "fragments in one file"])
+def test_hls_as_ffmpeg_writes_it(layout, tmp_path):
+    program = shutil.which("ffmpeg") or pytest.skip("ffmpeg is not installed")
+    options = {
+        "encrypted": ["-hls_enc", "1"],
+        "fragments in one file": ["-hls_segment_type", "fmp4", "-hls_flags", "single_file"],
+    }[layout]
+    written = ["-c", "copy", "-hls_time", "1", "-hls_list_size", "0", *options, "list.m3u8"]
+    subprocess.run([program, "-v", "error", "-i", clip(), *written], cwd=tmp_path, check=True)
+    playlist = Listed([])
+    playlist.files = {f"/{path.name}": path.read_bytes() for path in tmp_path.iterdir()}
+
+    assert read(tmp_path / "list.m3u8", tmp_path) == (list(range(FRAMES)), [])
+    if layout == "encrypted":
+        with serve(playlist) as uri:
+            assert read(uri, tmp_path) == (list(range(FRAMES)), [])
+
+
+def test_dash_that_downstream_ends_early_is_no_failure():
+    with serve(Dash(True)) as uri:
+        launch(f"dlpackurisrc uri={uri} device=cpu ! fakesink num-buffers=5").check()
+
+
+def test_a_playlist_reaches_only_what_is_beside_it(tmp_path):
+    outside = tmp_path / "outside.ts"
+    outside.write_bytes(Hls(SEGMENTS).get("/1.ts"))
+    names = [f"file://{outside}", f"concat:{outside}"]
+    with serve(Listed(["0.ts", *names])) as uri:
+        numbers, errors = read(uri, tmp_path)
+        assert (numbers, len(errors)) == (list(range(RATE)), 1)
+
+        names += [outside, "../outside.ts", uri.replace("list.m3u8", "1.ts")]
+        path = Listed(["0.ts", *names]).save(tmp_path / "local")
+        numbers, errors = read(path, tmp_path)
+        assert (numbers, len(errors)) == (list(range(RATE)), 1)
+
+    with pytest.raises(gstdlpack.Error, match="it is a playlist"):
+        gstdlpack.Video(path.rename(path.with_name("upload.mp4")), device="cpu")
+
+
+@pytest.mark.parametrize("kind", ["live", "dash"])
+def test_a_part_of_other_playlists_is_refused(kind):
+    with serve(Hls(SEGMENTS) if kind == "live" else Dash(True)) as uri:
+        (error,) = launch(f"dlpackurisrc uri={uri} start=1 device=cpu ! fakesink").errors
+        assert "`start` is for files" in error
+        with pytest.raises(gstdlpack.Error, match="a live playlist or DASH"):
+            gstdlpack.Video(uri, device="cpu")

@@ -1,0 +1,214 @@
+/* A finished HLS playlist as one file: what libavformat's demuxer may open for it, and what of that
+ * is missing.
+ *
+ * A playlist on a server can name only HTTP addresses, and a local one only files within its own
+ * folder. The demuxer passes over a segment that fails, so each failure is logged here as an error
+ * of the demuxer's, which counts as damage.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "decode/hls.h"
+
+#include "decode/track.h"
+
+#include <libavutil/avstring.h>
+
+/* Some other formats name files of their own. */
+#define FORMATS "hls,mpegts,mov,aac,ac3,eac3,mp3,webvtt"
+#define TS_SYNC_BYTE 0x47
+#define TS_PACKET_SIZE 188
+
+struct GdlHls {
+  GdlInput *input;
+  GError **failure;
+  gchar *folder;           /* with its last slash; NULL on a server */
+  GHashTable *ts_segments; /* the open ones, as AVIOContext */
+  gboolean is_live;
+};
+
+/* An upload that is named as a video must not be able to read the files beside it. */
+gboolean
+gdl_hls_is_allowed (const GdlInput *input)
+{
+  return gdl_input_get_url (input) || av_match_ext (gdl_input_get_path (input), "m3u8,m3u");
+}
+
+static int
+must_stop (void *data)
+{
+  const GdlHls *self = data;
+
+  return self->is_live || *self->failure || gdl_input_is_interrupted (self->input);
+}
+
+/* The demuxer asks for an encrypted segment as `crypto:PATH` or `crypto+URL`. */
+static const gchar *
+skip_encryption (const gchar *url)
+{
+  av_strstart (url, "crypto:", &url);
+  av_strstart (url, "crypto+", &url);
+  return url;
+}
+
+static gint
+open_local (GdlHls *self, AVIOContext **io, const gchar *url, AVDictionary **options)
+{
+  const gchar *name = skip_encryption (url);
+  g_autofree gchar *from_uri = g_filename_from_uri (name, NULL, NULL);
+  g_autofree gchar *path = g_canonicalize_filename (from_uri ? from_uri : name, self->folder);
+  g_autofree gchar *checked = g_strconcat (name == url ? "file:" : "crypto:file:", path, NULL);
+
+  if (!g_str_has_prefix (path, self->folder) || (!from_uri && strstr (name, "://")))
+    return AVERROR (EXDEV);
+  if (!g_file_test (path, G_FILE_TEST_IS_REGULAR))
+    return AVERROR (ENOENT);
+  av_dict_set (options, "protocol_whitelist", "file,crypto", 0);
+  return avio_open2 (io, checked, AVIO_FLAG_READ, NULL, options);
+}
+
+static gint
+open_remote (GdlHls *self, AVIOContext **io, const gchar *url, AVDictionary **options)
+{
+  const gchar *address = skip_encryption (url);
+
+  if (!av_strstart (address, "http://", NULL) && !av_strstart (address, "https://", NULL))
+    return AVERROR (EXDEV);
+  return gdl_input_request (self->input, io, url, options, self->failure);
+}
+
+static void
+look_at_start (GdlHls *self, AVFormatContext *format, AVIOContext *io)
+{
+  guint8 first;
+
+  if (avio_read (io, &first, 1) != 1) {
+    av_log (format, AV_LOG_ERROR, "a part that its playlist names is empty");
+    return;
+  }
+  avio_seek (io, -1, SEEK_CUR);
+  if (first == TS_SYNC_BYTE)
+    g_hash_table_add (self->ts_segments, io);
+}
+
+static int
+open_part (AVFormatContext *format, AVIOContext **io, const char *url, int flags,
+           AVDictionary **given)
+{
+  GdlHls *self = format->opaque;
+  AVDictionary *options = NULL;
+  gint result;
+
+  /* By the time that it has made programmes, the demuxer has read all lists. Only those that end
+   * have a duration. */
+  self->is_live |= format->nb_programs > 0 && format->duration == AV_NOPTS_VALUE;
+  if (must_stop (self))
+    return AVERROR_EXIT;
+  av_dict_copy (&options, given ? *given : NULL, 0);
+  result =
+      self->folder ? open_local (self, io, url, &options) : open_remote (self, io, url, &options);
+  av_dict_free (&options);
+  if (result == AVERROR (EXDEV))
+    av_log (format, AV_LOG_ERROR, "its playlist names a part that is not %s, which is refused",
+            self->folder ? "within the playlist's folder" : "on an HTTP server");
+  else if (result < 0)
+    av_log (format, AV_LOG_ERROR, "a part that its playlist names is missing: %s",
+            av_err2str (result));
+  else
+    look_at_start (self, format, *io);
+  return result;
+}
+
+/* FFmpeg takes the end of an answer of no stated length for a failure. */
+static int
+close_part (AVFormatContext *format, AVIOContext *io)
+{
+  GdlHls *self = format->opaque;
+  const gboolean is_ts = g_hash_table_remove (self->ts_segments, io);
+
+  if ((io->error < 0 && (io->error != AVERROR (EIO) || avio_size (io) >= 0)) ||
+      (is_ts && io->eof_reached && avio_tell (io) % TS_PACKET_SIZE != 0))
+    av_log (format, AV_LOG_ERROR, "one of its segments breaks off");
+  return avio_close (io);
+}
+
+GdlHls *
+gdl_hls_new (GdlInput *input, AVFormatContext *format, AVDictionary **options, GError **failure)
+{
+  GdlHls *self = g_new0 (GdlHls, 1);
+
+  self->input = input;
+  self->failure = failure;
+  self->ts_segments = g_hash_table_new (NULL, NULL);
+  if (!gdl_input_get_url (input)) {
+    self->folder = g_canonicalize_filename (gdl_input_get_path (input), NULL);
+    strrchr (self->folder, '/')[1] = '\0';
+  }
+  format->opaque = self;
+  format->io_open = open_part;
+  format->io_close2 = close_part;
+  format->interrupt_callback = (AVIOInterruptCB){must_stop, self};
+  av_dict_set (options, "format_whitelist", FORMATS, 0);
+  /* Otherwise it makes requests that do not pass through here. */
+  av_dict_set (options, "http_persistent", "0", 0);
+  av_dict_set (options, "http_multiple", "0", 0);
+  /* The checks here take the place of those on names, which keys and signed addresses fail. */
+  av_dict_set (options, "allowed_extensions", "ALL", 0);
+  av_dict_set (options, "extension_picky", "0", 0);
+  return self;
+}
+
+void
+gdl_hls_free (GdlHls *self)
+{
+  g_hash_table_unref (self->ts_segments);
+  g_free (self->folder);
+  g_free (self);
+}
+
+/* A folder's name could pass for a part of a URL, so it is left out. */
+const gchar *
+gdl_hls_get_base (const GdlHls *self)
+{
+  return self->folder ? "playlist" : gdl_input_get_url (self->input);
+}
+
+gboolean
+gdl_hls_is_live (const GdlHls *self)
+{
+  return self->is_live;
+}
+
+static gint64
+count_pixels (const AVStream *stream)
+{
+  return (gint64)stream->codecpar->width * stream->codecpar->height;
+}
+
+static gint64
+get_bit_rate (const AVStream *stream)
+{
+  const AVDictionaryEntry *tag = av_dict_get (stream->metadata, "variant_bitrate", NULL, 0);
+
+  return tag ? g_ascii_strtoll (tag->value, NULL, 10) : 0;
+}
+
+void
+gdl_hls_prefer_largest (AVFormatContext *format)
+{
+  AVStream *best = NULL;
+
+  for (guint i = 0; i < format->nb_streams; i++) {
+    AVStream *stream = format->streams[i];
+
+    if (!gdl_stream_is_video (stream))
+      continue;
+    stream->disposition &= ~AV_DISPOSITION_DEFAULT;
+    if (!best || count_pixels (stream) > count_pixels (best) ||
+        (count_pixels (stream) == count_pixels (best) &&
+         get_bit_rate (stream) > get_bit_rate (best)))
+      best = stream;
+  }
+  if (best)
+    best->disposition |= AV_DISPOSITION_DEFAULT;
+}
