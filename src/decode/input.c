@@ -16,6 +16,7 @@
 
 struct GdlInput {
   gchar *path, *url, *type;
+  gchar *location; /* where @url has led */
   gdouble patience;
   GCancellable *cancellable;
 
@@ -76,6 +77,7 @@ gdl_input_free (GdlInput *input)
   g_object_unref (input->cancellable);
   g_free (input->path);
   g_free (input->url);
+  g_free (input->location);
   g_free (input->type);
   g_free (input);
 }
@@ -209,7 +211,7 @@ open_http (GdlInput *input, GError **error)
   if (result < 0)
     return fail_http (input, result, error);
   copy_option (input->http, "mime_type", &input->type);
-  copy_option (input->http, "location", &input->url);
+  copy_option (input->http, "location", &input->location);
   input->can_seek = (input->http->seekable & AVIO_SEEKABLE_NORMAL) != 0;
   input->size = avio_size (input->http);
   return TRUE;
@@ -238,7 +240,7 @@ gdl_input_get_path (const GdlInput *input)
 const gchar *
 gdl_input_get_url (const GdlInput *input)
 {
-  return input->url;
+  return input->location ? input->location : input->url;
 }
 
 const gchar *

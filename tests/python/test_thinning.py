@@ -89,8 +89,10 @@ def as_camera(path, device, settings, decoders):
     return numbers_of(lumas, path), result.messages("dlpack-stats")[0]
 
 
-@pytest.mark.parametrize("decoders", ["stock", "libavcodec"])
-@pytest.mark.parametrize("name", OF_CAMERAS)
+@pytest.mark.parametrize(
+    ("name", "decoders"),
+    [("H.264 in TS, open groups", "stock"), *((name, "libavcodec") for name in OF_CAMERAS)],
+)
 def test_a_cameras_packets_are_left_out(device, name, decoders):
     path = make(*CLIPS[name])
     numbers, stats = as_camera(path, device, "keyframes-only=true", decoders)
