@@ -10,6 +10,7 @@ core_sources += files(
   'format.c',
   'heif-items.c',
   'heif.c',
+  'hls.c',
   'index-packets.c',
   'index.c',
   'input.c',
@@ -27,6 +28,7 @@ core_sources += files(
   'plan.c',
   'references.c',
   'track.c',
+  'turns.c',
 )
 core_sources += have_cuda ? files('cuvid.c', 'nvdec.c') : files('nvdec-absent.c')
 
