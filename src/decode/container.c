@@ -343,6 +343,7 @@ gboolean
 gdl_container_rewind (GdlContainer *self, GError **error)
 {
   GdlInput *input = self->demuxer.input;
+  const GdlTrack *track = self->track;
 
   if (!gdl_container_can_seek (self))
     return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
@@ -351,5 +352,8 @@ gdl_container_rewind (GdlContainer *self, GError **error)
     return FALSE;
   g_clear_pointer (&self->first_packet, gdl_packet_free);
   gdl_av_demuxer_close (&self->demuxer);
-  return start (self, input, error);
+  if (start (self, input, error))
+    return TRUE;
+  self->track = track;
+  return FALSE;
 }

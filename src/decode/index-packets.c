@@ -132,6 +132,22 @@ find_anchor (const GdlIndex *self, guint number)
   return number;
 }
 
+static gboolean
+rewind_to_first (GdlIndex *self)
+{
+  if (!gdl_container_rewind (self->container, &self->failure))
+    return FALSE;
+  self->cursor = 0;
+  for (AVPacket *packet; self->has_skipped && (packet = gdl_container_read (self->container));) {
+    if (is_anchor (self, packet, 0)) {
+      keep_again (self, packet);
+      break;
+    }
+    gdl_packet_free (packet);
+  }
+  return TRUE;
+}
+
 /* Leaves the cursor at @number or before it. */
 static gboolean
 seek_before (GdlIndex *self, guint number)
@@ -147,17 +163,7 @@ seek_before (GdlIndex *self, guint number)
     aim = aim > 0 ? find_anchor (self, aim - 1) : 0;
   }
   GST_DEBUG ("reading from the start, to find packet %u", number);
-  if (!gdl_container_rewind (self->container, &self->failure))
-    return FALSE;
-  self->cursor = 0;
-  for (AVPacket *packet; self->has_skipped && (packet = gdl_container_read (self->container));) {
-    if (is_anchor (self, packet, 0)) {
-      keep_again (self, packet);
-      break;
-    }
-    gdl_packet_free (packet);
-  }
-  return TRUE;
+  return rewind_to_first (self);
 }
 
 gboolean
@@ -200,4 +206,17 @@ gdl_index_load_packet (GdlIndex *self, guint number, GError **error)
   }
   return av_packet_clone (
       gst_vec_deque_peek_nth (self->kept, number - (self->cursor - count_kept (self))));
+}
+
+gboolean
+gdl_index_recover (GdlIndex *self, GError **error)
+{
+  if (!self->failure)
+    return TRUE;
+  g_clear_error (&self->failure);
+  gdl_index_release_packets (self, G_MAXUINT);
+  if (rewind_to_first (self))
+    return TRUE;
+  g_propagate_error (error, g_error_copy (self->failure));
+  return FALSE;
 }

@@ -19,7 +19,7 @@ struct GdlIndex {
   GArray *damage;  /* of GdlDamage */
   gboolean is_complete;
   gboolean has_skipped; /* it does not begin with the file */
-  GError *failure;      /* after which the container is not used again */
+  GError *failure;      /* the container is not read while there is one */
 
   /* Building, for the present track. */
   const GdlTrack *track;

@@ -58,6 +58,9 @@ gboolean gdl_index_skip_to (GdlIndex *index, GstClockTime time, GError **error);
 /* The data of a packet that is in the index, ready for a decoder. */
 AVPacket *gdl_index_load_packet (GdlIndex *index, guint number, GError **error);
 
+/* After a packet could not be loaded, the file is not read again until this has succeeded. */
+gboolean gdl_index_recover (GdlIndex *index, GError **error);
+
 /* The packets before @number are not going to be loaded, or not soon. */
 void gdl_index_release_packets (GdlIndex *index, guint number);
 

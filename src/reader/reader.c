@@ -40,6 +40,21 @@ gst_dlpack_reader_new (const gchar *const *sources)
   return g_object_new (GST_TYPE_DLPACK_READER, "sources", sources, NULL);
 }
 
+gboolean
+gst_dlpack_reader_check_process (GstDLPackReader *self, GError **error)
+{
+  g_return_val_if_fail (GST_IS_DLPACK_READER (self), FALSE);
+  return gdl_reading_check_process (&self->reading, error);
+}
+
+/* NULL in a forked child. */
+static GMutexLocker *
+lock (GstDLPackReader *self, GError **error)
+{
+  return gdl_reading_check_process (&self->reading, error) ? g_mutex_locker_new (&self->lock)
+                                                           : NULL;
+}
+
 /* Called with the lock. */
 static gboolean
 check_not_started (GstDLPackReader *self, const gchar *name, GError **error)
@@ -74,8 +89,8 @@ gst_dlpack_reader_configure (GstDLPackReader *self, const gchar *name, const gch
   GParamSpec *spec;
 
   g_return_val_if_fail (GST_IS_DLPACK_READER (self) && name && text, FALSE);
-  locker = g_mutex_locker_new (&self->lock);
-  if (!check_not_started (self, name, error))
+  locker = lock (self, error);
+  if (!locker || !check_not_started (self, name, error))
     return FALSE;
   spec = g_object_class_find_property (G_OBJECT_GET_CLASS (self), name);
   if (!spec || spec->param_id >= PROP_SOURCES)
@@ -93,8 +108,8 @@ gst_dlpack_reader_set_stream (GstDLPackReader *self, guint source, GInputStream 
   g_autoptr (GMutexLocker) locker = NULL;
 
   g_return_val_if_fail (GST_IS_DLPACK_READER (self) && G_IS_INPUT_STREAM (stream), FALSE);
-  locker = g_mutex_locker_new (&self->lock);
-  if (!check_not_started (self, "A source", error))
+  locker = lock (self, error);
+  if (!locker || !check_not_started (self, "A source", error))
     return FALSE;
   g_hash_table_insert (self->sources.streams, GUINT_TO_POINTER (source), g_object_ref (stream));
   return TRUE;
@@ -144,9 +159,10 @@ gst_dlpack_reader_start (GstDLPackReader *self, GError **error)
   guint max_open, rows, depth;
 
   g_return_val_if_fail (GST_IS_DLPACK_READER (self), FALSE);
-  locker = g_mutex_locker_new (&self->lock);
+  locker = lock (self, error);
   reading = &self->reading;
-  if (!check_can_start (self, error) || !gdl_reader_options_settle (self->options, reading, error))
+  if (!locker || !check_can_start (self, error) ||
+      !gdl_reader_options_settle (self->options, reading, error))
     return FALSE;
   g_clear_pointer (&self->sources.order, g_array_unref);
   self->sources.order = gdl_reader_options_order (self->options, reading,
@@ -168,9 +184,9 @@ gst_dlpack_reader_start (GstDLPackReader *self, GError **error)
 static GdlSchedule *
 get_schedule (GstDLPackReader *self)
 {
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
+  g_autoptr (GMutexLocker) locker = lock (self, NULL);
 
-  return self->schedule;
+  return locker ? self->schedule : NULL;
 }
 
 GstDLPackBatch *
@@ -180,7 +196,9 @@ gst_dlpack_reader_next (GstDLPackReader *self, GstClockTime timeout, GError **er
   GstDLPackBatch *batch;
   gboolean ended;
 
-  g_return_val_if_fail (GST_IS_DLPACK_READER (self) && get_schedule (self), NULL);
+  if (!gst_dlpack_reader_check_process (self, error))
+    return NULL;
+  g_return_val_if_fail (get_schedule (self), NULL);
   batch = gdl_batcher_pop (self->reading.batcher, timeout, &ended, &failure);
   if (!ended)
     return batch;
@@ -201,8 +219,8 @@ gst_dlpack_reader_has_ended (GstDLPackReader *self)
   g_autoptr (GMutexLocker) locker = NULL;
 
   g_return_val_if_fail (GST_IS_DLPACK_READER (self), TRUE);
-  locker = g_mutex_locker_new (&self->lock);
-  return self->ended;
+  locker = lock (self, NULL);
+  return !locker || self->ended;
 }
 
 gint
@@ -211,15 +229,15 @@ gst_dlpack_reader_get_failed_source (GstDLPackReader *self)
   g_autoptr (GMutexLocker) locker = NULL;
 
   g_return_val_if_fail (GST_IS_DLPACK_READER (self), -1);
-  locker = g_mutex_locker_new (&self->lock);
-  return self->failed_source;
+  locker = lock (self, NULL);
+  return locker ? self->failed_source : -1;
 }
 
 gchar *
 gst_dlpack_reader_pop_warning (GstDLPackReader *self)
 {
-  g_return_val_if_fail (GST_IS_DLPACK_READER (self), NULL);
-  return g_async_queue_try_pop (self->warnings);
+  return gst_dlpack_reader_check_process (self, NULL) ? g_async_queue_try_pop (self->warnings)
+                                                      : NULL;
 }
 
 GstStructure *
@@ -238,20 +256,22 @@ gst_dlpack_reader_stop (GstDLPackReader *self)
   g_autoptr (GMutexLocker) locker = NULL;
 
   g_return_if_fail (GST_IS_DLPACK_READER (self));
-  locker = g_mutex_locker_new (&self->lock);
+  locker = lock (self, NULL);
+  if (!locker)
+    return;
   self->ended = TRUE;
   if (self->schedule)
     gdl_schedule_stop (self->schedule);
   g_clear_pointer (&self->reading.transfer, gdl_transfer_free);
 }
 
-/* Called with the lock. */
 static GstStructure *
 make_stats (GstDLPackReader *self)
 {
+  g_autoptr (GMutexLocker) locker = lock (self, NULL);
   GstStructure *stats = gst_structure_new_empty ("dlpack-stats");
 
-  if (!self->schedule)
+  if (!locker || !self->schedule)
     return stats;
   gdl_ledger_describe (self->reading.ledger, stats);
   gdl_schedule_describe (self->schedule, stats);
@@ -266,11 +286,11 @@ gst_dlpack_reader_set_property (GObject *object, guint id, const GValue *value, 
 {
   GstDLPackReader *self = GST_DLPACK_READER (object);
   g_autoptr (GError) error = NULL;
+  GMutexLocker *locker = lock (self, &error);
 
-  g_mutex_lock (&self->lock);
-  if (check_not_started (self, spec->name, &error))
+  if (locker && check_not_started (self, spec->name, &error))
     store_property (self, spec, value);
-  g_mutex_unlock (&self->lock);
+  g_clear_pointer (&locker, g_mutex_locker_free);
   if (error)
     g_warning ("%s", error->message);
 }
@@ -279,7 +299,8 @@ static void
 gst_dlpack_reader_get_property (GObject *object, guint id, GValue *value, GParamSpec *spec)
 {
   GstDLPackReader *self = GST_DLPACK_READER (object);
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
+  /* A forked child may read the others with no lock: they are constant once it has started. */
+  g_autoptr (GMutexLocker) locker = id == PROP_STATS ? NULL : lock (self, NULL);
 
   if (id < PROP_SOURCES)
     g_value_copy (&self->options[id], value);
@@ -292,10 +313,8 @@ gst_dlpack_reader_get_property (GObject *object, guint id, GValue *value, GParam
 }
 
 static void
-gst_dlpack_reader_finalize (GObject *object)
+clear (GstDLPackReader *self)
 {
-  GstDLPackReader *self = GST_DLPACK_READER (object);
-
   g_clear_pointer (&self->schedule, gdl_schedule_free);
   gdl_reading_clear (&self->reading);
   g_async_queue_unref (self->warnings);
@@ -306,6 +325,13 @@ gst_dlpack_reader_finalize (GObject *object)
   g_hash_table_unref (self->sources.streams);
   g_clear_pointer (&self->sources.order, g_array_unref);
   g_mutex_clear (&self->lock);
+}
+
+static void
+gst_dlpack_reader_finalize (GObject *object)
+{
+  if (gst_dlpack_reader_check_process (GST_DLPACK_READER (object), NULL))
+    clear (GST_DLPACK_READER (object));
   G_OBJECT_CLASS (gst_dlpack_reader_parent_class)->finalize (object);
 }
 

@@ -5,6 +5,8 @@
 
 #include "reader/reading.h"
 
+#include <unistd.h>
+
 gboolean
 gdl_reading_open (GdlReading *reading, const GdlSettings *settings, const gchar *name,
                   GdlWarnFunc warn, gpointer user_data, GError **error)
@@ -18,6 +20,7 @@ gdl_reading_open (GdlReading *reading, const GdlSettings *settings, const gchar 
   if (!reading->device)
     return FALSE;
   GST_INFO ("reading on %s. %s", gdl_device_get_name (reading->device), reason ? reason : "");
+  reading->process = getpid ();
   reading->zero_copy = gdl_settings_get_enum (settings, "zero-copy");
   reading->ledger = gdl_ledger_new_for_func (name, reading->zero_copy, warn, user_data);
   reading->transfer = gdl_transfer_new (reading->device, reading->ledger);
@@ -31,4 +34,13 @@ gdl_reading_clear (GdlReading *reading)
   g_clear_pointer (&reading->transfer, gdl_transfer_free);
   g_clear_pointer (&reading->ledger, gdl_ledger_unref);
   gdl_transform_clear (&reading->transform);
+}
+
+gboolean
+gdl_reading_check_process (const GdlReading *reading, GError **error)
+{
+  return reading->process == 0 || reading->process == getpid () ||
+         gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                   "This was opened before a fork. Open it in the process that reads from it, or "
+                   "start workers with spawn.");
 }

@@ -8,7 +8,10 @@
 #include "reader/batcher.h"
 #include "reader/transform.h"
 
+#include <sys/types.h>
+
 typedef struct {
+  _Atomic pid_t process; /* the one that opened it, or 0 */
   GdlDevice *device;
   GdlZeroCopy zero_copy;
   GdlTransform transform;
@@ -30,3 +33,7 @@ typedef struct {
 gboolean gdl_reading_open (GdlReading *reading, const GdlSettings *settings, const gchar *name,
                            GdlWarnFunc warn, gpointer user_data, GError **error);
 void gdl_reading_clear (GdlReading *reading);
+
+/* FALSE in a forked child, which must leave all of it alone: the child has none of the threads, its
+ * locks may be held for ever, and it shares the parent's connections and places in files. */
+gboolean gdl_reading_check_process (const GdlReading *reading, GError **error);

@@ -216,15 +216,27 @@ gst_dlpack_video_open (const gchar *location, GInputStream *stream, const gchar 
   return NULL;
 }
 
+gboolean
+gst_dlpack_video_check_process (GstDLPackVideo *self, GError **error)
+{
+  g_return_val_if_fail (GST_IS_DLPACK_VIDEO (self), FALSE);
+  return gdl_reading_check_process (&self->reading, error);
+}
+
 GstStructure *
 gst_dlpack_video_describe (GstDLPackVideo *self)
 {
   g_autoptr (GMutexLocker) locker = NULL;
+  g_autoptr (GError) inherited = NULL;
   GstStructure *description;
 
   g_return_val_if_fail (GST_IS_DLPACK_VIDEO (self), NULL);
-  locker = g_mutex_locker_new (&self->lock);
   description = gst_structure_copy (self->description);
+  if (!gst_dlpack_video_check_process (self, &inherited)) {
+    gst_structure_set (description, "error", G_TYPE_STRING, inherited->message, NULL);
+    return description;
+  }
+  locker = g_mutex_locker_new (&self->lock);
   gst_structure_set (description, "error", G_TYPE_STRING, self->damage, "decoded", G_TYPE_UINT64,
                      (guint64)self->decoding.n_decoded, NULL);
   gdl_ledger_describe (self->reading.ledger, description);
@@ -239,6 +251,8 @@ gst_dlpack_video_find_frame (GstDLPackVideo *self, GstClockTime time)
   guint next;
 
   g_return_val_if_fail (GST_IS_DLPACK_VIDEO (self) && GST_CLOCK_TIME_IS_VALID (time), -1);
+  if (!gst_dlpack_video_check_process (self, NULL))
+    return -1;
   locker = g_mutex_locker_new (&self->lock);
   next = MAX (gdl_index_find_frame (self->index, time + 1), 1);
   gdl_index_get_frame (self->index, next - 1, &frame);
@@ -311,17 +325,43 @@ decode (GstDLPackVideo *self, const guint64 *numbers, guint count, GError **erro
   return NULL;
 }
 
+static GstDLPackBatch *
+fetch (GstDLPackVideo *self, const guint64 *numbers, guint count, GError **error)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
+  GstDLPackBatch *batch;
+  GError *cause = NULL;
+
+  if (!gdl_index_recover (self->index, &cause)) {
+    fail_to_read (self, cause, error);
+    return NULL;
+  }
+  self->reading.batcher = gdl_batcher_new_for_one (self->pool, count);
+  batch = decode (self, numbers, count, error);
+  gdl_batcher_stop (self->reading.batcher);
+  g_clear_pointer (&self->reading.batcher, gdl_batcher_unref);
+  return batch;
+}
+
+/* Its other dimensions are those of the first frame, which only decoding tells for certain. */
+static GstDLPackBatch *
+fetch_none (GstDLPackVideo *self, GError **error)
+{
+  g_autoptr (GstDLPackBatch) first = fetch (self, &(guint64){0}, 1, error);
+
+  return first ? gdl_batch_new (gdl_memory_slice (first->memory, 0, 0), 1) : NULL;
+}
+
 GstDLPackBatch *
 gst_dlpack_video_get_frames (GstDLPackVideo *self, const guint64 *numbers, guint n_numbers,
                              GError **error)
 {
-  g_autoptr (GMutexLocker) locker = NULL;
-  GstDLPackBatch *batch;
-
   g_return_val_if_fail (GST_IS_DLPACK_VIDEO (self) && (numbers || n_numbers == 0), NULL);
-  if (n_numbers == 0 || n_numbers > GDL_MAX_FRAMES_IN_BATCH) {
+  if (!gst_dlpack_video_check_process (self, error))
+    return NULL;
+  if (n_numbers > GDL_MAX_FRAMES_IN_BATCH) {
     gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-              "%u frames were asked for. Ask for 1 to %d at a time.", n_numbers,
+              "%u frames were asked for. Ask for at most %d at a time.", n_numbers,
               GDL_MAX_FRAMES_IN_BATCH);
     return NULL;
   }
@@ -332,26 +372,19 @@ gst_dlpack_video_get_frames (GstDLPackVideo *self, const guint64 *numbers, guint
                 self->name, self->n_frames);
       return NULL;
     }
-  locker = g_mutex_locker_new (&self->lock);
-  self->reading.batcher = gdl_batcher_new_for_one (self->pool, n_numbers);
-  batch = decode (self, numbers, n_numbers, error);
-  gdl_batcher_stop (self->reading.batcher);
-  g_clear_pointer (&self->reading.batcher, gdl_batcher_unref);
-  return batch;
+  return n_numbers > 0 ? fetch (self, numbers, n_numbers, error) : fetch_none (self, error);
 }
 
 gchar *
 gst_dlpack_video_pop_warning (GstDLPackVideo *self)
 {
-  g_return_val_if_fail (GST_IS_DLPACK_VIDEO (self), NULL);
-  return g_async_queue_try_pop (self->warnings);
+  return gst_dlpack_video_check_process (self, NULL) ? g_async_queue_try_pop (self->warnings)
+                                                     : NULL;
 }
 
 static void
-gst_dlpack_video_finalize (GObject *object)
+clear (GstDLPackVideo *self)
 {
-  GstDLPackVideo *self = GST_DLPACK_VIDEO (object);
-
   g_clear_pointer (&self->index, gdl_index_free);
   g_clear_pointer (&self->input, gdl_input_free);
   g_clear_pointer (&self->pool, gdl_pool_free);
@@ -362,6 +395,13 @@ gst_dlpack_video_finalize (GObject *object)
   g_free (self->location);
   g_free (self->name);
   g_free (self->damage);
+}
+
+static void
+gst_dlpack_video_finalize (GObject *object)
+{
+  if (gst_dlpack_video_check_process (GST_DLPACK_VIDEO (object), NULL))
+    clear (GST_DLPACK_VIDEO (object));
   G_OBJECT_CLASS (gst_dlpack_video_parent_class)->finalize (object);
 }
 

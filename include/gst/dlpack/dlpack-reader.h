@@ -198,4 +198,17 @@ GST_DLPACK_API GstStructure *gst_dlpack_reader_pop_report (GstDLPackReader *read
  */
 GST_DLPACK_API void gst_dlpack_reader_stop (GstDLPackReader *reader);
 
+/**
+ * gst_dlpack_reader_check_process:
+ * @reader: a reader
+ * @error: return location for an error, which names the remedy
+ *
+ * A forked child cannot use a reader that its parent started. There this is the error of
+ * gst_dlpack_reader_next(), the reader counts as ended, and stopping it or dropping the last
+ * reference leaves the parent's sources alone.
+ *
+ * Returns: whether @reader was started in this process, or has not started
+ */
+GST_DLPACK_API gboolean gst_dlpack_reader_check_process (GstDLPackReader *reader, GError **error);
+
 G_END_DECLS

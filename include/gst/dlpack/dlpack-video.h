@@ -60,8 +60,10 @@ GST_DLPACK_API gint64 gst_dlpack_video_find_frame (GstDLPackVideo *video, GstClo
  * gst_dlpack_video_get_frames:
  * @video: a video
  * @numbers: (array length=n_numbers): frames, counted from 0, in any order and with any repeats
- * @n_numbers: from 1 to 65,536
+ * @n_numbers: up to 65,536
  * @error: return location for an error, as for a frame that damage has destroyed
+ *
+ * After an error, other frames can still be had, and all of them once the file can be read again.
  *
  * Returns: (transfer full) (nullable): a row for each of @numbers
  */
@@ -76,5 +78,18 @@ GST_DLPACK_API GstDLPackBatch *gst_dlpack_video_get_frames (GstDLPackVideo *vide
  * Returns: (transfer full) (nullable): the oldest unread warning, of damage or of a copy
  */
 GST_DLPACK_API gchar *gst_dlpack_video_pop_warning (GstDLPackVideo *video);
+
+/**
+ * gst_dlpack_video_check_process:
+ * @video: a video
+ * @error: return location for an error, which names the remedy
+ *
+ * A forked child cannot use a video that its parent opened. There this is the error of
+ * gst_dlpack_video_get_frames() and of the description, no frame is found, and dropping the last
+ * reference leaves the parent's file alone.
+ *
+ * Returns: whether this is the process that opened @video
+ */
+GST_DLPACK_API gboolean gst_dlpack_video_check_process (GstDLPackVideo *video, GError **error);
 
 G_END_DECLS

@@ -162,8 +162,6 @@ class Video:
         return number
 
     def _fetch(self, numbers: Sequence[int]) -> Batch:
-        if not numbers:
-            raise IndexError(f"no frame was asked for; the video has {len(self)}")
         with self._reporting():
             batch = make_batch([self.source], *self._open().get_frames(list(numbers)))
         self._warn()

@@ -111,8 +111,8 @@ gboolean gdl_py_add_properties (PyObject *module);
 
 /* reader.c */
 
-/* Whether this is still @process, and no forked child. FALSE with an exception. */
-gboolean gdl_py_check_process (pid_t process);
+/* Raises @error, which is that of a reader or a video in a forked child, and gives FALSE. */
+gboolean gdl_py_refuse_inherited (const GError *error);
 
 /* Copies a list of bytes. NULL with an exception. */
 gchar **gdl_py_to_strings (PyObject *list);

@@ -5,12 +5,9 @@
 
 #include "native.h"
 
-#include <unistd.h>
-
 typedef struct {
   PyObject base;
   GstDLPackReader *reader;
-  pid_t process; /* a forked child has the reader, but none of its threads */
 } Reader;
 
 static PyTypeObject *reader_type;
@@ -18,20 +15,23 @@ static PyTypeObject *reader_type;
 static void
 reader_dealloc (Reader *self)
 {
-  if (self->process == getpid ())
-    gdl_py_drop (g_object_unref, self->reader);
+  gdl_py_drop (g_object_unref, self->reader);
   gdl_py_free (&self->base);
 }
 
 gboolean
-gdl_py_check_process (pid_t process)
+gdl_py_refuse_inherited (const GError *error)
 {
-  if (process == getpid ())
-    return TRUE;
-  PyErr_SetString (PyExc_RuntimeError,
-                   "this was opened before a fork; open it in the process that reads from it, or "
-                   "start workers with spawn");
+  PyErr_SetString (PyExc_RuntimeError, error->message);
   return FALSE;
+}
+
+static gboolean
+check_process (Reader *self)
+{
+  g_autoptr (GError) error = NULL;
+
+  return gst_dlpack_reader_check_process (self->reader, &error) || gdl_py_refuse_inherited (error);
 }
 
 gchar **
@@ -113,7 +113,6 @@ reader_start (PyObject *module, PyObject *arguments)
     return NULL;
   }
   self->reader = reader;
-  self->process = getpid ();
   return &self->base;
 }
 
@@ -190,7 +189,7 @@ reader_next (Reader *self, PyObject *arguments)
   gboolean ended = FALSE;
   double seconds;
 
-  if (!PyArg_ParseTuple (arguments, "d", &seconds) || !gdl_py_check_process (self->process))
+  if (!PyArg_ParseTuple (arguments, "d", &seconds) || !check_process (self))
     return NULL;
   thread = PyEval_SaveThread ();
   batch = gst_dlpack_reader_next (self->reader, (GstClockTime)(seconds * GST_SECOND), &error);
@@ -224,7 +223,7 @@ reader_pop_report (Reader *self, PyObject *unused)
   g_autoptr (GstStructure) report = NULL;
   PyThreadState *thread;
 
-  if (!gdl_py_check_process (self->process))
+  if (!check_process (self))
     return NULL;
   thread = PyEval_SaveThread ();
   report = gst_dlpack_reader_pop_report (self->reader);
@@ -238,7 +237,7 @@ reader_stats (Reader *self, PyObject *unused)
   g_autoptr (GstStructure) stats = NULL;
   PyThreadState *thread;
 
-  if (!gdl_py_check_process (self->process))
+  if (!check_process (self))
     return NULL;
   thread = PyEval_SaveThread ();
   g_object_get (self->reader, "stats", &stats, NULL);
@@ -249,8 +248,7 @@ reader_stats (Reader *self, PyObject *unused)
 static PyObject *
 reader_stop (Reader *self, PyObject *unused)
 {
-  if (self->process == getpid ())
-    gdl_py_drop ((GDestroyNotify)gst_dlpack_reader_stop, self->reader);
+  gdl_py_drop ((GDestroyNotify)gst_dlpack_reader_stop, self->reader);
   Py_RETURN_NONE;
 }
 

@@ -5,12 +5,9 @@
 
 #include "native.h"
 
-#include <unistd.h>
-
 typedef struct {
   PyObject base;
   GstDLPackVideo *video;
-  pid_t process; /* a forked child would share the parent's place in the file */
 } Video;
 
 static PyTypeObject *video_type;
@@ -18,8 +15,7 @@ static PyTypeObject *video_type;
 static void
 video_dealloc (Video *self)
 {
-  if (self->process == getpid ())
-    gdl_py_drop (g_object_unref, self->video);
+  gdl_py_drop (g_object_unref, self->video);
   gdl_py_free (&self->base);
 }
 
@@ -59,14 +55,21 @@ video_open (PyObject *module, PyObject *arguments)
     return NULL;
   }
   self->video = video;
-  self->process = getpid ();
   return &self->base;
+}
+
+static gboolean
+check_process (Video *self)
+{
+  g_autoptr (GError) error = NULL;
+
+  return gst_dlpack_video_check_process (self->video, &error) || gdl_py_refuse_inherited (error);
 }
 
 static PyObject *
 video_check_process (Video *self, PyObject *unused)
 {
-  return gdl_py_check_process (self->process) ? Py_NewRef (Py_None) : NULL;
+  return check_process (self) ? Py_NewRef (Py_None) : NULL;
 }
 
 static PyObject *
@@ -75,7 +78,7 @@ video_describe (Video *self, PyObject *unused)
   g_autoptr (GstStructure) description = NULL;
   PyThreadState *thread;
 
-  if (!gdl_py_check_process (self->process))
+  if (!check_process (self))
     return NULL;
   thread = PyEval_SaveThread ();
   description = gst_dlpack_video_describe (self->video);
@@ -90,7 +93,7 @@ video_find_frame (Video *self, PyObject *arguments)
   long long time;
   gint64 number;
 
-  if (!PyArg_ParseTuple (arguments, "L", &time) || !gdl_py_check_process (self->process))
+  if (!PyArg_ParseTuple (arguments, "L", &time) || !check_process (self))
     return NULL;
   thread = PyEval_SaveThread ();
   number = time < 0 ? -1 : gst_dlpack_video_find_frame (self->video, (GstClockTime)time);
@@ -108,8 +111,7 @@ video_get_frames (Video *self, PyObject *arguments)
   PyObject *list;
   guint count;
 
-  if (!PyArg_ParseTuple (arguments, "O!", &PyList_Type, &list) ||
-      !gdl_py_check_process (self->process))
+  if (!PyArg_ParseTuple (arguments, "O!", &PyList_Type, &list) || !check_process (self))
     return NULL;
   count = (guint)MIN (PyList_Size (list), G_MAXINT);
   numbers = g_new (guint64, count);
