@@ -59,7 +59,7 @@ follow (GdlContainer *self, AVStream *stream)
     g_ptr_array_add (self->tracks, track);
   }
   self->track = track;
-  self->last_position = 0;
+  self->last_position = self->ending.last_start = 0;
 }
 
 static void
@@ -142,6 +142,10 @@ read_any (GdlContainer *self, AVPacket *packet)
   const gboolean is_of_track = self->track && packet->stream_index == self->track->stream;
   if (is_of_track && gdl_ending_follows_gap (&self->ending, &self->demuxer, packet))
     note_damage (self, g_strdup (GDL_PART_MISSING));
+  if (is_of_track && gdl_ending_has_wild_time (&self->ending, &self->demuxer, packet))
+    note_damage (
+        self,
+        g_strdup ("its table of times is damaged, and frames may be missing: " GDL_COPY_AGAIN "."));
   gdl_ending_note (&self->ending, packet, is_of_track);
   return TRUE;
 }
@@ -335,6 +339,7 @@ gdl_container_seek (GdlContainer *self, const GdlTrack *track, gint64 position, 
   g_clear_pointer (&self->first_packet, gdl_packet_free);
   self->track = track;
   self->last_position = MAX (position, 0);
+  self->ending.last_start = 0;
   self->has_ended = FALSE;
   return result >= 0;
 }

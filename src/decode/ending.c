@@ -6,7 +6,10 @@
 
 #include "decode/ending.h"
 
+#include "decode/pes.h"
+
 #include <libavutil/opt.h>
+#include <math.h>
 
 #define CUT_SHORT "it is cut short. Copy or record it again for the rest."
 
@@ -16,9 +19,19 @@
 #define LARGEST_TS_PACKET G_GINT64_CONSTANT (204)
 #define AVI_CHUNK_HEADER 8
 #define AVI_INDEX_ENTRY 16
+#define LARGEST_PLACEHOLDER 8
+#define H264_SEI 6
+#define HEVC_PREFIX_SEI 39
+#define END_OF_SEI 0x80
 
 /* Timestamps that are further apart are those of another recording. */
 #define LONGEST_GAP_SECONDS 10
+
+/* Each is a request to a server, and a track with more gaps has an uneven frame rate. */
+#define MOST_SEARCHES 64
+
+/* No frame is held back this long for one that is stored later. */
+#define LONGEST_DELAY_SECONDS 600
 
 /* The counter also breaks between recordings that were joined. Their timestamps go straight on or
  * jump far, or else the second begins as a muxer does: with a key frame, counting from 0. */
@@ -51,6 +64,23 @@ follows_lost_ts_packets (const GdlEnding *ending, GdlAvDemuxer *demuxer, const A
   return is_lost && ending->has_begun;
 }
 
+/* With no break in the counter, only a gap in the timestamps hints at it. */
+static gboolean
+follows_lost_pes_packet (GdlEnding *ending, GdlAvDemuxer *demuxer, const AVPacket *packet)
+{
+  const GdlPesSearch search = {demuxer->format->streams[packet->stream_index]->id,
+                               ending->last_start, packet->pos, ending->last_pts,
+                               ending->last_duration};
+
+  if (ending->last_start <= 0 || ending->last_duration <= 0 || ending->last_pts == AV_NOPTS_VALUE ||
+      packet->dts == AV_NOPTS_VALUE ||
+      av_sat_sub64 (packet->dts, ending->last_dts) <= ending->last_duration * 3 / 2 ||
+      ending->n_searches == MOST_SEARCHES || !gdl_av_demuxer_is (demuxer, "mpegts"))
+    return FALSE;
+  ending->n_searches++;
+  return gdl_pes_find_lost_frame (demuxer, &search);
+}
+
 /* The demuxer passes over whatever is no chunk, and its timestamps count the chunks that it finds.
  * Many an index is wrong throughout, so only one that was right until here is believed. */
 static gboolean
@@ -72,7 +102,45 @@ gdl_ending_follows_gap (GdlEnding *ending, GdlAvDemuxer *demuxer, const AVPacket
     return FALSE;
   if (gdl_av_demuxer_is (demuxer, "avi"))
     return follows_lost_avi_chunks (ending, demuxer->format->streams[packet->stream_index], packet);
-  return follows_lost_ts_packets (ending, demuxer, packet);
+  return follows_lost_ts_packets (ending, demuxer, packet) ||
+         follows_lost_pes_packet (ending, demuxer, packet);
+}
+
+gboolean
+gdl_ending_has_wild_time (const GdlEnding *ending, const GdlAvDemuxer *demuxer,
+                          const AVPacket *packet)
+{
+  const AVStream *track = demuxer->format->streams[packet->stream_index];
+  const gdouble change = fabs (((gdouble)packet->pts - (gdouble)packet->dts) -
+                               ((gdouble)ending->last_pts - (gdouble)ending->last_dts));
+
+  return ending->has_begun && packet->pts != AV_NOPTS_VALUE && packet->dts != AV_NOPTS_VALUE &&
+         ending->last_pts != AV_NOPTS_VALUE && change > (gdouble)track->duration &&
+         change * av_q2d (track->time_base) > LONGEST_DELAY_SECONDS &&
+         gdl_av_demuxer_is (demuxer, "mp4");
+}
+
+/* Parameter sets and SEI can have a packet of their own, and so can a few bytes that stand for a
+ * dropped frame. Where a start code is overwritten, the slice becomes the end of what is before it.
+ */
+gboolean
+gdl_packet_has_lost_slices (const AVPacket *packet, enum AVCodecID codec)
+{
+  const guint8 *end = packet->data + packet->size, *unit = NULL;
+  guint n_units = 0;
+
+  if (codec != AV_CODEC_ID_H264 && codec != AV_CODEC_ID_HEVC)
+    return FALSE;
+  while (end > packet->data && end[-1] == 0)
+    end--;
+  for (const guint8 *at = packet->data; (at = memmem (at, end - at, "\0\0\1", 3)) && at + 3 < end;
+       n_units++)
+    unit = at += 3;
+  if (!unit)
+    return end - packet->data > LARGEST_PLACEHOLDER;
+  /* Some cameras' own SEI, alone in a packet, has no proper end. */
+  return n_units > 1 && end[-1] != END_OF_SEI &&
+         (codec == AV_CODEC_ID_H264 ? (*unit & 0x1f) == H264_SEI : *unit >> 1 == HEVC_PREFIX_SEI);
 }
 
 /* In the track's last frames, which no packet follows. */
@@ -95,8 +163,13 @@ gdl_ending_note (GdlEnding *ending, const AVPacket *packet, gboolean is_of_track
   }
   ending->last_is_short = (packet->flags & AV_PKT_FLAG_CORRUPT) != 0;
   ending->has_begun |= is_of_track;
-  if (is_of_track && packet->dts != AV_NOPTS_VALUE)
+  if (!is_of_track)
+    return;
+  if (packet->dts != AV_NOPTS_VALUE)
     ending->last_dts = packet->dts;
+  ending->last_pts = packet->dts == AV_NOPTS_VALUE ? AV_NOPTS_VALUE : packet->pts;
+  ending->last_duration = packet->duration;
+  ending->last_start = packet->pos;
 }
 
 /* The end of all that the container's own index lists, sound included. */

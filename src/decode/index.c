@@ -6,6 +6,7 @@
 #include "decode/index-private.h"
 
 #include "decode/avcodec.h"
+#include "decode/ending.h"
 
 #define MOST_DAMAGE_NOTED 1024
 
@@ -172,7 +173,8 @@ add_packet (GdlIndex *self, AVPacket *packet)
       .is_settled = !coded.has_picture,
   };
 
-  if (!is_sound)
+  if (!is_sound || (!coded.has_picture && !coded.is_second_field &&
+                    gdl_packet_has_lost_slices (packet, self->track->codec->codec_id)))
     note_damage (
         self, number,
         g_strdup ("a frame of it is unreadable. It is damaged or cut short: " GDL_COPY_AGAIN "."));

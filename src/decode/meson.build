@@ -20,6 +20,7 @@ core_sources += files(
   'nvjpeg.c',
   'order.c',
   'parallel.c',
+  'pes.c',
   'picture-file.c',
   'picture.c',
   'plan.c',

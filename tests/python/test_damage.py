@@ -322,3 +322,48 @@ def test_a_damaged_frame_shows_nothing_of_the_file_before(device, tmp_path, name
     if device == "cuda":
         # We have no gray picture of VP9 to overwrite a decoder's surfaces with.
         assert ("reusing a decoder" in done.stderr) == (name != "VP9")
+
+
+@pytest.mark.parametrize("place", ["PES header", "start codes"])
+@pytest.mark.parametrize("name", ["ts", "m2ts"])
+def test_a_frame_of_a_transport_stream_that_is_overwritten_is_reported(name, place):
+    data = bytearray(sound_file(name).read_bytes())
+    header = [found.start() for found in re.finditer(b"\0\0\1\xe0", data)][15]
+    at = header if place == "PES header" else header + 9 + data[header + 8]
+    data[at : at + 12] = b"\x55" * 12
+    video = gstdlpack.Video(memoryview(data), device="cpu")
+
+    assert len(video) == 59
+    assert re.search(r"after 0\.(56|60) s, part of it is missing", video.error or "")
+
+
+@pytest.mark.parametrize("suffix", ["ts", "m2ts", "mp4"])
+@pytest.mark.parametrize("pause", [0.04, 1000])
+def test_pauses_between_frames_are_no_damage(suffix, pause):
+    uneven = ["-vf", f"setpts=PTS+floor(N/7)*{pause}/TB", "-fps_mode", "passthrough"]
+    path = ffmpeg(f"file.{suffix}", *pattern(frames=30), *uneven, *H264, *YUV)
+    video = gstdlpack.Video(path, device="cpu")
+
+    assert (len(video), video.error) == (30, None)
+
+
+@pytest.mark.parametrize("frame", [15, 20])
+def test_a_frame_of_an_avi_that_has_lost_its_start_code_is_reported(frame):
+    keys = ["-g", KEYS, "-x264-params", "open-gop=1:scenecut=0"]
+    data = bytearray(ffmpeg("file.avi", *pattern(frames=40), *H264, *YUV, *keys).read_bytes())
+    slices = [found.start() for found in re.finditer(b"\0\0\1[\x01\x21\x41\x61\x65]", data)]
+    keyed = data.index(b"\0\0\1\x06\x06", slices[15])
+    at = slices[frame] if frame == 15 else next(each for each in slices if each > keyed)
+    data[at : at + 3] = b"\x55" * 3
+    video = gstdlpack.Video(memoryview(data), device="cpu")
+
+    assert len(video) == 39 and "a frame of it is unreadable" in (video.error or "")
+
+
+@pytest.mark.parametrize("offset", [0x0F00_0000, -0x0F00_0000])
+def test_an_overwritten_time_in_an_mp4_is_no_trim(offset):
+    data = bytearray(ffmpeg("file.mp4", *pattern(frames=60), *H264, *YUV, "-g", KEYS).read_bytes())
+    at = data.rindex(b"ctts") + 12 + 8 * 10 + 4
+    data[at : at + 4] = offset.to_bytes(4, "big", signed=True)
+
+    assert "table of times" in (gstdlpack.Video(memoryview(data), device="cpu").error or "")
