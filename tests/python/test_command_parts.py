@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import gstdlpack
+from gstdlpack._command import Command
 from support import archive, cameras, media
 from support.archive import video
 from support.command import (  # noqa: F401
@@ -211,3 +212,25 @@ def test_resume_refuses_a_run_that_is_still_going(run, start):
     time.sleep(0.2)
     status, _, said = run("/dev/stdin", "-o", "lines", "--resume")
     assert status == 2 and "still writing" in said and process.poll() is None
+
+
+def test_resume_reports_damage_that_only_the_interrupted_run_has_decoded(run, monkeypatch):
+    whole = Path(long_video()).read_bytes()
+    at = whole.index(b"\x65\x88", whole.index(b"mdat")) + 40
+    Path("long.mp4").write_bytes(whole[:at] + b"\xff" * 60 + whole[at + 60 :])
+    words = ["long.mp4", "--every=9", "--max-open=1", "--resume", "-o"]
+    assert gstdlpack.Video("long.mp4", device="cpu").error is None
+    status, _, said = run(*words, "whole")
+    assert status == 1
+
+    def take(self, job, line, take=Command.take):
+        if job.frames > 600:
+            raise SystemExit
+        take(self, job, line)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Command, "take", take)
+        run(*words, "lines")
+    resumed = run(*words, "lines")
+    assert resumed[0] == 1 and said.splitlines()[1] in resumed[2]
+    assert by_stream("lines") == by_stream("whole")

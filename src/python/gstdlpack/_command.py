@@ -95,6 +95,8 @@ class Command:
 
     def begin(self, job: Job) -> Mapping[str, object]:
         self._names.append(job.input.name)
+        # A later run that began after the damage would not meet it.
+        job.on_damage = self.journal.note_failed if self.journal else None
         if not self._videos:
             return {}
         output = self._outputs[job.input] = Output(self._videos[job.input], self._overwrite)

@@ -323,6 +323,8 @@ class Inference:
     def _on_message(self, name: str, message: Message) -> None:
         if message.name == "dlpack-stats" and message.element in ("source", "dlpackinfer"):
             self._open[name][0].job.drops[message.element] = message["drops"]
+        elif message.name == "dlpack-damage" and (job := self._open[name][0].job).on_damage:
+            job.on_damage(job)
 
 
 def _explain(job: Job, error: PipelineError | None) -> str | None:

@@ -46,6 +46,8 @@ class Job:
     error: str | None = None
     drops: dict[str, int] = dataclasses.field(default_factory=dict)
     """The frames that each element has dropped under load."""
+    on_damage: Callable[[Job], None] | None = None
+    """Called when a decoder meets damage, before the line of that frame."""
 
 
 class Cut(NamedTuple):
