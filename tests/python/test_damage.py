@@ -367,3 +367,14 @@ def test_an_overwritten_time_in_an_mp4_is_no_trim(offset):
     data[at : at + 4] = offset.to_bytes(4, "big", signed=True)
 
     assert "table of times" in (gstdlpack.Video(memoryview(data), device="cpu").error or "")
+
+
+@pytest.mark.parametrize("codec", ["mpeg1video", "mpeg2video"])
+def test_a_program_stream_whose_times_slip_to_a_neighbour_is_whole(device, codec):
+    """They do where a picture's start code is split between two packs."""
+    moving = "color=gray:96x64[still];color=red:16x16[box];[still][box]overlay=x=mod(n\\,80)"
+    encoding = ["-frames:v", 300, "-c:v", codec, "-bf", 2, "-packetsize", 512]
+    path = ffmpeg("file.mpg", "-f", "lavfi", "-i", moving, *encoding)
+    read = Read(path, device)
+
+    assert (len(read.frames), read.error) == (300, None)

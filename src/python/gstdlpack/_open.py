@@ -121,6 +121,8 @@ class Reader:
     @property
     def reports(self) -> list[SourceReport]:
         """One for each source that has closed, in the order of their closing. Do not change it."""
+        # Before the lock, which a forked child may have inherited while it was held.
+        self._native.check_process()
         with self._reports_lock:
             while fields := self._native.pop_report():
                 self._reports.append(SourceReport(self._sources[fields["index"]], **fields))

@@ -209,6 +209,12 @@ reader_next (Reader *self, PyObject *arguments)
 }
 
 static PyObject *
+reader_check_process (Reader *self, PyObject *unused)
+{
+  return check_process (self) ? Py_NewRef (Py_None) : NULL;
+}
+
+static PyObject *
 reader_pop_warning (Reader *self, PyObject *unused)
 {
   /* The queue's lock is never held for long, nor while waiting for the GIL. */
@@ -223,8 +229,6 @@ reader_pop_report (Reader *self, PyObject *unused)
   g_autoptr (GstStructure) report = NULL;
   PyThreadState *thread;
 
-  if (!check_process (self))
-    return NULL;
   thread = PyEval_SaveThread ();
   report = gst_dlpack_reader_pop_report (self->reader);
   PyEval_RestoreThread (thread);
@@ -256,6 +260,7 @@ gboolean
 gdl_py_add_reader (PyObject *module)
 {
   static PyMethodDef methods[] = {
+      {"check_process", (PyCFunction)reader_check_process, METH_NOARGS},
       {"next", (PyCFunction)reader_next, METH_VARARGS},
       {"pop_warning", (PyCFunction)reader_pop_warning, METH_NOARGS},
       {"pop_report", (PyCFunction)reader_pop_report, METH_NOARGS},
