@@ -18,6 +18,9 @@
 #define TIMESCALE 90000
 #define ASSUMED_FPS 25
 
+#define LIBAVFORMAT_OF_FFMPEG_8_1 AV_VERSION_INT (62, 12, 100)
+#define MOV_FLAG_FRAGMENT 2
+
 struct GdlMuxer {
   gint fd;
   gboolean is_file, is_mp4;
@@ -163,26 +166,32 @@ gdl_muxer_free (GdlMuxer *self)
   g_free (self);
 }
 
-/* The first packet is written whatever its time, since the header may need it. */
+static AVRational
+get_sample_unit (const GdlMuxer *self)
+{
+  return (AVRational){1, gdl_sound_get_codec (self->sound)->sample_rate};
+}
+
+static void
+write_sound_packet (GdlMuxer *self)
+{
+  g_autoptr (AVPacket) packet = self->next_sound;
+
+  av_packet_rescale_ts (packet, get_sample_unit (self), self->format->streams[1]->time_base);
+  packet->stream_index = 1;
+  if (packet->pts > self->last_sound_time) {
+    self->last_sound_time = packet->pts;
+    note (self, av_write_frame (self->format, packet));
+  }
+  self->next_sound = gdl_sound_read (self->sound);
+}
+
 static void
 write_sound (GdlMuxer *self, GstClockTimeDiff end)
 {
-  while (self->next_sound && !self->failure) {
-    const AVRational samples = {1, gdl_sound_get_codec (self->sound)->sample_rate};
-    AVPacket *packet = self->next_sound;
-
-    if (self->last_sound_time != AV_NOPTS_VALUE &&
-        av_compare_ts (packet->pts, samples, end, GDL_NANOSECONDS) >= 0)
-      return;
-    av_packet_rescale_ts (packet, samples, self->format->streams[1]->time_base);
-    packet->stream_index = 1;
-    if (packet->pts > self->last_sound_time) {
-      self->last_sound_time = packet->pts;
-      note (self, av_write_frame (self->format, packet));
-    }
-    gdl_packet_free (packet);
-    self->next_sound = gdl_sound_read (self->sound);
-  }
+  while (self->next_sound && !self->failure &&
+         av_compare_ts (self->next_sound->pts, get_sample_unit (self), end, GDL_NANOSECONDS) < 0)
+    write_sound_packet (self);
 }
 
 /* The MP4 muxer moves a fragment to where the duration of the last one ended, unless it is told
@@ -237,11 +246,33 @@ flush (GdlMuxer *self, GError **error)
 gboolean
 gdl_muxer_add (GdlMuxer *self, GstBuffer *frame, GstClockTimeDiff time, GError **error)
 {
-  write_sound (self, time);
+  const gboolean is_first = self->last_time == AV_NOPTS_VALUE;
+
+  /* The header needs a packet of each stream. With more than one in an MP4's first fragment, FFmpeg
+   * 7.1 counts them twice in the finished file's index. */
+  if (is_first && self->next_sound)
+    write_sound_packet (self);
+  else
+    write_sound (self, time);
   write_frame (self, frame, time);
+  if (is_first && !flush (self, error))
+    return FALSE;
   write_sound (self, av_rescale_q (self->last_time + self->last_duration,
                                    self->format->streams[0]->time_base, GDL_NANOSECONDS));
   return flush (self, error);
+}
+
+/* FFmpeg 7.1 gives the finished file the edit list of a fragmented one, which lasts 0 s, so that
+ * players show nothing. The flag for that has no public name. */
+static void
+end_fragments (GdlMuxer *self)
+{
+  gint64 flags = 0;
+
+  if (!self->is_mp4 || !self->is_file || avformat_version () >= LIBAVFORMAT_OF_FFMPEG_8_1)
+    return;
+  note (self, av_opt_get_int (self->format->priv_data, "movflags", 0, &flags));
+  note (self, av_opt_set_int (self->format->priv_data, "movflags", flags & ~MOV_FLAG_FRAGMENT, 0));
 }
 
 gboolean
@@ -250,6 +281,7 @@ gdl_muxer_finish (GdlMuxer *self, GstClockTimeDiff end, GError **error)
   write_sound (self, end);
   if (!flush (self, error))
     return FALSE;
+  end_fragments (self);
   note (self, av_write_trailer (self->format));
   return commit (self, error);
 }

@@ -134,7 +134,8 @@ main (int argc, char **argv)
   wait (&status);
   for (GstDLPackBatch *batch; (batch = gst_dlpack_reader_next (reader, -1, NULL)); n_rows++)
     gst_dlpack_batch_unref (batch);
-  g_print ("%d %u %d", status, n_rows, !!gst_dlpack_video_get_frames (video, &(guint64){3}, 1, NULL));
+  g_assert_nonnull (gst_dlpack_video_get_frames (video, (guint64[]){3}, 1, NULL));
+  g_print ("%d %u", status, n_rows);
   return 0;
 }
 """
@@ -144,4 +145,4 @@ def test_in_c_an_inherited_reader_or_video_fails_and_can_be_freed(tmp_path):
     (tmp_path / "app.c").write_text(FORKING)
     flags = [*pkg_config("--cflags", "--libs"), *shlex.split(os.environ.get("LDFLAGS", ""))]
     run(*compiler("c"), "app.c", "-o", "app", *flags, cwd=tmp_path)
-    assert run(tmp_path / "app", video()).stdout == "0 100 1"
+    assert run(tmp_path / "app", video()).stdout == "0 100"
