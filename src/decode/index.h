@@ -65,6 +65,9 @@ AVPacket *gdl_index_load_packet (GdlIndex *index, guint number, GError **error);
 /* What a decoder gets in place of @packet, where no frame needs its picture. */
 AVPacket *gdl_index_load_placeholder (const GdlIndex *index, const GdlIndexPacket *packet);
 
+/* After a packet could not be loaded, the file is not read again until this has succeeded. */
+gboolean gdl_index_recover (GdlIndex *index, GError **error);
+
 /* The packets before @number are not going to be loaded, or not soon. */
 void gdl_index_release_packets (GdlIndex *index, guint number);
 

@@ -23,6 +23,7 @@ core_sources += files(
   'order.c',
   'ordered.c',
   'parallel.c',
+  'pes.c',
   'picture-file.c',
   'picture.c',
   'plan.c',
