@@ -33,7 +33,7 @@ struct _GdlFileSrc {
   GstSegment segment;
   guint32 seqnum;
   GstSeekFlags seek_flags;
-  gboolean has_sought, has_started, needs_segment;
+  gboolean has_sought, has_started, needs_segment, has_told_damage;
   GstFlowReturn flow;
   GdlPlan *plan;
   guint n_engines; /* that it may spread over; 0 for none */
@@ -143,6 +143,22 @@ push_frame (GdlFileSrc *self, GstBuffer *taken, const GdlFrameFormat *format, GE
   return gdl_output_push (&self->output, g_steal_pointer (&frame), error);
 }
 
+/* The failure comes only at the file's end, which a run that is cut off never sees. */
+static void
+tell_damage (GdlFileSrc *self)
+{
+  const GstClockTime time = self->decoding.first_damage;
+  GstElement *source = self->source->element;
+
+  if (self->has_told_damage || !GST_CLOCK_TIME_IS_VALID (time))
+    return;
+  self->has_told_damage = TRUE;
+  gst_element_post_message (
+      source,
+      gst_message_new_element (GST_OBJECT (source), gst_structure_new ("dlpack-damage", "pts-ns",
+                                                                       G_TYPE_UINT64, time, NULL)));
+}
+
 static gboolean
 take_frame (gpointer user_data, const GdlPlannedFrame *planned, GstBuffer *frame,
             const GdlFrameFormat *format, GError **error)
@@ -150,6 +166,7 @@ take_frame (gpointer user_data, const GdlPlannedFrame *planned, GstBuffer *frame
   GdlFileSrc *self = user_data;
   GError *refusal = NULL;
 
+  tell_damage (self);
   if (frame)
     self->flow = push_frame (self, frame, format, &refusal);
   if (refusal) {

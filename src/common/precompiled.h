@@ -2,5 +2,7 @@
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
+#include <gio/gio.h>
+#include <gst/analytics/analytics.h>
 #include <gst/gst.h>
 #include <gst/video/video.h>

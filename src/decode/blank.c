@@ -6,57 +6,7 @@
 
 #include "decode/blank.h"
 
-#include <gst/base/gstbitwriter.h>
-
-static void
-put (GstBitWriter *unit, guint32 value, guint n_bits)
-{
-  gst_bit_writer_put_bits_uint32 (unit, value, n_bits);
-}
-
-static void
-put_golomb (GstBitWriter *unit, guint32 value)
-{
-  put (unit, value + 1, 2 * g_bit_storage (value + 1) - 1);
-}
-
-/* Fields whose values never change are spelt out, with a space after each. An Exp-Golomb 0 is 1. */
-static void
-put_text (GstBitWriter *unit, const gchar *bits)
-{
-  for (; *bits; bits++)
-    if (*bits != ' ')
-      put (unit, *bits == '1', 1);
-}
-
-static void
-align (GstBitWriter *unit)
-{
-  put (unit, 1, 1);
-  gst_bit_writer_align_bytes (unit, 0);
-}
-
-/* Appends @unit to @stream, with its start code and emulation prevention, and empties it. */
-static void
-end_unit (GstBitWriter *unit, GByteArray *stream)
-{
-  guint zeros = 0;
-
-  align (unit);
-  g_byte_array_append (stream, (const guint8 *)"\0\0\0\1", 4);
-  for (guint i = 0; i < gst_bit_writer_get_size (unit) / 8; i++) {
-    const guint8 byte = gst_bit_writer_get_data (unit)[i];
-
-    if (zeros == 2 && byte <= 3) {
-      g_byte_array_append (stream, (const guint8 *)"\3", 1);
-      zeros = 0;
-    }
-    g_byte_array_append (stream, &byte, 1);
-    zeros = byte ? 0 : zeros + 1;
-  }
-  gst_bit_writer_reset (unit);
-  gst_bit_writer_init (unit);
-}
+#include "decode/nal-writer.h"
 
 GBytes *
 gdl_blank_h264 (guint width, guint height)
@@ -66,24 +16,24 @@ gdl_blank_h264 (guint width, guint height)
 
   gst_bit_writer_init (&unit);
   /* SPS: Main profile, level 5.2, pic_order_cnt_type 2, one reference, frame_mbs_only_flag. */
-  put (&unit, 0x674d0034, 32);
-  put_text (&unit, "1 1 011 010 0");
-  put_golomb (&unit, width / 16 - 1);
-  put_golomb (&unit, height / 16 - 1);
-  put_text (&unit, "1 1 0 0");
-  end_unit (&unit, stream);
+  gdl_nal_put (&unit, 0x674d0034, 32);
+  gdl_nal_put_text (&unit, "1 1 011 010 0");
+  gdl_nal_put_golomb (&unit, width / 16 - 1);
+  gdl_nal_put_golomb (&unit, height / 16 - 1);
+  gdl_nal_put_text (&unit, "1 1 0 0");
+  gdl_nal_end_unit (&unit, stream);
 
   /* PPS: CAVLC, deblocking_filter_control_present_flag. */
-  put (&unit, 0x68, 8);
-  put_text (&unit, "1 1 0 0 1 1 1 0 00 1 1 1 1 0 0");
-  end_unit (&unit, stream);
+  gdl_nal_put (&unit, 0x68, 8);
+  gdl_nal_put_text (&unit, "1 1 0 0 1 1 1 0 00 1 1 1 1 0 0");
+  gdl_nal_end_unit (&unit, stream);
 
   /* An I slice with no deblocking, of macroblocks I_16x16_2_0_0 with no coefficients. */
-  put (&unit, 0x65, 8);
-  put_text (&unit, "1 0001000 1 0000 1 0 0 1 010");
+  gdl_nal_put (&unit, 0x65, 8);
+  gdl_nal_put_text (&unit, "1 0001000 1 0000 1 0 0 1 010");
   for (guint i = 0; i < width / 16 * (height / 16); i++)
-    put (&unit, 0x27, 8);
-  end_unit (&unit, stream);
+    gdl_nal_put (&unit, 0x27, 8);
+  gdl_nal_end_unit (&unit, stream);
   return g_byte_array_free_to_bytes (stream);
 }
 
@@ -146,10 +96,10 @@ static void
 put_settled_bit (Cabac *cabac, guint bit)
 {
   if (cabac->has_begun)
-    put (cabac->unit, bit, 1);
+    gdl_nal_put (cabac->unit, bit, 1);
   cabac->has_begun = TRUE;
   for (; cabac->outstanding > 0; cabac->outstanding--)
-    put (cabac->unit, !bit, 1);
+    gdl_nal_put (cabac->unit, !bit, 1);
 }
 
 /* Shifts one bit out of `low`, whose top bit has the value @top. */
@@ -207,7 +157,7 @@ put_end_of_slice (Cabac *cabac, gboolean is_last)
   /* The last of the final bits is the unit's stop bit. */
   if (is_last) {
     put_settled_bit (cabac, cabac->low >> 9 & 1);
-    put (cabac->unit, cabac->low >> 8 & 1, 1);
+    gdl_nal_put (cabac->unit, cabac->low >> 8 & 1, 1);
   }
 }
 
@@ -242,38 +192,38 @@ put_profile_tier_level (GstBitWriter *unit, guint depth)
 {
   const guint profile = depth == 8 ? 1 : depth <= 10 ? 2 : 4;
 
-  put (unit, profile, 8);
-  put (unit, 1U << (31 - profile), 32);
-  put (unit, 0x90000000, 32);
-  put (unit, 186, 24);
+  gdl_nal_put (unit, profile, 8);
+  gdl_nal_put (unit, 1U << (31 - profile), 32);
+  gdl_nal_put (unit, 0x90000000, 32);
+  gdl_nal_put (unit, 186, 24);
 }
 
 static void
 put_hevc_sets (GstBitWriter *unit, GByteArray *stream, guint width, guint height, guint depth)
 {
   /* VPS: one layer, and no reordering. */
-  put (unit, 0x4001, 16);
-  put (unit, 0x0c01ffff, 32);
+  gdl_nal_put (unit, 0x4001, 16);
+  gdl_nal_put (unit, 0x0c01ffff, 32);
   put_profile_tier_level (unit, depth);
-  put_text (unit, "1 1 1 1 000000 1 0 0");
-  end_unit (unit, stream);
+  gdl_nal_put_text (unit, "1 1 1 1 000000 1 0 0");
+  gdl_nal_end_unit (unit, stream);
 
   /* SPS: blocks of 8 to 32, transforms of 4 to 32 that are never split, and no tools. */
-  put (unit, 0x420101, 24);
+  gdl_nal_put (unit, 0x420101, 24);
   put_profile_tier_level (unit, depth);
-  put_text (unit, "1 010");
-  put_golomb (unit, width);
-  put_golomb (unit, height);
-  put (unit, 0, 1);
-  put_golomb (unit, depth - 8);
-  put_golomb (unit, depth - 8);
-  put_text (unit, "1 1 1 1 1 1 011 1 00100 1 1 0 0 0 0 1 0 0 0 0 0");
-  end_unit (unit, stream);
+  gdl_nal_put_text (unit, "1 010");
+  gdl_nal_put_golomb (unit, width);
+  gdl_nal_put_golomb (unit, height);
+  gdl_nal_put (unit, 0, 1);
+  gdl_nal_put_golomb (unit, depth - 8);
+  gdl_nal_put_golomb (unit, depth - 8);
+  gdl_nal_put_text (unit, "1 1 1 1 1 1 011 1 00100 1 1 0 0 0 0 1 0 0 0 0 0");
+  gdl_nal_end_unit (unit, stream);
 
   /* PPS: no tools either. */
-  put (unit, 0x4401, 16);
-  put_text (unit, "1 1 0 0 000 0 0 1 1 1 0 0 0 1 1 0 0 0 0 0 0 0 0 0 0 1 0 0");
-  end_unit (unit, stream);
+  gdl_nal_put (unit, 0x4401, 16);
+  gdl_nal_put_text (unit, "1 1 0 0 000 0 0 1 1 1 0 0 0 1 1 0 0 0 0 0 0 0 0 0 0 1 0 0");
+  gdl_nal_end_unit (unit, stream);
 }
 
 GBytes *
@@ -287,15 +237,15 @@ gdl_blank_hevc (guint width, guint height, guint depth)
   put_hevc_sets (&unit, stream, width, height, depth);
 
   /* The one I slice of an IDR_N_LP picture. */
-  put (&unit, 0x2801, 16);
-  put_text (&unit, "1 0 1 011 1");
-  align (&unit);
+  gdl_nal_put (&unit, 0x2801, 16);
+  gdl_nal_put_text (&unit, "1 0 1 011 1");
+  gdl_nal_align (&unit);
   init_cabac (&cabac);
   for (guint y = 0; y < height; y += CTB_SIDE)
     for (guint x = 0; x < width; x += CTB_SIDE) {
       put_quadtree (&cabac, x, y, CTB_SIDE);
       put_end_of_slice (&cabac, x + CTB_SIDE >= width && y + CTB_SIDE >= height);
     }
-  end_unit (&unit, stream);
+  gdl_nal_end_unit (&unit, stream);
   return g_byte_array_free_to_bytes (stream);
 }

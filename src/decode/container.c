@@ -230,9 +230,11 @@ start (GdlContainer *self, GdlInput *input, GError **error)
             ? "it ends before its first frame. It may be damaged or cut short: " GDL_COPY_AGAIN "."
             : "it has no video stream. Give a video or a picture.");
   follow (self, stream);
-  /* MP4 lists where each packet is, so the others need not be read. Elsewhere they show a cut. */
-  for (guint i = 0;
-       gdl_av_demuxer_is (&self->demuxer, "mp4") && i < self->demuxer.format->nb_streams; i++)
+  /* MP4 lists where each packet is, and HLS each variant, so the others need not be read. Elsewhere
+   * they show a cut. */
+  for (guint i = 0; (self->demuxer.hls || gdl_av_demuxer_is (&self->demuxer, "mp4")) &&
+                    i < self->demuxer.format->nb_streams;
+       i++)
     if (get_stream (self, (gint)i) != stream)
       get_stream (self, (gint)i)->discard = AVDISCARD_ALL;
   if (self->demuxer.logged)
@@ -315,6 +317,12 @@ gboolean
 gdl_container_is_indexed (const GdlContainer *self)
 {
   return self->is_indexed;
+}
+
+gboolean
+gdl_container_can_skip (const GdlContainer *self)
+{
+  return gdl_container_can_seek (self) && !self->demuxer.hls;
 }
 
 gboolean

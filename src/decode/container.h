@@ -43,6 +43,9 @@ gboolean gdl_container_has_jumps (const GdlContainer *container);
 gboolean gdl_container_is_indexed (const GdlContainer *container);
 gboolean gdl_container_can_seek (const GdlContainer *container);
 
+/* Whether a seek can pass over packets. A playlist can only be read again from its start. */
+gboolean gdl_container_can_skip (const GdlContainer *container);
+
 /* Aims at a key frame of @track that was read before. Reading goes on near it, perhaps after it,
  * and at first perhaps with part of a packet. */
 gboolean gdl_container_seek (GdlContainer *container, const GdlTrack *track, gint64 position,

@@ -172,7 +172,7 @@ gdl_index_move_cursor (GdlIndex *self, guint number)
   if (self->failure || number == self->cursor)
     return !self->failure;
   if ((number < self->cursor ||
-       (gdl_container_can_seek (self->container) &&
+       (gdl_container_can_skip (self->container) &&
         find_anchor (self, number - 1) > self->cursor + MOST_PACKETS_READ_OVER)) &&
       !seek_before (self, number))
     return FALSE;

@@ -284,11 +284,27 @@ gdl_input_read (GdlInput *input, guint8 *data, gsize size, GError **error)
   return count;
 }
 
+/* FFmpeg would seek within what it has of a broken connection, and then give that failure again. */
+static gboolean
+reconnect (GdlInput *input, GError **error)
+{
+  AVIOContext *broken = g_steal_pointer (&input->http);
+
+  if (open_http (input, error)) {
+    avio_closep (&broken);
+    return TRUE;
+  }
+  input->http = broken;
+  return FALSE;
+}
+
 gboolean
 gdl_input_seek (GdlInput *input, gint64 position, GError **error)
 {
   GError *cause = NULL;
 
+  if (input->http && input->http->error < 0 && !reconnect (input, error))
+    return FALSE;
   if (input->http) {
     const gint64 result = avio_seek (input->http, position, SEEK_SET);
 

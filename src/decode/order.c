@@ -22,7 +22,8 @@
 struct GdlOrder {
   const GdlTrack *track;
   gboolean has_jumps, reorders;
-  gint64 start; /* in the track's units */
+  gboolean count_restarts; /* the bitstream's order can begin again without an IDR picture */
+  gint64 start;            /* in the track's units */
 
   GArray *pictures; /* of GdlOrderedPicture, as they are stored */
   GArray *dts;      /* of gint64: theirs, but taken from the front whichever picture leaves */
@@ -43,6 +44,8 @@ gdl_order_new (const GdlContainer *container, const GdlTrack *track, GstClockTim
   self->track = track;
   self->has_jumps = gdl_container_has_jumps (container);
   self->reorders = gdl_codec_reorders (track->codec);
+  self->count_restarts =
+      track->codec->codec_id == AV_CODEC_ID_H264 || track->codec->codec_id == AV_CODEC_ID_HEVC;
   self->start = gdl_container_get_start (container, track);
   self->pictures = g_array_new (FALSE, FALSE, sizeof (GdlOrderedPicture));
   self->dts = g_array_new (FALSE, FALSE, sizeof (gint64));
@@ -134,10 +137,13 @@ gdl_order_push (GdlOrder *self, const GdlCodedPicture *coded, const AVPacket *pa
     }
     return;
   }
-  if (coded->is_idr || (dts != AV_NOPTS_VALUE && self->last_dts != AV_NOPTS_VALUE &&
+  /* A program stream gives a picture its neighbour's times where a start code is split. */
+  const gboolean needs_times = self->count_restarts || !coded->has_order || !self->has_jumps;
+  if (coded->is_idr || (needs_times && dts != AV_NOPTS_VALUE && self->last_dts != AV_NOPTS_VALUE &&
                         dts + LEAST_JUMP_BACK < self->last_dts))
     gdl_order_drain (self);
-  else if (last && coded->order < last->coded.order && is_earlier_by_pts (&picture, last))
+  else if (needs_times && last && coded->order < last->coded.order &&
+           is_earlier_by_pts (&picture, last))
     self->trusts_pts = TRUE;
   self->last_dts = dts;
   g_array_append_val (self->pictures, picture);

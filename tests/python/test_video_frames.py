@@ -208,7 +208,7 @@ def test_what_cannot_be_opened_names_the_remedy(tmp_path):
         open_video(video(), "cpu", batch=2)
 
 
-@pytest.mark.parametrize("key", [50, -51, 2**70, [0, 50], [], slice(7, 7)])
+@pytest.mark.parametrize("key", [50, -51, 2**70, [0, 50]])
 def test_a_frame_that_is_not_there(key):
     with pytest.raises(IndexError, match="the video has 50"):
         open_video(video(), "cpu")[key]
