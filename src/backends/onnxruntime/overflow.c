@@ -137,14 +137,13 @@ is_gate (const Search *search, const GdlOnnxNode *gate)
   const GdlOnnxNode *last = gate, *product = sole_reader (search, gate);
   const gchar *factor, *unscaled;
 
-  for (guint i = 0; product && i < LONGEST_CHAIN && sole_operand (search, product, "Add Div Mul");
-       i++) {
+  for (guint i = 0; i < LONGEST_CHAIN && sole_operand (search, product, "Add Div Mul"); i++) {
     last = product;
     product = sole_reader (search, last);
   }
-  if (!product || !gdl_onnx_is (product, "Mul") || product->n_input != 2)
+  if (!gdl_onnx_is (product, "Mul") || product->n_input != 2)
     return FALSE;
-  factor = product->input[g_str_equal (product->input[0], last->output[0]) ? 1 : 0];
+  factor = product->input[g_strcmp0 (product->input[0], last->output[0]) == 0 ? 1 : 0];
   unscaled = sole_operand (search, gdl_onnx_producer (search->model, factor), "Mul");
   return stems_from (search, gate->input[0], factor, "Add Div Mul Softplus") ||
          stems_from (search, gate->input[0], unscaled, "Add Div Mul");
