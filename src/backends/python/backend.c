@@ -6,6 +6,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 #include "backends/exit-gate.h"
+#include "graphs.h"
 #include "interpreter.h"
 
 #define CAPSULE "dltensor_versioned"
@@ -22,15 +23,19 @@ struct Model {
   GAsyncQueue *jobs, *replies;
   gboolean abandoned; /* the process is exiting, and the thread may be stuck in a job */
   gboolean has_run;
+  GdlPythonGraphs *graphs; /* NULL where nothing is replayed */
 
   /* The thread's from a job's push to its reply, and otherwise the engine's. An abandoned thread
    * can reach nothing else, which is why they are copies. */
   GdlBackendHost lent;
   gchar *path;
+  gboolean is_folder, wants_graphs;
+  gconstpointer given; /* the folder's model that this one copies, or NULL; only a name */
   PyObject *bridge;
   GdlModelInfo info;
   gchar *runtime, *warning;
   GdlBackendRun run;
+  gpointer captured;
   GError *error;
 };
 
@@ -55,21 +60,35 @@ destroy_capsule (PyObject *capsule)
     release (gdl_python.PyCapsule_GetPointer (capsule, CAPSULE));
 }
 
+/* How the bridge is told of a pointer. */
+static unsigned long long
+number_of (gconstpointer pointer)
+{
+  return (guintptr)pointer;
+}
+
 static gboolean
 open_job (Model *model)
 {
   const GdlBackendHost *host = &model->lent;
   const char *runtime, *names;
-  PyObject *result = gdl_python.PyObject_CallMethod (
-      model->bridge, "open_model", "yiK", model->path,
-      host->device.device_type == kDLCUDA ? host->device.device_id : -1,
-      (unsigned long long)host->stream);
+  const int index = host->device.device_type == kDLCUDA ? host->device.device_id : -1;
+  int can_record;
+  PyObject *result =
+      model->is_folder
+          ? gdl_python.PyObject_CallMethod (model->bridge, "open_folder", "yiKKKi", model->path,
+                                            index, number_of (host->stream), number_of (model),
+                                            number_of (model->given), model->info.has_peaks)
+          : gdl_python.PyObject_CallMethod (model->bridge, "open_file", "yiK", model->path, index,
+                                            number_of (host->stream));
 
-  if (!result || !gdl_python.PyArg_ParseTuple (result, "sz", &runtime, &names)) {
+  if (!result || !gdl_python.PyArg_ParseTuple (result, "szp", &runtime, &names, &can_record)) {
     gdl_python.Py_DecRef (result);
     return FALSE;
   }
-  model->info.runtime = model->runtime = g_strdup (runtime);
+  model->info.replays = model->info.prefers_few_shapes = can_record && model->wants_graphs;
+  model->info.runtime = model->runtime =
+      g_strconcat (runtime, model->info.replays ? ", CUDA graphs" : "", NULL);
   model->info.keeps_rows = TRUE;
   if (names) {
     model->info.metadata = g_hash_table_new_full (g_str_hash, g_str_equal, NULL, g_free);
@@ -132,10 +151,56 @@ run_job (Model *model)
   return done;
 }
 
+/* On the model's thread, without the GIL. */
+static gboolean
+record (gpointer data, GError **error)
+{
+  Model *model = data;
+  const int gil = gdl_python.PyGILState_Ensure ();
+  PyObject *result = gdl_python.PyObject_CallMethod (model->bridge, "record", NULL);
+
+  if (!result)
+    gdl_python_take_error (model->lent.error_domain, model->lent.error_model, error);
+  gdl_python.Py_DecRef (result);
+  gdl_python.PyGILState_Release (gil);
+  return result != NULL;
+}
+
+/* Sets the graph and its outputs, or else the error. */
+static gboolean
+capture_job (Model *model)
+{
+  PyObject *inputs = wrap_inputs (&model->run), *result = NULL;
+  g_autoptr (GError) error = NULL;
+
+  if (inputs)
+    result = gdl_python.PyObject_CallMethod (model->bridge, "begin_capture", "KO",
+                                             number_of (model), inputs);
+  gdl_python.Py_DecRef (inputs);
+  if (!result)
+    return FALSE;
+  gdl_python.Py_DecRef (result);
+
+  /* Captures take turns, and the one before may need the GIL. An abandoned thread has no host. */
+  gpointer thread = gdl_python.PyEval_SaveThread ();
+  if (!gdl_exit_gate_gave_up ())
+    model->captured = model->lent.capture (model->host, record, model, &error);
+  gdl_python.PyEval_RestoreThread (thread);
+
+  result = gdl_python.PyObject_CallMethod (model->bridge, "end_capture", "Ki", number_of (model),
+                                           model->captured != NULL);
+  gboolean done = result && take_outputs (result, &model->run);
+  if (done)
+    model->error = g_steal_pointer (&error);
+  gdl_python.Py_DecRef (result);
+  return done;
+}
+
 static gboolean
 close_job (Model *model)
 {
-  PyObject *result = gdl_python.PyObject_CallMethod (model->bridge, "close_model", NULL);
+  PyObject *result =
+      gdl_python.PyObject_CallMethod (model->bridge, "close_model", "K", number_of (model));
 
   gdl_python.Py_DecRef (result);
   return result != NULL;
@@ -197,6 +262,7 @@ close_model (gpointer data)
 {
   Model *model = data;
 
+  g_clear_pointer (&model->graphs, gdl_python_graphs_free);
   perform (model, close_job, NULL);
   if (model->abandoned)
     return;
@@ -209,12 +275,59 @@ close_model (gpointer data)
   g_free (model);
 }
 
+static gboolean
+names_weights (const gchar *path)
+{
+  g_autofree gchar *lower = g_ascii_strdown (path, -1);
+
+  return g_str_has_suffix (lower, ".safetensors") ||
+         g_str_has_suffix (lower, ".safetensors.index.json");
+}
+
+static gboolean
+read_options (const GdlBackendHost *host, GHashTable *options, gboolean is_folder, gboolean *graphs,
+              GError **error)
+{
+  const guint count = options ? g_hash_table_size (options) : 0;
+  const gchar *text = is_folder && count == 1 ? g_hash_table_lookup (options, "graphs") : NULL;
+
+  *graphs = TRUE;
+  if (count == 0 || (text && gdl_backend_parse_switch (text, graphs)))
+    return TRUE;
+  g_set_error_literal (error, host->error_domain, host->error_invalid,
+                       is_folder
+                           ? "For safetensors, backend-options takes only graphs=on or graphs=off."
+                           : "Python models take no backend-options. Leave the property empty.");
+  return FALSE;
+}
+
+/* A folder runs a library's architecture, which keeps no state, on weights that load as float32. */
+static void
+describe_folder (Model *model, const GdlPreparation *preparation)
+{
+  const gboolean is_float16 = preparation && preparation->changes & GDL_CHANGE_FLOAT16;
+
+  model->is_folder = TRUE;
+  model->given = preparation ? preparation->given_model : NULL;
+  model->info.precision = is_float16 ? "float16" : "float32";
+  model->info.possible_changes = preparation ? 0 : GDL_CHANGE_FLOAT16;
+  model->info.has_peaks = is_float16;
+  /* PyTorch lets cuDNN use TF32. */
+  model->info.is_coarse = is_float16 || model->lent.device.device_type == kDLCUDA;
+}
+
 static gpointer
 open_model (const GdlBackendHost *host, const gchar *path, GHashTable *options, GError **error)
 {
-  if (options && g_hash_table_size (options) > 0) {
+  const gboolean is_folder = names_weights (path);
+  gboolean graphs;
+
+  if (!read_options (host, options, is_folder, &graphs, error))
+    return NULL;
+  if (host->preparation &&
+      !gdl_dtype_equal (host->preparation->input.dtype, (DLDataType){kDLFloat, 32, 1})) {
     g_set_error_literal (error, host->error_domain, host->error_invalid,
-                         "Python models take no backend-options. Leave the property empty.");
+                         "With this dtype the model runs under autocast.");
     return NULL;
   }
 
@@ -226,12 +339,17 @@ open_model (const GdlBackendHost *host, const gchar *path, GHashTable *options, 
   model->host = host;
   model->lent = *host;
   model->path = g_strdup (path);
+  model->wants_graphs = graphs;
+  if (is_folder)
+    describe_folder (model, host->preparation);
   model->bridge = bridge;
   model->jobs = g_async_queue_new ();
   model->replies = g_async_queue_new ();
   model->thread = g_thread_new ("dlpack-python", serve, model);
   if (!perform (model, open_job, error))
     g_clear_pointer (&model, close_model);
+  else if (model->info.replays)
+    model->graphs = gdl_python_graphs_new (host);
   gdl_python_renew_exit_handler ();
   return model;
 }
@@ -243,15 +361,8 @@ describe_model (gpointer model)
 }
 
 static gboolean
-run_model (gpointer data, GdlBackendRun *run, GError **error)
+run_eagerly (Model *model, GdlBackendRun *run, GError **error)
 {
-  Model *model = data;
-
-  if (model->abandoned) {
-    release_all (run->inputs, run->n_inputs);
-    set_exiting (model->host, error);
-    return FALSE;
-  }
   model->run = *run;
   model->run.n_outputs = 0;
 
@@ -273,11 +384,98 @@ run_model (gpointer data, GdlBackendRun *run, GError **error)
   return done;
 }
 
+/* An input that is only an address: the engine keeps those of transient runs. */
+typedef struct {
+  DLManagedTensorVersioned managed;
+  gint64 shape[GDL_MAX_DIMS], strides[GDL_MAX_DIMS];
+} View;
+
+static void
+view_free (DLManagedTensorVersioned *view)
+{
+  g_free (view);
+}
+
+static DLManagedTensorVersioned *
+view_new (const DLManagedTensorVersioned *input)
+{
+  View *view = g_new (View, 1);
+  gint64 step = 1;
+
+  for (gint axis = input->dl_tensor.ndim - 1; axis >= 0; axis--) {
+    view->shape[axis] = input->dl_tensor.shape[axis];
+    view->strides[axis] = step;
+    step *= view->shape[axis];
+  }
+  view->managed = *input;
+  view->managed.dl_tensor.shape = view->shape;
+  view->managed.dl_tensor.strides = view->strides;
+  view->managed.deleter = view_free;
+  return &view->managed;
+}
+
+/* Takes @input. A failure costs only speed. */
+static void
+capture (Model *model, GdlPythonGraph *graph, DLManagedTensorVersioned *input)
+{
+  const GdlBackendHost *host = model->host;
+  g_autoptr (GError) error = NULL;
+  g_autofree gchar *text = NULL;
+
+  model->run = (GdlBackendRun){.inputs = {input}, .n_inputs = 1};
+  text = g_strdup_printf ("captured a CUDA graph for a batch of %" G_GINT64_FORMAT,
+                          input->dl_tensor.ndim > 0 ? input->dl_tensor.shape[0] : 1);
+  if (!perform (model, capture_job, &error)) {
+    if (model->abandoned)
+      return;
+    g_clear_pointer (&model->captured, host->free_graph);
+    release_all (model->run.outputs, model->run.n_outputs);
+    g_prefix_error (&error, "cannot capture a CUDA graph: ");
+  }
+  release_all (model->run.inputs, 1);
+  host->debug (host, error ? error->message : text);
+  gdl_python_graph_set (graph, g_steal_pointer (&model->captured), &model->run);
+}
+
+static gboolean
+run_model (gpointer data, GdlBackendRun *run, GError **error)
+{
+  Model *model = data;
+  GdlPythonGraph *graph = model->graphs ? gdl_python_graphs_find (model->graphs, run) : NULL;
+
+  if (model->abandoned) {
+    release_all (run->inputs, run->n_inputs);
+    set_exiting (model->host, error);
+    return FALSE;
+  }
+  if (!graph)
+    return run_eagerly (model, run, error);
+  if (gdl_python_graph_is_captured (graph)) {
+    const gboolean queued = gdl_python_graph_replay (graph, run, error);
+
+    release_all (run->inputs, run->n_inputs);
+    return queued;
+  }
+
+  /* The eager run also sets up cuBLAS and cuDNN for the shape, which a capture does not allow. */
+  DLManagedTensorVersioned *view = view_new (run->inputs[0]);
+  const gboolean done = run_eagerly (model, run, error);
+  if (done)
+    capture (model, graph, view);
+  else
+    view_free (view);
+  return done;
+}
+
 const GdlBackend *
 gdl_backend_get (void)
 {
   static const GdlBackend backend = {
-      GDL_BACKEND_ABI, open_model, describe_model, run_model, close_model,
+      .abi = GDL_BACKEND_ABI,
+      .open = open_model,
+      .describe = describe_model,
+      .run = run_model,
+      .close = close_model,
   };
 
   return &backend;

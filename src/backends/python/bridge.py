@@ -37,6 +37,7 @@ NO_ORDERING = -1
 _embedded = False
 _exiting = False
 _in_user_code: set[int] = set()  # Thread identifiers.
+_folders: dict[int, Pretrained] = {}  # By the address of the C model.
 _module_numbers = itertools.count()
 _this_thread = threading.local()
 
@@ -77,21 +78,27 @@ def run_exit_functions() -> None:
     _flush()
 
 
-def open_model(model: bytes, cuda_index: int, stream: int) -> tuple[str, str | None]:
-    """`cuda_index` is negative for the CPU. Returns the runtime's name, and any class names."""
-    is_weights = model.lower().endswith((b".safetensors", b".safetensors.index.json"))
+def open_file(model: bytes, cuda_index: int, stream: int) -> tuple[str, None, bool]:
+    """`cuda_index` is negative for the CPU. The result has the form of open_folder()'s."""
     path, colon, name = os.fsdecode(model).rpartition(".py:")
-    if not is_weights and (not colon or not name):
+    if not colon or not name:
         raise ModelError("Say what to call in the Python file: model=file.py:callable.")
-    if cuda_index >= 0:
-        _enter_primary_context(cuda_index)
-    _this_thread.model = Model(cuda_index, stream)
-    python = f"Python {platform.python_version()}, {sys.executable}"
-    if is_weights:
-        pretrained = _this_thread.model.load_pretrained(Path(os.fsdecode(model)))
-        return f"{pretrained.runtime}, {python}", pretrained.names
-    _this_thread.model.load(path + ".py", name)
-    return python, None
+    _new_model(cuda_index, stream).load(path + ".py", name)
+    return _python(), None, False
+
+
+def open_folder(
+    weights: bytes, cuda_index: int, stream: int, address: int, given: int, float16: int
+) -> tuple[str, str | None, bool]:
+    """Loads the folder, or copies the model at the address `given` where that is not 0.
+
+    Returns the runtime's name, any class names, and whether runs can be captured.
+    """
+    model = _new_model(cuda_index, stream)
+    pretrained = _folders[address] = model.load_pretrained(
+        Path(os.fsdecode(weights)), _folders[given] if given else None, bool(float16)
+    )
+    return f"{pretrained.runtime}, {_python()}", pretrained.names, pretrained.can_record
 
 
 def run_model(capsules: list[object]) -> tuple[list[tuple[str, object]], str | None]:
@@ -100,13 +107,51 @@ def run_model(capsules: list[object]) -> tuple[list[tuple[str, object]], str | N
     return model.run(capsules), model.warning
 
 
-def close_model() -> None:
+def begin_capture(address: int, capsules: list[object]) -> None:
+    """Ordering an input or an output with the stream cannot be part of a graph."""
+    import gstdlpack
+
+    pictures = gstdlpack.as_tensor(capsules[0], stream=_this_thread.model.stream)
+    _this_thread.record = _folders[address].recorder(pictures)
+
+
+def record() -> None:
+    with _user_code(_this_thread.model.name):
+        _this_thread.recorded = _this_thread.record()
+
+
+def end_capture(address: int, succeeded: int) -> list[tuple[str, object]]:
+    """Returns a name and a capsule for each output that the graph writes."""
+    model: Model = _this_thread.model
+    del _this_thread.record  # It holds the input.
+    outputs = vars(_this_thread).pop("recorded", None)
+    if not succeeded:
+        _folders[address].forget_failed_capture()
+        return []
+    return model.lend({name: model.borrow(name, value) for name, value in outputs.items()}, [])
+
+
+def close_model(address: int) -> None:
     if model := vars(_this_thread).pop("model", None):
         sys.modules.pop(model.module_name, None)
         del model
-        # A module's globals are in a cycle with its functions. They hold weights and open files.
-        gc.collect()
+        if pretrained := _folders.pop(address, None):
+            pretrained.close()
+        else:
+            # A module's globals are in a cycle with its functions, and hold weights and open files.
+            gc.collect()
         _flush()
+
+
+def _new_model(cuda_index: int, stream: int) -> Model:
+    if cuda_index >= 0:
+        _enter_primary_context(cuda_index)
+    model = _this_thread.model = Model(cuda_index, stream)
+    return model
+
+
+def _python() -> str:
+    return f"Python {platform.python_version()}, {sys.executable}"
 
 
 class Model:
@@ -134,7 +179,7 @@ class Model:
         keywords = {"stream": self.stream} if _takes_stream(target) else {}
         self.call = functools.partial(target, **keywords)
 
-    def load_pretrained(self, weights: Path) -> Pretrained:
+    def load_pretrained(self, weights: Path, given: Pretrained | None, float16: bool) -> Pretrained:
         from gstdlpack import Error
         from gstdlpack._pretrained import Pretrained
 
@@ -142,7 +187,10 @@ class Model:
             raise ModelError(f"{weights} is not a model.safetensors. Set model to its folder.")
         self.name = f"The model in {weights.parent}"
         with _user_code(f"Loading {weights.parent}", explained=Error):
-            pretrained = Pretrained(weights.parent, self.device)
+            if given:
+                pretrained = given.another(self.device, self.stream, float16=float16)
+            else:
+                pretrained = Pretrained(weights.parent, self.device, self.stream)
         self.call = functools.partial(pretrained)
         return pretrained
 

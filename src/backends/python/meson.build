@@ -12,6 +12,7 @@ python_config.set_quoted('PACKAGE_FOLDER', fs.relative_to(python.get_install_dir
 backends += shared_module(
   'gstdlpack-python',
   'backend.c',
+  'graphs.c',
   'interpreter.c',
   exit_gate_source,
   configure_file(output: 'python-config.h', configuration: python_config),

@@ -6,9 +6,15 @@ Only the classes that transformers and timm come with are used: no code in the f
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import gc
 import importlib
+import inspect
 import json
 import sys
+import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +23,17 @@ from ._errors import Error
 # A model that has one of these also returns its inner states, which nobody asked for.
 _ANSWERS = ("logits", "pred_boxes", "pred_masks", "predicted_depth", "reconstruction")
 
+# Freeing PyTorch's cache waits for the device, which must not meet a capture.
+_capture_lock = threading.Lock()
+
 
 class Pretrained:
-    """Takes a batch of preprocessed pictures, and returns the model's outputs by name."""
+    """Takes a batch of preprocessed pictures, and returns the model's outputs by name.
 
-    def __init__(self, folder: Path, device: str) -> None:
+    An instance is made, called and closed on one thread, whose current stream becomes `stream`.
+    """
+
+    def __init__(self, folder: Path, device: str, stream: int | None = None) -> None:
         if not (folder / "config.json").is_file():
             raise Error(f"{folder} has no config.json. Get the model's whole folder.")
         # From bytes, json reads UTF-16 and a byte order mark too.
@@ -30,22 +42,126 @@ class Pretrained:
         library = _need("timm" if is_timm else "transformers", folder)
         self._torch = _need("torch", folder)
         self._network = (_load_timm if is_timm else _load_transformers)(library, folder, config)
+        self._is_float16 = False
+        self._use_stream(device, stream)
         self._network.eval().to(device)
+        _bypass_shared_caches(self._network)
         self._output = "logits" if not is_timm or self._network.num_classes else "embedding"
         self.runtime = f"{library.__name__} {library.__version__}, torch {self._torch.__version__}"
         self.names = _imagenet_names(config) if is_timm else None
+        if self._stream:
+            # Copies read the weights on other streams.
+            self._stream.synchronize()
+
+    def another(self, device: str, stream: int | None, *, float16: bool) -> Pretrained:
+        """A copy for the calling thread. This instance may be running meanwhile.
+
+        With `float16`, its last output is a vector that is finite unless something overflowed.
+        """
+        from ._float16 import convert
+
+        other = copy.copy(self)
+        other._use_stream(device, stream)
+        if float16:
+            other._network, other._is_float16 = convert(self._network), True
+        else:
+            shared = {id(weight): weight for weight in self._network.parameters()}
+            other._network = copy.deepcopy(self._network, shared)
+        return other
+
+    @property
+    def can_record(self) -> bool:
+        # PyTorch has had it since 2.8.
+        has_pools = hasattr(self._torch._C, "_cuda_beginAllocateCurrentThreadToPool")
+        return has_pools and self._stream is not None
 
     def __call__(self, pictures: Any) -> dict[str, Any]:
+        return self._infer(self._torch.from_dlpack(pictures))
+
+    def recorder(self, pictures: Any) -> Callable[[], dict[str, Any]]:
+        """The same call, to be made while the stream is being captured.
+
+        torch.cuda.CUDAGraph is not used, since it waits for the whole device and puts the process's
+        random generator into capture mode. Only the memory pool is PyTorch's.
+        """
+        allocator, index = self._torch._C, self._stream.device_index
+        batch = self._torch.from_dlpack(pictures)
+        # All graphs share one pool, since a run's outputs are finished with before the next run.
+        pool = self._pools[0] if self._pools else self._torch.cuda.graph_pool_handle()
+
+        def record() -> dict[str, Any]:
+            with _capture_lock:
+                allocator._cuda_beginAllocateCurrentThreadToPool(index, pool)
+                self._pools.append(pool)
+                try:
+                    return self._infer(batch)
+                finally:
+                    allocator._cuda_endAllocateToPool(index, pool)
+
+        return record
+
+    def forget_failed_capture(self) -> None:
+        """PyTorch's next launch reports the capture's error as its own, and thereby clears it."""
+        with contextlib.suppress(RuntimeError):
+            self._torch.ones(2, device=self._stream.device)
+
+    def close(self) -> None:
+        """PyTorch caches memory for each stream, so nobody could use what it holds for ours."""
+        del self._network
+        gc.collect()
+        if self._stream:
+            with _capture_lock:
+                for pool in self._pools:
+                    self._torch._C._cuda_releasePool(self._stream.device_index, pool)
+                self._torch.cuda.empty_cache()
+
+    def _use_stream(self, device: str, stream: int | None) -> None:
+        cuda = self._torch.cuda
+        self._pools: list[Any] = []  # One entry for each reference to the pool.
+        self._stream: Any = None
+        if stream is not None:
+            cuda.init()
+            cuda.set_device(device)
+            self._stream = cuda.ExternalStream(stream, device)
+            cuda.set_stream(self._stream)
+
+    def _infer(self, batch: Any) -> dict[str, Any]:
         torch = self._torch
-        batch = torch.from_dlpack(pictures)
+        if self._is_float16:
+            from ._float16 import Float16
+
+            with torch.no_grad(), Float16() as mode:
+                result = self._network(batch)
+            return mode.finish(self._named(result))
         is_half = batch.dtype in (torch.float16, torch.bfloat16)
         precision = torch.autocast(batch.device.type, batch.dtype if is_half else None, is_half)
         with torch.no_grad(), precision:
-            result = self._network(batch)
+            return self._named(self._network(batch))
+
+    def _named(self, result: Any) -> dict[str, Any]:
+        torch = self._torch
         if torch.is_tensor(result):
             result = {self._output: result}
         names = [name for name in _ANSWERS if name in result] or result
         return {name: result[name].contiguous() for name in names if torch.is_tensor(result[name])}
+
+
+def _bypass_shared_caches(network: Any) -> None:
+    """transformers keeps some position embeddings in caches of the whole process.
+
+    Other instances would read those on other streams, and free what a graph still reads.
+    """
+    for name in {type(module).__module__ for module in network.modules()}:
+        found = list(vars(sys.modules[name]).values()) if name.startswith("transformers.") else []
+        found += [
+            member for each in found if inspect.isclass(each) for member in vars(each).values()
+        ]
+        for each in found:
+            function = each.__func__ if isinstance(each, staticmethod) else each
+            for cell in (inspect.isfunction(function) and function.__closure__) or ():
+                with contextlib.suppress(ValueError):  # The cell is empty.
+                    if hasattr(cell.cell_contents, "cache_clear"):
+                        cell.cell_contents = cell.cell_contents.__wrapped__
 
 
 def _need(package: str, folder: Path) -> Any:

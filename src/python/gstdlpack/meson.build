@@ -7,6 +7,7 @@ package_files = [
   '_cuda.py',
   '_description.py',
   '_errors.py',
+  '_float16.py',
   '_frame.py',
   '_library.py',
   '_inference.py',
