@@ -180,6 +180,9 @@ fill_info (Model &model, bool graphs)
   /* PyTorch lets cuDNN use TF32. */
   info.is_coarse = network.is_coarse || model.device.is_cuda ();
   info.sorts = network.sorts;
+  info.precision = network.precision;
+  info.possible_changes = static_cast<GdlChanges> (network.possible_changes);
+  info.has_peaks = network.has_peaks;
   if (!network.inputs.empty () && !network.inputs[0].shape.empty ())
     info.max_batch = MIN (network.inputs[0].shape[0].max, G_MAXINT);
   info.replays = info.prefers_few_shapes =
@@ -322,7 +325,8 @@ open_model (const GdlBackendHost *host, const gchar *path, GHashTable *options, 
     model->host = host;
     choose_device (*model);
     model->executor->on_stream ([&] {
-      model->network = load_network (path, model->device, model->executor->compute_capability ());
+      model->network =
+          load_network (host, path, model->device, model->executor->compute_capability ());
     });
     model->executor->finish_loading ();
     fill_info (*model, graphs);
@@ -367,7 +371,13 @@ const GdlBackend *
 gdl_backend_get (void)
 {
   static const GdlBackend backend = {
-      GDL_BACKEND_ABI, gdl::open_model, gdl::describe_model, gdl::run_model, gdl::close_model,
+      .abi = GDL_BACKEND_ABI,
+      .open = gdl::open_model,
+      .describe = gdl::describe_model,
+      .run = gdl::run_model,
+      .close = gdl::close_model,
+      .interrupt = nullptr,
+      .approve = nullptr,
   };
 
   return &backend;

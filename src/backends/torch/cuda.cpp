@@ -26,6 +26,9 @@ namespace
 
 namespace allocator = c10::cuda::CUDACachingAllocator;
 
+/* Foreign threads can spoil any attempt by synchronising the device. */
+constexpr int CAPTURE_ATTEMPTS = 3;
+
 /* Freeing PyTorch's cache waits for the device, which must not meet a capture. */
 std::mutex capture_lock;
 
@@ -88,14 +91,12 @@ public:
 
   Outputs replay (const Forward &forward, const Inputs &inputs, int settling_runs) override
   {
-    if (cannot_capture)
-      return forward (inputs);
-
     Slot &slot = slots[key_of (inputs)];
     g_autoptr (GError) error = nullptr;
 
     /* cuBLAS and cuDNN set themselves up on each thread, and cannot while it captures. */
-    if (!slot.graph && slot.runs >= settling_runs && slot.threads.contains (g_thread_self ()))
+    if (!slot.graph && !cannot_capture && slot.runs >= settling_runs &&
+        slot.threads.contains (g_thread_self ()))
       capture (forward, inputs, slot);
     if (!slot.graph) {
       slot.runs++;
@@ -110,7 +111,7 @@ public:
 private:
   /* What is known of one set of input shapes and addresses. */
   struct Slot {
-    int runs = 0;
+    int runs = 0, failed_captures = 0;
     std::set<GThread *> threads; /* that have run it */
     gpointer graph = nullptr;
     Outputs outputs; /* where the graph writes */
@@ -185,8 +186,10 @@ private:
     /* Otherwise PyTorch's next launch would report the capture's error as its own. */
     cudaGetLastError ();
     slot.outputs.clear ();
+    host->debug (host, c10::str ("cannot capture a CUDA graph: ", error->message).c_str ());
+    if (++slot.failed_captures < CAPTURE_ATTEMPTS)
+      return;
     cannot_capture = true;
-    host->debug (host, error->message);
     host->warn (host, "The model cannot be captured in a CUDA graph, so it runs without one, more "
                       "slowly. Models that read values on the host or draw random numbers cannot "
                       "be. Set backend-options=graphs=off to accept that.");

@@ -17,7 +17,7 @@ endif
 
 torch_libdir = torch_facts[0] / 'lib'
 torch_has_cuda = have_cuda and torch_facts[2] == 'cuda'
-torch_sources = files('backend.cpp', 'network.cpp', 'signature.cpp', 'ultralytics.cpp')
+torch_sources = files('backend.cpp', 'float16.cpp', 'network.cpp', 'signature.cpp', 'ultralytics.cpp')
 # A package's code needs libtorch.so, and finds it only by its being loaded.
 torch_libraries = ['-Wl,--no-as-needed', '-ltorch', '-lc10', '-ltorch_cpu']
 if torch_has_cuda

@@ -7,8 +7,11 @@
 
 #include <algorithm>
 #include <caffe2/serialize/inline_container.h>
+#include <map>
+#include <ranges>
 #include <sys/utsname.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
+#include <torch/csrc/jit/passes/constant_propagation.h>
 #include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/serialization/import.h>
 
@@ -134,23 +137,68 @@ public:
 
     std::shared_ptr<torch::jit::Graph> graph = module.get_method ("forward").graph ()->copy ();
     torch::jit::Inline (*graph);
+    read_precision (*graph);
+    assume_evaluation (graph->block ());
+    torch::jit::ConstantPropagationImmutableTypes (graph);
     has_host_state = has_node (graph->block (), sets_attribute);
     needs_batch_check = !has_host_state && !has_node (graph->block (), writes_to_attribute);
     sorts = has_node (graph->block (), sorts_values);
-    for (const at::Tensor &weights : module.parameters ())
-      is_coarse |= weights.element_size () < 4;
+    if (needs_batch_check && g_strcmp0 (precision, "float32") == 0 && !is_coarse)
+      possible_changes |= GDL_CHANGE_FLOAT16;
+    if (!needs_batch_check)
+      possible_changes = 0;
+  }
+
+  void prepare (GdlChanges changes)
+  {
+    if (changes & ~std::exchange (possible_changes, 0))
+      throw Failure ("The module cannot be changed in that way.");
+    if (changes & GDL_CHANGE_BATCH)
+      inputs[0].shape[0] = {1, G_MAXINT64};
+    if (changes & GDL_CHANGE_FLOAT16) {
+      converted = convert_to_float16 (std::exchange (module, {}));
+      precision = "float16";
+      is_coarse = has_peaks = true;
+      settling_runs = 1;
+    }
   }
 
   Outputs forward (const Inputs &tensors) override
   {
     Outputs named;
 
+    if (converted)
+      return converted->forward (tensors);
     flatten (module.forward ({tensors.begin (), tensors.end ()}), "output", named);
     return named;
   }
 
 private:
   torch::jit::Module module;
+  std::unique_ptr<Network> converted; /* takes the module's place */
+
+  /* A frozen module has its weights as constants. */
+  void read_precision (const torch::jit::Graph &graph)
+  {
+    std::map<c10::ScalarType, gint64> counts;
+    auto count = [&] (const at::Tensor &weights) {
+      is_coarse |= weights.element_size () < 4;
+      counts[weights.scalar_type ()] += weights.numel ();
+    };
+
+    for (const at::Tensor &weights : module.parameters ())
+      count (weights);
+    for (const torch::jit::Node *node : graph.nodes ())
+      if (const at::Tensor weights = tensor_constant (node);
+          weights.defined () && weights.is_floating_point () && weights.dim () > 1)
+        count (weights);
+    if (counts.empty ())
+      return;
+
+    const c10::ScalarType most =
+        std::ranges::max (counts | std::views::keys, {}, [&] (auto type) { return counts[type]; });
+    precision = g_intern_string (c10::getDtypeNames (most).first.c_str ());
+  }
 
   static torch::jit::Module load (const std::string &path, c10::Device device,
                                   torch::jit::ExtraFilesMap &extra)
@@ -163,6 +211,19 @@ private:
       throw Failure ("The module uses torchvision's operators, which are not loaded. Export it "
                      "without them (for Ultralytics, without nms=True), or import torchvision "
                      "in the Python program that runs the pipeline.");
+    }
+  }
+
+  /* Scripted batch normalisation counts its batches, but only in training. */
+  static void assume_evaluation (torch::jit::Block *block)
+  {
+    for (torch::jit::Node *node : block->nodes ()) {
+      std::ranges::for_each (node->blocks (), assume_evaluation);
+      if (node->kind () == c10::prim::GetAttr && node->s (c10::attr::name) == "training") {
+        torch::jit::WithInsertPoint here (node);
+
+        node->output ()->replaceAllUsesWith (block->owningGraph ()->insertConstant (false));
+      }
     }
   }
 
@@ -209,25 +270,6 @@ private:
 
     return name == "topk" || name == "sort" || name == "argsort" || name == "nms";
   }
-
-  static void flatten (const c10::IValue &value, const std::string &name, Outputs &named)
-  {
-    if (value.isTensor ()) {
-      named.push_back ({name, value.toTensor ()});
-    } else if (value.isTuple ()) {
-      for (const c10::IValue &item : value.toTupleRef ().elements ())
-        flatten (item, name, named);
-    } else if (value.isList ()) {
-      for (const c10::IValue &item : value.toListRef ())
-        flatten (item, name, named);
-    } else if (value.isGenericDict ()) {
-      for (const auto &item : value.toGenericDict ())
-        flatten (item.value (), item.key ().isString () ? item.key ().toStringRef () : name, named);
-    } else if (!value.isNone ()) {
-      throw Failure ("The model returned a value of type " + value.tagKind () +
-                     ". Return a tensor, or a tuple, list or dict of tensors.");
-    }
-  }
 };
 
 std::unique_ptr<Archive>
@@ -243,8 +285,29 @@ open_archive (const std::string &path)
 
 } // namespace
 
+void
+flatten (const c10::IValue &value, const std::string &name, Outputs &named)
+{
+  if (value.isTensor ()) {
+    named.push_back ({name, value.toTensor ()});
+  } else if (value.isTuple ()) {
+    for (const c10::IValue &item : value.toTupleRef ().elements ())
+      flatten (item, name, named);
+  } else if (value.isList ()) {
+    for (const c10::IValue &item : value.toListRef ())
+      flatten (item, name, named);
+  } else if (value.isGenericDict ()) {
+    for (const auto &item : value.toGenericDict ())
+      flatten (item.value (), item.key ().isString () ? item.key ().toStringRef () : name, named);
+  } else if (!value.isNone ()) {
+    throw Failure ("The model returned a value of type " + value.tagKind () +
+                   ". Return a tensor, or a tuple, list or dict of tensors.");
+  }
+}
+
 std::unique_ptr<Network>
-load_network (const std::string &path, c10::Device device, int capability)
+load_network (const GdlBackendHost *host, const std::string &path, c10::Device device,
+              int capability)
 {
   std::unique_ptr<Archive> archive = open_archive (path);
   std::vector<std::string> records = archive->getAllRecords ();
@@ -254,8 +317,15 @@ load_network (const std::string &path, c10::Device device, int capability)
 
   if (holds (PACKAGE_FOLDER))
     return std::make_unique<Package> (path, *archive, device, capability);
-  if (holds ("constants.pkl"))
-    return std::make_unique<Script> (path, device);
+  if (holds ("constants.pkl")) {
+    auto script = std::make_unique<Script> (path, device);
+
+    if (g_atomic_int_get (&host->cancelled))
+      throw Failure ("The model is no longer wanted.");
+    if (host->preparation)
+      script->prepare (host->preparation->changes);
+    return script;
+  }
   if (holds ("data.pkl"))
     throw Failure ("The file is a checkpoint from torch.save(), such as a state_dict, and only "
                    "Python can make a model of it. Load it there and write it with "

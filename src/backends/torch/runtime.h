@@ -16,7 +16,8 @@
 namespace torch::jit
 {
 struct Module;
-}
+struct Node;
+} // namespace torch::jit
 
 namespace gdl
 {
@@ -46,11 +47,23 @@ struct Network {
   bool has_host_state = false;
 
   /* As in GdlModelInfo. */
-  bool needs_batch_check = false, is_coarse = false, sorts = false;
+  bool needs_batch_check = false, is_coarse = false, sorts = false, has_peaks = false;
+  const char *precision = nullptr;
+  int possible_changes = 0;
 };
 
+/* Adds the tensors in @value to @named, under their keys in a dict or else under @name. */
+void flatten (const c10::IValue &value, const std::string &name, Outputs &named);
+
 /* @capability is the device's, as from Executor::compute_capability(). */
-std::unique_ptr<Network> load_network (const std::string &path, c10::Device device, int capability);
+std::unique_ptr<Network> load_network (const GdlBackendHost *host, const std::string &path,
+                                       c10::Device device, int capability);
+
+/* float16.cpp: undefined unless @node is a constant tensor. */
+at::Tensor tensor_constant (const torch::jit::Node *node);
+
+/* float16.cpp: a network of which only forward() is set. Its last output is as has_peaks says. */
+std::unique_ptr<Network> convert_to_float16 (const torch::jit::Module &module);
 
 /* ultralytics.cpp: gives @network the metadata and the input that @config, the extra/config.txt of
  * @module's file, states. It does nothing where that is not Ultralytics'. */

@@ -107,6 +107,9 @@ read_ultralytics_config (const std::string &config, const torch::jit::Module &mo
   if (std::string head = find_head (module); !head.empty ())
     network.metadata.try_emplace ("head", head);
   network.inputs = {{"images", find_dtype (module), read_shape (root)}};
+  /* Apart from the NMS, its layers take the batch's size from their input. */
+  if (network.inputs[0].shape[0].max < G_MAXINT64 && !number_at (root, "$.args.nms"))
+    network.possible_changes |= GDL_CHANGE_BATCH;
 }
 
 } // namespace gdl
