@@ -12,13 +12,14 @@ import fnmatch
 import json
 import os
 import shlex
+import signal
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from . import archives, clips, machine, report, workloads
-from .common import Failure, Setup
+from . import archives, clips, exports, machine, report, workloads
+from .common import DEFAULT_BATCH, YOLO11M, YOLO11N, Failure, Setup
 from .rows import Workload
 from .runner import Runner
 from .session import Document, Session, say
@@ -53,11 +54,12 @@ def _parse_arguments() -> argparse.Namespace:
         help="measure gst-dlpack with these dlpackinfer properties or open() keywords and, in "
         "capitals, environment variables; repeat it to compare, with '' for the defaults",
     )
+    add("--apart", action="store_true", help="let no rows warm up side by side")
     add("--timeout", type=_positive, default=40, help="seconds for a row to start (default: 40)")
     add("--budget", type=_positive, help="start no measurement after so many seconds")
     add("--json", type=Path, metavar="FILE", help="write the results there, after every row")
     add("--report", type=Path, metavar="FILE", help="only print the tables of an earlier --json")
-    add("--prepare", action="store_true", help="only put the clips in the test cache")
+    add("--prepare", action="store_true", help="only put the clips and exports in the test cache")
     add("--device", choices=["cuda", "cpu"], help="cpu rehearses the GPU's workloads, tiny")
     return parser.parse_args()
 
@@ -90,11 +92,13 @@ def _find_gpu(device: str | None) -> machine.Gpu | None:
 def _measure(options: argparse.Namespace, folder: Path) -> int:
     deadline = time.monotonic() + (options.budget or float("inf"))
     gpu = _find_gpu(options.device)
-    batch, streams = options.batch or (32 if gpu else 2), options.streams or (16 if gpu else 2)
+    batch = options.batch or (DEFAULT_BATCH if gpu else 2)
+    streams = options.streams or (16 if gpu else 2)
     setup = Setup("cuda" if gpu else "cpu", folder, options.seconds, options.runs, batch, streams)
     kinds = ["ours", *["limit"] * (not options.no_limits), *["rival"] * (not options.no_rivals)]
     variants = options.variant or [""]
-    session = Session(setup, _choose(setup, options), kinds, variants, options.quick, deadline)
+    chosen = _choose(setup, options)
+    session = Session(setup, chosen, kinds, variants, options.quick, deadline, options.apart)
 
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     machine.settle_onnxruntime()
@@ -121,12 +125,15 @@ def main() -> int:
     options = _parse_arguments()
     if options.list:
         for workload in workloads.catalogue(Setup("cuda", Path())).values():
-            print(f"{workload.name:20}{workload.title}")
+            print(f"{workload.name:22}{workload.title}")
     elif options.prepare:
         for clip in (clips.SMALL, clips.LARGE):
             say(str(clips.path_of(clip)))
         for archive in archives.ALL:
             say(str(archives.prepare(archive)))
+        with tempfile.TemporaryDirectory() as folder:
+            for model in (YOLO11N, YOLO11M):
+                say(str(exports.prepare(Setup("cuda", Path(folder)), model)))
     elif options.report:
         print(report.markdown(json.loads(options.report.read_text())))
     else:
@@ -136,6 +143,8 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    # Rows that are waiting for their turn are stopped, and would stay so.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         sys.exit(main())
     except (Failure, OSError) as failure:

@@ -6,16 +6,31 @@ from __future__ import annotations
 
 import time
 import timeit
+from typing import Any
 
 import numpy as np
 
 from . import ort, timing
 from .clips import Clip
-from .common import Failure, Model, Result, Setup
+from .common import VIT, Failure, Model, Result, Setup
 from .reference import Reference
 
 # So many runs are queued before each wait, to hide the gap that a wait leaves.
 _QUEUED = 8
+
+
+def _network(setup: Setup, model: Model) -> Any:
+    """For NHWC input."""
+    import torch
+
+    from . import loop, networks, vit, yolo11
+
+    if not model.architecture and model != VIT:
+        return loop.load(setup, model)
+    torch.set_grad_enabled(False)
+    eager = vit.network(setup) if model == VIT else yolo11.network(setup, model)
+    eager.to(setup.device, getattr(torch, setup.dtype), memory_format=torch.channels_last)
+    return networks.FromNHWC(eager)
 
 
 def libtorch(
@@ -30,7 +45,7 @@ def libtorch(
 
     torch.backends.cudnn.benchmark = search
     right = Reference(setup, model, clip)
-    network = loop.load(setup, model)
+    network = _network(setup, model)
     queued = _QUEUED if setup.cuda and batch > 1 else 1
     images = torch.from_numpy(right.batch(batch)).permute(0, 2, 3, 1).contiguous()
     replay = loop.Replay(network, images.to(setup.device, getattr(torch, setup.dtype)))

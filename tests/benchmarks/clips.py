@@ -38,6 +38,10 @@ LARGE = Clip("1080p", 1920, 1080, 180, (0, 30, 60, 90, 120, 150), "4M")
 LARGE_IN_REHEARSAL = Clip("180p", 320, 180, 60, (0, 4, 8, 30), "200k")
 
 
+def large(setup: Setup) -> Clip:
+    return LARGE if setup.cuda else LARGE_IN_REHEARSAL
+
+
 def cache() -> Path:
     return Path(os.environ.get("GST_DLPACK_TEST_CACHE") or ROOT / ".cache" / "tests").resolve()
 
@@ -65,7 +69,10 @@ def looped(setup: Setup, clip: Clip, frames: float) -> Path:
     times = int(frames // clip.frames) + 1
     path = setup.folder / f"{clip.name}-{times}-times.mp4"
     if not path.exists():
-        path.write_bytes(repeat(path_of(clip).read_bytes(), times, clip.frames))
+        # Rows that warm up side by side may want the same.
+        draft = path.with_name(f".{os.getpid()}-{path.name}")
+        draft.write_bytes(repeat(path_of(clip).read_bytes(), times, clip.frames))
+        draft.rename(path)
     return path
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
+DEFAULT_BATCH = 32
 
 # One measurement's figures, as they are stored in the JSON.
 Result = dict[str, Any]
@@ -29,7 +30,7 @@ class Setup:
     folder: Path  # For models, looped clips and logs.
     seconds: float = 2
     runs: int = 3
-    batch: int = 32
+    batch: int = DEFAULT_BATCH
     streams: int = 16
 
     @property
@@ -52,6 +53,8 @@ class Model:
     mean: tuple[float, ...] = (0, 0, 0)
     std: tuple[float, ...] = (1, 1, 1)
     file: str | None = None  # In the test data. Without one, the model is generated.
+    architecture: str = ""  # Ultralytics' name for one that it builds.
+    is_rectangle: bool = False  # It is padded to its stride, and not to a square.
 
     def size(self, setup: Setup) -> int:
         return self.full_size if setup.cuda or self.file else 96
@@ -68,6 +71,11 @@ RESNET18 = Model("ResNet-18", "classify", 224, mean=_MEAN, std=_STD)
 RESNET50 = Model("ResNet-50", "classify", 224, mean=_MEAN, std=_STD)
 YOLO = Model("YOLOv8n", "yolo", 640, "letterbox")
 NANO = Model("YOLOX-nano", "yolox", 416, "letterbox-top-left", "bgr", 1, file="yolox_nano.onnx")
+VIT = Model("ViT-B", "classify", 224, mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
+YOLO11N = Model("YOLO11n", "yolo", 640, "letterbox", architecture="yolo11n")
+YOLO11M = Model("YOLO11m", "yolo", 640, "letterbox", architecture="yolo11m")
+YOLO11N_RECTANGLE = dataclasses.replace(YOLO11N, name="YOLO11n at 384×640", is_rectangle=True)
+YOLO11M_RECTANGLE = dataclasses.replace(YOLO11M, name="YOLO11m at 384×640", is_rectangle=True)
 
 THRESHOLD, IOU, TOP_K, PAD_VALUE = 0.25, 0.45, 5, 114
 

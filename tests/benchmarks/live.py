@@ -86,6 +86,7 @@ def cameras(
 
     # The second time is for the pauses in which the runtime met new batch sizes.
     for _ in range(2):
+        running.settle()
         _start_afresh(running, 1 / rate)
         running.wait_for_frames(math.ceil(rate * min(setup.seconds, 1)))
     stopwatch.take_ms()

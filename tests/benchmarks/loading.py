@@ -42,14 +42,11 @@ def _agreements(archive: Archive, batch: Batch, pixels: Any) -> Iterator[bool]:
 
 
 def _window(seconds: float, fewest: int, batches: Iterator[Batch]) -> float:
-    """Frames a second. Decoders that work side by side deliver in bursts, and a plain count would
-    depend on where the window's ends fall among them. So batches are weighted by a Hann window."""
     start, times, sizes = time.perf_counter(), [0.0], [0]
     while len(times) <= fewest or times[-1] < seconds:
         sizes.append(len(next(batches).numbers))
         times.append(time.perf_counter() - start)
-    weights = np.sin(np.pi * np.array(times) / times[-1]) ** 2
-    return float(2 * weights @ sizes / times[-1])
+    return timing.rate_of_bursts(times, sizes)
 
 
 def measure(

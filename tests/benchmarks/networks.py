@@ -163,7 +163,7 @@ def _scale_output(layer: nn.Module, _inputs: object, output: Tensor) -> Tensor:
     return output * factor
 
 
-def _spread_classes(layer: nn.Module, _inputs: object, output: Tensor) -> Tensor:
+def spread_classes(layer: nn.Module, _inputs: object, output: Tensor) -> Tensor:
     """Without this, every picture would get the same class."""
     mean = output.mean([0, *range(2, output.ndim)], keepdim=True)
     factor = 1.5 / (output - mean).std()
@@ -199,7 +199,7 @@ def make(model: Model, images: Tensor) -> nn.Module:
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.Linear):
             layer.bias.normal_(0, 0.001)
-            adjust = _spread_classes if layer in heads else _scale_output
+            adjust = spread_classes if layer in heads else _scale_output
             hooks.append(layer.register_forward_hook(adjust))
     network.eval().requires_grad_(False)(samples)
     for hook in hooks:

@@ -10,21 +10,13 @@ from collections.abc import Iterator
 
 from . import clips, reference, streams, timing
 from .clips import Clip
-from .common import Failure, Model, Result, Setup
+from .common import Model, Result, Setup
 from .reference import Line, Reference
 from .streams import Streams
-
-_MOST_INSTANCES = 8  # That the engine opens by itself.
-_TO_OPEN_ONE, _TO_OPEN_ALL = 5.0, 20.0  # Seconds, at the most.
 
 
 def decode(setup: Setup, clip: Clip) -> Result:
     return streams.decode(setup, clips.for_one_measurement(setup, clip, setup.streams))
-
-
-def _infer(setup: Setup, model: Model, runtime: str, extra: str, name: str = "infer") -> str:
-    """Latency does not matter for files, and full batches cost less CPU time."""
-    return streams.infer(setup, model, runtime, f"max-wait=100000000 {extra}", name)
 
 
 def _start(setup: Setup, clip: Clip, model: Model, steps: str, frames: int = 0) -> Streams:
@@ -34,20 +26,11 @@ def _start(setup: Setup, clip: Clip, model: Model, steps: str, frames: int = 0) 
         f"{source} ! {steps} ! {streams.sink(setup, model, index)}"
         for index in range(setup.streams)
     )
-    if model.file and setup.cuda:
-        _wait_for_instances(running)
+    # Further instances are opened only under load.
+    timing.warm_up(setup, running.count)
+    running.settle()
     timing.warm_up(setup, running.count)
     return running
-
-
-def _wait_for_instances(running: Streams) -> None:
-    """A model of fixed batch gains instances in the background, one after another."""
-    instances, start = 0, time.monotonic()
-    deadline = start + _TO_OPEN_ONE
-    while instances < _MOST_INSTANCES and time.monotonic() < deadline:
-        timing.nap()
-        if (now := max(running.each("infer", "instances"))) > instances:
-            instances, deadline = now, min(time.monotonic() + _TO_OPEN_ONE, start + _TO_OPEN_ALL)
 
 
 def _wait_for_compilers(running: Streams) -> None:
@@ -62,31 +45,8 @@ def _memory_mb() -> float:
         return int(file.read().split()[1]) * resource.getpagesize() / 1e6
 
 
-def _check_settings(running: Streams) -> None:
-    """A setting that cannot be had is only a warning, but the row would be mislabelled."""
-    running.check()
-    for text in (text for each in running.pipelines for text in each.warnings):
-        if "fuse=on" in text or "further instance" in text:
-            raise Failure(text)
-
-
-def files(
-    setup: Setup,
-    clip: Clip,
-    model: Model,
-    runtime: str,
-    fuse: bool = False,
-    instances: int = 0,
-    extra: str = "",
-) -> Result:
-    properties = f"instances={instances} {'backend-options=fuse=on' if fuse else ''} {extra}"
-    running = _start(setup, clip, model, _infer(setup, model, runtime, properties))
-    if instances:
-        while max(running.each("infer", "instances")) < instances:
-            _check_settings(running)
-            timing.nap()
-        timing.warm_up(setup, running.count)
-    _check_settings(running)
+def files(setup: Setup, clip: Clip, model: Model, runtime: str, extra: str = "") -> Result:
+    running = _start(setup, clip, model, streams.infer(setup, model, runtime, extra))
     result = running.measure(setup, ["source", "infer"])
     lines = streams.read_lines(setup)
     result["host_mb"] = _memory_mb()
@@ -99,7 +59,7 @@ def files(
 def long_run(setup: Setup, clip: Clip, model: Model, runtime: str, extra: str = "") -> Result:
     """The cost of the clip's length in every stream, and of ten times that, after warming up."""
     usual = clip.frames if setup.cuda else 4
-    steps = _infer(setup, model, runtime, extra)
+    steps = streams.infer(setup, model, runtime, extra)
     running = _start(setup, clip, model, steps, frames=60 * clip.frames)
     start, cpu, before = time.perf_counter(), time.process_time(), running.count()
     costs = []
@@ -118,9 +78,9 @@ def cascade(
     setup: Setup, clip: Clip, model: Model, runtime: str, classifier: Model, extra: str = ""
 ) -> Result:
     steps = [
-        _infer(setup, model, runtime, extra),
+        streams.infer(setup, model, runtime, extra),
         "dlpacktrack",
-        _infer(setup, classifier, runtime, f"regions=* {extra}", name="crops"),
+        streams.infer(setup, classifier, runtime, f"regions=* {extra}", name="crops"),
         "dlpackoverlay name=overlay",
     ]
     running = _start(setup, clip, model, " ! ".join(steps))

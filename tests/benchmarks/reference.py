@@ -24,6 +24,7 @@ Line = dict[str, Any]
 
 # Decoders and resizers round differently, and float16 adds to that.
 _LOG_SCORE_TOLERANCE, _SCORE_TOLERANCE, _SAME_BOX = 0.5, 0.06, 0.7
+_STRIDE = 32
 
 
 def pictures(clip: Clip) -> list[Array]:
@@ -33,18 +34,29 @@ def pictures(clip: Clip) -> list[Array]:
     return [capture.retrieve()[1] for n in frames if capture.grab() and n in clip.checked]
 
 
+def smallest_height(size: int, width: int, height: int) -> int:
+    """That holds a landscape picture, and is a multiple of YOLO's stride."""
+    return -(-height * size // width // _STRIDE) * _STRIDE
+
+
+def _tensor_height(model: Model, size: int, width: int, height: int) -> int:
+    return smallest_height(size, width, height) if model.is_rectangle else size
+
+
 def placement(model: Model, size: int, width: int, height: int) -> tuple[int, int, int]:
     """The width and height of a landscape picture in the tensor, and the padding above it."""
     if model.fit == "stretch":
         return size, size, 0
     inner = height * size // width
-    return size, inner, (size - inner) // 2 if model.fit == "letterbox" else 0
+    padding = _tensor_height(model, size, width, height) - inner
+    return size, inner, padding // 2 if model.fit == "letterbox" else 0
 
 
 def preprocess(model: Model, size: int, picture: Array) -> Array:
     """BGR to float32 CHW."""
     width, height, top = placement(model, size, picture.shape[1], picture.shape[0])
-    image = np.full((size, size, 3), PAD_VALUE, np.float32)
+    rows = _tensor_height(model, size, picture.shape[1], picture.shape[0])
+    image = np.full((rows, size, 3), PAD_VALUE, np.float32)
     image[top : top + height] = cv2.resize(picture, (width, height))
     ordered = image if model.channels == "bgr" else image[..., ::-1]
     values: Array = (ordered * model.scale - np.array(model.mean)) / np.array(model.std)
@@ -82,14 +94,14 @@ def _to_frame(rows: Array, model: Model, size: int, clip: Clip) -> tuple[Array, 
     return np.hstack([starts, sizes]), np.hstack([first, last - first])
 
 
-def objects(rows: Array, model: Model, size: int, clip: Clip) -> list[Line]:
+def objects(rows: Array, model: Model, size: int, clip: Clip, iou: float = IOU) -> list[Line]:
     """Thresholds and suppresses `candidates`."""
     rows = rows[rows[:, 4] >= THRESHOLD].astype(np.float64)
     if not len(rows):
         return []
     whole, clipped = _to_frame(rows, model, size, clip)
     scores, labels = rows[:, 4].tolist(), rows[:, 5].astype(int).tolist()
-    kept = cv2.dnn.NMSBoxesBatched(whole.tolist(), scores, labels, 0, IOU)
+    kept = cv2.dnn.NMSBoxesBatched(whole.tolist(), scores, labels, 0, iou)
     boxes = clipped.round().astype(int).tolist()
     return [
         {"label": str(labels[i]), "score": round(scores[i], 4), "box": boxes[i]}

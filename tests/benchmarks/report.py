@@ -21,6 +21,15 @@ def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(lines)
 
 
+def _preparation(description: Mapping[str, Any]) -> Iterator[str]:
+    forms = {"precision": "{}", "batch-size": "batches of {}", "changes": "{}"}
+    yield from (form.format(description[k]) for k, form in forms.items() if description.get(k))
+    if description.get("instances", 1) > 1:
+        yield f"{description['instances']} instances"
+    if description.get("pending"):
+        yield "still preparing"
+
+
 def _notes(result: Result) -> Iterator[str]:
     if result.get("setting"):
         others = sum("rates" in each for each in result.get("other_settings", []))
@@ -31,6 +40,11 @@ def _notes(result: Result) -> Iterator[str]:
         yield f"started in {result['start_seconds']:.0f} s"
     if "first_batch_seconds" in result:
         yield f"first batch after {result['first_batch_seconds']:.2f} s"
+    if "first_result_seconds" in result:
+        yield f"first result after {result['first_result_seconds']:.2f} s"
+    if "settled_seconds" in result:
+        yield f"settled after {result['settled_seconds']:.0f} s"
+    yield from _preparation(result.get("description", {}))
     if "ms" in result:
         yield f"{result['ms']:.3f} ms a batch"
     if "batch" in result:

@@ -12,18 +12,21 @@ import multiprocessing
 import multiprocessing.forkserver
 import os
 import resource
+import signal
 import sys
 import time
 import traceback
-from collections.abc import Iterable, Sequence
-from multiprocessing.connection import Connection
+from collections.abc import Generator, Iterable, Sequence
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
+from . import turns
 from .common import Failure, Result, Setup
 from .machine import Gpu
 
 _MEMORY_INTERVAL = 0.25
+_LONGEST_RELEASE = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,11 +46,23 @@ class Job:
 
     @property
     def uses_torch(self) -> bool:
-        always = ("rivals.", "loader_rivals.", "antialias.", "alone.libtorch", "build.generated_")
+        always: tuple[str, ...] = (
+            "rivals.",
+            "loader_rivals.",
+            "antialias.",
+            "alone.libtorch",
+            "build.generated_",
+        )
+        always += ("yolo11.", "vit.")
         return self.function.startswith(always) or self.get("runtime") == "libtorch"
 
 
-def _child(job: Job, setup: Setup, log: Path, patience: float, results: Connection) -> None:
+def _child(
+    job: Job, setup: Setup, log: Path, patience: float, results: Connection, takes_turns: bool
+) -> None:
+    # What it starts is then stopped and killed with it.
+    os.setpgid(0, 0)
+    turns.runner = results if takes_turns else None
     with log.open("w") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
@@ -67,9 +82,30 @@ def _child(job: Job, setup: Setup, log: Path, patience: float, results: Connecti
         traceback.print_exc()
         kind = "" if isinstance(error, Failure) else f"{type(error).__name__}: "
         result = {"error": f"{kind}{error}"}
-    results.send(result)
     sys.stdout.flush()
-    os._exit(0)
+    results.send(result)
+    # It keeps its memory until the runner has looked, or has gone.
+    results.poll(None)
+    os.killpg(0, signal.SIGKILL)
+
+
+@dataclasses.dataclass
+class _Started:
+    process: Any
+    connection: Connection
+    log: Path
+    patience: float
+
+    def signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, number)
+
+    def kill(self) -> None:
+        if not self.connection.closed:
+            self.signal(signal.SIGKILL)
+            self.process.kill()
+            self.process.join(30)
+            self.connection.close()
 
 
 class Runner:
@@ -88,48 +124,95 @@ class Runner:
             multiprocessing.forkserver.ensure_running()
 
     def run(self, job: Job) -> Result:
-        idle = self._gpu.used_mb() if self._gpu else 0
-        started = self._start(job)
-        most, result = self._finish(*started)
-        return result | (
-            {"gpu_mb": max(most - idle, 0)} if self._gpu and "error" not in result else {}
-        )
+        return self._finish(self._start(job))
 
     def run_together(self, jobs: Iterable[Job]) -> list[Result]:
-        return [self._finish(*started)[1] for started in [self._start(job) for job in jobs]]
+        """For work that is not timed."""
+        started = [self._start(job) for job in jobs]
+        return [self._finish(each, with_memory=False) for each in started]
 
-    def _start(self, job: Job) -> tuple[Any, Connection, Path, float]:
+    def run_in_turn(self, jobs: Sequence[Job]) -> Generator[tuple[Job, Result], None, None]:
+        """They load and compile side by side, and each is stopped when it is ready to be timed.
+        Then they go on one at a time."""
+        started = {job: self._start(job, takes_turns=True) for job in jobs}
+        try:
+            warming = {each.connection: job for job, each in started.items()}
+            deadline = time.monotonic() + max((e.patience for e in started.values()), default=0)
+            while warming:
+                speaking: list[Any] = wait(list(warming), max(deadline - time.monotonic(), 0))
+                for connection in speaking or list(warming):
+                    job = warming.pop(connection)
+                    if (said := _receive(started[job])) == turns.READY:
+                        started[job].signal(signal.SIGSTOP)
+                    else:
+                        yield job, _conclude(started.pop(job), said)
+            for job, each in started.items():
+                each.signal(signal.SIGCONT)
+                with contextlib.suppress(OSError):
+                    each.connection.send(None)
+                yield job, self._finish(each)
+        finally:
+            for each in started.values():
+                each.kill()
+
+    def _start(self, job: Job, takes_turns: bool = False) -> _Started:
         context: Any = multiprocessing.get_context("forkserver" if job.uses_torch else "spawn")
         log = self._setup.folder / f"{next(self._numbers)}-{job.function}.log"
         log.write_text("")
         # Hundreds of decoders take their time to start, and so do a cold disk and a compiler.
         is_many = (job.get("count") or job.get("streams") or 0) > 99
-        slow = is_many or job.function.startswith("build.") or job.get("fuse")
-        patience = self._timeout * (3 if slow else 1)
-        reading, writing = context.Pipe(duplex=False)
-        process = context.Process(target=_child, args=(job, self._setup, log, patience, writing))
-        process.daemon = True
+        compiles = job.function.startswith(("build.", "vit.", "ours.", "live.", "command.steady"))
+        patience = self._timeout * (3 if is_many or compiles or takes_turns else 1)
+        ours, theirs = context.Pipe()
+        arguments = (job, self._setup, log, patience, theirs, takes_turns)
+        process = context.Process(target=_child, args=arguments, daemon=True)
         process.start()
-        writing.close()
-        return process, reading, log, patience
+        theirs.close()
+        return _Started(process, ours, log, patience)
 
-    def _finish(
-        self, process: Any, reading: Connection, log: Path, patience: float
-    ) -> tuple[float, Result]:
-        """The most GPU memory that was in use, and the result."""
-        start, most, result = time.monotonic(), 0.0, None
-        while not reading.poll(_MEMORY_INTERVAL) and time.monotonic() < start + patience:
-            most = max(most, self._gpu.used_mb() if self._gpu else 0)
-        if reading.poll():
-            with contextlib.suppress(EOFError):
-                result = reading.recv()
-            process.join(5)
-        else:
-            result = {"error": f"no result in {patience:.0f} s"}
-        process.kill()
-        process.join(30)
-        if result is None:
-            result = {"error": f"the process ended with status {process.exitcode}"}
-        if "error" in result:
-            result["log"] = log.read_text(errors="replace")[-3000:]
-        return most, result | {"took": time.monotonic() - start}
+    def _finish(self, started: _Started, with_memory: bool = True) -> Result:
+        """`gpu_mb` is the most that was in use, less what is in use once the process has gone."""
+        gpu = self._gpu if with_memory else None
+        start, most = time.monotonic(), 0.0
+        try:
+            is_over = False
+            while not is_over and time.monotonic() < start + started.patience:
+                is_over = started.connection.poll(_MEMORY_INTERVAL)
+                most = max(most, gpu.used_mb() if gpu else 0)
+            result = _conclude(started, _receive(started))
+        finally:
+            started.kill()
+        if gpu and "error" not in result:
+            result["gpu_mb"] = max(most - _used_after_release(gpu, most), 0)
+        return result | {"took": time.monotonic() - start}
+
+
+def _receive(started: _Started) -> Any:
+    """None where the process has died."""
+    if not started.connection.poll():
+        return {"error": f"no result in {started.patience:.0f} s"}
+    try:
+        return started.connection.recv()
+    except (EOFError, OSError):
+        return None
+
+
+def _conclude(started: _Started, said: Result | None) -> Result:
+    started.kill()
+    died = {"error": f"the process ended with status {started.process.exitcode}"}
+    result = died if said is None else said
+    if "error" in result:
+        result["log"] = started.log.read_text(errors="replace")[-3000:]
+    return result
+
+
+def _used_after_release(gpu: Gpu, most: float) -> float:
+    """A command that its row has started outlives the row by a moment."""
+    before, deadline = most, time.monotonic() + _LONGEST_RELEASE
+    while time.monotonic() < deadline:
+        used = gpu.used_mb()
+        if used == before and used < most:
+            break
+        before = used
+        time.sleep(0.1)
+    return before

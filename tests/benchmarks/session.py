@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import importlib.util
 import re
@@ -19,7 +20,7 @@ from .runner import Job, Runner
 
 Document = dict[str, Any]
 
-_TAKES_PROPERTIES = ("ours.", "live.", "no_gpu.", "loaders.")
+_TAKES_PROPERTIES = ("ours.", "live.", "no_gpu.", "loaders.", "command.")
 
 
 def say(text: str) -> None:
@@ -39,6 +40,10 @@ def _varied(row: Row, variant: str) -> Row:
     )
     varied = Job(job.function, arguments, environment)
     return Row(row.key, row.kind, f"{row.label}, `{variant}`", {"": varied})
+
+
+def _label(workload: Workload, row: Row, setting: str) -> str:
+    return f"{workload.name}: {row.label}" + (f" ({setting})" if setting else "")
 
 
 def _is_installed(module: str) -> bool:
@@ -69,8 +74,10 @@ class Session:
     variants: Sequence[str]
     quick: bool  # Only a row's first setting is tried.
     deadline: float  # No measurement starts after it.
+    apart: bool = False  # No rows warm up side by side.
 
     def __post_init__(self) -> None:
+        self._began = time.monotonic()
         self._results: dict[Job, Result] = {}
         self._best_settings: dict[tuple[str, object], str] = {}
 
@@ -88,7 +95,12 @@ class Session:
         for workload, row in rows:
             if row.key == "decoding":
                 self._measure(runner, workload, row, self.quick)
+                on_progress()
         self._build(runner)
+        # In two groups, since all at once might not fit in the GPU's memory.
+        for is_ours in () if self.apart else (True, False):
+            group = [(w, r) for w, r in rows if w.shares_warm_up and (r.kind == "ours") == is_ours]
+            self._measure_in_turn(runner, group, on_progress)
         usual = [(workload, row) for workload, row in rows if not workload.comes_last]
         judged = [(workload, row) for workload, row in usual if workload.is_judged_by(row)]
         rounds = [(judged, True), (judged, self.quick), (usual, self.quick), (rows, self.quick)]
@@ -116,6 +128,28 @@ class Session:
         if builds:
             say(f"Made the models and their references in {time.monotonic() - start:.0f} s.")
 
+    def _note(self, job: Job, label: str, result: Result) -> None:
+        self._results[job] = result
+        say(f"[{time.monotonic() - self._began:.0f} s] {label}: {report.summary(result)}")
+
+    def _measure_in_turn(
+        self, runner: Runner, rows: list[tuple[Workload, Row]], on_progress: Callable[[], None]
+    ) -> None:
+        labels = {
+            job: _label(workload, row, name)
+            for workload, row in rows
+            for name, job in list(row.settings.items())[: 1 if self.quick else None]
+            if job not in self._results
+        }
+        if not labels or time.monotonic() >= self.deadline:
+            return
+        with contextlib.closing(runner.run_in_turn(list(labels))) as results:
+            for job, result in results:
+                self._note(job, labels[job], result)
+                on_progress()
+                if time.monotonic() >= self.deadline:
+                    break
+
     def _measure(self, runner: Runner, workload: Workload, row: Row, quick: bool) -> None:
         """A row's settings are compared the first time that it meets a clip. What has been
         measured is not measured again."""
@@ -128,9 +162,7 @@ class Session:
         for name in sorted(row.settings, key=lambda name: name != winner):
             job = row.settings[name]
             if job not in self._results and time.monotonic() < self.deadline:
-                self._results[job] = result = runner.run(job)
-                label = f"{row.label} ({name})" if name else row.label
-                say(f"{workload.name}: {label}: {report.summary(result)}")
+                self._note(job, _label(workload, row, name), runner.run(job))
             if (quick or winner in row.settings) and "rates" in self._results.get(job, {}):
                 return
         if len(row.settings) > 1 and (best := self._best(row)) and "rates" in best:

@@ -18,11 +18,12 @@ import gstdlpack
 from gstdlpack import quote
 
 from . import timing
-from .common import Failure, Model, Result, Setup, left_running
+from .common import DEFAULT_BATCH, Failure, Model, Result, Setup, left_running
 from .reference import Line
 
 _SINK = "name=sink sync=false async=false enable-last-sample=false"
 FAKESINK = f"fakesink {_SINK}"
+_TO_SETTLE = 60  # Seconds.
 
 
 def source(setup: Setup, path: Path, properties: str = "") -> str:
@@ -50,8 +51,9 @@ def infer(setup: Setup, model: Model, runtime: str, extra: str, name: str = "inf
         "scale": model.scale,
         "mean": model.mean,
         "std": model.std,
-        "max-batch": setup.batch,
     }
+    if setup.batch != DEFAULT_BATCH:
+        properties["max-batch"] = setup.batch
     if runtime == "libtorch":
         size = model.size(setup)
         properties |= {"width": size, "height": size, "layout": "nhwc", "dtype": setup.dtype}
@@ -104,6 +106,20 @@ class Streams:
         """Until every stream has delivered `count` more."""
         for pipeline, before in zip(self.pipelines, self.each("sink", "rendered"), strict=True):
             self._wait_until(pipeline, before + count)
+
+    def descriptions(self) -> list[dict[str, Any]]:
+        """The latest of each model in the first stream."""
+        posted = (each for each in self.pipelines[0].messages if each.name == "dlpack-description")
+        return list({each.element: each.fields for each in posted}.values())
+
+    def settle(self) -> None:
+        """Until no model has anything left to prepare."""
+        deadline = time.monotonic() + _TO_SETTLE
+        while any(each.get("pending") for each in self.descriptions()):
+            if time.monotonic() > deadline:
+                raise Failure(f"a model is still being prepared after {_TO_SETTLE} s")
+            self.check()
+            timing.nap()
 
     def each(self, element: str, field: str) -> list[Any]:
         return [pipeline.stats(element)[field] for pipeline in self.pipelines]

@@ -9,19 +9,27 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import clips, loader_workloads
+from . import clips, export_workloads, loader_workloads
 from .clips import Clip
-from .common import NANO, RESNET18, RESNET50, YOLO, Model, Result, Setup
-from .rows import Results, Row, Target, Workload, rate
+from .common import NANO, RESNET18, RESNET50, VIT, YOLO, Model, Result, Setup
+from .rows import (
+    GRAPH,
+    PROVIDER_OPTIONS,
+    Results,
+    Row,
+    Target,
+    Workload,
+    decoding_row,
+    make_row,
+    none_of,
+    of_limit,
+    ours_row,
+    rate,
+    times,
+)
 from .runner import Job
 
 _RUNTIMES = {"libtorch": "libtorch", "onnxruntime": "ONNX Runtime"}
-_GRAPH = "enable_cuda_graph=1"
-_PROVIDER_OPTIONS = {
-    "heuristic": f"{_GRAPH},prefer_nhwc=1,cudnn_conv_algo_search=HEURISTIC",
-    "exhaustive": f"{_GRAPH},prefer_nhwc=1,cudnn_conv_algo_search=EXHAUSTIVE",
-    "fused": f"{_GRAPH},prefer_nhwc=1,cudnn_conv_algo_search=HEURISTIC,fuse_conv_bias=1",
-}
 _RIVALS = ("download", "wrapped", "pynvvideocodec", "opencv")
 # Costs that should be in proportion may exceed it by the noise of measuring.
 _IN_PROPORTION = 10.5
@@ -32,23 +40,11 @@ def _cpu_time(result: Result) -> float:
     return float(result["cores"] / statistics.mean(result["rates"]))
 
 
-def _row(key: str, kind: str, label: str, function: str, **arguments: Any) -> Row:
-    return Row(key, kind, label, {"": Job.of(function, **arguments)})
-
-
-def _ours(function: str, label: str = "gst-dlpack", key: str = "ours", **arguments: Any) -> Row:
-    return _row(key, "ours", label, function, **arguments)
-
-
-def _decoding(clip: Clip) -> Row:
-    return _row("decoding", "limit", "Decoding alone", "ours.decode", clip=clip)
-
-
 def _alone(model: Model, runtime: str, batch: int, clip: Clip, key: str = "model") -> Row:
     job = functools.partial(Job.of, f"alone.{runtime}", clip=clip, model=model, batch=batch)
     if runtime == "onnxruntime":
-        settings = {name: job(options=text) for name, text in _PROVIDER_OPTIONS.items()}
-    elif model == RESNET50 and batch > 1:
+        settings = {name: job(options=text) for name, text in PROVIDER_OPTIONS.items()}
+    elif model == RESNET50:
         # Of the three models, only this one is slower than the decoders.
         settings = {"heuristic": job(), "cudnn.benchmark": job(search=True)}
     else:
@@ -57,7 +53,7 @@ def _alone(model: Model, runtime: str, batch: int, clip: Clip, key: str = "model
 
 
 def _rivals(setup: Setup, clip: Clip, model: Model, keys: Sequence[str] = _RIVALS) -> list[Row]:
-    rival = functools.partial(_row, clip=clip, model=model)
+    rival = functools.partial(make_row, clip=clip, model=model)
     download = functools.partial(Job.of, "rivals.stock_download", clip=clip, model=model)
     contexts = {"one context": download(context="shared")}
     # With large frames one context keeps the decoders nearly full, so more cannot gain.
@@ -72,27 +68,7 @@ def _rivals(setup: Setup, clip: Clip, model: Model, keys: Sequence[str] = _RIVAL
     return [row for row in rows if row.key in keys and (setup.cuda or row.key != "pynvvideocodec")]
 
 
-def _of_limit(share: float, key: str = "ours", setting: str = "") -> Target:
-    def figure(r: Results) -> float:
-        return rate(r[key]) / min(rate(r["decoding"]), rate(r["model"]))
-
-    return Target(f"{share:.0%} of the limit{setting}", figure, "{:.1%}", least=share)
-
-
-def _times(text: str, least: float, *keys: str) -> Target:
-    """Our rate over the fastest of the rows `keys`."""
-
-    def figure(r: Results) -> float:
-        return rate(r["ours"]) / max(rate(r[key]) for key in keys)
-
-    return Target(text, figure, "{:.2f} ×", least=least, rivals=keys)
-
-
-def _none(text: str, field: str) -> Target:
-    return Target(text, lambda r: r["ours"][field], "{:.0f}", most=0)
-
-
-_NO_COPY, _NO_DROP = _none("No frame copied", "copies"), _none("No drop", "drops")
+_NO_COPY, _NO_DROP = none_of("No frame copied", "copies"), none_of("No drop", "drops")
 _KEEPS_UP = Target(
     "Keeps up with the cameras",
     lambda r: statistics.mean(r["ours"]["rates"]) / r["ours"]["offered"],
@@ -104,7 +80,7 @@ _KEEPS_UP = Target(
 class _Catalogue:
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self.large = clips.LARGE if setup.cuda else clips.LARGE_IN_REHEARSAL
+        self.large = clips.large(setup)
 
     def cameras(self, count: int) -> int:
         return count if self.setup.cuda else 2
@@ -117,21 +93,11 @@ class _Catalogue:
     ) -> Workload:
         title = f"{self.setup.streams} × {clip.name}, {model.name}, {_RUNTIMES[runtime]}"
         title += ", with NMS and JSON" if model == YOLO else ""
-        ours = functools.partial(_ours, "ours.files", clip=clip, model=model, runtime=runtime)
-        rows, tuned = [ours()], []
-        if runtime == "onnxruntime":
-            # The limit's best setting is fused too.
-            ours = functools.partial(ours, fuse=True)
-            tuned.append(ours("`fuse=on`", "fused"))
-        if model == RESNET50 and clip == clips.SMALL:
-            both = "".join(f"{row.label} and " for row in tuned)
-            tuned.append(ours(f"{both}`instances=2`", "two", instances=2))
-        rows += [dataclasses.replace(row, label=f"gst-dlpack with {row.label}") for row in tuned]
-        rows += [_decoding(clip), self.alone(model, runtime)]
+        rows = [ours_row("ours.files", clip=clip, model=model, runtime=runtime)]
+        rows += [decoding_row(clip), self.alone(model, runtime)]
         # The rivals are PyTorch programs.
         rows += _rivals(self.setup, clip, model) if runtime == "libtorch" else []
-        with_tuning = [_of_limit(_NEAR, row.key, f", with {row.label}") for row in tuned]
-        return Workload(name, title, rows, [*targets, *with_tuning, _NO_COPY])
+        return Workload(name, title, rows, [*targets, _NO_COPY])
 
     def throughput(self) -> list[Workload]:
         cpu = Target(
@@ -140,11 +106,11 @@ class _Catalogue:
             "{:.2f} ×",
             most=1.15,
         )
-        wins = _times("4 × the stock download", 4, "download")
-        ahead = _times("Ahead of every rival", 1, *_RIVALS)
-        small, large, near = clips.SMALL, self.large, _of_limit(_NEAR)
+        wins = times("4 × the stock download", 4, "download")
+        ahead = times("Ahead of every rival", 1, *_RIVALS)
+        small, large, near = clips.SMALL, self.large, of_limit(_NEAR)
         return [
-            self.files("resnet50-1080p", large, RESNET50, "libtorch", _of_limit(0.97), cpu),
+            self.files("resnet50-1080p", large, RESNET50, "libtorch", of_limit(0.97), cpu),
             self.files("resnet18-360p", small, RESNET18, "libtorch", near, wins, ahead),
             self.files("resnet50-360p", small, RESNET50, "libtorch", near),
             self.files("resnet50-360p-onnx", small, RESNET50, "onnxruntime", near),
@@ -156,21 +122,21 @@ class _Catalogue:
         both: dict[str, Any] = {"clip": clips.SMALL, "model": NANO}
         session = functools.partial(Job.of, "alone.onnxruntime", batch=1, **both)
         rows = [
-            _ours("ours.files", runtime="onnxruntime", **both),
+            ours_row("ours.files", runtime="onnxruntime", **both),
             Row("loop", "limit", "One session in a loop", {"": session(options="")}),
-            Row("graph", "rival", "The same, as a CUDA graph", {"": session(options=_GRAPH)}),
+            Row("graph", "rival", "The same, as a CUDA graph", {"": session(options=GRAPH)}),
         ]
         title = f"{self.setup.streams} × 360p, YOLOX-nano with its batch fixed at 1, ONNX Runtime"
-        return Workload("nano-360p", title, rows, [_times("3 × the loop", 3, "loop"), _NO_COPY])
+        return Workload("nano-360p", title, rows, [times("3 × the loop", 3, "loop"), _NO_COPY])
 
     def live(self) -> list[Workload]:
         cameras = functools.partial(
-            _ours, "live.cameras", clip=self.large, model=RESNET50, runtime="libtorch"
+            ours_row, "live.cameras", clip=self.large, model=RESNET50, runtime="libtorch"
         )
         many, very_many = self.cameras(150), self.cameras(500)
         delay = Target(
-            "p50 within 0.3 ms of the model's own time",
-            lambda r: r["ours"]["latency_ms"]["p50"] - 1e3 / rate(r["model"]),
+            "p50 within 0.3 ms of the model at the camera's pace",
+            lambda r: r["ours"]["latency_ms"]["p50"] - r["rested"]["latency_ms"]["p50"],
             "{:+.2f} ms",
             most=0.3,
         )
@@ -185,13 +151,13 @@ class _Catalogue:
         )
         single: dict[str, Any] = {"clip": self.large, "model": RESNET50, "batch": 1}
         label = "ResNet-50 alone, at the camera's pace"
-        from_rest = _row("rested", "limit", label, "alone.libtorch", rest=1 / 30, **single)
+        from_rest = make_row("rested", "limit", label, "alone.libtorch", rest=1 / 30, **single)
         name = self.large.name
         return [
             Workload(
                 "live-1",
                 f"One live {name} stream, ResNet-50, from decoded frame to result",
-                [cameras(count=1), _alone(RESNET50, "libtorch", 1, self.large), from_rest],
+                [cameras(count=1), from_rest],
                 [delay],
             ),
             Workload(
@@ -212,9 +178,11 @@ class _Catalogue:
     def antialias(self) -> Workload:
         clip = self.large
         rows = [
-            _ours("antialias.ours", clip=clip),
-            _row("copy", "limit", "A device copy of the frames", "antialias.copy", clip=clip),
-            _row("pytorch", "rival", "The same steps in PyTorch", "antialias.pytorch", clip=clip),
+            ours_row("antialias.ours", clip=clip),
+            make_row("copy", "limit", "A device copy of the frames", "antialias.copy", clip=clip),
+            make_row(
+                "pytorch", "rival", "The same steps in PyTorch", "antialias.pytorch", clip=clip
+            ),
         ]
         near = Target(
             "At most 3 × the time of the copy",
@@ -223,13 +191,13 @@ class _Catalogue:
             most=3,
         )
         title = f"`antialias`, {self.setup.batch} × {clip.name} to {RESNET50.size(self.setup)}"
-        return Workload("antialias", title, rows, [near, _times("10 × PyTorch", 10, "pytorch")])
+        return Workload("antialias", title, rows, [near, times("10 × PyTorch", 10, "pytorch")])
 
     def open(self, name: str, clip: Clip, model: Model) -> Workload:
-        rows = [_ours("rivals.gstdlpack_open", clip=clip, model=model)]
+        rows = [ours_row("rivals.gstdlpack_open", clip=clip, model=model)]
         rows += _rivals(self.setup, clip, model, ["pynvvideocodec"])
         title = f"`gstdlpack.open` on {self.setup.streams} × {clip.name}, {model.name} in PyTorch"
-        return Workload(name, title, rows, [_times("PyNvVideoCodec's rate", 1, "pynvvideocodec")])
+        return Workload(name, title, rows, [times("PyNvVideoCodec's rate", 1, "pynvvideocodec")])
 
     def cascade(self) -> Workload:
         def share(r: Results) -> float:
@@ -238,14 +206,16 @@ class _Catalogue:
 
         clip = self.large
         rows = [
-            _ours("ours.cascade", clip=clip, model=YOLO, runtime="libtorch", classifier=RESNET18),
-            _decoding(clip),
+            ours_row(
+                "ours.cascade", clip=clip, model=YOLO, runtime="libtorch", classifier=RESNET18
+            ),
+            decoding_row(clip),
             self.alone(YOLO, "libtorch"),
             self.alone(RESNET18, "libtorch", "classifier"),
         ]
         targets = [
             Target("90% of the limit", share, "{:.1%}", least=0.9),
-            _none("No frame copied to the host", "downloads"),
+            none_of("No frame copied to the host", "downloads"),
         ]
         title = (
             f"{self.setup.streams} × {clip.name}: YOLOv8n, tracking, ResNet-18 on crops, overlay"
@@ -259,11 +229,13 @@ class _Catalogue:
         wide: dict[str, Any] = {"clip": clips.SMALL, "streams": 10 * usual}
         label = f"Decoding alone, {10 * usual} streams"
         rows = [
-            _ours("ours.files", f"{usual} streams", **job),
-            _ours("ours.files", f"{10 * usual} streams", "wide", streams=10 * usual, **job),
-            _ours("ours.long_run", f"{usual} streams, ten times as long", "long", **job),
-            dataclasses.replace(_decoding(clips.SMALL), label=f"Decoding alone, {usual} streams"),
-            _row("wide decoding", "limit", label, "ours.decode", **wide),
+            ours_row("ours.files", f"{usual} streams", **job),
+            ours_row("ours.files", f"{10 * usual} streams", "wide", streams=10 * usual, **job),
+            ours_row("ours.long_run", f"{usual} streams, ten times as long", "long", **job),
+            dataclasses.replace(
+                decoding_row(clips.SMALL), label=f"Decoding alone, {usual} streams"
+            ),
+            make_row("wide decoding", "limit", label, "ours.decode", **wide),
         ]
         costs: dict[str, Callable[[Result], float]] = {
             "time": lambda result: 1 / rate(result),
@@ -295,16 +267,17 @@ class _Catalogue:
             "a session for each core": Job.of("no_gpu.python", sessions=2, **both),
         }
         rows = [
-            _ours("no_gpu.ours", **both),
+            ours_row("no_gpu.ours", **both),
             Row("python", "rival", "OpenCV and ONNX Runtime in Python", settings),
         ]
         title = "No GPU: one 360p video through YOLOX-nano to JSON, on 2 cores"
-        return Workload("no-gpu", title, rows, [_times("The rate of Python", 1, "python")])
+        return Workload("no-gpu", title, rows, [times("The rate of Python", 1, "python")])
 
 
 def catalogue(setup: Setup) -> dict[str, Workload]:
     make = _Catalogue(setup)
     workloads = [
+        *export_workloads.steady(setup),
         *make.throughput(),
         make.fixed_batch(),
         make.antialias(),
@@ -313,6 +286,7 @@ def catalogue(setup: Setup) -> dict[str, Workload]:
         make.cascade(),
         make.scaling(),
         *make.live(),
+        *export_workloads.starts(setup),
         *loader_workloads.on_gpu(setup),
         make.no_gpu(),
         *loader_workloads.without_gpu(),
@@ -322,15 +296,22 @@ def catalogue(setup: Setup) -> dict[str, Workload]:
 
 def builds(setup: Setup, jobs: Sequence[Job]) -> dict[Model, Job]:
     """What has to be made before `jobs` can run."""
-    both = (_Catalogue(setup).large, clips.SMALL)
+    both = (clips.large(setup), clips.SMALL)
     made = {}
     for model in {job.get(name) for job in jobs for name in ("model", "classifier")} - {None}:
         users = [job for job in jobs if model in (job.get("model"), job.get("classifier"))]
         if model.file:
             made[model] = Job.of("build.given_model", model=model, clips=(clips.SMALL,))
             continue
+        if model.architecture or model == VIT:
+            function = "vit.build" if model == VIT else "build.exported_model"
+            made[model] = Job.of(function, model=model, clip=users[0].get("clip"))
+            continue
         # The weights are fitted to the first clip, so they do not depend on what else is run.
         used = tuple(c for c in both if c == both[0] or any(j.get("clip") == c for j in users))
         onnx = any("onnxruntime" in (j.get("runtime"), j.function.split(".")[1]) for j in users)
-        made[model] = Job.of("build.generated_model", model=model, clips=used, onnx=onnx)
+        given = any(job.function.startswith("command.") for job in users)
+        made[model] = Job.of(
+            "build.generated_model", model=model, clips=used, onnx=onnx, given=given
+        )
     return made

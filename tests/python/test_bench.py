@@ -48,11 +48,31 @@ def test_ours_the_limits_and_the_rivals_are_timed_and_right(rehearse, tmp_path):
         assert only_decodes or "check" in row["result"] or "ms" in row["result"]
         assert row["result"]["rates"] and row["label"] in done.stdout
     detector = next(each for each in workloads if each["name"] == "yolo-1080p-onnx")
-    ours, _fused, decoding, model = (row["result"] for row in detector["rows"])
+    ours, decoding, model = (row["result"] for row in detector["rows"])
     assert ours["check"]["of"] > 0 and ours["boxes"] > 0
     if limit := min(sum(decoding["rates"]), sum(model["rates"])):
         assert detector["targets"][0]["figure"] == pytest.approx(sum(ours["rates"]) / limit)
     assert bench("--report", tmp_path / "results.json").stdout == done.stdout
+
+
+@models.needs_backend("torch")
+def test_the_command_is_timed_in_turn_and_a_failed_row_stops_no_other(rehearse):
+    variants = ["--variant=no-such-property=1", "--variant=", "--variant=scale=0.0001"]
+    done, (workload,) = rehearse("export-resnet50", "--no-limits", "--seconds", "0.3", *variants)
+    failed, right, wrong = (row["result"] for row in workload["rows"])
+    assert "--no-such-property" in failed["error"] and done.returncode == 1
+    assert right["check"]["ok"] and len(right["rates"]) == 2 and right["description"]
+    assert not wrong["check"]["ok"]
+
+
+def test_bursts_do_not_sway_a_rate(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tests")
+    from benchmarks import timing
+
+    times = np.linspace(0, 2, 401)
+    for phase in range(0, 74, 7):
+        counts = [1850 * (index % 74 == phase) for index in range(401)]
+        assert timing.rate_of_bursts(times, counts) == pytest.approx(5000, rel=0.01)
 
 
 def test_an_archive_is_read_and_checked_whatever_becomes_of_the_rivals(rehearse):

@@ -1,0 +1,30 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""The gst-dlpack command, which also writes each `dlpack-description` to standard error as JSON."""
+
+from __future__ import annotations
+
+import json
+import sys
+from typing import Any
+
+PREFIX = "description: "
+_FIELDS = ("precision", "batch-size", "instances", "changes", "pending", "width", "height")
+
+
+def main() -> int:
+    from gstdlpack import Message, _inference, cli
+
+    usual = _inference.Inference._on_message
+
+    def on_message(inference: Any, name: str, message: Message) -> None:
+        if message.name == "dlpack-description":
+            fields = {key: message[key] for key in _FIELDS if key in message.fields}
+            sys.stderr.write(f"{PREFIX}{json.dumps(fields, default=str)}\n")
+        usual(inference, name, message)
+
+    _inference.Inference._on_message = on_message  # type: ignore[method-assign,assignment]
+    return cli.main()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
