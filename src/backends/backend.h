@@ -19,6 +19,7 @@ G_BEGIN_DECLS
 /* What a back end can change in a model. The engine trusts none of it before it has compared the
  * outputs with those of the model as given. Inputs and outputs keep their names and types. */
 typedef enum {
+  GDL_CHANGE_NONE = 0,
   GDL_CHANGE_BATCH = 1 << 0,   /* a fixed batch becomes dynamic */
   GDL_CHANGE_SIZE = 1 << 1,    /* the arithmetic on shapes is done ahead, for one size of picture */
   GDL_CHANGE_FLOAT16 = 1 << 2, /* with channels-last, apart from the steps that need float32 */

@@ -48,6 +48,7 @@ check_environment = environment({
   'GST_PLUGIN_PATH': '',
   'GST_REGISTRY': meson.current_build_dir() / 'registry.bin',
   'LSAN_OPTIONS': 'suppressions=' + meson.current_source_dir() / 'lsan.supp',
+  'XDG_CACHE_HOME': meson.current_build_dir() / 'cache',
 })
 foreach backend : backends
   check_environment.append('GST_DLPACK_BACKEND_PATH', fs.parent(backend.full_path()))

@@ -5,6 +5,7 @@ import ctypes
 import functools
 import os
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,13 @@ from support import ROOT
 
 # Recent wheels of ONNX Runtime, which the tests use as a reference, report usage over the network.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+# Prepared models must neither fill the user's cache nor come from an earlier run. The hub's
+# downloads stay where they are.
+_USERS_CACHE = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+_CACHE = tempfile.TemporaryDirectory(prefix="gst-dlpack-cache-", ignore_cleanup_errors=True)
+os.environ.setdefault("HF_HOME", os.path.join(_USERS_CACHE, "huggingface"))
+os.environ["XDG_CACHE_HOME"] = _CACHE.name
 
 # A shell's background jobs ignore Ctrl-C, and so would the programs that the tests interrupt.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
