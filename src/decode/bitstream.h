@@ -6,6 +6,9 @@
 
 #include "decode/nal.h"
 
+/* Among a packet's flags, beyond FFmpeg's own: no picture reads this one's pixels. */
+#define GDL_PACKET_IS_PLACEHOLDER (1 << 30)
+
 /* Whatever is not certain is FALSE. */
 typedef struct {
   gboolean has_picture;     /* decoding it gives a frame */

@@ -215,6 +215,7 @@ gdl_index_load_placeholder (const GdlIndex *self, const GdlIndexPacket *packet)
 
   gdl_packet_prepend (placeholder, self->placeholders->data + packet->placeholder,
                       packet->placeholder_size);
+  placeholder->flags |= GDL_PACKET_IS_PLACEHOLDER;
   return placeholder;
 }
 

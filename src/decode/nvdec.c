@@ -393,6 +393,11 @@ on_picture (void *user_data, CUVIDPICPARAMS *picture)
         return 0;
       break;
     }
+  /* Only the parser needs a placeholder: no picture reads its surface. */
+  if (self->packet && (self->packet->flags & GDL_PACKET_IS_PLACEHOLDER)) {
+    self->tickets[picture->CurrPicIdx] = GDL_NO_TICKET;
+    return 1;
+  }
   result = gdl_cuvid_decoder_decode (self->decoder, picture);
   if (!picture->second_field)
     self->tickets[picture->CurrPicIdx] = result == CUDA_SUCCESS ? self->ticket : GDL_NO_TICKET;
