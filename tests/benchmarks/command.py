@@ -29,8 +29,10 @@ from .common import Failure, Model, Result, Setup
 from .reference import Reference
 
 _PIPE_BYTES, _READING_INTERVAL = 1 << 20, 0.005
-# Seconds. Beside other rows, the command runs for a part of each period.
-_QUIET, _PERIOD, _RUNNING = 2.0, 1.0, 0.2
+# The engine adds an instance only after some dozens of full batches.
+_QUIET, _QUIET_FRAMES = 2.0, 2000
+# Seconds. While it compiles beside other rows, the command runs for a part of each period.
+_PERIOD, _RUNNING = 1.0, 0.2
 _TO_SETTLE, _TO_SETTLE_AGAIN, _TO_STOP = 60, 20, 10
 # One file's lines come in bursts, of up to some 2,000 frames.
 _SHORTEST_WINDOW_FOR_BURSTS, _EARLY_WINDOW = 2.0, 1.5
@@ -64,7 +66,7 @@ class _Command:
         self.description: dict[str, Any] = {}
         self.warnings: list[str] = []
         self._errors = setup.folder / f"{os.getpid()}-stderr.txt"
-        self._n_said = 0
+        self._n_said = self._n_unchanged = 0
         words = ["-m", exports.path(setup, model), *exports.options(model), *words, "-o", "-"]
         words += [] if setup.cuda else ["--device", "cpu"]
         self.began = self.changed = time.perf_counter()
@@ -109,6 +111,7 @@ class _Command:
                 self.warnings += [line] if "warning" in line else []
             elif (fields := json.loads(line.removeprefix(described.PREFIX))) != self.description:
                 self.description, self.changed = fields, time.perf_counter()
+                self._n_unchanged = 0
                 print(f"{self.changed - self.began:.1f} s: {fields}", flush=True)
         self._n_said = len(said)
 
@@ -117,21 +120,23 @@ class _Command:
         while times[-1] < seconds:
             counts.append(self._read())
             times.append(time.perf_counter() - start)
+        self._n_unchanged += sum(counts)
         self._listen()
         return timing.rate_of_bursts(times, counts)
 
     def settle(self, longest: float) -> None:
         """Runs until nothing is being prepared, and the description has stayed as it is."""
-        start, quiet = time.perf_counter(), _QUIET if self._setup.cuda else 0
+        start = time.perf_counter()
+        quiet, frames = (_QUIET, _QUIET_FRAMES) if self._setup.cuda else (0, 0)
         while (now := time.perf_counter()) < start + longest:
             self.window(_RUNNING)
-            if now >= max(start, self.changed) + quiet and not self.description.get("pending"):
+            if self.description.get("pending"):
+                time.sleep(_PERIOD - _RUNNING if turns.runner else 0)
+            elif now >= max(start, self.changed) + quiet and self._n_unchanged >= frames:
                 return
             # What is timed is checked. In a rehearsal that may be too few frames.
             if self._setup.cuda:
                 self.lines.clear()
-            if turns.runner and now > start + quiet:
-                time.sleep(_PERIOD - _RUNNING)
 
     def report(self, model: Model, clip: Clip) -> Result:
         # The first line and the last may be cut off.

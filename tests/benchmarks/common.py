@@ -55,6 +55,7 @@ class Model:
     file: str | None = None  # In the test data. Without one, the model is generated.
     architecture: str = ""  # Ultralytics' name for one that it builds.
     is_rectangle: bool = False  # It is padded to its stride, and not to a square.
+    antialias: bool = False  # Its own pipeline resizes with Pillow.
 
     def size(self, setup: Setup) -> int:
         return self.full_size if setup.cuda or self.file else 96
@@ -71,7 +72,7 @@ RESNET18 = Model("ResNet-18", "classify", 224, mean=_MEAN, std=_STD)
 RESNET50 = Model("ResNet-50", "classify", 224, mean=_MEAN, std=_STD)
 YOLO = Model("YOLOv8n", "yolo", 640, "letterbox")
 NANO = Model("YOLOX-nano", "yolox", 416, "letterbox-top-left", "bgr", 1, file="yolox_nano.onnx")
-VIT = Model("ViT-B", "classify", 224, mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
+VIT = Model("ViT-B", "classify", 224, mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5), antialias=True)
 YOLO11N = Model("YOLO11n", "yolo", 640, "letterbox", architecture="yolo11n")
 YOLO11M = Model("YOLO11m", "yolo", 640, "letterbox", architecture="yolo11m")
 YOLO11N_RECTANGLE = dataclasses.replace(YOLO11N, name="YOLO11n at 384×640", is_rectangle=True)

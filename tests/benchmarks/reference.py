@@ -14,6 +14,7 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from . import clips
 from .clips import Clip
@@ -57,7 +58,11 @@ def preprocess(model: Model, size: int, picture: Array) -> Array:
     width, height, top = placement(model, size, picture.shape[1], picture.shape[0])
     rows = _tensor_height(model, size, picture.shape[1], picture.shape[0])
     image = np.full((rows, size, 3), PAD_VALUE, np.float32)
-    image[top : top + height] = cv2.resize(picture, (width, height))
+    if model.antialias:
+        resized = np.asarray(Image.fromarray(picture).resize((width, height), Image.BILINEAR))
+    else:
+        resized = cv2.resize(picture, (width, height))
+    image[top : top + height] = resized
     ordered = image if model.channels == "bgr" else image[..., ::-1]
     values: Array = (ordered * model.scale - np.array(model.mean)) / np.array(model.std)
     return values.transpose(2, 0, 1).astype(np.float32, order="C")

@@ -96,6 +96,10 @@ def build(setup: Setup, model: Model, clip: Clip) -> Result:
     for name, values in made.named_parameters():
         values.normal_(1 if "norm" in name and name.endswith("weight") else 0, 0.02)
     made.head.bias.zero_()
+    # As a trained one does, the first layer looks for edges: decoders differ by a level or so.
+    patches = made.patch_embed.proj.weight
+    patches -= 0.9 * patches.mean((2, 3), keepdim=True)
+    made.pos_embed.normal_(0, 0.3)
     images = torch.from_numpy(inputs_of(setup, model, clip))
     with made.head.register_forward_hook(networks.spread_classes):
         outputs = made(torch.cat([images, images[:2].flip(1), -images[:1]]))[: len(images)]
