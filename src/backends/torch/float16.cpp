@@ -14,6 +14,7 @@
 #include <c10/util/ScopeExit.h>
 #include <ranges>
 #include <set>
+#include <torch/csrc/jit/passes/canonicalize_graph_fuser_ops.h>
 #include <torch/csrc/jit/passes/constant_propagation.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 #include <torch/csrc/jit/passes/freeze_module.h>
@@ -259,6 +260,7 @@ private:
     jit::Node *node = value->node ();
     const c10::FunctionSchema *schema = node->maybeSchema ();
     const bool is_view = node->kind () == c10::prim::ListUnpack ||
+                         node->kind () == c10::prim::ConstantChunk ||
                          (schema && !schema->arguments ().empty () &&
                           schema->arguments ()[0].alias_info () != nullptr);
 
@@ -411,6 +413,8 @@ private:
     std::shared_ptr<jit::Graph> graph = frozen.get_method ("forward").graph ()->copy ();
 
     keep_only_picture (*graph, module.get_method ("forward").function ().getSchema ());
+    /* As the executor does. Otherwise a traced Python number can make a result float64. */
+    jit::CanonicalizeOps (graph);
     jit::ConstantPropagation (graph);
     jit::removeDropout (graph);
     jit::RemoveListMutation (graph);
