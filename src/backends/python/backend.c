@@ -327,7 +327,7 @@ open_model (const GdlBackendHost *host, const gchar *path, GHashTable *options, 
   if (host->preparation &&
       !gdl_dtype_equal (host->preparation->input.dtype, (DLDataType){kDLFloat, 32, 1})) {
     g_set_error_literal (error, host->error_domain, host->error_invalid,
-                         "With this dtype the model runs under autocast.");
+                         "With this dtype the model runs under autocast. Leave dtype unset.");
     return NULL;
   }
 

@@ -132,7 +132,8 @@ class Pretrained:
 
             with torch.no_grad(), Float16() as mode:
                 result = self._network(batch)
-            return mode.finish(self._named(result))
+            outputs: dict[str, Any] = mode.finish(self._named(result))
+            return outputs
         is_half = batch.dtype in (torch.float16, torch.bfloat16)
         precision = torch.autocast(batch.device.type, batch.dtype if is_half else None, is_half)
         with torch.no_grad(), precision:
