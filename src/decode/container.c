@@ -59,7 +59,7 @@ follow (GdlContainer *self, AVStream *stream)
     g_ptr_array_add (self->tracks, track);
   }
   self->track = track;
-  self->last_position = 0;
+  self->last_position = self->ending.last_start = 0;
 }
 
 static void
@@ -142,6 +142,10 @@ read_any (GdlContainer *self, AVPacket *packet)
   const gboolean is_of_track = self->track && packet->stream_index == self->track->stream;
   if (is_of_track && gdl_ending_follows_gap (&self->ending, &self->demuxer, packet))
     note_damage (self, g_strdup (GDL_PART_MISSING));
+  if (is_of_track && gdl_ending_has_wild_time (&self->ending, &self->demuxer, packet))
+    note_damage (
+        self,
+        g_strdup ("its table of times is damaged, and frames may be missing: " GDL_COPY_AGAIN "."));
   gdl_ending_note (&self->ending, packet, is_of_track);
   return TRUE;
 }
@@ -226,9 +230,11 @@ start (GdlContainer *self, GdlInput *input, GError **error)
             ? "it ends before its first frame. It may be damaged or cut short: " GDL_COPY_AGAIN "."
             : "it has no video stream. Give a video or a picture.");
   follow (self, stream);
-  /* MP4 lists where each packet is, so the others need not be read. Elsewhere they show a cut. */
-  for (guint i = 0;
-       gdl_av_demuxer_is (&self->demuxer, "mp4") && i < self->demuxer.format->nb_streams; i++)
+  /* MP4 lists where each packet is, and HLS each variant, so the others need not be read. Elsewhere
+   * they show a cut. */
+  for (guint i = 0; (self->demuxer.hls || gdl_av_demuxer_is (&self->demuxer, "mp4")) &&
+                    i < self->demuxer.format->nb_streams;
+       i++)
     if (get_stream (self, (gint)i) != stream)
       get_stream (self, (gint)i)->discard = AVDISCARD_ALL;
   if (self->demuxer.logged)
@@ -314,6 +320,12 @@ gdl_container_is_indexed (const GdlContainer *self)
 }
 
 gboolean
+gdl_container_can_skip (const GdlContainer *self)
+{
+  return gdl_container_can_seek (self) && !self->demuxer.hls;
+}
+
+gboolean
 gdl_container_can_seek (const GdlContainer *self)
 {
   return gdl_input_can_seek (self->demuxer.input);
@@ -335,6 +347,7 @@ gdl_container_seek (GdlContainer *self, const GdlTrack *track, gint64 position, 
   g_clear_pointer (&self->first_packet, gdl_packet_free);
   self->track = track;
   self->last_position = MAX (position, 0);
+  self->ending.last_start = 0;
   self->has_ended = FALSE;
   return result >= 0;
 }
@@ -343,6 +356,7 @@ gboolean
 gdl_container_rewind (GdlContainer *self, GError **error)
 {
   GdlInput *input = self->demuxer.input;
+  const GdlTrack *track = self->track;
 
   if (!gdl_container_can_seek (self))
     return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
@@ -351,5 +365,8 @@ gdl_container_rewind (GdlContainer *self, GError **error)
     return FALSE;
   g_clear_pointer (&self->first_packet, gdl_packet_free);
   gdl_av_demuxer_close (&self->demuxer);
-  return start (self, input, error);
+  if (start (self, input, error))
+    return TRUE;
+  self->track = track;
+  return FALSE;
 }

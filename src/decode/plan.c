@@ -1,7 +1,7 @@
 /* Which packets to decode, and from where, for the frames that are wanted.
  *
  * Frames are chosen in the order shown. The next one's packets are given up to its own, from its
- * key frame or from where the decoder stands, less those that nothing refers to.
+ * key frame or from where the decoder stands, less those that no wanted frame depends on.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -9,11 +9,10 @@
 #include "decode/plan.h"
 
 #include "decode/bitstream.h"
+#include "decode/references.h"
 
 #include <math.h>
-
-/* A run costs a new parser, and the wait for its last frames. */
-#define LEAST_PACKETS_IN_RUN 24
+#include <stdatomic.h>
 
 /* Periods begin this much early, since containers round timestamps and cameras' clocks jitter. */
 #define MOST_TOLERANCE (5 * GST_MSECOND)
@@ -27,7 +26,9 @@ struct GdlPlan {
   /* Choosing. */
   guint next_frame; /* GDL_NO_FRAME before the first */
   gboolean has_chosen_all, has_reached_end;
-  guint64 n_seen, n_left, n_wanted;
+  _Atomic guint64 n_seen, n_thinned;
+  guint64 n_wanted;
+  guint64 first_position; /* the wanted frames before it were given before it was resumed */
   GstClockTime origin;
   gint64 period;
   GArray *wanted; /* of GdlPlannedFrame; those from @n_given on may not have been given yet */
@@ -41,6 +42,7 @@ struct GdlPlan {
   GdlIndexFrame target;
   gboolean has_target;
   guint first_packet; /* of all runs */
+  GdlStep returned;   /* where it has a packet, it is the next */
 };
 
 gboolean
@@ -73,10 +75,9 @@ gdl_plan_new (GdlIndex *index, const GdlSelection *selection)
 
   self->index = index;
   self->selection = *selection;
-  self->next_frame = self->first_packet = GDL_NO_FRAME;
-  self->origin = GST_CLOCK_TIME_NONE;
-  self->period = -1;
+  self->first_packet = GDL_NO_FRAME;
   self->wanted = g_array_new (FALSE, FALSE, sizeof (GdlPlannedFrame));
+  gdl_plan_resume (self, 0);
   return self;
 }
 
@@ -92,7 +93,7 @@ gdl_plan_new_for_frames (GdlIndex *index, const GArray *frames)
   GdlPlan *self = gdl_plan_new (index, &GDL_SELECT_ALL);
 
   self->is_listed = self->has_chosen_all = TRUE;
-  self->n_seen = self->n_left = frames->len;
+  self->n_seen = frames->len;
   g_array_append_vals (self->wanted, frames->data, frames->len);
   for (guint i = 0; i < frames->len; i++)
     get_wanted (self, i)->position = i;
@@ -102,14 +103,44 @@ gdl_plan_new_for_frames (GdlIndex *index, const GArray *frames)
 void
 gdl_plan_free (GdlPlan *self)
 {
+  g_clear_pointer (&self->returned.packet, gdl_packet_free);
   g_array_unref (self->wanted);
   g_free (self);
 }
 
-void
-gdl_plan_split (GdlPlan *self)
+GstClockTime
+gdl_plan_get_end (const GdlPlan *self)
 {
-  self->splits = TRUE;
+  return self->selection.end;
+}
+
+void
+gdl_plan_set_splitting (GdlPlan *self, gboolean splits)
+{
+  self->splits = splits;
+}
+
+void
+gdl_plan_put_back (GdlPlan *self, const GdlStep *step)
+{
+  self->returned = *step;
+}
+
+/* Thinning depends on the frames before, so all are chosen again. */
+void
+gdl_plan_resume (GdlPlan *self, guint64 position)
+{
+  g_clear_pointer (&self->returned.packet, gdl_packet_free);
+  g_array_set_size (self->wanted, 0);
+  *self = (GdlPlan){.index = self->index,
+                    .selection = self->selection,
+                    .next_frame = GDL_NO_FRAME,
+                    .first_position = position,
+                    .origin = GST_CLOCK_TIME_NONE,
+                    .period = -1,
+                    .wanted = self->wanted,
+                    .cursor = self->cursor,
+                    .first_packet = self->first_packet};
 }
 
 /* Periods begin with the first frame, which lines them up with the key frames of most cameras. */
@@ -148,17 +179,18 @@ choose (GdlPlan *self, GdlIndexFrame *frame)
   const guint index = self->next_frame++;
   if (frame->time < selection->start)
     return TRUE;
-  self->n_seen++;
-  if ((selection->keyframes_only && !frame->is_key) ||
-      (selection->max_fps > 0 && !begins_period (self, frame->time)))
-    return TRUE;
-  if (self->n_left % MAX (selection->every, 1) == 0) {
-    const GdlPlannedFrame wanted = {index, thins ? self->n_left : index, self->n_wanted++,
-                                    frame->time, frame->duration};
 
-    g_array_append_val (self->wanted, wanted);
+  const guint64 n_left = self->n_seen++ - self->n_thinned;
+  if ((selection->keyframes_only && !frame->is_key) ||
+      (selection->max_fps > 0 && !begins_period (self, frame->time))) {
+    self->n_thinned++;
+  } else if (n_left % MAX (selection->every, 1) == 0) {
+    const GdlPlannedFrame wanted = {index, thins ? n_left : index, self->n_wanted++, frame->time,
+                                    frame->duration};
+
+    if (wanted.position >= self->first_position)
+      g_array_append_val (self->wanted, wanted);
   }
-  self->n_left++;
   return TRUE;
 }
 
@@ -213,24 +245,68 @@ compare_index (gconstpointer index, gconstpointer frame)
   return (a > b) - (a < b);
 }
 
+/* NULL where the frame is not wanted, or was given already. Valid until more are chosen. */
+static const GdlPlannedFrame *
+find_wanted (GdlPlan *self, guint index)
+{
+  GdlIndexFrame later;
+
+  while (self->next_frame <= index && choose (self, &later))
+    continue;
+  if (self->n_given == self->wanted->len)
+    return NULL;
+  return bsearch (&index, get_wanted (self, self->n_given), self->wanted->len - self->n_given,
+                  sizeof (GdlPlannedFrame), compare_index);
+}
+
 static void
 assign_role (GdlPlan *self, guint index, GdlStep *step)
 {
   const GdlPlannedFrame *wanted;
-  GdlIndexFrame frame, later;
+  GdlIndexFrame frame;
 
   if (index == GDL_NO_FRAME || !gdl_index_get_frame (self->index, index, &frame) ||
       frame.key < self->first_key)
     return;
-  while (self->next_frame <= index && choose (self, &later))
-    continue;
-  wanted = frame.key > self->last_key || self->n_given == self->wanted->len
-               ? NULL
-               : bsearch (&index, get_wanted (self, self->n_given),
-                          self->wanted->len - self->n_given, sizeof *wanted, compare_index);
+  wanted = find_wanted (self, index);
+  /* The next run gives it, and it counts there. */
+  if (wanted && frame.key > self->last_key)
+    return;
   step->role = wanted ? GDL_STEP_WANTED : GDL_STEP_REFERENCE;
   step->frame = wanted ? *wanted : (GdlPlannedFrame){.index = index, .time = frame.time};
   step->is_unordered = frame.is_unordered;
+}
+
+/* Whether a wanted frame may depend on packet @number. It goes back from as far as references are
+ * known, and takes all that is still kept there as needed. A later call can only find fewer to be
+ * needed, so no packet is given that refers to one that was not. */
+static gboolean
+is_referred_to (GdlPlan *self, guint number)
+{
+  guint64 needed = 0; /* bit 0 is the packet that the loop is at, and bit 1 the one before */
+  GdlIndexPacket later;
+
+  for (guint distance = GDL_REFERENCE_REACH; distance > 0; distance--, needed >>= 1) {
+    if (!gdl_index_get_packet (self->index, number + distance, &later))
+      continue;
+    if (distance == GDL_REFERENCE_REACH)
+      needed = (guint64)later.kept << 1;
+    else if ((needed & 1) || !later.is_optional ||
+             (later.frame != GDL_NO_FRAME && find_wanted (self, later.frame)))
+      needed |= (guint64)later.refers_to << 1;
+  }
+  return needed & 1;
+}
+
+/* Of the packet before the cursor. To look ahead in a pipe would hold its frames back. */
+static gboolean
+is_unused (GdlPlan *self, const GdlIndexPacket *packet, const GdlStep *step)
+{
+  if (step->role == GDL_STEP_WANTED || step->begins_run)
+    return FALSE;
+  return packet->is_disposable || (packet->is_optional && !self->lacks_key &&
+                                   gdl_container_can_seek (gdl_index_get_container (self->index)) &&
+                                   !is_referred_to (self, self->cursor - 1));
 }
 
 /* A run that had no key frame gives way at the first, from where hardware can take over. */
@@ -238,7 +314,7 @@ static gboolean
 should_end_run (const GdlPlan *self)
 {
   return self->lacks_key ||
-         (self->splits && self->cursor - self->first_key >= LEAST_PACKETS_IN_RUN);
+         (self->splits && self->cursor - self->first_key >= GDL_LEAST_PACKETS_IN_RUN);
 }
 
 static gboolean
@@ -279,8 +355,12 @@ gboolean
 gdl_plan_next (GdlPlan *self, GdlStep *step, GError **error)
 {
   GdlIndexPacket packet;
+  gboolean is_left_out;
 
-  *step = (GdlStep){0};
+  *step = self->returned;
+  self->returned = (GdlStep){0};
+  if (step->packet)
+    return TRUE;
   do {
     if ((!self->has_target || self->cursor > self->target.last_packet) && !aim (self, step))
       return FALSE;
@@ -288,7 +368,8 @@ gdl_plan_next (GdlPlan *self, GdlStep *step, GError **error)
     if (!gdl_index_get_packet (self->index, self->cursor, &packet)) {
       /* The delay that was allowed for reaches beyond the end. */
       self->cursor = self->target.last_packet + 1;
-      packet.is_disposable = TRUE;
+      packet = (GdlIndexPacket){0};
+      is_left_out = TRUE;
       continue;
     }
     if (packet.is_key && self->cursor > self->last_key && should_end_run (self) &&
@@ -298,11 +379,15 @@ gdl_plan_next (GdlPlan *self, GdlStep *step, GError **error)
       self->last_key = self->cursor;
     self->cursor++;
     assign_role (self, packet.frame, step);
-  } while (packet.is_disposable && step->role != GDL_STEP_WANTED && !step->begins_run);
+    is_left_out = is_unused (self, &packet, step);
+  } while (is_left_out && packet.placeholder_size == 0);
 
   step->track = packet.track;
   step->is_key = packet.is_key;
-  step->packet = gdl_index_load_packet (self->index, self->cursor - 1, error);
+  if (is_left_out)
+    step->role = GDL_STEP_NONE;
+  step->packet = is_left_out ? gdl_index_load_placeholder (self->index, &packet)
+                             : gdl_index_load_packet (self->index, self->cursor - 1, error);
   if (!step->packet)
     return FALSE;
   gdl_bitstream_restore_state (packet.track->codec->codec_id,
@@ -316,20 +401,22 @@ gdl_plan_next (GdlPlan *self, GdlStep *step, GError **error)
 void
 gdl_plan_get_counts (const GdlPlan *self, guint64 *n_seen, guint64 *n_left)
 {
+  const guint64 n_thinned = self->n_thinned;
+
   *n_seen = self->n_seen;
-  *n_left = self->n_left;
+  *n_left = *n_seen - n_thinned;
 }
 
 gchar *
 gdl_plan_describe_damage (GdlPlan *self)
 {
   const guint last = self->has_reached_end ? G_MAXUINT : self->cursor - 1;
+  const gboolean has_run = self->first_packet != GDL_NO_FRAME;
 
   if (self->selection.start == 0 && !self->is_listed)
-    return self->is_running || self->has_reached_end
-               ? gdl_index_describe_damage (self->index, 0, last)
-               : NULL;
-  if (self->is_running)
+    return has_run || self->has_reached_end ? gdl_index_describe_damage (self->index, 0, last)
+                                            : NULL;
+  if (has_run)
     return gdl_index_describe_damage (self->index, self->first_packet, last);
   /* The part that was asked for may be the one that is missing. */
   return self->has_reached_end ? gdl_index_describe_damage (self->index, GDL_AT_THE_END, last)

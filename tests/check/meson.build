@@ -2,6 +2,7 @@ check_tests = [
   'audit',
   'chaos',
   'compare',
+  'decoders',
   'describe',
   'draw',
   'events',
@@ -47,6 +48,7 @@ check_environment = environment({
   'GST_PLUGIN_PATH': '',
   'GST_REGISTRY': meson.current_build_dir() / 'registry.bin',
   'LSAN_OPTIONS': 'suppressions=' + meson.current_source_dir() / 'lsan.supp',
+  'XDG_CACHE_HOME': meson.current_build_dir() / 'cache',
 })
 foreach backend : backends
   check_environment.append('GST_DLPACK_BACKEND_PATH', fs.parent(backend.full_path()))
@@ -69,11 +71,15 @@ stamps_dep = declare_dependency(
 wrapped_allocator_dep = declare_dependency(
   link_args: '-Wl,--wrap=gdl_device_alloc,--wrap=gdl_device_free',
 )
+wrapped_decoders_dep = declare_dependency(
+  link_args: '-Wl,--wrap=gdl_nvdec_count_engines,--wrap=gdl_frame_decoder_new,--wrap=gdl_frame_decoder_send',
+)
 no_engine_dep = declare_dependency(
   link_args: '-Wl,--wrap=gdl_client_submit,--wrap=gdl_client_set_supply',
 )
 extra_deps = {
   'chaos': stamps_dep,
+  'decoders': wrapped_decoders_dep,
   'faults': [stamps_dep, wrapped_allocator_dep],
   'queue': no_engine_dep,
 }
@@ -98,3 +104,16 @@ foreach name : check_tests
     )
   endforeach
 endforeach
+
+# For test_onnx_shapes.py, from the objects of the ONNX Runtime back end, which is the first.
+if onnxruntime_option.allowed()
+  executable(
+    'onnx-shapes',
+    'onnx-shapes.c',
+    onnx_messages[1],
+    objects: backends[0].extract_all_objects(recursive: false),
+    include_directories: include_directories('../../src/backends/onnxruntime'),
+    c_args: onnxruntime_args,
+    dependencies: [backend_dep, protobuf_dep, dependency('dl'), cc.find_library('m')],
+  )
+endif
