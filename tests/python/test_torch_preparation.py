@@ -104,7 +104,10 @@ def test_box_arithmetic_stays_in_float32(device, tmp_path):
     frames, descriptions = run(saved(module, tmp_path), settings, images)
     assert descriptions[-1]["precision"] == "float16"
     assert list(frames[0].tensors) == ["output"]
-    np.testing.assert_allclose(stacked(frames, "output"), reference(module, images), atol=0.02)
+    boxes = stacked(frames, "output")
+    np.testing.assert_allclose(boxes, reference(module, images), atol=0.02)
+    # The first row has no anchors.
+    assert (boxes[:, :4] != boxes[:, :4].astype(np.float16)).any()
 
 
 class Amplifies(nn.Module):
