@@ -351,7 +351,7 @@ gdl_scheduler_grow (GdlInstance *instance, const GdlRequest *request, const GdlT
   if (!scheduler->model_check || scheduler->cannot_grow || scheduler->engine->stopping ||
       scheduler->n_instances == GDL_INSTANCE_SLOTS ||
       scheduler->instances[scheduler->n_instances - 1].is_loading || request->error ||
-      request->is_provisional)
+      (request->awaits_loading && request->instances == 0))
     return;
   if (gdl_batch_is_transient (instance->lane, request))
     options.rehearsal = GDL_REHEARSE_LARGEST;

@@ -85,6 +85,7 @@ struct GdlRequest {
   guint max_batch;
   gboolean continues_frame;
   gboolean is_provisional; /* it runs here until a prepared model is ready */
+  gboolean awaits_loading; /* which is not open yet */
   gint64 submitted;        /* monotonic microseconds */
 
   /* For comparing a prepared model with the model as given. */

@@ -189,6 +189,8 @@ find_scheduler (GdlEngine *engine, GdlRequest *request, GdlChanges changes, gboo
       ((waits && (variant->allowed & GDL_CHANGE_FLOAT16)) || is_ready (variant->scheduler)))
     return variant->scheduler;
   request->is_provisional |= variant->scheduler || !variant->is_started;
+  request->awaits_loading |=
+      variant->scheduler ? variant->scheduler->instances[0].is_loading : !variant->is_started;
   return NULL;
 }
 
@@ -217,7 +219,7 @@ gdl_engine_route (GdlEngine *engine, GdlRequest *request, GdlScheduler *leader)
   const GdlChanges changes = request->permissions.changes & ~GDL_CHANGE_FUSE;
   GdlScheduler *scheduler = NULL;
 
-  request->is_provisional = FALSE;
+  request->is_provisional = request->awaits_loading = FALSE;
   if (changes && request->permissions.size_varies)
     scheduler = find_for_varying_size (engine, request, changes);
   else if (changes)

@@ -128,6 +128,7 @@ def scores(frame):
 def classifying(model, device, options="", settings=""):
     """Decoded results with no raw tensors, which is what lets the engine ask for graphs."""
     decode = f"postprocess=classify activation=none threshold=0 top-k={CLASSES} {settings}"
+    decode += " prepare=false"
     return pipeline(model, device, decode, options)
 
 

@@ -164,7 +164,7 @@ def run_until(model, device, settings, is_done, source=""):
         return rounds, descriptions_of(pipeline), pipeline.stats("infer")
 
 
-@pytest.mark.parametrize("settings", ["postprocess=none", "attach-tensors=yes"])
+@pytest.mark.parametrize("settings", ["postprocess=none", "attach-tensors=always"])
 def test_raw_tensors_are_batched_in_their_own_precision(device, network, settings):
     model = network.save()
     rounds, descriptions, _ = run_until(model, device, settings, lambda last, _: last["changes"])
@@ -215,14 +215,21 @@ def hides_its_batch_in_a_table(network):
     "fault",
     [mixes_rows, hides_its_batch_in_a_slice, hides_its_batch_in_a_shape, hides_its_batch_in_a_table],
 )
-def test_a_model_that_cannot_be_batched_is_not(device, network, fault):
+def test_a_batch_of_one_that_is_built_in(device, network, fault):
     result = check(network.save(fault(network)), device, dark(10) + pictures(40))
     assert result.last["precision"] == "float16"
     assert not [text for text in result.warnings if "one at a time" in text]
-    if result.last["batch-size"] == 1:
-        assert result.last["rejected"].startswith("Not dynamic batch: ")
-    else:
-        assert fault is hides_its_batch_in_a_shape
+    assert (result.last["batch-size"] == 1) == ("dynamic batch" in result.last.get("rejected", ""))
+    if fault is mixes_rows:
+        assert result.last["batch-size"] == 1
+
+
+def test_a_change_that_only_a_batch_shows_to_be_wrong_is_given_up(device, network):
+    """Nothing in the graph tells that this operator counts the rows."""
+    triangle = network.graph("Trilu", network.features)
+    result = check(network.save(triangle), device, dark(10) + pictures(40))
+    assert (result.last["precision"], result.last["batch-size"]) == ("float16", 1)
+    assert result.last["rejected"].startswith("Not dynamic batch: Once changed, the model gives")
 
 
 def test_a_dynamic_model_that_mixes_rows_runs_singly(device, tmp_path):

@@ -84,6 +84,7 @@ def check_tensors(model, settings, device):
 def check_classes(model, settings, device):
     """Decoded results with no tensors attached: on a GPU, these come from replayed graphs."""
     images = pictures(40)
+    settings += " prepare=false"
     frames, warnings = infer(model, f"device={device} {CLASSIFY} max-batch=2 {settings}", images)
     best = [frame.classes[0].score for frame in frames]
     np.testing.assert_allclose(best, reference(images)["scores"].max(1), atol=TOLERANCE[device])
