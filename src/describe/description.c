@@ -122,6 +122,20 @@ has_fixed_size (const GdlTensorInfo *input)
   return n_fixed == 3;
 }
 
+/* A stated size is the tensor's. Regions, and tiles beside their frame, have several shapes, and
+ * only tensors of one size share a batch; Ultralytics too gives such a batch a square. */
+static gboolean
+suits_rectangle (const GdlSettings *settings, const GdlTensorInfo *input)
+{
+  if (gdl_settings_is_stated (settings, "fit"))
+    return gdl_settings_get_enum (settings, "fit") == GDL_FIT_LETTERBOX_RECT;
+  return input && input->ndim == 4 && input->shape[2] < 0 && input->shape[3] < 0 &&
+         gdl_settings_get_uint (settings, "width") == 0 &&
+         gdl_settings_get_uint (settings, "height") == 0 &&
+         !gdl_settings_is_stated (settings, "regions") &&
+         g_str_equal (gdl_settings_get_string (settings, "tiles"), "1x1");
+}
+
 /* A configuration is older than the export, so the exported input has the last word. */
 static void
 yield_to_input (GdlLayer *brought, const GdlSettings *settings, const GdlTensorInfo *input)
@@ -189,6 +203,8 @@ gdl_description_complete (GdlDescription *description, GdlSettings *settings,
 
   const gboolean is_ultralytics = gdl_ultralytics_read (brought, model);
 
+  if (is_ultralytics && suits_rectangle (settings, input))
+    gdl_ultralytics_use_rectangle (brought, model);
   if (!gdl_layer_check (brought, error))
     return FALSE;
   yield_to_input (brought, settings, input);

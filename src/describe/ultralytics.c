@@ -10,6 +10,8 @@
 #define ORIGIN "the model's metadata"
 #define MOST_NAMES_BYTES ((gsize)8 << 20)
 #define RT_DETR_QUERIES 300
+#define END_TO_END_BOXES 300
+#define PIXELS_PER_ANCHOR 49 /* at most, with strides of 8, 16 and 32 */
 
 static const gchar *
 get (const GdlModelInfo *model, const gchar *key)
@@ -137,4 +139,49 @@ gdl_ultralytics_read (GdlLayer *layer, const GdlModelInfo *model)
     read_task (layer, model, task);
   }
   return TRUE;
+}
+
+static gboolean
+is_end_to_end (const GdlModelInfo *model)
+{
+  const GdlTensorInfo *output = model->n_outputs > 0 ? model->outputs : NULL;
+
+  return g_strcmp0 (get (model, "end2end"), "True") == 0 ||
+         (output && output->ndim == 3 && output->shape[1] == END_TO_END_BOXES);
+}
+
+/* An end-to-end export picks a fixed number of anchors, and fails where there are fewer. So a small
+ * one gets the first multiple of its stride that leaves enough in the thinnest rectangle. */
+static guint
+choose_multiple (const GdlLayer *layer, const GdlModelInfo *model, guint stride)
+{
+  const guint width = gdl_settings_get_uint (layer->settings, "width");
+  const guint height = gdl_settings_get_uint (layer->settings, "height");
+  guint multiple = stride;
+
+  if (!is_end_to_end (model) || width == 0 || height == 0)
+    return stride;
+  while (multiple < MAX (width, height) &&
+         MIN (width * ((height - 1) % multiple + 1), height * ((width - 1) % multiple + 1)) <
+             END_TO_END_BOXES * PIXELS_PER_ANCHOR)
+    multiple += stride;
+  return multiple;
+}
+
+/* YOLOv5, which names no task, gives every export a square. */
+void
+gdl_ultralytics_use_rectangle (GdlLayer *layer, const GdlModelInfo *model)
+{
+  static const gchar *const tasks[] = {"detect", "segment", "pose", "obb", NULL};
+  const gchar *task = get (model, "task");
+  guint64 stride;
+
+  if (!task || !g_strv_contains (tasks, task) ||
+      gdl_settings_get_enum (layer->settings, "fit") != GDL_FIT_LETTERBOX ||
+      !g_ascii_string_to_unsigned (get (model, "stride"), 10, 1, GDL_MAX_TENSOR_SIDE, &stride,
+                                   NULL))
+    return;
+  gdl_layer_state (layer, ORIGIN, "fit", "letterbox-rect");
+  gdl_layer_state_number (layer, ORIGIN, "size-multiple",
+                          choose_multiple (layer, model, (guint)stride));
 }

@@ -10,3 +10,7 @@
 /* Any model's `names` become labels. The rest is read only where the file is Ultralytics', and
  * the result says whether it is. */
 gboolean gdl_ultralytics_read (GdlLayer *layer, const GdlModelInfo *model);
+
+/* Turns the letterbox that was read into the smallest rectangle that the model's stride allows,
+ * where Ultralytics' predictor does so for a dynamic export. */
+void gdl_ultralytics_use_rectangle (GdlLayer *layer, const GdlModelInfo *model);

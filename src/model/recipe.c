@@ -148,12 +148,13 @@ settle_shape (GdlRecipe *recipe, const GdlSettings *settings, const GdlTensorInf
   if (!settle_layout (recipe, settings, input, dims, error))
     return FALSE;
   size = dims + (recipe->layout == GDL_LAYOUT_NCHW);
-  if (gdl_fit_varies (recipe->framing.fit) && (size[0] >= 0 || size[1] >= 0))
-    return fail_input (input,
-                       recipe->framing.fit == GDL_FIT_SHORTEST_EDGE
-                           ? "but fit=shortest-edge needs a dynamic size. Choose another fit."
-                           : "but fit=closest-edge needs a dynamic size. Choose another fit.",
-                       error);
+  if (gdl_fit_varies (recipe->framing.fit) && (size[0] >= 0 || size[1] >= 0)) {
+    g_autofree gchar *complaint =
+        g_strdup_printf ("but fit=%s needs a dynamic size. Choose another fit.",
+                         gdl_settings_get_nick ("fit", recipe->framing.fit));
+
+    return fail_input (input, complaint, error);
+  }
   return settle_side (&recipe->framing.height, size[0], input, error) &&
          settle_side (&recipe->framing.width, size[1], input, error);
 }
@@ -180,9 +181,11 @@ check_fit (const GdlFraming *framing, GError **error)
   if (framing->longest_edge && framing->fit != GDL_FIT_SHORTEST_EDGE)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "longest-edge has no effect with this fit. Set fit=shortest-edge too.");
-  if (framing->size_multiple != 1 && framing->fit != GDL_FIT_CLOSEST_EDGE)
+  if (framing->size_multiple != 1 && framing->fit != GDL_FIT_CLOSEST_EDGE &&
+      framing->fit != GDL_FIT_LETTERBOX_RECT)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "size-multiple has no effect with this fit. Set fit=closest-edge too.");
+                     "size-multiple has no effect with this fit. Set fit=closest-edge or "
+                     "fit=letterbox-rect too.");
   return TRUE;
 }
 

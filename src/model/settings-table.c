@@ -34,6 +34,8 @@ static const GEnumValue fit_values[] = {
     {GDL_FIT_STRETCH_CROP, "Stretch, and take the centre", "stretch-crop"},
     {GDL_FIT_CLOSEST_EDGE, "As shortest-edge, by the side that needs the least scaling",
      "closest-edge"},
+    {GDL_FIT_LETTERBOX_RECT, "As letterbox, in the smallest tensor that size-multiple allows",
+     "letterbox-rect"},
     {0},
 };
 
@@ -190,8 +192,9 @@ add_preprocessing (GArray *table)
               "With fit=crop, how an offset of half a pixel is rounded"),
       whole ("longest-edge", 0, MAX_SIDE, 0,
              "With fit=shortest-edge, the limit of the longer side; 0 sets none"),
-      whole ("size-multiple", 1, MAX_SIDE, 1,
-             "With fit=closest-edge, both sides are rounded to a multiple of this"),
+      whole (
+          "size-multiple", 1, MAX_SIDE, 1,
+          "With fit=closest-edge or letterbox-rect, both sides are rounded to a multiple of this"),
       tunable (text ("roi", NULL, "Look only at x,y,width,height, in the frame's pixels")),
       text ("colorimetry", NULL,
             "Overrides the stream's colour tags: bt601, bt709, bt2020, bt2100-pq and so on"),

@@ -92,8 +92,10 @@ settle_decoding (GdlSetup *setup, GError **error)
 {
   const GdlModelInfo *model = setup->model;
   const GdlFraming *framing = &setup->recipe.framing;
+  /* With letterbox-rect, the head is checked for the largest size that the model can be given. */
   const gboolean size_is_known =
-      !setup->recipe_error && !is_stated (setup, "inputs") && !gdl_fit_varies (framing->fit);
+      !setup->recipe_error && !is_stated (setup, "inputs") &&
+      (!gdl_fit_varies (framing->fit) || framing->fit == GDL_FIT_LETTERBOX_RECT);
 
   setup->attach = gdl_settings_get_enum (setup->settings, "attach-tensors");
   setup->decode = (GdlDecodeOptions){

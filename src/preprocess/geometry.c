@@ -114,7 +114,8 @@ resized_size (Size shown, const GdlFraming *framing)
 
   switch (framing->fit) {
     case GDL_FIT_LETTERBOX: /* Ultralytics */
-      return (Size){rint (shown.width * ratio), rint (shown.height * ratio)};
+    case GDL_FIT_LETTERBOX_RECT:
+      return (Size){fmax (1, rint (shown.width * ratio)), fmax (1, rint (shown.height * ratio))};
     case GDL_FIT_LETTERBOX_TOP_LEFT: /* YOLOX */
       return (Size){floor (shown.width * ratio), floor (shown.height * ratio)};
     case GDL_FIT_CROP:
@@ -129,12 +130,25 @@ resized_size (Size shown, const GdlFraming *framing)
   }
 }
 
+static Size
+tensor_size (Size resized, const GdlFraming *framing)
+{
+  const gdouble stride = MAX (framing->size_multiple, 1);
+
+  /* Ultralytics' LetterBox with auto=True leaves out the whole strides of the padding. */
+  if (framing->fit == GDL_FIT_LETTERBOX_RECT)
+    return (Size){resized.width + fmod (framing->width - resized.width, stride),
+                  resized.height + fmod (framing->height - resized.height, stride)};
+  return gdl_fit_varies (framing->fit) ? resized : (Size){framing->width, framing->height};
+}
+
 static gint
 placed_start (const GdlFraming *framing, gint side, gint resized)
 {
   if (gdl_fit_crops (framing->fit) && framing->crop_rounding == GDL_CROP_ROUNDING_EVEN)
     return (gint)rint ((side - resized) / 2.0);
-  if (gdl_fit_crops (framing->fit) || framing->fit == GDL_FIT_LETTERBOX)
+  if (gdl_fit_crops (framing->fit) || framing->fit == GDL_FIT_LETTERBOX ||
+      framing->fit == GDL_FIT_LETTERBOX_RECT)
     return (side - resized) / 2;
   return 0;
 }
@@ -143,8 +157,7 @@ gboolean
 gdl_geometry_init (GdlGeometry *geometry, const GdlVideo *video, GdlRect region,
                    const GdlFraming *framing, GError **error)
 {
-  Size tensor = {framing->width, framing->height};
-  Size resized;
+  Size resized, tensor;
   GdlRect placed;
 
   if (framing->width < 1 || framing->height < 1)
@@ -156,8 +169,7 @@ gdl_geometry_init (GdlGeometry *geometry, const GdlVideo *video, GdlRect region,
                      "crop-fraction must be above 0 and at most 1");
 
   resized = resized_size (shown_size (video, region), framing);
-  if (gdl_fit_varies (framing->fit))
-    tensor = resized;
+  tensor = tensor_size (resized, framing);
   if (fmax (tensor.width, tensor.height) > GDL_MAX_TENSOR_SIDE)
     return gdl_fail (
         error, GST_DLPACK_ERROR_INVALID,

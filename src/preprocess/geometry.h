@@ -16,6 +16,7 @@ typedef enum {
   GDL_FIT_SHORTEST_EDGE,
   GDL_FIT_STRETCH_CROP,
   GDL_FIT_CLOSEST_EDGE,
+  GDL_FIT_LETTERBOX_RECT,
 } GdlFit;
 
 /* Where a crop starts when half of the excess is no whole number. */
@@ -30,7 +31,7 @@ typedef struct {
   gdouble crop_fraction; /* for crop: the share of the resized picture that is kept */
   GdlCropRounding crop_rounding;
   gint longest_edge;  /* for shortest-edge: the limit of the other side, or 0 */
-  gint size_multiple; /* for closest-edge: of both sides; 0 counts as 1 */
+  gint size_multiple; /* for closest-edge and letterbox-rect: of both sides; 0 counts as 1 */
 } GdlFraming;
 
 static inline gboolean
@@ -43,7 +44,8 @@ gdl_fit_crops (GdlFit fit)
 static inline gboolean
 gdl_fit_varies (GdlFit fit)
 {
-  return fit == GDL_FIT_SHORTEST_EDGE || fit == GDL_FIT_CLOSEST_EDGE;
+  return fit == GDL_FIT_SHORTEST_EDGE || fit == GDL_FIT_CLOSEST_EDGE ||
+         fit == GDL_FIT_LETTERBOX_RECT;
 }
 
 /* Plain data. The region is turned upright and resized to @placed, which is in tensor pixels and

@@ -83,6 +83,45 @@ GST_START_TEST (test_placement)
 }
 GST_END_TEST
 
+/* From Ultralytics' LetterBox with auto=True. */
+static const struct {
+  gint width, height;
+  gint most_width, most_height, stride;
+  gint tensor_width, tensor_height;
+  GdlRect placed;
+} rectangles[] = {
+    {1920, 1080, 640, 640, 32, 640, 384, {0, 12, 640, 360}},
+    {1080, 1920, 640, 640, 32, 384, 640, {12, 0, 360, 640}},
+    {640, 480, 640, 640, 32, 640, 480, {0, 0, 640, 480}},
+    {500, 500, 640, 640, 32, 640, 640, {0, 0, 640, 640}},
+    {451, 300, 416, 416, 32, 416, 288, {0, 5, 416, 277}},
+    /* Python rounds 352.5 down, and 353.5 up. */
+    {1280, 705, 640, 640, 32, 640, 352, {0, 0, 640, 352}},
+    {1280, 707, 640, 640, 32, 640, 384, {0, 15, 640, 354}},
+    {1920, 1080, 1280, 1280, 64, 1280, 768, {0, 24, 1280, 720}},
+    {1000, 1000, 640, 384, 32, 384, 384, {0, 0, 384, 384}},
+    {4000, 2, 640, 640, 32, 640, 32, {0, 15, 640, 1}},
+    {1920, 1080, 500, 500, 32, 500, 308, {0, 13, 500, 281}},
+};
+
+/* The picture is a region of a frame that lies on its side, in pixels twice as wide as high. */
+GST_START_TEST (test_smallest_rectangle)
+{
+  const GdlRect region = {5, 7, rectangles[__i__].height, 2 * rectangles[__i__].width};
+  const GdlFraming framing = {GDL_FIT_LETTERBOX_RECT, rectangles[__i__].most_width,
+                              rectangles[__i__].most_height,
+                              .size_multiple = rectangles[__i__].stride};
+  GdlVideo video = make_video (8192, 8192, GST_VIDEO_ORIENTATION_90R);
+  GdlGeometry geometry;
+
+  video.info.par_n = 2;
+  geometry = make_geometry (&video, region, framing);
+  assert_rect (geometry.placed, rectangles[__i__].placed);
+  assert_equals_int (geometry.width, rectangles[__i__].tensor_width);
+  assert_equals_int (geometry.height, rectangles[__i__].tensor_height);
+}
+GST_END_TEST
+
 GST_START_TEST (test_pixel_shape_turns_with_the_picture)
 {
   const GdlFraming framing = {GDL_FIT_LETTERBOX, 640, 640};
@@ -123,10 +162,10 @@ GST_START_TEST (test_round_trip)
   const GdlRect regions[] = {{0, 0, 1920, 1080}, {11, 7, 640, 480}, {1601, 3, 241, 321}};
   const GdlVideo video = make_video (1920, 1080, __i__);
 
-  for (GdlFit fit = GDL_FIT_STRETCH; fit <= GDL_FIT_SHORTEST_EDGE; fit++)
+  for (GdlFit fit = GDL_FIT_STRETCH; fit <= GDL_FIT_LETTERBOX_RECT; fit++)
     for (gsize i = 0; i < G_N_ELEMENTS (regions); i++) {
       const GdlGeometry geometry =
-          make_geometry (&video, regions[i], (GdlFraming){fit, 321, 224, 0.9});
+          make_geometry (&video, regions[i], (GdlFraming){fit, 321, 224, 0.9, .size_multiple = 32});
       GdlBox found;
 
       fail_unless (gdl_geometry_box_to_frame (
@@ -207,6 +246,7 @@ make_suite (void)
   tests = tcase_create ("geometry");
   suite_add_tcase (suite, tests);
   tcase_add_loop_test (tests, test_placement, 0, G_N_ELEMENTS (placements));
+  tcase_add_loop_test (tests, test_smallest_rectangle, 0, G_N_ELEMENTS (rectangles));
   tcase_add_test (tests, test_pixel_shape_turns_with_the_picture);
   tcase_add_loop_test (tests, test_round_trip, 0, G_N_ELEMENTS (shown_boxes));
   tcase_add_test (tests, test_boxes_are_clipped_or_dropped);

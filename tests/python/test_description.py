@@ -116,7 +116,8 @@ def test_each_source_wins_over_the_next_and_is_named(tmp_path):
 
 
 def test_ultralytics_exports_need_only_the_model(device, tmp_path):
-    table = described.yolo_table([(32, 32, 20, 10, 1, 0.9)], 2)
+    # The picture becomes 64 x 32, which has 42 anchors.
+    table = described.yolo_table([(32, 16, 20, 10, 1, 0.9)], 2)[..., :42]
     metadata = described.ultralytics("detect", ["cat", "hen's 蛋"])
     detector = described.save(tmp_path / "det.onnx", ANY_SIZE, {"output0": table}, metadata)
     (frame,), _, warnings = run(detector, [photo(128, 64)], device=device)
