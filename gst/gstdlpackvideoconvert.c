@@ -12,11 +12,13 @@
 #include "common/events.h"
 #include "common/property.h"
 #include "common/report.h"
+#include "draw/sheet.h"
 #include "preprocess/geometry.h"
 
 #include <math.h>
 
 #define NOMINAL_FPS 25
+#define MOST_THREADS 8
 
 G_DECLARE_FINAL_TYPE (GstDLPackVideoConvert, gst_dlpack_video_convert, GST, DLPACK_VIDEO_CONVERT,
                       GstElement)
@@ -33,6 +35,8 @@ struct _GstDLPackVideoConvert {
   GstVideoConverter *converter; /* to @unturned; NULL after a change of the input */
   GstVideoConverter *to_rgb;    /* NULL, or it comes before @converter */
   GstVideoInfo rgb;
+  /* Fresh memory would cost a page fault for every few rows. */
+  GdlSheets *rgb_pool, *unturned_pool, *upright_pool;
 };
 
 enum {
@@ -43,10 +47,11 @@ static GstStaticPadTemplate sink_template =
     GST_STATIC_PAD_TEMPLATE ("sink", GST_PAD_SINK, GST_PAD_ALWAYS,
                              GST_STATIC_CAPS (GST_VIDEO_CAPS_MAKE (GDL_VIDEO_FORMATS)));
 
-/* Each plane of these has pixels of one kind, which turn_plane() needs. */
-static GstStaticPadTemplate src_template = GST_STATIC_PAD_TEMPLATE (
-    "src", GST_PAD_SRC, GST_PAD_ALWAYS,
-    GST_STATIC_CAPS (GST_VIDEO_CAPS_MAKE ("{ RGB, RGBA, RGBA64_BE, GRAY8, GRAY16_BE, I420 }")));
+/* Each plane of these has pixels of one size, which turn_plane() needs. */
+static GstStaticPadTemplate src_template =
+    GST_STATIC_PAD_TEMPLATE ("src", GST_PAD_SRC, GST_PAD_ALWAYS,
+                             GST_STATIC_CAPS (GST_VIDEO_CAPS_MAKE (
+                                 "{ RGB, RGBA, RGBA64_BE, GRAY8, GRAY16_BE, I420, NV12 }")));
 
 G_DEFINE_FINAL_TYPE (GstDLPackVideoConvert, gst_dlpack_video_convert, GST_TYPE_ELEMENT)
 GST_ELEMENT_REGISTER_DEFINE (dlpackvideoconvert, "dlpackvideoconvert", GST_RANK_NONE,
@@ -85,11 +90,11 @@ describe_input (const GdlVideo *video)
   return info;
 }
 
-/* H.264 cannot hold an odd side of I420. Cutting it leaves the other pixels sharp and in place. */
+/* H.264 cannot hold an odd side of 4:2:0. Cutting it leaves the other pixels sharp and in place. */
 static GdlRect
 find_kept_part (const GstVideoInfo *input, GstVideoFormat format)
 {
-  if (format != GST_VIDEO_FORMAT_I420)
+  if (format != GST_VIDEO_FORMAT_I420 && format != GST_VIDEO_FORMAT_NV12)
     return (GdlRect){0, 0, input->width, input->height};
   return (GdlRect){0, 0, MAX (GST_ROUND_DOWN_2 (input->width), 2),
                    MAX (GST_ROUND_DOWN_2 (input->height), 2)};
@@ -106,7 +111,9 @@ choose_format (GstDLPackVideoConvert *self)
     return GST_VIDEO_FORMAT_RGB; /* and it is refused */
   first = gst_structure_copy (gst_caps_get_structure (allowed, 0));
   gst_structure_fixate_field_string (first, "format", GST_VIDEO_INFO_NAME (&self->video.info));
-  return gst_video_format_from_string (gst_structure_get_string (first, "format"));
+  /* It is declared const, so the compiler may call it after @first is freed. */
+  return gst_video_format_from_string (
+      g_intern_string (gst_structure_get_string (first, "format")));
 }
 
 static void
@@ -178,6 +185,15 @@ clear_converters (GstDLPackVideoConvert *self)
   g_clear_pointer (&self->to_rgb, gst_video_converter_free);
 }
 
+/* On one thread, a change of format such as from 10 bits takes longer than encoding on many. */
+static guint
+count_threads (const GstVideoInfo *input, const GstVideoInfo *output)
+{
+  return GST_VIDEO_INFO_IS_YUV (output) && input->finfo != output->finfo
+             ? MIN (g_get_num_processors (), MOST_THREADS)
+             : 1;
+}
+
 static void
 make_converters (GstDLPackVideoConvert *self)
 {
@@ -209,7 +225,9 @@ make_converters (GstDLPackVideoConvert *self)
                          GST_VIDEO_CONVERTER_OPT_DEST_X, G_TYPE_INT, place.x,
                          GST_VIDEO_CONVERTER_OPT_DEST_Y, G_TYPE_INT, place.y,
                          GST_VIDEO_CONVERTER_OPT_DEST_WIDTH, G_TYPE_INT, place.width,
-                         GST_VIDEO_CONVERTER_OPT_DEST_HEIGHT, G_TYPE_INT, place.height, NULL));
+                         GST_VIDEO_CONVERTER_OPT_DEST_HEIGHT, G_TYPE_INT, place.height,
+                         GST_VIDEO_CONVERTER_OPT_THREADS, G_TYPE_UINT,
+                         count_threads (&input, &self->unturned), NULL));
 }
 
 static void
@@ -236,12 +254,12 @@ turn_plane (const GstVideoFrame *from, GstVideoFrame *to, guint plane, GdlTurn t
 }
 
 /* @frame owns its buffer until it is unmapped. */
-static void
-allocate (GstVideoFrame *frame, const GstVideoInfo *info)
+static gboolean
+acquire (GstVideoFrame *frame, GdlSheets *pool, const GstVideoInfo *info, GError **error)
 {
-  g_autoptr (GstBuffer) buffer = gst_buffer_new_allocate (NULL, info->size, NULL);
+  g_autoptr (GstBuffer) buffer = gdl_sheets_acquire (pool, gdl_device_get_host (), info, error);
 
-  gst_video_frame_map (frame, info, buffer, GST_MAP_READWRITE);
+  return buffer && gst_video_frame_map (frame, info, buffer, GST_MAP_READWRITE);
 }
 
 static void
@@ -251,26 +269,31 @@ replace_frame (GstVideoFrame *frame, const GstVideoFrame *next)
   *frame = *next;
 }
 
-/* Replaces @frame. */
-static void
-convert (GstDLPackVideoConvert *self, GstVideoFrame *frame)
+/* Replaces @frame, which stays mapped on failure too. Even a frame that needs no change is copied:
+ * the encoder holds dozens, which their source may not be able to spare. */
+static gboolean
+convert (GstDLPackVideoConvert *self, GstVideoFrame *frame, GError **error)
 {
   GstVideoFrame next;
 
   if (self->to_rgb) {
-    allocate (&next, &self->rgb);
+    if (!acquire (&next, self->rgb_pool, &self->rgb, error))
+      return FALSE;
     gst_video_converter_frame (self->to_rgb, frame, &next);
     replace_frame (frame, &next);
   }
-  allocate (&next, &self->unturned);
+  if (!acquire (&next, self->unturned_pool, &self->unturned, error))
+    return FALSE;
   gst_video_converter_frame (self->converter, frame, &next);
   replace_frame (frame, &next);
   if (self->video.orientation != GST_VIDEO_ORIENTATION_IDENTITY) {
-    allocate (&next, &self->upright);
+    if (!acquire (&next, self->upright_pool, &self->upright, error))
+      return FALSE;
     for (guint plane = 0; plane < GST_VIDEO_FRAME_N_PLANES (&next); plane++)
       turn_plane (frame, &next, plane, gdl_turn_of (self->video.orientation));
     replace_frame (frame, &next);
   }
+  return TRUE;
 }
 
 static gboolean
@@ -301,16 +324,18 @@ chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
   GstDLPackVideoConvert *self = GST_DLPACK_VIDEO_CONVERT (parent);
   g_autoptr (GError) error = NULL;
   GstVideoFrame frame;
-  GstBuffer *converted;
+  GstBuffer *converted = NULL;
 
-  if (!map_input (self, buffer, &frame, &error)) {
+  if (map_input (self, buffer, &frame, &error)) {
+    if (convert (self, &frame, &error))
+      converted = gst_buffer_ref (frame.buffer);
+    gst_video_frame_unmap (&frame);
+  }
+  if (!converted) {
     gst_buffer_unref (buffer);
     gdl_report_error (GST_ELEMENT (self), error);
     return GST_FLOW_ERROR;
   }
-  convert (self, &frame);
-  converted = gst_buffer_ref (frame.buffer);
-  gst_video_frame_unmap (&frame);
   gst_buffer_copy_into (converted, buffer, GST_BUFFER_COPY_TIMESTAMPS, 0, -1);
   gst_buffer_unref (buffer);
   return gst_pad_push (self->src, converted);
@@ -364,6 +389,9 @@ finalize (GObject *object)
   GstDLPackVideoConvert *self = GST_DLPACK_VIDEO_CONVERT (object);
 
   clear_converters (self);
+  gdl_sheets_free (self->rgb_pool);
+  gdl_sheets_free (self->unturned_pool);
+  gdl_sheets_free (self->upright_pool);
   g_free (self->colorimetry);
   G_OBJECT_CLASS (gst_dlpack_video_convert_parent_class)->finalize (object);
 }
@@ -390,6 +418,9 @@ gst_dlpack_video_convert_class_init (GstDLPackVideoConvertClass *klass)
 static void
 gst_dlpack_video_convert_init (GstDLPackVideoConvert *self)
 {
+  self->rgb_pool = gdl_sheets_new ();
+  self->unturned_pool = gdl_sheets_new ();
+  self->upright_pool = gdl_sheets_new ();
   self->sink = gst_pad_new_from_static_template (&sink_template, "sink");
   self->src = gst_pad_new_from_static_template (&src_template, "src");
   gst_pad_set_chain_function (self->sink, chain);

@@ -12,7 +12,7 @@
 struct GdlTransfer {
   GdlDevice *device;
   GdlLedger *ledger;
-  GdlPool *pinned, *uploaded;
+  GdlPool *pinned, *uploaded, *downloaded;
 };
 
 GdlTransfer *
@@ -25,6 +25,7 @@ gdl_transfer_new (GdlDevice *device, GdlLedger *ledger)
       .ledger = gdl_ledger_ref (ledger),
       .pinned = gdl_pool_new (device, GDL_SPACE_PINNED, 0),
       .uploaded = gdl_pool_new (device, GDL_SPACE_DEVICE, 0),
+      .downloaded = gdl_pool_new (gdl_device_get_host (), GDL_SPACE_DEVICE, 0),
   };
   return transfer;
 }
@@ -35,6 +36,7 @@ gdl_transfer_free (GdlTransfer *transfer)
   gdl_ledger_unref (transfer->ledger);
   gdl_pool_free (transfer->pinned);
   gdl_pool_free (transfer->uploaded);
+  gdl_pool_free (transfer->downloaded);
   g_free (transfer);
 }
 
@@ -169,6 +171,18 @@ gdl_transfer_tensor (GdlTransfer *transfer, GstMemory *tensor, GError **error)
   return gdl_memory_copy_to (tensor, transfer->device, transfer->ledger, cause, error);
 }
 
+/* From a pool, since fresh memory would cost a page fault for every few rows. It is not pinned,
+ * since downstream may hold any number of frames. */
+static GstBuffer *
+acquire_system_buffer (GdlTransfer *transfer, gsize size, GError **error)
+{
+  GstMemory *bytes = gdl_pool_acquire_bytes (transfer->downloaded, size, error);
+
+  return bytes ? gst_buffer_new_wrapped_full (0, gst_dlpack_memory_get_tensor (bytes)->data, size,
+                                              0, size, bytes, (GDestroyNotify)gst_memory_unref)
+               : NULL;
+}
+
 GstBuffer *
 gdl_transfer_to_system (GdlTransfer *transfer, GstBuffer *buffer, const GstVideoInfo *info,
                         GError **error)
@@ -193,7 +207,9 @@ gdl_transfer_to_system (GdlTransfer *transfer, GstBuffer *buffer, const GstVideo
 
   /* The default layout, because the next element may not read video metadata. */
   gst_video_info_set_format (&packed, GST_VIDEO_INFO_FORMAT (info), frame->width, frame->height);
-  copy = gst_buffer_new_allocate (NULL, packed.size, NULL);
+  copy = acquire_system_buffer (transfer, packed.size, error);
+  if (!copy)
+    return NULL;
   gst_buffer_add_video_meta (copy, GST_VIDEO_FRAME_FLAG_NONE, GST_VIDEO_INFO_FORMAT (info),
                              frame->width, frame->height);
   if (!gst_buffer_map (copy, &to, GST_MAP_WRITE))

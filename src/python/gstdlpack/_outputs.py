@@ -12,10 +12,12 @@ from . import _inputs, _native
 from ._description import quote
 from ._inputs import PICTURE_SUFFIXES, Input
 
-# dlpackmuxsink takes no B-frames, and an encoder would hold frames back for them.
+# dlpackmuxsink takes no B-frames, and an encoder would hold frames back for them. x264 takes both
+# formats as they are. The thread that feeds its workers does nothing else, thanks to the queues.
 _H264 = (
-    "video/x-raw,format=I420 ! x264enc name=encoder"
-    " speed-preset=veryfast bframes=0 pass=qual quantizer=21 bitrate=200000"
+    "video/x-raw,format={I420,NV12} ! queue max-size-buffers=8 max-size-bytes=0"
+    " ! x264enc name=encoder speed-preset=veryfast bframes=0 pass=qual quantizer=21 bitrate=200000"
+    " ! queue"
 )
 _JPEG = "video/x-raw,format={RGB,GRAY8} ! jpegenc quality=92 ! fdsink"
 _ENCODERS = {
