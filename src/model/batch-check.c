@@ -19,7 +19,8 @@
 #define LONGEST_PAUSE_WITHOUT_VARIETY 256
 
 struct GdlBatchCheck {
-  GMutex lock; /* guards what follows; taken after the engine's */
+  GMutex lock;            /* guards what follows; taken after the engine's */
+  gboolean has_reference; /* constant */
   guint proven_rows;
   gchar *failure;                  /* constant once set */
   guint n_trials, n_disagreements; /* since the last that proved something */
@@ -27,11 +28,12 @@ struct GdlBatchCheck {
 };
 
 GdlBatchCheck *
-gdl_batch_check_new (void)
+gdl_batch_check_new (gboolean has_reference)
 {
   GdlBatchCheck *check = g_new0 (GdlBatchCheck, 1);
 
   g_mutex_init (&check->lock);
+  check->has_reference = has_reference;
   check->proven_rows = 1;
   return check;
 }
@@ -136,21 +138,22 @@ compare (GdlBatchCheck *check, const GdlTrial *trial)
 }
 
 /* Where the model has only one shape, the frame is in every row. Whatever the model takes from the
- * other rows is then what it would have in a batch of 1. */
+ * other rows is then what it would have in a batch of 1. @rows asks for the same, or is 0. */
 static void
-run_alone (const GdlTrial *trial, guint index)
+run_alone (const GdlTrial *trial, guint index, guint rows)
 {
   gdl_batch_run (trial->runner, &(GdlBatch){.requests = trial->requests + index,
                                             .n_requests = 1,
                                             .turn = trial->turn,
                                             .keeps_turn = TRUE,
+                                            .rows = rows,
                                             .most_rows = 1,
                                             .repeats = TRUE});
 }
 
 /* Runs the trial's frames alone. TRUE where a batch agrees with them. */
 static gboolean
-hold_trial (GdlBatchCheck *check, GdlTrial *trial)
+hold_trial (GdlBatchCheck *check, GdlTrial *trial, guint rows_alone)
 {
   gboolean agrees = TRUE;
 
@@ -159,7 +162,7 @@ hold_trial (GdlBatchCheck *check, GdlTrial *trial)
     const gboolean wanted_outputs = request->wants_outputs;
 
     request->wants_outputs = TRUE;
-    run_alone (trial, i);
+    run_alone (trial, i, rows_alone);
     request->wants_outputs = wanted_outputs;
     trial->alone[i] = request->outputs;
     agrees &= !request->error;
@@ -209,10 +212,15 @@ run_unproven (GdlBatchCheck *check, GdlBatchRunner *runner, GdlLane *lane, GdlBa
       .n_frames = n_frames,
   };
 
-  if (trial.n_frames == 0 || !hold_trial (check, &trial)) {
+  /* The first run of a batch of 1 can take a second, and files may never need one. */
+  const guint rows_alone = check->has_reference && !requests[0]->is_live ? trial.rows : 0;
+
+  if (trial.n_frames == 0 || !hold_trial (check, &trial, rows_alone)) {
     for (guint i = 0; i < count; i++) {
-      if (i >= trial.n_frames)
-        run_alone (&trial, i);
+      if (i >= trial.n_frames || rows_alone > 0) {
+        gdl_request_clear_outcome (requests[i]);
+        run_alone (&trial, i, 0);
+      }
       requests[i]->batch_size = 1;
     }
   } else if (count > trial.n_frames || keeps_tensors (batch)) {

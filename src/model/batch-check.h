@@ -10,7 +10,8 @@
 
 typedef struct GdlBatchCheck GdlBatchCheck;
 
-GdlBatchCheck *gdl_batch_check_new (void);
+/* With @has_reference, the model is also compared with another that runs single frames. */
+GdlBatchCheck *gdl_batch_check_new (gboolean has_reference);
 void gdl_batch_check_free (GdlBatchCheck *check);
 
 /* The most frames that are worth taking as one batch for now. */

@@ -272,8 +272,8 @@ gdl_trial_run (const GdlTrial *trial, GError **reason)
   if (comparison.n_chosen > 0 &&
       (comparison.chosen[0] == 0 || try_padded (&comparison, comparison.chosen[0])))
     try_full (&comparison);
-  /* A model that gives every row the first one's result seems to have no content. Frames that differ
-   * can still prove it wrong. */
+  /* A model that gives every row the first one's result seems to have no content. Frames that
+   * differ can still prove it wrong. */
   if (comparison.n_chosen == 0 && !comparison.error) {
     choose_frames (&comparison, FALSE);
     if (comparison.n_chosen > 1)

@@ -64,6 +64,7 @@ gdl_batch_accepts (const GdlRequest *first, const GdlRequest *other)
   return !first->bound && !other->bound && first->geometry.width == other->geometry.width &&
          first->geometry.height == other->geometry.height && a->layout == b->layout &&
          gdl_dtype_equal (a->dtype, b->dtype) &&
+         !((first->permissions.changes ^ other->permissions.changes) & GDL_CHANGE_FUSE) &&
          (a->channels == GDL_CHANNELS_GRAY) == (b->channels == GDL_CHANNELS_GRAY) &&
          gdl_decode_options_share_batch (&first->decode, &other->decode);
 }
@@ -115,21 +116,24 @@ gdl_batch_get_only_rows (GdlBatchRunner *runner, const GdlRequest *request)
     return 1;
   if (model->n_inputs > 0 && model->inputs[0].ndim == 4 && model->inputs[0].shape[0] > 0)
     return (guint)model->inputs[0].shape[0];
-  return model->keeps_one_shape ? gdl_lane_choose_rows (runner->lane, 1, request->max_batch, FALSE)
-                                : 0;
+  return model->keeps_one_shape
+             ? gdl_lane_choose_rows (runner->lane, 1, request->max_batch, FALSE, FALSE)
+             : 0;
 }
 
 static guint
 choose_rows (GdlBatchRunner *runner)
 {
   const GdlBatch *batch = runner->batch;
-  guint limit = runner->requests[0]->max_batch;
+  const GdlRequest *first = runner->requests[0];
+  guint limit = first->max_batch;
 
   if (batch->rows > 0)
     return batch->rows;
   if (batch->most_rows > 0 && !gdl_lane_get_info (runner->lane)->keeps_one_shape)
     limit = MIN (limit, batch->most_rows);
-  return gdl_lane_choose_rows (runner->lane, runner->n_requests, limit, runner->transient);
+  return gdl_lane_choose_rows (runner->lane, runner->n_requests, limit, runner->transient,
+                               first->is_live || first->holds_up_source);
 }
 
 /* The shape of the batch's pictures, as @declared (nullable) wants it. Sets the rows. */

@@ -70,7 +70,7 @@ struct GdlScheduler {
   GdlLine moved; /* requests from elsewhere, whose clients may have left */
   GdlInstance instances[GDL_INSTANCE_SLOTS];
   guint n_instances;
-  gboolean is_retired, has_delivered, loads_reference, has_warned;
+  gboolean is_retired, has_delivered, has_warned;
   guint approved_rows;
   guint64 serial; /* as in GdlModelState */
 

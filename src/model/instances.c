@@ -111,19 +111,6 @@ load_reference (gpointer check)
   gdl_model_check_load (check);
 }
 
-/* Frames are waiting, so the reference loads beside their first run. Or else it loads after it,
- * where an earlier process has compared this very model. */
-static void
-hurry (GdlScheduler *scheduler, guint approved_rows)
-{
-  if (approved_rows > 0) {
-    gdl_model_check_trust (scheduler->model_check);
-    return;
-  }
-  scheduler->loads_reference = TRUE;
-  gdl_engine_start_thread (scheduler->engine, load_reference, scheduler->model_check);
-}
-
 static void
 begin_work (GdlInstance *instance, GdlLane *lane)
 {
@@ -132,8 +119,9 @@ begin_work (GdlInstance *instance, GdlLane *lane)
   if (scheduler->variant && instance == scheduler->instances) {
     scheduler->approved_rows = gdl_lane_get_info (lane)->approved_rows;
     gdl_batch_check_trust (scheduler->batch_check, scheduler->approved_rows);
+    /* Frames are waiting, so the reference loads beside their first run. */
     if (scheduler->is_awaited)
-      hurry (scheduler, scheduler->approved_rows);
+      gdl_engine_start_thread (scheduler->engine, load_reference, scheduler->model_check);
   }
   instance->lane = lane;
   scheduler->backlog = 0;
@@ -148,7 +136,7 @@ give_up (GdlInstance *instance, const GError *error)
   g_autofree gchar *text = NULL;
 
   if (instance->options.is_fused || instance == scheduler->instances) {
-    gdl_instance_reject (instance, GDL_VERDICT_DIFFERS, error, NULL);
+    gdl_instance_reject (instance, GDL_VERDICT_FAILS, error, NULL);
     return;
   }
   scheduler->cannot_grow = TRUE;
@@ -218,7 +206,8 @@ gdl_instance_reject (GdlInstance *instance, GdlVerdict verdict, const GError *re
   if (!is_wanted (instance))
     return;
   /* The range of values is the same, fused or not. */
-  if (scheduler->variant && !(instance->options.is_fused && verdict == GDL_VERDICT_DIFFERS)) {
+  if (scheduler->variant && !(instance->options.is_fused &&
+                              (verdict == GDL_VERDICT_DIFFERS || verdict == GDL_VERDICT_FAILS))) {
     gdl_variant_reject (scheduler->variant, verdict, reason, large_steps);
     return;
   }

@@ -416,6 +416,9 @@ gdl_job_prepare (GdlJob *job, GstBuffer *buffer, const GdlDemands *demands, GdlS
   g_autoptr (GdlTraced) traced = gdl_traced ("submit");
   g_autoptr (GPtrArray) made = NULL;
   g_autoptr (GError) failure = NULL;
+  /* Not the first frame of a part of one, whose place can depend on timing. */
+  const gboolean begins_file =
+      job->n_frames == 0 && GST_BUFFER_PTS (buffer) == 0 && !demands->is_live;
 
   if (!takes_turn (job, buffer))
     return TRUE;
@@ -423,9 +426,12 @@ gdl_job_prepare (GdlJob *job, GstBuffer *buffer, const GdlDemands *demands, GdlS
   if (gdl_cropper_takes_regions (job->cropper) || gdl_cropper_takes_tiles (job->cropper)
           ? prepare_crops (job, buffer, demands, stats, made, &failure)
           : prepare_whole (job, buffer, add_request (job, demands, made), &failure)) {
-    for (guint i = 0; i < made->len; i++)
-      ((GdlRequest *)made->pdata[i])->permissions =
-          gdl_permissions_narrow (&job->setup->permissions, made->pdata[i]);
+    for (guint i = 0; i < made->len; i++) {
+      GdlRequest *request = made->pdata[i];
+
+      request->permissions = gdl_permissions_narrow (&job->setup->permissions, request);
+      request->begins_file = begins_file;
+    }
     *requests = g_steal_pointer (&made);
     return TRUE;
   }

@@ -346,7 +346,7 @@ gdl_round_up_rows (guint count)
 /* A larger size that is ready serves until its padding has cost as much as preparing @bucket would.
  * So the last few frames of a file cause no pause. */
 static guint
-choose_transient_rows (GdlLane *lane, guint bucket, guint limit)
+choose_transient_rows (GdlLane *lane, guint bucket, guint limit, gboolean is_urgent)
 {
   gint64 ready = G_MAXINT64;
 
@@ -358,7 +358,7 @@ choose_transient_rows (GdlLane *lane, guint bucket, guint limit)
   }
   if (ready == G_MAXINT64)
     return bucket;
-  lane->avoidable_padding += (guint)ready - bucket;
+  lane->avoidable_padding += is_urgent ? (guint)ready - bucket : 0;
   if (lane->avoidable_padding < PADDING_WORTH_A_SIZE)
     return (guint)ready;
   lane->avoidable_padding = 0;
@@ -366,7 +366,8 @@ choose_transient_rows (GdlLane *lane, guint bucket, guint limit)
 }
 
 guint
-gdl_lane_choose_rows (GdlLane *lane, guint n_frames, guint limit, gboolean transient)
+gdl_lane_choose_rows (GdlLane *lane, guint n_frames, guint limit, gboolean transient,
+                      gboolean is_urgent)
 {
   const guint bucket = MIN (gdl_round_up_rows (n_frames), limit);
   const guint kept_rows = (guint)g_atomic_int_get (&lane->kept_rows);
@@ -377,7 +378,7 @@ gdl_lane_choose_rows (GdlLane *lane, guint n_frames, guint limit, gboolean trans
   if (!gdl_device_is_cuda (lane->device) || !(transient || lane->info->prefers_few_shapes))
     return n_frames;
   if (transient)
-    return choose_transient_rows (lane, bucket, limit);
+    return choose_transient_rows (lane, bucket, limit, is_urgent);
   /* Without a graph for each shape, every change of shape costs a new plan. So only grow. */
   lane->eager_rows = MAX (lane->eager_rows, bucket);
   return MIN (lane->eager_rows, limit);

@@ -56,8 +56,10 @@ void gdl_lane_end_turn (GdlLane *lane, guint64 turn);
 /* To 1, 2, 4, 8, 12, 16, 24, 32, 48 and so on: a third of a large batch is padding at the most. */
 guint gdl_round_up_rows (guint count);
 
-/* The rows to run @n_frames pictures with, which is more where the model wants padding. */
-guint gdl_lane_choose_rows (GdlLane *lane, guint n_frames, guint limit, gboolean transient);
+/* The rows to run @n_frames pictures with, which is more where the model wants padding. Padding
+ * costs nothing unless @is_urgent: something waits for the model. */
+guint gdl_lane_choose_rows (GdlLane *lane, guint n_frames, guint limit, gboolean transient,
+                            gboolean is_urgent);
 
 /* The first transient run of each batch size can take a second. This pays for all sizes below
  * @input's at once, so that live streams are held up when they start and not again later. */

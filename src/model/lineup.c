@@ -123,6 +123,7 @@ gdl_lineup_take_batch (GdlLineup *lineup, GPtrArray *batch)
         (batch->len < request->max_batch && gdl_batch_accepts (batch->pdata[0], request))) {
       g_ptr_array_add (batch, request);
       limit = MIN (limit, request->max_batch);
+      request->holds_up_source = line->supply == GDL_SUPPLY_STALLED;
       gdl_line_remove (request);
       if (line->requests.length > 0 && !peek_request (turn)->continues_frame) {
         g_queue_unlink (&lineup->turns, turn);

@@ -5,6 +5,8 @@
  * samples for good. A frame that agrees keeps the prepared model's results, so which frames were
  * compared does not show in the output. Overflow is looked for in every batch.
  *
+ * What an earlier process has found counts for nothing here: it had other frames.
+ *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
@@ -14,6 +16,14 @@
 #define LEAST_FINDINGS 100
 #define FRAMES_OF_A_NEW_SIZE 4
 #define FRAMES_BETWEEN_SAMPLES 4096
+
+/* A night would otherwise cost more than the model as given. */
+#define FRAMES_WITHOUT_CONTENT 256
+#define FRAMES_BETWEEN_DARK_SAMPLES 64
+
+/* A model that overflows so soon is likely to have steps that always do. */
+#define EARLY_FRAMES 64
+
 #define TIME_BETWEEN_LIVE_SAMPLES (10 * G_TIME_SPAN_SECOND)
 
 #define LEAST_COSINE 0.999
@@ -32,9 +42,9 @@ struct GdlModelCheck {
   gsize is_loaded; /* a g_once location */
 
   GMutex lock; /* guards what follows and the instances' checked rows; taken after the engine's */
-  gboolean is_trusted, has_reference, is_waived;
+  gboolean is_waived;
   GPtrArray *circumstances; /* those that frames have come with */
-  guint n_with_content;
+  guint64 n_frames, n_with_content, n_without_content;
   GdlAgreement agreement;
   guint n_since_sample;
   gint64 last_sample; /* monotonic microseconds */
@@ -64,22 +74,11 @@ gdl_model_check_free (GdlModelCheck *check)
 }
 
 void
-gdl_model_check_trust (GdlModelCheck *check)
-{
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
-
-  check->is_trusted = check->circumstances->len == 0;
-}
-
-void
 gdl_model_check_load (GdlModelCheck *check)
 {
   if (!g_once_init_enter (&check->is_loaded))
     return;
   gdl_reference_load (check->reference, check->preparation, check->picture);
-  g_mutex_lock (&check->lock);
-  check->has_reference = TRUE;
-  g_mutex_unlock (&check->lock);
   g_once_init_leave (&check->is_loaded, TRUE);
 }
 
@@ -99,14 +98,12 @@ gdl_model_check_get_rows (GdlModelCheck *check, const guint *checked_rows)
   return check->n_with_content >= FRAMES_WITH_CONTENT && !check->is_waived ? *checked_rows : 0;
 }
 
-gboolean
+void
 gdl_model_check_waive (GdlModelCheck *check)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
-  const gboolean was_waived = check->is_waived;
 
   check->is_waived = TRUE;
-  return !was_waived;
 }
 
 void
@@ -117,12 +114,6 @@ gdl_model_check_forget_results (GdlModelCheck *check)
   check->agreement = (GdlAgreement){0};
 }
 
-static gboolean
-goes_on_trust (const GdlModelCheck *check)
-{
-  return check->is_waived || (check->is_trusted && !check->has_reference);
-}
-
 /* Another normalisation or head is not what has been compared. */
 static void
 note_circumstances (GdlModelCheck *check, const gchar *circumstances)
@@ -130,8 +121,7 @@ note_circumstances (GdlModelCheck *check, const gchar *circumstances)
   if (g_ptr_array_find (check->circumstances, circumstances, NULL))
     return;
   g_ptr_array_add (check->circumstances, (gpointer)circumstances);
-  check->is_trusted &= circumstances == check->preparation->circumstances;
-  check->n_with_content = 0;
+  check->n_with_content = check->n_without_content = 0;
 }
 
 static gboolean
@@ -153,11 +143,13 @@ gdl_model_check_choose (GdlModelCheck *check, const guint *checked_rows, GPtrArr
 
   for (guint i = 0; i < batch->len; i++)
     note_circumstances (check, requests[i]->permissions.circumstances);
-  if (goes_on_trust (check))
+  if (check->is_waived)
     return;
-  for (guint i = 0; i < batch->len; i++)
+  for (guint i = 0; i < batch->len; i++) {
+    requests[i]->must_be_compared |= is_sample (check, requests[i]);
     requests[i]->wants_outputs =
-        is_sample (check, requests[i]) || check->n_with_content < FRAMES_WITH_CONTENT;
+        requests[i]->must_be_compared || check->n_with_content < FRAMES_WITH_CONTENT;
+  }
   for (guint i = 0; batch->len > *checked_rows && i < FRAMES_OF_A_NEW_SIZE; i++)
     requests[i * (batch->len - 1) / (FRAMES_OF_A_NEW_SIZE - 1)]->wants_outputs = TRUE;
 }
@@ -165,11 +157,17 @@ gdl_model_check_choose (GdlModelCheck *check, const guint *checked_rows, GPtrArr
 static gboolean
 is_due (GdlModelCheck *check, const GdlRequest *request)
 {
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
+  gboolean needs_findings, needs_content;
 
-  return request->wants_outputs ||
-         (request->results && !gdl_results_are_empty (request->results) &&
-          check->agreement.n_compared < LEAST_FINDINGS && !goes_on_trust (check));
+  g_mutex_lock (&check->lock);
+  needs_findings = check->agreement.n_compared < LEAST_FINDINGS && !check->is_waived;
+  needs_content = check->n_without_content >= FRAMES_WITHOUT_CONTENT &&
+                  check->n_without_content++ % FRAMES_BETWEEN_DARK_SAMPLES != 0;
+  g_mutex_unlock (&check->lock);
+  if (needs_findings && request->results && !gdl_results_are_empty (request->results))
+    return TRUE;
+  return request->wants_outputs && (request->must_be_compared || !needs_content ||
+                                    gdl_reference_sees_content (check->reference, request));
 }
 
 static const gfloat *
@@ -256,6 +254,8 @@ record (GdlModelCheck *check, guint *checked_rows, const GdlRequest *request,
                      " results were not those of the model as given.",
                      agreement->n_missed, agreement->n_compared);
   check->n_with_content += counts;
+  check->n_without_content +=
+      !comparison->has_content && check->n_without_content < FRAMES_WITHOUT_CONTENT;
   if (counts && request->batch_size > *checked_rows)
     *checked_rows = request->batch_size > 1 ? 1U << g_bit_storage (request->batch_size - 1) : 1;
   return TRUE;
@@ -274,11 +274,22 @@ judge_frame (GdlModelCheck *check, guint *checked_rows, const GdlRequest *reques
   find_large_steps (check->preparation, comparison.request, large_steps);
   if (large_steps->len > 0 || has_overflowed (request))
     return GDL_VERDICT_AGREES;
-  if (request->error)
+  if (request->error) {
     g_propagate_error (reason, g_error_copy (request->error));
-  return !request->error && record (check, checked_rows, request, &comparison, reason)
-             ? GDL_VERDICT_AGREES
-             : GDL_VERDICT_DIFFERS;
+    return GDL_VERDICT_FAILS;
+  }
+  return record (check, checked_rows, request, &comparison, reason) ? GDL_VERDICT_AGREES
+                                                                    : GDL_VERDICT_DIFFERS;
+}
+
+/* TRUE while they are early ones. */
+static gboolean
+count_frames (GdlModelCheck *check, guint n_frames)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
+
+  check->n_frames += n_frames;
+  return check->n_frames - n_frames < EARLY_FRAMES;
 }
 
 GdlVerdict
@@ -286,6 +297,9 @@ gdl_model_check_judge (GdlModelCheck *check, guint *checked_rows, const GPtrArra
                        GArray *large_steps, GError **reason)
 {
   GdlVerdict verdict = GDL_VERDICT_AGREES;
+  /* Otherwise an overflow ends float16, whether or not its frame happens to be compared. */
+  const gboolean seeks_steps = count_frames (check, batch->len) ||
+                               ((GdlRequest *)batch->pdata[0])->permissions.needs_float16;
   gboolean overflows = FALSE;
 
   for (guint i = 0; i < batch->len && verdict == GDL_VERDICT_AGREES; i++) {
@@ -297,7 +311,7 @@ gdl_model_check_judge (GdlModelCheck *check, guint *checked_rows, const GPtrArra
       g_clear_pointer (&request->peaks, gst_memory_unref);
     }
     overflows |= has_overflowed (request);
-    if (request->error || is_due (check, request))
+    if (request->error || (has_overflowed (request) ? seeks_steps : is_due (check, request)))
       verdict = judge_frame (check, checked_rows, request, large_steps, reason);
   }
   if (verdict != GDL_VERDICT_AGREES || (large_steps->len == 0 && !overflows))

@@ -15,7 +15,8 @@ typedef enum {
   GDL_VERDICT_AGREES,
   GDL_VERDICT_HAS_LARGE_STEPS, /* which are to stay in float32 */
   GDL_VERDICT_OVERFLOWS,
-  GDL_VERDICT_DIFFERS,       /* or cannot be loaded, or cannot run */
+  GDL_VERDICT_DIFFERS,
+  GDL_VERDICT_FAILS,         /* to load or to run */
   GDL_VERDICT_MIXES_ROWS,    /* from the batch check */
   GDL_VERDICT_NOT_OUR_FAULT, /* the model as given would fail too */
 } GdlVerdict;
@@ -26,9 +27,6 @@ GdlModelCheck *gdl_model_check_new (GdlReference *reference, const GdlPreparatio
                                     const GdlTensorInfo *picture);
 void gdl_model_check_free (GdlModelCheck *check);
 
-/* An earlier process has compared the model, so frames do not wait for the reference to load. */
-void gdl_model_check_trust (GdlModelCheck *check);
-
 /* Loads the reference, once. Judging does that too, where it has to. */
 void gdl_model_check_load (GdlModelCheck *check);
 
@@ -38,8 +36,8 @@ gboolean gdl_model_check_has_passed (GdlModelCheck *check);
 /* The largest batch that has agreed, of an instance of a model that has passed; otherwise 0. */
 guint gdl_model_check_get_rows (GdlModelCheck *check, const guint *checked_rows);
 
-/* From now on only overflow is looked for. FALSE where that was so already. */
-gboolean gdl_model_check_waive (GdlModelCheck *check);
+/* From now on only overflow is looked for. */
+void gdl_model_check_waive (GdlModelCheck *check);
 
 /* The instances that missed results have been retired. */
 void gdl_model_check_forget_results (GdlModelCheck *check);

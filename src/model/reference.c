@@ -68,6 +68,14 @@ set_peaks_lane (GdlReference *reference, GdlLane *lane)
 }
 
 static gboolean
+is_cancelled (GdlReference *reference)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&reference->peaks_lock);
+
+  return reference->is_cancelled;
+}
+
+static gboolean
 rehearse (GdlLane *lane, const GdlTensorInfo *picture, GError **error)
 {
   const GdlModelInfo *model = gdl_lane_get_info (lane);
@@ -115,7 +123,7 @@ gdl_reference_load (GdlReference *reference, const GdlPreparation *preparation,
       (gdl_lane_get_info (reference->given)->possible_changes & GDL_CHANGE_PEAKS))
     load_with_peaks (reference, preparation);
   /* A shape that fails here says why when a frame has it. */
-  if (gdl_device_is_cuda (gdl_lane_get_device (reference->lane)))
+  if (gdl_device_is_cuda (gdl_lane_get_device (reference->lane)) && !is_cancelled (reference))
     rehearse (reference->lane, picture, NULL);
 }
 
@@ -175,10 +183,14 @@ gdl_reference_compare (GdlReference *reference, const GdlRequest *request,
                        GdlComparison *comparison, GError **error)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&reference->lock);
-  const guint64 turn = gdl_lane_take_turn (reference->lane);
-  GdlRequest *same = gdl_request_new_like (request);
+  GdlRequest *same;
   gboolean done;
+  guint64 turn;
 
+  if (is_cancelled (reference))
+    return gdl_fail (error, GST_DLPACK_ERROR_MODEL, "The model is being closed.");
+  turn = gdl_lane_take_turn (reference->lane);
+  same = gdl_request_new_like (request);
   *comparison = (GdlComparison){
       .request = same, .likeness.cosine = 1, .sorts = gdl_lane_get_info (reference->given)->sorts};
   same->decode = gdl_decode_options_widen (&request->decode);
@@ -195,6 +207,19 @@ gdl_reference_compare (GdlReference *reference, const GdlRequest *request,
          (!request->outputs || compare_outputs (reference, request->outputs, comparison, error));
   gdl_lane_end_turn (reference->lane, turn);
   return done;
+}
+
+gboolean
+gdl_reference_sees_content (GdlReference *reference, const GdlRequest *request)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&reference->lock);
+  const guint64 turn = gdl_lane_take_turn (reference->lane);
+  gboolean has_content = TRUE;
+
+  gdl_lane_wait_for_turn (reference->lane, turn);
+  find_content (reference, request, &has_content, NULL);
+  gdl_lane_end_turn (reference->lane, turn);
+  return has_content;
 }
 
 void

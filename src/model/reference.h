@@ -37,6 +37,10 @@ typedef struct {
 /* Runs @request's picture, and compares the outputs. Only sums and results reach the host. */
 gboolean gdl_reference_compare (GdlReference *reference, const GdlRequest *request,
                                 GdlComparison *comparison, GError **error);
+
+/* As has_content, without running the model. TRUE where that cannot be told. */
+gboolean gdl_reference_sees_content (GdlReference *reference, const GdlRequest *request);
+
 void gdl_comparison_clear (GdlComparison *comparison);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (GdlComparison, gdl_comparison_clear)

@@ -54,7 +54,7 @@ struct GdlRequest {
   GdlPermissions permissions;
   gboolean checks_batches; /* against single frames, before they are trusted */
   guint instances;         /* of the model; 0 leaves that to the engine */
-  gboolean is_live, is_crop;
+  gboolean is_live, is_crop, begins_file;
   guint capacity;   /* the most frames that its element has in flight */
   GdlTuning tuning; /* as it was when the frame came */
   GdlDecodeOptions decode;
@@ -84,11 +84,13 @@ struct GdlRequest {
   GdlLine *line; /* where it waits; NULL once it has started */
   guint max_batch;
   gboolean continues_frame;
-  gboolean is_provisional; /* it runs here until a prepared model is ready */
-  gboolean awaits_loading; /* which is not open yet */
-  gint64 submitted;        /* monotonic microseconds */
+  gboolean holds_up_source; /* its element could send no more when it started */
+  gboolean is_provisional;  /* it runs here until a prepared model is ready */
+  gboolean awaits_loading;  /* which is not open yet */
+  gint64 submitted;         /* monotonic microseconds */
 
   /* For comparing a prepared model with the model as given. */
+  gboolean must_be_compared; /* it is a sample, or another model has failed on it */
   gboolean wants_outputs;
   GArray *outputs;  /* of GdlNamedTensor: its row of each, where that was wanted */
   GstMemory *peaks; /* of its batch, as in GdlModelInfo, where the host can read them; nullable */

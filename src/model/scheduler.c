@@ -26,7 +26,7 @@ gdl_scheduler_new (GdlEngine *engine, GdlVariant *variant, const GdlPreparation 
   scheduler->preparation = *preparation;
   scheduler->preparation.large_steps =
       g_memdup2 (preparation->large_steps, preparation->n_large_steps * sizeof (guint));
-  scheduler->batch_check = gdl_batch_check_new ();
+  scheduler->batch_check = gdl_batch_check_new (variant != NULL);
   if (engine->reference)
     scheduler->model_check =
         gdl_model_check_new (engine->reference, &scheduler->preparation, &scheduler->picture);

@@ -4,7 +4,8 @@
  * all at once, then those of shape alone, then float16 alone, and ends as the model as given.
  *
  * Frames of files wait for a variant that may be float16, so that their precision does not depend
- * on how long it takes to load. All other frames run on what is ready meanwhile.
+ * on how long it takes to load. All other frames run on what is ready meanwhile. A file's very
+ * first frame always runs as given: it may be the only one, and is then not worth a second's wait.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -15,6 +16,7 @@
 
 /* A variant that nothing waits for is not loaded for fewer pictures than this. */
 #define PICTURES_WORTH_LOADING 32
+#define FIRST_FRAMES_WORTH_BATCHING 64
 
 /* Where pictures have many sizes, so many are told apart, and so many get a model of their own. */
 #define MOST_SIZES_COUNTED 64
@@ -168,9 +170,9 @@ count_sizes_loaded (const GdlEngine *engine)
 static gboolean
 is_ready (GdlScheduler *scheduler)
 {
-  return scheduler->instances[0].lane &&
-         (gdl_model_check_has_passed (scheduler->model_check) ||
-          (!scheduler->is_awaited && gdl_scheduler_is_idle (scheduler)));
+  return scheduler->instances[0].lane && (gdl_model_check_has_passed (scheduler->model_check) ||
+                                          ((!scheduler->is_awaited || scheduler->has_delivered) &&
+                                           gdl_scheduler_is_idle (scheduler)));
 }
 
 /* NULL where the request is to run on something else, for now or for good. */
@@ -213,6 +215,19 @@ find_for_varying_size (GdlEngine *engine, GdlRequest *request, GdlChanges change
   return for_all;
 }
 
+/* Only a folder of pictures has enough of them for batches or instances to be worth setting up. */
+static GdlScheduler *
+route_first_frame (GdlEngine *engine, GdlRequest *request)
+{
+  GdlScheduler *given = engine->schedulers->pdata[0];
+
+  request->is_provisional = TRUE;
+  request->awaits_loading = given->n_batches < FIRST_FRAMES_WORTH_BATCHING;
+  request->max_batch =
+      request->awaits_loading && !request->is_crop ? 1 : request->max_batch_as_given;
+  return given;
+}
+
 GdlScheduler *
 gdl_engine_route (GdlEngine *engine, GdlRequest *request, GdlScheduler *leader)
 {
@@ -220,6 +235,8 @@ gdl_engine_route (GdlEngine *engine, GdlRequest *request, GdlScheduler *leader)
   GdlScheduler *scheduler = NULL;
 
   request->is_provisional = request->awaits_loading = FALSE;
+  if (request->begins_file && (changes & GDL_CHANGE_FLOAT16) && !request->permissions.needs_float16)
+    return route_first_frame (engine, request);
   if (changes && request->permissions.size_varies)
     scheduler = find_for_varying_size (engine, request, changes);
   else if (changes)
@@ -290,10 +307,10 @@ insists (const GdlVariant *variant, GdlVerdict verdict, const GError *reason)
   GdlScheduler *scheduler = variant->scheduler;
   g_autofree gchar *text = NULL;
 
-  if (!variant->needs_float16 || verdict != GDL_VERDICT_DIFFERS || !scheduler->instances[0].lane ||
-      scheduler->preparation.changes != GDL_CHANGE_FLOAT16 ||
-      !gdl_model_check_waive (scheduler->model_check))
+  if (!variant->needs_float16 || verdict != GDL_VERDICT_DIFFERS ||
+      scheduler->preparation.changes != GDL_CHANGE_FLOAT16)
     return FALSE;
+  gdl_model_check_waive (scheduler->model_check);
   text = g_strdup_printf ("precision=float16 changes this model's results. Set precision=auto for "
                           "those of the model as given. (%s)",
                           reason->message);

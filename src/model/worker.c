@@ -63,23 +63,13 @@ warn_of_single_frames (GdlScheduler *scheduler)
 }
 
 static void
-load_reference (gpointer check)
-{
-  gdl_model_check_load (check);
-}
-
-/* A model that was trusted is compared all the same, once the first results are out. */
-static void
-keep_trust (GdlInstance *instance)
+approve (GdlInstance *instance)
 {
   GdlScheduler *scheduler = instance->scheduler;
   const guint rows =
       MIN (gdl_batch_check_get_proven_rows (scheduler->batch_check),
            gdl_model_check_get_rows (scheduler->model_check, &instance->checked_rows));
 
-  if (!scheduler->loads_reference && !scheduler->engine->stopping)
-    gdl_engine_start_thread (scheduler->engine, load_reference, scheduler->model_check);
-  scheduler->loads_reference = TRUE;
   if (rows > scheduler->approved_rows && !instance->options.is_fused) {
     scheduler->approved_rows = rows;
     gdl_lane_approve (instance->lane, rows);
@@ -141,6 +131,7 @@ conclude (Worker *worker, GdlVerdict verdict, const GError *reason)
   /* The other batches of a model that has failed are not trusted either. */
   if (verdict != GDL_VERDICT_AGREES || instance->is_retired) {
     for (guint i = 0; i < worker->batch->len; i++) {
+      requests[i]->must_be_compared |= verdict == GDL_VERDICT_DIFFERS;
       gdl_engine_reroute (scheduler->engine, requests[i]);
       gdl_request_unref (requests[i]);
     }
@@ -149,7 +140,7 @@ conclude (Worker *worker, GdlVerdict verdict, const GError *reason)
   scheduler->has_delivered = TRUE;
   warn_of_single_frames (scheduler);
   if (scheduler->variant)
-    keep_trust (instance);
+    approve (instance);
   gdl_scheduler_grow (instance, requests[0], gdl_batch_get_input (worker->runner));
   for (guint i = 0; i < worker->batch->len; i++) {
     const gboolean is_like_last = i > 0 && requests[i]->max_batch == requests[i - 1]->max_batch &&

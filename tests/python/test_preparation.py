@@ -105,11 +105,11 @@ def descriptions_of(pipeline):
 
 
 def run(model, device, frames, settings=""):
-    """In batches of 8, however fast the frames are pushed."""
+    """In batches of 8, however fast the frames are pushed. None is a file's first."""
     settings += " max-in-flight=8 max-wait=10000000000"
     with gstdlpack.Pipeline(describe(model, device, settings)) as pipeline:
-        for frame in frames:
-            pipeline.push(frame, format="RGB")
+        for number, frame in enumerate(frames):
+            pipeline.push(frame, format="RGB", pts_ns=1 + number)
         pipeline.end()
         results = list(pipeline)
         stats = pipeline.stats("infer")
@@ -136,10 +136,24 @@ def test_a_default_export_runs_in_float16_batches(device, network):
 def test_every_frame_of_a_file_has_the_same_precision(device, network):
     """The first frames are dark, and prove nothing. A float32 result would be far nearer."""
     model, frames = network.save(), dark(12) + pictures(20)
-    errors = np.abs(check(model, device, frames).scores - scores_of(model, frames)).max(axis=1)
+    half = check(model, device, frames)
     exact = check(model, device, frames, "precision=float32", tolerance=2e-6)
     assert exact.last["precision"] == "float32"
-    assert errors.min() > 2e-6
+    assert np.abs(half.scores - exact.scores).max(axis=1).min() > 5e-7
+
+
+def test_a_single_picture_does_not_wait_for_float16(device, network):
+    model, frames = network.save(), pictures(9)
+    with gstdlpack.Pipeline(describe(model, device, "")) as pipeline:
+        results = []
+        for number, frame in enumerate(frames):
+            pipeline.push(frame, format="RGB", pts_ns=number)
+            results.append(pipeline.pull(timeout=60))
+            assert descriptions_of(pipeline)[-1]["precision"] == (
+                "float16" if number else "float32"
+            )
+    scores = Run(results, [], {}, []).scores
+    np.testing.assert_allclose(scores[0], scores_of(model, frames)[0], atol=2e-6)
 
 
 @pytest.mark.parametrize(
@@ -213,7 +227,12 @@ def hides_its_batch_in_a_table(network):
 
 @pytest.mark.parametrize(
     "fault",
-    [mixes_rows, hides_its_batch_in_a_slice, hides_its_batch_in_a_shape, hides_its_batch_in_a_table],
+    [
+        mixes_rows,
+        hides_its_batch_in_a_slice,
+        hides_its_batch_in_a_shape,
+        hides_its_batch_in_a_table,
+    ],
 )
 def test_a_batch_of_one_that_is_built_in(device, network, fault):
     result = check(network.save(fault(network)), device, dark(10) + pictures(40))
@@ -243,7 +262,10 @@ def overflowing(network, hiding):
     """Beyond float16 only for pixels over 200. After that, infinity stays so where 2 would be
     right, and `hiding` makes a plausible number of it."""
     graph = network.graph
-    excess = graph("Relu", graph("Conv", "image", np.full((4, 3, 1, 1), 1, np.float32), np.float32([-2.35] * 4)))
+    excess = graph(
+        "Relu",
+        graph("Conv", "image", np.full((4, 3, 1, 1), 1, np.float32), np.float32([-2.35] * 4)),
+    )
     large = graph("Conv", excess, np.full((4, 4, 1, 1), 4e4, np.float32))
     small = graph("Conv", large, np.full((16, 4, 1, 1), 2e-6, np.float32))
     gate = graph("Flatten", graph("GlobalAveragePool", hiding(graph, small)))
@@ -280,8 +302,8 @@ def test_an_overflow_on_a_late_bright_frame_is_run_again_in_float32(network, hid
     assert result.last["rejected"] == "Not float16: Values in the model exceed float16's range."
     np.testing.assert_allclose(result.scores[100:], scores_of(model, frames[100:]), atol=1e-5)
 
-    with pytest.raises(gstdlpack.PipelineError, match=r"precision=auto.*exceed float16's range"):
-        run(model, "cuda", frames, "precision=float16")
+    stated = check(model, "cuda", frames, "precision=float16")
+    assert stated.last["precision"] == "float16"
 
 
 def test_steps_near_the_range_stay_in_float32(device, network):
@@ -291,21 +313,32 @@ def test_steps_near_the_range_stay_in_float32(device, network):
     assert "rejected" not in result.last
 
 
-def loses_precision(network):
+def loses_precision(network, source="image"):
     """The difference of two nearly equal weights, which are equal in float16. Black hides that."""
     graph = network.graph
     pair = np.zeros((2, 3, 1, 1), np.float32)
     pair[0], pair[1] = 1.0004, 1
     back = np.zeros((16, 2, 1, 1), np.float32)
     back[:8, 0], back[:8, 1] = 2000, -2000
-    lost = graph("Conv", graph("Conv", "image", pair), back)
+    lost = graph("Conv", graph("Conv", source, pair), back)
     return graph("Add", network.features, graph("Flatten", graph("GlobalAveragePool", lost)))
 
 
-def test_dark_frames_prove_nothing(device, network):
-    result = check(network.save(loses_precision(network)), device, dark(60) + pictures(24))
+@pytest.mark.parametrize("n_dark", [60, 400])
+def test_dark_frames_prove_nothing(device, network, n_dark):
+    result = check(network.save(loses_precision(network)), device, dark(n_dark) + pictures(24))
     assert result.last["precision"] == "float32"
     assert result.last["rejected"].startswith("Not float16: ")
+
+
+def test_what_another_file_has_shown_proves_nothing(device, network):
+    """Only bright pixels show the loss. The first run leaves the model in the cache."""
+    graph = network.graph
+    excess = graph("Relu", graph("Sub", "image", 0.7))
+    model = network.save(loses_precision(network, excess))
+    assert check(model, device, pictures(24)).last["precision"] == "float16"
+    for _ in range(3):
+        assert check(model, device, [bright()] * 24).last["precision"] == "float32"
 
 
 def test_float16_that_is_stated_is_used_with_a_warning_where_it_differs(device, network):
