@@ -181,7 +181,7 @@ gdl_lane_rehearse (GdlLane *lane, const GdlTensorInfo *info, gboolean transient,
     queued = check_wanted (lane, error) &&
              gdl_lane_run (lane, &input, 1, transient, outputs, NULL, error);
   if (queued && !transient)
-    lane->eager_rows = info->ndim == 4 ? (guint)info->shape[0] : 1;
+    lane->eager_rows = MAX (lane->eager_rows, info->ndim == 4 ? (guint)info->shape[0] : 1);
   return gdl_stream_synchronize (lane->device, lane->host.stream, queued ? error : NULL) && queued;
 }
 

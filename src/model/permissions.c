@@ -124,6 +124,9 @@ gdl_permissions_narrow (const GdlPermissions *permissions, const GdlRequest *req
   else if ((request->keep_tensors || request->decode.head == GDL_HEAD_NONE) &&
            !permissions->needs_float16)
     narrower.changes &= ~(GDL_CHANGE_FLOAT16 | GDL_CHANGE_FUSE);
+  /* Without graphs, each change of a batch's size holds the model up, and a camera drops frames. */
+  if (request->keep_tensors && request->is_live)
+    narrower.changes &= GDL_CHANGE_FLOAT16;
   return narrower;
 }
 

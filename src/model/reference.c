@@ -12,12 +12,12 @@
 struct GdlReference {
   GdlLane *given;
 
-  GMutex peaks_lock; /* guards the next two */
-  GdlLane *with_peaks;
+  GMutex own_lock; /* guards the next two */
+  GdlLane *own;
   gboolean is_cancelled;
 
   GMutex lock; /* guards what follows, and is held while it loads or runs; taken before a turn */
-  gboolean has_tried_peaks;
+  gboolean has_tried_loading;
   GdlLane *lane; /* one of the two */
   GdlBatchRunner *runner;
   GdlPreprocessor *preprocessor;
@@ -28,7 +28,7 @@ gdl_reference_new (GdlLane *given)
 {
   GdlReference *reference = g_new0 (GdlReference, 1);
 
-  g_mutex_init (&reference->peaks_lock);
+  g_mutex_init (&reference->own_lock);
   g_mutex_init (&reference->lock);
   reference->given = reference->lane = given;
   reference->runner = gdl_batch_runner_new (given);
@@ -41,8 +41,8 @@ gdl_reference_free (GdlReference *reference)
 {
   gdl_batch_runner_free (reference->runner);
   gdl_preprocessor_free (reference->preprocessor);
-  g_clear_pointer (&reference->with_peaks, gdl_lane_close);
-  g_mutex_clear (&reference->peaks_lock);
+  g_clear_pointer (&reference->own, gdl_lane_close);
+  g_mutex_clear (&reference->own_lock);
   g_mutex_clear (&reference->lock);
   g_free (reference);
 }
@@ -50,27 +50,27 @@ gdl_reference_free (GdlReference *reference)
 void
 gdl_reference_cancel (GdlReference *reference)
 {
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&reference->peaks_lock);
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&reference->own_lock);
 
   reference->is_cancelled = TRUE;
-  if (reference->with_peaks)
-    gdl_lane_cancel (reference->with_peaks);
+  if (reference->own)
+    gdl_lane_cancel (reference->own);
 }
 
 /* FALSE once it is cancelled. */
 static gboolean
-set_peaks_lane (GdlReference *reference, GdlLane *lane)
+set_own_lane (GdlReference *reference, GdlLane *lane)
 {
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&reference->peaks_lock);
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&reference->own_lock);
 
-  reference->with_peaks = reference->is_cancelled ? NULL : lane;
+  reference->own = reference->is_cancelled ? NULL : lane;
   return !reference->is_cancelled;
 }
 
 static gboolean
 is_cancelled (GdlReference *reference)
 {
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&reference->peaks_lock);
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&reference->own_lock);
 
   return reference->is_cancelled;
 }
@@ -92,20 +92,19 @@ rehearse (GdlLane *lane, const GdlTensorInfo *picture, GError **error)
 }
 
 static void
-load_with_peaks (GdlReference *reference, const GdlPreparation *preparation)
+load_own (GdlReference *reference, const GdlPreparation *preparation, GdlChanges peaks)
 {
-  const GdlPreparation peaks = {.changes = GDL_CHANGE_PEAKS,
-                                .input = preparation->input,
-                                .circumstances = preparation->circumstances};
+  const GdlPreparation own = {
+      .changes = peaks, .input = preparation->input, .circumstances = preparation->circumstances};
   g_autoptr (GError) error = NULL;
-  g_autoptr (GdlLane) lane = gdl_lane_new_another (reference->given, &peaks, 0, &error);
+  g_autoptr (GdlLane) lane = gdl_lane_new_another (reference->given, &own, 0, &error);
 
-  reference->has_tried_peaks = TRUE;
-  if (!lane || !set_peaks_lane (reference, lane))
+  reference->has_tried_loading = TRUE;
+  if (!lane || !set_own_lane (reference, lane))
     return;
   if (!gdl_lane_load (lane, &error)) {
-    GST_INFO ("The model cannot report its peaks: %s", error->message);
-    set_peaks_lane (reference, NULL);
+    GST_INFO ("The reference has no copy of its own: %s", error->message);
+    set_own_lane (reference, NULL);
     return;
   }
   gdl_batch_runner_free (reference->runner);
@@ -118,10 +117,13 @@ gdl_reference_load (GdlReference *reference, const GdlPreparation *preparation,
                     const GdlTensorInfo *picture)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&reference->lock);
+  const GdlModelInfo *given = gdl_lane_get_info (reference->given);
+  const GdlChanges peaks = given->possible_changes & GDL_CHANGE_PEAKS;
 
-  if ((preparation->changes & GDL_CHANGE_FLOAT16) && !reference->has_tried_peaks &&
-      (gdl_lane_get_info (reference->given)->possible_changes & GDL_CHANGE_PEAKS))
-    load_with_peaks (reference, preparation);
+  /* Without graphs, the given one would set itself up again between its batches and our frames. */
+  if (!reference->has_tried_loading && ((peaks && (preparation->changes & GDL_CHANGE_FLOAT16)) ||
+                                        (given->prefers_few_shapes && !given->replays)))
+    load_own (reference, preparation, peaks);
   /* A shape that fails here says why when a frame has it. */
   if (gdl_device_is_cuda (gdl_lane_get_device (reference->lane)) && !is_cancelled (reference))
     rehearse (reference->lane, picture, NULL);

@@ -16,7 +16,8 @@ GdlReference *gdl_reference_new (GdlLane *given);
 void gdl_reference_free (GdlReference *reference);
 
 /* Gets ready for inputs like @picture. Where @preparation has float16 and the back end
- * can, this loads a copy of the model that reports its peaks; otherwise the given one serves. */
+ * can, this loads a copy of the model that reports its peaks; otherwise the given one mostly
+ * serves. */
 void gdl_reference_load (GdlReference *reference, const GdlPreparation *preparation,
                          const GdlTensorInfo *picture);
 

@@ -175,44 +175,39 @@ is_ready (GdlScheduler *scheduler)
                                            gdl_scheduler_is_idle (scheduler)));
 }
 
-/* NULL where the request is to run on something else, for now or for good. */
-static GdlScheduler *
-find_scheduler (GdlEngine *engine, GdlRequest *request, GdlChanges changes, gboolean is_optional)
+/* Where sizes vary, a few get a model of their own, and the rest share one. NULL for no changes. */
+static GdlVariant *
+choose_variant (GdlEngine *engine, const GdlRequest *request, GdlChanges changes)
 {
-  GdlVariant *variant = obtain_variant (engine, request, changes);
-  const gboolean waits = !request->is_live && !is_optional && (changes & GDL_CHANGE_FLOAT16);
+  GdlVariant *variant = NULL;
 
-  if (!variant || engine->stopping ||
-      (is_optional && !variant->is_started && count_sizes_loaded (engine) >= MOST_SIZES_LOADED))
+  if (request->permissions.size_varies && (changes & GDL_CHANGE_SIZE)) {
+    variant = request->is_crop ? NULL : obtain_variant (engine, request, changes);
+    if (variant && (variant->is_started || count_sizes_loaded (engine) < MOST_SIZES_LOADED))
+      return variant;
+    changes &= ~GDL_CHANGE_SIZE;
+  }
+  return changes ? obtain_variant (engine, request, changes) : NULL;
+}
+
+/* NULL where the request is to run on the model as given, for now or for good. */
+static GdlScheduler *
+find_scheduler (GdlEngine *engine, GdlRequest *request, GdlChanges changes)
+{
+  GdlVariant *variant = engine->stopping ? NULL : choose_variant (engine, request, changes);
+  const gboolean waits = !request->is_live && (changes & GDL_CHANGE_FLOAT16);
+
+  if (!variant)
     return NULL;
   if (!variant->is_started && (waits || ++variant->n_pictures >= PICTURES_WORTH_LOADING))
     start (variant, request, waits);
   if (variant->scheduler &&
       ((waits && (variant->allowed & GDL_CHANGE_FLOAT16)) || is_ready (variant->scheduler)))
     return variant->scheduler;
-  request->is_provisional |= variant->scheduler || !variant->is_started;
-  request->awaits_loading |=
+  request->is_provisional = variant->scheduler || !variant->is_started;
+  request->awaits_loading =
       variant->scheduler ? variant->scheduler->instances[0].is_loading : !variant->is_started;
   return NULL;
-}
-
-/* Where sizes vary, a model for all of them comes first. Those for single sizes only replace it at
- * the same precision. */
-static GdlScheduler *
-find_for_varying_size (GdlEngine *engine, GdlRequest *request, GdlChanges changes)
-{
-  const GdlChanges general = changes & ~GDL_CHANGE_SIZE;
-  GdlScheduler *for_all = general ? find_scheduler (engine, request, general, FALSE) : NULL;
-  const GdlChanges in_use = for_all ? for_all->preparation.changes : 0;
-  GdlScheduler *for_one;
-
-  if (!(changes & GDL_CHANGE_SIZE) || request->is_provisional || request->is_crop ||
-      (for_all && !gdl_model_check_has_passed (for_all->model_check)))
-    return for_all;
-  for_one = find_scheduler (engine, request, in_use | GDL_CHANGE_SIZE, TRUE);
-  if (for_one && !((for_one->preparation.changes ^ in_use) & GDL_CHANGE_FLOAT16))
-    return for_one;
-  return for_all;
 }
 
 /* Only a folder of pictures has enough of them for batches or instances to be worth setting up. */
@@ -237,10 +232,8 @@ gdl_engine_route (GdlEngine *engine, GdlRequest *request, GdlScheduler *leader)
   request->is_provisional = request->awaits_loading = FALSE;
   if (request->begins_file && (changes & GDL_CHANGE_FLOAT16) && !request->permissions.needs_float16)
     return route_first_frame (engine, request);
-  if (changes && request->permissions.size_varies)
-    scheduler = find_for_varying_size (engine, request, changes);
-  else if (changes)
-    scheduler = find_scheduler (engine, request, changes, FALSE);
+  if (changes)
+    scheduler = find_scheduler (engine, request, changes);
   /* The tensors of one frame's regions can be joined without a copy only where one run made them.
    */
   if (leader && request->keep_tensors)

@@ -124,6 +124,7 @@ conclude (Worker *worker, GdlVerdict verdict, const GError *reason)
   GdlInstance *instance = worker->instance;
   GdlScheduler *scheduler = worker->scheduler;
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&scheduler->engine->lock);
+  const GdlModelInfo *model = gdl_lane_get_info (instance->lane);
   GdlRequest **requests = (GdlRequest **)worker->batch->pdata;
 
   if (verdict != GDL_VERDICT_AGREES)
@@ -141,6 +142,8 @@ conclude (Worker *worker, GdlVerdict verdict, const GError *reason)
   warn_of_single_frames (scheduler);
   if (scheduler->variant)
     approve (instance);
+  else if (model && model->unfolded_warning && !requests[0]->is_provisional)
+    gdl_lane_warn (instance->lane, model->unfolded_warning);
   gdl_scheduler_grow (instance, requests[0], gdl_batch_get_input (worker->runner));
   for (guint i = 0; i < worker->batch->len; i++) {
     const gboolean is_like_last = i > 0 && requests[i]->max_batch == requests[i - 1]->max_batch &&

@@ -312,7 +312,7 @@ def test_arithmetic_on_shapes_is_not_reported(make, device):
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float16, 5e-3)])
 @pytest.mark.parametrize("graphs", ["on", "off"])
 def test_results_with_and_without_graphs(make, device, graphs, dtype, tolerance):
-    # Each return to a batch size replays a graph whose cuDNN plans have since been rebuilt.
+    # Each return to a batch size replays a graph that is older than another size's first run.
     warnings = check_bursts(classifier(make, dtype), device, f"graphs={graphs}", dtype, tolerance)
     assert not backend_warnings(warnings)
 

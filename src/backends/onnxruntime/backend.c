@@ -3,16 +3,19 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 #include "prepare.h"
-#include "runner.h"
+#include "sessions.h"
 
 /* A larger model fills a GPU with one frame, and its copies would fill the memory. */
 #define MOST_WEIGHTS_TO_REPEAT 30e6
 
 typedef struct {
-  GdlOrtSession *session;
+  const GdlBackendHost *host;
+  gchar *path;
+  GdlOrtOptions options;
+  GdlOrtSession *session; /* the first */
   GdlOrtSignature signature;
-  GdlOrtRunner *runner;
-  GdlModelInfo info; /* owns its runtime and metadata */
+  GdlOrtSessions *sessions;
+  GdlModelInfo info; /* owns its runtime, metadata and warning */
   GdlOrtSurvey survey;
   GdlOrtSource *source;    /* of a model as given */
   GdlOrtCacheEntry *entry; /* of a prepared one; nullable */
@@ -21,12 +24,15 @@ typedef struct {
 static void
 model_free (Model *model)
 {
-  g_clear_pointer (&model->runner, gdl_ort_runner_free);
+  g_clear_pointer (&model->sessions, gdl_ort_sessions_free);
   g_clear_pointer (&model->session, gdl_ort_session_free);
   g_clear_pointer (&model->entry, gdl_ort_cache_close);
   g_clear_pointer (&model->source, gdl_ort_source_free);
   g_clear_pointer (&model->info.metadata, g_hash_table_unref);
   g_free ((gchar *)model->info.runtime);
+  g_free ((gchar *)model->info.unfolded_warning);
+  gdl_ort_options_clear (&model->options);
+  g_free (model->path);
   g_free (model);
 }
 
@@ -53,10 +59,11 @@ has_16_bits (const GdlTensorInfo *tensors, guint count)
 }
 
 static void
-warn_of_cpu_nodes (const GdlOrtSession *session, const gchar *path, gboolean wants_graphs)
+warn_of_cpu_nodes (Model *model, gboolean wants_graphs)
 {
+  const GdlOrtSession *session = model->session;
   const GPtrArray *operators = session->cpu_operators;
-  g_autofree gchar *name = g_filename_display_basename (path);
+  g_autofree gchar *name = g_filename_display_basename (model->path);
   g_autoptr (GString) text = g_string_new (NULL);
 
   if (!session->downloads && !(session->uploads && (wants_graphs || operators->len > 0)))
@@ -72,7 +79,10 @@ warn_of_cpu_nodes (const GdlOrtSession *session, const gchar *path, gboolean wan
                                "model without those nodes, or with another operator set."
                              : " and uploads the results, which rules out CUDA graphs. Export the "
                                "model with fixed sizes, or set backend-options=graphs=off.");
-  gdl_ort_session_warn (session, text->str);
+  if (!session->downloads && operators->len == 0 && model->survey.reads_shapes)
+    model->info.unfolded_warning = g_strdup (text->str);
+  else
+    gdl_ort_session_warn (session, text->str);
 }
 
 static gchar *
@@ -86,10 +96,30 @@ describe_runtime (const GdlOrtSession *session, const GdlOrtOptions *options, gb
                           options->fuse ? "fused, " : "", graphs ? "on" : "off");
 }
 
-static gboolean
-describe (Model *model, const gchar *path, const GdlOrtOptions *options, gboolean has_peaks,
-          GError **error)
+/* Of the model with the host's preparation. */
+static GdlOrtSession *
+open_session (gpointer data, GError **error)
 {
+  Model *model = data;
+  const GdlBackendHost *host = model->host;
+  const Model *original = host->preparation ? host->preparation->given_model : model;
+  g_autoptr (GBytes) content = NULL;
+
+  if (host->preparation && (host->preparation->changes & GDL_ORT_REWRITES)) {
+    content = gdl_ort_source_rewrite (original->source, host, original->session->library,
+                                      model->entry, error);
+    if (!content)
+      return NULL;
+  } else if (!gdl_ort_source_check (original->source, host, error)) {
+    return NULL;
+  }
+  return gdl_ort_session_new (host, model->path, content, &model->options, error);
+}
+
+static gboolean
+describe (Model *model, gboolean has_peaks, GError **error)
+{
+  const GdlOrtOptions *options = &model->options;
   const GdlOrtSurvey *survey = &model->survey;
   const GdlOrtSession *session = model->session;
   const GdlOrtSignature *signature = &model->signature;
@@ -125,14 +155,17 @@ describe (Model *model, const gchar *path, const GdlOrtOptions *options, gboolea
   };
   if (!model->info.metadata)
     return FALSE;
-  warn_of_cpu_nodes (session, path, wants_graphs);
-  model->runner = gdl_ort_runner_new (session, signature, varying, graphs, error);
-  return model->runner != NULL;
+  warn_of_cpu_nodes (model, wants_graphs);
+  model->sessions = gdl_ort_sessions_new (
+      session, signature, varying, graphs,
+      graphs && survey->has_convolutions && !session->is_fused ? open_session : NULL, model, error);
+  return model->sessions != NULL;
 }
 
 static GdlChanges
-find_possible_changes (const Model *model, const GdlOrtOptions *options)
+find_possible_changes (const Model *model)
 {
+  const GdlOrtOptions *options = &model->options;
   const GdlOrtSurvey *survey = &model->survey;
   const GdlTensorInfo *input = &model->signature.inputs[0];
   GdlChanges changes = 0;
@@ -154,63 +187,52 @@ find_possible_changes (const Model *model, const GdlOrtOptions *options)
   return changes;
 }
 
-typedef struct {
-  const GdlBackendHost *host;
-  const gchar *path;
-  Model *model;
-  GError *error;
-} Reading;
-
+/* Gives the GError, or NULL. */
 static gpointer
 read_file (gpointer data)
 {
-  Reading *reading = data;
-  Model *model = reading->model;
+  Model *model = data;
   g_auto (GStrv) external_files = NULL;
+  GError *error = NULL;
 
-  if (gdl_ort_survey (reading->host, reading->path, &model->survey, &external_files,
-                      &reading->error))
-    model->source = gdl_ort_source_new (reading->path, (const gchar *const *)external_files);
-  return NULL;
+  if (gdl_ort_survey (model->host, model->path, &model->survey, &external_files, &error))
+    model->source = gdl_ort_source_new (model->path, (const gchar *const *)external_files);
+  return error;
+}
+
+static void
+start_session (Model *model, const GdlOrtSurvey *survey, GHashTable *given, GError **error)
+{
+  if (gdl_ort_options_parse (&model->options, model->host, survey, given, error))
+    model->session = gdl_ort_session_new (model->host, model->path, NULL, &model->options, error);
 }
 
 static gboolean
-start_session (Model *model, const GdlBackendHost *host, const gchar *path,
-               const GdlOrtSurvey *survey, GHashTable *given, GdlOrtOptions *options,
-               GError **error)
+open_as_given (Model *model, GHashTable *given, GError **error)
 {
-  if (gdl_ort_options_parse (options, host, survey, given, error))
-    model->session = gdl_ort_session_new (host, path, NULL, options, error);
-  return model->session != NULL;
-}
-
-static gboolean
-open_as_given (Model *model, const GdlBackendHost *host, const gchar *path, GHashTable *given,
-               GError **error)
-{
+  const GdlBackendHost *host = model->host;
   const gboolean is_cuda = host->device.device_type == kDLCUDA;
-  g_auto (GdlOrtOptions) options = {0};
   g_autoptr (GError) cause = NULL;
-  Reading reading = {host, path, model};
-  GThread *reader = g_thread_new ("dlpack-onnx", read_file, &reading);
+  GError *unreadable;
+  GThread *reader = g_thread_new ("dlpack-onnx", read_file, model);
 
   /* The file is surveyed while the runtime loads; the session reports a failure of that. On the
    * CPU, where the survey decides no setting, the session is made meanwhile too. */
   if (is_cuda)
     gdl_ort_library_get (host, NULL);
   else
-    start_session (model, host, path, &(GdlOrtSurvey){0}, given, &options, &cause);
-  g_thread_join (reader);
-  if (is_cuda && !reading.error)
-    start_session (model, host, path, &model->survey, given, &options, &cause);
-  if (reading.error || cause) {
-    g_propagate_error (error, reading.error ? reading.error : g_steal_pointer (&cause));
+    start_session (model, &(GdlOrtSurvey){0}, given, &cause);
+  unreadable = g_thread_join (reader);
+  if (is_cuda && !unreadable)
+    start_session (model, &model->survey, given, &cause);
+  if (unreadable || cause) {
+    g_propagate_error (error, unreadable ? unreadable : g_steal_pointer (&cause));
     return FALSE;
   }
   if (!gdl_ort_signature_read (model->session, FALSE, &model->signature, error) ||
-      !describe (model, path, &options, FALSE, error))
+      !describe (model, FALSE, error))
     return FALSE;
-  model->info.possible_changes = find_possible_changes (model, &options);
+  model->info.possible_changes = find_possible_changes (model);
   host->debug (host, model->session->library->path);
   return TRUE;
 }
@@ -230,22 +252,20 @@ stays_on_device (const Model *model, const Model *original, GError **error)
 }
 
 static gboolean
-open_prepared (Model *model, const GdlBackendHost *host, const gchar *path, GHashTable *given,
-               GError **error)
+open_prepared (Model *model, GHashTable *given, GError **error)
 {
+  const GdlBackendHost *host = model->host;
   const Model *original = host->preparation->given_model;
   const GdlOrtLibrary *library = original->session->library;
   const GdlChanges changes = host->preparation->changes;
   const gboolean has_peaks = (changes & (GDL_CHANGE_FLOAT16 | GDL_CHANGE_PEAKS)) != 0;
-  g_auto (GdlOrtOptions) options = {0};
-  g_autoptr (GBytes) content = NULL;
 
   model->survey = original->survey;
   if (changes & GDL_CHANGE_FLOAT16) {
     model->survey.is_half = model->survey.is_coarse = TRUE;
     model->survey.precision = "float16";
   }
-  if (!gdl_ort_options_parse (&options, host, &model->survey, given, error))
+  if (!gdl_ort_options_parse (&model->options, host, &model->survey, given, error))
     return FALSE;
   /* A model with its peaks is as large as the file, and little quicker to read than to make. */
   if (!(changes & GDL_CHANGE_PEAKS)) {
@@ -253,16 +273,10 @@ open_prepared (Model *model, const GdlBackendHost *host, const gchar *path, GHas
     if (!model->entry)
       return FALSE;
   }
-  if (changes & GDL_ORT_REWRITES) {
-    content = gdl_ort_source_rewrite (original->source, host, library, model->entry, error);
-    if (!content)
-      return FALSE;
-  }
-  model->session = gdl_ort_session_new (host, path, content, &options, error);
+  model->session = open_session (model, error);
   if (!model->session ||
       !gdl_ort_signature_read (model->session, has_peaks, &model->signature, error) ||
-      !describe (model, path, &options, has_peaks, error) ||
-      !stays_on_device (model, original, error))
+      !describe (model, has_peaks, error) || !stays_on_device (model, original, error))
     return FALSE;
   if (model->entry)
     model->info.approved_rows = gdl_ort_cache_get_rows (model->entry, model->session->is_fused);
@@ -275,8 +289,10 @@ backend_open (const GdlBackendHost *host, const gchar *path, GHashTable *options
   g_autoptr (Model) model = g_new0 (Model, 1);
   gboolean is_open;
 
+  model->host = host;
+  model->path = g_strdup (path);
   gdl_ort_log_to (host);
-  is_open = (host->preparation ? open_prepared : open_as_given) (model, host, path, options, error);
+  is_open = (host->preparation ? open_prepared : open_as_given) (model, options, error);
   gdl_ort_log_to (NULL);
   return is_open ? g_steal_pointer (&model) : NULL;
 }
@@ -294,7 +310,7 @@ backend_run (gpointer data, GdlBackendRun *run, GError **error)
   gboolean done;
 
   gdl_ort_log_to (model->session->host);
-  done = gdl_ort_runner_run (model->runner, run, error);
+  done = gdl_ort_sessions_run (model->sessions, run, error);
   gdl_ort_log_to (NULL);
   return done;
 }
@@ -308,7 +324,7 @@ backend_close (gpointer model)
 static void
 backend_interrupt (gpointer model)
 {
-  gdl_ort_runner_interrupt (((Model *)model)->runner);
+  gdl_ort_sessions_interrupt (((Model *)model)->sessions);
 }
 
 static void

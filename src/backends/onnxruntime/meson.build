@@ -83,6 +83,7 @@ if onnxruntime_option.allowed()
       'runner.c',
       'search.c',
       'session.c',
+      'sessions.c',
       'signature.c',
       'steps.c',
       'survey.c',

@@ -72,8 +72,8 @@ gdl_ort_source_free (GdlOrtSource *source)
   g_free (source);
 }
 
-static gboolean
-is_unchanged (const GdlOrtSource *source, const GdlBackendHost *host, GError **error)
+gboolean
+gdl_ort_source_check (const GdlOrtSource *source, const GdlBackendHost *host, GError **error)
 {
   g_autofree gchar *stamp = stamp_of (source->paths);
 
@@ -123,7 +123,7 @@ gdl_ort_source_open_entry (GdlOrtSource *source, const GdlBackendHost *host,
   g_autoptr (GString) key = g_string_new (NULL);
 
   append_content (key, source);
-  if (!is_unchanged (source, host, error))
+  if (!gdl_ort_source_check (source, host, error))
     return NULL;
   g_string_append_printf (key, "\n%s\n%d\n%s\n%d\nshape", library->version,
                           host->device.device_type,
@@ -172,11 +172,11 @@ rewrite (gpointer user_data, GError **error)
   const GdlBackendHost *host = request->host;
   g_autoptr (GdlOnnx) model = NULL;
 
-  if (!gdl_ort_is_wanted (host, error) || !is_unchanged (request->source, host, error))
+  if (!gdl_ort_is_wanted (host, error) || !gdl_ort_source_check (request->source, host, error))
     return NULL;
   model = gdl_onnx_load (host, request->source->paths[0], error);
-  if (!model || !is_unchanged (request->source, host, error) || !gdl_ort_is_wanted (host, error) ||
-      !apply_changes (&model, request, error))
+  if (!model || !gdl_ort_source_check (request->source, host, error) ||
+      !gdl_ort_is_wanted (host, error) || !apply_changes (&model, request, error))
     return NULL;
   return gdl_onnx_serialise (model, error);
 }

@@ -17,8 +17,12 @@ typedef struct GdlOrtSource GdlOrtSource;
 GdlOrtSource *gdl_ort_source_new (const gchar *path, const gchar *const *external_files);
 void gdl_ort_source_free (GdlOrtSource *source);
 
-/* For the host's preparation with the `backend-options` @options (nullable). Fails where the files
- * have changed since the source was made. */
+/* Fails where the files have changed since the source was made. */
+gboolean gdl_ort_source_check (const GdlOrtSource *source, const GdlBackendHost *host,
+                               GError **error);
+
+/* For the host's preparation with the `backend-options` @options (nullable). It checks the files.
+ */
 GdlOrtCacheEntry *gdl_ort_source_open_entry (GdlOrtSource *source, const GdlBackendHost *host,
                                              const GdlOrtLibrary *library, GHashTable *options,
                                              GError **error);

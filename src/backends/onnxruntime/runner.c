@@ -92,8 +92,14 @@ plan_key (const GdlBackendRun *run, gboolean with_addresses)
   return g_byte_array_free_to_bytes (key);
 }
 
-static gboolean
-forget_plans (GdlOrtRunner *runner, GError **error)
+GBytes *
+gdl_ort_run_get_shapes (const GdlBackendRun *run)
+{
+  return plan_key (run, FALSE);
+}
+
+gboolean
+gdl_ort_runner_forget_graphs (GdlOrtRunner *runner, GError **error)
 {
   if (runner->has_graphs && !runner->host->synchronize (runner->host, error))
     return FALSE;
@@ -322,7 +328,7 @@ run_with_plan (GdlOrtRunner *runner, Plan *plan, GdlBackendRun *run, GError **er
   /* An output has changed its shape. Any other fault shows again. */
   runner->varying = TRUE;
   gdl_ort_tensors_clear (run->outputs, n_outputs);
-  return forget_plans (runner, error) && run_into_arena (runner, run, error);
+  return gdl_ort_runner_forget_graphs (runner, error) && run_into_arena (runner, run, error);
 }
 
 static gboolean
@@ -331,7 +337,8 @@ run_new_shape (GdlOrtRunner *runner, GBytes *key, GdlBackendRun *run, GError **e
   const GdlOrtSignature *signature = runner->signature;
   Plan *plan;
 
-  if (g_hash_table_size (runner->plans) >= MAX_PLANS && !forget_plans (runner, error))
+  if (g_hash_table_size (runner->plans) >= MAX_PLANS &&
+      !gdl_ort_runner_forget_graphs (runner, error))
     return FALSE;
   if (!run_eagerly (runner, run, error))
     return FALSE;
@@ -396,7 +403,8 @@ dispatch (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
       return FALSE;
   if (runner->varying)
     return run_into_arena (runner, run, error);
-  if (is_time_to_sweep (runner) && sweep_harms_graphs (runner) && !forget_plans (runner, error))
+  if (is_time_to_sweep (runner) && sweep_harms_graphs (runner) &&
+      !gdl_ort_runner_forget_graphs (runner, error))
     return FALSE;
 
   key = plan_key (run, run->transient && runner->captures);
@@ -404,12 +412,11 @@ dispatch (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
   return plan ? run_with_plan (runner, plan, run, error) : run_new_shape (runner, key, run, error);
 }
 
-/* Compiling for other shapes would take many seconds each time, and unload the kernels that the
- * graphs launch. */
+/* Compiling for other shapes would take many seconds each time. */
 static gboolean
 dispatch_fused (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
 {
-  g_autoptr (GBytes) shapes = plan_key (run, FALSE);
+  g_autoptr (GBytes) shapes = gdl_ort_run_get_shapes (run);
 
   if (runner->fused_shapes && !g_bytes_equal (shapes, runner->fused_shapes)) {
     g_set_error (error, runner->host->error_domain, runner->host->error_invalid,

@@ -17,6 +17,12 @@ void gdl_ort_runner_free (GdlOrtRunner *runner);
 /* As run() of GdlBackend. */
 gboolean gdl_ort_runner_run (GdlOrtRunner *runner, GdlBackendRun *run, GError **error);
 
+/* Equal for runs whose inputs have the same shapes. */
+GBytes *gdl_ort_run_get_shapes (const GdlBackendRun *run);
+
+/* Waits for the stream, where there are any. */
+gboolean gdl_ort_runner_forget_graphs (GdlOrtRunner *runner, GError **error);
+
 /* As interrupt() of GdlBackend. */
 void gdl_ort_runner_interrupt (GdlOrtRunner *runner);
 
