@@ -70,8 +70,9 @@ gdl_tensor_compare (GstMemory *a, GstMemory *b, gboolean any_order, GdlStream st
   gdouble mean;
 
   shape.dtype = second->dtype;
-  *likeness =
-      gdl_tensor_fits (second, &shape) ? (GdlLikeness){.cosine = 1} : (GdlLikeness){.distance = 1};
+  *likeness = gdl_tensor_fits (second, &shape)
+                  ? (GdlLikeness){.cosine = 1}
+                  : (GdlLikeness){.distance = 1, .difference = INFINITY};
   if (likeness->distance > 0 || job.n_terms == 0)
     return TRUE;
   job.sides[0] = get_numbers (first);
@@ -88,6 +89,8 @@ gdl_tensor_compare (GstMemory *a, GstMemory *b, gboolean any_order, GdlStream st
   if (total.squares[0] > 0 || total.squares[1] > 0)
     likeness->cosine =
         total.products / MAX (sqrt (total.squares[0]) * sqrt (total.squares[1]), G_MINDOUBLE);
+  likeness->difference = sqrt (MAX (total.squares[0] + total.squares[1] - 2 * total.products, 0) /
+                               MAX (total.count, 1));
   mean = total.first / (gdouble)job.n_terms;
   likeness->deviation = sqrt (MAX (total.squares[0] / (gdouble)job.n_terms - mean * mean, 0));
   return TRUE;

@@ -11,7 +11,8 @@ typedef struct {
    * and 1 where one is all zeros or the shapes differ. NaN equals NaN. */
   gdouble distance;
   gdouble cosine;
-  gdouble deviation; /* the standard one, of a's values; not with @any_order */
+  gdouble difference; /* the root of the mean square; infinite where the shapes differ */
+  gdouble deviation;  /* the standard one, of a's values; not with @any_order */
 } GdlLikeness;
 
 /* With @any_order, a list such as [1,boxes] or [1,boxes,6] has each item compared with the nearest

@@ -5,9 +5,14 @@
 
 #include "model/reference.h"
 
+#include <math.h>
+
 /* A picture has content where so many samples of it vary by so many levels of 255. */
 #define THUMBNAIL_SIDE 64
 #define LEAST_DEVIATION 8
+
+#define FEW_VALUES 256
+#define NEGLIGIBLE_DIFFERENCE 0.005
 
 struct GdlReference {
   GdlLane *given;
@@ -170,10 +175,19 @@ compare_outputs (GdlReference *reference, const GArray *outputs, GdlComparison *
   if (outputs->len != expected->len)
     *worst = (GdlLikeness){.distance = 1};
   for (guint i = 0; outputs->len == expected->len && i < outputs->len; i++) {
-    if (!gdl_tensor_compare (g_array_index (expected, GdlNamedTensor, i).memory,
-                             g_array_index (outputs, GdlNamedTensor, i).memory, comparison->sorts,
-                             gdl_lane_get_stream (reference->lane), &likeness, error))
+    GstMemory *right = g_array_index (expected, GdlNamedTensor, i).memory;
+    const DLTensor *tensor = gst_dlpack_memory_get_tensor (right);
+
+    if (!gdl_tensor_compare (right, g_array_index (outputs, GdlNamedTensor, i).memory,
+                             comparison->sorts, gdl_lane_get_stream (reference->lane), &likeness,
+                             error))
       return FALSE;
+    /* One value that is near 0 would decide both measures. */
+    if (gdl_shape_count (tensor->ndim, tensor->shape) < FEW_VALUES &&
+        isfinite (likeness.difference)) {
+      likeness.distance = 0;
+      likeness.cosine = likeness.difference <= NEGLIGIBLE_DIFFERENCE ? 1 : likeness.cosine;
+    }
     worst->distance = MAX (worst->distance, likeness.distance);
     worst->cosine = MIN (worst->cosine, likeness.cosine);
   }

@@ -331,6 +331,19 @@ def test_dark_frames_prove_nothing(device, network, n_dark):
     assert result.last["rejected"].startswith("Not float16: ")
 
 
+def test_a_logit_near_zero_is_no_disagreement(device, network):
+    """Its sign is all rounding, and its score is a half either way."""
+    graph, frames = network.graph, pictures(1) * 20
+    logit = graph("MatMul", network.features, weights(16, 1))
+    centre = logits_of(graph.save(network.path, logit, [1, 1]), frames[:1])
+    model = graph.save(network.path, graph("Sub", logit, centre), [1, 1])
+    result = run(model, device, frames, "postprocess=classify activation=sigmoid")
+    assert result.last["precision"] == "float16"
+    assert [frame.classes[0].score for frame in result.frames] == pytest.approx(
+        [0.5] * 20, abs=1e-3
+    )
+
+
 def test_what_another_file_has_shown_proves_nothing(device, network):
     """Only bright pixels show the loss. The first run leaves the model in the cache."""
     graph = network.graph
@@ -347,6 +360,19 @@ def test_float16_that_is_stated_is_used_with_a_warning_where_it_differs(device, 
     assert result.last["precision"] == "float16"
     assert len(result.frames) == 24
     assert [text for text in result.warnings if "changes this model's results" in text]
+
+
+@pytest.mark.gpu
+def test_an_earlier_size_of_batch_can_be_replayed(data):
+    """cuDNN unloads any kernels that it has compiled for a convolution when its shape changes."""
+    frames = pictures(8)
+    description = describe(data / "yolox_nano.onnx", "cuda", "postprocess=yolox precision=float16")
+    with gstdlpack.Pipeline(description.replace("mean=0", "max-wait=20000000")) as pipeline:
+        for burst in 1, 1, 8, 8, 1, 8, 1:
+            for number, frame in enumerate(frames[:burst]):
+                pipeline.push(frame, format="RGB", pts_ns=1 + number)
+            assert all(pipeline.pull(timeout=60).inferred for _ in range(burst))
+        assert pipeline.stats("infer")["batch-size-max"] == 8
 
 
 def test_a_precision_that_cannot_be_had_is_refused(device, tmp_path):
