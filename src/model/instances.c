@@ -117,6 +117,7 @@ begin_work (GdlInstance *instance, GdlLane *lane)
   GdlScheduler *scheduler = instance->scheduler;
 
   if (scheduler->variant && instance == scheduler->instances) {
+    scheduler->serial = ++scheduler->engine->serial;
     scheduler->approved_rows = gdl_lane_get_info (lane)->approved_rows;
     gdl_batch_check_trust (scheduler->batch_check, scheduler->approved_rows);
     /* Frames are waiting, so the reference loads beside their first run. */
@@ -125,7 +126,6 @@ begin_work (GdlInstance *instance, GdlLane *lane)
   }
   instance->lane = lane;
   scheduler->backlog = 0;
-  scheduler->serial = ++scheduler->engine->serial;
   gdl_instance_start_workers (instance);
 }
 
@@ -213,7 +213,6 @@ gdl_instance_reject (GdlInstance *instance, GdlVerdict verdict, const GError *re
   }
   gdl_engine_note_rejection (scheduler->engine, GDL_CHANGE_FUSE, reason);
   scheduler->cannot_fuse = TRUE;
-  scheduler->serial = ++scheduler->engine->serial;
   gdl_model_check_forget_results (scheduler->model_check);
   for (GdlInstance *each = scheduler->instances;
        each < scheduler->instances + scheduler->n_instances; each++) {

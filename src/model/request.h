@@ -23,7 +23,7 @@ typedef struct {
 
 /* How the model runs, for its description. The texts are interned. */
 typedef struct {
-  guint64 serial; /* a later state has a greater one */
+  guint64 serial; /* a model that takes over from another has a greater one */
   const gchar *precision;
   const gchar *rejections; /* the changes that are not used, and why; NULL for none */
   GdlChanges changes;
