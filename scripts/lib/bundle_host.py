@@ -96,6 +96,8 @@ def enter(folder: Path) -> None:
     defaults = {
         "GST_DLPACK_TEST_CACHE": runtime / "media",
         "GST_DLPACK_TEST_DATA": runtime / "data",
+        # The hub's client would try for 20 s to fetch each model that was not brought.
+        "HF_HUB_OFFLINE": "1",
     }
     for library in folder.glob("onnxruntime/libonnxruntime.so*"):
         defaults["GST_DLPACK_ONNXRUNTIME"] = library

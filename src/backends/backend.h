@@ -126,8 +126,8 @@ typedef struct {
    * asked for only where the precision is float16, by itself or by GDL_CHANGE_FLOAT16. */
   GdlChanges possible_changes;
 
-  /* For the user, if frames stay on this model: a fault that GDL_CHANGE_SIZE may cure. Nullable. */
-  const gchar *unfolded_warning;
+  /* For the user, if frames stay on this model: a fault that a preparation may cure. Nullable. */
+  const gchar *lasting_warning;
 
   /* Every run has one output more than is listed, the last: a vector of float32 for the batch as a
    * whole. With GDL_CHANGE_FLOAT16 it is all finite unless an overflow may have changed an output.

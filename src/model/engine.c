@@ -255,6 +255,20 @@ gdl_client_count_members (const GdlClient *client)
 }
 
 void
+gdl_client_announce (GdlClient *client)
+{
+  GdlScheduler *scheduler;
+  gboolean is_idle;
+
+  g_mutex_lock (&client->engine->lock);
+  scheduler = client->scheduler;
+  is_idle = gdl_scheduler_is_idle (scheduler);
+  g_mutex_unlock (&client->engine->lock);
+  if (is_idle)
+    g_cond_signal (&scheduler->instances[0].due);
+}
+
+void
 gdl_client_submit (GdlClient *client, const GPtrArray *requests)
 {
   GdlEngine *engine = client->engine;

@@ -26,6 +26,9 @@ GdlLane *gdl_client_get_lane (const GdlClient *client);
 /* The clients of its engine, and those that are joining it. */
 guint gdl_client_count_members (const GdlClient *client);
 
+/* Says that a live frame is about to be submitted. A thread takes longer to wake than that does. */
+void gdl_client_announce (GdlClient *client);
+
 /* One frame's requests. Takes references of its own. */
 void gdl_client_submit (GdlClient *client, const GPtrArray *requests);
 

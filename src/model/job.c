@@ -422,6 +422,8 @@ gdl_job_prepare (GdlJob *job, GstBuffer *buffer, const GdlDemands *demands, GdlS
 
   if (!takes_turn (job, buffer))
     return TRUE;
+  if (demands->is_live && gdl_device_is_cuda (job->setup->device))
+    gdl_client_announce (job->setup->client);
   made = g_ptr_array_new_with_free_func ((GDestroyNotify)gdl_request_unref);
   if (gdl_cropper_takes_regions (job->cropper) || gdl_cropper_takes_tiles (job->cropper)
           ? prepare_crops (job, buffer, demands, stats, made, &failure)

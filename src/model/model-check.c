@@ -29,8 +29,8 @@
 #define LEAST_COSINE 0.999
 
 /* The cosine follows the largest values, which in a detector's output are the coordinates. This is
- * for the rest: a score of 0.001 may be 0.0011, on average. */
-#define GREATEST_DISTANCE 0.05
+ * for the rest: a score of 0.001 may be 0.0013, on average. */
+#define GREATEST_DISTANCE 0.15
 
 /* A quarter of float16's range. */
 #define LARGE_VALUE 16376

@@ -142,8 +142,8 @@ conclude (Worker *worker, GdlVerdict verdict, const GError *reason)
   warn_of_single_frames (scheduler);
   if (scheduler->variant)
     approve (instance);
-  else if (model && model->unfolded_warning && !requests[0]->is_provisional)
-    gdl_lane_warn (instance->lane, model->unfolded_warning);
+  if (model && model->lasting_warning && !requests[0]->is_provisional)
+    gdl_lane_warn (instance->lane, model->lasting_warning);
   gdl_scheduler_grow (instance, requests[0], gdl_batch_get_input (worker->runner));
   for (guint i = 0; i < worker->batch->len; i++) {
     const gboolean is_like_last = i > 0 && requests[i]->max_batch == requests[i - 1]->max_batch &&

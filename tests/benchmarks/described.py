@@ -8,7 +8,16 @@ import sys
 from typing import Any
 
 PREFIX = "description: "
-_FIELDS = ("precision", "batch-size", "instances", "changes", "pending", "width", "height")
+_FIELDS = (
+    "precision",
+    "batch-size",
+    "instances",
+    "changes",
+    "pending",
+    "rejected",
+    "width",
+    "height",
+)
 
 
 def main() -> int:
@@ -16,8 +25,13 @@ def main() -> int:
 
     usual = _inference.Inference._on_message
 
+    started: set[str] = set()
+
     def on_message(inference: Any, name: str, message: Message) -> None:
-        if message.name == "dlpack-description":
+        # Each stream begins by describing the model as given. That is news only from the first.
+        is_news = message.name == "dlpack-description" and (name in started or not started)
+        started.update([name] if message.name == "dlpack-description" else [])
+        if is_news:
             fields = {key: message[key] for key in _FIELDS if key in message.fields}
             sys.stderr.write(f"{PREFIX}{json.dumps(fields, default=str)}\n")
         usual(inference, name, message)

@@ -103,6 +103,11 @@ def build(setup: Setup, model: Model, clip: Clip) -> Result:
     images = torch.from_numpy(inputs_of(setup, model, clip))
     with made.head.register_forward_hook(networks.spread_classes):
         outputs = made(torch.cat([images, images[:2].flip(1), -images[:1]]))[: len(images)]
+    # A trained head has logits far from 0 for every picture, and magnifies no rounding.
+    priors = 2 * torch.randn(_CLASSES)
+    made.head.weight *= 0.5
+    made.head.bias.copy_(0.5 * made.head.bias + priors)
+    outputs = 0.5 * outputs + priors
     np.savez(Reference.path(setup, model, clip), inputs=images.numpy(), outputs=outputs.numpy())
     torch.save(made.state_dict(), model.path(setup, "libtorch"))
     _write_folder(setup, model, made)

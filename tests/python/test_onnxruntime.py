@@ -321,7 +321,8 @@ def test_results_with_and_without_graphs(make, device, graphs, dtype, tolerance)
 def test_one_shape_is_captured_once(make):
     result = launch(
         "videotestsrc num-buffers=9 ! video/x-raw,format=RGB,width=16,height=16 ! dlpackinfer "
-        f"model={classifier(make)} device=cuda scale=1 postprocess=classify max-batch=1 ! fakesink",
+        f"model={classifier(make)} device=cuda scale=1 postprocess=classify max-batch=1"
+        " prepare=false ! fakesink",
         env={"GST_DEBUG": "dlpack*:6"},
     ).check()
     assert result.stderr.count("Captured the model as a CUDA graph") == 1

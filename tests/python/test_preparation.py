@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import onnxruntime
 import pytest
+from PIL import Image
 
 import gstdlpack
 from support import onnx_models
@@ -365,13 +366,15 @@ def test_float16_that_is_stated_is_used_with_a_warning_where_it_differs(device, 
 @pytest.mark.gpu
 def test_an_earlier_size_of_batch_can_be_replayed(data):
     """cuDNN unloads any kernels that it has compiled for a convolution when its shape changes."""
-    frames = pictures(8)
-    description = describe(data / "yolox_nano.onnx", "cuda", "postprocess=yolox precision=float16")
-    with gstdlpack.Pipeline(description.replace("mean=0", "max-wait=20000000")) as pipeline:
+    photo = np.asarray(Image.open(data / "astronaut.png").convert("RGB"))
+    frames = [np.roll(photo, 16 * index, axis=1) for index in range(8)]
+    settings = "postprocess=yolox scale=1 channels=bgr max-wait=200000000 max-in-flight=8"
+    with gstdlpack.Pipeline(describe(data / "yolox_nano.onnx", "cuda", settings)) as pipeline:
         for burst in 1, 1, 8, 8, 1, 8, 1:
             for number, frame in enumerate(frames[:burst]):
                 pipeline.push(frame, format="RGB", pts_ns=1 + number)
             assert all(pipeline.pull(timeout=60).inferred for _ in range(burst))
+        assert descriptions_of(pipeline)[-1]["changes"] == "dynamic batch, float16"
         assert pipeline.stats("infer")["batch-size-max"] == 8
 
 

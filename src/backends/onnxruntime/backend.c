@@ -30,7 +30,7 @@ model_free (Model *model)
   g_clear_pointer (&model->source, gdl_ort_source_free);
   g_clear_pointer (&model->info.metadata, g_hash_table_unref);
   g_free ((gchar *)model->info.runtime);
-  g_free ((gchar *)model->info.unfolded_warning);
+  g_free ((gchar *)model->info.lasting_warning);
   gdl_ort_options_clear (&model->options);
   g_free (model->path);
   g_free (model);
@@ -79,8 +79,8 @@ warn_of_cpu_nodes (Model *model, gboolean wants_graphs)
                                "model without those nodes, or with another operator set."
                              : " and uploads the results, which rules out CUDA graphs. Export the "
                                "model with fixed sizes, or set backend-options=graphs=off.");
-  if (!session->downloads && operators->len == 0 && model->survey.reads_shapes)
-    model->info.unfolded_warning = g_strdup (text->str);
+  if (model->host->preparation || model->survey.reads_shapes)
+    model->info.lasting_warning = g_strdup (text->str);
   else
     gdl_ort_session_warn (session, text->str);
 }
