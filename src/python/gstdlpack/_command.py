@@ -190,8 +190,11 @@ class Command:
 
     def warn(self, message: Warning | str, *where: object) -> None:
         """What names its input is always shown, and what holds for many inputs only once."""
-        self._hide_bar()
         text = str(message)
+        # The encoder runs on the CPU, and the user has no pipeline to change.
+        if "because the next element takes only system memory" in text:
+            return
+        self._hide_bar()
         text, of_part = re.subn(r" \(part \d+\): ", ": ", text, count=1)
         name = next((name for name in self._names if text.startswith(f"{name}: ")), None)
         remark = self._translate(text.removeprefix(f"{name}: ") if name else text, name or "")
