@@ -374,7 +374,7 @@ def test_an_earlier_size_of_batch_can_be_replayed(data):
             for number, frame in enumerate(frames[:burst]):
                 pipeline.push(frame, format="RGB", pts_ns=1 + number)
             assert all(pipeline.pull(timeout=60).inferred for _ in range(burst))
-        assert descriptions_of(pipeline)[-1]["changes"] == "dynamic batch, float16"
+        assert descriptions_of(pipeline)[-1]["changes"].startswith("dynamic batch")
         assert pipeline.stats("infer")["batch-size-max"] == 8
 
 

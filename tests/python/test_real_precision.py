@@ -1,8 +1,6 @@
-# Published models with default settings on a GPU, where they may run in float16 and fused, against
+# Published models with default settings on a GPU, where they may run in float16, against
 # `precision=float32` and against their own Python pipelines. `-rP` shows the figures.
 # SPDX-License-Identifier: LGPL-2.1-or-later
-
-import time
 
 import numpy as np
 import pytest
@@ -21,8 +19,7 @@ SOURCES = {"bottle-detection.mp4": 60, "book.mkv": 20, "astronaut.png": 1, "chel
 # That between the frames which both of our runs see.
 STEP = 5
 IOU, SCORE, COSINE, SHARE = 0.9, 0.02, 0.999, 0.99
-SECONDS_TO_SETTLE = 60
-DESCRIBED = ("precision", "batch-size", "instances", "changes", "pending")
+DESCRIBED = ("precision", "batch-size", "instances", "changes", "rejected")
 
 
 @pytest.fixture(autouse=True)
@@ -31,54 +28,46 @@ def references_in_float32(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
 
-def run_once(data, stage, read):
-    """`read` of each inferred frame, by its source and number; and the last description."""
-    results, described = {}, None
-    for name in SOURCES:
-        description = f"dlpackurisrc uri={quote(data / name)} device={DEVICE} ! {stage} ! appsink"
-        with gstdlpack.Pipeline(description) as pipeline:
-            results |= {(name, n): read(frame) for n, frame in enumerate(pipeline) if n % STEP == 0}
-            *_, described = (m for m in pipeline.messages if m.name == "dlpack-description")
-    return results, {name: described.fields.get(name) for name in DESCRIBED}
-
-
-def runs(data, settings, read):
-    """Yields the first run, and one that began when there was nothing left to prepare."""
+def infer(data, settings, read):
+    """`read` of each inferred frame, by its source and number; and how the longest source ended."""
     stage = f"dlpackinfer device={DEVICE} every={STEP} {settings}"
+    results, described = {}, []
     # A pipeline that is only started keeps the model loaded between the sources.
     with gstdlpack.Pipeline(f"appsrc ! {stage} ! appsink"):
-        results, described = run_once(data, stage, read)
-        yield results, described
-        deadline = time.monotonic() + SECONDS_TO_SETTLE
-        while described["pending"]:
-            assert time.monotonic() < deadline, f"still being prepared: {described}"
-            _, described = run_once(data, stage, read)
-        yield run_once(data, stage, read)
+        for name in SOURCES:
+            source = f"dlpackurisrc uri={quote(data / name)} device={DEVICE}"
+            with gstdlpack.Pipeline(f"{source} ! {stage} ! appsink") as pipeline:
+                frames = enumerate(pipeline)
+                results |= {(name, n): read(frame) for n, frame in frames if n % STEP == 0}
+            described += [[m for m in pipeline.messages if m.name == "dlpack-description"][-1]]
+    return results, {name: described[0].fields.get(name) for name in DESCRIBED}
 
 
 def check(data, settings, read, reference, compare, trial=""):
-    """`compare` takes pairs of the right result and ours, and returns figures and a verdict."""
+    """`compare` takes pairs of the right result and ours, and a factor for its tolerances. It
+    returns figures and a verdict. Python's pipeline also decodes and resizes in its own way."""
     in_python = {
         (name, index * every): reference(picture)
         for name, every in SOURCES.items()
         for index, picture in enumerate(pictures(data / name, every))
     }
-    stage = f"dlpackinfer device={DEVICE} every={STEP} {settings} precision=float32"
-    with gstdlpack.Pipeline(f"appsrc ! {stage} ! appsink"):
-        in_float32, described = run_once(data, stage, read)
-    assert described["precision"] == "float32"
-    figures, _ = compare([(right, in_float32[key]) for key, right in in_python.items()])
-    print(f"precision=float32, against Python: {figures}")
-    missed, precisions = [], []
-    for results, described in runs(data, f"{settings} {trial}", read):
-        print(f"{trial or 'default settings'}: {described}")
-        precisions.append(described["precision"])
-        for name, expected in {"precision=float32": in_float32, "Python": in_python}.items():
-            figures, agrees = compare([(right, results[key]) for key, right in expected.items()])
-            print(f"  against {name}: {figures}")
-            missed += [] if agrees else [(described, name, figures)]
-    assert not missed
-    return precisions
+    as_given, _ = infer(data, f"{settings} prepare=false", read)
+    results, described = infer(data, f"{settings} {trial}", read)
+    print(f"{trial or 'default settings'}: {described}")
+    verdicts = []
+    for name, expected, leeway in ("the model as given", as_given, 1), ("Python", in_python, 3):
+        figures, agrees = compare(
+            [(right, results[key]) for key, right in expected.items()], leeway
+        )
+        print(f"  against {name}: {figures}")
+        verdicts.append(agrees)
+    assert verdicts == [True, True]
+    return described
+
+
+def check_decoded(*arguments):
+    described = check(*arguments)
+    assert described["precision"] == "float16" or "Not float16" in described["rejected"]
 
 
 def read_boxes(frame):
@@ -96,7 +85,7 @@ def score_differences(boxes, others, least):
 def boxes_above(threshold):
     """Both ways, so that an added box counts too. One at the threshold may fall below it."""
 
-    def compare(pairs):
+    def compare(pairs, leeway):
         differences = [
             difference
             for pair in pairs
@@ -106,7 +95,8 @@ def boxes_above(threshold):
         matched = [each for each in differences if each is not None]
         largest = round(float(max(matched, default=1)), 4)
         figures = {"boxes": len(differences), "matched": len(matched), "score_difference": largest}
-        return figures, len(matched) >= SHARE * len(differences) and largest <= SCORE
+        missed = 1 - len(matched) / len(differences)
+        return figures, missed <= leeway * (1 - SHARE) and largest <= leeway * SCORE
 
     return compare
 
@@ -127,7 +117,7 @@ def as_classes(logits, names):
     return {names[int(index)]: scores[index] / scores.sum() for index in scores.argsort()[-20:]}
 
 
-def compare_classes(pairs):
+def compare_classes(pairs, leeway):
     """The five best of each side. Both have more, so that near ties may change places."""
     largest = max(
         abs(score - others.get(label, 0))
@@ -135,12 +125,17 @@ def compare_classes(pairs):
         for classes, others in (pair, pair[::-1])
         for label, score in sorted(classes.items(), key=lambda each: each[1])[-5:]
     )
-    return {"frames": len(pairs), "score_difference": round(float(largest), 4)}, largest <= SCORE
+    return {
+        "frames": len(pairs),
+        "score_difference": round(float(largest), 4),
+    }, largest <= leeway * SCORE
 
 
-def compare_vectors(pairs):
+def compare_vectors(pairs, leeway):
     lowest = min(float(a @ b / np.linalg.norm(a) / np.linalg.norm(b)) for a, b in pairs)
-    return {"frames": len(pairs), "lowest_cosine": round(lowest, 6)}, lowest >= COSINE
+    return {"frames": len(pairs), "lowest_cosine": round(lowest, 6)}, 1 - lowest <= leeway * (
+        1 - COSINE
+    )
 
 
 def model_file(data, name):
@@ -149,6 +144,7 @@ def model_file(data, name):
     return data / name
 
 
+@pytest.mark.xdist_group("precision-onnx")
 def test_yolox(data):
     cv2 = pytest.importorskip("cv2")
     model = model_file(data, "yolox_nano.onnx")
@@ -164,9 +160,12 @@ def test_yolox(data):
         return as_boxes(onnx_models.suppress(boxes / ratio, scores, 0.5), picture)
 
     settings = f"model={quote(model)} postprocess=yolox channels=bgr scale=1 threshold=0.5"
-    check(data, f"{settings} fit=letterbox-top-left", read_boxes, reference, boxes_above(0.5))
+    check_decoded(
+        data, f"{settings} fit=letterbox-top-left", read_boxes, reference, boxes_above(0.5)
+    )
 
 
+@pytest.mark.xdist_group("precision-onnx")
 def test_face_detector(data):
     model = model_file(data, "version-RFB-320.onnx")
     run = onnx_reference(model, (320, 240), np.float32)
@@ -181,9 +180,10 @@ def test_face_detector(data):
 
     settings = f"model={quote(model)} postprocess=boxes scale=1 mean=127 std=128 iou=0.3"
     settings += " threshold=0.7 interpolation=antialias-8bit"
-    check(data, settings, read, reference, boxes_above(0.7))
+    check_decoded(data, settings, read, reference, boxes_above(0.7))
 
 
+@pytest.mark.xdist_group("precision-transformers")
 def test_detr(data):
     folder = hub.folder("facebook/detr-resnet-50")
     model, processor, run = pretrained("AutoModelForObjectDetection", folder, DEVICE)
@@ -193,10 +193,13 @@ def test_detr(data):
         columns = (found[key].cpu().numpy() for key in ("labels", "scores", "boxes"))
         return as_boxes(zip(*columns, strict=True), picture, model.config.id2label.get)
 
-    check(data, f"model={quote(folder)} threshold=0.7", read_boxes, reference, boxes_above(0.7))
+    check_decoded(
+        data, f"model={quote(folder)} threshold=0.7", read_boxes, reference, boxes_above(0.7)
+    )
 
 
 @pytest.mark.parametrize("form", ["folder", "onnx"])
+@pytest.mark.xdist_group("precision-timm")
 def test_resnet(data, tmp_path, form):
     timm = pytest.importorskip("timm")
     folder = hub.folder("timm/resnet50.a1_in1k")
@@ -220,9 +223,10 @@ def test_resnet(data, tmp_path, form):
     def reference(picture):
         return as_classes(model(transform(picture)[None].to(DEVICE))[0].cpu().numpy(), names)
 
-    check(data, f"{settings} top-k=20", read_classes, reference, compare_classes)
+    check_decoded(data, f"{settings} top-k=20", read_classes, reference, compare_classes)
 
 
+@pytest.mark.xdist_group("precision-transformers")
 def test_vit(data):
     folder = hub.folder("google/vit-base-patch16-224")
     model, _, run = pretrained("AutoModelForImageClassification", folder, DEVICE)
@@ -230,12 +234,13 @@ def test_vit(data):
     def reference(picture):
         return as_classes(run(picture).logits[0].cpu().numpy(), model.config.id2label)
 
-    check(data, f"model={quote(folder)} top-k=20", read_classes, reference, compare_classes)
+    check_decoded(data, f"model={quote(folder)} top-k=20", read_classes, reference, compare_classes)
 
 
 @pytest.mark.parametrize(
     ("trial", "precision"), [("", "float32"), ("precision=float16", "float16")]
 )
+@pytest.mark.xdist_group("precision-dinov2")
 def test_dinov2(data, trial, precision):
     """Raw tensors are its result, so by default it keeps its precision."""
     folder = hub.folder("facebook/dinov2-small")
@@ -247,5 +252,5 @@ def test_dinov2(data, trial, precision):
     def reference(picture):
         return run(picture).pooler_output.cpu().numpy().ravel()
 
-    precisions = check(data, f"model={quote(folder)}", read, reference, compare_vectors, trial)
-    assert set(precisions) == {precision}
+    described = check(data, f"model={quote(folder)}", read, reference, compare_vectors, trial)
+    assert described["precision"] == precision
