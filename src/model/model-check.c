@@ -247,6 +247,9 @@ record (GdlModelCheck *check, guint *checked_rows, const GdlRequest *request,
              agreement->n_compared);
   if (!check_likeness (&comparison->likeness, comparison->sorts, reason))
     return FALSE;
+  if (agreement->has_wrong_class)
+    return gdl_fail (reason, GST_DLPACK_ERROR_MODEL,
+                     "A class's score is not that of the model as given.");
   /* One miss says nothing of a rate. */
   if (agreement->n_missed > 1 + agreement->n_compared / 100)
     return gdl_fail (reason, GST_DLPACK_ERROR_MODEL,

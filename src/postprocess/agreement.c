@@ -120,9 +120,10 @@ compare_classes (const GdlResults *results, const GdlResults *reference, GdlAgre
 {
   for (guint i = 0; i < results->count; i++) {
     agreement->n_compared++;
-    agreement->n_missed += i >= reference->count ||
-                           !have_equal_scores (&results->findings[i], &reference->findings[i]) ||
-                           !has_class (&results->findings[i], reference);
+    agreement->has_wrong_class |=
+        i >= reference->count ||
+        !have_equal_scores (&results->findings[i], &reference->findings[i]) ||
+        !has_class (&results->findings[i], reference);
   }
 }
 

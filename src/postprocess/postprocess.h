@@ -78,6 +78,7 @@ gboolean gdl_results_narrow_traits (const GdlResults *results, GdlTraits *traits
 /* Counts of boxes, of classes or of a class map's cells. */
 typedef struct {
   guint64 n_compared, n_missed;
+  gboolean has_wrong_class; /* of a classifier, for which no share may be missed */
 } GdlAgreement;
 
 /* How to decode the reference for gdl_results_compare(): with weaker findings, and none suppressed,

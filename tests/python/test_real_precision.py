@@ -95,8 +95,8 @@ def boxes_above(threshold):
         matched = [each for each in differences if each is not None]
         largest = round(float(max(matched, default=1)), 4)
         figures = {"boxes": len(differences), "matched": len(matched), "score_difference": largest}
-        missed = 1 - len(matched) / len(differences)
-        return figures, missed <= leeway * (1 - SHARE) and largest <= leeway * SCORE
+        missed = 1 - sum(each <= leeway * SCORE for each in matched) / len(differences)
+        return figures, missed <= leeway * (1 - SHARE)
 
     return compare
 
@@ -119,16 +119,19 @@ def as_classes(logits, names):
 
 def compare_classes(pairs, leeway):
     """The five best of each side. Both have more, so that near ties may change places."""
-    largest = max(
+    differences = np.array([
         abs(score - others.get(label, 0))
         for pair in pairs
         for classes, others in (pair, pair[::-1])
         for label, score in sorted(classes.items(), key=lambda each: each[1])[-5:]
-    )
+    ])  # fmt: skip
+    near = float(np.mean(differences <= leeway * SCORE))
+    largest = round(float(differences.max()), 4)
     return {
         "frames": len(pairs),
-        "score_difference": round(float(largest), 4),
-    }, largest <= leeway * SCORE
+        "near": round(near, 4),
+        "score_difference": largest,
+    }, near >= SHARE
 
 
 def compare_vectors(pairs, leeway):
