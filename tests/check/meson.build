@@ -18,6 +18,7 @@ check_tests = [
   'ordering',
   'outputs',
   'postprocess',
+  'preparation',
   'preprocess',
   'queue',
   'regions',
@@ -68,6 +69,10 @@ stamps_dep = declare_dependency(
   ),
   link_args: '-Wl,--wrap=gdl_runtime_find',
 )
+preparation_dep = declare_dependency(
+  sources: files('preparation-model.c', 'stamps.c'),
+  link_args: '-Wl,--wrap=gdl_runtime_find,--wrap=gdl_batch_is_transient',
+)
 wrapped_allocator_dep = declare_dependency(
   link_args: '-Wl,--wrap=gdl_device_alloc,--wrap=gdl_device_free',
 )
@@ -81,6 +86,7 @@ extra_deps = {
   'chaos': stamps_dep,
   'decoders': wrapped_decoders_dep,
   'faults': [stamps_dep, wrapped_allocator_dep],
+  'preparation': preparation_dep,
   'queue': no_engine_dep,
 }
 
