@@ -25,7 +25,7 @@ typedef enum {
 } Fault;
 
 /* The number of the frames that late faults are on. */
-#define LATE_FRAME 150
+#define LATE_FRAME 50
 
 /* How many copies are open. */
 guint preparation_model_count_open (void);

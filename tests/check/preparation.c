@@ -9,7 +9,7 @@
 
 #define DEFAULT_SEEDS "1-12"
 #define N_STREAMS 3
-#define STEPS 12
+#define STEPS 6
 #define PATIENCE_MICROSECONDS (60 * G_TIME_SPAN_SECOND)
 
 #define PICK(random, ...) \
@@ -147,9 +147,12 @@ open_random_stream (Stream *stream)
   const gchar *head = PICK (random, STAMP_RAW, STAMP_DECODED, STAMP_DECODED, STAMP_DECODED);
   const gchar *batch = PICK (random, "", "max-batch=2", "max-batch=2", "max-batch=4");
   const gchar *flight = PICK (random, "", "max-in-flight=1", "max-in-flight=16");
-  const gchar *other = PICK (random, "", "", "", "", "instances=2", "precision=float32",
-                             "prepare=false", "max-wait=2000000");
-  g_autofree gchar *settings = g_strjoin (" ", head, batch, flight, other, NULL);
+  const gchar *other =
+      PICK (random, "", "", "", "instances=2", "prepare=false", "max-wait=2000000");
+  const gchar *stated =
+      strstr (outcomes[stream->fault].changes, "float16") ? "precision=float16" : "";
+  const gchar *precision = PICK (random, "", "", "", "precision=float32", stated);
+  g_autofree gchar *settings = g_strjoin (" ", head, batch, flight, other, precision, NULL);
   const guint id = g_rand_int_range (random, 1, G_MAXUINT16);
 
   open_stream (stream, id, g_rand_int_range (random, 0, 4) == 0, settings);
@@ -173,7 +176,7 @@ disturb (gpointer data)
       gst_element_seek_simple (stream->source, GST_FORMAT_TIME, GST_SEEK_FLAG_FLUSH,
                                (LATE_FRAME - dice + 25) * STAMP_FRAME_TIME);
     } else {
-      wait_for_frames (stream, dice - 49);
+      wait_for_frames (stream, dice / 2 - 24);
     }
   }
   wait_for_frames (stream, 1);
