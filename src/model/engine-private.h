@@ -53,7 +53,7 @@ typedef struct {
   GCond due;
   gint64 alarm; /* when a sleeping worker wakes by itself; G_MAXINT64 where none is known to */
   gint64 last_finish;
-  guint checked_rows; /* the model check's, under its lock */
+  GdlInstanceCheck check;
 } GdlInstance;
 
 struct GdlScheduler {

@@ -189,7 +189,12 @@ gdl_scheduler_add_instance (GdlScheduler *scheduler, const GdlInstanceOptions *o
   GdlInstance *instance = &scheduler->instances[scheduler->n_instances++];
 
   *instance = (GdlInstance){
-      .scheduler = scheduler, .options = *options, .is_loading = !lane, .alarm = G_MAXINT64};
+      .scheduler = scheduler,
+      .options = *options,
+      .is_loading = !lane,
+      .alarm = G_MAXINT64,
+      .check.is_fused = options->is_fused,
+  };
   g_cond_init (&instance->due);
   if (lane)
     begin_work (instance, lane);
@@ -213,7 +218,6 @@ gdl_instance_reject (GdlInstance *instance, GdlVerdict verdict, const GError *re
   }
   gdl_engine_note_rejection (scheduler->engine, GDL_CHANGE_FUSE, reason);
   scheduler->cannot_fuse = TRUE;
-  gdl_model_check_forget_results (scheduler->model_check);
   for (GdlInstance *each = scheduler->instances;
        each < scheduler->instances + scheduler->n_instances; each++) {
     each->is_retired |= each->options.is_fused;

@@ -41,11 +41,11 @@ struct GdlModelCheck {
   const GdlTensorInfo *picture;
   gsize is_loaded; /* a g_once location */
 
-  GMutex lock; /* guards what follows and the instances' checked rows; taken after the engine's */
+  GMutex lock; /* guards what follows and each GdlInstanceCheck; taken after the engine's */
   gboolean is_waived;
   GPtrArray *circumstances; /* those that frames have come with */
   guint64 n_frames, n_with_content, n_without_content;
-  GdlAgreement agreement;
+  GdlAgreement agreements[2]; /* by is_fused: what fusing misses must not count against the rest */
   guint n_since_sample;
   gint64 last_sample; /* monotonic microseconds */
 };
@@ -91,11 +91,11 @@ gdl_model_check_has_passed (GdlModelCheck *check)
 }
 
 guint
-gdl_model_check_get_rows (GdlModelCheck *check, const guint *checked_rows)
+gdl_model_check_get_rows (GdlModelCheck *check, const GdlInstanceCheck *instance)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
 
-  return check->n_with_content >= FRAMES_WITH_CONTENT && !check->is_waived ? *checked_rows : 0;
+  return check->n_with_content >= FRAMES_WITH_CONTENT && !check->is_waived ? instance->rows : 0;
 }
 
 void
@@ -104,14 +104,6 @@ gdl_model_check_waive (GdlModelCheck *check)
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
 
   check->is_waived = TRUE;
-}
-
-void
-gdl_model_check_forget_results (GdlModelCheck *check)
-{
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
-
-  check->agreement = (GdlAgreement){0};
 }
 
 /* Another normalisation or head is not what has been compared. */
@@ -136,7 +128,7 @@ is_sample (GdlModelCheck *check, const GdlRequest *request)
 }
 
 void
-gdl_model_check_choose (GdlModelCheck *check, const guint *checked_rows, GPtrArray *batch)
+gdl_model_check_choose (GdlModelCheck *check, const GdlInstanceCheck *instance, GPtrArray *batch)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
   GdlRequest **requests = (GdlRequest **)batch->pdata;
@@ -150,17 +142,18 @@ gdl_model_check_choose (GdlModelCheck *check, const guint *checked_rows, GPtrArr
     requests[i]->wants_outputs =
         requests[i]->must_be_compared || check->n_with_content < FRAMES_WITH_CONTENT;
   }
-  for (guint i = 0; batch->len > *checked_rows && i < FRAMES_OF_A_NEW_SIZE; i++)
+  for (guint i = 0; batch->len > instance->rows && i < FRAMES_OF_A_NEW_SIZE; i++)
     requests[i * (batch->len - 1) / (FRAMES_OF_A_NEW_SIZE - 1)]->wants_outputs = TRUE;
 }
 
 static gboolean
-is_due (GdlModelCheck *check, const GdlRequest *request)
+is_due (GdlModelCheck *check, const GdlInstanceCheck *instance, const GdlRequest *request)
 {
   gboolean needs_findings, needs_content;
 
   g_mutex_lock (&check->lock);
-  needs_findings = check->agreement.n_compared < LEAST_FINDINGS && !check->is_waived;
+  needs_findings =
+      check->agreements[instance->is_fused].n_compared < LEAST_FINDINGS && !check->is_waived;
   needs_content = check->n_without_content >= FRAMES_WITHOUT_CONTENT &&
                   check->n_without_content++ % FRAMES_BETWEEN_DARK_SAMPLES != 0;
   g_mutex_unlock (&check->lock);
@@ -228,12 +221,12 @@ check_likeness (const GdlLikeness *likeness, gboolean sorts, GError **reason)
 }
 
 static gboolean
-record (GdlModelCheck *check, guint *checked_rows, const GdlRequest *request,
+record (GdlModelCheck *check, GdlInstanceCheck *instance, const GdlRequest *request,
         const GdlComparison *comparison, GError **reason)
 {
   const gboolean counts = request->wants_outputs && comparison->has_content;
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
-  GdlAgreement *agreement = &check->agreement;
+  GdlAgreement *agreement = &check->agreements[instance->is_fused];
 
   if (check->is_waived)
     return TRUE;
@@ -259,14 +252,14 @@ record (GdlModelCheck *check, guint *checked_rows, const GdlRequest *request,
   check->n_with_content += counts;
   check->n_without_content +=
       !comparison->has_content && check->n_without_content < FRAMES_WITHOUT_CONTENT;
-  if (counts && request->batch_size > *checked_rows)
-    *checked_rows = request->batch_size > 1 ? 1U << g_bit_storage (request->batch_size - 1) : 1;
+  if (counts && request->batch_size > instance->rows)
+    instance->rows = request->batch_size > 1 ? 1U << g_bit_storage (request->batch_size - 1) : 1;
   return TRUE;
 }
 
 /* Where the model has overflowed, the reference may still tell which steps did. */
 static GdlVerdict
-judge_frame (GdlModelCheck *check, guint *checked_rows, const GdlRequest *request,
+judge_frame (GdlModelCheck *check, GdlInstanceCheck *instance, const GdlRequest *request,
              GArray *large_steps, GError **reason)
 {
   g_auto (GdlComparison) comparison = {0};
@@ -281,8 +274,8 @@ judge_frame (GdlModelCheck *check, guint *checked_rows, const GdlRequest *reques
     g_propagate_error (reason, g_error_copy (request->error));
     return GDL_VERDICT_FAILS;
   }
-  return record (check, checked_rows, request, &comparison, reason) ? GDL_VERDICT_AGREES
-                                                                    : GDL_VERDICT_DIFFERS;
+  return record (check, instance, request, &comparison, reason) ? GDL_VERDICT_AGREES
+                                                                : GDL_VERDICT_DIFFERS;
 }
 
 /* TRUE while they are early ones. */
@@ -296,7 +289,7 @@ count_frames (GdlModelCheck *check, guint n_frames)
 }
 
 GdlVerdict
-gdl_model_check_judge (GdlModelCheck *check, guint *checked_rows, const GPtrArray *batch,
+gdl_model_check_judge (GdlModelCheck *check, GdlInstanceCheck *instance, const GPtrArray *batch,
                        GArray *large_steps, GError **reason)
 {
   GdlVerdict verdict = GDL_VERDICT_AGREES;
@@ -314,8 +307,9 @@ gdl_model_check_judge (GdlModelCheck *check, guint *checked_rows, const GPtrArra
       g_clear_pointer (&request->peaks, gst_memory_unref);
     }
     overflows |= has_overflowed (request);
-    if (request->error || (has_overflowed (request) ? seeks_steps : is_due (check, request)))
-      verdict = judge_frame (check, checked_rows, request, large_steps, reason);
+    if (request->error ||
+        (has_overflowed (request) ? seeks_steps : is_due (check, instance, request)))
+      verdict = judge_frame (check, instance, request, large_steps, reason);
   }
   if (verdict != GDL_VERDICT_AGREES || (large_steps->len == 0 && !overflows))
     return verdict;

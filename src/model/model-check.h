@@ -11,6 +11,12 @@
 
 typedef struct GdlModelCheck GdlModelCheck;
 
+/* What the check keeps of one instance, under its lock. */
+typedef struct {
+  gboolean is_fused; /* constant */
+  guint rows;        /* the largest batch that has agreed, from 0 */
+} GdlInstanceCheck;
+
 typedef enum {
   GDL_VERDICT_AGREES,
   GDL_VERDICT_HAS_LARGE_STEPS, /* which are to stay in float32 */
@@ -34,20 +40,16 @@ void gdl_model_check_load (GdlModelCheck *check);
 gboolean gdl_model_check_has_passed (GdlModelCheck *check);
 
 /* The largest batch that has agreed, of an instance of a model that has passed; otherwise 0. */
-guint gdl_model_check_get_rows (GdlModelCheck *check, const guint *checked_rows);
+guint gdl_model_check_get_rows (GdlModelCheck *check, const GdlInstanceCheck *instance);
 
 /* From now on only overflow is looked for. */
 void gdl_model_check_waive (GdlModelCheck *check);
 
-/* The instances that missed results have been retired. */
-void gdl_model_check_forget_results (GdlModelCheck *check);
-
-/* Before @batch, of GdlRequest, runs: asks for the outputs of those that are to be compared.
- * @checked_rows is the instance's own: the check keeps in it, from 0, the largest batch that has
- * agreed. */
-void gdl_model_check_choose (GdlModelCheck *check, const guint *checked_rows, GPtrArray *batch);
+/* Before @batch, of GdlRequest, runs: asks for the outputs of those that are to be compared. */
+void gdl_model_check_choose (GdlModelCheck *check, const GdlInstanceCheck *instance,
+                             GPtrArray *batch);
 
 /* After it has run. With any other verdict than the first, none of its results may go out, and
  * @reason is set. @large_steps, of guint, gets the steps of that verdict. */
-GdlVerdict gdl_model_check_judge (GdlModelCheck *check, guint *checked_rows, const GPtrArray *batch,
-                                  GArray *large_steps, GError **reason);
+GdlVerdict gdl_model_check_judge (GdlModelCheck *check, GdlInstanceCheck *instance,
+                                  const GPtrArray *batch, GArray *large_steps, GError **reason);

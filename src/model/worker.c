@@ -30,7 +30,7 @@ run (Worker *worker, guint64 turn, GError **reason)
   const gchar *failure;
 
   if (is_prepared (instance))
-    gdl_model_check_choose (scheduler->model_check, &instance->checked_rows, worker->batch);
+    gdl_model_check_choose (scheduler->model_check, &instance->check, worker->batch);
   gdl_batch_check_run (scheduler->batch_check, worker->runner, instance->lane, turn,
                        (GdlRequest **)worker->batch->pdata, worker->batch->len);
   if (!is_prepared (instance))
@@ -41,7 +41,7 @@ run (Worker *worker, guint64 turn, GError **reason)
     return GDL_VERDICT_MIXES_ROWS;
   }
   g_array_set_size (worker->large_steps, 0);
-  return gdl_model_check_judge (scheduler->model_check, &instance->checked_rows, worker->batch,
+  return gdl_model_check_judge (scheduler->model_check, &instance->check, worker->batch,
                                 worker->large_steps, reason);
 }
 
@@ -66,9 +66,8 @@ static void
 approve (GdlInstance *instance)
 {
   GdlScheduler *scheduler = instance->scheduler;
-  const guint rows =
-      MIN (gdl_batch_check_get_proven_rows (scheduler->batch_check),
-           gdl_model_check_get_rows (scheduler->model_check, &instance->checked_rows));
+  const guint rows = MIN (gdl_batch_check_get_proven_rows (scheduler->batch_check),
+                          gdl_model_check_get_rows (scheduler->model_check, &instance->check));
 
   if (rows > scheduler->approved_rows && !instance->options.is_fused) {
     scheduler->approved_rows = rows;

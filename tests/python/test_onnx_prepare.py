@@ -219,6 +219,8 @@ HIDING = {
         "Tile", g("Relu", g("Conv", x, -np.ones([1, 16, 1, 1], np.float32), [np.float32(200)])),
         [1, 16, 1, 1],
     ),
+    "negated relu": lambda g, x: g("Relu", g("Sub", 20.0, x)),
+    "scaled softplus": lambda g, x: g("Softplus", g("Add", g("Mul", x, -0.1), 1.0)),
     "another's gate": lambda g, x: g(
         "Mul", g("Sigmoid", x), g("Conv", "image", weights(16, 3, 1, 1))
     ),

@@ -181,6 +181,22 @@ follows_narrow_layer (const Search *search, const GdlOnnxNode *node)
          weights->dims[is_first ? 0 : weights->n_dims - 1] < FEWEST_CHANNELS;
 }
 
+/* Unlike a layer, or a batch normalisation that is written out, one factor for all channels can
+ * give every Inf the same sign. Also with a bias added afterwards. */
+static gboolean
+follows_scaling (const Search *search, const GdlOnnxNode *node)
+{
+  const GdlOnnxNode *before = gdl_onnx_producer (search->model, gdl_onnx_input (node, 0));
+  const GdlOnnxTensor *factor;
+
+  if (gdl_onnx_is (before, "Add"))
+    before = gdl_onnx_producer (search->model, gdl_onnx_input (before, 0));
+  if (!gdl_onnx_is (before, "Div Mul"))
+    return gdl_onnx_is (before, "Neg Sub");
+  factor = gdl_onnx_constant (search->model, gdl_onnx_input (before, 1));
+  return factor && gdl_onnx_count (factor) == 1;
+}
+
 /* Such as a mask, after which a sum could overflow even float32. */
 static gboolean
 has_large_constant (const Search *search, const GdlOnnxNode *node)
@@ -230,7 +246,10 @@ tolerance (const Search *search, const GdlOnnxNode *node, gsize index)
     if (node->n_output > 1)
       return FINITE;
   }
-  return gdl_onnx_is (node, ONE_SIDED) && follows_narrow_layer (search, node) ? CLIPPED : SPOILT;
+  return gdl_onnx_is (node, ONE_SIDED) &&
+                 (follows_narrow_layer (search, node) || follows_scaling (search, node))
+             ? CLIPPED
+             : SPOILT;
 }
 
 static gdouble

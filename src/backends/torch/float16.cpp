@@ -46,12 +46,18 @@ const Names SHAPES = {"size", "dim", "numel", "device"};
 
 /* They can make a finite result of Inf or NaN. */
 const Names HIDE_OVERFLOW = {
-    "sigmoid",    "tanh",        "hardsigmoid", "hardtanh",   "relu6",   "clamp",   "clip",
-    "clamp_max",  "erf",         "atan",        "atan2",      "sign",    "exp",     "rsqrt",
-    "min",        "max",         "amin",        "amax",       "minimum", "maximum", "argmin",
-    "argmax",     "argsort",     "sort",        "topk",       "lt",      "le",      "gt",
-    "ge",         "eq",          "ne",          "reciprocal", "isnan",   "isinf",   "isfinite",
-    "nan_to_num", "grid_sampler"};
+    "sigmoid",    "tanh",         "hardsigmoid", "hardtanh",   "relu6",   "clamp",   "clip",
+    "clamp_max",  "erf",          "atan",        "atan2",      "sign",    "exp",     "rsqrt",
+    "min",        "max",          "amin",        "amax",       "minimum", "maximum", "argmin",
+    "argmax",     "argsort",      "sort",        "topk",       "lt",      "le",      "gt",
+    "ge",         "eq",           "ne",          "reciprocal", "isnan",   "isinf",   "isfinite",
+    "nan_to_num", "grid_sampler", "exp2",        "expm1",      "erfc",    "fmin",    "fmax",
+    "median",     "special_expit"};
+
+/* They make a number of -Inf. That is the right one where a layer's own sum has overflowed, but not
+ * where arithmetic has scaled that sum since. */
+const Names ONE_SIDED = {"relu", "elu", "selu", "celu", "softplus", "threshold", "clamp_min"};
+const Names SCALING = {"neg", "mul", "div", "sub", "rsub"};
 
 /* Of the run on this thread: a sum for each tensor that is watched. */
 thread_local std::vector<at::Tensor> *sums;
@@ -287,12 +293,28 @@ private:
            });
   }
 
+  /* Also with a bias added afterwards. */
+  static bool is_scaled (const jit::Value *value)
+  {
+    const jit::Node *node = value->node ();
+
+    return SCALING.contains (name_of (node)) ||
+           (name_of (node) == "add" && SCALING.contains (name_of (node->input (0)->node ())));
+  }
+
   static bool can_hide_overflow (const jit::Node *node, gsize input)
   {
     if (node->kind () == c10::aten::to && node->schema ().argumentIndexWithName ("dtype")) {
       const std::optional<c10::IValue> dtype = node->get (c10::attr::dtype);
 
       return dtype && dtype->isInt () && !c10::isFloatingType (dtype->toScalarType ());
+    }
+    if (ONE_SIDED.contains (name_of (node)))
+      return is_scaled (node->input (input));
+    if (name_of (node) == "pow") {
+      const std::optional<c10::IValue> exponent = jit::toIValue (node->input (1));
+
+      return !exponent || !exponent->isScalar () || exponent->toScalar ().toDouble () <= 0;
     }
     return name_of (node) == "div" ? input == 1
                                    : HIDE_OVERFLOW.contains (name_of (node)) && !is_silu (node);

@@ -34,7 +34,8 @@ _NEED_FLOAT32 = frozenset({"arange", "linspace", "cumsum", "sin", "cos", "exp", 
 _HIDE_OVERFLOW = frozenset({
     "sigmoid", "tanh", "hardsigmoid", "hardtanh", "relu6", "clamp", "clip", "clamp_max", "erf",
     "atan", "atan2", "sign", "min", "max", "amin", "amax", "minimum", "maximum", "topk", "sort",
-    "reciprocal", "rsqrt", "rdiv", "rtruediv", "nan_to_num", "normalize",
+    "reciprocal", "rsqrt", "rdiv", "rtruediv", "nan_to_num", "normalize", "exp2", "expm1", "erfc",
+    "special_expit", "fmin", "fmax", "median", "elu", "selu", "celu", "softplus", "threshold",
 })  # fmt: skip
 _DIVIDE = frozenset({"div", "truediv", "itruediv", "divide", "true_divide"})
 
