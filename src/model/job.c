@@ -71,7 +71,7 @@ gdl_job_new (const GdlSettings *settings, GdlDevice *device, gboolean with_model
   job->traits = setup->traits;
   job->instances = with_model ? gdl_settings_get_uint (setup->settings, "instances") : 1;
   job->model_state = (GdlModelState){
-      .precision = setup->model ? g_intern_string (setup->model->precision) : NULL,
+      .precision = setup->permissions.own_precision,
       .max_batch = MAX (setup->max_batch, 1),
       .n_instances = 1,
       .is_pending = (setup->permissions.changes & ~GDL_CHANGE_FUSE) != 0,

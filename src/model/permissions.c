@@ -46,6 +46,17 @@ describe_circumstances (const GdlSetup *setup)
   return g_intern_string (text);
 }
 
+/* A model that declares no input, such as a Hugging Face folder, computes in the type it gets. */
+static const gchar *
+find_own_precision (const GdlSetup *setup)
+{
+  const gboolean follows_input = setup->model->precision && setup->model->n_inputs == 0 &&
+                                 !setup->recipe_error && setup->recipe.dtype.bits == 16;
+
+  return g_intern_string (follows_input ? gdl_dtype_name (setup->recipe.dtype)
+                                        : setup->model->precision);
+}
+
 /* None where frames cannot come as the model's one input, in a batch. */
 static GdlChanges
 find_possible_changes (const GdlSetup *setup, const GdlTensorInfo *input)
@@ -55,24 +66,27 @@ find_possible_changes (const GdlSetup *setup, const GdlTensorInfo *input)
   if (setup->recipe_error || model->keeps_one_shape || model->n_inputs > 1 ||
       (input && input->ndim >= 0 && input->ndim != 4))
     return 0;
+  if (g_strcmp0 (find_own_precision (setup), "float32") != 0)
+    return model->possible_changes & ~(GDL_CHANGE_PEAKS | GDL_CHANGE_FLOAT16);
   return model->possible_changes & ~GDL_CHANGE_PEAKS;
 }
 
 static gboolean
 check_precision (const GdlSetup *setup, GdlPrecision precision, GdlChanges possible, GError **error)
 {
-  const gchar *own = setup->model->precision;
+  const gchar *own = find_own_precision (setup);
 
   if (precision == GDL_PRECISION_FLOAT32 && own && !g_str_equal (own, "float32"))
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "precision is float32, but the model was exported as %s. Export it in "
-                     "float32, or leave precision unset.",
+                     "precision is float32, but the model's export or dtype makes it %s. Change "
+                     "that, or leave precision unset.",
                      own);
   if (precision == GDL_PRECISION_FLOAT16 && g_strcmp0 (own, "float16") != 0 &&
       !(possible & GDL_CHANGE_FLOAT16))
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "precision is float16, but this model cannot be converted with these "
-                     "settings. Export it in float16, or leave precision unset.");
+                     "precision is float16, but this model cannot be converted. That takes "
+                     "float32 layers in a model of one input, no Python callable, and neither "
+                     "tf32=off nor fuse=on. Export it in float16, or leave precision unset.");
   return TRUE;
 }
 
@@ -94,6 +108,7 @@ gdl_permissions_settle (GdlSetup *setup, const GdlTensorInfo *input, GError **er
   if (!check_precision (setup, precision, possible, error))
     return FALSE;
   *permissions = (GdlPermissions){
+      .own_precision = find_own_precision (setup),
       .adds_instances = is_worth_preparing (setup),
       .needs_float16 = precision == GDL_PRECISION_FLOAT16 && (possible & GDL_CHANGE_FLOAT16),
       .size_varies = gdl_fit_varies (setup->recipe.framing.fit),

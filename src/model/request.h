@@ -14,6 +14,7 @@
 /* What an element lets the engine do to its model. */
 typedef struct {
   GdlChanges changes;
+  const gchar *own_precision; /* interned: that of the model as given, with this input */
   gboolean adds_instances;    /* of a model that takes batches */
   gboolean needs_float16;     /* the user has stated it */
   gboolean size_varies;       /* from one picture to another */

@@ -94,10 +94,11 @@ static GdlModelState
 describe (const GdlInstance *instance, const GdlRequest *request)
 {
   const GdlScheduler *scheduler = instance->scheduler;
-  const GdlModelInfo *model = gdl_lane_get_info (instance->lane);
   GdlModelState state = {
       .serial = scheduler->serial,
-      .precision = model ? g_intern_string (model->precision) : NULL,
+      .precision = scheduler->preparation.changes & GDL_CHANGE_FLOAT16
+                       ? g_intern_static_string ("float16")
+                       : request->permissions.own_precision,
       .changes = scheduler->preparation.changes,
       .max_batch = scheduler->has_warned ? 1 : request->max_batch,
       .is_pending = request->is_provisional,

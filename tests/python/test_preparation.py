@@ -298,7 +298,7 @@ def test_an_overflow_on_a_late_bright_frame_is_run_again_in_float32(network, hid
     model = network.save(features)
     frames = [*pictures(100), bright(), *pictures(30, seed=1)]
     result = check(model, "cuda", frames)
-    assert [each["precision"] for each in result.descriptions[1:]][0] == "float16"
+    assert result.descriptions[1]["precision"] == "float16"
     assert result.last["precision"] == "float32"
     assert result.last["rejected"] == "Not float16: Values in the model exceed float16's range."
     np.testing.assert_allclose(result.scores[100:], scores_of(model, frames[100:]), atol=1e-5)

@@ -179,3 +179,9 @@ def test_a_folder_runs_in_float16_and_its_replays_run_no_python(device, tmp_path
     assert descriptions[-1]["precision"] == "float16", descriptions[-1]
     check_scores(frames, reference(network, images).logits, 0.02)
     assert (len(calls) < len(images) // 4) == (device == "cuda")
+
+    stated = f"device={device} {SIZE} {CLASSIFY} dtype=float16"
+    _, descriptions = run(tmp_path, stated, images[:2])
+    assert {each["precision"] for each in descriptions} == {"float16"}
+    with pytest.raises(gstdlpack.PipelineError, match="dtype makes it float16"):
+        run(tmp_path, f"{stated} precision=float32", images[:2])
