@@ -7,6 +7,7 @@ import json
 import numpy as np
 import pytest
 
+import gstdlpack
 from support import models
 from support.models import HEIGHT, SIZE, WIDTH, as_input, pictures, stacked
 
