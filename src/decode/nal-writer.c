@@ -14,7 +14,12 @@ gdl_nal_put (GstBitWriter *unit, guint32 value, guint n_bits)
 void
 gdl_nal_put_golomb (GstBitWriter *unit, guint32 value)
 {
-  gdl_nal_put (unit, value + 1, 2 * g_bit_storage (value + 1) - 1);
+  const guint n_bits = g_bit_storage (value + 1);
+
+  /* The whole code can have more bits than the writer takes at once. */
+  if (n_bits > 1)
+    gdl_nal_put (unit, 0, n_bits - 1);
+  gdl_nal_put (unit, value + 1, n_bits);
 }
 
 void

@@ -71,6 +71,18 @@ def test_the_last_frame_takes_only_those_that_it_depends_on(device, name, n_deco
         assert picked.stats["decoded"] == n_decoded
 
 
+def test_a_frame_of_more_than_65535_macroblocks_can_be_left_out(capfd):
+    """The placeholder's count of them takes more than 32 bits."""
+    shades = "nullsrc=s=16x16,geq=lum=16+20*N:cb=128:cr=128,scale=4096:4096:flags=neighbor"
+    source = ["-f", "lavfi", "-i", shades]
+    coding = ["-c:v", "libx264", "-preset", "superfast", "-x264-params", f"{_FIXED}:ref=1"]
+    path = ffmpeg("refs-large.mp4", *source, "-frames:v", 9, "-pix_fmt", "yuv420p", *coding)
+    with gstdlpack.Video(path, size=frames.SIZE, device="cpu") as picked:
+        read_through(path, "cpu").assert_rows([picked[[8]]], [8])
+        assert (picked.stats["decoded"], picked.error) == (3, None)
+    assert "CRITICAL" not in capfd.readouterr().err
+
+
 @pytest.mark.parametrize("name", ["one-reference", "open-gop", "hevc-open-gop"])
 def test_thinning_gives_the_same_frames(device, name):
     thinned = frames.Read(encode(name), device, "max-fps=1")
