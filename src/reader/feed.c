@@ -41,7 +41,7 @@ gdl_feed_new (const GdlReading *reading, const gchar *location, GInputStream *st
   feed->fill.source = index;
   feed->fill.seed = gdl_seed_mix (reading->seed, index);
   g_mutex_init (&feed->lock);
-  feed->warnings = g_ptr_array_new_with_free_func (g_free);
+  feed->warnings = g_ptr_array_new_null_terminated (0, g_free, TRUE);
   if (stream)
     feed->input = gdl_input_new_for_stream (stream);
   else if (gdl_protocol_may_be_file (location, GDL_LIVENESS_AUTO))
@@ -132,25 +132,14 @@ gdl_feed_run_to_end (GdlFeed *feed, GError **error)
   return FALSE;
 }
 
-GstStructure *
+GdlReport
 gdl_feed_make_report (GdlFeed *feed, const GError *error)
 {
-  const guint64 n_taken = feed->fill.n_taken;
-  GstStructure *report =
-      gst_structure_new ("dlpack-report", "index", G_TYPE_UINT, feed->fill.source, "decoded",
-                         G_TYPE_UINT64, feed->n_frames, "frames", G_TYPE_UINT64, n_taken,
-                         "complete", G_TYPE_BOOLEAN, feed->is_complete && !feed->error, "error",
-                         G_TYPE_STRING, error ? error->message : NULL, NULL);
-  GValue warnings = G_VALUE_INIT;
+  GdlReport report = {feed->fill.source, feed->is_complete && !feed->error, feed->n_frames,
+                      feed->fill.n_taken, error ? g_strdup (error->message) : NULL};
 
-  gst_value_array_init (&warnings, feed->warnings->len);
-  for (guint i = 0; i < feed->warnings->len; i++) {
-    GValue text = G_VALUE_INIT;
-
-    g_value_set_string (g_value_init (&text, G_TYPE_STRING), feed->warnings->pdata[i]);
-    gst_value_array_append_and_take_value (&warnings, &text);
-  }
-  gst_structure_take_value (report, "warnings", &warnings);
+  if (feed->warnings->len > 0)
+    report.warnings = g_strdupv ((GStrv)feed->warnings->pdata);
   return report;
 }
 

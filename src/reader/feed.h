@@ -5,6 +5,7 @@
 #pragma once
 
 #include "reader/reading.h"
+#include "reader/report.h"
 
 typedef struct GdlFeed GdlFeed;
 
@@ -17,8 +18,8 @@ void gdl_feed_start (GdlFeed *feed);
 gboolean gdl_feed_run_to_end (GdlFeed *feed, GError **error);
 void gdl_feed_free (GdlFeed *feed);
 
-/* After its end, as gst_dlpack_reader_pop_report() describes it. @error is what the end gave. */
-GstStructure *gdl_feed_make_report (GdlFeed *feed, const GError *error);
+/* After its end. @error is what the end gave. */
+GdlReport gdl_feed_make_report (GdlFeed *feed, const GError *error);
 
 /* The rest is thread-safe. */
 

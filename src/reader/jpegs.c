@@ -290,16 +290,3 @@ gdl_jpegs_write (GdlJpegs *self, guint turn)
     count++;
   return count > 0 ? launch (self, turn, items, count) : 0;
 }
-
-GstStructure *
-gdl_jpegs_make_report (guint source)
-{
-  GstStructure *report =
-      gst_structure_new ("dlpack-report", "index", G_TYPE_UINT, source, "decoded", G_TYPE_UINT64,
-                         (guint64)1, "frames", G_TYPE_UINT64, (guint64)1, "complete",
-                         G_TYPE_BOOLEAN, TRUE, "error", G_TYPE_STRING, NULL, NULL);
-  GValue warnings = G_VALUE_INIT;
-
-  gst_structure_take_value (report, "warnings", gst_value_array_init (&warnings, 0));
-  return report;
-}

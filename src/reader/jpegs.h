@@ -25,7 +25,4 @@ guint gdl_jpegs_get_end (const GdlJpegs *jpegs);
  * is left to a feed. @turn must rise from call to call. */
 guint gdl_jpegs_write (GdlJpegs *jpegs, guint turn);
 
-/* Of a picture that was written, as gdl_feed_make_report(). @source is its place in the list. */
-GstStructure *gdl_jpegs_make_report (guint source);
-
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlJpegs, gdl_jpegs_free)

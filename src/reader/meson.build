@@ -8,6 +8,7 @@ core_sources += files(
   'options.c',
   'reader.c',
   'reading.c',
+  'report.c',
   'sample.c',
   'schedule.c',
   'slots.c',

@@ -21,7 +21,7 @@ struct GdlSchedule {
   GPtrArray *threads, *open;
   guint n_taken; /* the turns that workers have taken, which for JPEG files is several at once */
   guint n_working, n_started, n_failed;
-  GQueue reports;
+  GQueue reports; /* of GdlReport */
   GstStructure *closed_copies;
   gboolean stopped;
   GError *error; /* of the failed source that is first in the list */
@@ -111,6 +111,12 @@ add_feed_counts (GstStructure *sum, GdlFeed *feed)
   add_counts (sum, stats);
 }
 
+static void
+add_report (GdlSchedule *schedule, GdlReport report)
+{
+  g_queue_push_tail (&schedule->reports, g_memdup2 (&report, sizeof report));
+}
+
 /* Reads a source, for the most part without the lock. A live one would keep its place for
  * ever, so a new worker takes over the list; then the result is FALSE. */
 static gboolean
@@ -140,7 +146,7 @@ read_source (GdlSchedule *schedule, guint turn)
   g_mutex_lock (&schedule->lock);
   g_ptr_array_remove_fast (schedule->open, feed);
   add_feed_counts (schedule->closed_copies, feed);
-  g_queue_push_tail (&schedule->reports, gdl_feed_make_report (feed, error));
+  add_report (schedule, gdl_feed_make_report (feed, error));
   if (error)
     note_failure (schedule, index, error);
   g_mutex_unlock (&schedule->lock);
@@ -171,8 +177,8 @@ read_next (GdlSchedule *schedule)
     if (count == 0)
       goes_on &= read_source (schedule, turn++);
     for (schedule->n_started += count; count > 0; count--)
-      g_queue_push_tail (&schedule->reports, gdl_jpegs_make_report (g_array_index (
-                                                 schedule->sources->order, guint, turn++)));
+      add_report (schedule, (GdlReport){g_array_index (schedule->sources->order, guint, turn++),
+                                        .is_complete = TRUE, .n_decoded = 1, .n_frames = 1});
   }
   return goes_on;
 }
@@ -244,7 +250,7 @@ gdl_schedule_free (GdlSchedule *schedule)
   g_ptr_array_unref (schedule->threads);
   g_ptr_array_unref (schedule->open);
   gst_structure_free (schedule->closed_copies);
-  g_queue_clear_full (&schedule->reports, (GDestroyNotify)gst_structure_free);
+  g_queue_clear_full (&schedule->reports, (GDestroyNotify)gdl_report_free);
   g_clear_error (&schedule->error);
   g_cond_clear (&schedule->idle);
   g_mutex_clear (&schedule->lock);
@@ -256,8 +262,11 @@ GstStructure *
 gdl_schedule_pop_report (GdlSchedule *schedule)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&schedule->lock);
+  GdlReport *report = g_queue_pop_head (&schedule->reports);
+  GstStructure *fields = report ? gdl_report_describe (report) : NULL;
 
-  return g_queue_pop_head (&schedule->reports);
+  g_clear_pointer (&report, gdl_report_free);
+  return fields;
 }
 
 gint

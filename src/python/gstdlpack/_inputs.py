@@ -31,7 +31,7 @@ _MAY_BE_ANIMATED = re.compile(rb"^GIF8|acTL|avis|msf1")
 _URI = re.compile(r"[a-z][a-z0-9+.-]*://|file:/", re.I)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Input:
     uri: str = dataclasses.field(repr=False)
     """For dlpackurisrc, with any password."""
