@@ -6,6 +6,7 @@
 #include "decode/demuxer.h"
 
 #include "decode/container.h"
+#include "decode/mp4.h"
 #include "decode/picture-file.h"
 
 #include <libavutil/avstring.h>
@@ -15,30 +16,71 @@
 /* A parser would gather them all into one packet. */
 #define MOST_ZEROS (G_GINT64_CONSTANT (256) << 20)
 
+/* More than libavformat reads ahead as it opens a file, which may all be silence. */
+#define MOST_USUAL_ZEROS (8 << 20)
+
 /* These take any text for a drawing, or name other files. */
 #define NOT_VIDEO "tty,bin,xbin,adf,idf,concat,imf,sdp,vobsub,dvdvideo,svg_pipe"
+
+static gssize
+count_last_zeros (const guint8 *data, gssize size)
+{
+  gssize count = 0;
+
+  if (data[0] == 0 && memcmp (data, data + 1, size - 1) == 0)
+    return size;
+  while (count < size && data[size - 1 - count] == 0)
+    count++;
+  return count;
+}
+
+/* A black frame of uncompressed video is nothing but zeros. */
+static gint64
+measure_black_frame (const AVFormatContext *format)
+{
+  gint64 most = 0;
+
+  for (guint i = 0; format && i < format->nb_streams; i++) {
+    const AVCodecParameters *codec = format->streams[i]->codecpar;
+    const AVCodecDescriptor *kind = avcodec_descriptor_get (codec->codec_id);
+
+    if (kind && !(kind->props & AV_CODEC_PROP_LOSSY))
+      most = MAX (most, 8 * MIN ((gint64)codec->width * codec->height, GDL_MAX_FRAME_PIXELS));
+  }
+  return most;
+}
+
+/* Whether @size zeros follow @position, where the input stands before and after. A demuxer would
+ * take seconds over them. */
+static gboolean
+has_zeros_ahead (GdlAvDemuxer *demuxer, gint64 position, gint64 size)
+{
+  g_autofree guint8 *block = g_malloc (BUFFER_SIZE);
+  gssize count;
+
+  while (size > 0 && (count = gdl_input_read (demuxer->input, block, BUFFER_SIZE, NULL)) > 0 &&
+         count_last_zeros (block, count) == count)
+    size -= count;
+  return gdl_input_seek (demuxer->input, position, &demuxer->failure) && size <= 0;
+}
 
 static gboolean
 is_flooded (GdlAvDemuxer *demuxer, const guint8 *data, gssize count)
 {
-  gint64 most = MOST_ZEROS;
-  gssize n_zeros = 0;
+  const gssize n_zeros = count_last_zeros (data, count);
+  gint64 black, usual, most;
 
-  while (n_zeros < count && data[count - 1 - n_zeros] == 0)
-    n_zeros++;
   demuxer->n_last_zeros = n_zeros + (n_zeros == count ? demuxer->n_last_zeros : 0);
-  if (n_zeros < count) {
-    demuxer->n_zeros = 0;
+  demuxer->n_zeros = n_zeros == count ? demuxer->n_zeros + count : 0;
+  if (demuxer->n_zeros <= MOST_USUAL_ZEROS)
     return FALSE;
-  }
-  /* A black frame of raw video is nothing else. */
-  for (guint i = 0; demuxer->format && i < demuxer->format->nb_streams; i++) {
-    const AVCodecParameters *codec = demuxer->format->streams[i]->codecpar;
-
-    if (codec->codec_id == AV_CODEC_ID_RAWVIDEO)
-      most = MAX (most, 8 * MIN ((gint64)codec->width * codec->height, GDL_MAX_FRAME_PIXELS));
-  }
-  demuxer->n_zeros += count;
+  black = measure_black_frame (demuxer->format);
+  usual = MOST_USUAL_ZEROS + black;
+  most = MAX (MOST_ZEROS, black);
+  if (demuxer->n_zeros > usual && demuxer->n_zeros - count <= usual &&
+      gdl_input_can_seek (demuxer->input) &&
+      has_zeros_ahead (demuxer, demuxer->position + count, most - demuxer->n_zeros + 1))
+    demuxer->n_zeros = most + 1;
   return demuxer->n_zeros > most;
 }
 
@@ -214,7 +256,8 @@ open_format (GdlAvDemuxer *demuxer, const AVInputFormat *format, GError **error)
   /* A playlist's first segments are read while it opens. */
   if (result >= 0 && demuxer->hls)
     demuxer->logged = g_steal_pointer (&logged);
-  if (result >= 0)
+  /* A playlist opens even where none of its lists could be read. */
+  if (result >= 0 && (demuxer->format->nb_streams > 0 || !demuxer->hls || !demuxer->failure))
     return TRUE;
   if (demuxer->failure)
     return fail_with_input (demuxer, error);
@@ -235,6 +278,18 @@ needs_to_seek (const GdlAvDemuxer *demuxer, const AVInputFormat *format)
          (av_match_name ("hls", format->name) ||
           (av_match_name ("mp4", format->name) &&
            !memmem (io->buffer, io->buf_end - io->buffer, "moov", 4)));
+}
+
+/* Of a pipe or a server, only what has been read already is looked at. */
+static gboolean
+check_header (const GdlAvDemuxer *demuxer, const AVInputFormat *format, GError **error)
+{
+  GdlInput *input = demuxer->input;
+  const gboolean is_at_hand = gdl_input_can_seek (input) && !gdl_input_get_url (input);
+
+  return !av_match_name ("mp4", format->name) ||
+         gdl_mp4_check_counts (demuxer->io,
+                               is_at_hand ? gdl_input_get_size (input) : demuxer->position, error);
 }
 
 gboolean
@@ -259,7 +314,7 @@ gdl_av_demuxer_open (GdlAvDemuxer *demuxer, GdlInput *input, GError **error)
     gdl_av_demuxer_close (demuxer);
     return gdl_av_demuxer_open (demuxer, input, error);
   }
-  if (!open_format (demuxer, format, error))
+  if (!check_header (demuxer, format, error) || !open_format (demuxer, format, error))
     return FALSE;
   demuxer->is_picture = gdl_av_demuxer_is (demuxer, "gif")
                             ? demuxer->format->streams[0]->nb_frames == 1

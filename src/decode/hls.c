@@ -16,6 +16,8 @@
 
 /* Some other formats name files of their own. */
 #define FORMATS "hls,mpegts,mov,aac,ac3,eac3,mp3,webvtt"
+/* The demuxer follows a list that names itself for ever. */
+#define MOST_LISTS 500
 #define TS_SYNC_BYTE 0x47
 #define TS_PACKET_SIZE 188
 
@@ -24,6 +26,7 @@ struct GdlHls {
   GError **failure;
   gchar *folder;           /* with its last slash; NULL on a server */
   GHashTable *ts_segments; /* the open ones, as AVIOContext */
+  guint n_lists;
   gboolean is_live;
 };
 
@@ -102,6 +105,11 @@ open_part (AVFormatContext *format, AVIOContext **io, const char *url, int flags
   /* By the time that it has made programmes, the demuxer has read all lists. Only those that end
    * have a duration. */
   self->is_live |= format->nb_programs > 0 && format->duration == AV_NOPTS_VALUE;
+  if (format->nb_programs == 0 && ++self->n_lists > MOST_LISTS && !*self->failure)
+    gdl_fail (self->failure, GST_DLPACK_ERROR_UNSUPPORTED,
+              "it leads to more than %d further playlists, and may name itself. Give one that "
+              "lists segments.",
+              MOST_LISTS);
   if (must_stop (self))
     return AVERROR_EXIT;
   av_dict_copy (&options, given ? *given : NULL, 0);

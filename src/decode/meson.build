@@ -17,6 +17,7 @@ core_sources += files(
   'jpeg-baseline.c',
   'jpeg.c',
   'libav.c',
+  'mp4.c',
   'nal-writer.c',
   'nal.c',
   'nvjpeg.c',

@@ -1,8 +1,10 @@
 # A damaged file gives the frames that it has, is reported as failed, and shows nothing of another.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
+import io
 import os
 import re
+import struct
 import subprocess
 import sys
 import threading
@@ -242,6 +244,62 @@ def test_endless_zeros_are_refused(tmp_path, has_header):
     writer.join()
     assert ("MB of zeros in a row" if has_header else "not a video") in read.error
     assert len(read.frames) >= (39 if has_header else 0)
+
+
+PEAK = """
+import re, sys, gstdlpack
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
+list(gstdlpack.open(sys.argv[1], device="cpu"))
+before, reader = peak(), gstdlpack.open(sys.argv[1:], device="cpu")
+list(reader)
+print(peak() - before, reader.failures[0].frames, reader.failures[0].error)
+"""
+
+
+@pytest.mark.parametrize("suffix", ["avi", "h264"])
+def test_gigabytes_of_zeros_are_not_gathered(tmp_path, suffix):
+    whole = ffmpeg(f"file.{suffix}", *pattern(frames=40), *H264, *YUV)
+    with open(tmp_path / "zeros", "wb") as file:
+        file.write(whole.read_bytes().partition(b"idx1")[0])
+        file.truncate(20 << 30)
+    printed = subprocess.check_output([sys.executable, "-c", PEAK, whole, file.name], text=True)
+    megabytes, n_frames, error = printed.split(maxsplit=2)
+    assert int(megabytes) < 250 and int(n_frames) >= 39 and "MB of zeros in a row" in error
+
+
+def test_the_frames_after_a_long_hole_are_given(tmp_path):
+    whole = ffmpeg("file.ts", *pattern(frames=40), *H264, *YUV, "-g", KEYS)
+    content = whole.read_bytes()
+    middle = len(content) // 188 // 2 * 188
+    with open(tmp_path / "hole.ts", "wb") as file:
+        file.write(content[:middle])
+        file.seek(188 << 16, os.SEEK_CUR)
+        file.write(content[middle:])
+    assert Read(tmp_path / "hole.ts", "cpu").frames[-KEYS:] == by_ffmpeg(whole)[-KEYS:]
+
+
+@pytest.mark.parametrize("is_pipe", [False, True])
+@pytest.mark.parametrize("layout", ["+faststart", "-faststart"])
+def test_an_absurd_count_of_frames_is_refused(tmp_path, layout, is_pipe):
+    path = ffmpeg("two.mp4", *pattern(frames=2), *H264, *YUV, "-movflags", layout)
+    content, count = bytearray(path.read_bytes()), 5_000_000
+    for box, offset, value in [("stsz", 8, 1), ("stsz", 12, count), ("stsc", 16, count)]:
+        struct.pack_into(">I", content, content.rindex(box.encode()) + offset, value)
+    struct.pack_into(">I", content, content.rindex(b"stts") + 12, count)
+    reading, writing = os.pipe()
+    with open(writing, "wb") as pipe:
+        pipe.write(content)
+    with open(reading, "rb") as pipe, pytest.raises(gstdlpack.SourceError, match=f"{count} frames"):
+        list(gstdlpack.open(pipe if is_pipe else io.BytesIO(content), device="cpu"))
+
+
+def test_uncompressed_sound_may_count_more_samples_than_a_cut_file_has_bytes(tmp_path):
+    sound = ["-f", "lavfi", "-i", "anullsrc=r=192000:cl=mono:d=23"]
+    coding = [*H264, *YUV, "-c:a", "pcm_u8", "-movflags", "+faststart"]
+    path = ffmpeg("pcm.mov", *sound, *pattern(frames=23, rate=1), *coding)
+    (tmp_path / "cut.mov").write_bytes(path.read_bytes()[:1_000_000])
+    assert len(Read(tmp_path / "cut.mov", "cpu").frames) >= 4
 
 
 def test_a_named_pipe_with_no_writer_can_be_stopped(tmp_path):

@@ -307,6 +307,13 @@ def test_dash_that_downstream_ends_early_is_no_failure():
         launch(f"dlpackurisrc uri={uri} device=cpu ! fakesink num-buffers=5").check()
 
 
+def test_a_playlist_that_names_itself_is_refused(tmp_path):
+    (tmp_path / "list.m3u8").write_text("#EXTM3U\n#EXT-X-STREAM-INF:BANDWIDTH=1\nlist.m3u8\n")
+    reader = gstdlpack.open(tmp_path / "list.m3u8", device="cpu")
+    with reader, pytest.raises(gstdlpack.SourceError, match="further playlists"):
+        reader.pull(5)
+
+
 def test_a_playlist_reaches_only_what_is_beside_it(tmp_path):
     outside = tmp_path / "outside.ts"
     outside.write_bytes(Hls(SEGMENTS).get("/1.ts"))
