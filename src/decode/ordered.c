@@ -263,6 +263,16 @@ clear_team (Team *team)
   g_clear_error (&team->failure);
 }
 
+/* The decoders are ahead, and what they find after @time may yet be decoded again. */
+static void
+pass_on_damage (const Team *team, GdlDecoding *decoding, GstClockTime time)
+{
+  const GstClockTime damage = team->decoding.first_damage;
+
+  if (damage <= time && damage < decoding->first_damage)
+    decoding->first_damage = damage;
+}
+
 /* @team has only its number of decoders and of waiting frames. */
 static gboolean
 decode_together (Reading *self, Team *team, GError **error)
@@ -278,6 +288,7 @@ decode_together (Reading *self, Team *team, GError **error)
     n_decoded += next->buffer != NULL;
     decoding->n_decoded = n_decoded + count_unwanted (team, team->n_decoders);
     self->position = next->frame.position + 1;
+    pass_on_damage (team, decoding, next->frame.time);
     is_fine = self->sink->frames.take (self->user_data, &next->frame, next->buffer,
                                        next->buffer ? &next->format : NULL, error);
     is_crowded = self->sink->count_decoders (self->user_data) < team->n_decoders;
@@ -290,6 +301,7 @@ decode_together (Reading *self, Team *team, GError **error)
   self->is_over = !team->is_stopped;
   if (self->is_over) {
     decoding->n_decoded = n_decoded + count_unwanted (team, 0);
+    pass_on_damage (team, decoding, GST_CLOCK_TIME_NONE);
     is_fine = !team->failure;
     if (team->failure)
       g_propagate_error (error, g_steal_pointer (&team->failure));
@@ -299,7 +311,6 @@ decode_together (Reading *self, Team *team, GError **error)
     self->must_stay_alone = !is_crowded;
     gdl_plan_resume (self->plan, self->position);
   }
-  decoding->first_damage = MIN (decoding->first_damage, team->decoding.first_damage);
   clear_team (team);
   return is_fine;
 }

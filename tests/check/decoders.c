@@ -19,7 +19,8 @@ static gchar *close_keys, *far_keys;
 static GPtrArray *sums; /* of the frames of @close_keys, from one decoder */
 
 static GstElement *pipeline, *source, *sink;
-static atomic_uint n_engines, n_decoders, n_sent, failing_frame, n_failures;
+static atomic_uint n_engines, n_decoders, n_sent, failing_frame, n_failures, damaged_frame;
+static _Thread_local GdlDecoding *own_decoding;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names. */
 guint __wrap_gdl_nvdec_count_engines (GdlDevice *device, const GdlTrack *track);
@@ -38,6 +39,7 @@ GdlFrameDecoder *
 __wrap_gdl_frame_decoder_new (GdlDecoding *decoding, const GdlFrameSink *frames, gpointer user_data)
 {
   n_decoders++;
+  own_decoding = decoding;
   return __real_gdl_frame_decoder_new (decoding, frames, user_data);
 }
 
@@ -45,6 +47,8 @@ gboolean
 __wrap_gdl_frame_decoder_send (GdlFrameDecoder *decoder, GdlStep *step, GError **error)
 {
   n_sent++;
+  if (damaged_frame && step->frame.index == damaged_frame)
+    own_decoding->first_damage = step->frame.time;
   if (step->frame.index != failing_frame || n_failures == 0)
     return __real_gdl_frame_decoder_send (decoder, step, error);
   n_failures--;
@@ -305,6 +309,23 @@ GST_START_TEST (a_failure_comes_after_the_frames_before_it_and_only_if_one_decod
 }
 GST_END_TEST
 
+GST_START_TEST (damage_is_told_before_its_frame)
+{
+  g_autoptr (GstBus) bus = NULL;
+  g_autoptr (GstMessage) message = NULL;
+
+  damaged_frame = 505;
+  play (close_keys, "");
+  expect_frames (0, damaged_frame + 1, 1);
+  expect_several_decoders ();
+  bus = gst_element_get_bus (pipeline);
+  message = gst_bus_pop_filtered (bus, GST_MESSAGE_ELEMENT);
+  fail_unless (message && gst_message_has_name (message, "dlpack-damage"));
+  stop ();
+  damaged_frame = 0;
+}
+GST_END_TEST
+
 static Suite *
 make_suite (void)
 {
@@ -319,6 +340,7 @@ make_suite (void)
   tcase_add_test (playing, it_leaves_the_engines_to_sources_that_open_later);
   tcase_add_test (playing,
                   a_failure_comes_after_the_frames_before_it_and_only_if_one_decoder_has_it_too);
+  tcase_add_test (playing, damage_is_told_before_its_frame);
   return suite;
 }
 
