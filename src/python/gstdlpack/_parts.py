@@ -29,7 +29,7 @@ _MOST_RESULTS_IN_PART = 2000
 _SELECTING = ("start", "end", "max-fps", "keyframes-only", "video-track", "every")
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class Job:
     """An input to read. It may have had its first `frames`, up to `pts_ns`, in an earlier run."""
 
