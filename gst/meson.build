@@ -16,6 +16,7 @@ core_sources += files(
   'gstdlpackurisrc.c',
   'links.c',
   'negotiation.c',
+  'urisrc/file-seek.c',
   'urisrc/file.c',
   'urisrc/output.c',
   'source-tags.c',

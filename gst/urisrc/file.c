@@ -7,45 +7,18 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "file.h"
+#include "file-private.h"
 
 #include "decode/ordered.h"
-#include "output.h"
 #include "source/location.h"
 #include "source/surfaces.h"
-
-struct _GdlFileSrc {
-  GstElement parent;
-
-  /* Constant once it is built. */
-  GdlSource *source;
-  GdlInput *input;
-  GstPad *pad;
-
-  atomic_bool must_pause, cannot_seek;
-  _Atomic GstClockTime position;
-  GMutex seek_lock; /* held for each seek */
-
-  /* Under the pad's stream lock. */
-  GdlIndex *index;
-  GdlDecoding decoding;
-  GdlOutput output;
-  GstSegment segment;
-  guint32 seqnum;
-  GstSeekFlags seek_flags;
-  gboolean has_sought, has_started, needs_segment, has_told_damage;
-  GstFlowReturn flow;
-  GdlPlan *plan;
-  guint n_engines; /* that it may spread over; 0 for none */
-  guint64 n_given, n_seen_before;
-};
 
 G_DEFINE_FINAL_TYPE (GdlFileSrc, gdl_file_src, GST_TYPE_ELEMENT)
 
 static atomic_uint n_open_files;
 
-static void
-push_numbered (GdlFileSrc *self, GstEvent *event)
+void
+gdl_file_src_push_event (GdlFileSrc *self, GstEvent *event)
 {
   gst_event_set_seqnum (event, self->seqnum);
   gst_pad_push_event (self->pad, event);
@@ -105,20 +78,6 @@ stretch_duration (const GdlSourceOptions *options, GstBuffer *frame)
              (GstClockTime)MIN (GST_SECOND / options->max_fps, (gdouble)G_MAXINT * GST_SECOND));
 }
 
-/* A pipeline stops from its sinks upward, and a stopped element refuses caps. So @element's own
- * target may not show that yet. */
-static gboolean
-is_being_stopped (GstElement *element)
-{
-  g_autoptr (GstObject) parent = gst_object_get_parent (GST_OBJECT (element));
-  GstState target;
-
-  GST_OBJECT_LOCK (element);
-  target = GST_STATE (element) >= GST_STATE_PAUSED ? GST_STATE_TARGET (element) : GST_STATE_PAUSED;
-  GST_OBJECT_UNLOCK (element);
-  return target <= GST_STATE_READY || (parent && is_being_stopped (GST_ELEMENT (parent)));
-}
-
 static GstFlowReturn
 push_frame (GdlFileSrc *self, GstBuffer *taken, const GdlFrameFormat *format, GError **error)
 {
@@ -127,10 +86,11 @@ push_frame (GdlFileSrc *self, GstBuffer *taken, const GdlFrameFormat *format, GE
   if (self->must_pause)
     return GST_FLOW_FLUSHING;
   if (!gdl_output_negotiate (&self->output, format))
-    return is_being_stopped (GST_ELEMENT (self)) ? GST_FLOW_FLUSHING : GST_FLOW_NOT_NEGOTIATED;
+    return gdl_element_is_being_stopped (GST_ELEMENT (self)) ? GST_FLOW_FLUSHING
+                                                             : GST_FLOW_NOT_NEGOTIATED;
   if (self->needs_segment) {
     GST_BUFFER_FLAG_SET (frame, GST_BUFFER_FLAG_DISCONT);
-    push_numbered (self, gst_event_new_segment (&self->segment));
+    gdl_file_src_push_event (self, gst_event_new_segment (&self->segment));
     self->needs_segment = FALSE;
   }
   stretch_duration (&self->source->options, frame);
@@ -182,25 +142,6 @@ take_frame (gpointer user_data, const GdlPlannedFrame *planned, GstBuffer *frame
                          "that ask for a size, a rate or a kind of memory, or try device=cpu.");
 }
 
-/* A seek begins with the frame that is on show at its time, which keeps its own time. */
-static void
-snap_to_frame (GdlFileSrc *self, GstClockTime earliest)
-{
-  const guint next = gdl_index_find_frame (self->index, self->segment.start + 1);
-  GdlIndexPacket key;
-  GdlIndexFrame frame, later;
-
-  if (next == 0 || !gdl_index_get_frame (self->index, next - 1, &frame) ||
-      (!gdl_index_get_frame (self->index, next, &later) &&
-       self->segment.start >= frame.time + frame.duration))
-    return;
-  if (((self->seek_flags & GST_SEEK_FLAG_KEY_UNIT) || self->source->options.keyframes_only) &&
-      gdl_index_get_packet (self->index, frame.key, &key) && key.frame != GDL_NO_FRAME)
-    gdl_index_get_frame (self->index, key.frame, &frame);
-  if (frame.time >= earliest)
-    self->segment.start = self->segment.time = self->segment.position = frame.time;
-}
-
 static gboolean
 make_plan (GdlFileSrc *self, GError **error)
 {
@@ -210,7 +151,7 @@ make_plan (GdlFileSrc *self, GError **error)
   if (!gdl_index_skip_to (self->index, self->segment.start, error))
     return FALSE;
   if (self->has_sought && !self->cannot_seek)
-    snap_to_frame (self, selection.start);
+    gdl_file_src_snap_to_frame (self, selection.start);
   selection.start = self->segment.start;
   selection.end = MIN (selection.end, self->segment.stop);
   self->plan = gdl_plan_new (self->index, &selection);
@@ -285,13 +226,13 @@ finish (GdlFileSrc *self, gboolean is_whole)
 
   if (!is_whole || !(self->segment.flags & GST_SEGMENT_FLAG_SEGMENT)) {
     gdl_source_set_state (self->source, GDL_SOURCE_ENDED, NULL);
-    push_numbered (self, gst_event_new_eos ());
+    gdl_file_src_push_event (self, gst_event_new_eos ());
     return;
   }
   message = gst_message_new_segment_done (GST_OBJECT (self), GST_FORMAT_TIME, end);
   gst_message_set_seqnum (message, self->seqnum);
   gst_element_post_message (GST_ELEMENT (self), message);
-  push_numbered (self, gst_event_new_segment_done (GST_FORMAT_TIME, end));
+  gdl_file_src_push_event (self, gst_event_new_segment_done (GST_FORMAT_TIME, end));
 }
 
 static void
@@ -305,8 +246,8 @@ start_stream (GdlFileSrc *self)
 }
 
 /* Plays one segment. An element downstream that returns an error has said why itself. */
-static void
-play (gpointer data)
+void
+gdl_file_src_play (gpointer data)
 {
   GdlFileSrc *self = data;
   g_autoptr (GError) error = NULL;
@@ -337,87 +278,12 @@ play (gpointer data)
 }
 
 static gboolean
-is_possible (GdlFileSrc *self, GstEvent *seek)
-{
-  GstFormat format;
-  gdouble rate;
-
-  gst_event_parse_seek (seek, &rate, &format, NULL, NULL, NULL, NULL, NULL);
-  return format == GST_FORMAT_TIME && rate > 0 && !self->cannot_seek &&
-         self->source->state != GDL_SOURCE_FAILED;
-}
-
-static void
-apply_seek (GdlFileSrc *self, GstEvent *seek)
-{
-  GstSeekType start_type, stop_type;
-  gint64 start, stop;
-  gdouble rate;
-
-  gst_event_parse_seek (seek, &rate, NULL, &self->seek_flags, &start_type, &start, &stop_type,
-                        &stop);
-  if (start_type == GST_SEEK_TYPE_END || stop_type == GST_SEEK_TYPE_END)
-    self->segment.duration = self->source->duration;
-  gst_segment_do_seek (&self->segment, rate, GST_FORMAT_TIME, self->seek_flags, start_type, start,
-                       stop_type, stop, NULL);
-  self->segment.duration = GST_CLOCK_TIME_NONE;
-  self->segment.start = self->segment.time = self->segment.position;
-  self->segment.offset = 0;
-  self->position = self->segment.start;
-  self->has_sought = TRUE;
-}
-
-static gboolean
-seek (GdlFileSrc *self, GstEvent *event)
-{
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->seek_lock);
-  const guint32 seqnum = gst_event_get_seqnum (event);
-  GstSeekFlags flags;
-  GstEvent *flush;
-
-  /* Each sink of a pipeline sends the same seek. */
-  if (seqnum == self->seqnum)
-    return TRUE;
-  if (!is_possible (self, event) || !gst_pad_is_active (self->pad))
-    return FALSE;
-  gst_event_parse_seek (event, NULL, NULL, &flags, NULL, NULL, NULL, NULL);
-  self->must_pause = TRUE;
-  if (flags & GST_SEEK_FLAG_FLUSH) {
-    flush = gst_event_new_flush_start ();
-    gst_event_set_seqnum (flush, seqnum);
-    gst_pad_push_event (self->pad, flush);
-  }
-  gst_pad_pause_task (self->pad);
-
-  GST_PAD_STREAM_LOCK (self->pad);
-  self->seqnum = seqnum;
-  apply_seek (self, event);
-  if (flags & GST_SEEK_FLAG_FLUSH)
-    push_numbered (self, gst_event_new_flush_stop (TRUE));
-  if (flags & GST_SEEK_FLAG_SEGMENT) {
-    GstMessage *message = gst_message_new_segment_start (GST_OBJECT (self), GST_FORMAT_TIME,
-                                                         (gint64)self->segment.start);
-
-    gst_message_set_seqnum (message, seqnum);
-    gst_element_post_message (GST_ELEMENT (self), message);
-  }
-  /* The other way round, a stop between the two would be undone. */
-  self->must_pause = FALSE;
-  if (gdl_input_is_interrupted (self->input))
-    self->must_pause = TRUE;
-  else
-    gst_pad_start_task (self->pad, play, self, NULL);
-  GST_PAD_STREAM_UNLOCK (self->pad);
-  return TRUE;
-}
-
-static gboolean
 on_event (GstPad *pad, GstObject *parent, GstEvent *taken)
 {
   g_autoptr (GstEvent) event = taken;
 
   if (GST_EVENT_TYPE (event) == GST_EVENT_SEEK)
-    return seek (GDL_FILE_SRC (parent), event);
+    return gdl_file_src_seek (GDL_FILE_SRC (parent), event);
   return GST_EVENT_TYPE (event) == GST_EVENT_RECONFIGURE ||
          GST_EVENT_TYPE (event) == GST_EVENT_LATENCY || GST_EVENT_TYPE (event) == GST_EVENT_QOS;
 }
@@ -464,7 +330,7 @@ activate (GstPad *pad, GstObject *parent, GstPadMode mode, gboolean active)
   if (mode != GST_PAD_MODE_PUSH)
     return FALSE;
   if (active)
-    return gst_pad_start_task (pad, play, parent, NULL);
+    return gst_pad_start_task (pad, gdl_file_src_play, parent, NULL);
   halt (GDL_FILE_SRC (parent));
   return gst_pad_stop_task (pad);
 }

@@ -138,21 +138,6 @@ on_tick (GstClock *clock, GstClockTime time, GstClockID id, gpointer user_data)
   return TRUE;
 }
 
-/* A pipeline stops from its sinks upward, so @element's own target may not show that yet. */
-static gboolean
-is_being_stopped (GstElement *element)
-{
-  g_autoptr (GstObject) parent = gst_object_get_parent (GST_OBJECT (element));
-  GstState current, target;
-
-  GST_OBJECT_LOCK (element);
-  current = GST_STATE (element);
-  target = GST_STATE_TARGET (element);
-  GST_OBJECT_UNLOCK (element);
-  return (current >= GST_STATE_PAUSED && target <= GST_STATE_READY) ||
-         (parent && is_being_stopped (GST_ELEMENT (parent)));
-}
-
 /* Not every failure is followed by an EOS. Ours is sent from another thread: this one may be inside
  * the decoder, or changing the state. */
 static void
@@ -183,7 +168,7 @@ gdl_reader_handle_message (GstBin *bin, GstMessage *message)
 {
   if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_ERROR) {
     /* A stock decoder that is stopped while it negotiates takes that for a failure. */
-    if (!is_being_stopped (GST_ELEMENT (bin)))
+    if (!gdl_element_is_being_stopped (GST_ELEMENT (bin)))
       handle_error (GDL_READER (bin), message);
     gst_message_unref (message);
   } else if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_WARNING) {

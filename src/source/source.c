@@ -144,3 +144,16 @@ gdl_source_describe (GdlSource *source)
   gdl_ledger_describe (source->ledger, stats);
   return stats;
 }
+
+gboolean
+gdl_element_is_being_stopped (GstElement *element)
+{
+  g_autoptr (GstObject) parent = gst_object_get_parent (GST_OBJECT (element));
+  GstState target;
+
+  GST_OBJECT_LOCK (element);
+  target = GST_STATE (element) >= GST_STATE_PAUSED ? GST_STATE_TARGET (element) : GST_STATE_PAUSED;
+  GST_OBJECT_UNLOCK (element);
+  return target <= GST_STATE_READY ||
+         (parent && gdl_element_is_being_stopped (GST_ELEMENT (parent)));
+}

@@ -62,4 +62,8 @@ gint64 gdl_source_get_patience (const GdlSource *source);
 /* The element's `stats`. */
 GstStructure *gdl_source_describe (GdlSource *source);
 
+/* A pipeline stops from its sinks upward, and a stopped element refuses caps. So @element's own
+ * target may not show that yet. */
+gboolean gdl_element_is_being_stopped (GstElement *element);
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlSource, gdl_source_unref)
