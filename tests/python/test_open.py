@@ -446,7 +446,7 @@ def test_break_and_garbage_collection_close_the_sources(device):
     gc.collect()
     for _ in read([video(60)] * 3, device, max_open=3):
         # A new decoder's thread has its parent's name for a moment.
-        assert workers() >= 3
+        assert eventually(lambda: workers() >= 3)
         break
     assert eventually(lambda: workers() == 0)
 

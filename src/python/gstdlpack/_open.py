@@ -37,7 +37,7 @@ class SourceError(PipelineError):
         self.index = index
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=True)
 class SourceReport:
     """What became of one source of `open`."""
 
