@@ -279,7 +279,7 @@ open_prepared (Model *model, GHashTable *given, GError **error)
       !describe (model, has_peaks, error) || !stays_on_device (model, original, error))
     return FALSE;
   if (model->entry)
-    model->info.approved_rows = gdl_ort_cache_get_rows (model->entry, model->session->is_fused);
+    model->info.approved_rows = gdl_ort_cache_get_rows (model->entry);
   return TRUE;
 }
 
@@ -333,7 +333,7 @@ backend_approve (gpointer data, guint rows)
   const Model *model = data;
 
   if (model->entry)
-    gdl_ort_cache_approve (model->entry, model->session->is_fused, rows);
+    gdl_ort_cache_approve (model->entry, rows);
 }
 
 const GdlBackend *

@@ -21,8 +21,8 @@
 
 typedef struct {
   guint64 model_checksum; /* 0 where the file is used as given */
-  guint32 rows[2];        /* unfused and fused */
-  guint64 checksum;       /* of the above, and of the entry's name */
+  guint64 rows;
+  guint64 checksum; /* of the above, and of the entry's name */
 } Record;
 
 struct GdlOrtCacheEntry {
@@ -325,19 +325,18 @@ gdl_ort_cache_get_model (GdlOrtCacheEntry *entry,
 }
 
 guint
-gdl_ort_cache_get_rows (const GdlOrtCacheEntry *entry, gboolean fused)
+gdl_ort_cache_get_rows (const GdlOrtCacheEntry *entry)
 {
-  return entry->found.rows[fused ? 1 : 0];
+  return (guint)entry->found.rows;
 }
 
 void
-gdl_ort_cache_approve (GdlOrtCacheEntry *entry, gboolean fused, guint rows)
+gdl_ort_cache_approve (GdlOrtCacheEntry *entry, guint rows)
 {
   G_GNUC_UNUSED g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&entry->lock);
-  guint32 *approved = &entry->record.rows[fused ? 1 : 0];
 
-  if (rows <= *approved)
+  if (rows <= entry->record.rows)
     return;
-  *approved = rows;
+  entry->record.rows = rows;
   start_writing (entry);
 }

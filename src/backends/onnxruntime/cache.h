@@ -23,9 +23,8 @@ GBytes *gdl_ort_cache_get_model (GdlOrtCacheEntry *entry,
                                  GBytes *(*make) (gpointer user_data, GError **error),
                                  gpointer user_data, GError **error);
 
-/* Fused kernels give results of their own, so they are approved apart. This is as it was on disk
- * when the entry was opened. */
-guint gdl_ort_cache_get_rows (const GdlOrtCacheEntry *entry, gboolean fused);
+/* As it was on disk when the entry was opened. */
+guint gdl_ort_cache_get_rows (const GdlOrtCacheEntry *entry);
 
 /* Has the entry written, on another thread. */
-void gdl_ort_cache_approve (GdlOrtCacheEntry *entry, gboolean fused, guint rows);
+void gdl_ort_cache_approve (GdlOrtCacheEntry *entry, guint rows);
