@@ -106,9 +106,11 @@ set_loading_lane (GdlInstance *instance, GdlLane *lane)
 }
 
 static void
-load_reference (gpointer check)
+load_reference (gpointer data)
 {
-  gdl_model_check_load (check);
+  const GdlInstance *instance = data;
+
+  gdl_model_check_load (instance->scheduler->model_check, !instance->options.keeps_tensors);
 }
 
 static void
@@ -122,7 +124,7 @@ begin_work (GdlInstance *instance, GdlLane *lane)
     gdl_batch_check_trust (scheduler->batch_check, scheduler->approved_rows);
     /* Frames are waiting, so the reference loads beside their first run. */
     if (scheduler->is_awaited)
-      gdl_engine_start_thread (scheduler->engine, load_reference, scheduler->model_check);
+      gdl_engine_start_thread (scheduler->engine, load_reference, instance);
   }
   instance->lane = lane;
   scheduler->backlog = 0;
@@ -168,7 +170,7 @@ open_instance (gpointer data)
     set_loading_lane (instance, lane);
   if (lane && gdl_lane_load (lane, &error) && rehearse (lane, options, &error) &&
       preparation.changes && options->rehearsal != GDL_REHEARSE_NONE)
-    gdl_model_check_load (scheduler->model_check);
+    load_reference (instance);
   GST_INFO ("An instance with the changes 0x%x: %s", preparation.changes,
             error ? error->message : "open");
 

@@ -74,11 +74,11 @@ gdl_model_check_free (GdlModelCheck *check)
 }
 
 void
-gdl_model_check_load (GdlModelCheck *check)
+gdl_model_check_load (GdlModelCheck *check, gboolean transient)
 {
   if (!g_once_init_enter (&check->is_loaded))
     return;
-  gdl_reference_load (check->reference, check->preparation, check->picture);
+  gdl_reference_load (check->reference, check->preparation, check->picture, transient);
   g_once_init_leave (&check->is_loaded, TRUE);
 }
 
@@ -264,7 +264,7 @@ judge_frame (GdlModelCheck *check, GdlInstanceCheck *instance, const GdlRequest 
 {
   g_auto (GdlComparison) comparison = {0};
 
-  gdl_model_check_load (check);
+  gdl_model_check_load (check, !request->keep_tensors);
   if (!gdl_reference_compare (check->reference, request, &comparison, reason))
     return GDL_VERDICT_NOT_OUR_FAULT;
   find_large_steps (check->preparation, comparison.request, large_steps);

@@ -33,8 +33,8 @@ GdlModelCheck *gdl_model_check_new (GdlReference *reference, const GdlPreparatio
                                     const GdlTensorInfo *picture);
 void gdl_model_check_free (GdlModelCheck *check);
 
-/* Loads the reference, once. Judging does that too, where it has to. */
-void gdl_model_check_load (GdlModelCheck *check);
+/* Loads the reference, once; judging does that too. @transient is as in gdl_reference_load(). */
+void gdl_model_check_load (GdlModelCheck *check, gboolean transient);
 
 /* Whether frames are only sampled now. */
 gboolean gdl_model_check_has_passed (GdlModelCheck *check);

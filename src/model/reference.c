@@ -81,7 +81,7 @@ is_cancelled (GdlReference *reference)
 }
 
 static gboolean
-rehearse (GdlLane *lane, const GdlTensorInfo *picture, GError **error)
+rehearse (GdlLane *lane, const GdlTensorInfo *picture, gboolean transient, GError **error)
 {
   const GdlModelInfo *model = gdl_lane_get_info (lane);
   const guint64 turn = gdl_lane_take_turn (lane);
@@ -91,7 +91,7 @@ rehearse (GdlLane *lane, const GdlTensorInfo *picture, GError **error)
   if (model->n_inputs > 0 && model->inputs[0].ndim == 4 && model->inputs[0].shape[0] > 0)
     input.shape[0] = model->inputs[0].shape[0];
   gdl_lane_wait_for_turn (lane, turn);
-  has_run = gdl_lane_rehearse (lane, &input, model->replays, error);
+  has_run = gdl_lane_rehearse (lane, &input, model->replays && transient, error);
   gdl_lane_end_turn (lane, turn);
   return has_run;
 }
@@ -119,7 +119,7 @@ load_own (GdlReference *reference, const GdlPreparation *preparation, GdlChanges
 
 void
 gdl_reference_load (GdlReference *reference, const GdlPreparation *preparation,
-                    const GdlTensorInfo *picture)
+                    const GdlTensorInfo *picture, gboolean transient)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&reference->lock);
   const GdlModelInfo *given = gdl_lane_get_info (reference->given);
@@ -131,7 +131,7 @@ gdl_reference_load (GdlReference *reference, const GdlPreparation *preparation,
     load_own (reference, preparation, peaks);
   /* A shape that fails here says why when a frame has it. */
   if (gdl_device_is_cuda (gdl_lane_get_device (reference->lane)) && !is_cancelled (reference))
-    rehearse (reference->lane, picture, NULL);
+    rehearse (reference->lane, picture, transient, NULL);
 }
 
 static gboolean

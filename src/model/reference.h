@@ -19,7 +19,7 @@ void gdl_reference_free (GdlReference *reference);
  * can, this loads a copy of the model that reports its peaks; otherwise the given one mostly
  * serves. */
 void gdl_reference_load (GdlReference *reference, const GdlPreparation *preparation,
-                         const GdlTensorInfo *picture);
+                         const GdlTensorInfo *picture, gboolean transient);
 
 /* As gdl_lane_cancel(), for that copy. */
 void gdl_reference_cancel (GdlReference *reference);

@@ -32,6 +32,7 @@ gdl_request_new_like (const GdlRequest *request)
   copy->picture.recipe = &copy->recipe;
   copy->max_batch = copy->max_batch_as_given = request->max_batch_as_given;
   copy->decode = request->decode;
+  copy->keep_tensors = request->keep_tensors;
   copy->geometry = request->geometry;
   return copy;
 }

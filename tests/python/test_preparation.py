@@ -12,6 +12,7 @@ from PIL import Image
 
 import gstdlpack
 from support import onnx_models
+from support.launch import launch
 from support.models import needs_backend
 
 pytestmark = [
@@ -403,3 +404,16 @@ def test_stopping_while_it_is_prepared(device, network, count):
             for frame in pictures(count):
                 pipeline.push(frame, format="RGB")
     check(model, device, pictures(9))
+
+
+@pytest.mark.gpu
+def test_raw_tensors_are_checked_without_recording_a_graph(network):
+    """A program that reads them may wait for the whole device, which fails during a recording."""
+    result = launch(
+        f"videotestsrc num-buffers=20 pattern=snow ! video/x-raw,format=RGB,width={SIDE},"
+        f"height={SIDE} ! dlpackinfer model={network.save()} device=cuda mean=0 postprocess=none"
+        " precision=float16 ! fakesink",
+        env={"GST_DEBUG": "dlpack*:5"},
+    ).check()
+    assert "Against the model as given" in result.stderr
+    assert "CUDA graph" not in result.stderr
