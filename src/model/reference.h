@@ -17,7 +17,8 @@ void gdl_reference_free (GdlReference *reference);
 
 /* Gets ready for inputs like @picture. Where @preparation has float16 and the back end
  * can, this loads a copy of the model that reports its peaks; otherwise the given one mostly
- * serves. */
+ * serves. Only with @transient is a graph recorded, which a program that takes raw tensors does not
+ * expect. */
 void gdl_reference_load (GdlReference *reference, const GdlPreparation *preparation,
                          const GdlTensorInfo *picture, gboolean transient);
 

@@ -111,3 +111,26 @@ def test_an_overflow_is_reported_whatever_hides_it(step, device):
         with torch.no_grad(), Float16() as mode:
             result = network(values)
         assert mode.finish({"result": result})["peaks"].isfinite().all() != overflows
+
+
+def test_a_mask_that_hides_nothing_is_left_out_of_a_recording():
+    """transformers 5.17 builds one such, expanded from a column, whenever it is being traced."""
+    torch = pytest.importorskip("torch")
+    from gstdlpack._attention import WithoutUniformMasks
+    from gstdlpack._float16 import Float16
+
+    attend, masks = torch.nn.functional.scaled_dot_product_attention, []
+
+    class Spy(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function is attend:
+                masks.append(kwargs["attn_mask"])
+            return function(*args, **(kwargs or {}))
+
+    tokens = torch.randn(2, 2, 5, 8, generator=torch.Generator().manual_seed(0))
+    uniform = torch.ones(5, 1, dtype=torch.bool).expand(2, 1, 5, 5)
+    for mask in uniform, uniform.tril():
+        with Spy(), WithoutUniformMasks(), Float16():
+            found = attend(tokens, tokens, tokens, attn_mask=mask)
+        torch.testing.assert_close(found, attend(tokens, tokens, tokens, attn_mask=mask))
+    assert [mask is None for mask in masks] == [True, False]

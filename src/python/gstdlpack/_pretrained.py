@@ -84,6 +84,8 @@ class Pretrained:
         torch.cuda.CUDAGraph is not used, since it waits for the whole device and puts the process's
         random generator into capture mode. Only the memory pool is PyTorch's.
         """
+        from ._attention import WithoutUniformMasks
+
         allocator, index = self._torch._C, self._stream.device_index
         batch = self._torch.from_dlpack(pictures)
         # All graphs share one pool, since a run's outputs are finished with before the next run.
@@ -94,7 +96,8 @@ class Pretrained:
                 allocator._cuda_beginAllocateCurrentThreadToPool(index, pool)
                 self._pools.append(pool)
                 try:
-                    return self._infer(batch)
+                    with WithoutUniformMasks():
+                        return self._infer(batch)
                 finally:
                     allocator._cuda_endAllocateToPool(index, pool)
 

@@ -2,6 +2,7 @@ package_files = [
   '__init__.py',
   '__main__.py',
   '_arrays.py',
+  '_attention.py',
   '_audit.py',
   '_command.py',
   '_cuda.py',
