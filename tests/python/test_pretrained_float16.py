@@ -98,6 +98,11 @@ STEPS = {
     "cast": lambda x: x.float().sigmoid(),
     "promotion": lambda x: (x * torch.ones(2, device=x.device)).sigmoid(),
     "assignment": written_to_float32,
+    "negated relu": lambda x: (20 - x).relu(),
+    "scaled relu": lambda x: torch.nn.functional.relu(x * -1e-4 + 10),
+    "scaled in place": lambda x: x.div_(-1e4).add_(10).clamp_min(0),
+    "negative power": lambda x: x**-0.5,
+    "exponent": lambda x: 0.5**x,
 }
 
 

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 # Box arithmetic needs more than float16's 11 bits. These modules are small.
 _BOX_HEADS = re.compile(r"bbox|box_head|reference_points|sampling_offsets")
@@ -36,8 +37,13 @@ _HIDE_OVERFLOW = frozenset({
     "atan", "atan2", "sign", "min", "max", "amin", "amax", "minimum", "maximum", "topk", "sort",
     "reciprocal", "rsqrt", "rdiv", "rtruediv", "nan_to_num", "normalize", "exp2", "expm1", "erfc",
     "special_expit", "fmin", "fmax", "median", "elu", "selu", "celu", "softplus", "threshold",
+    "rpow",
 })  # fmt: skip
 _DIVIDE = frozenset({"div", "truediv", "itruediv", "divide", "true_divide"})
+# They make a number of -Inf. That is the right one where a layer's own sum has overflowed, but not
+# where arithmetic has scaled that sum since.
+_ONE_SIDED = frozenset({"relu", "clamp_min"})
+_SCALING = _DIVIDE | {"neg", "mul", "sub", "rsub"}
 
 
 def convert(given: Any) -> Any:
@@ -73,6 +79,7 @@ class Float16(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self._sums: list[Any] = []
+        self._scaled = WeakIdKeyDictionary()
 
     def finish(self, outputs: dict[str, Any]) -> dict[str, Any]:
         """The outputs in float32, and last a vector that is finite unless something overflowed."""
@@ -98,7 +105,13 @@ class Float16(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if not writes and (dtype := _operand_type(name, args, kwargs, has_half=bool(halves))):
             args = _cast(args, dtype)
             kwargs = {key: _cast(value, dtype) for key, value in kwargs.items()}
-        if name in _HIDE_OVERFLOW or (writes and name == "exp"):
+        is_scaled = any(each in self._scaled for each in halves)
+        if (
+            name in _HIDE_OVERFLOW
+            or (writes and name == "exp")
+            or (is_scaled and name in _ONE_SIDED)
+            or (name in ("pow", "ipow") and not _is_positive(args[1] if len(args) > 1 else None))
+        ):
             self._watch(halves)
         elif name in _DIVIDE:
             self._watch([*args[1:], *kwargs.values()])
@@ -106,6 +119,9 @@ class Float16(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         written = args[0] if name == "setitem" else result
         if isinstance(written, torch.Tensor) and written.dtype != torch.float16:
             self._watch(halves)
+        elif name in _SCALING or (is_scaled and name == "add"):
+            for each in _halves([result]):
+                self._scaled[each] = True
         return result
 
     def _watch(self, values: Iterable[Any]) -> None:
@@ -121,6 +137,10 @@ def _operand_type(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], has_
     if name in _PRODUCTS and has_half:
         return torch.float16
     return torch.float32 if name in _NEED_FLOAT32 else None
+
+
+def _is_positive(exponent: Any) -> bool:
+    return isinstance(exponent, int | float) and exponent > 0
 
 
 def _halves(values: Iterable[Any]) -> list[Any]:
