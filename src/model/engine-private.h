@@ -20,6 +20,8 @@
 /* The changes that the description can name: all below GDL_CHANGE_PEAKS. */
 #define GDL_N_CHANGES 4
 
+#define GDL_CHANGES_OF_SHAPE (GDL_CHANGE_BATCH | GDL_CHANGE_SIZE)
+
 typedef struct GdlEngine GdlEngine;
 typedef struct GdlScheduler GdlScheduler;
 typedef struct GdlVariant GdlVariant;

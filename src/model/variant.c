@@ -12,8 +12,6 @@
 
 #include "model/engine-private.h"
 
-#define CHANGES_OF_SHAPE (GDL_CHANGE_BATCH | GDL_CHANGE_SIZE)
-
 /* A variant that nothing waits for is not loaded for fewer pictures than this. */
 #define PICTURES_WORTH_LOADING 32
 #define FIRST_FRAMES_WORTH_BATCHING 64
@@ -284,10 +282,10 @@ choose_fewer (GdlVariant *variant, GdlVerdict verdict)
   else if (verdict == GDL_VERDICT_HAS_LARGE_STEPS || verdict == GDL_VERDICT_OVERFLOWS)
     variant->allowed &= ~GDL_CHANGE_FLOAT16;
   else if (verdict == GDL_VERDICT_MIXES_ROWS ||
-           (variant->needs_float16 && (tried & CHANGES_OF_SHAPE)))
-    variant->allowed &= ~CHANGES_OF_SHAPE;
-  else if ((tried & GDL_CHANGE_FLOAT16) && (tried & CHANGES_OF_SHAPE))
-    return tried & CHANGES_OF_SHAPE;
+           (variant->needs_float16 && (tried & GDL_CHANGES_OF_SHAPE)))
+    variant->allowed &= ~GDL_CHANGES_OF_SHAPE;
+  else if ((tried & GDL_CHANGE_FLOAT16) && (tried & GDL_CHANGES_OF_SHAPE))
+    return tried & GDL_CHANGES_OF_SHAPE;
   else
     variant->allowed &= ~tried;
   return variant->allowed;

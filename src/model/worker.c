@@ -5,8 +5,6 @@
 
 #include "model/engine-private.h"
 
-#define CHANGES_OF_SHAPE (GDL_CHANGE_BATCH | GDL_CHANGE_SIZE)
-
 typedef struct {
   GdlInstance *instance;
   GdlScheduler *scheduler;
@@ -36,7 +34,7 @@ run (Worker *worker, guint64 turn, GError **reason)
   if (!is_prepared (instance))
     return GDL_VERDICT_AGREES;
   failure = gdl_batch_check_get_failure (scheduler->batch_check);
-  if (failure && (scheduler->preparation.changes & CHANGES_OF_SHAPE)) {
+  if (failure && (scheduler->preparation.changes & GDL_CHANGES_OF_SHAPE)) {
     gdl_fail (reason, GST_DLPACK_ERROR_MODEL, "Once changed, %s", failure);
     return GDL_VERDICT_MIXES_ROWS;
   }
