@@ -51,7 +51,8 @@ class Network:
         self.graph = graph = onnx_models.Graph([batch, 3, SIDE, SIDE])
         seed = abs(hash(str(path)))
         maps = graph("Relu", graph("Conv", "image", weights(16, 3, 3, 3) / 3))
-        maps = graph("Add", maps, np.float32(seed % 2**20 / 2**24))
+        # With a bias near 0, a dark frame would have the same scores in any precision.
+        maps = graph("Add", maps, np.float32((2**20 + seed % 2**20) / 2**25))
         self.features = graph("Flatten", graph("GlobalAveragePool", maps))
 
     def save(self, features=None):
