@@ -145,17 +145,6 @@ expect_end (void)
   fail_unless (gst_app_sink_is_eos (GST_APP_SINK (sink)));
 }
 
-static guint64
-get_stat (const gchar *name)
-{
-  g_autoptr (GstStructure) stats = NULL;
-  guint64 value;
-
-  g_object_get (source, "stats", &stats, NULL);
-  fail_unless (gst_structure_get_uint64 (stats, name, &value));
-  return value;
-}
-
 /* A GPU that does not decode VP8 leaves it to one software decoder. */
 static void
 expect_several_decoders (void)
@@ -197,21 +186,22 @@ GST_START_TEST (the_frames_and_the_counts_are_those_of_one_decoder)
 {
   play (close_keys, "");
   expect_frames (0, 500, 1);
-  assert_equals_uint64 (get_stat ("skipped"), 0);
+  assert_equals_uint64 (test_get_stat (source, "skipped"), 0);
   expect_frames (500, FRAMES, 1);
   expect_end ();
   expect_several_decoders ();
   fail_unless (n_decoders <= 1 + ENGINES);
-  assert_equals_uint64 (get_stat ("decoded"), FRAMES);
-  assert_equals_uint64 (get_stat ("skipped") + get_stat ("discarded"), 0);
+  assert_equals_uint64 (test_get_stat (source, "decoded"), FRAMES);
+  assert_equals_uint64 (test_get_stat (source, "skipped") + test_get_stat (source, "discarded"), 0);
   stop ();
 
   play (close_keys, "max-fps=5");
   expect_frames (0, FRAMES, 5);
   expect_end ();
   expect_several_decoders ();
-  assert_equals_uint64 (get_stat ("decoded"), n_sent);
-  assert_equals_uint64 (get_stat ("decoded") + get_stat ("discarded"), FRAMES);
+  assert_equals_uint64 (test_get_stat (source, "decoded"), n_sent);
+  assert_equals_uint64 (test_get_stat (source, "decoded") + test_get_stat (source, "discarded"),
+                        FRAMES);
   stop ();
 }
 GST_END_TEST

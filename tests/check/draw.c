@@ -13,15 +13,6 @@
 
 #include <gst/video/video-sei.h>
 
-static guint64
-get_stat (GstHarness *harness, const gchar *field)
-{
-  g_autoptr (GstStructure) stats = NULL;
-
-  g_object_get (harness->element, "stats", &stats, NULL);
-  return g_value_get_uint64 (gst_structure_get_value (stats, field));
-}
-
 /* One of everything, over every edge, and then values that no detector should give. */
 static void
 add_everything (GstBuffer *buffer, gint width, gint height)
@@ -132,7 +123,7 @@ GST_START_TEST (a_shared_frame_is_copied_where_it_is_and_keeps_its_results)
 
   gdl_relations_ensure (kept, 8);
   gst_buffer_unref (gst_harness_push_and_pull (harness, gst_buffer_ref (kept)));
-  fail_unless (get_stat (harness, "copies") == 0, "nothing to draw needs no copy");
+  fail_unless (test_get_stat (harness->element, "copies") == 0, "nothing to draw needs no copy");
   add_everything (kept, 101, 75);
   for (guint round = 1; round <= 2; round++) {
     /* The whole buffer is shared, and then only its memory. */
@@ -148,7 +139,8 @@ GST_START_TEST (a_shared_frame_is_copied_where_it_is_and_keeps_its_results)
     gdl_annotations_read (annotations, drawn);
     assert_equals_int (annotations->objects->len, 13);
     fail_unless (g_array_index (annotations->objects, GdlObject, 0).mask.pixels);
-    fail_unless (get_stat (harness, kind) == round && get_stat (harness, "copies") == round);
+    fail_unless (test_get_stat (harness->element, kind) == round &&
+                 test_get_stat (harness->element, "copies") == round);
   }
 }
 GST_END_TEST

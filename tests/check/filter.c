@@ -55,15 +55,6 @@ drain (GstHarness *harness)
   gst_pad_peer_query (harness->srcpad, query);
 }
 
-static guint64
-get_stat (GstHarness *harness, const gchar *field)
-{
-  g_autoptr (GstStructure) stats = NULL;
-
-  g_object_get (harness->element, "stats", &stats, NULL);
-  return g_value_get_uint64 (gst_structure_get_value (stats, field));
-}
-
 static GstPadProbeReturn
 note_item (GstPad *pad, GstPadProbeInfo *info, gpointer log)
 {
@@ -122,8 +113,8 @@ GST_START_TEST (a_file_loses_no_frame)
     assert_equals_int (push (harness, i), GST_FLOW_OK);
   for (guint i = 0; i < 200; i++)
     assert_equals_int (pull (harness), i);
-  assert_equals_uint64 (get_stat (harness, "drops"), 0);
-  assert_equals_uint64 (get_stat (harness, "upload-copies"),
+  assert_equals_uint64 (test_get_stat (harness->element, "drops"), 0);
+  assert_equals_uint64 (test_get_stat (harness->element, "upload-copies"),
                         gdl_device_is_cuda (test_device ()) ? 200 : 0);
   gst_harness_teardown (harness);
 }
@@ -152,7 +143,7 @@ GST_START_TEST (a_live_stream_drops_its_oldest_frames_and_reports_each)
     last = number;
   }
   fail_unless (last > 3, "the newest frames were dropped");
-  assert_equals_uint64 (get_stat (harness, "drops"), 17);
+  assert_equals_uint64 (test_get_stat (harness->element, "drops"), 17);
   for (; (message = gst_bus_pop_filtered (bus, GST_MESSAGE_QOS)); n_reports++)
     gst_message_unref (message);
   assert_equals_int (n_reports, 17);
@@ -285,8 +276,8 @@ GST_START_TEST (max_wait_fills_a_batch_but_not_beyond_what_the_stream_can_supply
     push (harness, i);
   for (guint i = 0; i < 4; i++)
     assert_equals_int (pull (harness), i);
-  assert_equals_uint64 (get_stat (harness, "batches"), 1);
-  fail_unless (get_stat (harness, "latency-p99-ns") < 10 * GST_SECOND);
+  assert_equals_uint64 (test_get_stat (harness->element, "batches"), 1);
+  fail_unless (test_get_stat (harness->element, "latency-p99-ns") < 10 * GST_SECOND);
   gst_harness_teardown (harness);
 }
 GST_END_TEST

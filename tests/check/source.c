@@ -60,17 +60,6 @@ tear_down (void)
   g_clear_pointer (&clip, g_free);
 }
 
-static guint64
-get_stat (const gchar *name)
-{
-  g_autoptr (GstStructure) stats = NULL;
-  guint64 value;
-
-  g_object_get (source, "stats", &stats, NULL);
-  fail_unless (gst_structure_get_uint64 (stats, name, &value));
-  return value;
-}
-
 static void
 expect_frames_from (guint first)
 {
@@ -82,7 +71,7 @@ expect_frames_from (guint first)
   }
   fail_if (gst_app_sink_try_pull_sample (GST_APP_SINK (sink), PATIENCE));
   fail_unless (gst_app_sink_is_eos (GST_APP_SINK (sink)));
-  assert_equals_uint64 (get_stat ("copies"), 0);
+  assert_equals_uint64 (test_get_stat (source, "copies"), 0);
 }
 
 static void
@@ -94,7 +83,7 @@ play_to_the_end (void)
   g_autoptr (GstMessage) end =
       gst_bus_timed_pop_filtered (bus, PATIENCE, GST_MESSAGE_EOS | GST_MESSAGE_ERROR);
   fail_unless (end && GST_MESSAGE_TYPE (end) == GST_MESSAGE_EOS);
-  assert_equals_uint64 (get_stat ("frames"), FRAMES);
+  assert_equals_uint64 (test_get_stat (source, "frames"), FRAMES);
 }
 
 /* An appsink keeps its frames and its EOS through READY. */

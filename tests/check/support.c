@@ -65,3 +65,14 @@ test_copy (gpointer to, gconstpointer from, gsize size)
     gdl_stream_synchronize (device, NULL, &error);
   assert_no_error (error);
 }
+
+guint64
+test_get_stat (GstElement *element, const gchar *name)
+{
+  g_autoptr (GstStructure) stats = NULL;
+  guint64 value;
+
+  g_object_get (element, "stats", &stats, NULL);
+  fail_unless (gst_structure_get_uint64 (stats, name, &value));
+  return value;
+}

@@ -21,6 +21,9 @@ void test_delay (GdlStream stream, guint milliseconds);
 /* Copies between the host and the test's device, and waits for that. */
 void test_copy (gpointer to, gconstpointer from, gsize size);
 
+/* A counter among @element's `stats`. Fails the test where there is none of that name. */
+guint64 test_get_stat (GstElement *element, const gchar *name);
+
 static inline guint8 *
 test_data (GstMemory *tensor)
 {
