@@ -12,12 +12,6 @@
 #define SHARE_OF_MEMORY 8
 #define BYTES_PER_PIXEL 400
 
-static gboolean
-is_stated (const GdlSetup *setup, const gchar *name)
-{
-  return gdl_settings_is_stated (setup->settings, name);
-}
-
 static guint
 choose_max_batch (const GdlSetup *setup)
 {
@@ -26,7 +20,7 @@ choose_max_batch (const GdlSetup *setup)
   gsize free_bytes, total_bytes;
 
   gdl_device_get_memory (setup->device, &free_bytes, &total_bytes);
-  while (!is_stated (setup, "max-batch") && rows > 1 &&
+  while (!gdl_settings_is_stated (setup->settings, "max-batch") && rows > 1 &&
          (gsize)rows * framing->width * framing->height * BYTES_PER_PIXEL >
              total_bytes / SHARE_OF_MEMORY)
     rows /= 2;
@@ -114,7 +108,7 @@ gdl_permissions_settle (GdlSetup *setup, const GdlTensorInfo *input, GError **er
       .size_varies = gdl_fit_varies (setup->recipe.framing.fit),
   };
   permissions->changes = is_worth_preparing (setup) ? possible : 0;
-  if (precision == GDL_PRECISION_FLOAT32 || is_stated (setup, "dtype"))
+  if (precision == GDL_PRECISION_FLOAT32 || gdl_settings_is_stated (setup->settings, "dtype"))
     permissions->changes &= ~GDL_CHANGE_FLOAT16;
   if (permissions->needs_float16)
     permissions->changes |= GDL_CHANGE_FLOAT16;
