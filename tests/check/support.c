@@ -27,6 +27,9 @@ test_main (int argc, char **argv, Suite *(*make_suite) (void))
 
   /* A CUDA context does not survive fork(). */
   g_setenv ("CK_FORK", "no", TRUE);
+  /* Each result as it comes. A failed test leaves its pipeline playing, the next one's end waits
+   * for that, and the summary is then never printed. */
+  g_setenv ("CK_LOG_FILE_NAME", "-", TRUE);
   gst_check_init (&argc, &argv);
   if (!gst_dlpack_register (NULL))
     return EXIT_FAILURE;
