@@ -40,19 +40,19 @@ struct Job {
 static void
 fail (Job *job, GError *error)
 {
-  gboolean is_first;
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&job->lock);
 
-  g_mutex_lock (&job->lock);
-  is_first = !job->error;
-  if (is_first)
-    job->error = g_steal_pointer (&error);
+  if (job->error) {
+    g_error_free (error);
+    return;
+  }
+  job->error = error;
+  /* Under the lock, so that no other thread acts on the failure before the sink knows of it. */
+  if (job->sink->abort)
+    job->sink->abort (job->shared);
   g_cond_signal (&job->has_room);
   for (guint i = 0; i < job->n_workers; i++)
     g_cond_signal (&job->workers[i].has_work);
-  g_mutex_unlock (&job->lock);
-  g_clear_error (&error);
-  if (is_first && job->sink->abort)
-    job->sink->abort (job->shared);
 }
 
 /* NULL where there is none, or with @waits where there will be none. */

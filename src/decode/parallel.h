@@ -15,7 +15,9 @@ typedef struct {
   gboolean (*flush) (gpointer user_data, GError **error);
   void (*close) (gpointer user_data);
 
-  /* After the first failure, on any thread: no other may go on waiting for a frame. Optional. */
+  /* After a decoder's first failure, on its thread: no other may go on waiting for a frame. It
+   * returns before any @close or @end that the failure causes, and must not wait for the other
+   * threads. Optional. */
   void (*abort) (gpointer shared);
 
   /* When the plan has ended or failed, and @n_opened is known to be all. Optional. */

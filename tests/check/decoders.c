@@ -5,7 +5,7 @@
 
 #include "support.h"
 
-#include "decode/decoder.h"
+#include "decode/parallel.h"
 
 #include <glib/gstdio.h>
 #include <gst/app/gstappsink.h>
@@ -299,6 +299,90 @@ GST_START_TEST (a_failure_comes_after_the_frames_before_it_and_only_if_one_decod
 }
 GST_END_TEST
 
+typedef struct {
+  atomic_bool has_failed, is_aborted;
+  atomic_uint n_ended_before;
+} Ending;
+
+static guint
+count_few_surfaces (gpointer ending, const GdlFrameFormat *format)
+{
+  return 2;
+}
+
+/* It holds the decoders back, so that the plan cannot end before the failure. */
+static gboolean
+drop_frame (gpointer ending, const GdlPlannedFrame *frame, GstBuffer *buffer,
+            const GdlFrameFormat *format, GError **error)
+{
+  while (!((Ending *)ending)->has_failed)
+    g_usleep (1000);
+  gst_clear_buffer (&buffer);
+  return TRUE;
+}
+
+static gpointer
+open_output (gpointer ending, GError **error)
+{
+  return ending;
+}
+
+static gboolean
+flush_output (gpointer ending, GError **error)
+{
+  return TRUE;
+}
+
+static void
+note_close (gpointer data)
+{
+  Ending *ending = data;
+
+  ending->n_ended_before += !ending->is_aborted;
+}
+
+static void
+note_end (gpointer ending, guint n_opened)
+{
+  note_close (ending);
+}
+
+/* As slow as a thread that has lost its core. */
+static void
+abort_slowly (gpointer ending)
+{
+  ((Ending *)ending)->has_failed = TRUE;
+  g_usleep (G_USEC_PER_SEC / 2);
+  ((Ending *)ending)->is_aborted = TRUE;
+}
+
+/* A sink that saw the others end first would take the failed decoder's frames for none. */
+GST_START_TEST (a_failure_is_told_before_the_decoders_end)
+{
+  static const GdlParallelSink slow = {{count_few_surfaces, drop_frame},
+                                       open_output,
+                                       flush_output,
+                                       note_close,
+                                       abort_slowly,
+                                       note_end};
+  g_autoptr (GdlLedger) ledger = gdl_ledger_new (NULL, GDL_ZERO_COPY_REQUIRE);
+  g_autoptr (GdlInput) input = gdl_input_new_for_path (close_keys);
+  g_autoptr (GdlIndex) index = gdl_index_open (input, -1, NULL);
+  g_autoptr (GdlPlan) plan = gdl_plan_new (index, &GDL_SELECT_ALL);
+  g_autoptr (GError) error = NULL;
+  GdlDecoding decoding;
+  Ending ending = {0};
+
+  failing_frame = 0;
+  n_failures = 1;
+  gdl_decoding_init (&decoding, test_device (), ledger, "clip");
+  fail_if (gdl_decode_in_parallel (&decoding, plan, ENGINES, &slow, &ending, &error));
+  assert_error_mentions (error, "its decoder broke");
+  fail_unless (ending.is_aborted);
+  assert_equals_int (ending.n_ended_before, 0);
+}
+GST_END_TEST
+
 GST_START_TEST (damage_is_told_before_its_frame)
 {
   g_autoptr (GstBus) bus = NULL;
@@ -330,6 +414,7 @@ make_suite (void)
   tcase_add_test (playing, it_leaves_the_engines_to_sources_that_open_later);
   tcase_add_test (playing,
                   a_failure_comes_after_the_frames_before_it_and_only_if_one_decoder_has_it_too);
+  tcase_add_test (playing, a_failure_is_told_before_the_decoders_end);
   tcase_add_test (playing, damage_is_told_before_its_frame);
   return suite;
 }
