@@ -49,6 +49,7 @@ check_environment = environment({
   'GST_PLUGIN_PATH': '',
   'GST_REGISTRY': meson.current_build_dir() / 'registry.bin',
   'LSAN_OPTIONS': 'suppressions=' + meson.current_source_dir() / 'lsan.supp',
+  'TSAN_OPTIONS': 'allocator_may_return_null=1',
   'XDG_CACHE_HOME': meson.current_build_dir() / 'cache',
 })
 foreach backend : backends

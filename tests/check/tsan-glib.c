@@ -156,6 +156,30 @@ g_async_queue_timeout_pop (GAsyncQueue *queue, guint64 timeout)
   return popped (queue, REAL (g_async_queue_timeout_pop) (queue, timeout));
 }
 
+typedef struct {
+  GstCallAsyncFunc function;
+  gpointer data;
+} Call;
+
+static void
+make_call (gpointer data)
+{
+  g_autofree Call *call = data;
+
+  __tsan_acquire (call);
+  call->function (call->data);
+}
+
+void
+gst_call_async (GstCallAsyncFunc func, gpointer user_data)
+{
+  Call *call = g_new (Call, 1);
+
+  *call = (Call){func, user_data};
+  __tsan_release (call);
+  REAL (gst_call_async) (make_call, call);
+}
+
 /* The names are also macros, whose fast path is an atomic load that TSan sees. */
 #undef g_once_init_enter
 #undef g_once_init_leave
