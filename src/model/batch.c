@@ -111,11 +111,12 @@ guint
 gdl_batch_get_only_rows (GdlBatchRunner *runner, const GdlRequest *request)
 {
   const GdlModelInfo *model = gdl_lane_get_info (runner->lane);
+  const gint64 fixed = model->n_inputs > 0 ? gdl_get_fixed_batch (model->inputs) : 0;
 
   if (model->n_inputs > 0 && model->inputs[0].ndim == 3)
     return 1;
-  if (model->n_inputs > 0 && model->inputs[0].ndim == 4 && model->inputs[0].shape[0] > 0)
-    return (guint)model->inputs[0].shape[0];
+  if (fixed > 0)
+    return (guint)fixed;
   return model->keeps_one_shape
              ? gdl_lane_choose_rows (runner->lane, 1, request->max_batch, FALSE, FALSE)
              : 0;
@@ -141,6 +142,7 @@ static GdlTensorInfo
 shape_pictures (GdlBatchRunner *runner, const GdlTensorInfo *declared)
 {
   const GdlRequest *first = runner->requests[0];
+  const gint64 fixed = gdl_get_fixed_batch (declared);
   GdlTensorInfo info = gdl_recipe_describe (&first->recipe, &first->picture.geometry);
 
   if (declared && declared->ndim == 3) {
@@ -148,8 +150,8 @@ shape_pictures (GdlBatchRunner *runner, const GdlTensorInfo *declared)
     info.ndim = 3;
     return info;
   }
-  if (declared && declared->ndim == 4 && declared->shape[0] > 0)
-    runner->rows = (guint)declared->shape[0];
+  if (fixed > 0)
+    runner->rows = (guint)fixed;
   else if (!first->bound)
     runner->rows = choose_rows (runner);
   info.shape[0] = runner->rows;
@@ -169,7 +171,7 @@ queue_pictures (GdlBatchRunner *runner, guint input, GError **error)
 
   runner->pictures_info = shape_pictures (runner, declared);
   if (runner->transient && runner->requests[0]->is_live && runner->rows > 1 &&
-      !(declared && declared->ndim == 4 && declared->shape[0] > 0))
+      gdl_get_fixed_batch (declared) == 0)
     gdl_lane_rehearse_smaller_batches (runner->lane, info);
   runner->pictures = gdl_lane_acquire_input (runner->lane, info, &runner->transient, error);
   if (!runner->pictures)

@@ -85,11 +85,12 @@ rehearse (GdlLane *lane, const GdlTensorInfo *picture, gboolean transient, GErro
 {
   const GdlModelInfo *model = gdl_lane_get_info (lane);
   const guint64 turn = gdl_lane_take_turn (lane);
+  const gint64 fixed = model->n_inputs > 0 ? gdl_get_fixed_batch (model->inputs) : 0;
   GdlTensorInfo input = *picture;
   gboolean has_run;
 
-  if (model->n_inputs > 0 && model->inputs[0].ndim == 4 && model->inputs[0].shape[0] > 0)
-    input.shape[0] = model->inputs[0].shape[0];
+  if (fixed > 0)
+    input.shape[0] = fixed;
   gdl_lane_wait_for_turn (lane, turn);
   has_run = gdl_lane_rehearse (lane, &input, model->replays && transient, error);
   gdl_lane_end_turn (lane, turn);

@@ -149,7 +149,7 @@ find_traced_batch (const GdlModelInfo *model)
 static gboolean
 may_keep_rows (const GdlModelInfo *model, const GdlTensorInfo *input)
 {
-  return model->keeps_rows || (input && input->ndim == 4 && input->shape[0] > 0) ||
+  return model->keeps_rows || gdl_get_fixed_batch (input) > 0 ||
          (model->needs_batch_check && !model->has_varying_shapes);
 }
 
@@ -157,6 +157,7 @@ static void
 settle_batch (GdlSetup *setup, const GdlTensorInfo *input)
 {
   const GdlModelInfo *model = setup->model;
+  const gint64 fixed = gdl_get_fixed_batch (input);
   guint traced;
 
   setup->max_batch = gdl_settings_get_uint (setup->settings, "max-batch");
@@ -166,10 +167,9 @@ settle_batch (GdlSetup *setup, const GdlTensorInfo *input)
   setup->checks_batches = model->needs_batch_check && traced == 0;
   if (input && input->ndim == 3)
     setup->max_batch = 1;
-  else if (input && input->ndim == 4 && input->shape[0] > 0)
+  else if (fixed > 0)
     setup->max_batch =
-        (guint)(is_stated (setup, "max-batch") ? MIN (input->shape[0], setup->max_batch)
-                                               : input->shape[0]);
+        (guint)(is_stated (setup, "max-batch") ? MIN (fixed, setup->max_batch) : fixed);
   else if (model->max_batch > 0)
     setup->max_batch = MIN (setup->max_batch, model->max_batch);
 
@@ -191,11 +191,11 @@ settle (GdlSetup *setup, GError **error)
     g_propagate_error (error, g_steal_pointer (&setup->recipe_error));
     return FALSE;
   }
-  if (input && input->ndim == 4 && input->shape[0] > MAX_FIXED_BATCH)
+  if (gdl_get_fixed_batch (input) > MAX_FIXED_BATCH)
     return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
                      "The model has a fixed batch of %" G_GINT64_FORMAT ", and the limit is %d. "
                      "Export it with a dynamic batch, or a smaller one.",
-                     input->shape[0], MAX_FIXED_BATCH);
+                     gdl_get_fixed_batch (input), MAX_FIXED_BATCH);
   settle_batch (setup, input);
   return gdl_tuning_settle (&setup->tuning, setup->settings, error) &&
          (!setup->model ||

@@ -22,6 +22,13 @@ typedef struct {
   gint64 shape[GDL_MAX_DIMS];
 } GdlTensorInfo;
 
+/* The size of batch that @input (nullable) fixes for its pictures, or 0. */
+static inline gint64
+gdl_get_fixed_batch (const GdlTensorInfo *input)
+{
+  return input && input->ndim == 4 ? MAX (input->shape[0], 0) : 0;
+}
+
 static inline gboolean
 gdl_dtype_equal (DLDataType a, DLDataType b)
 {
