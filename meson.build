@@ -78,7 +78,7 @@ add_project_arguments(
 )
 
 public_includes = include_directories('include')
-core_includes = [public_includes, include_directories('src')]
+core_includes = [public_includes, include_directories('src', 'gst')]
 
 # Each folder adds to these. cuda_kernels maps a name to a .cu file: see src/device/kernel.h.
 public_headers = []

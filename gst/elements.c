@@ -3,26 +3,25 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
+#include "command/gstdlpackcutsrc.h"
+#include "command/gstdlpackmuxsink.h"
+#include "command/gstdlpackresults.h"
+#include "command/gstdlpackvideoconvert.h"
 #include "common/common.h"
 #include "gstdlpackaudit.h"
-#include "gstdlpackconvert.h"
-#include "gstdlpackcutsrc.h"
-#include "gstdlpackinfer.h"
 #include "gstdlpackjson.h"
-#include "gstdlpackmuxsink.h"
 #include "gstdlpackoverlay.h"
-#include "gstdlpackresults.h"
 #include "gstdlpacktovideo.h"
 #include "gstdlpacktrack.h"
-#include "gstdlpackurisrc.h"
-#include "gstdlpackvideoconvert.h"
+#include "infer/gstdlpackconvert.h"
+#include "infer/gstdlpackinfer.h"
+#include "urisrc/gstdlpackurisrc.h"
 
 gboolean
 gst_dlpack_register (GstPlugin *plugin)
 {
   gboolean registered = TRUE;
 
-  gdl_init ();
   registered &= GST_ELEMENT_REGISTER (dlpackconvert, plugin);
   registered &= GST_ELEMENT_REGISTER (dlpackinfer, plugin);
   registered &= GST_ELEMENT_REGISTER (dlpackjson, plugin);

@@ -11,7 +11,7 @@
 #include "common/drops.h"
 #include "common/events.h"
 #include "common/property.h"
-#include "results/json.h"
+#include "meta/json.h"
 
 #include <gst/video/video.h>
 

@@ -8,14 +8,14 @@
 
 #include "gstdlpackoverlay.h"
 
+#include "base/detectors.h"
+#include "base/gstdlpackdrawer.h"
+#include "base/source-tags.h"
 #include "common/lenient.h"
 #include "common/property.h"
-#include "detectors.h"
 #include "draw/overlay.h"
 #include "draw/painter.h"
-#include "gstdlpackdrawer.h"
-#include "results/searches.h"
-#include "source-tags.h"
+#include "meta/searches.h"
 
 #define DEFAULT_FONT "Sans Bold"
 #define DEFAULT_MASK_OPACITY 0.45
@@ -252,7 +252,7 @@ make_overlay (GstDLPackDrawer *base, GError **error)
   const GdlDrawer *drawer = gst_dlpack_drawer_get (self);
 
   g_clear_pointer (&self->overlay, gdl_overlay_free);
-  self->overlay = gdl_overlay_new (drawer->device, drawer->ledger, error);
+  self->overlay = gdl_overlay_new (drawer->device, drawer->counter, error);
   configure_again (self);
   return self->overlay != NULL;
 }

@@ -8,12 +8,12 @@
 
 #include "gstdlpacktovideo.h"
 
+#include "base/detectors.h"
+#include "base/gstdlpackdrawer.h"
 #include "common/lenient.h"
 #include "common/property.h"
-#include "detectors.h"
 #include "draw/picture.h"
-#include "gstdlpackdrawer.h"
-#include "tensor/meta.h"
+#include "meta/tensors.h"
 
 /* It reads no pixels. CUDA memory comes first, so that nothing downloads for us. */
 #define SINK_CAPS \

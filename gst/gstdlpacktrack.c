@@ -12,7 +12,7 @@
 #include "common/lenient.h"
 #include "common/property.h"
 #include "common/report.h"
-#include "results/weak.h"
+#include "meta/weak.h"
 #include "track/tracking.h"
 
 #define CAPS "video/x-raw(ANY); application/x-dlpack"

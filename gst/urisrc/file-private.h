@@ -5,8 +5,8 @@
 #pragma once
 
 #include "decode/decoder.h"
-#include "file.h"
-#include "output.h"
+#include "urisrc/file.h"
+#include "urisrc/output.h"
 
 struct _GdlFileSrc {
   GstElement parent;

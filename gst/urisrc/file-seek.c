@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "file-private.h"
+#include "urisrc/file-private.h"
 
 /* A seek begins with the frame that is on show at its time, which keeps its own time. */
 void

@@ -7,11 +7,11 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "file-private.h"
+#include "urisrc/file-private.h"
 
+#include "base/surfaces.h"
 #include "decode/ordered.h"
-#include "source/location.h"
-#include "source/surfaces.h"
+#include "urisrc/location.h"
 
 G_DEFINE_FINAL_TYPE (GdlFileSrc, gdl_file_src, GST_TYPE_ELEMENT)
 
@@ -371,7 +371,7 @@ gdl_file_src_new (GdlSource *source, GdlInput *input)
   self->input = input;
   n_open_files++;
   self->output = (GdlOutput){source, self->pad};
-  gdl_decoding_init (&self->decoding, source->device, source->ledger, source->name);
+  gdl_decoding_init (&self->decoding, source->device, source->counter, source->name);
   self->decoding.shares = source->options.share_decoder;
   /* A stream that shares is one of many. */
   self->decoding.n_threads = self->decoding.shares ? 1 : gdl_decoding_share_cores (1);

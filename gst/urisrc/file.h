@@ -5,7 +5,7 @@
 #pragma once
 
 #include "decode/input.h"
-#include "source/source.h"
+#include "urisrc/source.h"
 
 /* An element message, posted in place of any data where the address is a camera's or a playlist's.
  */

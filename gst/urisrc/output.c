@@ -3,9 +3,9 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "output.h"
+#include "urisrc/output.h"
 
-#include "source/surfaces.h"
+#include "base/surfaces.h"
 #include "tensor/cuda-frame.h"
 
 void
@@ -145,7 +145,8 @@ admit_conversion (GdlOutput *self, GError **error)
       "video or 8-bit RGB.",
       GST_VIDEO_INFO_NAME (&self->decoded), GST_VIDEO_INFO_NAME (&self->sent));
 
-  return gdl_ledger_admit (self->source->ledger, GDL_COPY_HOST, self->sent.size, cause, error);
+  return gdl_copy_counter_admit (self->source->counter, GDL_COPY_HOST, self->sent.size, cause,
+                                 error);
 }
 
 /* Takes @taken. Packing alone counts as a part of decoding, as it does in any stock decoder. */

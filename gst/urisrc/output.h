@@ -5,7 +5,7 @@
 #pragma once
 
 #include "decode/format.h"
-#include "source/source.h"
+#include "urisrc/source.h"
 
 /* For the streaming thread alone. Begin with @source and @pad, both borrowed, and zeros. */
 typedef struct {

@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "tensor/meta.h"
+#include "meta/tensors.h"
 
 #include <gst/app/gstappsink.h>
 

@@ -14,6 +14,8 @@
 
 #include <gst/app/gstappsrc.h>
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackapp", "Pipelines of applications")
+
 /* Not every bin that fails sends EOS, and some elements swallow it, as a closed valve does. So it
  * is not awaited once no element has worked for this long. A bin that has not even found its format
  * has next to nothing under way. */

@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "source/location.h"
+#include "urisrc/location.h"
 
 /* With a slash or the colon missing, it still has its password. */
 #define SCHEME "\\b[[:alpha:]][[:alnum:]+.-]{0,31}(?::/|//)"

@@ -211,7 +211,6 @@ gst_dlpack_runner_new (const gchar *description, GError **error)
   GstElement *pipeline;
 
   g_return_val_if_fail (description, NULL);
-  gdl_init ();
   pipeline = gdl_parse_pipeline (description, error);
   return pipeline ? gdl_runner_new (pipeline, GST_OBJECT_NAME (pipeline), NULL, NULL) : NULL;
 }

@@ -373,7 +373,6 @@ gst_dlpack_streams_new (const gchar *description, GError **error)
   GdlPipelineFactory *factory;
   GstDLPackStreams *self;
 
-  gdl_init ();
   factory = gdl_pipeline_factory_new (description, error);
   if (!factory)
     return NULL;

@@ -52,7 +52,6 @@ gst_dlpack_audit_start (GError **error)
   static const GdlCopyListener listener = {.copied = add_copy, .lost = add_lost};
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&control);
 
-  gdl_init ();
   /* What has been recorded so far belongs to the audits already open. */
   if (audits)
     gdl_profiler_flush ();

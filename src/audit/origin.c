@@ -15,8 +15,8 @@
 #define MAX_DEPTH 128
 
 typedef struct {
-  GdlOrigin owner; /* the element whose own thread this is, known from its first push */
-  GdlOrigin entered[MAX_DEPTH];
+  GdlCopyOrigin owner; /* the element whose own thread this is, known from its first push */
+  GdlCopyOrigin entered[MAX_DEPTH];
   guint depth;
   gboolean is_starting; /* it reads a source with no pipeline, and has had no frame of it */
 } Stack;
@@ -45,13 +45,13 @@ get_stack (void)
   return stack;
 }
 
-static GdlOrigin
+static GdlCopyOrigin
 get_current (const Stack *stack)
 {
   return stack->depth ? stack->entered[MIN (stack->depth, MAX_DEPTH) - 1] : stack->owner;
 }
 
-static GdlOrigin
+static GdlCopyOrigin
 identify (GstElement *element)
 {
   GstElementFactory *factory = gst_element_get_factory (element);
@@ -60,7 +60,7 @@ identify (GstElement *element)
   /* Users know the private parts of an element only as that element. */
   if (parent && !GST_IS_PIPELINE (parent))
     return identify (GST_ELEMENT (parent));
-  return (GdlOrigin){
+  return (GdlCopyOrigin){
       .name = g_intern_string (GST_OBJECT_NAME (element)),
       .factory =
           g_intern_string (factory ? GST_OBJECT_NAME (factory) : G_OBJECT_TYPE_NAME (element)),
@@ -175,10 +175,10 @@ after_state (GstTracer *tracer, GstClockTime time, GstElement *element, GstState
   leave ();
 }
 
-GdlOrigin
+GdlCopyOrigin
 gdl_origin_get (void)
 {
-  GdlOrigin origin = get_current (get_stack ());
+  GdlCopyOrigin origin = get_current (get_stack ());
 
   if (!origin.name) {
     gchar thread[16] = "";

@@ -11,7 +11,7 @@ typedef struct {
   const gchar *name;    /* the element's, or outside any element the thread's */
   const gchar *factory; /* NULL for a thread */
   gboolean running;     /* a buffer has reached a sink since a pipeline last started */
-} GdlOrigin;
+} GdlCopyOrigin;
 
 /* A frame has reached @element (interned), or with @is_new has been made by it. A reader's
  * frames have no element. */
@@ -21,7 +21,7 @@ typedef void (*GdlFrameFunc) (const gchar *element, gboolean is_new);
 void gdl_origin_watch (GdlFrameFunc count_frame);
 
 /* For the calling thread. */
-GdlOrigin gdl_origin_get (void);
+GdlCopyOrigin gdl_origin_get (void);
 
 /* Whether @element is a pipeline, and not part of another one. */
 gboolean gdl_origin_is_pipeline (GstElement *element);

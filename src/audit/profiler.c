@@ -30,7 +30,7 @@ static const GdlCopyListener *listener;
 
 /* Never held across a call into CUPTI. */
 static GMutex lock;
-static GHashTable *calls[2]; /* correlation id to GdlOrigin: the newest, and those before */
+static GHashTable *calls[2]; /* correlation id to GdlCopyOrigin: the newest, and those before */
 static guint64 n_calls;      /* this and the next count from the start */
 static guint64 n_records;
 
@@ -43,7 +43,7 @@ on_call (void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId id, const v
       call->callbackSite != CUPTI_API_ENTER)
     return;
 
-  GdlOrigin origin = gdl_origin_get ();
+  GdlCopyOrigin origin = gdl_origin_get ();
   g_mutex_lock (&lock);
   if (!calls[0] || g_hash_table_size (calls[0]) >= CALLS_KEPT) {
     g_clear_pointer (&calls[1], g_hash_table_unref);
@@ -57,9 +57,9 @@ on_call (void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId id, const v
 }
 
 static gboolean
-find_origin (guint32 correlation, GdlOrigin *origin)
+find_origin (guint32 correlation, GdlCopyOrigin *origin)
 {
-  const GdlOrigin *found = NULL;
+  const GdlCopyOrigin *found = NULL;
 
   g_mutex_lock (&lock);
   for (gsize i = 0; i < G_N_ELEMENTS (calls) && calls[i] && !found; i++)

@@ -16,7 +16,7 @@ typedef enum {
 } GdlDirection;
 
 typedef struct {
-  GdlOrigin origin;
+  GdlCopyOrigin origin;
   GdlDirection direction;
   guint64 size; /* in bytes; 0 where the driver does not say */
   gboolean in_graph;

@@ -1,27 +1,14 @@
-/* The debug category and the error domain.
+/* The error domain.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
 #include "common/common.h"
 
-GST_DEBUG_CATEGORY (gdl_debug);
-
 GQuark
 gst_dlpack_error_quark (void)
 {
   return g_quark_from_static_string ("gst-dlpack-error-quark");
-}
-
-void
-gdl_init (void)
-{
-  static gsize done;
-
-  if (g_once_init_enter (&done)) {
-    GST_DEBUG_CATEGORY_INIT (gdl_debug, "dlpack", 0, "DLPack tensors and inference");
-    g_once_init_leave (&done, 1);
-  }
 }
 
 gboolean

@@ -6,19 +6,28 @@
 
 #include <gst/dlpack/dlpack.h>
 
-GST_DEBUG_CATEGORY_EXTERN (gdl_debug);
-#ifdef GST_CAT_DEFAULT
+/* The category of a file that logs. It is made on first use, since the library has many ways in.
+ * Files that give the same name share one. */
+#define GDL_DEFINE_DEBUG_CATEGORY(name, description)        \
+  static GstDebugCategory *get_debug_category (void)        \
+  {                                                         \
+    static GstDebugCategory *category;                      \
+                                                            \
+    if (g_once_init_enter (&category)) {                    \
+      GstDebugCategory *made = NULL;                        \
+                                                            \
+      GST_DEBUG_CATEGORY_INIT (made, name, 0, description); \
+      g_once_init_leave (&category, made);                  \
+    }                                                       \
+    return category;                                        \
+  }
 #undef GST_CAT_DEFAULT
-#endif
-#define GST_CAT_DEFAULT gdl_debug
+#define GST_CAT_DEFAULT (get_debug_category ())
 
 /* Pixels; x and y are the top left corner. */
 typedef struct {
   gint x, y, width, height;
 } GdlRect;
-
-/* Sets up the debug category. Every public entry point that can come first calls it. */
-void gdl_init (void);
 
 /* Sets @error in our domain. Always FALSE, so that a caller can return it. */
 gboolean gdl_fail (GError **error, GstDLPackError code, const gchar *format, ...)

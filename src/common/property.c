@@ -92,7 +92,6 @@ gst_dlpack_element_set_property (GstElement *element, const gchar *name, const g
   gpointer outer;
 
   g_return_val_if_fail (GST_IS_ELEMENT (element) && name && text, FALSE);
-  gdl_init ();
   spec = g_object_class_find_property (G_OBJECT_GET_CLASS (element), name);
   if (!spec || (spec->flags & (G_PARAM_WRITABLE | G_PARAM_CONSTRUCT_ONLY)) != G_PARAM_WRITABLE)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,

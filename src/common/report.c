@@ -5,6 +5,8 @@
 
 #include "common/report.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpack", "Settings and messages")
+
 static GError *
 to_gstreamer_error (const GError *error)
 {

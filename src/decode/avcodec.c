@@ -151,8 +151,8 @@ gdl_av_decoder_reset (GdlAvDecoder *self)
 }
 
 static gboolean
-admit_conversion (const GdlAvDecoder *self, const AVFrame *frame, GdlLedger *ledger, gsize size,
-                  GError **error)
+admit_conversion (const GdlAvDecoder *self, const AVFrame *frame, GdlCopyCounter *counter,
+                  gsize size, GError **error)
 {
   /* Other programs count expanding a picture's palette or depth as a part of decoding it. */
   if (self->track->is_picture)
@@ -162,12 +162,12 @@ admit_conversion (const GdlAvDecoder *self, const AVFrame *frame, GdlLedger *led
       "Frames are converted on the CPU, because they are decoded as %s%s. Encode the source as "
       "4:2:0 video or 8-bit RGB.",
       av_get_pix_fmt_name (frame->format), frame->linesize[0] < 0 ? ", bottom up" : "");
-  return gdl_ledger_admit (ledger, GDL_COPY_HOST, size, cause, error);
+  return gdl_copy_counter_admit (counter, GDL_COPY_HOST, size, cause, error);
 }
 
 /* The range and the matrix stay as they are, and chroma is replicated as in preprocessing. */
 static AVFrame *
-convert (GdlAvDecoder *self, const AVFrame *frame, GdlLedger *ledger, GError **error)
+convert (GdlAvDecoder *self, const AVFrame *frame, GdlCopyCounter *counter, GError **error)
 {
   const enum AVPixelFormat from = gdl_format_without_range (frame->format);
   g_autoptr (AVFrame) result = av_frame_alloc ();
@@ -190,7 +190,7 @@ convert (GdlAvDecoder *self, const AVFrame *frame, GdlLedger *ledger, GError **e
     fail_for_memory (error);
     return NULL;
   }
-  if (!admit_conversion (self, frame, ledger, result->buf[0]->size, error))
+  if (!admit_conversion (self, frame, counter, result->buf[0]->size, error))
     return NULL;
   sws_scale (self->converter, (const guint8 *const *)frame->data, frame->linesize, 0, frame->height,
              result->data, result->linesize);
@@ -262,8 +262,8 @@ wrap_planes (AVFrame *frame, const GdlFrameFormat *format)
 }
 
 GstBuffer *
-gdl_av_decoder_wrap (GdlAvDecoder *self, AVFrame *frame, GdlLedger *ledger, GdlFrameFormat *format,
-                     GError **error)
+gdl_av_decoder_wrap (GdlAvDecoder *self, AVFrame *frame, GdlCopyCounter *counter,
+                     GdlFrameFormat *format, GError **error)
 {
   g_autoptr (AVFrame) converted = NULL;
   GstBuffer *buffer;
@@ -278,7 +278,7 @@ gdl_av_decoder_wrap (GdlAvDecoder *self, AVFrame *frame, GdlLedger *ledger, GdlF
     return NULL;
   if ((gdl_video_format_from_av (frame->format) == GST_VIDEO_FORMAT_UNKNOWN ||
        frame->linesize[0] < 0) &&
-      !(converted = convert (self, frame, ledger, error)))
+      !(converted = convert (self, frame, counter, error)))
     return NULL;
   describe (self, frame, gdl_video_format_from_av ((converted ? converted : frame)->format),
             format);

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "decode/format.h"
-#include "device/ledger.h"
+#include "device/copy-counter.h"
 
 /* For one track, so that it never holds another file's pictures. For one thread at a time. */
 typedef struct GdlAvDecoder GdlAvDecoder;
@@ -28,9 +28,9 @@ AVFrame *gdl_av_decoder_receive (GdlAvDecoder *decoder, GError **error);
 /* After the remaining frames, to begin again with any key frame. */
 void gdl_av_decoder_reset (GdlAvDecoder *decoder);
 
-/* A buffer over @frame's planes. Where our elements cannot take those, it is a copy, for @ledger.
+/* A buffer over @frame's planes. Where our elements cannot take those, it is a copy, for @counter.
  */
-GstBuffer *gdl_av_decoder_wrap (GdlAvDecoder *decoder, AVFrame *frame, GdlLedger *ledger,
+GstBuffer *gdl_av_decoder_wrap (GdlAvDecoder *decoder, AVFrame *frame, GdlCopyCounter *counter,
                                 GdlFrameFormat *format, GError **error);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlAvDecoder, gdl_av_decoder_free)

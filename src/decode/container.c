@@ -8,6 +8,8 @@
 #include "decode/ending.h"
 #include "decode/picture-file.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdecode", "Reading and decoding files")
+
 /* A demuxer can fail for each sample that its index lists, and is asked again as FFmpeg does. */
 #define MOST_FAILURES_IN_A_ROW 1000
 
@@ -249,7 +251,6 @@ gdl_container_open (GdlInput *input, gint video_track, GError **error)
 {
   g_autoptr (GdlContainer) self = g_new0 (GdlContainer, 1);
 
-  gdl_init ();
   self->wanted_track = video_track;
   self->tracks = g_ptr_array_new_with_free_func ((GDestroyNotify)gdl_track_free);
   self->first_positions = g_array_new (FALSE, TRUE, sizeof (gint64));

@@ -16,6 +16,8 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdecode", "Reading and decoding files")
+
 #define MOST_IDLE 32
 #define IDLE_MICROSECONDS (2 * G_TIME_SPAN_SECOND)
 

@@ -15,6 +15,8 @@
 
 #include <libavutil/pixdesc.h>
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdecode", "Reading and decoding files")
+
 #define MOST_THREADS 16
 
 typedef struct {
@@ -40,23 +42,24 @@ struct GdlFrameDecoder {
 };
 
 void
-gdl_decoding_init (GdlDecoding *decoding, GdlDevice *device, GdlLedger *ledger, const gchar *name)
+gdl_decoding_init (GdlDecoding *decoding, GdlDevice *device, GdlCopyCounter *counter,
+                   const gchar *name)
 {
   static _Atomic guint64 last_owner;
 
-  *decoding = (GdlDecoding){device, ledger, name, ++last_owner, 1, "none", 0, GST_CLOCK_TIME_NONE};
+  *decoding = (GdlDecoding){device, counter, name, ++last_owner, 1, "none", 0, GST_CLOCK_TIME_NONE};
   decoding->n_sharing = 1;
 }
 
 void
-gdl_decoding_warn_of_own_decoder (GdlLedger *ledger, const gchar *name)
+gdl_decoding_warn_of_own_decoder (GdlCopyCounter *counter, const gchar *name)
 {
   g_autofree gchar *text = g_strdup_printf (
       "'%s' has a decoder of its own, since one cannot be shared for this stream. Use progressive "
       "4:2:0 video, in HEVC or 8-bit H.264, and elements that take CUDA memory.",
       name);
 
-  gdl_ledger_warn_once (ledger, text);
+  gdl_copy_counter_warn_once (counter, text);
 }
 
 /* As in FFmpeg, one more than there are cores makes up for those that wait. */
@@ -209,7 +212,7 @@ count_surfaces (gpointer user_data, const GdlFrameFormat *format, gboolean can_s
     return GDL_SHARED_SURFACES;
   if (self->turn.is_under_way) {
     gdl_turn_end (&self->turn);
-    gdl_decoding_warn_of_own_decoder (self->decoding->ledger, self->decoding->name);
+    gdl_decoding_warn_of_own_decoder (self->decoding->counter, self->decoding->name);
   }
   return self->sink.count_surfaces (self->user_data, format);
 }
@@ -229,7 +232,7 @@ send_to_software (GdlFrameDecoder *self, const AVPacket *packet, GError **error)
     if (!frame)
       break;
     if (!wants (self, frame->pts) ||
-        (buffer = gdl_av_decoder_wrap (self->software, frame, self->decoding->ledger, &format,
+        (buffer = gdl_av_decoder_wrap (self->software, frame, self->decoding->counter, &format,
                                        &failure)))
       output (self, frame->pts, buffer, &format,
               frame->decode_error_flags || (frame->flags & AV_FRAME_FLAG_CORRUPT), &failure);
@@ -274,7 +277,7 @@ warn_of_software (GdlFrameDecoder *self, const GdlStep *step)
         decoding->name, gdl_av_decoder_get_name (self->software),
         gdl_device_get_name (decoding->device), avcodec_get_name (codec->codec_id),
         layout ? layout : "this format", codec->width, codec->height);
-  gdl_ledger_warn_once (decoding->ledger, text);
+  gdl_copy_counter_warn_once (decoding->counter, text);
 }
 
 static gboolean
@@ -302,7 +305,7 @@ begin_run (GdlFrameDecoder *self, const GdlStep *step, GError **error)
     close_decoders (self);
     self->track = step->track;
     self->hardware = gdl_nvdec_new (decoding->device, step->track, decoding->owner,
-                                    decoding->is_one_of_many, decoding->ledger, &callbacks, self);
+                                    decoding->is_one_of_many, decoding->counter, &callbacks, self);
     if (decoding->shares && self->hardware)
       self->nal = gdl_nal_parser_new (step->track->codec);
   }

@@ -12,7 +12,7 @@
 /* What all decoders of one source share. It must outlive them. */
 typedef struct {
   GdlDevice *device; /* the host for software alone */
-  GdlLedger *ledger;
+  GdlCopyCounter *counter;
   const gchar *name; /* of the source, for warnings */
   guint64 owner;     /* hardware decoders never show one owner's pictures to another */
   guint n_threads;   /* of each software decoder */
@@ -27,12 +27,12 @@ typedef struct {
   gboolean is_one_of_many; /* constant: other sources keep the hardware busy */
 } GdlDecoding;
 
-/* With a new owner, and one thread. @ledger and @name are borrowed. */
-void gdl_decoding_init (GdlDecoding *decoding, GdlDevice *device, GdlLedger *ledger,
+/* With a new owner, and one thread. @counter and @name are borrowed. */
+void gdl_decoding_init (GdlDecoding *decoding, GdlDevice *device, GdlCopyCounter *counter,
                         const gchar *name);
 
 /* For a source that was to share hardware decoders, and cannot. */
-void gdl_decoding_warn_of_own_decoder (GdlLedger *ledger, const gchar *name);
+void gdl_decoding_warn_of_own_decoder (GdlCopyCounter *counter, const gchar *name);
 
 /* The threads for each of @n_sources that are read at once. */
 guint gdl_decoding_share_cores (guint n_sources);

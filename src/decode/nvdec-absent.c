@@ -7,7 +7,7 @@
 
 GdlNvdec *
 gdl_nvdec_new (GdlDevice *device, const GdlTrack *track, guint64 owner, gboolean is_one_of_many,
-               GdlLedger *ledger, const GdlNvdecCallbacks *callbacks, gpointer user_data)
+               GdlCopyCounter *counter, const GdlNvdecCallbacks *callbacks, gpointer user_data)
 {
   return NULL;
 }

@@ -41,7 +41,7 @@ struct GdlNvdec {
   const Codec *codec;
   guint64 owner;
   gboolean is_one_of_many;
-  GdlLedger *ledger;
+  GdlCopyCounter *counter;
   GdlNvdecCallbacks callbacks;
   gpointer user_data;
 
@@ -84,7 +84,7 @@ gdl_nvdec_count_engines (GdlDevice *device, const GdlTrack *track)
 
 GdlNvdec *
 gdl_nvdec_new (GdlDevice *device, const GdlTrack *track, guint64 owner, gboolean is_one_of_many,
-               GdlLedger *ledger, const GdlNvdecCallbacks *callbacks, gpointer user_data)
+               GdlCopyCounter *counter, const GdlNvdecCallbacks *callbacks, gpointer user_data)
 {
   const Codec *codec = find_codec (device, track);
   GdlNvdec *self;
@@ -92,7 +92,7 @@ gdl_nvdec_new (GdlDevice *device, const GdlTrack *track, guint64 owner, gboolean
   if (!codec)
     return NULL;
   self = g_new (GdlNvdec, 1);
-  *self = (GdlNvdec){device, track, codec, owner, is_one_of_many, ledger, *callbacks, user_data};
+  *self = (GdlNvdec){device, track, codec, owner, is_one_of_many, counter, *callbacks, user_data};
   self->ready = g_array_new (FALSE, FALSE, sizeof (CUVIDPARSERDISPINFO));
   return self;
 }
@@ -152,7 +152,7 @@ copy_surface (GdlNvdec *self, GstMemory *surface, const GstVideoInfo *info)
 
   if (!self->copies)
     self->copies = gdl_pool_new (self->device, GDL_SPACE_DEVICE, 0);
-  if (!gdl_ledger_admit (self->ledger, GDL_COPY_DEVICE, info->size, cause, &self->error) ||
+  if (!gdl_copy_counter_admit (self->counter, GDL_COPY_DEVICE, info->size, cause, &self->error) ||
       !(copy = gdl_pool_acquire_bytes (self->copies, info->size, &self->error)))
     return NULL;
   gst_memory_map (owned, &map, GST_MAP_READ | GDL_MAP_CUDA);

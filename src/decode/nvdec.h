@@ -5,8 +5,8 @@
 #pragma once
 
 #include "decode/format.h"
+#include "device/copy-counter.h"
 #include "device/device.h"
-#include "device/ledger.h"
 
 #define GDL_MAX_SURFACES 64
 
@@ -35,7 +35,7 @@ typedef struct GdlNvdec GdlNvdec;
 /* NULL where the GPU has no decoder for the codec. @owner is a number for the source. With
  * @is_one_of_many, other sources keep the engines busy. */
 GdlNvdec *gdl_nvdec_new (GdlDevice *device, const GdlTrack *track, guint64 owner,
-                         gboolean is_one_of_many, GdlLedger *ledger,
+                         gboolean is_one_of_many, GdlCopyCounter *counter,
                          const GdlNvdecCallbacks *callbacks, gpointer user_data);
 void gdl_nvdec_free (GdlNvdec *nvdec);
 

@@ -11,6 +11,8 @@
 
 #include <dlfcn.h>
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdecode", "Reading and decoding files")
+
 /* While one decoder's batch is on the engines, the others prepare theirs. */
 #define MOST_DECODERS 4
 

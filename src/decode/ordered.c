@@ -14,6 +14,8 @@
 
 #include "decode/parallel.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdecode", "Reading and decoding files")
+
 /* Opening the decoders takes about as long as decoding so many. */
 #define LEAST_PACKETS_ALONE 240
 
@@ -239,7 +241,7 @@ set_up_team (Team *team, const Reading *self)
   team->format = self->format;
   team->n_surfaces = self->n_surfaces;
   team->n_final = G_MAXUINT;
-  gdl_decoding_init (&team->decoding, decoding->device, decoding->ledger, decoding->name);
+  gdl_decoding_init (&team->decoding, decoding->device, decoding->counter, decoding->name);
   team->decoding.owner = decoding->owner;
   g_mutex_init (&team->lock);
   g_cond_init (&team->has_changed);

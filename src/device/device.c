@@ -27,7 +27,6 @@ gdl_device_get_cuda (gint index, GError **error)
   static pid_t opener;
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&lock);
 
-  gdl_init ();
   if (index < 0 || index >= MAX_DEVICES) {
     gdl_fail (error, GST_DLPACK_ERROR_NO_DEVICE,
               "There is no CUDA device %d. Devices count from 0.", index);

@@ -88,7 +88,8 @@ gboolean gdl_stream_wait (GdlDevice *device, GdlStream stream, GdlEvent *event, 
 /* Sleeps until the work queued so far is done. */
 gboolean gdl_stream_synchronize (GdlDevice *device, GdlStream stream, GError **error);
 
-/* Queues a copy between any two address spaces. Frames and tensors go through a GdlLedger first. */
+/* Queues a copy between any two address spaces. Frames and tensors go through a GdlCopyCounter
+ * first. */
 gboolean gdl_stream_copy (GdlDevice *device, GdlStream stream, gpointer to, gconstpointer from,
                           gsize size, GError **error);
 gboolean gdl_stream_zero (GdlDevice *device, GdlStream stream, gpointer data, gsize size,

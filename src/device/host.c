@@ -54,6 +54,5 @@ gdl_device_get_host (void)
       .alloc = host_alloc, .free = host_free, .copy = host_copy, .zero = host_zero};
   static GdlDevice host = {.ops = &ops, .dl = {kDLCPU, 0}, .name = "cpu"};
 
-  gdl_init ();
   return &host;
 }

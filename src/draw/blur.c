@@ -6,9 +6,9 @@
 #include "draw/blur.h"
 
 #include "draw/scene.h"
-#include "results/searches.h"
-#include "results/weak.h"
-#include "tensor/meta.h"
+#include "meta/searches.h"
+#include "meta/tensors.h"
+#include "meta/weak.h"
 
 /* Detectors' boxes are tight, and lag behind: each side moves out by this part of the size. */
 #define MARGIN_DIVISOR 8
@@ -20,7 +20,7 @@
 #define MOST_OBJECTS 1024
 
 struct GdlBlur {
-  GdlLedger *ledger;
+  GdlCopyCounter *counter;
   GStrv labels;
   GdlBlurSources sources;
   GHashTable *seen; /* interned labels, of any object or class map */
@@ -55,11 +55,11 @@ gdl_blur_name_labels (const GPtrArray *labels)
 }
 
 GdlBlur *
-gdl_blur_new (GdlLedger *ledger)
+gdl_blur_new (GdlCopyCounter *counter)
 {
   GdlBlur *blur = g_new (GdlBlur, 1);
 
-  *blur = (GdlBlur){.ledger = ledger,
+  *blur = (GdlBlur){.counter = counter,
                     .labels = gdl_blur_split_labels (NULL),
                     .seen = g_hash_table_new (NULL, NULL)};
   return blur;
@@ -160,9 +160,9 @@ is_searched (GdlBlur *blur, GstBuffer *buffer, const GdlAnnotations *annotations
   if (gst_buffer_get_analytics_relation_meta (buffer) &&
       gdl_buffer_count_searches (buffer) >= blur->sources.n_searches)
     return TRUE;
-  gdl_ledger_warn_once (blur->ledger,
-                        "Frames come without a detector's results, so they are blurred whole. If "
-                        "an element behind the detector drops metadata, move it behind this one.");
+  gdl_copy_counter_warn_once (
+      blur->counter, "Frames come without a detector's results, so they are blurred whole. If "
+                     "an element behind the detector drops metadata, move it behind this one.");
   return FALSE;
 }
 
@@ -222,6 +222,6 @@ gdl_blur_review (GdlBlur *blur)
                             "blur against the model's labels.",
                             *label, names);
     valid = g_utf8_make_valid (text, -1);
-    gdl_ledger_warn_once (blur->ledger, valid);
+    gdl_copy_counter_warn_once (blur->counter, valid);
   }
 }

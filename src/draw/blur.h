@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "device/ledger.h"
+#include "device/copy-counter.h"
 #include "draw/sketch.h"
 
 #include <gst/video/video.h>
@@ -25,8 +25,8 @@ GStrv gdl_blur_split_labels (const gchar *text);
 /* The first few of @labels, for a message. */
 gchar *gdl_blur_name_labels (const GPtrArray *labels);
 
-/* It blurs nothing at first. Warnings go to @ledger, which must outlive the result. */
-GdlBlur *gdl_blur_new (GdlLedger *ledger);
+/* It blurs nothing at first. Warnings go to @counter, which must outlive the result. */
+GdlBlur *gdl_blur_new (GdlCopyCounter *counter);
 void gdl_blur_free (GdlBlur *blur);
 
 /* @labels is as for gdl_blur_split_labels(), and `*` stands for all. */

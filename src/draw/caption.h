@@ -6,7 +6,7 @@
 
 #include "draw/font.h"
 #include "draw/sketch.h"
-#include "preprocess/geometry.h"
+#include "video/geometry.h"
 
 typedef struct {
   GdlSketch *sketch;

@@ -7,7 +7,7 @@
 
 #include "draw/painter.h"
 #include "draw/sheet.h"
-#include "tensor/meta.h"
+#include "meta/tensors.h"
 
 /* Labels that never repeat, such as number plates, would fill memory. */
 #define MOST_ATLAS_BYTES (8 << 20)
@@ -16,7 +16,7 @@ struct GdlOverlay {
   GdlOverlayOptions options; /* without the blur's labels */
   GdlDevice *device;
   GdlStream stream;
-  GdlLedger *ledger;
+  GdlCopyCounter *counter;
   GdlAnnotations *annotations;
   GdlBlur *blur;
   GdlSketch *sketch;
@@ -27,7 +27,7 @@ struct GdlOverlay {
 };
 
 GdlOverlay *
-gdl_overlay_new (GdlDevice *device, GdlLedger *ledger, GError **error)
+gdl_overlay_new (GdlDevice *device, GdlCopyCounter *counter, GError **error)
 {
   GdlOverlay *overlay;
   GdlStream stream;
@@ -37,9 +37,9 @@ gdl_overlay_new (GdlDevice *device, GdlLedger *ledger, GError **error)
   overlay = g_new (GdlOverlay, 1);
   *overlay = (GdlOverlay){.device = device,
                           .stream = stream,
-                          .ledger = gdl_ledger_ref (ledger),
+                          .counter = gdl_copy_counter_ref (counter),
                           .annotations = gdl_annotations_new (),
-                          .blur = gdl_blur_new (ledger),
+                          .blur = gdl_blur_new (counter),
                           .sketch = gdl_sketch_new (),
                           .copies = gdl_sheets_new (),
                           .on_device = gdl_painter_new (device, stream),
@@ -72,7 +72,7 @@ gdl_overlay_free (GdlOverlay *overlay)
   gdl_sketch_free (overlay->sketch);
   gdl_blur_free (overlay->blur);
   gdl_annotations_free (overlay->annotations);
-  gdl_ledger_unref (overlay->ledger);
+  gdl_copy_counter_unref (overlay->counter);
   gdl_stream_free (overlay->device, overlay->stream);
   g_free (overlay->options.font);
   g_free (overlay);
@@ -96,8 +96,8 @@ get_font (GdlOverlay *overlay, GdlRect picture, GdlTurn turn)
   overlay->font_size = size;
   overlay->widest_word = widest;
   if (overlay->options.font && gdl_font_is_built_in (overlay->font))
-    gdl_ledger_warn_once (
-        overlay->ledger,
+    gdl_copy_counter_warn_once (
+        overlay->counter,
         "No font is installed, so labels are drawn in a built-in one that has "
         "only ASCII. Install one, such as fonts-dejavu-core, or set font=built-in.");
   return overlay->font;
@@ -169,8 +169,9 @@ copy_frame (GdlOverlay *overlay, GstBuffer *buffer, const GstVideoInfo *info, Gd
   const gchar *cause = "Frames are copied before they are drawn on, because something else still "
                        "sees them, such as another branch of a tee. Draw before the tee.";
 
-  if (!gdl_ledger_admit (overlay->ledger, on_gpu ? GDL_COPY_DEVICE : GDL_COPY_HOST, info->size,
-                         on_gpu || !gst_buffer_is_writable (buffer) ? cause : NULL, error))
+  if (!gdl_copy_counter_admit (overlay->counter, on_gpu ? GDL_COPY_DEVICE : GDL_COPY_HOST,
+                               info->size,
+                               on_gpu || !gst_buffer_is_writable (buffer) ? cause : NULL, error))
     return NULL;
   return gdl_sheets_copy (overlay->copies, buffer, info, holder, on_gpu ? overlay->stream : NULL,
                           error);
@@ -208,7 +209,7 @@ gdl_overlay_draw (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video,
     if (!owned)
       return NULL;
   }
-  frame = gdl_frame_open (owned, &video->info, holder, GST_MAP_READWRITE, overlay->ledger, error);
+  frame = gdl_frame_open (owned, &video->info, holder, GST_MAP_READWRITE, overlay->counter, error);
   if (!frame ||
       !gdl_painter_paint (holder == overlay->device ? overlay->on_device : overlay->on_host, frame,
                           overlay->sketch,

@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "device/copy-counter.h"
 #include "device/device.h"
-#include "device/ledger.h"
 #include "draw/blur.h"
 #include "draw/scene.h"
 
@@ -21,7 +21,7 @@ typedef struct {
 typedef struct GdlOverlay GdlOverlay;
 
 /* It draws on frames of @device and of the host, and draws nothing until it is configured. */
-GdlOverlay *gdl_overlay_new (GdlDevice *device, GdlLedger *ledger, GError **error);
+GdlOverlay *gdl_overlay_new (GdlDevice *device, GdlCopyCounter *counter, GError **error);
 void gdl_overlay_free (GdlOverlay *overlay);
 
 /* For the frames that follow. It keeps nothing of @options. */

@@ -7,7 +7,7 @@
 
 #include "device/kernel.h"
 #include "draw/sheet.h"
-#include "tensor/meta.h"
+#include "meta/tensors.h"
 
 /* What dlpackconvert attaches: a model's input, which is shown only for want of an output. */
 #define INPUT_TENSOR "image"

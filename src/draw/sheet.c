@@ -6,8 +6,8 @@
 #include "draw/sheet.h"
 
 #include "device/deferred.h"
+#include "meta/tensors.h"
 #include "tensor/cuda-frame.h"
-#include "tensor/meta.h"
 #include "tensor/pool.h"
 
 /* Stock CUDA elements read planes as textures, whose addresses must be aligned. */

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "draw/surface.h"
-#include "preprocess/video.h"
 #include "tensor/frame.h"
+#include "video/video.h"
 
 GdlMixer gdl_mixer_of (const GdlVideo *video);
 GdlSurface gdl_surface_of (const GdlFrame *frame);

@@ -5,7 +5,7 @@
 
 #include "draw/sketch.h"
 
-#include "preprocess/geometry.h"
+#include "video/geometry.h"
 
 /* A patch of fewer pixels would leave a small face its features. */
 #define LEAST_PATCH_SIDE 8

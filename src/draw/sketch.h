@@ -5,7 +5,7 @@
 #pragma once
 
 #include "draw/shapes.h"
-#include "results/annotations.h"
+#include "meta/annotations.h"
 
 /* Begin it again and again, and it stops allocating. */
 typedef struct {

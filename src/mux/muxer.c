@@ -14,6 +14,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackmux", "Writing video files")
+
 #define BUFFER_SIZE (256 << 10)
 #define TIMESCALE 90000
 #define ASSUMED_FPS 25

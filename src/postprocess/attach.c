@@ -3,12 +3,12 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
+#include "meta/annotations.h"
+#include "meta/relations.h"
+#include "meta/searches.h"
+#include "meta/weak.h"
 #include "postprocess/canvas.h"
 #include "postprocess/merge.h"
-#include "results/annotations.h"
-#include "results/relations.h"
-#include "results/searches.h"
-#include "results/weak.h"
 
 /* Upstream's word for a class whose confidence is not known. */
 #define NO_SCORE (-1.0F)

@@ -6,8 +6,8 @@
 
 #include "postprocess/labels.h"
 #include "postprocess/row.h"
-#include "preprocess/geometry.h"
 #include "tensor/memory.h"
+#include "video/geometry.h"
 
 #include <gst/analytics/analytics.h>
 
@@ -118,7 +118,8 @@ GdlHead gdl_head_identify (const GdlTensorInfo *outputs, guint n_outputs, guint 
                            GHashTable *metadata);
 
 /* Refuses, before any frame flows, outputs that cannot be @options' head. What is dynamic or
- * unknown passes, and is checked by gdl_decoder_launch(). @width and @height are the input's, or 0.
+ * unknown passes, and is checked by gdl_postprocessor_launch(). @width and @height are the input's,
+ * or 0.
  * @traits (nullable) gets what the shapes tell. */
 gboolean gdl_head_check (const GdlDecodeOptions *options, const GdlTensorInfo *outputs,
                          guint n_outputs, gint width, gint height, GdlTraits *traits,
@@ -134,17 +135,17 @@ typedef struct {
 } GdlDecodeBatch;
 
 /* For one thread and one batch at a time. */
-typedef struct GdlDecoder GdlDecoder;
+typedef struct GdlPostprocessor GdlPostprocessor;
 
-GdlDecoder *gdl_decoder_new (GdlDevice *device);
-void gdl_decoder_free (GdlDecoder *decoder);
+GdlPostprocessor *gdl_postprocessor_new (GdlDevice *device);
+void gdl_postprocessor_free (GdlPostprocessor *decoder);
 
 /* Queues the work on @stream and does not block on the GPU. */
-gboolean gdl_decoder_launch (GdlDecoder *decoder, GdlStream stream, const GdlDecodeBatch *batch,
-                             GError **error);
+gboolean gdl_postprocessor_launch (GdlPostprocessor *decoder, GdlStream stream,
+                                   const GdlDecodeBatch *batch, GError **error);
 
 /* Call it once the launched work has finished. Fails for a class beyond the labels. */
-GdlResults *gdl_decoder_collect (GdlDecoder *decoder, guint row, GError **error);
+GdlResults *gdl_postprocessor_collect (GdlPostprocessor *decoder, guint row, GError **error);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlResults, gdl_results_free)
-G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlDecoder, gdl_decoder_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlPostprocessor, gdl_postprocessor_free)

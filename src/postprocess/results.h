@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "meta/keypoints.h"
 #include "postprocess/postprocess.h"
-#include "results/keypoints.h"
 
 /* Cells that are stretched over @box, which is in tensor pixels. */
 typedef struct {

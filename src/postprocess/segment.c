@@ -4,9 +4,9 @@
  */
 
 #include "device/kernel.h"
+#include "meta/annotations.h"
 #include "postprocess/roles.h"
 #include "postprocess/segment-math.h"
-#include "results/annotations.h"
 
 #define HEAD "segment"
 

@@ -53,7 +53,7 @@ typedef struct {
 } Pixels;
 
 typedef struct {
-  GdlJob job;
+  GdlPreprocessParams job;
   GdlStyle style;
   GdlFilter filter;
   gint left, width; /* the tensor columns that show the picture */

@@ -29,7 +29,7 @@ typedef struct {
 } Offsets;
 
 struct GdlHostPath {
-  GdlJob job;
+  GdlPreprocessParams job;
   GdlStyle style;
   GdlTone tone;
   GdlFilter filter;

@@ -78,7 +78,7 @@ shown_range (const GdlAxis &axis, int start, int length)
  * largest job, so the tile may be beyond the tensor. */
 template <int pitch>
 GDL_INLINE Tile
-locate_tile (const GdlJob &job)
+locate_tile (const GdlPreprocessParams &job)
 {
   const int height = GDL_BLOCK_THREADS / pitch;
   const unsigned tiles_across = (unsigned)(job.x.side + job.tile_width - 1) / job.tile_width;
@@ -134,7 +134,8 @@ sources_of (const GdlAxis &axis, Range range)
 /* Stores the average of @sum, or padding, as the calling thread's pixel. */
 template <GdlFilter filter>
 GDL_INLINE void
-store (const GdlJob &job, const GdlEncoding &encoding, const Tile &tile, const Sum &sum)
+store (const GdlPreprocessParams &job, const GdlEncoding &encoding, const Tile &tile,
+       const Sum &sum)
 {
   if (!tile.stores)
     return;
@@ -158,7 +159,7 @@ store (const GdlJob &job, const GdlEncoding &encoding, const Tile &tile, const S
 
 template <GdlFilter filter>
 GDL_INLINE Sum
-sum_taps (const GdlJob &job, const Style &style, const Tile &tile)
+sum_taps (const GdlPreprocessParams &job, const Style &style, const Tile &tile)
 {
   const int taps = filter == GDL_FILTER_NEAREST ? 1 : 2;
   const GdlWindow across = gdl_axis_window (&job.x, filter, tile.x);
@@ -193,9 +194,9 @@ as_nv12 (Style style)
 /* For filters of at most two taps, whose pixels share little: each thread reads its own. */
 template <GdlFilter filter>
 GDL_INLINE void
-sample_directly (const GdlJobBatch &batch)
+sample_directly (const GdlPreprocessBatch &batch)
 {
-  const GdlJob &job = batch.jobs[blockIdx.y];
+  const GdlPreprocessParams &job = batch.jobs[blockIdx.y];
   const Style &style = style_of (batch, job);
   const Tile tile = locate_tile<GDL_TILE_WIDTH> (job);
   Sum sum = {};
@@ -217,7 +218,7 @@ struct Strip {
 
 template <GdlFilter filter, GdlPacking packing>
 GDL_INLINE void
-filter_columns (const GdlJob &job, const Style &style, const GdlWindow *windows, int x,
+filter_columns (const GdlPreprocessParams &job, const Style &style, const GdlWindow *windows, int x,
                 Strip &strip)
 {
   /* Where nothing is rounded, scaling to 255 can wait for the sums. */
@@ -278,7 +279,8 @@ filter_columns (const GdlJob &job, const Style &style, const GdlWindow *windows,
 
 template <GdlFilter filter>
 GDL_INLINE void
-fill_strip (const GdlJob &job, const Style &style, const Tile &tile, int x, Strip &strip)
+fill_strip (const GdlPreprocessParams &job, const Style &style, const Tile &tile, int x,
+            Strip &strip)
 {
   const int top = tile.y - threadIdx.x / GDL_FLAT_TILE_WIDTH;
   GdlWindow windows[GDL_FLAT_TILE_HEIGHT];
@@ -303,9 +305,9 @@ fill_strip (const GdlJob &job, const Style &style, const Tile &tile, int x, Stri
 
 template <GdlFilter filter>
 GDL_INLINE void
-filter_down_first (const GdlJobBatch &batch, Strip &strip)
+filter_down_first (const GdlPreprocessBatch &batch, Strip &strip)
 {
-  const GdlJob &job = batch.jobs[blockIdx.y];
+  const GdlPreprocessParams &job = batch.jobs[blockIdx.y];
   const Style &style = style_of (batch, job);
   const Tile tile = locate_tile<GDL_FLAT_TILE_WIDTH> (job);
   const auto &line = strip.planes[threadIdx.x / GDL_FLAT_TILE_WIDTH];
@@ -347,8 +349,8 @@ struct Band {
 /* Rows beyond @last repeat it. */
 template <GdlFilter filter, GdlPacking packing>
 GDL_INLINE void
-filter_rows (const GdlJob &job, const Style &style, const GdlWindow &across, int top, int last,
-             GdlRgb *results)
+filter_rows (const GdlPreprocessParams &job, const Style &style, const GdlWindow &across, int top,
+             int last, GdlRgb *results)
 {
   float total = 0;
 
@@ -378,7 +380,8 @@ filter_rows (const GdlJob &job, const Style &style, const GdlWindow &across, int
 
 template <GdlFilter filter>
 GDL_INLINE void
-fill_band (const GdlJob &job, const Style &style, const GdlWindow &across, Range rows, Band &band)
+fill_band (const GdlPreprocessParams &job, const Style &style, const GdlWindow &across, Range rows,
+           Band &band)
 {
   const int own_row = threadIdx.x / GDL_TILE_WIDTH * ROWS_PER_THREAD;
   const int top = rows.first + own_row;
@@ -408,9 +411,9 @@ fill_band (const GdlJob &job, const Style &style, const GdlWindow &across, Range
 
 template <GdlFilter filter>
 GDL_INLINE void
-filter_across_first (const GdlJobBatch &batch, Band &band)
+filter_across_first (const GdlPreprocessBatch &batch, Band &band)
 {
-  const GdlJob &job = batch.jobs[blockIdx.y];
+  const GdlPreprocessParams &job = batch.jobs[blockIdx.y];
   const Style &style = style_of (batch, job);
   const Tile tile = locate_tile<GDL_TILE_WIDTH> (job);
   Sum sum = {};
@@ -435,20 +438,22 @@ filter_across_first (const GdlJobBatch &batch, Band &band)
 }
 
 extern "C" __global__ void
-__launch_bounds__ (GDL_BLOCK_THREADS) preprocess_nearest (const __grid_constant__ GdlJobBatch batch)
+__launch_bounds__ (GDL_BLOCK_THREADS)
+    preprocess_nearest (const __grid_constant__ GdlPreprocessBatch batch)
 {
   sample_directly<GDL_FILTER_NEAREST> (batch);
 }
 
 extern "C" __global__ void
-__launch_bounds__ (GDL_BLOCK_THREADS) preprocess_linear (const __grid_constant__ GdlJobBatch batch)
+__launch_bounds__ (GDL_BLOCK_THREADS)
+    preprocess_linear (const __grid_constant__ GdlPreprocessBatch batch)
 {
   sample_directly<GDL_FILTER_LINEAR> (batch);
 }
 
 extern "C" __global__ void
 __launch_bounds__ (GDL_BLOCK_THREADS, RESIDENT_BLOCKS)
-    preprocess_triangle (const __grid_constant__ GdlJobBatch batch)
+    preprocess_triangle (const __grid_constant__ GdlPreprocessBatch batch)
 {
   __shared__ Strip strip;
 
@@ -457,7 +462,7 @@ __launch_bounds__ (GDL_BLOCK_THREADS, RESIDENT_BLOCKS)
 
 extern "C" __global__ void
 __launch_bounds__ (GDL_BLOCK_THREADS, RESIDENT_BLOCKS)
-    preprocess_rounded_triangle (const __grid_constant__ GdlJobBatch batch)
+    preprocess_rounded_triangle (const __grid_constant__ GdlPreprocessBatch batch)
 {
   __shared__ Band band;
 
@@ -466,7 +471,7 @@ __launch_bounds__ (GDL_BLOCK_THREADS, RESIDENT_BLOCKS)
 
 extern "C" __global__ void
 __launch_bounds__ (GDL_BLOCK_THREADS, RESIDENT_BLOCKS)
-    preprocess_rounded_triangle_transposed (const __grid_constant__ GdlJobBatch batch)
+    preprocess_rounded_triangle_transposed (const __grid_constant__ GdlPreprocessBatch batch)
 {
   __shared__ Strip strip;
 
@@ -475,7 +480,7 @@ __launch_bounds__ (GDL_BLOCK_THREADS, RESIDENT_BLOCKS)
 
 extern "C" __global__ void
 __launch_bounds__ (GDL_BLOCK_THREADS, RESIDENT_BLOCKS)
-    preprocess_cubic (const __grid_constant__ GdlJobBatch batch)
+    preprocess_cubic (const __grid_constant__ GdlPreprocessBatch batch)
 {
   __shared__ Band band;
 
@@ -485,7 +490,7 @@ __launch_bounds__ (GDL_BLOCK_THREADS, RESIDENT_BLOCKS)
 /* Down the buffer is across the upright picture. */
 extern "C" __global__ void
 __launch_bounds__ (GDL_BLOCK_THREADS, RESIDENT_BLOCKS)
-    preprocess_cubic_transposed (const __grid_constant__ GdlJobBatch batch)
+    preprocess_cubic_transposed (const __grid_constant__ GdlPreprocessBatch batch)
 {
   __shared__ Strip strip;
 

@@ -7,7 +7,7 @@
 
 #include "device/kernel.h"
 
-G_STATIC_ASSERT (sizeof (GdlJobBatch) <= 4096);
+G_STATIC_ASSERT (sizeof (GdlPreprocessBatch) <= 4096);
 
 extern const guint8 gdl_fatbin_preprocess[], gdl_fatbin_preprocess_hdr[];
 
@@ -47,7 +47,7 @@ static const Method methods[N_METHODS] = {
 
 /* A launch that is being filled. */
 typedef struct {
-  GdlJobBatch batch;
+  GdlPreprocessBatch batch;
   guint n_jobs, n_styles;
   guint n_tiles; /* of the job that has the most */
 } Pending;
@@ -72,13 +72,13 @@ method_of (const GdlPreprocessItem *item)
 }
 
 static gboolean
-rows_are_aligned (const GdlJob *job, gint component, guint bytes)
+rows_are_aligned (const GdlPreprocessParams *job, gint component, guint bytes)
 {
   return ((guintptr)job->components[component] | (guint)job->strides[component]) % bytes == 0;
 }
 
 static GdlPacking
-packing_of (const GdlJob *job, const GdlSampling *sampling)
+packing_of (const GdlPreprocessParams *job, const GdlSampling *sampling)
 {
   const guint bytes = sampling->depth > 8 ? 2 : 1;
 
@@ -117,7 +117,7 @@ pending_add (Pending *pending, const Method *method, const GdlPreprocessItem *it
   const GdlStyle style = gdl_item_get_style (item);
   const GdlTone tone = gdl_item_get_tone (item);
   const guint tile_height = method->flat_tiles ? GDL_FLAT_TILE_HEIGHT : GDL_TILE_HEIGHT;
-  GdlJob job = gdl_item_get_job (item);
+  GdlPreprocessParams job = gdl_item_get_job (item);
   guint n_tiles;
 
   if (pending->n_jobs == 0)

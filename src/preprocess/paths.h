@@ -4,11 +4,11 @@
  */
 #pragma once
 
-#include "preprocess/job.h"
+#include "preprocess/params.h"
 #include "preprocess/preprocess.h"
 
 /* Leaves the fields that are for kernels at 0. */
-GdlJob gdl_item_get_job (const GdlPreprocessItem *item);
+GdlPreprocessParams gdl_item_get_job (const GdlPreprocessItem *item);
 GdlStyle gdl_item_get_style (const GdlPreprocessItem *item);
 GdlTone gdl_item_get_tone (const GdlPreprocessItem *item);
 GdlFilter gdl_item_get_filter (const GdlPreprocessItem *item);

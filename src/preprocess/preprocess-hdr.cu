@@ -3,14 +3,14 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "preprocess/job.h"
+#include "preprocess/params.h"
 
 struct Style : GdlStyle {
   GdlTone tone;
 };
 
 GDL_INLINE Style
-style_of (const GdlJobBatch &batch, const GdlJob &job)
+style_of (const GdlPreprocessBatch &batch, const GdlPreprocessParams &job)
 {
   return {batch.styles[job.style], batch.tone};
 }

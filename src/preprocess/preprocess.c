@@ -11,15 +11,15 @@ struct GdlPreprocessor {
 };
 
 GdlTensorInfo
-gdl_recipe_describe (const GdlRecipe *recipe, const GdlGeometry *geometry)
+gdl_preprocess_config_describe (const GdlPreprocessConfig *config, const GdlGeometry *geometry)
 {
   const gchar *name = g_intern_static_string ("image");
-  const gint channels = recipe->channels == GDL_CHANNELS_GRAY ? 1 : 3;
+  const gint channels = config->channels == GDL_CHANNELS_GRAY ? 1 : 3;
 
-  if (recipe->layout == GDL_LAYOUT_NHWC)
+  if (config->layout == GDL_LAYOUT_NHWC)
     return (GdlTensorInfo){
-        name, recipe->dtype, 4, {1, geometry->height, geometry->width, channels}};
-  return (GdlTensorInfo){name, recipe->dtype, 4, {1, channels, geometry->height, geometry->width}};
+        name, config->dtype, 4, {1, geometry->height, geometry->width, channels}};
+  return (GdlTensorInfo){name, config->dtype, 4, {1, channels, geometry->height, geometry->width}};
 }
 
 GdlPreprocessor *

@@ -3,12 +3,12 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "preprocess/job.h"
+#include "preprocess/params.h"
 
 using Style = GdlStyle;
 
 GDL_INLINE const Style &
-style_of (const GdlJobBatch &batch, const GdlJob &job)
+style_of (const GdlPreprocessBatch &batch, const GdlPreprocessParams &job)
 {
   return batch.styles[job.style];
 }

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "preprocess/geometry.h"
-#include "tensor/transfer.h"
+#include "buffer/transfer.h"
+#include "video/geometry.h"
 
 typedef enum {
   GDL_INTERPOLATION_BILINEAR,
@@ -38,7 +38,7 @@ typedef struct {
   gdouble mean[3], std[3]; /* in tensor channel order */
   gdouble pad_value;       /* in pixel units */
   gboolean tone_map, deinterlace;
-} GdlRecipe;
+} GdlPreprocessConfig;
 
 /* One picture of a batch. Items of a batch may differ in every field. */
 typedef struct {
@@ -46,7 +46,7 @@ typedef struct {
   GstVideoColorMatrix matrix;
   gboolean full_range;
   GdlGeometry geometry;
-  const GdlRecipe *recipe;
+  const GdlPreprocessConfig *config;
   gpointer output;                   /* on the frame's device: one compact image */
   GstVideoTransferFunction transfer; /* PQ and HLG are tone-mapped */
   GstVideoColorPrimaries primaries;  /* for those two; not unknown */
@@ -54,7 +54,8 @@ typedef struct {
 } GdlPreprocessItem;
 
 /* The name, type and shape, with a batch of 1, of the tensor for @geometry. */
-GdlTensorInfo gdl_recipe_describe (const GdlRecipe *recipe, const GdlGeometry *geometry);
+GdlTensorInfo gdl_preprocess_config_describe (const GdlPreprocessConfig *config,
+                                              const GdlGeometry *geometry);
 
 /* For one thread at a time. */
 typedef struct GdlPreprocessor GdlPreprocessor;

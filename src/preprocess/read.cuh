@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "preprocess/job.h"
+#include "preprocess/params.h"
 
 #include <type_traits>
 
@@ -14,13 +14,13 @@ struct Quad {
 };
 
 GDL_INLINE const uint8_t *
-row_start (const GdlJob &job, const Style &style, int component, int y)
+row_start (const GdlPreprocessParams &job, const Style &style, int component, int y)
 {
   return job.components[component] + gdl_row_offset (&job, &style.sampling, component, y);
 }
 
 GDL_INLINE GdlRgb
-read_pixel (const GdlJob &job, const Style &style, int x, int y)
+read_pixel (const GdlPreprocessParams &job, const Style &style, int x, int y)
 {
   float samples[3];
 
@@ -42,7 +42,7 @@ using Samples = std::conditional_t<packing == GDL_PACKING_P010, uint2, uint32_t>
 
 template <typename Vector>
 GDL_INLINE Vector
-read_vector (const GdlJob &job, int component, int x, int row)
+read_vector (const GdlPreprocessParams &job, int component, int x, int row)
 {
   const auto *column =
       (const uint8_t *)((const Vector *)job.components[component] + (unsigned)x / GDL_QUAD);
@@ -52,14 +52,14 @@ read_vector (const GdlJob &job, int component, int x, int row)
 
 template <GdlPacking packing>
 GDL_INLINE Samples<packing>
-read_luma (const GdlJob &job, int x, int y)
+read_luma (const GdlPreprocessParams &job, int x, int y)
 {
   return read_vector<Samples<packing>> (job, 0, x, y);
 }
 
 template <GdlPacking packing>
 GDL_INLINE Samples<packing>
-read_chroma (const GdlJob &job, int x, int y)
+read_chroma (const GdlPreprocessParams &job, int x, int y)
 {
   if constexpr (packing == GDL_PACKING_I420)
     return __byte_perm (read_vector<uint16_t> (job, 1, x, y >> 1),
@@ -102,7 +102,7 @@ to_quad (const Style &style, Packed packed_luma, Packed packed_chroma, float whi
 /* Only GDL_PACKING_OTHER may reach past the region's end; it repeats the last pixel there. */
 template <GdlPacking packing>
 GDL_INLINE Quad
-read_quad (const GdlJob &job, const Style &style, int x, int y)
+read_quad (const GdlPreprocessParams &job, const Style &style, int x, int y)
 {
   if constexpr (packing == GDL_PACKING_OTHER) {
     Quad quad;
@@ -124,7 +124,7 @@ template <GdlPacking packing> struct RowPair {
 /* Rows beyond @last repeat it. */
 template <GdlPacking packing>
 GDL_INLINE RowPair<packing>
-read_pair (const GdlJob &job, int x, int y, int last)
+read_pair (const GdlPreprocessParams &job, int x, int y, int last)
 {
   return {read_luma<packing> (job, x, min (y, last)),
           read_luma<packing> (job, x, min (y + 1, last)),
@@ -133,7 +133,7 @@ read_pair (const GdlJob &job, int x, int y, int last)
 
 /* How to read quads that end at or before the column @end. */
 GDL_INLINE GdlPacking
-packing_up_to (const GdlJob &job, int end)
+packing_up_to (const GdlPreprocessParams &job, int end)
 {
   return end <= job.x.start + job.x.length ? (GdlPacking)job.packing : GDL_PACKING_OTHER;
 }

@@ -138,8 +138,8 @@ download (GstMemory *from, GError **error)
 }
 
 GstMemory *
-gdl_memory_copy_to (GstMemory *memory, GdlDevice *device, GdlLedger *ledger, const gchar *cause,
-                    GError **error)
+gdl_memory_copy_to (GstMemory *memory, GdlDevice *device, GdlCopyCounter *counter,
+                    const gchar *cause, GError **error)
 {
   GdlDevice *source = gdl_memory_get_device (memory);
   const DLTensor *tensor = gst_dlpack_memory_get_tensor (memory);
@@ -147,18 +147,19 @@ gdl_memory_copy_to (GstMemory *memory, GdlDevice *device, GdlLedger *ledger, con
   g_autoptr (GstMemory) on_host = NULL;
 
   if (source == device)
-    return gdl_ledger_admit (ledger, gdl_device_is_cuda (device) ? GDL_COPY_DEVICE : GDL_COPY_HOST,
-                             size, cause, error)
+    return gdl_copy_counter_admit (counter,
+                                   gdl_device_is_cuda (device) ? GDL_COPY_DEVICE : GDL_COPY_HOST,
+                                   size, cause, error)
                ? copy_within (memory, error)
                : NULL;
 
   if (!gdl_device_is_cuda (source))
     on_host = gst_memory_ref (memory);
-  else if (gdl_ledger_admit (ledger, GDL_COPY_DOWNLOAD, size, cause, error))
+  else if (gdl_copy_counter_admit (counter, GDL_COPY_DOWNLOAD, size, cause, error))
     on_host = download (memory, error);
   if (!on_host || !gdl_device_is_cuda (device))
     return g_steal_pointer (&on_host);
-  return gdl_ledger_admit (ledger, GDL_COPY_UPLOAD, size, cause, error)
+  return gdl_copy_counter_admit (counter, GDL_COPY_UPLOAD, size, cause, error)
              ? upload (on_host, device, error)
              : NULL;
 }
@@ -229,9 +230,10 @@ join_by_copying (GstMemory *const *parts, guint n_parts, gint64 rows, const gcha
   info.shape[0] = rows;
   joined = gdl_pool_acquire (gdl_pool_get_shared (device, GDL_SPACE_DEVICE), info.dtype,
                              MAX (info.ndim, 1), info.shape, error);
-  if (!joined || !gdl_ledger_admit (gdl_memory_get_ledger (parts[0]),
-                                    gdl_device_is_cuda (device) ? GDL_COPY_DEVICE : GDL_COPY_HOST,
-                                    joined->size, cause, error))
+  if (!joined ||
+      !gdl_copy_counter_admit (gdl_memory_get_copy_counter (parts[0]),
+                               gdl_device_is_cuda (device) ? GDL_COPY_DEVICE : GDL_COPY_HOST,
+                               joined->size, cause, error))
     return NULL;
   for (guint i = 0; i < n_parts; offset += parts[i++]->size)
     if (parts[i]->size > 0 && !(gst_dlpack_memory_wait (parts[i], stream, error) &&
@@ -259,7 +261,7 @@ gdl_memory_join (GstMemory *const *parts, guint n_parts, const gchar *cause, GEr
   joined = join_in_place (parts, n_parts, rows);
   if (!joined)
     joined = join_by_copying (parts, n_parts, rows, cause, error);
-  if (joined && gdl_memory_get_ledger (parts[0]))
-    gdl_memory_set_ledger (joined, gdl_memory_get_ledger (parts[0]));
+  if (joined && gdl_memory_get_copy_counter (parts[0]))
+    gdl_memory_set_copy_counter (joined, gdl_memory_get_copy_counter (parts[0]));
   return joined;
 }

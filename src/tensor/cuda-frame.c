@@ -44,7 +44,7 @@ gdl_cuda_frame_get_index (GstBuffer *buffer)
 }
 
 gboolean
-gdl_cuda_frame_record_ready (GstBuffer *buffer, GdlDevice *device, GdlLedger *ledger,
+gdl_cuda_frame_record_ready (GstBuffer *buffer, GdlDevice *device, GdlCopyCounter *counter,
                              GdlEvent **ready, GError **error)
 {
   GstCudaMemory *memory = peek (buffer);
@@ -53,9 +53,9 @@ gdl_cuda_frame_record_ready (GstBuffer *buffer, GdlDevice *device, GdlLedger *le
   if (is_in_primary_context (memory, device))
     return gdl_event_record (device, get_stream (memory), ready, error);
 
-  if (ledger)
-    gdl_ledger_warn_once (
-        ledger,
+  if (counter)
+    gdl_copy_counter_warn_once (
+        counter,
         "Frames come from a CUDA context other than the primary one, which costs GPU memory and a "
         "wait for each frame. "
         "Use dlpackurisrc, or give the pipeline gst_dlpack_context_new() before it starts.");
@@ -149,7 +149,7 @@ gdl_cuda_frame_get_index (GstBuffer *buffer)
 }
 
 gboolean
-gdl_cuda_frame_record_ready (GstBuffer *buffer, GdlDevice *device, GdlLedger *ledger,
+gdl_cuda_frame_record_ready (GstBuffer *buffer, GdlDevice *device, GdlCopyCounter *counter,
                              GdlEvent **ready, GError **error)
 {
   g_return_val_if_reached (FALSE);

@@ -16,7 +16,7 @@
 gint gdl_cuda_frame_get_index (GstBuffer *buffer);
 
 /* An event behind the frame's producer. Mapping a CUDA frame does not wait for that. */
-gboolean gdl_cuda_frame_record_ready (GstBuffer *buffer, GdlDevice *device, GdlLedger *ledger,
+gboolean gdl_cuda_frame_record_ready (GstBuffer *buffer, GdlDevice *device, GdlCopyCounter *counter,
                                       GdlEvent **ready, GError **error);
 
 /* Makes the frame's later readers wait for @event, behind which it was written. */

@@ -86,7 +86,7 @@ check_layout (GstBuffer *buffer, const GstVideoInfo *info, GError **error)
 
 GdlFrame *
 gdl_frame_open (GstBuffer *buffer, const GstVideoInfo *info, GdlDevice *device, GstMapFlags access,
-                GdlLedger *ledger, GError **error)
+                GdlCopyCounter *counter, GError **error)
 {
   const gboolean on_gpu = gdl_device_is_cuda (device);
   g_autoptr (GdlFrame) frame = g_new0 (GdlFrame, 1);
@@ -114,7 +114,7 @@ gdl_frame_open (GstBuffer *buffer, const GstVideoInfo *info, GdlDevice *device, 
     /* Device pointers outlive the mapping, whose lock would make GStreamer copy the memory. */
     gst_video_frame_unmap (&frame->mapping);
     frame->mapping.buffer = NULL;
-    if (!gdl_cuda_frame_record_ready (buffer, device, ledger, &frame->ready, error))
+    if (!gdl_cuda_frame_record_ready (buffer, device, counter, &frame->ready, error))
       return NULL;
   }
   return g_steal_pointer (&frame);

@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "device/copy-counter.h"
 #include "device/device.h"
-#include "device/ledger.h"
 
 #include <gst/video/video.h>
 
@@ -37,9 +37,9 @@ typedef struct {
 GdlDevice *gdl_buffer_get_device (GstBuffer *buffer, GError **error);
 
 /* @device is the one that holds the frame, or the host, which downloads it; the caller counts that.
- * @ledger (nullable) is warned of a foreign context. */
+ * @counter (nullable) is warned of a foreign context. */
 GdlFrame *gdl_frame_open (GstBuffer *buffer, const GstVideoInfo *info, GdlDevice *device,
-                          GstMapFlags access, GdlLedger *ledger, GError **error);
+                          GstMapFlags access, GdlCopyCounter *counter, GError **error);
 
 /* For a further holder, who calls gdl_frame_free() too. */
 GdlFrame *gdl_frame_share (GdlFrame *frame);

@@ -7,6 +7,8 @@
 
 #include "device/deferred.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackmemory", "Tensors and their memory")
+
 #define MEMORY_TYPE "DLPackMemory"
 
 /* CU_STREAM_PER_THREAD. */
@@ -20,7 +22,7 @@ typedef struct {
   gpointer owner;
   GDestroyNotify release;
   void (*return_notify) (gpointer owner, GdlEvent *event);
-  GdlLedger *ledger;
+  GdlCopyCounter *counter;
   GstMemory *whole; /* for a slice; the same as its owner */
 
   GMutex lock;        /* guards the next three */
@@ -61,10 +63,11 @@ download (GstDLPackMemory *self, GError **error)
 
   if (!take_staleness (self) && self->download)
     return TRUE;
-  if (!gdl_ledger_admit (self->ledger, GDL_COPY_DOWNLOAD, size,
-                         "A tensor is downloaded because something downstream reads it on the CPU. "
-                         "Decode it with the postprocess property, or take it through DLPack.",
-                         error))
+  if (!gdl_copy_counter_admit (
+          self->counter, GDL_COPY_DOWNLOAD, size,
+          "A tensor is downloaded because something downstream reads it on the CPU. "
+          "Decode it with the postprocess property, or take it through DLPack.",
+          error))
     return FALSE;
   if (!self->download) {
     fresh = gdl_device_alloc (gdl_device_get_host (), GDL_SPACE_DEVICE, size, error);
@@ -97,7 +100,7 @@ memory_map (GstMemory *memory, gsize size, GstMapFlags flags)
   if (flags & GST_MAP_WRITE)
     return NULL;
   if (!download (self, &error)) {
-    gdl_ledger_report (self->ledger, error);
+    gdl_copy_counter_report (self->counter, error);
     return NULL;
   }
   return self->download;
@@ -127,7 +130,7 @@ memory_free (GstAllocator *allocator, GstMemory *memory)
                        self->owner);
   g_ptr_array_unref (self->events);
   g_ptr_array_unref (self->streams);
-  g_clear_pointer (&self->ledger, gdl_ledger_unref);
+  g_clear_pointer (&self->counter, gdl_copy_counter_unref);
   g_free (self->download);
   g_mutex_clear (&self->lock);
   g_mutex_clear (&self->download_lock);
@@ -348,18 +351,18 @@ gdl_memory_return (GstMemory *memory, GdlStream stream)
 }
 
 void
-gdl_memory_set_ledger (GstMemory *memory, GdlLedger *ledger)
+gdl_memory_set_copy_counter (GstMemory *memory, GdlCopyCounter *counter)
 {
   GstDLPackMemory *self = (GstDLPackMemory *)memory;
 
-  g_clear_pointer (&self->ledger, gdl_ledger_unref);
-  self->ledger = gdl_ledger_ref (ledger);
+  g_clear_pointer (&self->counter, gdl_copy_counter_unref);
+  self->counter = gdl_copy_counter_ref (counter);
 }
 
-GdlLedger *
-gdl_memory_get_ledger (GstMemory *memory)
+GdlCopyCounter *
+gdl_memory_get_copy_counter (GstMemory *memory)
 {
-  return ((GstDLPackMemory *)memory)->ledger;
+  return ((GstDLPackMemory *)memory)->counter;
 }
 
 void

@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "device/copy-counter.h"
 #include "device/device.h"
-#include "device/ledger.h"
 #include "tensor/shape.h"
 
 /* A tensor and its name, which is interned. */
@@ -24,7 +24,7 @@ GstMemory *gdl_memory_new (GdlDevice *device, const DLTensor *tensor, GstMemoryF
 GstMemory *gdl_memory_slice (GstMemory *parent, gint64 first, gint64 count);
 
 /* Compact @parts, one after the other along their first dimension. Neighbouring slices are joined
- * in place; other parts are copied, which the first one's ledger admits for @cause. */
+ * in place; other parts are copied, which the first one's counter admits for @cause. */
 GstMemory *gdl_memory_join (GstMemory *const *parts, guint n_parts, const gchar *cause,
                             GError **error);
 
@@ -38,8 +38,8 @@ GdlDevice *gdl_tensor_validate (const DLTensor *tensor, GError **error);
 /* The bytes from the first element to the end of the last. FALSE where that overflows. */
 gboolean gdl_tensor_get_span (const DLTensor *tensor, gsize *span);
 
-/* A compact copy on @device, admitted by @ledger for @cause. */
-GstMemory *gdl_memory_copy_to (GstMemory *memory, GdlDevice *device, GdlLedger *ledger,
+/* A compact copy on @device, admitted by @counter for @cause. */
+GstMemory *gdl_memory_copy_to (GstMemory *memory, GdlDevice *device, GdlCopyCounter *counter,
                                const gchar *cause, GError **error);
 
 GdlDevice *gdl_memory_get_device (GstMemory *memory);
@@ -50,10 +50,10 @@ void gdl_memory_add_event (GstMemory *memory, GdlEvent *event);
 /* The same for the work queued on @stream so far. */
 gboolean gdl_memory_add_work (GstMemory *memory, GdlStream stream, GError **error);
 
-/* The ledger that admits the download when the memory is mapped for the CPU. Set it before the
+/* The counter that admits the download when the memory is mapped for the CPU. Set it before the
  * memory is shared. */
-void gdl_memory_set_ledger (GstMemory *memory, GdlLedger *ledger);
-GdlLedger *gdl_memory_get_ledger (GstMemory *memory);
+void gdl_memory_set_copy_counter (GstMemory *memory, GdlCopyCounter *counter);
+GdlCopyCounter *gdl_memory_get_copy_counter (GstMemory *memory);
 
 /* For an owner that shares its bytes with others, such as a frame: @notify gets the event behind
  * the work of each borrower that releases the tensor. Set it before the memory is shared. */

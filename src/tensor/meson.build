@@ -4,11 +4,7 @@ core_sources += files(
   'exchange.c',
   'frame.c',
   'memory.c',
-  'meta.c',
-  'objects.c',
-  'planes.c',
   'pool.c',
-  'transfer.c',
   'validate.c',
 )
 cuda_kernels += {'gather': files('gather.cu')}

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "preprocess/geometry.h"
+#include "video/geometry.h"
 
 /* The unit of time, for which ByteTrack states its noises. */
 #define GDL_MOTION_STEP (GST_SECOND / 30)

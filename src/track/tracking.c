@@ -5,10 +5,10 @@
 
 #include "track/tracking.h"
 
-#include "results/relations.h"
-#include "results/searches.h"
-#include "results/weak.h"
-#include "tensor/meta.h"
+#include "meta/relations.h"
+#include "meta/searches.h"
+#include "meta/tensors.h"
+#include "meta/weak.h"
 
 #include <gst/video/video.h>
 #include <math.h>

@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "model/compare.h"
+#include "engine/compare.h"
 #include "support.h"
 #include "tensor/pool.h"
 

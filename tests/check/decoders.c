@@ -365,7 +365,7 @@ GST_START_TEST (a_failure_is_told_before_the_decoders_end)
                                        note_close,
                                        abort_slowly,
                                        note_end};
-  g_autoptr (GdlLedger) ledger = gdl_ledger_new (NULL, GDL_ZERO_COPY_REQUIRE);
+  g_autoptr (GdlCopyCounter) counter = gdl_copy_counter_new (NULL, GDL_ZERO_COPY_REQUIRE);
   g_autoptr (GdlInput) input = gdl_input_new_for_path (close_keys);
   g_autoptr (GdlIndex) index = gdl_index_open (input, -1, NULL);
   g_autoptr (GdlPlan) plan = gdl_plan_new (index, &GDL_SELECT_ALL);
@@ -375,7 +375,7 @@ GST_START_TEST (a_failure_is_told_before_the_decoders_end)
 
   failing_frame = 0;
   n_failures = 1;
-  gdl_decoding_init (&decoding, test_device (), ledger, "clip");
+  gdl_decoding_init (&decoding, test_device (), counter, "clip");
   fail_if (gdl_decode_in_parallel (&decoding, plan, ENGINES, &slow, &ending, &error));
   assert_error_mentions (error, "its decoder broke");
   fail_unless (ending.is_aborted);

@@ -4,9 +4,9 @@
  */
 
 #include "backends/torch/capability.h"
-#include "describe/description.h"
-#include "describe/ultralytics.h"
-#include "model/recipe.h"
+#include "config/description.h"
+#include "config/preprocessing.h"
+#include "config/ultralytics.h"
 #include "support.h"
 
 #include <glib/gstdio.h>
@@ -59,7 +59,7 @@ settle (const gchar *const *properties)
   g_autoptr (GdlDescription) description = NULL;
   g_autoptr (GdlLabels) labels = NULL;
   g_autoptr (GError) error = NULL;
-  GdlRecipe recipe;
+  GdlPreprocessConfig config;
 
   gdl_settings_set_text (settings, GDL_SETTINGS_MODEL, "model", path, NULL);
   for (; properties && *properties; properties += 2)
@@ -69,7 +69,7 @@ settle (const gchar *const *properties)
   description = gdl_description_new (settings, &error);
   if (!description ||
       !gdl_description_complete (description, settings, &model, &input, &labels, &error) ||
-      !gdl_recipe_settle (&recipe, settings, &input, &error)) {
+      !gdl_preprocess_config_settle (&config, settings, &input, &error)) {
     gdl_settings_explain (settings, error);
     return g_strdup (error->message);
   }
@@ -77,7 +77,7 @@ settle (const gchar *const *properties)
     return g_strconcat ("warning ", description->modelinfo->stated->warnings->pdata[0], NULL);
   if (description->brought->warnings->len > 0)
     return g_strconcat ("warning ", description->brought->warnings->pdata[0], NULL);
-  gdl_recipe_to_structure (&recipe, fields);
+  gdl_preprocess_config_to_structure (&config, fields);
   gdl_settings_describe (settings, "threshold", fields);
   return gst_structure_to_string (fields);
 }

@@ -6,8 +6,8 @@
 
 #include "support.h"
 
-#include "results/keypoints.h"
-#include "results/relations.h"
+#include "meta/keypoints.h"
+#include "meta/relations.h"
 #include "tensor/cuda-frame.h"
 #include "tensor/frame.h"
 #include "tensor/pool.h"

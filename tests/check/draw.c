@@ -9,7 +9,7 @@
 #include "draw/painter.h"
 #include "draw/scene.h"
 #include "draw/sheet.h"
-#include "tensor/meta.h"
+#include "meta/tensors.h"
 
 #include <gst/video/video-sei.h>
 

@@ -6,8 +6,8 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "describe/description.h"
-#include "model/recipe.h"
+#include "config/description.h"
+#include "config/preprocessing.h"
 
 #include <glib/gstdio.h>
 
@@ -88,7 +88,7 @@ describe (const gchar *folder, Kind kind, const gchar *text, GError **error)
   g_autoptr (GdlSettings) settings = gdl_settings_new ();
   g_autoptr (GdlDescription) description = NULL;
   g_autoptr (GdlLabels) labels = NULL;
-  GdlRecipe recipe;
+  GdlPreprocessConfig config;
   GdlRect roi;
 
   if (kind == NAMES)
@@ -104,7 +104,7 @@ describe (const gchar *folder, Kind kind, const gchar *text, GError **error)
     return FALSE;
   gdl_tensor_ids_set_caps (description->ids, caps);
   gdl_description_add_origins (description, settings, gst_caps_get_structure (caps, 0));
-  return gdl_recipe_settle (&recipe, settings, &input, error) &&
+  return gdl_preprocess_config_settle (&config, settings, &input, error) &&
          gdl_roi_settle (&roi, settings, error);
 }
 
@@ -150,7 +150,6 @@ int
 LLVMFuzzerInitialize (int *argc, char ***argv)
 {
   gst_init (NULL, NULL);
-  gdl_init ();
   g_log_set_always_fatal (G_LOG_LEVEL_CRITICAL | G_LOG_LEVEL_WARNING);
   for (gsize i = 0; i < G_N_ELEMENTS (seeds); i++) {
     g_autofree gchar *path = g_strdup_printf ("corpus/seed-%zu", i);

@@ -5,7 +5,7 @@
 
 #include "support.h"
 
-#include "preprocess/geometry.h"
+#include "video/geometry.h"
 
 #include <math.h>
 

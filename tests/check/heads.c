@@ -3,9 +3,9 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
+#include "meta/json.h"
+#include "meta/weak.h"
 #include "postprocess/results.h"
-#include "results/json.h"
-#include "results/weak.h"
 #include "support.h"
 
 #include <gst/video/video.h>

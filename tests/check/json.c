@@ -4,8 +4,8 @@
  */
 
 #include "common/drops.h"
+#include "meta/tensors.h"
 #include "support.h"
-#include "tensor/meta.h"
 
 #include <glib/gstdio.h>
 #include <gst/analytics/analytics.h>

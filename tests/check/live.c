@@ -8,8 +8,8 @@
 #include "support.h"
 
 #include "common/drops.h"
-#include "source/playout.h"
-#include "source/timeline.h"
+#include "urisrc/playout.h"
+#include "urisrc/timeline.h"
 
 #include <arpa/inet.h>
 #include <gst/app/gstappsink.h>

@@ -5,7 +5,7 @@
 
 #include "support.h"
 
-#include "tensor/meta.h"
+#include "meta/tensors.h"
 #include "tensor/pool.h"
 
 #include <gst/analytics/analytics.h>

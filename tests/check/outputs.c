@@ -4,8 +4,8 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
+#include "meta/annotations.h"
 #include "postprocess/results.h"
-#include "results/annotations.h"
 #include "support.h"
 
 #define SIDE 32
@@ -130,7 +130,7 @@ draw_values (GdlDevice *device, const GdlTensorInfo *output, GRand *random)
 
 /* The last row's results, or NULL where the model is refused. */
 static GdlResults *
-decode (GdlDevice *device, GdlDecoder *decoder, const Model *model)
+decode (GdlDevice *device, GdlPostprocessor *decoder, const Model *model)
 {
   g_autoptr (GRand) random = g_rand_new_with_seed (model->seed);
   const GdlDecodeOptions *options[GDL_ROWS_PER_LAUNCH + 2];
@@ -147,10 +147,10 @@ decode (GdlDevice *device, GdlDecoder *decoder, const Model *model)
     outputs[i] =
         (GdlNamedTensor){model->outputs[i].name, draw_values (device, &model->outputs[i], random)};
   gdl_head_check (&model->options, model->outputs, model->n_outputs, SIDE, SIDE, NULL, NULL);
-  gdl_decoder_launch (decoder, stream, &batch, &error);
+  gdl_postprocessor_launch (decoder, stream, &batch, &error);
   fail_unless (gdl_stream_synchronize (device, stream, NULL));
   if (!error)
-    results = gdl_decoder_collect (decoder, model->n_rows - 1, &error);
+    results = gdl_postprocessor_collect (decoder, model->n_rows - 1, &error);
   fail_unless (results || g_error_matches (error, GST_DLPACK_ERROR, GST_DLPACK_ERROR_INVALID));
   for (guint i = 0; i < model->n_outputs; i++) {
     gpointer data = test_data (outputs[i].memory);
@@ -213,8 +213,8 @@ GST_START_TEST (any_outputs_are_decoded_or_refused)
       (GdlHead[]){GDL_HEAD_BOXES, GDL_HEAD_DETR, GDL_HEAD_SEGMENT, GDL_HEAD_YOLO}[__i__];
   const gchar *wanted = g_getenv ("GST_DLPACK_TEST_SEEDS");
   const guint n_seeds = wanted ? (guint)g_ascii_strtoull (wanted, NULL, 10) : 300;
-  g_autoptr (GdlDecoder) on_device = gdl_decoder_new (test_device ());
-  g_autoptr (GdlDecoder) on_host = gdl_decoder_new (gdl_device_get_host ());
+  g_autoptr (GdlPostprocessor) on_device = gdl_postprocessor_new (test_device ());
+  g_autoptr (GdlPostprocessor) on_host = gdl_postprocessor_new (gdl_device_get_host ());
   guint n_found = 0;
 
   for (guint seed = 0; seed < n_seeds; seed++) {

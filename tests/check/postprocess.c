@@ -99,7 +99,7 @@ decode_on (GdlDevice *device, const Case *test, GError **error)
   const GdlNamedTensor output = {"scores", upload (device, test)};
   gpointer data = gst_dlpack_memory_get_tensor (output.memory)->data;
   g_autoptr (GPtrArray) rows = g_ptr_array_new_with_free_func ((GDestroyNotify)gdl_results_free);
-  g_autoptr (GdlDecoder) decoder = gdl_decoder_new (device);
+  g_autoptr (GdlPostprocessor) decoder = gdl_postprocessor_new (device);
   g_autofree GdlDecodeOptions *options = g_new (GdlDecodeOptions, n_rows);
   g_autofree const GdlDecodeOptions **pointers = g_new (const GdlDecodeOptions *, n_rows);
   GdlDecodeBatch batch = {&output, 1, model_rows, 1, pointers, test->width, test->height};
@@ -111,10 +111,10 @@ decode_on (GdlDevice *device, const Case *test, GError **error)
     pointers[i] = &options[i];
   }
   for (guint pass = 0; done && pass < 2; pass++, batch.n_rows = n_rows)
-    done = gdl_decoder_launch (decoder, stream, &batch, error) &&
+    done = gdl_postprocessor_launch (decoder, stream, &batch, error) &&
            gdl_stream_synchronize (device, stream, error);
   for (guint i = 0; done && i < n_rows; i++) {
-    g_ptr_array_add (rows, gdl_decoder_collect (decoder, i, error));
+    g_ptr_array_add (rows, gdl_postprocessor_collect (decoder, i, error));
     done = rows->pdata[i] != NULL;
   }
   gdl_stream_free (device, stream);

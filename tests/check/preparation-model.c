@@ -5,8 +5,8 @@
 
 #include "preparation-model.h"
 
-#include "model/batch.h"
-#include "model/runtime.h"
+#include "config/runtime.h"
+#include "engine/batch.h"
 
 #include <math.h>
 
@@ -227,12 +227,12 @@ find_runtime (const gchar *model, const gchar *options, GError **error)
   return runtime;
 }
 
-gboolean is_transient (const GdlLane *lane,
+gboolean is_transient (const GdlInstance *instance,
                        const GdlRequest *request) __asm__ ("__wrap_gdl_batch_is_transient");
 
 /* Only a model that replays graphs is fused, and none does on the CPU. */
 gboolean
-is_transient (const GdlLane *lane, const GdlRequest *request)
+is_transient (const GdlInstance *instance, const GdlRequest *request)
 {
   return !request->keep_tensors;
 }

@@ -36,7 +36,7 @@ typedef struct {
   GstVideoTransferFunction transfer;
   GstVideoColorPrimaries primaries;
   GdlField field;
-  GdlRecipe recipe;
+  GdlPreprocessConfig config;
 } Case;
 
 /* A case's frame and tensor on one device. Each plane ends where its allocation does. */
@@ -65,26 +65,26 @@ random_format (void)
   return gst_video_format_from_string (g_value_get_string (gst_value_list_get_value (list, index)));
 }
 
-static GdlRecipe
-random_recipe (void)
+static GdlPreprocessConfig
+random_config (void)
 {
   const DLDataType dtypes[] = {GDL_FLOAT32, GDL_FLOAT32, GDL_FLOAT16, GDL_BFLOAT16, GDL_UINT8};
-  GdlRecipe recipe = {.scale = 1};
+  GdlPreprocessConfig config = {.scale = 1};
 
-  recipe.framing.fit = roll (GDL_FIT_STRETCH, GDL_FIT_SHORTEST_EDGE);
-  recipe.framing.width = roll (1, 70);
-  recipe.framing.height = roll (1, 20);
-  recipe.framing.crop_fraction = roll (5, 10) / 10.0;
-  recipe.interpolation = roll (GDL_INTERPOLATION_BILINEAR, GDL_INTERPOLATION_BICUBIC);
-  recipe.channels = roll (GDL_CHANNELS_RGB, GDL_CHANNELS_GRAY);
-  recipe.layout = roll (GDL_LAYOUT_NCHW, GDL_LAYOUT_NHWC);
-  recipe.dtype = dtypes[roll (0, G_N_ELEMENTS (dtypes) - 1)];
-  recipe.pad_value = roll (0, 255);
+  config.framing.fit = roll (GDL_FIT_STRETCH, GDL_FIT_SHORTEST_EDGE);
+  config.framing.width = roll (1, 70);
+  config.framing.height = roll (1, 20);
+  config.framing.crop_fraction = roll (5, 10) / 10.0;
+  config.interpolation = roll (GDL_INTERPOLATION_BILINEAR, GDL_INTERPOLATION_BICUBIC);
+  config.channels = roll (GDL_CHANNELS_RGB, GDL_CHANNELS_GRAY);
+  config.layout = roll (GDL_LAYOUT_NCHW, GDL_LAYOUT_NHWC);
+  config.dtype = dtypes[roll (0, G_N_ELEMENTS (dtypes) - 1)];
+  config.pad_value = roll (0, 255);
   for (gint channel = 0; channel < 3; channel++) {
-    recipe.mean[channel] = roll (-40, 40);
-    recipe.std[channel] = roll (10, 20) / 10.0;
+    config.mean[channel] = roll (-40, 40);
+    config.std[channel] = roll (10, 20) / 10.0;
   }
-  return recipe;
+  return config;
 }
 
 static Case
@@ -92,7 +92,7 @@ random_case (void)
 {
   const GstVideoFormat read_wide[] = {GST_VIDEO_FORMAT_NV12, GST_VIDEO_FORMAT_I420,
                                       GST_VIDEO_FORMAT_P010_10LE};
-  Case c = {.recipe = random_recipe ()};
+  Case c = {.config = random_config ()};
 
   c.format = roll (0, 1) ? random_format () : read_wide[roll (0, G_N_ELEMENTS (read_wide) - 1)];
   c.width = c.region.width = roll (1, 130);
@@ -129,7 +129,7 @@ plain_case (gint width, gint height, gint tensor_width, gint tensor_height,
       .aligned = TRUE,
       .region = {0, 0, width, height},
       .matrix = GST_VIDEO_COLOR_MATRIX_BT709,
-      .recipe = {.framing = {GDL_FIT_STRETCH, tensor_width, tensor_height},
+      .config = {.framing = {GDL_FIT_STRETCH, tensor_width, tensor_height},
                  .interpolation = interpolation,
                  .dtype = GDL_FLOAT32,
                  .scale = 1,
@@ -195,11 +195,11 @@ static GdlPreprocessItem
 copy_init (Copy *copy, GdlDevice *device, const Case *c, guint32 seed)
 {
   const GdlVideo video = {.orientation = c->orientation};
-  const gsize element_size = gdl_dtype_size (c->recipe.dtype);
+  const gsize element_size = gdl_dtype_size (c->config.dtype);
   GdlPreprocessItem item = {&copy->frame,
                             c->matrix,
                             c->full_range,
-                            .recipe = &c->recipe,
+                            .config = &c->config,
                             .transfer = c->transfer,
                             .primaries = c->primaries,
                             .field = c->field};
@@ -211,9 +211,9 @@ copy_init (Copy *copy, GdlDevice *device, const Case *c, guint32 seed)
   for (guint plane = 0; plane < copy->frame.format->n_planes; plane++)
     make_plane (copy, c, plane, seed);
 
-  gdl_geometry_init (&item.geometry, &video, c->region, &c->recipe.framing, &error);
+  gdl_geometry_init (&item.geometry, &video, c->region, &c->config.framing, &error);
   assert_no_error (error);
-  info = gdl_recipe_describe (&c->recipe, &item.geometry);
+  info = gdl_preprocess_config_describe (&c->config, &item.geometry);
   copy->n_values = gdl_shape_count (info.ndim, info.shape);
   /* One element more in front, so that the tensor is aligned no further than it must be. */
   copy->guarded_size = (copy->n_values + 1) * element_size + 2 * GUARD_BYTES;
@@ -276,7 +276,7 @@ decode (DLDataType dtype, gconstpointer tensor, gsize index, gdouble *step)
 static gsize
 compare (const Case *c, guint number, const Copy *copy, gconstpointer wanted)
 {
-  const gsize start = GUARD_BYTES + gdl_dtype_size (c->recipe.dtype);
+  const gsize start = GUARD_BYTES + gdl_dtype_size (c->config.dtype);
   g_autofree guint8 *found = g_malloc (copy->guarded_size);
   const gdouble tolerance = gdl_transfer_is_hdr (c->transfer) ? HDR_EDGE_TOLERANCE : TOLERANCE;
   gsize n_edges = 0;
@@ -288,12 +288,12 @@ compare (const Case *c, guint number, const Copy *copy, gconstpointer wanted)
 
   for (gsize i = 0; i < copy->n_values; i++) {
     gdouble step;
-    const gdouble ours = decode (c->recipe.dtype, found + start, i, &step);
-    const gdouble theirs = decode (c->recipe.dtype, wanted, i, &step);
+    const gdouble ours = decode (c->config.dtype, found + start, i, &step);
+    const gdouble theirs = decode (c->config.dtype, wanted, i, &step);
 
     if (!(fabs (ours - theirs) <= tolerance + step))
       fail ("case %u (%s %dx%d, interpolation %d, orientation %d): value %zu is %g, not %g", number,
-            gst_video_format_to_string (c->format), c->width, c->height, c->recipe.interpolation,
+            gst_video_format_to_string (c->format), c->width, c->height, c->config.interpolation,
             c->orientation, i, ours, theirs);
     n_edges += fabs (ours - theirs) > HDR_TOLERANCE + step;
   }
@@ -345,7 +345,7 @@ GST_START_TEST (test_few_taps_upright)
   for (gsize i = 0; i < G_N_ELEMENTS (cases); i++) {
     cases[i] = random_case ();
     cases[i].orientation = upright[roll (0, G_N_ELEMENTS (upright) - 1)];
-    cases[i].recipe.interpolation = roll (GDL_INTERPOLATION_BILINEAR, GDL_INTERPOLATION_NEAREST);
+    cases[i].config.interpolation = roll (GDL_INTERPOLATION_BILINEAR, GDL_INTERPOLATION_NEAREST);
   }
   check_batch (cases, G_N_ELEMENTS (cases));
 }

@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "model/queue.h"
+#include "engine/frame-queue.h"
 #include "support.h"
 
 #define SECONDS_OF_RACING 4
@@ -32,21 +32,21 @@ static gint n_popped;
 static gpointer
 pop_all (gpointer queue)
 {
-  for (GdlEntry entry; gdl_queue_pop (queue, &entry); g_atomic_int_inc (&n_popped))
+  for (GdlEntry entry; gdl_frame_queue_pop (queue, &entry); g_atomic_int_inc (&n_popped))
     gdl_entry_clear (&entry);
   return NULL;
 }
 
 /* The request finishes at any moment from before the popping thread wakes to after it gives up. */
 static void
-run_live_frame (GdlQueue *queue)
+run_live_frame (GdlFrameQueue *queue)
 {
   g_autoptr (GdlRequest) request = gdl_request_new ();
   GdlEntry entry = {GST_MINI_OBJECT_CAST (gst_buffer_new ()),
                     g_ptr_array_new_with_free_func ((GDestroyNotify)gdl_request_unref)};
 
   g_ptr_array_add (entry.requests, gdl_request_ref (request));
-  gdl_queue_push (queue, &entry, 1, NULL);
+  gdl_frame_queue_push (queue, &entry, 1, NULL);
   request->nearly_done (request->user_data, g_get_monotonic_time () + g_random_int_range (0, 100));
   for (GstClockTime end = gst_util_get_timestamp () + g_random_int_range (0, LONGEST_DELAY);
        gst_util_get_timestamp () < end;)
@@ -58,7 +58,7 @@ run_live_frame (GdlQueue *queue)
 GST_START_TEST (a_frame_that_is_polled_for_is_never_left_waiting)
 {
   const gint64 end = g_get_monotonic_time () + SECONDS_OF_RACING * G_TIME_SPAN_SECOND;
-  GdlQueue *queue = gdl_queue_new (NULL);
+  GdlFrameQueue *queue = gdl_frame_queue_new (NULL);
   GThread *popper = g_thread_new ("popper", pop_all, queue);
 
   for (gint n_frames = 1; g_get_monotonic_time () < end; n_frames++) {
@@ -69,9 +69,9 @@ GST_START_TEST (a_frame_that_is_polled_for_is_never_left_waiting)
       g_thread_yield ();
     fail_unless_equals_int (g_atomic_int_get (&n_popped), n_frames);
   }
-  gdl_queue_set_flushing (queue, TRUE);
+  gdl_frame_queue_set_flushing (queue, TRUE);
   g_thread_join (popper);
-  gdl_queue_free (queue);
+  gdl_frame_queue_free (queue);
 }
 GST_END_TEST
 

@@ -5,7 +5,7 @@
 
 #include "support.h"
 
-#include "model/crops.h"
+#include "engine/crops.h"
 
 #include <gst/analytics/analytics.h>
 
@@ -16,9 +16,9 @@ make_cropper (const gchar *name, const gchar *value)
 {
   static const GdlModelInfo model = {.n_inputs = 1};
   g_autoptr (GdlSettings) settings = gdl_settings_new ();
-  g_autoptr (GdlLedger) ledger = gdl_ledger_new (NULL, GDL_ZERO_COPY_PREFER);
+  g_autoptr (GdlCopyCounter) counter = gdl_copy_counter_new (NULL, GDL_ZERO_COPY_PREFER);
   const GdlSetup setup = {
-      .settings = settings, .ledger = ledger, .model = &model, .decode.head = GDL_HEAD_YOLO};
+      .settings = settings, .counter = counter, .model = &model, .decode.head = GDL_HEAD_YOLO};
 
   fail_unless (gdl_settings_set_text (settings, GDL_SETTINGS_MODEL, name, value, NULL));
   return gdl_cropper_new (&setup, NULL);

@@ -5,7 +5,7 @@
 
 #include "support.h"
 
-#include "source/surfaces.h"
+#include "base/surfaces.h"
 
 #include <glib/gstdio.h>
 #include <gst/app/gstappsink.h>

@@ -5,7 +5,7 @@
 
 #include "stamps.h"
 
-#include "model/runtime.h"
+#include "config/runtime.h"
 
 typedef struct {
   const GdlBackendHost *host;

@@ -5,9 +5,9 @@
 
 #include "support.h"
 
-#include "../../gst/negotiation.h"
+#include "base/negotiation.h"
+#include "meta/tensors.h"
 #include "tensor/frame.h"
-#include "tensor/meta.h"
 #include "tensor/pool.h"
 
 #include <gst/check/gstharness.h>

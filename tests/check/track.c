@@ -3,10 +3,10 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "results/annotations.h"
-#include "results/weak.h"
+#include "meta/annotations.h"
+#include "meta/tensors.h"
+#include "meta/weak.h"
 #include "support.h"
-#include "tensor/meta.h"
 #include "track/assignment.h"
 
 #include <gst/analytics/analytics.h>

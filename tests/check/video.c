@@ -5,7 +5,7 @@
 
 #include "support.h"
 
-#include "preprocess/video.h"
+#include "video/video.h"
 
 static gboolean
 set_caps (GdlVideo *video, const gchar *format, gint height, const gchar *tag,

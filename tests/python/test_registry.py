@@ -35,7 +35,7 @@ GST_PLUGIN_DEFINE (1, 0, nvcodec, "Test", init, "1", "LGPL", "test", "test")
 
 # Prints whether the registry lists the decoder, what it is found to take, and whether H.264 is.
 PROGRAM = r"""
-#include "source/nvcodec.c"
+#include "urisrc/nvcodec.c"
 
 int main (void) {
   gst_init (NULL, NULL);
@@ -81,7 +81,7 @@ def test_the_decoders_are_those_of_the_gpu_that_is_there(tmp_path):
         pytest.skip("there is no C compiler")
     flags = shlex.split(output_of("pkg-config", "--cflags", "--libs", "gstreamer-1.0"))
     flags += ["-Wl,-rpath," + output_of("pkg-config", "--variable=libdir", "gstreamer-1.0").strip()]
-    build = [*compiler, "-x", "c", "-", f"-I{ROOT / 'src'}", *flags, "-o"]
+    build = [*compiler, "-x", "c", "-", f"-I{ROOT / 'src'}", f"-I{ROOT / 'gst'}", *flags, "-o"]
     (tmp_path / "plugins").mkdir()
     output_of(*build, tmp_path / "plugins/libgstnvcodec.so", "-shared", "-fPIC", source=PLUGIN)
     output_of(*build, tmp_path / "program", source=PROGRAM)

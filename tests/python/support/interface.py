@@ -152,7 +152,7 @@ def _command(parser, prefix):
 
 def _json():
     """From the writer's text, since no one stream has every optional field."""
-    writer = "".join(path.read_text() for path in (ROOT / "src/results").glob("json*.c"))
+    writer = "".join(path.read_text() for path in (ROOT / "src/meta").glob("json*.c"))
     yield from (f"json {name}" for name in re.findall(r'\\"([a-z_]+)\\":', writer))
 
 

@@ -1,0 +1,301 @@
+/* What finds the objects in a stream's frames, and so which labels `blur` and `regions` can name.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "base/detectors.h"
+
+#include "base/links.h"
+#include "common/text.h"
+#include "draw/blur.h"
+#include "draw/scene.h"
+#include "meta/searches.h"
+#include "meta/tensors.h"
+
+#define QUERY_NAME "dlpack-detectors"
+#define QUERY_FIELD "answers"
+
+gboolean
+gdl_query_is_for_detectors (GstQuery *query)
+{
+  const GstStructure *structure = gst_query_get_structure (query);
+
+  return structure && gst_structure_has_name (structure, QUERY_NAME);
+}
+
+static void
+add_classes (GdlDetectors *detectors, const GdlLabels *labels, GdlTraits traits)
+{
+  const gint end = traits.end_class > 0 ? traits.end_class : G_MAXINT;
+
+  for (gint i = traits.first_class; i < MIN (end, (gint)gdl_labels_count (labels)); i++)
+    g_ptr_array_add (detectors->labels, (gpointer)g_quark_to_string (gdl_labels_get (labels, i)));
+  if (gdl_labels_count (labels) > 0)
+    return;
+  detectors->first_number = detectors->end_number > 0
+                                ? MIN (detectors->first_number, traits.first_class)
+                                : traits.first_class;
+  detectors->end_number = MAX (detectors->end_number, end);
+  detectors->may_have_background |= traits.may_have_background;
+}
+
+static void
+add_model (GdlDetectors *detectors, const GdlProcessor *processor)
+{
+  const GdlSetup *setup = gdl_processor_get_setup (processor);
+  const GdlHead head = setup->decode.head;
+  const gboolean feeds_decoder = gdl_settings_get_demand (setup->settings) != NULL;
+
+  detectors->n_models++;
+  detectors->misplaces_boxes |= gdl_processor_misplaces_boxes (processor);
+  if (head == GDL_HEAD_CLASSIFY) {
+    detectors->n_classifiers++;
+  } else if (head == GDL_HEAD_NONE) {
+    detectors->n_searches += feeds_decoder;
+  } else if (head == GDL_HEAD_SEGMENT && detectors->is_for_regions) {
+    detectors->n_searches++;
+  } else {
+    detectors->n_searches++;
+    add_classes (detectors, setup->labels, gdl_processor_get_traits (processor));
+  }
+}
+
+void
+gdl_detectors_answer (GstQuery *query, const GdlProcessor *processor)
+{
+  GdlDetectors *detectors;
+
+  if (!gdl_query_is_for_detectors (query) ||
+      !gst_structure_get (gst_query_get_structure (query), QUERY_FIELD, G_TYPE_POINTER, &detectors,
+                          NULL))
+    return;
+  if (!processor)
+    detectors->is_loading = TRUE;
+  else if (gdl_processor_get_setup (processor)->model)
+    add_model (detectors, processor);
+}
+
+/* Of GStreamer's own elements only the tensor decoders find objects. Anyone else's filter may. */
+static gboolean
+may_find_objects (GstElement *element)
+{
+  static const gchar *const stock[] = {"gstreamer",
+                                       "gst-plugins-base",
+                                       "gst-plugins-good",
+                                       "gst-plugins-bad",
+                                       "gst-plugins-ugly",
+                                       "gst-libav",
+                                       NULL};
+  const gchar *kind = gst_element_get_metadata (element, GST_ELEMENT_METADATA_KLASS);
+  GstElementFactory *factory = gst_element_get_factory (element);
+  g_autoptr (GstPlugin) plugin =
+      factory ? gst_plugin_feature_get_plugin (GST_PLUGIN_FEATURE (factory)) : NULL;
+
+  if (element->numsinkpads == 0 || g_str_has_prefix (G_OBJECT_TYPE_NAME (element), "GstDLPack") ||
+      g_str_has_prefix (G_OBJECT_TYPE_NAME (element), "Gdl") || (kind && strstr (kind, "Decoder")))
+    return FALSE;
+  if (!plugin || !g_strv_contains (stock, gst_plugin_get_source (plugin)))
+    return TRUE;
+  return kind && strstr (kind, "Tensordecoder") &&
+         !g_str_equal (GST_OBJECT_NAME (factory), "classifiertensordecoder");
+}
+
+/* Before it has caps, any pad may. */
+static gboolean
+carries_frames (GstPad *pad)
+{
+  g_autoptr (GstCaps) caps = gst_pad_get_current_caps (pad);
+
+  return !caps || gst_structure_has_name (gst_caps_get_structure (caps, 0), "video/x-raw");
+}
+
+static GdlDetectors *
+find (GstPad *sinkpad, gboolean is_for_regions)
+{
+  GdlDetectors *detectors = g_new0 (GdlDetectors, 1);
+  g_autoptr (GPtrArray) upstream = gdl_pad_list_linked (sinkpad);
+  g_autoptr (GstQuery) query =
+      gst_query_new_custom (GST_QUERY_CUSTOM, gst_structure_new (QUERY_NAME, QUERY_FIELD,
+                                                                 G_TYPE_POINTER, detectors, NULL));
+
+  detectors->is_for_regions = is_for_regions;
+  detectors->labels = g_ptr_array_new ();
+  gst_pad_peer_query (sinkpad, query);
+  for (guint i = 0; i < upstream->len; i++) {
+    g_autoptr (GstElement) element = gst_pad_get_parent_element (upstream->pdata[i]);
+
+    if (!element || !carries_frames (upstream->pdata[i]))
+      continue;
+    detectors->has_others |= may_find_objects (element);
+    detectors->merges |= element->numsinkpads > 1;
+  }
+  return detectors;
+}
+
+GdlDetectors *
+gdl_detectors_find (GstPad *sinkpad)
+{
+  return find (sinkpad, FALSE);
+}
+
+void
+gdl_detectors_free (GdlDetectors *detectors)
+{
+  g_ptr_array_unref (detectors->labels);
+  g_free (detectors);
+}
+
+static gboolean
+gives (const GdlDetectors *detectors, const gchar *label)
+{
+  for (guint i = 0; i < detectors->labels->len; i++)
+    if (detectors->is_for_regions
+            ? g_str_equal (label, detectors->labels->pdata[i])
+            : gdl_labels_match ((const gchar *[]){label, NULL}, detectors->labels->pdata[i]))
+      return TRUE;
+  if (detectors->end_number <= detectors->first_number || (label[0] == '0' && label[1]))
+    return FALSE;
+  return g_str_equal (label, "*") ||
+         g_ascii_string_to_unsigned (label, 10, detectors->first_number, detectors->end_number - 1,
+                                     NULL, NULL);
+}
+
+gboolean
+gdl_detectors_see_others (const GdlDetectors *detectors, GstBuffer *buffer)
+{
+  g_autoptr (GdlAnnotations) annotations = gdl_annotations_new ();
+
+  if (gdl_buffer_count_searches (buffer) > detectors->n_searches ||
+      (detectors->n_models == 0 && gdl_buffer_get_missing (buffer)))
+    return TRUE;
+  if (detectors->n_searches + detectors->n_classifiers == 0)
+    return gst_buffer_get_analytics_relation_meta (buffer) != NULL;
+  gdl_annotations_read (annotations, buffer);
+  for (guint i = 0; i < annotations->objects->len; i++)
+    if (!gives (detectors, g_array_index (annotations->objects, GdlObject, i).label))
+      return TRUE;
+  return FALSE;
+}
+
+guint
+gdl_detectors_count_searches (const GdlDetectors *detectors)
+{
+  return detectors->merges ? MIN (detectors->n_searches, !detectors->has_others)
+                           : detectors->n_searches;
+}
+
+/* The labels that @typed may be a slip for, and those that hold it, as `Human face` holds `face`.
+ */
+static gchar *
+name_nearest (const GdlDetectors *detectors, const gchar *typed)
+{
+  g_autoptr (GPtrArray) nearest = g_ptr_array_new ();
+  g_autofree gchar *lower = g_ascii_strdown (typed, -1);
+  g_autofree gchar *names = NULL;
+
+  for (guint i = 0; i < detectors->labels->len; i++) {
+    gchar *label = detectors->labels->pdata[i];
+    g_autofree gchar *known = g_ascii_strdown (label, -1);
+
+    if (gdl_text_suggest (lower, (const gchar *[]){known, NULL}) ||
+        g_str_match_string (typed, label, TRUE) || g_str_match_string (label, typed, TRUE))
+      g_ptr_array_add (nearest, label);
+  }
+  names = gdl_blur_name_labels (nearest->len ? nearest : detectors->labels);
+  return g_strconcat (nearest->len ? "The nearest labels: " : "The labels: ", names, NULL);
+}
+
+static gchar *
+name_numbers (const GdlDetectors *detectors)
+{
+  const gint first = detectors->first_number, last = detectors->end_number - 1;
+
+  if (detectors->end_number == G_MAXINT)
+    return g_strdup_printf ("its classes are numbers from %d", first);
+  if (first == last)
+    return g_strdup_printf ("its only class is %d", first);
+  return g_strdup_printf ("its classes are numbers from %d to %d%s", first, last,
+                          detectors->may_have_background
+                              ? ", of which the first or the last may be the background"
+                              : "");
+}
+
+static gboolean
+refuse_label (const GdlDetectors *detectors, const gchar *label, GError **error)
+{
+  const gchar *property = detectors->is_for_regions ? "regions" : "blur";
+  g_autofree gchar *nearest = detectors->labels->len ? name_nearest (detectors, label) : NULL;
+  g_autofree gchar *numbers = name_numbers (detectors);
+
+  if (nearest) {
+    g_autofree gchar *more = g_strdup_printf (" Another model has no labels, so %s.", numbers);
+
+    return gdl_fail (
+        error, GST_DLPACK_ERROR_INVALID,
+        "%s names '%s', which no detector upstream can find, so %s. %s.%s", property, label,
+        detectors->is_for_regions ? "the model would never run on it" : "it would stay sharp",
+        nearest, detectors->end_number > 0 ? more : "");
+  }
+  /* Whoever typed a name is not sent to guess at numbers: 0 is often the background. */
+  if (detectors->end_number > 0 && !g_ascii_isdigit (*label))
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "%s names '%s', but the detector has no labels. Set labels to its file, or %s "
+                     "to * for all that it finds.",
+                     property, label, property);
+  if (detectors->end_number > 0)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "%s names '%s', which is %s. The detector has no labels, so %s. Set %s to * "
+                     "for all that it finds, or to one such class.",
+                     property, label,
+                     g_str_equal (label, "0") ? "the background" : "no class of objects", numbers,
+                     property);
+  if (detectors->n_models > 0)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "blur names '%s', but no model upstream finds where objects are: a classifier "
+                     "or raw tensors give nothing to blur. Use a detector, or set postprocess if "
+                     "this is one.",
+                     label);
+  return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                   "blur names '%s', but no model is upstream, and frames come without results. "
+                   "Put a dlpackinfer that finds boxes before this element, or attach a "
+                   "GstAnalyticsRelationMeta to every frame, even an empty one.",
+                   label);
+}
+
+gboolean
+gdl_detectors_check_blur (const GdlDetectors *detectors, const gchar *blur, GError **error)
+{
+  g_autofree gchar *valid = g_utf8_make_valid (blur, -1);
+  g_auto (GStrv) labels = gdl_blur_split_labels (valid);
+
+  if (!labels[0])
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "blur is '%s'. Give labels with commas between them, or *.", valid);
+  if (detectors->misplaces_boxes)
+    return gdl_fail (
+        error, GST_DLPACK_ERROR_INVALID,
+        "The tensor decoder upstream knows nothing of resizing, so blur would hide the "
+        "wrong places. Scale the frames to the model's size first, or leave the "
+        "decoder out and let dlpackinfer decode.");
+  for (gchar **label = labels; *label && !detectors->has_others; label++)
+    if (!gives (detectors, *label))
+      return refuse_label (detectors, *label, error);
+  return TRUE;
+}
+
+gboolean
+gdl_detectors_check_regions (GstPad *sinkpad, const gchar *const *labels, GstBuffer *buffer,
+                             GError **error)
+{
+  g_autoptr (GdlDetectors) detectors = find (sinkpad, TRUE);
+
+  /* Without a detector of ours, the boxes may be the application's. Where streams join, more
+   * detectors may come. */
+  if ((detectors->labels->len == 0 && detectors->end_number == 0) || detectors->has_others ||
+      detectors->is_loading || detectors->merges || gdl_detectors_see_others (detectors, buffer))
+    return TRUE;
+  for (; *labels; labels++)
+    if (!gives (detectors, *labels))
+      return refuse_label (detectors, *labels, error);
+  return TRUE;
+}

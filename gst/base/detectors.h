@@ -1,0 +1,51 @@
+/* What finds the objects in a stream's frames, and so which labels `blur` and `regions` can name.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "engine/processor.h"
+
+typedef struct {
+  gboolean is_for_regions; /* which are boxes, and whose labels match exactly */
+
+  /* Of the dlpackinfer elements upstream. */
+  GPtrArray *labels; /* interned; of those that find boxes or class maps */
+  guint n_models, n_classifiers;
+  guint n_searches;              /* those that find boxes or class maps, or feed a tensor decoder */
+  gint first_number, end_number; /* of classes with no label; G_MAXINT where a model does not say */
+  gboolean may_have_background;  /* among those */
+  gboolean is_loading;           /* one has not started, so it has said nothing */
+  gboolean misplaces_boxes;      /* one resizes frames for a tensor decoder that does not know */
+
+  gboolean has_others; /* something else finds objects, with labels that cannot be known */
+  gboolean merges;     /* streams are joined, so a frame has not passed every model */
+} GdlDetectors;
+
+/* Asks upstream of @sinkpad, from any thread. Hold no lock of its element's. */
+GdlDetectors *gdl_detectors_find (GstPad *sinkpad);
+void gdl_detectors_free (GdlDetectors *detectors);
+
+/* Whether @query is the one that gdl_detectors_find() sends. */
+gboolean gdl_query_is_for_detectors (GstQuery *query);
+
+/* Adds a dlpackinfer or dlpackconvert to @query, if it is that one. @processor is NULL
+ * until it has started. */
+void gdl_detectors_answer (GstQuery *query, const GdlProcessor *processor);
+
+/* Whether @buffer has results from elsewhere, such as the application or another pipeline. */
+gboolean gdl_detectors_see_others (const GdlDetectors *detectors, GstBuffer *buffer);
+
+/* How many marks of a search each frame must have. */
+guint gdl_detectors_count_searches (const GdlDetectors *detectors);
+
+/* Refuses a value of the property `blur` that would leave sharp what it names. */
+gboolean gdl_detectors_check_blur (const GdlDetectors *detectors, const gchar *blur,
+                                   GError **error);
+
+/* Refuses @labels of the property `regions` that the detectors upstream of @sinkpad never give.
+ * @buffer is the first frame. */
+gboolean gdl_detectors_check_regions (GstPad *sinkpad, const gchar *const *labels,
+                                      GstBuffer *buffer, GError **error);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlDetectors, gdl_detectors_free)

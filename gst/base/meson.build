@@ -1,0 +1,8 @@
+core_sources += files(
+  'detectors.c',
+  'gstdlpackdrawer.c',
+  'links.c',
+  'negotiation.c',
+  'source-tags.c',
+  'surfaces.c',
+)

@@ -1,0 +1,6 @@
+core_sources += files(
+  'gstdlpackcutsrc.c',
+  'gstdlpackmuxsink.c',
+  'gstdlpackresults.c',
+  'gstdlpackvideoconvert.c',
+)

@@ -1,0 +1,159 @@
+/* The properties of dlpackurisrc that say how to read.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "urisrc/options.h"
+
+#include "base/surfaces.h"
+#include "common/lenient.h"
+
+#define FLAGS \
+  (G_PARAM_READWRITE | G_PARAM_CONSTRUCT | G_PARAM_STATIC_STRINGS | GST_PARAM_MUTABLE_READY)
+
+static const GEnumValue on_error_values[] = {
+    {GDL_ON_ERROR_FAIL, "A bad file is an error, and a live source is tried again", "fail"},
+    {GDL_ON_ERROR_SKIP, "Post a warning, and end only this branch", "skip"},
+    {0},
+};
+
+static const GEnumValue live_values[] = {
+    {GDL_LIVENESS_AUTO,
+     "RTSP, RTMP, SRT, UDP, devices, Motion JPEG over HTTP, and HLS or DASH with no end", "auto"},
+    {GDL_LIVENESS_YES, "Keep up with it, and reconnect", "yes"},
+    {GDL_LIVENESS_NO, "Read every frame, to the end", "no"},
+    {0},
+};
+
+static const GEnumValue transport_values[] = {
+    {GDL_TRANSPORT_TCP, "Within the RTSP connection", "tcp"},
+    {GDL_TRANSPORT_UDP, "UDP, unicast or multicast", "udp"},
+    {0},
+};
+
+/* In the order in which they are installed. */
+static const gsize offsets[GDL_N_SOURCE_OPTIONS] = {
+    offsetof (GdlSourceOptions, surfaces),       offsetof (GdlSourceOptions, max_fps),
+    offsetof (GdlSourceOptions, keyframes_only), offsetof (GdlSourceOptions, on_error),
+    offsetof (GdlSourceOptions, live),           offsetof (GdlSourceOptions, transport),
+    offsetof (GdlSourceOptions, latency),        offsetof (GdlSourceOptions, stall_timeout),
+    offsetof (GdlSourceOptions, retries),        offsetof (GdlSourceOptions, share_decoder),
+    offsetof (GdlSourceOptions, start),          offsetof (GdlSourceOptions, end),
+    offsetof (GdlSourceOptions, video_track),
+};
+
+/* The first value is the default. */
+static GParamSpec *
+choice (const gchar *name, const gchar *type_name, const GEnumValue *values, const gchar *blurb)
+{
+  return g_param_spec_enum (name, NULL, blurb, g_enum_register_static (type_name, values),
+                            values[0].value, FLAGS);
+}
+
+void
+gdl_source_options_install (GObjectClass *klass, guint first_id)
+{
+  GParamSpec *specs[GDL_N_SOURCE_OPTIONS] = {
+      g_param_spec_uint ("surfaces", NULL,
+                         "The hardware decoder's output surfaces: two more than the frames that "
+                         "downstream holds at once; 0 is automatic",
+                         0, GDL_MAX_SURFACES, 0, FLAGS),
+      g_param_spec_double ("max-fps", NULL,
+                           "Give at most this many frames a second, and decode no more than they "
+                           "need; 0 is all",
+                           0, 100000, 0, FLAGS),
+      g_param_spec_boolean ("keyframes-only", NULL, "Decode only the key frames", FALSE, FLAGS),
+      choice ("on-error", "GstDLPackOnError", on_error_values, "What follows when a source fails"),
+      choice ("live", "GstDLPackLive", live_values, "Whether the URI is that of a live source"),
+      choice ("transport", "GstDLPackTransport", transport_values, "How RTSP carries the video"),
+      g_param_spec_uint ("latency", NULL,
+                         "The milliseconds that a live source allows for the network's jitter", 0,
+                         60000, 50, FLAGS),
+      g_param_spec_double ("stall-timeout", NULL,
+                           "The seconds that data may be overdue before a connection is given up",
+                           0.1, 3600, 5, FLAGS),
+      g_param_spec_int ("retries", NULL,
+                        "How often in a row a live source is tried again; -1 is for ever, or 0 "
+                        "with on-error=skip",
+                        -1, G_MAXINT, -1, FLAGS),
+      g_param_spec_boolean ("share-decoder", NULL,
+                            "With keyframes-only, take turns at the GPU's decoders with other "
+                            "streams, for more cameras than it has decoders",
+                            FALSE, FLAGS),
+      g_param_spec_double ("start", NULL, "Give a file's frames from this second on", 0,
+                           GDL_MAX_SECONDS, 0, FLAGS),
+      g_param_spec_double ("end", NULL,
+                           "Give a file's frames up to, and not including, this second; -1 is all",
+                           -1, GDL_MAX_SECONDS, -1, FLAGS),
+      g_param_spec_int ("video-track", NULL,
+                        "Which of a file's moving video tracks to read, from 0; -1 is the one that "
+                        "a player would choose",
+                        -1, G_MAXINT16, -1, FLAGS),
+  };
+
+  for (guint i = 0; i < GDL_N_SOURCE_OPTIONS; i++)
+    g_object_class_install_property (klass, first_id + i, gdl_param_spec_make_lenient (specs[i]));
+}
+
+void
+gdl_source_options_set (GdlSourceOptions *options, guint index, const GValue *value)
+{
+  gpointer field = G_STRUCT_MEMBER_P (options, offsets[index]);
+
+  if (G_VALUE_HOLDS_DOUBLE (value))
+    *(gdouble *)field = g_value_get_double (value);
+  else if (G_VALUE_HOLDS_UINT (value))
+    *(guint *)field = g_value_get_uint (value);
+  else if (G_VALUE_HOLDS_BOOLEAN (value))
+    *(gboolean *)field = g_value_get_boolean (value);
+  else
+    *(gint *)field =
+        G_VALUE_HOLDS_ENUM (value) ? g_value_get_enum (value) : g_value_get_int (value);
+}
+
+void
+gdl_source_options_get (const GdlSourceOptions *options, guint index, GValue *value)
+{
+  gconstpointer field = (const guint8 *)options + offsets[index];
+
+  if (G_VALUE_HOLDS_DOUBLE (value))
+    g_value_set_double (value, *(const gdouble *)field);
+  else if (G_VALUE_HOLDS_UINT (value))
+    g_value_set_uint (value, *(const guint *)field);
+  else if (G_VALUE_HOLDS_BOOLEAN (value))
+    g_value_set_boolean (value, *(const gboolean *)field);
+  else if (G_VALUE_HOLDS_ENUM (value))
+    g_value_set_enum (value, *(const gint *)field);
+  else
+    g_value_set_int (value, *(const gint *)field);
+}
+
+gboolean
+gdl_source_options_check (const GdlSourceOptions *options, GError **error)
+{
+  if (options->share_decoder && !options->keyframes_only)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "Only key frames can take turns at a decoder. Set keyframes-only=true, or "
+                     "remove share-decoder.");
+  return gdl_check_range (options->start, options->end, error);
+}
+
+GdlSelection
+gdl_source_options_select (const GdlSourceOptions *options)
+{
+  GdlSelection selection = gdl_select_range (options->start, options->end);
+
+  selection.keyframes_only = options->keyframes_only;
+  selection.max_fps = options->max_fps;
+  return selection;
+}
+
+const gchar *
+gdl_source_options_find_for_files (const GdlSourceOptions *options)
+{
+  if (options->start > 0)
+    return "start";
+  if (options->end >= 0)
+    return "end";
+  return options->video_track > 0 ? "video-track" : NULL;
+}

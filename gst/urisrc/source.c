@@ -1,0 +1,161 @@
+/* One run of dlpackurisrc: the options, counts and reports that all of its parts share.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "urisrc/source.h"
+
+#include "common/report.h"
+#include "urisrc/location.h"
+
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackurisrc", "Files and cameras")
+
+static const gchar *const state_names[] = {
+    [GDL_SOURCE_STOPPED] = "stopped",     [GDL_SOURCE_CONNECTING] = "connecting",
+    [GDL_SOURCE_STREAMING] = "streaming", [GDL_SOURCE_RECONNECTING] = "reconnecting",
+    [GDL_SOURCE_ENDED] = "ended",         [GDL_SOURCE_FAILED] = "failed",
+};
+
+GdlSource *
+gdl_source_new (GstElement *element, const gchar *location, const gchar *stream_name,
+                const GdlSourceOptions *options, GdlZeroCopy policy)
+{
+  GdlSource *source = g_atomic_rc_box_new0 (GdlSource);
+
+  source->element = element;
+  source->options = *options;
+  source->counter = gdl_copy_counter_new (element, policy);
+  source->location = g_strdup (location ? location : "");
+  source->name = gdl_location_get_name (source->location);
+  source->stream_name = g_utf8_make_valid (stream_name ? stream_name : source->name, -1);
+  source->decoder = "none";
+  return source;
+}
+
+GdlSource *
+gdl_source_ref (GdlSource *source)
+{
+  return g_atomic_rc_box_acquire (source);
+}
+
+static void
+clear (gpointer data)
+{
+  GdlSource *source = data;
+
+  gdl_copy_counter_unref (source->counter);
+  g_free (source->location);
+  g_free (source->name);
+  g_free (source->stream_name);
+}
+
+void
+gdl_source_unref (GdlSource *source)
+{
+  g_atomic_rc_box_release_full (source, clear);
+}
+
+static gboolean
+enter_state (GdlSource *source, GdlSourceState state)
+{
+  GdlSourceState old = source->state;
+
+  while (old != state && old != GDL_SOURCE_FAILED)
+    if (atomic_compare_exchange_weak (&source->state, &old, state))
+      return TRUE;
+  return FALSE;
+}
+
+static void
+post_state (GdlSource *source, GdlSourceState state, const gchar *reason)
+{
+  GstStructure *fields = gst_structure_new (
+      "dlpack-source", "stream", G_TYPE_STRING, source->stream_name, "state", G_TYPE_STRING,
+      state_names[state], "reason", G_TYPE_STRING, reason ? reason : "", NULL);
+
+  GST_INFO_OBJECT (source->element, "%" GST_PTR_FORMAT, fields);
+  gst_element_post_message (source->element,
+                            gst_message_new_element (GST_OBJECT (source->element), fields));
+}
+
+void
+gdl_source_set_state (GdlSource *source, GdlSourceState state, const gchar *reason)
+{
+  if (enter_state (source, state) && source->is_live && state != GDL_SOURCE_STOPPED)
+    post_state (source, state, reason);
+}
+
+void
+gdl_source_fail (GdlSource *source, const GError *error)
+{
+  if (!enter_state (source, GDL_SOURCE_FAILED))
+    return;
+  post_state (source, GDL_SOURCE_FAILED, error->message);
+  if (source->options.on_error == GDL_ON_ERROR_SKIP)
+    gdl_report_warning (source->element, error->message);
+  else
+    gdl_report_error (source->element, error);
+}
+
+GError *
+gdl_source_make_error (const GdlSource *source, const gchar *format, ...)
+{
+  va_list arguments;
+
+  va_start (arguments, format);
+  GError *error =
+      g_error_new_valist (GST_DLPACK_ERROR, GST_DLPACK_ERROR_UNSUPPORTED, format, arguments);
+  va_end (arguments);
+  g_prefix_error (&error, "Cannot read '%s': ", source->name);
+  return error;
+}
+
+gint64
+gdl_source_get_patience (const GdlSource *source)
+{
+  const GstClockTime pipeline_latency = source->pipeline_latency;
+  const GstClockTime latency = MAX (pipeline_latency, source->options.latency * GST_MSECOND);
+
+  return (gint64)GST_TIME_AS_USECONDS (latency) + G_TIME_SPAN_SECOND;
+}
+
+static void
+set_count (GstStructure *stats, const gchar *name, guint64 count)
+{
+  gst_structure_set (stats, name, G_TYPE_UINT64, count, NULL);
+}
+
+GstStructure *
+gdl_source_describe (GdlSource *source)
+{
+  const gchar *decoder = source->decoder;
+  const guint surfaces = source->surfaces;
+  GstStructure *stats = gst_structure_new ("dlpack-stats", "state", G_TYPE_STRING,
+                                           state_names[source->state], "decoder", G_TYPE_STRING,
+                                           decoder, "surfaces", G_TYPE_UINT, surfaces, NULL);
+
+  gst_structure_set (stats, "live", G_TYPE_BOOLEAN, (gboolean)source->is_live, NULL);
+  set_count (stats, "decoder-streams", source->decoder_streams);
+  set_count (stats, "duration-ns", source->duration);
+  set_count (stats, "frames", source->frames);
+  set_count (stats, "decoded", source->decoded);
+  set_count (stats, "discarded", source->discarded);
+  set_count (stats, "skipped", source->skipped);
+  set_count (stats, "drops", source->drops);
+  set_count (stats, "reconnections", source->reconnections);
+  gdl_copy_counter_describe (source->counter, stats);
+  return stats;
+}
+
+gboolean
+gdl_element_is_being_stopped (GstElement *element)
+{
+  g_autoptr (GstObject) parent = gst_object_get_parent (GST_OBJECT (element));
+  GstState target;
+
+  GST_OBJECT_LOCK (element);
+  target = GST_STATE (element) >= GST_STATE_PAUSED ? GST_STATE_TARGET (element) : GST_STATE_PAUSED;
+  GST_OBJECT_UNLOCK (element);
+  return target <= GST_STATE_READY ||
+         (parent && gdl_element_is_being_stopped (GST_ELEMENT (parent)));
+}

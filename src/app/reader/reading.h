@@ -1,0 +1,39 @@
+/* What all sources of a reader share. It is constant while any of them is open.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "app/reader/batcher.h"
+#include "app/reader/transform.h"
+#include "decode/plan.h"
+
+#include <sys/types.h>
+
+typedef struct {
+  _Atomic pid_t process; /* the one that opened it, or 0 */
+  GdlDevice *device;
+  GdlZeroCopy zero_copy;
+  GdlTransform transform;
+  GdlSelection selection;
+  gint video_track;
+  guint clip;      /* 0 for none */
+  guint n_samples; /* 0 for all frames */
+  gboolean shuffles;
+  guint64 seed;
+  gboolean skips_broken;
+
+  GdlCopyCounter *counter; /* also takes the sources' warnings */
+  GdlTransfer *transfer;
+  GdlBatcher *batcher;
+} GdlReading;
+
+/* Settles the transform and the device, and makes the counter and the transfer. @name is for
+ * messages, which go to @warn. */
+gboolean gdl_reading_open (GdlReading *reading, const GdlSettings *settings, const gchar *name,
+                           GdlWarnFunc warn, gpointer user_data, GError **error);
+void gdl_reading_clear (GdlReading *reading);
+
+/* FALSE in a forked child, which must leave all of it alone: the child has none of the threads, its
+ * locks may be held for ever, and it shares the parent's connections and places in files. */
+gboolean gdl_reading_check_process (const GdlReading *reading, GError **error);

@@ -1,0 +1,4 @@
+core_sources += files(
+  'planes.c',
+  'transfer.c',
+)

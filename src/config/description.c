@@ -1,0 +1,281 @@
+/* Merging what describes a model.
+ *
+ * A value from a lower source is left out where a higher one has taken away its meaning: a
+ * crop-fraction under another fit, say.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "config/description.h"
+
+#include "config/hub.h"
+#include "config/ultralytics.h"
+
+#define DOWNSTREAM "the tensor decoder downstream"
+
+static void
+unset_all (GdlSettings *settings, const gchar *const *names)
+{
+  for (; *names; names++)
+    gdl_settings_unset (settings, *names);
+}
+
+static gboolean
+overrides (const GdlSettings *settings, const GdlSettings *lower, const gchar *name)
+{
+  return gdl_settings_is_stated (settings, name) && gdl_settings_is_stated (lower, name) &&
+         gdl_settings_get_enum (settings, name) != gdl_settings_get_enum (lower, name);
+}
+
+/* These values ask the model, so they must not hide its answer. */
+static void
+drop_questions (GdlSettings *settings)
+{
+  if (gdl_settings_get_enum (settings, "postprocess") == GDL_HEAD_AUTO)
+    gdl_settings_unset (settings, "postprocess");
+  if (gdl_settings_get_enum (settings, "activation") == GDL_ACTIVATION_AUTO)
+    gdl_settings_unset (settings, "activation");
+  if (gdl_settings_get_uint (settings, "width") == 0)
+    gdl_settings_unset (settings, "width");
+  if (gdl_settings_get_uint (settings, "height") == 0)
+    gdl_settings_unset (settings, "height");
+}
+
+static void
+merge (GdlSettings *settings, GdlSettings *lower)
+{
+  const GdlSettings *fit_from = gdl_settings_is_stated (settings, "fit") ? settings : lower;
+
+  drop_questions (settings);
+  if (overrides (settings, lower, "fit"))
+    unset_all (lower, (const gchar *[]){"crop-fraction", "longest-edge", "size-multiple", NULL});
+  if (overrides (settings, lower, "postprocess") &&
+      gdl_settings_get_enum (settings, "postprocess") != GDL_HEAD_NONE)
+    gdl_settings_unset (lower, "activation");
+  /* There, either side alone is the edge's length. */
+  if (gdl_settings_get_enum (fit_from, "fit") == GDL_FIT_SHORTEST_EDGE &&
+      (gdl_settings_is_stated (settings, "width") || gdl_settings_is_stated (settings, "height")))
+    unset_all (lower, (const gchar *[]){"width", "height", NULL});
+  gdl_settings_fill (settings, lower);
+}
+
+GdlDescription *
+gdl_description_new (GdlSettings *settings, GError **error)
+{
+  g_autoptr (GdlDescription) description = g_new0 (GdlDescription, 1);
+  const GdlModelFiles *files;
+
+  description->brought = gdl_layer_new ();
+  files = description->files =
+      gdl_model_files_find (gdl_settings_get_string (settings, "model"), error);
+  if (!files)
+    return NULL;
+  if (files->modelinfo) {
+    description->modelinfo = gdl_modelinfo_load (files->modelinfo, error);
+    if (!description->modelinfo)
+      return NULL;
+    merge (settings, description->modelinfo->stated->settings);
+  }
+  if (files->folder)
+    gdl_hub_read (description->brought, files->folder);
+  return gdl_layer_check (description->brought, error) ? g_steal_pointer (&description) : NULL;
+}
+
+void
+gdl_description_free (GdlDescription *description)
+{
+  g_clear_pointer (&description->files, gdl_model_files_free);
+  g_clear_pointer (&description->modelinfo, gdl_modelinfo_free);
+  g_clear_pointer (&description->ids, gdl_tensor_ids_free);
+  gdl_layer_free (description->brought);
+  g_free (description);
+}
+
+static void
+merge_implied (GdlSettings *settings, GdlModelinfo *info)
+{
+  static const gchar *const normalisation[] = {"scale", "mean", "std", NULL};
+  const gchar *activation = NULL, *origin = info->head->values[GDL_KEY_GROUP_ID].origin;
+  const gchar *head =
+      gdl_tensor_group_get_head (gdl_modelinfo_get (info->head, GDL_KEY_GROUP_ID), &activation);
+
+  if (head)
+    gdl_layer_state (info->implied, origin, "postprocess", head);
+  if (activation)
+    gdl_layer_state (info->implied, origin, "activation", activation);
+  /* The three that `ranges` gives mean something only together. */
+  for (const gchar *const *name = normalisation; *name; name++)
+    if (gdl_settings_is_stated (settings, *name))
+      unset_all (info->implied->settings, normalisation);
+  merge (settings, info->implied->settings);
+}
+
+static gboolean
+has_fixed_size (const GdlTensorInfo *input)
+{
+  guint n_fixed = 0;
+
+  if (!input || (input->ndim != 3 && input->ndim != 4))
+    return FALSE;
+  for (gint i = input->ndim - 3; i < input->ndim; i++)
+    n_fixed += input->shape[i] > 0;
+  return n_fixed == 3;
+}
+
+/* A stated size is the tensor's. Regions, and tiles beside their frame, have several shapes, and
+ * only tensors of one size share a batch; Ultralytics too gives such a batch a square. */
+static gboolean
+suits_rectangle (const GdlSettings *settings, const GdlTensorInfo *input)
+{
+  if (gdl_settings_is_stated (settings, "fit"))
+    return gdl_settings_get_enum (settings, "fit") == GDL_FIT_LETTERBOX_RECT;
+  return input && input->ndim == 4 && input->shape[2] < 0 && input->shape[3] < 0 &&
+         gdl_settings_get_uint (settings, "width") == 0 &&
+         gdl_settings_get_uint (settings, "height") == 0 &&
+         !gdl_settings_is_stated (settings, "regions") &&
+         g_str_equal (gdl_settings_get_string (settings, "tiles"), "1x1");
+}
+
+/* A configuration is older than the export, so the exported input has the last word. */
+static void
+yield_to_input (GdlLayer *brought, const GdlSettings *settings, const GdlTensorInfo *input)
+{
+  if (input && gdl_dtype_equal (input->dtype, GDL_UINT8))
+    unset_all (brought->settings, (const gchar *[]){"scale", "mean", "std", NULL});
+  if (!has_fixed_size (input))
+    return;
+  unset_all (brought->settings, (const gchar *[]){"width", "height", NULL});
+  if (!gdl_fit_varies (gdl_settings_get_enum (brought->settings, "fit")))
+    return;
+  if (!gdl_settings_is_stated (settings, "fit"))
+    gdl_layer_warn (brought, gdl_settings_get_origin (brought->settings, "fit"),
+                    "The model's pipeline keeps the picture's shape, but this export has a fixed "
+                    "size, so pictures are stretched. Export it with a dynamic size, or set fit.");
+  unset_all (brought->settings, (const gchar *[]){"fit", "longest-edge", "size-multiple", NULL});
+}
+
+/* Two decoders would report everything twice, so ours runs only where the user named it. */
+static void
+yield_to_decoder (GdlSettings *settings, gboolean head_was_chosen)
+{
+  g_autoptr (GdlLayer) layer = gdl_layer_new ();
+
+  if (!head_was_chosen)
+    gdl_settings_unset (settings, "postprocess");
+  if (gdl_settings_get_enum (settings, "attach-tensors") == GDL_CHOICE_AUTO)
+    gdl_settings_unset (settings, "attach-tensors");
+  gdl_layer_state (layer, DOWNSTREAM, "postprocess", "none");
+  gdl_layer_state (layer, DOWNSTREAM, "attach-tensors", "always");
+  gdl_settings_fill (settings, layer->settings);
+}
+
+/* An end-to-end export's shape does not give its number of classes, but its own names do. */
+static gboolean
+check_count (GdlLabels *labels, const GdlLabels *own, const GdlSettings *settings, GError **error)
+{
+  if (!own || gdl_settings_get_enum (settings, "postprocess") == GDL_HEAD_NONE)
+    return TRUE;
+  if (gdl_labels_count (labels) == gdl_labels_count (own)) {
+    gdl_labels_set_doubt (labels, NULL);
+    return TRUE;
+  }
+  gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+            "The model has %u classes by its metadata, but there are %u labels. Give one for each "
+            "class, or leave labels unset for the model's own.",
+            gdl_labels_count (own), gdl_labels_count (labels));
+  return gdl_labels_explain (gdl_labels_get_source (labels), error);
+}
+
+gboolean
+gdl_description_complete (GdlDescription *description, GdlSettings *settings,
+                          const GdlModelInfo *model, const GdlTensorInfo *input, GdlLabels **labels,
+                          GError **error)
+{
+  const gboolean head_was_chosen = gdl_settings_get_enum (settings, "postprocess") != GDL_HEAD_AUTO;
+  const GdlModelinfoSection *sections[GDL_MAX_TENSORS] = {0};
+  GdlModelinfo *info = description->modelinfo;
+  GdlLayer *brought = description->brought;
+
+  if (info && !gdl_modelinfo_match (info, model, sections, error))
+    return FALSE;
+  if (info)
+    merge_implied (settings, info);
+
+  const gboolean is_ultralytics = gdl_ultralytics_read (brought, model);
+
+  if (is_ultralytics && suits_rectangle (settings, input))
+    gdl_ultralytics_use_rectangle (brought, model);
+  if (!gdl_layer_check (brought, error))
+    return FALSE;
+  yield_to_input (brought, settings, input);
+  merge (settings, brought->settings);
+  if (!*labels && gdl_labels_count (brought->labels) > 0) {
+    *labels = g_steal_pointer (&brought->labels);
+    description->labels_origin = gdl_labels_get_source (*labels).origin;
+  } else if (*labels && is_ultralytics &&
+             !check_count (*labels, brought->labels, settings, error)) {
+    return FALSE;
+  }
+  description->ids =
+      gdl_tensor_ids_new (model, info, sections, settings, gdl_labels_count (*labels), error);
+  if (!description->ids || !gdl_settings_get_demand (settings))
+    return description->ids != NULL;
+  yield_to_decoder (settings, head_was_chosen);
+  return gdl_settings_get_enum (settings, "attach-tensors") == GDL_CHOICE_YES ||
+         gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                   "The tensor decoder downstream needs tensors. Remove attach-tensors=never.");
+}
+
+static void
+post_warnings (const GdlLayer *layer, GdlCopyCounter *counter)
+{
+  for (guint i = 0; i < layer->warnings->len; i++)
+    gdl_copy_counter_warn_once (counter, layer->warnings->pdata[i]);
+}
+
+void
+gdl_description_warn (const GdlDescription *description, GdlCopyCounter *counter)
+{
+  if (description->modelinfo)
+    post_warnings (description->modelinfo->stated, counter);
+  post_warnings (description->brought, counter);
+}
+
+/* For a setting that is not stated. Compared as text, since the types of numbers differ. */
+static gboolean
+has_default (const GdlSettings *settings, const GstStructure *fields, const gchar *name)
+{
+  g_autoptr (GstStructure) defaults = gst_structure_new_empty ("defaults");
+  g_autofree gchar *settled = gst_value_serialize (gst_structure_get_value (fields, name));
+  g_autofree gchar *usual = NULL;
+
+  gdl_settings_describe (settings, name, defaults);
+  if (gst_structure_has_field (defaults, name))
+    usual = gst_value_serialize (gst_structure_get_value (defaults, name));
+  return g_strcmp0 (settled, usual) == 0;
+}
+
+void
+gdl_description_add_origins (const GdlDescription *description, const GdlSettings *settings,
+                             GstStructure *fields)
+{
+  g_autofree const gchar **names = gdl_settings_list (GDL_SETTINGS_DESCRIBED);
+
+  for (const gchar **name = names; *name; name++) {
+    const gboolean is_stated = gdl_settings_is_stated (settings, *name);
+    const gchar *origin = gdl_settings_get_origin (settings, *name);
+    g_autofree gchar *field = g_strconcat (*name, "-from", NULL);
+
+    if (is_stated && !gst_structure_has_field (fields, *name))
+      gdl_settings_describe (settings, *name, fields);
+    if (!gst_structure_has_field (fields, *name) || g_str_equal (*name, "model"))
+      continue;
+    if (!origin && is_stated)
+      origin = "property";
+    else if (!origin)
+      origin = has_default (settings, fields, *name) ? "default" : "the model";
+    gst_structure_set (fields, field, G_TYPE_STRING, origin, NULL);
+  }
+  if (description->labels_origin)
+    gst_structure_set (fields, "labels-from", G_TYPE_STRING, description->labels_origin, NULL);
+}

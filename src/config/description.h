@@ -1,0 +1,39 @@
+/* Everything that describes a model, in order of precedence: properties, the .modelinfo file, and
+ * what the model brings.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "config/files.h"
+#include "config/tensor-ids.h"
+
+typedef struct {
+  GdlModelFiles *files;
+  GdlModelinfo *modelinfo; /* nullable */
+  GdlLayer *brought;
+
+  /* Set by gdl_description_complete(). */
+  GdlTensorIds *ids;
+  const gchar *labels_origin; /* NULL unless the model brought the labels */
+} GdlDescription;
+
+/* Reads the files around the `model` of @settings, so that their faults show before a slow load,
+ * and adds the .modelinfo file's own keys to @settings. */
+GdlDescription *gdl_description_new (GdlSettings *settings, GError **error);
+void gdl_description_free (GdlDescription *description);
+
+/* Adds the rest to @settings, now that @model is open. @input is the one that takes the picture, or
+ * NULL. Where @labels points to NULL, it gets those that the model brings. */
+gboolean gdl_description_complete (GdlDescription *description, GdlSettings *settings,
+                                   const GdlModelInfo *model, const GdlTensorInfo *input,
+                                   GdlLabels **labels, GError **error);
+
+void gdl_description_warn (const GdlDescription *description, GdlCopyCounter *counter);
+
+/* Adds to @fields each setting that a description stated, and `NAME-from` for each setting there.
+ */
+void gdl_description_add_origins (const GdlDescription *description, const GdlSettings *settings,
+                                  GstStructure *fields);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlDescription, gdl_description_free)

@@ -1,0 +1,17 @@
+core_sources += files(
+  'description.c',
+  'files.c',
+  'hub-json.c',
+  'hub-processor.c',
+  'hub.c',
+  'layer.c',
+  'modelinfo-tensors.c',
+  'modelinfo.c',
+  'preprocessing.c',
+  'runtime.c',
+  'settings-table.c',
+  'settings.c',
+  'tensor-ids.c',
+  'tuning.c',
+  'ultralytics.c',
+)

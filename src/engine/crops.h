@@ -1,0 +1,35 @@
+/* The parts of a frame that a model looks at: the whole, a grid of tiles, or detected objects.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "engine/setup.h"
+
+#define GDL_MAX_TILES 256
+#define GDL_MAX_REGIONS 1024 /* of one frame */
+
+typedef struct {
+  GdlRect area; /* buffer pixels; not empty, and inside the picture */
+  guint object; /* for a region: the id of its detection in the frame's relation meta */
+} GdlCrop;
+
+/* For one thread at a time. */
+typedef struct GdlCropper GdlCropper;
+
+/* Reads the settings `regions`, `tiles` and `tile-overlap`. */
+GdlCropper *gdl_cropper_new (const GdlSetup *setup, GError **error);
+void gdl_cropper_free (GdlCropper *cropper);
+
+gboolean gdl_cropper_takes_regions (const GdlCropper *cropper);
+gboolean gdl_cropper_takes_tiles (const GdlCropper *cropper);
+
+/* The labels that `regions` names; NULL for `*`, and without regions. */
+const gchar *const *gdl_cropper_get_labels (const GdlCropper *cropper);
+
+/* The GdlCrops of @buffer, valid until the next call. @picture is the part of the frame to look at.
+ * @skipped is raised by the regions that lie outside it, are empty, or are too many. */
+const GArray *gdl_cropper_list (GdlCropper *cropper, GstBuffer *buffer, GdlRect picture,
+                                GstVideoOrientationMethod orientation, guint *skipped);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlCropper, gdl_cropper_free)

@@ -1,0 +1,41 @@
+/* The engine: one model, shared by all elements that use it, and batched across them.
+ *
+ * It never pushes and never waits on anything downstream. All functions are thread-safe.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "engine/batch-queue.h"
+
+/* One element's place at an engine. */
+typedef struct GdlClient GdlClient;
+
+/* Opens the model, or joins the engine that has it open. With a NULL @runtime the engine only
+ * preprocesses. @max_wait is how long this client's requests may wait for a fuller batch;
+ * GST_CLOCK_TIME_NONE leaves that to the engine. */
+GdlClient *gdl_client_join (GdlDevice *device, const GdlRuntime *runtime, GstClockTime max_wait,
+                            GError **error);
+
+/* Cancel the client's requests first. The last client to leave closes the model. */
+void gdl_client_leave (GdlClient *client);
+
+/* For the model's description and its warnings. Valid until the client leaves. */
+GdlInstance *gdl_client_get_instance (const GdlClient *client);
+
+/* The clients of its engine, and those that are joining it. */
+guint gdl_client_count_members (const GdlClient *client);
+
+/* Says that a live frame is about to be submitted. A thread takes longer to wake than that does. */
+void gdl_client_announce (GdlClient *client);
+
+/* One frame's requests. Takes references of its own. */
+void gdl_client_submit (GdlClient *client, const GPtrArray *requests);
+
+/* Those of one frame's @requests that have not started never will. With @all_or_none, it does
+ * nothing and returns FALSE where one has. */
+gboolean gdl_client_cancel (GdlClient *client, const GPtrArray *requests, gboolean all_or_none);
+
+/* Says why the client will submit nothing for now, so that no batch waits for it. The next
+ * submission ends that. */
+void gdl_client_set_supply (GdlClient *client, GdlSupply supply);

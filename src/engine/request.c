@@ -1,0 +1,74 @@
+/* The lifetime of a request.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "engine/request.h"
+
+const gchar *
+gdl_change_get_name (GdlChanges change)
+{
+  static const gchar *const names[] = {"dynamic batch", "folded shapes", "float16", "fused"};
+
+  return names[g_bit_nth_lsf (change, -1)];
+}
+
+GdlRequest *
+gdl_request_new (void)
+{
+  GdlRequest *request = g_atomic_rc_box_new0 (GdlRequest);
+
+  request->link.data = request;
+  return request;
+}
+
+GdlRequest *
+gdl_request_new_like (const GdlRequest *request)
+{
+  GdlRequest *copy = gdl_request_new ();
+
+  copy->config = request->config;
+  copy->picture = request->picture;
+  copy->picture.config = &copy->config;
+  copy->max_batch = copy->max_batch_as_given = request->max_batch_as_given;
+  copy->decode = request->decode;
+  copy->keep_tensors = request->keep_tensors;
+  copy->geometry = request->geometry;
+  return copy;
+}
+
+GdlRequest *
+gdl_request_ref (GdlRequest *request)
+{
+  return g_atomic_rc_box_acquire (request);
+}
+
+void
+gdl_request_clear_outcome (GdlRequest *request)
+{
+  g_clear_pointer (&request->results, gdl_results_free);
+  g_clear_pointer (&request->tensors, g_array_unref);
+  g_clear_pointer (&request->outputs, g_array_unref);
+  g_clear_pointer (&request->peaks, gst_memory_unref);
+  g_clear_error (&request->error);
+}
+
+static void
+request_clear (gpointer data)
+{
+  GdlRequest *request = data;
+
+  g_clear_pointer (&request->frame, gdl_frame_free);
+  for (guint i = 0; request->bound && i < request->bound->len; i++)
+    g_clear_pointer (&request->bound->pdata[i], gst_memory_unref);
+  g_clear_pointer (&request->bound, g_ptr_array_unref);
+  gdl_request_clear_outcome (request);
+  if (request->user_data_free)
+    request->user_data_free (request->user_data);
+}
+
+void
+gdl_request_unref (GdlRequest *request)
+{
+  g_atomic_rc_box_release_full (request, request_clear);
+}

@@ -1,0 +1,68 @@
+/* An element's settings, settled against its model: what is the same for every frame.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "config/description.h"
+#include "config/tuning.h"
+#include "engine/binding.h"
+#include "engine/engine.h"
+
+/* Constant once made. */
+typedef struct {
+  GdlSettings *settings; /* the properties, and under them the model's description */
+  GdlCopyCounter *counter;
+  GdlDevice *device;
+  GdlClient *client;
+
+  /* NULL without a model. */
+  const GdlModelInfo *model;
+  GdlDescription *description;
+  GdlBinding *binding;
+  GdlLabels *labels;
+
+  GdlPreprocessConfig config;
+  GError *config_error;    /* matters only once a picture is needed */
+  GdlTuning tuning;        /* at the start */
+  GdlDecodeOptions decode; /* apart from what a GdlTuning has */
+  GdlTraits traits;        /* as far as the outputs' declared shapes tell */
+  GdlChoice attach;
+  guint max_batch; /* 0 where frames run singly for want of proof that batching is right */
+  gboolean checks_batches;
+  GdlPermissions permissions;
+} GdlSetup;
+
+/* Loads the model, where @with_model is set. Under `device=auto`, a runtime without CUDA support
+ * moves the work to the host, with a warning. */
+GdlSetup *gdl_setup_new (const GdlSettings *settings, GdlDevice *device, gboolean with_model,
+                         GdlCopyCounter *counter, GError **error);
+void gdl_setup_free (GdlSetup *setup);
+
+/* What the element's @properties, which have changed since the start, come to. */
+gboolean gdl_setup_tune (const GdlSetup *setup, const GdlSettings *properties, GdlTuning *tuning,
+                         GError **error);
+
+/* Fails where a model with @traits has no use for the setting @name. */
+gboolean gdl_setup_check_use (const GdlSetup *setup, GdlTraits traits, const gchar *name,
+                              GError **error);
+
+/* Warns of the properties that it fails for. */
+void gdl_setup_warn_of_unused (const GdlSetup *setup, GdlTraits traits);
+
+/* The structure `dlpack-description`, for a model that runs as @state says. */
+GstStructure *gdl_setup_describe (const GdlSetup *setup, const GdlModelState *state);
+
+/* Adds the `tensors` field to the writable @caps, where every frame gets the model's outputs. */
+void gdl_setup_announce_tensors (const GdlSetup *setup, GstCaps *caps);
+
+/* Whether GStreamer's own decoder of boxes is downstream. It knows nothing of our geometry. */
+gboolean gdl_setup_feeds_box_decoder (const GdlSetup *setup);
+
+/* Gives the outputs that were just attached to @buffer the ids that the caps announce. */
+void gdl_setup_name_tensors (const GdlSetup *setup, GstBuffer *buffer);
+
+/* For the first picture that goes to the model: only then is it certain that they matter. */
+void gdl_setup_warn_of_assumptions (const GdlSetup *setup);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlSetup, gdl_setup_free)

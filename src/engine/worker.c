@@ -1,0 +1,215 @@
+/* An instance's threads: each runs a batch, has it judged, and hands it back or on.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "engine/engine-private.h"
+
+typedef struct {
+  GdlWorkers *workers;
+  GdlScheduler *scheduler;
+  GdlBatchRunner *runner;
+  GPtrArray *batch; /* has a reference to each request, until it is handed back or on */
+  GArray *large_steps;
+} Worker;
+
+static gboolean
+is_prepared (const GdlWorkers *workers)
+{
+  return workers->scheduler->variant || workers->options.is_fused;
+}
+
+/* Without the lock. */
+static GdlVerdict
+run (Worker *worker, guint64 turn, GError **reason)
+{
+  GdlWorkers *workers = worker->workers;
+  GdlScheduler *scheduler = worker->scheduler;
+  const gchar *failure;
+
+  if (is_prepared (workers))
+    gdl_model_check_choose (scheduler->model_check, &workers->check, worker->batch);
+  gdl_batch_check_run (scheduler->batch_check, worker->runner, workers->instance, turn,
+                       (GdlRequest **)worker->batch->pdata, worker->batch->len);
+  if (!is_prepared (workers))
+    return GDL_VERDICT_AGREES;
+  failure = gdl_batch_check_get_failure (scheduler->batch_check);
+  if (failure && (scheduler->preparation.changes & GDL_CHANGES_OF_SHAPE)) {
+    gdl_fail (reason, GST_DLPACK_ERROR_MODEL, "Once changed, %s", failure);
+    return GDL_VERDICT_MIXES_ROWS;
+  }
+  g_array_set_size (worker->large_steps, 0);
+  return gdl_model_check_judge (scheduler->model_check, &workers->check, worker->batch,
+                                worker->large_steps, reason);
+}
+
+static void
+warn_of_single_frames (GdlScheduler *scheduler)
+{
+  const gchar *failure =
+      scheduler->has_warned ? NULL : gdl_batch_check_get_failure (scheduler->batch_check);
+  g_autofree gchar *text = NULL;
+
+  if (!failure)
+    return;
+  scheduler->has_warned = TRUE;
+  text =
+      g_strdup_printf ("Frames run one at a time, because %s Export it with a batch of 1, or set "
+                       "max-batch=1 to accept that.",
+                       failure);
+  gdl_instance_warn (scheduler->engine->instance, text);
+}
+
+static void
+approve (GdlWorkers *workers)
+{
+  GdlScheduler *scheduler = workers->scheduler;
+  const guint rows = MIN (gdl_batch_check_get_proven_rows (scheduler->batch_check),
+                          gdl_model_check_get_rows (scheduler->model_check, &workers->check));
+
+  if (rows > scheduler->approved_rows && !workers->options.is_fused) {
+    scheduler->approved_rows = rows;
+    gdl_instance_approve (workers->instance, rows);
+  }
+}
+
+static const gchar *
+describe_rejections (const GdlEngine *engine, GdlChanges unused)
+{
+  g_autoptr (GString) text = NULL;
+
+  for (guint i = 0; i < GDL_N_CHANGES; i++) {
+    if (!(unused & 1U << i) || !engine->rejections[i])
+      continue;
+    text = text ? g_string_append_c (text, ' ') : g_string_new (NULL);
+    g_string_append_printf (text, "Not %s: %s", gdl_change_get_name (1U << i),
+                            engine->rejections[i]);
+  }
+  return text ? g_intern_string (text->str) : NULL;
+}
+
+static GdlModelState
+describe (const GdlWorkers *workers, const GdlRequest *request)
+{
+  const GdlScheduler *scheduler = workers->scheduler;
+  GdlModelState state = {
+      .serial = scheduler->serial,
+      .precision = scheduler->preparation.changes & GDL_CHANGE_FLOAT16
+                       ? g_intern_static_string ("float16")
+                       : request->permissions.own_precision,
+      .changes = scheduler->preparation.changes,
+      .max_batch = scheduler->has_warned ? 1 : request->max_batch,
+      .is_pending = request->is_provisional,
+  };
+
+  for (const GdlWorkers *each = scheduler->instances;
+       each < scheduler->instances + scheduler->n_instances; each++) {
+    const gboolean is_open = each->instance && !each->is_retired;
+
+    state.n_instances += is_open;
+    state.is_pending |= each->is_loading;
+    state.changes |= is_open && each->options.is_fused ? GDL_CHANGE_FUSE : 0;
+  }
+  state.rejections =
+      describe_rejections (scheduler->engine, request->permissions.changes & ~state.changes);
+  return state;
+}
+
+/* Whether the batch's results may go out. If not, its requests have been handed on. */
+static gboolean
+conclude (Worker *worker, GdlVerdict verdict, const GError *reason)
+{
+  GdlWorkers *workers = worker->workers;
+  GdlScheduler *scheduler = worker->scheduler;
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&scheduler->engine->lock);
+  const GdlModelInfo *model = gdl_instance_get_info (workers->instance);
+  GdlRequest **requests = (GdlRequest **)worker->batch->pdata;
+
+  if (verdict != GDL_VERDICT_AGREES)
+    gdl_workers_reject (workers, verdict, reason, worker->large_steps);
+  /* The other batches of a model that has failed are not trusted either. */
+  if (verdict != GDL_VERDICT_AGREES || workers->is_retired) {
+    for (guint i = 0; i < worker->batch->len; i++) {
+      requests[i]->must_be_compared |= verdict == GDL_VERDICT_DIFFERS;
+      gdl_engine_reroute (scheduler->engine, requests[i]);
+      gdl_request_unref (requests[i]);
+    }
+    return FALSE;
+  }
+  scheduler->has_delivered = TRUE;
+  warn_of_single_frames (scheduler);
+  if (scheduler->variant)
+    approve (workers);
+  if (model && model->lasting_warning && !requests[0]->is_provisional)
+    gdl_instance_warn (workers->instance, model->lasting_warning);
+  gdl_scheduler_grow (workers, requests[0], gdl_batch_get_input (worker->runner));
+  for (guint i = 0; i < worker->batch->len; i++) {
+    const gboolean is_like_last = i > 0 && requests[i]->max_batch == requests[i - 1]->max_batch &&
+                                  requests[i]->is_provisional == requests[i - 1]->is_provisional;
+
+    requests[i]->model_state =
+        is_like_last ? requests[i - 1]->model_state : describe (workers, requests[i]);
+  }
+  return TRUE;
+}
+
+/* All are finished before the first client hears, so that each is woken once for all of its own. */
+static void
+hand_back (const Worker *worker)
+{
+  const GPtrArray *batch = worker->batch;
+
+  for (guint i = 0; i < batch->len; i++) {
+    GdlRequest *request = batch->pdata[i];
+
+    g_clear_pointer (&request->frame, gdl_frame_free);
+    g_clear_pointer (&request->outputs, g_array_unref);
+    g_clear_pointer (&request->peaks, gst_memory_unref);
+    request->instance = (guint)(worker->workers - worker->scheduler->instances);
+    g_atomic_int_set (&request->finished, TRUE);
+  }
+  for (guint i = 0; i < batch->len; i++) {
+    g_autoptr (GdlRequest) request = batch->pdata[i];
+
+    request->done (request->user_data);
+  }
+}
+
+/* The last worker of an instance that is no longer wanted gives its memory back. */
+static void
+leave (GdlWorkers *workers)
+{
+  g_autoptr (GdlInstance) instance = NULL;
+
+  g_mutex_lock (&workers->scheduler->engine->lock);
+  if (--workers->n_workers == 0 && workers->is_retired)
+    instance = g_steal_pointer (&workers->instance);
+  g_mutex_unlock (&workers->scheduler->engine->lock);
+}
+
+static void
+work (gpointer data)
+{
+  GdlWorkers *workers = data;
+  g_autoptr (GPtrArray) batch = g_ptr_array_new ();
+  g_autoptr (GArray) large_steps = g_array_new (FALSE, FALSE, sizeof (guint));
+  Worker worker = {workers, workers->scheduler, gdl_batch_runner_new (workers->instance), batch,
+                   large_steps};
+
+  for (guint64 turn; (turn = gdl_scheduler_wait_for_batch (workers, batch));) {
+    g_autoptr (GError) reason = NULL;
+    const GdlVerdict verdict = run (&worker, turn, &reason);
+
+    if (conclude (&worker, verdict, reason))
+      hand_back (&worker);
+  }
+  gdl_batch_runner_free (worker.runner);
+  leave (workers);
+}
+
+void
+gdl_workers_start (GdlWorkers *workers)
+{
+  for (; workers->n_workers < GDL_WORKERS_PER_INSTANCE; workers->n_workers++)
+    gdl_engine_start_thread (workers->scheduler->engine, work, workers);
+}

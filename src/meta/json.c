@@ -1,0 +1,281 @@
+/* A frame's results as a line of JSON.
+ *
+ * The text is appended directly. JSON-GLib would allocate a tree for each line, and print a score
+ * with 17 digits.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "meta/json.h"
+
+#include <math.h>
+#include <time.h>
+
+#define MEASURE "%.4g"
+#define POSITION "%.1f"
+
+static void
+append_unsigned (GString *line, guint64 number)
+{
+  gchar digits[20];
+  gsize first = sizeof digits;
+
+  do
+    digits[--first] = '0' + number % 10;
+  while (number /= 10);
+  g_string_append_len (line, digits + first, sizeof digits - first);
+}
+
+static void
+append_signed (GString *line, gint number)
+{
+  if (number < 0)
+    g_string_append_c (line, '-');
+  append_unsigned (line, ABS ((gint64)number));
+}
+
+static void
+append_if_known (GString *line, gboolean known, guint64 number)
+{
+  if (known)
+    append_unsigned (line, number);
+  else
+    g_string_append (line, "null");
+}
+
+static void
+append_float (GString *line, const gchar *format, gfloat number)
+{
+  gchar text[64]; /* the largest float has 39 digits */
+
+  g_string_append (line, isfinite (number) ? g_ascii_formatd (text, sizeof text, format, number)
+                                           : "null");
+}
+
+/* Control characters, and the others at which some readers split lines. */
+static gboolean
+needs_code (gunichar character)
+{
+  return character < 0x20 || character == 0x85 || character == 0x2028 || character == 0x2029;
+}
+
+static void
+append_string (GString *line, const gchar *text)
+{
+  g_autofree gchar *mended = g_utf8_validate (text, -1, NULL) ? NULL : g_utf8_make_valid (text, -1);
+
+  g_string_append_c (line, '"');
+  for (const gchar *at = mended ? mended : text; *at; at = g_utf8_next_char (at)) {
+    const gunichar character = g_utf8_get_char (at);
+
+    if (character == '"' || character == '\\')
+      g_string_append_c (line, '\\');
+    if (needs_code (character))
+      g_string_append_printf (line, "\\u%04x", character);
+    else
+      g_string_append_len (line, at, g_utf8_next_char (at) - at);
+  }
+  g_string_append_c (line, '"');
+}
+
+/* Leaves the JSON object open. */
+static void
+open_labelled (GString *line, gboolean is_first, const gchar *label, gfloat score)
+{
+  g_string_append (line, is_first ? "{\"label\":" : ",{\"label\":");
+  append_string (line, label);
+  g_string_append (line, ",\"score\":");
+  append_float (line, MEASURE, score);
+}
+
+static void
+append_classes (GString *line, const GArray *classes, guint first, guint count)
+{
+  if (count == 0)
+    return;
+  g_string_append (line, ",\"classes\":[");
+  for (guint i = 0; i < count; i++) {
+    const GdlClass *found = &g_array_index (classes, GdlClass, first + i);
+
+    open_labelled (line, i == 0, found->label, found->score);
+    g_string_append_c (line, '}');
+  }
+  g_string_append_c (line, ']');
+}
+
+static void
+append_rect (GString *line, GdlRect rect)
+{
+  const gint numbers[] = {rect.x, rect.y, rect.width, rect.height};
+
+  for (gsize i = 0; i < G_N_ELEMENTS (numbers); i++) {
+    g_string_append_c (line, i == 0 ? '[' : ',');
+    append_signed (line, numbers[i]);
+  }
+  g_string_append_c (line, ']');
+}
+
+static void
+append_run (GString *line, const GdlMask *mask, guint id, gsize length)
+{
+  if (mask->labels) {
+    append_unsigned (line, id);
+    g_string_append_c (line, ',');
+  }
+  append_unsigned (line, length);
+}
+
+/* A mask's runs alternate, from the outside on, so only a class map's need their ids. */
+static void
+append_runs (GString *line, const GdlMask *mask)
+{
+  guint id = mask->labels ? mask->pixels[0] : 0;
+  gsize length = 0;
+
+  g_string_append (line, ",\"runs\":[");
+  for (gint y = 0; y < mask->height; y++) {
+    const guint8 *row = mask->pixels + (gsize)y * mask->stride;
+
+    for (gint x = 0; x < mask->width; x++, length++) {
+      const guint here = mask->labels ? row[x] : row[x] != 0;
+
+      if (here == id)
+        continue;
+      append_run (line, mask, id, length);
+      g_string_append_c (line, ',');
+      id = here;
+      length = 0;
+    }
+  }
+  append_run (line, mask, id, length);
+  g_string_append_c (line, ']');
+}
+
+static void
+append_legend (GString *line, const gchar *const *labels)
+{
+  gboolean is_first = TRUE;
+
+  g_string_append (line, ",\"labels\":{");
+  for (guint id = 0; id < GDL_MASK_IDS; id++) {
+    if (!labels[id])
+      continue;
+    g_string_append_printf (line, "%s\"%u\":", is_first ? "" : ",", id);
+    append_string (line, labels[id]);
+    is_first = FALSE;
+  }
+  g_string_append_c (line, '}');
+}
+
+static void
+append_mask (GString *line, const GdlMask *mask)
+{
+  if (!mask->pixels)
+    return;
+  g_string_append (line, mask->labels ? ",\"class_map\":{\"box\":" : ",\"mask\":{\"box\":");
+  append_rect (line, mask->rect);
+  g_string_append_printf (line, ",\"width\":%d,\"height\":%d", mask->width, mask->height);
+  if (mask->labels)
+    append_legend (line, mask->labels);
+  append_runs (line, mask);
+  g_string_append_c (line, '}');
+}
+
+static void
+append_keypoints (GString *line, const GArray *keypoints, guint first, guint count)
+{
+  if (count == 0)
+    return;
+  g_string_append (line, ",\"keypoints\":[");
+  for (guint i = 0; i < count; i++) {
+    const GdlKeypoint *point = &g_array_index (keypoints, GdlKeypoint, first + i);
+
+    g_string_append (line, i == 0 ? "[" : ",[");
+    append_float (line, POSITION, point->x);
+    g_string_append_c (line, ',');
+    append_float (line, POSITION, point->y);
+    g_string_append_c (line, ',');
+    append_float (line, MEASURE, point->score);
+    g_string_append_c (line, ']');
+  }
+  g_string_append_c (line, ']');
+}
+
+static void
+append_time (GString *line, GstClockTime since_1970)
+{
+  const time_t seconds = (time_t)(since_1970 / GST_SECOND);
+  struct tm utc;
+
+  if (since_1970 > 0 && gmtime_r (&seconds, &utc))
+    g_string_append_printf (line, ",\"time\":\"%04d-%02d-%02dT%02d:%02d:%02d.%03dZ\"",
+                            1900 + utc.tm_year, 1 + utc.tm_mon, utc.tm_mday, utc.tm_hour,
+                            utc.tm_min, utc.tm_sec, (gint)(since_1970 % GST_SECOND / GST_MSECOND));
+}
+
+static void
+append_object (GString *line, const GdlAnnotations *annotations, guint index)
+{
+  const GdlObject *object = &g_array_index (annotations->objects, GdlObject, index);
+  const gint parent = gdl_annotations_find_parent (annotations, object);
+
+  open_labelled (line, index == 0, object->label, object->score);
+  g_string_append (line, ",\"box\":");
+  append_rect (line, object->box);
+  if (object->rotation != 0) {
+    g_string_append (line, ",\"rotation\":");
+    append_float (line, MEASURE, object->rotation);
+  }
+  if (object->is_tracked) {
+    g_string_append (line, ",\"track\":");
+    append_unsigned (line, object->track);
+  }
+  if (parent >= 0) {
+    g_string_append (line, ",\"parent\":");
+    append_signed (line, parent);
+  }
+  append_classes (line, annotations->object_classes, object->first_class, object->n_classes);
+  append_keypoints (line, annotations->keypoints, object->first_keypoint, object->n_keypoints);
+  append_mask (line, &object->mask);
+  append_mask (line, &object->class_map);
+  g_string_append_c (line, '}');
+}
+
+GstClockTime
+gdl_json_get_time (GstBuffer *buffer)
+{
+  static GstStaticCaps unix_time = GST_STATIC_CAPS ("timestamp/x-unix");
+  g_autoptr (GstCaps) caps = gst_static_caps_get (&unix_time);
+  const GstReferenceTimestampMeta *meta = gst_buffer_get_reference_timestamp_meta (buffer, caps);
+
+  return meta && GST_CLOCK_TIME_IS_VALID (meta->timestamp) ? meta->timestamp : 0;
+}
+
+void
+gdl_json_append_line (GString *line, const GdlJsonFrame *frame, const GdlAnnotations *annotations)
+{
+  g_string_append (line, "{\"stream\":");
+  append_string (line, frame->stream);
+  g_string_append (line, ",\"frame\":");
+  append_unsigned (line, frame->index);
+  g_string_append (line, ",\"pts_ns\":");
+  append_if_known (line, GST_CLOCK_TIME_IS_VALID (frame->pts), frame->pts);
+  append_time (line, frame->time);
+  if (frame->dropped > 0) {
+    g_string_append (line, ",\"dropped\":");
+    append_unsigned (line, frame->dropped);
+  }
+  g_string_append (line, ",\"width\":");
+  append_if_known (line, frame->width > 0, frame->width);
+  g_string_append (line, ",\"height\":");
+  append_if_known (line, frame->height > 0, frame->height);
+  g_string_append (line, annotations->inferred ? ",\"inferred\":true" : ",\"inferred\":false");
+
+  g_string_append (line, ",\"objects\":[");
+  for (guint i = 0; i < annotations->objects->len; i++)
+    append_object (line, annotations, i);
+  g_string_append_c (line, ']');
+  append_classes (line, annotations->classes, 0, annotations->classes->len);
+  append_mask (line, &annotations->class_map);
+  g_string_append (line, "}\n");
+}

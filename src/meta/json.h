@@ -1,0 +1,23 @@
+/* A frame's results as a line of JSON.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "meta/annotations.h"
+
+typedef struct {
+  const gchar *stream;
+  guint64 index;
+  GstClockTime pts;   /* or GST_CLOCK_TIME_NONE */
+  gint width, height; /* 0 for tensors without video */
+  GstClockTime time;  /* since 1970, UTC; 0 where unknown */
+  guint64 dropped;    /* frames that were dropped under load since the line before */
+} GdlJsonFrame;
+
+/* The buffer's `timestamp/x-unix` reference timestamp, for GdlJsonFrame.time. */
+GstClockTime gdl_json_get_time (GstBuffer *buffer);
+
+/* Appends one line, with its newline. It is valid UTF-8 and valid JSON, whatever the names hold. */
+void gdl_json_append_line (GString *line, const GdlJsonFrame *frame,
+                           const GdlAnnotations *annotations);

@@ -1,0 +1,410 @@
+/* Tensors and marks that ride on buffers.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+
+#include "meta/tensors.h"
+
+#include "meta/objects.h"
+#include "meta/relations.h"
+
+#include <gst/analytics/analytics.h>
+#include <gst/video/video.h>
+
+#define SKIPPED_META "GstDLPackSkippedMeta"
+#define INFERRED_META "GstDLPackInferredMeta"
+#define MISSING_META "GstDLPackMissingMeta"
+
+static const struct {
+  GstTensorDataType type;
+  DLDataType dtype;
+} types[] = {
+    {GST_TENSOR_DATA_TYPE_FLOAT32, {kDLFloat, 32, 1}},
+    {GST_TENSOR_DATA_TYPE_FLOAT16, {kDLFloat, 16, 1}},
+    {GST_TENSOR_DATA_TYPE_FLOAT64, {kDLFloat, 64, 1}},
+    {GST_TENSOR_DATA_TYPE_BFLOAT16, {kDLBfloat, 16, 1}},
+    {GST_TENSOR_DATA_TYPE_UINT8, {kDLUInt, 8, 1}},
+    {GST_TENSOR_DATA_TYPE_UINT16, {kDLUInt, 16, 1}},
+    {GST_TENSOR_DATA_TYPE_UINT32, {kDLUInt, 32, 1}},
+    {GST_TENSOR_DATA_TYPE_UINT64, {kDLUInt, 64, 1}},
+    {GST_TENSOR_DATA_TYPE_INT8, {kDLInt, 8, 1}},
+    {GST_TENSOR_DATA_TYPE_INT16, {kDLInt, 16, 1}},
+    {GST_TENSOR_DATA_TYPE_INT32, {kDLInt, 32, 1}},
+    {GST_TENSOR_DATA_TYPE_INT64, {kDLInt, 64, 1}},
+    {GST_TENSOR_DATA_TYPE_BOOL, {kDLBool, 8, 1}},
+    {GST_TENSOR_DATA_TYPE_COMPLEX64, {kDLComplex, 64, 1}},
+    {GST_TENSOR_DATA_TYPE_COMPLEX128, {kDLComplex, 128, 1}},
+};
+
+/* On a tensor's data buffer: the name of the element that attached it. */
+static GQuark
+element_quark (void)
+{
+  return g_quark_from_static_string ("gst-dlpack-element");
+}
+
+/* By hand, because gst_tensor_new_simple() refuses bool and complex. */
+void
+gdl_tensor_fill_description (GstTensor *tensor, const GdlNamedTensor *named)
+{
+  const DLTensor *source = gst_dlpack_memory_get_tensor (named->memory);
+
+  tensor->id = g_quark_from_string (named->name);
+  tensor->layout = GST_TENSOR_LAYOUT_CONTIGUOUS;
+  tensor->dims_order = GST_TENSOR_DIM_ORDER_ROW_MAJOR;
+  for (gsize i = 0; i < G_N_ELEMENTS (types); i++)
+    if (gdl_dtype_equal (types[i].dtype, source->dtype))
+      tensor->data_type = types[i].type;
+  for (gint i = 0; i < source->ndim; i++)
+    tensor->dims[i] = source->shape[i];
+  tensor->data = gst_buffer_new ();
+  gst_buffer_append_memory (tensor->data, gst_memory_ref (named->memory));
+}
+
+static GstTensor *
+describe_tensor (const GdlNamedTensor *named, const gchar *element)
+{
+  GstTensor *tensor = gst_tensor_alloc (gst_dlpack_memory_get_tensor (named->memory)->ndim);
+
+  gdl_tensor_fill_description (tensor, named);
+  if (element)
+    gst_mini_object_set_qdata (GST_MINI_OBJECT (tensor->data), element_quark (), g_strdup (element),
+                               g_free);
+  return tensor;
+}
+
+gboolean
+gdl_buffer_add_tensors (GstBuffer *buffer, const gchar *element, const GdlNamedTensor *tensors,
+                        guint n_tensors, GError **error)
+{
+  GstTensor **described;
+
+  for (guint i = 0; i < n_tensors; i++)
+    if (!gdl_tensor_is_compact (gst_dlpack_memory_get_tensor (tensors[i].memory)))
+      return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+                       "The tensor '%s' is strided, and tensors on buffers must be compact. Make "
+                       "it contiguous first.",
+                       tensors[i].name);
+  described = g_new (GstTensor *, n_tensors);
+  for (guint i = 0; i < n_tensors; i++)
+    described[i] = describe_tensor (&tensors[i], element);
+  gst_tensor_meta_set (gst_buffer_add_tensor_meta (buffer), n_tensors, described);
+  return TRUE;
+}
+
+gboolean
+gst_dlpack_buffer_add_tensor (GstBuffer *buffer, const gchar *name, GstMemory *memory,
+                              GError **error)
+{
+  g_autoptr (GstMemory) owned = memory;
+
+  g_return_val_if_fail (GST_IS_BUFFER (buffer) && gst_buffer_is_writable (buffer), FALSE);
+  g_return_val_if_fail (name && gst_is_dlpack_memory (owned), FALSE);
+  return gdl_buffer_add_tensors (buffer, NULL, &(GdlNamedTensor){name, owned}, 1, error);
+}
+
+gboolean
+gdl_buffer_has_tensors (GstBuffer *buffer)
+{
+  return gst_buffer_get_tensor_meta (buffer) != NULL;
+}
+
+/* The GstTensors of all of @buffer's metas, in the order of attachment. */
+static GPtrArray *
+gather_tensors (GstBuffer *buffer)
+{
+  GPtrArray *tensors = g_ptr_array_new ();
+  gpointer state = NULL;
+  GstMeta *meta;
+
+  while ((meta = gst_buffer_iterate_meta_filtered (buffer, &state, GST_TENSOR_META_API_TYPE)))
+    for (gsize i = 0; i < ((GstTensorMeta *)meta)->num_tensors; i++)
+      g_ptr_array_add (tensors, ((GstTensorMeta *)meta)->tensors[i]);
+  return tensors;
+}
+
+static gchar *
+qualified_name (const GstTensor *tensor)
+{
+  const gchar *element =
+      gst_mini_object_get_qdata (GST_MINI_OBJECT (tensor->data), element_quark ());
+
+  return g_strconcat (element ? element : "upstream", ".", g_quark_to_string (tensor->id), NULL);
+}
+
+gchar **
+gst_dlpack_buffer_list_tensors (GstBuffer *buffer)
+{
+  g_autoptr (GPtrArray) tensors = gather_tensors (buffer);
+  gchar **names = g_new0 (gchar *, tensors->len + 1);
+
+  for (guint i = 0; i < tensors->len; i++) {
+    const GstTensor *tensor = tensors->pdata[i];
+    gboolean hidden = FALSE;
+
+    for (guint later = i + 1; later < tensors->len; later++)
+      hidden |= ((GstTensor *)tensors->pdata[later])->id == tensor->id;
+    names[i] = hidden ? qualified_name (tensor)
+                      : g_strdup (tensor->id ? g_quark_to_string (tensor->id) : "");
+  }
+  return names;
+}
+
+typedef struct {
+  GstBuffer *buffer;
+  GstMapInfo map;
+} Mapped;
+
+static void
+mapped_free (gpointer data)
+{
+  Mapped *mapped = data;
+
+  gst_buffer_unmap (mapped->buffer, &mapped->map);
+  gst_buffer_unref (mapped->buffer);
+  g_free (mapped);
+}
+
+/* The dimension order is not read: upstream labels row-major bytes as column-major. */
+static GstMemory *
+wrap_stock_tensor (const GstTensor *tensor, GError **error)
+{
+  gint64 shape[GDL_MAX_DIMS];
+  DLTensor view = {.device = {kDLCPU, 0}, .ndim = (gint)tensor->num_dims, .shape = shape};
+  g_autofree Mapped *mapped = g_new (Mapped, 1);
+  gsize size = 0;
+
+  for (gsize i = 0; i < G_N_ELEMENTS (types); i++)
+    if (types[i].type == tensor->data_type)
+      view.dtype = types[i].dtype;
+  for (gsize i = 0; i < MIN (tensor->num_dims, GDL_MAX_DIMS); i++)
+    shape[i] = (gint64)tensor->dims[i];
+  if (tensor->num_dims > GDL_MAX_DIMS || !gdl_tensor_get_span (&view, &size) ||
+      size > gst_buffer_get_size (tensor->data) ||
+      !gst_buffer_map (tensor->data, &mapped->map, GST_MAP_READ)) {
+    gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+              "The data of the tensor '%s' does not fit its dimensions. Check the element that "
+              "attached it.",
+              g_quark_to_string (tensor->id));
+    return NULL;
+  }
+  mapped->buffer = gst_buffer_ref (tensor->data);
+  view.data = mapped->map.data;
+  return gst_dlpack_memory_new_wrapped (&view, GST_MEMORY_FLAG_READONLY, GST_DLPACK_NO_STREAM,
+                                        g_steal_pointer (&mapped), mapped_free, error);
+}
+
+static gboolean
+has_name (const GstTensor *tensor, const gchar *name)
+{
+  const gchar *id = g_quark_to_string (tensor->id);
+  g_autofree gchar *qualified = NULL;
+
+  if (!id || !g_str_has_suffix (name, id))
+    return FALSE;
+  qualified = qualified_name (tensor);
+  return g_str_equal (name, id) || g_str_equal (name, qualified);
+}
+
+static void
+fail_not_found (GstBuffer *buffer, const gchar *name, GError **error)
+{
+  g_auto (GStrv) names = gst_dlpack_buffer_list_tensors (buffer);
+  g_autofree gchar *list = g_strjoinv (", ", names);
+
+  if (names[0])
+    gdl_fail (error, GST_DLPACK_ERROR_NOT_FOUND, "The buffer has no tensor '%s'. Name one of: %s.",
+              name, list);
+  else
+    gdl_fail (error, GST_DLPACK_ERROR_NOT_FOUND,
+              "The buffer has no tensor '%s', nor any other. Put dlpackconvert upstream, or set "
+              "attach-tensors=always on dlpackinfer.",
+              name);
+}
+
+static GstMemory *
+find_among_objects (GstBuffer *buffer, const gchar *name, GError **error)
+{
+  GError *failure = NULL;
+  GstMemory *joined = gdl_objects_join_tensors (buffer, name, &failure);
+
+  if (failure)
+    g_propagate_error (error, failure);
+  else if (!joined)
+    fail_not_found (buffer, name, error);
+  return joined;
+}
+
+static GstMemory *
+find_tensor (GstBuffer *buffer, const gchar *name, gboolean only, GError **error)
+{
+  g_autoptr (GPtrArray) tensors = gather_tensors (buffer);
+  const GstTensor *found = NULL;
+
+  for (guint i = 0; i < tensors->len; i++) {
+    if (!has_name (tensors->pdata[i], name))
+      continue;
+    if (found && only) {
+      g_autofree gchar *first = qualified_name (found),
+                       *second = qualified_name (tensors->pdata[i]);
+
+      gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                "Several tensors are named '%s'. Choose one in inputs, as %s or %s.", name, first,
+                second);
+      return NULL;
+    }
+    found = tensors->pdata[i];
+  }
+  if (!found)
+    return find_among_objects (buffer, name, error);
+  if (gst_buffer_n_memory (found->data) == 1 &&
+      gst_is_dlpack_memory (gst_buffer_peek_memory (found->data, 0)))
+    return gst_buffer_get_memory (found->data, 0);
+  return wrap_stock_tensor (found, error);
+}
+
+GstMemory *
+gst_dlpack_buffer_get_tensor (GstBuffer *buffer, const gchar *name, GError **error)
+{
+  g_return_val_if_fail (GST_IS_BUFFER (buffer) && name, NULL);
+  return find_tensor (buffer, name, FALSE, error);
+}
+
+GstMemory *
+gdl_buffer_get_only_tensor (GstBuffer *buffer, const gchar *name, GError **error)
+{
+  return find_tensor (buffer, name, TRUE, error);
+}
+
+/* GStreamer 1.28.0 to 1.28.2 drop detections in a copy but keep them in a scaling, so scale by 1.
+ */
+static void
+copy_relations (GstBuffer *to, GstBuffer *from)
+{
+  GstMeta *source = gst_buffer_get_meta (from, GST_ANALYTICS_RELATION_META_API_TYPE);
+  GstMeta *damaged = gst_buffer_get_meta (to, GST_ANALYTICS_RELATION_META_API_TYPE);
+  GstVideoInfo unit = {.width = 1, .height = 1};
+  GstVideoMetaTransform identity = {&unit, &unit};
+
+  if (!source)
+    return;
+  if (damaged)
+    gst_buffer_remove_meta (to, damaged);
+  source->info->transform_func (to, source, from, gst_video_meta_transform_scale_get_quark (),
+                                &identity);
+  gdl_relations_guard (to);
+}
+
+GstBuffer *
+gdl_buffer_make_writable (GstBuffer *buffer)
+{
+  GstBuffer *copy;
+
+  if (gst_buffer_is_writable (buffer))
+    return buffer;
+  copy = gst_buffer_copy (buffer);
+  copy_relations (copy, buffer);
+  gst_buffer_unref (buffer);
+  return copy;
+}
+
+void
+gdl_buffer_copy_metadata (GstBuffer *to, GstBuffer *from)
+{
+  GstMetaTransformCopy whole = {.region = FALSE, .offset = 0, .size = (gsize)-1};
+  gpointer state = NULL;
+  GstMeta *meta;
+
+  gst_buffer_copy_into (to, from, GST_BUFFER_COPY_FLAGS | GST_BUFFER_COPY_TIMESTAMPS, 0, (gsize)-1);
+  while ((meta = gst_buffer_iterate_meta (from, &state))) {
+    const GType api = meta->info->api;
+
+    if (api == GST_ANALYTICS_RELATION_META_API_TYPE)
+      copy_relations (to, from);
+    else if (meta->info->transform_func && !gst_meta_api_type_has_tag (api, _gst_meta_tag_memory) &&
+             !gst_meta_api_type_has_tag (
+                 api, g_quark_from_static_string (GST_META_TAG_MEMORY_REFERENCE_STR)))
+      meta->info->transform_func (to, meta, from, _gst_meta_transform_copy, &whole);
+  }
+}
+
+/* Asking also registers the mark, in @info. */
+static gboolean
+has_mark (GstBuffer *buffer, const gchar *name, const GstMetaInfo **info)
+{
+  if (g_once_init_enter_pointer (info))
+    g_once_init_leave_pointer (info, gst_meta_register_custom_simple (name));
+  return gst_buffer_get_meta (buffer, (*info)->api) != NULL;
+}
+
+void
+gdl_buffer_mark_skipped (GstBuffer *buffer)
+{
+  if (!gdl_buffer_is_skipped (buffer))
+    gst_buffer_add_custom_meta (buffer, SKIPPED_META);
+}
+
+gboolean
+gdl_buffer_is_skipped (GstBuffer *buffer)
+{
+  static const GstMetaInfo *info;
+
+  return has_mark (buffer, SKIPPED_META, &info);
+}
+
+void
+gdl_buffer_mark_inferred (GstBuffer *buffer)
+{
+  if (!gdl_buffer_is_marked_inferred (buffer))
+    gst_buffer_add_custom_meta (buffer, INFERRED_META);
+}
+
+gboolean
+gdl_buffer_is_marked_inferred (GstBuffer *buffer)
+{
+  static const GstMetaInfo *info;
+
+  return has_mark (buffer, INFERRED_META, &info);
+}
+
+static GstCustomMeta *
+find_missing (GstBuffer *buffer)
+{
+  static const GstMetaInfo *info;
+
+  if (g_once_init_enter_pointer (&info))
+    g_once_init_leave_pointer (&info, gst_meta_register_custom_simple (MISSING_META));
+  return (GstCustomMeta *)gst_buffer_get_meta (buffer, info->api);
+}
+
+void
+gdl_buffer_set_missing (GstBuffer *buffer, guint missing)
+{
+  GstCustomMeta *meta = find_missing (buffer);
+
+  if (meta)
+    gst_buffer_remove_meta (buffer, &meta->meta);
+  if (missing)
+    gst_structure_set (gst_buffer_add_custom_meta (buffer, MISSING_META)->structure, "results",
+                       G_TYPE_UINT, missing, NULL);
+}
+
+guint
+gdl_buffer_get_missing (GstBuffer *buffer)
+{
+  const GstCustomMeta *meta = find_missing (buffer);
+  guint missing = 0;
+
+  if (meta)
+    gst_structure_get_uint (meta->structure, "results", &missing);
+  return missing;
+}
+
+gboolean
+gdl_buffer_is_private (GstBuffer *buffer)
+{
+  for (guint i = 0; i < gst_buffer_n_memory (buffer); i++)
+    if (GST_MEMORY_IS_READONLY (gst_buffer_peek_memory (buffer, i)))
+      return FALSE;
+  return gst_buffer_is_writable (buffer) && gst_buffer_is_all_memory_writable (buffer);
+}

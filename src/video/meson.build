@@ -1,0 +1,4 @@
+core_sources += files(
+  'geometry.c',
+  'video.c',
+)
