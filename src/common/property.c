@@ -8,6 +8,9 @@
 #include "common/lenient.h"
 #include "common/ranges.h"
 #include "common/report.h"
+#include "common/text.h"
+
+#include <math.h>
 
 /* A GError **, while this thread is in gst_dlpack_element_set_property(). */
 static GPrivate refusal_wanted;
@@ -56,21 +59,76 @@ gdl_property_accept (GstElement *element, GParamSpec *spec, const GValue *value)
   return FALSE;
 }
 
+/* A quotient too, since scales are written as 1/255. */
+static gboolean
+parse_real (const gchar *text, GValue *value)
+{
+  gchar *end;
+  gdouble number = g_ascii_strtod (text, &end);
+
+  if (end != text && end[strspn (end, " ")] == '/') {
+    text = strchr (end, '/') + 1;
+    number /= g_ascii_strtod (text, &end);
+  }
+  g_value_set_double (value, number);
+  return end != text && !*end && isfinite (number);
+}
+
+/* GStreamer reads 0224 as octal, and -1 as the largest number. */
+static gboolean
+parse_unsigned (const gchar *text, GValue *value)
+{
+  const gboolean is_short = G_VALUE_HOLDS_UINT (value);
+  guint64 number;
+
+  if (!g_ascii_string_to_unsigned (text, 10, 0, is_short ? G_MAXUINT : G_MAXUINT64, &number, NULL))
+    return FALSE;
+  if (is_short)
+    g_value_set_uint (value, (guint)number);
+  else
+    g_value_set_uint64 (value, number);
+  return TRUE;
+}
+
+static gboolean
+parse_plain (GParamSpec *spec, const gchar *text, GValue *value)
+{
+  g_autofree gchar *nick = g_strdelimit (g_ascii_strdown (text, -1), "_ ", '-');
+
+  switch (G_TYPE_FUNDAMENTAL (spec->value_type)) {
+    case G_TYPE_DOUBLE:
+      return parse_real (text, value);
+    case G_TYPE_ENUM:
+      return g_enum_get_value_by_nick (G_PARAM_SPEC_ENUM (spec)->enum_class, nick) &&
+             gst_value_deserialize (value, nick);
+    case G_TYPE_UINT:
+    case G_TYPE_UINT64:
+      return parse_unsigned (text, value);
+    default:
+      return gst_value_deserialize_with_pspec (value, text, spec);
+  }
+}
+
 gboolean
 gdl_property_parse (GParamSpec *spec, const gchar *text, GValue *value, GError **error)
 {
-  g_autofree gchar *values = NULL;
+  g_autofree gchar *valid = g_utf8_make_valid (text, -1), *values = NULL;
+  const gchar *bare = gdl_text_unquote (valid);
 
   g_value_init (value, spec->value_type);
   if (G_VALUE_HOLDS_STRING (value)) {
     g_value_set_string (value, text);
     return TRUE;
   }
-  if (gst_value_deserialize_with_pspec (value, text, spec) && !g_param_value_validate (spec, value))
+  if ((parse_plain (spec, bare, value) || (g_type_is_a (spec->owner_type, GST_TYPE_ELEMENT) &&
+                                           gst_value_deserialize_with_pspec (value, text, spec))) &&
+      !g_param_value_validate (spec, value))
     return TRUE;
   values = gdl_param_spec_describe_values (spec);
-  return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "'%s' is not a value of %s. Give %s.", text,
-                   spec->name, values);
+  return gdl_fail (
+      error, GST_DLPACK_ERROR_INVALID, "'%s' is not a value of %s. Give %s%s.", bare, spec->name,
+      values,
+      G_VALUE_HOLDS_DOUBLE (value) && strchr (bare, ',') ? ", with a point for decimals" : "");
 }
 
 /* Most stock elements state nothing, and many of their properties do change while playing. */

@@ -1,4 +1,4 @@
-/* How an element refuses a property's value, since g_object_set() cannot fail.
+/* Properties from text, and how an element refuses a value, since g_object_set() cannot fail.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -20,5 +20,9 @@ void gdl_property_refuse (GstElement *element, const GError *error);
  * stored, and is an error as the element starts. */
 gboolean gdl_property_accept (GstElement *element, GParamSpec *spec, const GValue *value);
 
-/* Initialises @value, also on failure. The error gives the values that @spec allows. */
+/* The one way from text to a value: for elements, readers, options and a model's description. A
+ * string is taken as it is. Anything else may have quotes, a choice any case, and a real number may
+ * be a quotient. An element's property also takes all that gst-launch-1.0 does, such as 0xff.
+ *
+ * Initialises @value, also on failure. The error gives the values that @spec allows. */
 gboolean gdl_property_parse (GParamSpec *spec, const gchar *text, GValue *value, GError **error);

@@ -6,10 +6,8 @@
 #include "config/settings-table.h"
 
 #include "common/lenient.h"
-#include "common/ranges.h"
+#include "common/property.h"
 #include "common/text.h"
-
-#include <math.h>
 
 struct GdlSettings {
   GstStructure *stated, *origins;
@@ -128,49 +126,6 @@ gdl_settings_check (const GdlSettings *settings, GError **error)
   return TRUE;
 }
 
-/* A quotient too, since scales are written as 1/255. */
-static gboolean
-parse_real (const gchar *text, GValue *value)
-{
-  gchar *end;
-  gdouble number = g_ascii_strtod (text, &end);
-
-  if (end != text && end[strspn (end, " ")] == '/') {
-    text = strchr (end, '/') + 1;
-    number /= g_ascii_strtod (text, &end);
-  }
-  g_value_set_double (value, number);
-  return end != text && !*end && isfinite (number);
-}
-
-/* Not gst_value_deserialize(), which reads 0224 as octal and -1 as the largest number. */
-static gboolean
-parse_value (GParamSpec *spec, const gchar *text, GValue *value)
-{
-  g_autofree gchar *nick = g_strdelimit (g_ascii_strdown (text, -1), "_ ", '-');
-  const GEnumValue *chosen;
-  guint64 whole = 0;
-
-  if (G_VALUE_HOLDS_DOUBLE (value))
-    return parse_real (text, value);
-  if (G_VALUE_HOLDS_ENUM (value)) {
-    chosen = g_enum_get_value_by_nick (G_PARAM_SPEC_ENUM (spec)->enum_class, nick);
-    if (chosen)
-      g_value_set_enum (value, chosen->value);
-    return chosen != NULL;
-  }
-  if (G_VALUE_HOLDS_BOOLEAN (value))
-    return gst_value_deserialize (value, nick);
-  if (!g_ascii_string_to_unsigned (
-          text, 10, 0, G_VALUE_HOLDS_UINT (value) ? G_MAXUINT : G_MAXUINT64, &whole, NULL))
-    return FALSE;
-  if (G_VALUE_HOLDS_UINT (value))
-    g_value_set_uint (value, (guint)whole);
-  else
-    g_value_set_uint64 (value, whole);
-  return TRUE;
-}
-
 static gboolean
 refuse_name (GdlSettingsGroup groups, const gchar *name, const gchar *canonical, GError **error)
 {
@@ -191,24 +146,13 @@ gdl_settings_set_text (GdlSettings *settings, GdlSettingsGroup groups, const gch
                        const gchar *text, GError **error)
 {
   g_autofree gchar *canonical = g_strdelimit (g_strdup (name), "_", '-');
-  g_autofree gchar *valid = g_utf8_make_valid (text, -1);
-  const gchar *bare = gdl_text_unquote (valid);
   const GdlSetting *setting = find (canonical);
   g_auto (GValue) value = G_VALUE_INIT;
 
   if (!setting || !(setting->group & groups))
     return refuse_name (groups, name, canonical, error);
-  g_value_init (&value, setting->spec->value_type);
-  if (G_VALUE_HOLDS_STRING (&value)) {
-    g_value_set_string (&value, text);
-  } else if (!parse_value (setting->spec, bare, &value) ||
-             !g_param_value_is_valid (setting->spec, &value)) {
-    g_autofree gchar *values = gdl_param_spec_describe_values (setting->spec);
-    const gboolean has_comma = G_VALUE_HOLDS_DOUBLE (&value) && strchr (bare, ',');
-
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "'%s' is not a value of %s. Give %s%s.", bare,
-                     canonical, values, has_comma ? ", with a point for decimals" : "");
-  }
+  if (!gdl_property_parse (setting->spec, text, &value, error))
+    return FALSE;
   gdl_settings_set_value (settings, canonical, &value);
   return TRUE;
 }
