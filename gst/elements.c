@@ -3,18 +3,8 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "command/gstdlpackcutsrc.h"
-#include "command/gstdlpackmuxsink.h"
-#include "command/gstdlpackresults.h"
-#include "command/gstdlpackvideoconvert.h"
+#include "base/elements.h"
 #include "common/common.h"
-#include "gstdlpackaudit.h"
-#include "gstdlpackjson.h"
-#include "gstdlpackoverlay.h"
-#include "gstdlpacktovideo.h"
-#include "gstdlpacktrack.h"
-#include "infer/gstdlpackconvert.h"
-#include "infer/gstdlpackinfer.h"
 #include "urisrc/gstdlpackurisrc.h"
 
 gboolean
@@ -29,7 +19,7 @@ gst_dlpack_register (GstPlugin *plugin)
   registered &= GST_ELEMENT_REGISTER (dlpacktrack, plugin);
   registered &= GST_ELEMENT_REGISTER (dlpackoverlay, plugin);
   registered &= GST_ELEMENT_REGISTER (dlpacktovideo, plugin);
-  registered &= gst_tracer_register (plugin, "dlpackaudit", GST_TYPE_DLPACK_AUDIT_TRACER);
+  registered &= gst_tracer_register (plugin, "dlpackaudit", gst_dlpack_audit_tracer_get_type ());
   /* The command's own, which no plugin lists. */
   registered &= GST_ELEMENT_REGISTER (dlpackcutsrc, NULL);
   registered &= GST_ELEMENT_REGISTER (dlpackmuxsink, NULL);

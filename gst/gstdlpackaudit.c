@@ -8,9 +8,8 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "gstdlpackaudit.h"
-
 #include "audit/origin.h"
+#include "base/elements.h"
 
 #include <errno.h>
 #include <json-glib/json-glib.h>

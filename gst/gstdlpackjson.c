@@ -6,44 +6,27 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "gstdlpackjson.h"
-
+#include "base/gstdlpackfilter.h"
 #include "common/drops.h"
-#include "common/events.h"
-#include "common/property.h"
 #include "meta/json.h"
 
-#include <gst/video/video.h>
+G_DECLARE_FINAL_TYPE (GstDLPackJson, gst_dlpack_json, GST, DLPACK_JSON, GstDLPackFilter)
 
 struct _GstDLPackJson {
-  GstElement parent;
-  GstPad *sink, *src;
+  GstDLPackFilter parent;
 
   /* Under the object's lock. */
   gchar *stream_name;
 
-  /* The streaming thread's. */
+  /* The streaming thread's, while the pads are active. */
   gchar *source_name;
-  GstSegment segment;
   GdlJsonFrame frame;
   GdlAnnotations *annotations;
   GString *line;
 };
 
-enum {
-  PROP_STREAM_NAME = 1,
-};
-
-static GstStaticPadTemplate sink_template = GST_STATIC_PAD_TEMPLATE (
-    "sink", GST_PAD_SINK, GST_PAD_ALWAYS,
-    GST_STATIC_CAPS ("video/x-raw(memory:CUDAMemory); video/x-raw; video/x-raw(ANY); "
-                     "application/x-dlpack"));
-
-static GstStaticPadTemplate src_template = GST_STATIC_PAD_TEMPLATE (
-    "src", GST_PAD_SRC, GST_PAD_ALWAYS, GST_STATIC_CAPS ("application/x-ndjson"));
-
-G_DEFINE_FINAL_TYPE (GstDLPackJson, gst_dlpack_json, GST_TYPE_ELEMENT)
-GST_ELEMENT_REGISTER_DEFINE (dlpackjson, "dlpackjson", GST_RANK_NONE, GST_TYPE_DLPACK_JSON);
+G_DEFINE_FINAL_TYPE (GstDLPackJson, gst_dlpack_json, GST_TYPE_DLPACK_FILTER)
+GST_ELEMENT_REGISTER_DEFINE (dlpackjson, "dlpackjson", GST_RANK_NONE, gst_dlpack_json_get_type ());
 
 static void
 write_line (GstDLPackJson *self, GstBuffer *buffer)
@@ -60,7 +43,7 @@ write_line (GstDLPackJson *self, GstBuffer *buffer)
     gdl_annotations_clip (self->annotations, picture);
   frame.width = picture.width;
   frame.height = picture.height;
-  frame.pts = gdl_buffer_get_position (buffer, &self->segment);
+  frame.pts = gdl_buffer_get_position (buffer, &self->parent.segment);
   frame.time = gdl_json_get_time (buffer);
 
   GST_OBJECT_LOCK (self);
@@ -73,10 +56,10 @@ write_line (GstDLPackJson *self, GstBuffer *buffer)
   self->frame.dropped = 0;
 }
 
-static GstFlowReturn
-chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
+static GstBuffer *
+transform (GstDLPackFilter *filter, GstBuffer *buffer, GError **error)
 {
-  GstDLPackJson *self = GST_DLPACK_JSON (parent);
+  GstDLPackJson *self = GST_DLPACK_JSON (filter);
   GstBuffer *line;
 
   write_line (self, buffer);
@@ -85,7 +68,7 @@ chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
   GST_BUFFER_DURATION (line) = GST_BUFFER_DURATION (buffer);
   /* The decoder gets its surface back before a slow reader can block us. */
   gst_buffer_unref (buffer);
-  return gst_pad_push (self->src, line);
+  return line;
 }
 
 static void
@@ -105,15 +88,14 @@ read_caps (GstDLPackJson *self, GstEvent *event)
 static gboolean
 push_segment (GstDLPackJson *self, GstEvent *event)
 {
-  if (!gst_pad_has_current_caps (self->src)) {
-    g_autoptr (GstCaps) caps = gst_pad_get_pad_template_caps (self->src);
+  if (!gst_pad_has_current_caps (self->parent.srcpad)) {
+    g_autoptr (GstCaps) caps = gst_pad_get_pad_template_caps (self->parent.srcpad);
 
-    gst_pad_push_event (self->src, gst_event_new_caps (caps));
+    gdl_filter_set_src_caps (&self->parent, caps, NULL);
   }
 
   /* A file sink seeks to the start of a segment of bytes, and a funnel repeats segments. */
-  gst_event_copy_segment (event, &self->segment);
-  if (self->segment.format != GST_FORMAT_TIME) {
+  if (self->parent.segment.format != GST_FORMAT_TIME) {
     const guint32 seqnum = gst_event_get_seqnum (event);
     GstSegment segment;
 
@@ -122,13 +104,13 @@ push_segment (GstDLPackJson *self, GstEvent *event)
     event = gst_event_new_segment (&segment);
     gst_event_set_seqnum (event, seqnum);
   }
-  return gst_pad_push_event (self->src, event);
+  return gst_pad_push_event (self->parent.srcpad, event);
 }
 
 static gboolean
-sink_event (GstPad *pad, GstObject *parent, GstEvent *event)
+sink_event (GstDLPackFilter *filter, GstEvent *event)
 {
-  GstDLPackJson *self = GST_DLPACK_JSON (parent);
+  GstDLPackJson *self = GST_DLPACK_JSON (filter);
   const guint64 dropped = gdl_event_get_dropped (event);
 
   if (GST_EVENT_TYPE (event) == GST_EVENT_SEGMENT)
@@ -141,138 +123,61 @@ sink_event (GstPad *pad, GstObject *parent, GstEvent *event)
     g_set_str (&self->source_name,
                gst_structure_get_string (gst_event_get_structure (event), "name"));
   else if (GST_EVENT_TYPE (event) != GST_EVENT_TAG)
-    return gst_pad_event_default (pad, parent, event);
+    return gst_pad_event_default (filter->sinkpad, GST_OBJECT (filter), event);
 
   /* These describe the video, and a funnel would send them again with every line. */
   gst_event_unref (event);
   return TRUE;
 }
 
-/* In our order and not the filter's: CUDA memory comes first, so that nothing downloads for us. */
-static void
-answer_caps (GstPad *pad, GstQuery *query)
-{
-  g_autoptr (GstCaps) ours = gst_pad_get_pad_template_caps (pad);
-  g_autoptr (GstCaps) common = NULL;
-  GstCaps *filter;
-
-  gst_query_parse_caps (query, &filter);
-  if (filter)
-    common = gst_caps_intersect_full (ours, filter, GST_CAPS_INTERSECT_FIRST);
-  gst_query_set_caps_result (query, common ? common : ours);
-}
-
 static gboolean
-sink_query (GstPad *pad, GstObject *parent, GstQuery *query)
+start (GstDLPackFilter *filter, GError **error)
 {
-  switch (GST_QUERY_TYPE (query)) {
-    case GST_QUERY_CAPS:
-      answer_caps (pad, query);
-      return TRUE;
-    case GST_QUERY_ALLOCATION:
-      /* We read no pixels, so no layout is worth a copy upstream. */
-      gst_query_add_allocation_meta (query, GST_VIDEO_META_API_TYPE, NULL);
-      gst_query_add_allocation_meta (query, GST_VIDEO_CROP_META_API_TYPE, NULL);
-      return TRUE;
-    default:
-      return gst_pad_query_default (pad, parent, query);
-  }
-}
+  GstDLPackJson *self = GST_DLPACK_JSON (filter);
 
-static GstStateChangeReturn
-change_state (GstElement *element, GstStateChange transition)
-{
-  GstDLPackJson *self = GST_DLPACK_JSON (element);
-
-  if (transition == GST_STATE_CHANGE_READY_TO_PAUSED) {
-    self->frame = (GdlJsonFrame){0};
-    g_clear_pointer (&self->source_name, g_free);
-  }
-  return GST_ELEMENT_CLASS (gst_dlpack_json_parent_class)->change_state (element, transition);
+  self->frame = (GdlJsonFrame){0};
+  self->annotations = gdl_annotations_new ();
+  self->line = g_string_new (NULL);
+  return TRUE;
 }
 
 static void
-set_property (GObject *object, guint id, const GValue *value, GParamSpec *spec)
+stop (GstDLPackFilter *filter)
 {
-  GstDLPackJson *self = GST_DLPACK_JSON (object);
+  GstDLPackJson *self = GST_DLPACK_JSON (filter);
 
-  if (id != PROP_STREAM_NAME) {
-    G_OBJECT_WARN_INVALID_PROPERTY_ID (object, id, spec);
-    return;
-  }
-  if (!gdl_property_accept (GST_ELEMENT (self), spec, value))
-    return;
-  GST_OBJECT_LOCK (self);
-  g_set_str (&self->stream_name, g_value_get_string (value));
-  GST_OBJECT_UNLOCK (self);
-}
-
-static void
-get_property (GObject *object, guint id, GValue *value, GParamSpec *spec)
-{
-  GstDLPackJson *self = GST_DLPACK_JSON (object);
-
-  if (id != PROP_STREAM_NAME) {
-    G_OBJECT_WARN_INVALID_PROPERTY_ID (object, id, spec);
-    return;
-  }
-  GST_OBJECT_LOCK (self);
-  g_value_set_string (value, self->stream_name);
-  GST_OBJECT_UNLOCK (self);
-}
-
-static void
-finalize (GObject *object)
-{
-  GstDLPackJson *self = GST_DLPACK_JSON (object);
-
-  g_free (self->stream_name);
-  g_free (self->source_name);
-  gdl_annotations_free (self->annotations);
-  g_string_free (self->line, TRUE);
-  G_OBJECT_CLASS (gst_dlpack_json_parent_class)->finalize (object);
+  g_clear_pointer (&self->source_name, g_free);
+  g_clear_pointer (&self->annotations, gdl_annotations_free);
+  g_string_free (g_steal_pointer (&self->line), TRUE);
 }
 
 static void
 gst_dlpack_json_class_init (GstDLPackJsonClass *klass)
 {
-  GObjectClass *object_class = G_OBJECT_CLASS (klass);
-  GstElementClass *element_class = GST_ELEMENT_CLASS (klass);
+  static const GdlFilterDetails details = {
+      .name = "dlpackjson",
+      .long_name = "Results to JSON",
+      .classification = "Formatter/Metadata",
+      .description = "Writes each frame's objects and classes as a line of JSON",
+      .sink_caps = GDL_RESULTS_CAPS,
+      .src_caps = "application/x-ndjson",
+  };
+  GstDLPackFilterClass *filter_class = &klass->parent_class;
 
-  object_class->set_property = set_property;
-  object_class->get_property = get_property;
-  object_class->finalize = finalize;
-  element_class->change_state = change_state;
-
-  g_object_class_install_property (
-      object_class, PROP_STREAM_NAME,
+  filter_class->start = start;
+  filter_class->stop = stop;
+  filter_class->transform = transform;
+  filter_class->sink_event = sink_event;
+  gdl_filter_class_setup (filter_class, &details);
+  gdl_class_add_field (
+      klass, offsetof (GstDLPackJson, stream_name),
       g_param_spec_string ("stream-name", "Stream name",
                            "Each line's \"stream\". Without it: the source's name for the stream, "
                            "or else this element's name",
-                           NULL,
-                           G_PARAM_READWRITE | G_PARAM_STATIC_STRINGS | GST_PARAM_MUTABLE_PLAYING));
-  gst_element_class_add_static_pad_template (element_class, &sink_template);
-  gst_element_class_add_static_pad_template (element_class, &src_template);
-  gst_element_class_set_static_metadata (
-      element_class, "Results to JSON", "Formatter/Metadata",
-      "Writes each frame's objects and classes as a line of JSON", "The gst-dlpack authors");
+                           NULL, GDL_PARAM_PLAYING));
 }
 
 static void
 gst_dlpack_json_init (GstDLPackJson *self)
 {
-  self->annotations = gdl_annotations_new ();
-  self->line = g_string_new (NULL);
-
-  self->sink = gst_pad_new_from_static_template (&sink_template, "sink");
-  self->src = gst_pad_new_from_static_template (&src_template, "src");
-  gst_pad_set_chain_function (self->sink, chain);
-  gdl_pad_set_event_function (self->sink, sink_event, self->src);
-  gst_pad_set_query_function (self->sink, sink_query);
-  GST_PAD_SET_ACCEPT_TEMPLATE (self->sink);
-  GST_PAD_SET_ACCEPT_INTERSECT (self->sink);
-  gst_element_add_pad (GST_ELEMENT (self), self->sink);
-
-  gst_pad_use_fixed_caps (self->src);
-  gst_element_add_pad (GST_ELEMENT (self), self->src);
 }

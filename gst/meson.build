@@ -2,11 +2,11 @@ core_sources += files(
   'elements.c',
   'gstdlpackaudit.c',
   'gstdlpackjson.c',
-  'gstdlpackoverlay.c',
-  'gstdlpacktovideo.c',
   'gstdlpacktrack.c',
 )
 subdir('base')
 subdir('urisrc')
 subdir('infer')
+subdir('overlay')
+subdir('tovideo')
 subdir('command')

@@ -1,8 +1,9 @@
 core_sources += files(
   'detectors.c',
-  'gstdlpackdrawer.c',
+  'fields.c',
+  'gstdlpackfilter-device.c',
+  'gstdlpackfilter.c',
   'links.c',
   'negotiation.c',
-  'source-tags.c',
   'surfaces.c',
 )

@@ -116,8 +116,8 @@ gdl_get_sink_caps (GstPad *srcpad, GdlDevice *device, GstCaps *wanted)
   return gdl_offer_caps (gst_caps_merge (caps, without_cuda (downstream)), device, wanted);
 }
 
-GstCaps *
-gdl_get_src_caps (GstPad *sinkpad, GstCaps *wanted)
+static GstCaps *
+get_src_caps (GstPad *sinkpad, GstCaps *wanted)
 {
   g_autoptr (GstCaps) upstream = query_peer_caps (sinkpad);
 
@@ -127,12 +127,36 @@ gdl_get_src_caps (GstPad *sinkpad, GstCaps *wanted)
 }
 
 gboolean
-gdl_must_download (GstPad *srcpad, GstCaps *caps)
+gdl_answer_caps (GstPad *pad, GstPad *other, GdlDevice *device, GstQuery *query)
+{
+  g_autoptr (GstCaps) caps = NULL;
+  GstCaps *wanted;
+
+  gst_query_parse_caps (query, &wanted);
+  caps = GST_PAD_IS_SINK (pad) ? gdl_get_sink_caps (other, device, wanted)
+                               : get_src_caps (other, wanted);
+  gst_query_set_caps_result (query, caps);
+  return TRUE;
+}
+
+const gchar *
+gdl_find_download_reason (GstPad *srcpad, GstCaps *caps)
 {
   g_autoptr (GstCaps) taken =
       gdl_caps_are_cuda (caps) ? gst_pad_peer_query_caps (srcpad, caps) : NULL;
 
-  return taken && gst_caps_is_empty (taken);
+  return taken && gst_caps_is_empty (taken) ? "downstream does not take them in CUDA memory" : NULL;
+}
+
+gboolean
+gdl_upstream_is_live (GstPad *sinkpad)
+{
+  g_autoptr (GstQuery) query = gst_query_new_latency ();
+  gboolean live = FALSE;
+
+  if (gst_pad_peer_query (sinkpad, query))
+    gst_query_parse_latency (query, &live, NULL, NULL);
+  return live;
 }
 
 /* Where frames pass through, downstream says which metadata they may have. No pool is offered: a

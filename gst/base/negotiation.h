@@ -11,6 +11,11 @@
   GST_VIDEO_CAPS_MAKE_WITH_FEATURES (GDL_CUDA_FEATURE, GDL_VIDEO_FORMATS) \
   "; " GST_VIDEO_CAPS_MAKE (GDL_VIDEO_FORMATS)
 
+/* For an element that reads no pixels. CUDA memory comes first, so that nothing downloads for it.
+ */
+#define GDL_RESULTS_CAPS \
+  "video/x-raw(" GDL_CUDA_FEATURE "); video/x-raw; video/x-raw(ANY); application/x-dlpack"
+
 /* A custom query, answered by an element downstream that reads upstream tensors. */
 #define GDL_TENSORS_QUERY "dlpack-wants-tensors"
 
@@ -26,12 +31,18 @@ gboolean gdl_caps_are_cuda (const GstCaps *caps);
  * be NULL. */
 GstCaps *gdl_offer_caps (GstCaps *caps, GdlDevice *device, GstCaps *wanted);
 
-/* The caps of the other pad of an element that passes frames on, and downloads them if need be. */
+/* The sink caps of an element that passes frames on, and downloads them if need be. */
 GstCaps *gdl_get_sink_caps (GstPad *srcpad, GdlDevice *device, GstCaps *wanted);
-GstCaps *gdl_get_src_caps (GstPad *sinkpad, GstCaps *wanted);
 
-/* Whether @caps are in CUDA memory and @srcpad's peer refuses them. */
-gboolean gdl_must_download (GstPad *srcpad, GstCaps *caps);
+/* Answers the caps @query on @pad of such an element, whose other pad is @other. */
+gboolean gdl_answer_caps (GstPad *pad, GstPad *other, GdlDevice *device, GstQuery *query);
+
+/* Why frames of @caps cannot leave @srcpad in CUDA memory; NULL where they can, or are not in it.
+ */
+const gchar *gdl_find_download_reason (GstPad *srcpad, GstCaps *caps);
+
+/* Whether the source upstream of @sinkpad is live. */
+gboolean gdl_upstream_is_live (GstPad *sinkpad);
 
 /* Answers upstream's allocation query for an element that holds @n_held frames. @frames_end_here
  * says that downstream never sees their memory, and so is not asked. */

@@ -8,9 +8,8 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "command/gstdlpackcutsrc.h"
-
-#include "common/property.h"
+#include "base/elements.h"
+#include "base/fields.h"
 #include "decode/plan.h"
 #include "urisrc/location.h"
 
@@ -26,6 +25,8 @@
 
 /* The first part waits for the first cut. */
 #define MOST_FRAMES_SEARCHED 10000
+
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackcutsrc", "Cuts of a file")
 
 #define FIRST_SPAN (16 * GST_SECOND)
 
@@ -48,17 +49,6 @@ struct _GstDLPackCutSrc {
   GArray *frames;    /* of GdlPlannedFrame */
   gboolean has_listed_all, has_ended;
   guint next, last_cut; /* places in @frames */
-};
-
-enum {
-  PROP_URI = 1,
-  PROP_START,
-  PROP_END,
-  PROP_MAX_FPS,
-  PROP_KEYFRAMES_ONLY,
-  PROP_VIDEO_TRACK,
-  PROP_EVERY,
-  N_PROPERTIES,
 };
 
 static GstStaticPadTemplate src_template =
@@ -182,12 +172,16 @@ create (GstPushSrc *base, GstBuffer **buffer)
   if (is_first || find_cut (self)) {
     const GdlPlannedFrame *frame = get_frame (self, self->next);
 
+    GST_DEBUG_OBJECT (self, "a part can begin after %u frames, at %" GST_TIME_FORMAT, self->next,
+                      GST_TIME_ARGS (frame->time));
     self->last_cut = self->next;
     return tell (buffer, self->next, frame->time, (gint64)frame->number);
   }
   self->has_ended = TRUE;
-  if (has_frame (self, self->next) || is_damaged_before (self, GDL_AT_THE_END))
+  if (has_frame (self, self->next) || is_damaged_before (self, GDL_AT_THE_END)) {
+    GST_INFO_OBJECT (self, "no more cuts: the file is damaged, or no frame nearby will do");
     return GST_FLOW_EOS;
+  }
   return tell (buffer, self->next, get_frame (self, self->next - 1)->time, -1);
 }
 
@@ -216,25 +210,6 @@ unlock (GstBaseSrc *base)
 }
 
 static void
-set_property (GObject *object, guint id, const GValue *value, GParamSpec *spec)
-{
-  GstDLPackCutSrc *self = GST_DLPACK_CUT_SRC (object);
-
-  if (!gdl_property_accept (GST_ELEMENT (object), spec, value))
-    return;
-  if (id == PROP_URI)
-    g_set_str (&self->uri, g_value_get_string (value));
-  else if (id == PROP_KEYFRAMES_ONLY)
-    self->keyframes_only = g_value_get_boolean (value);
-  else if (id == PROP_MAX_FPS)
-    self->max_fps = g_value_get_double (value);
-  else if (id == PROP_START || id == PROP_END)
-    *(id == PROP_START ? &self->start : &self->end) = g_value_get_double (value);
-  else
-    *(id == PROP_EVERY ? &self->every : &self->video_track) = g_value_get_int (value);
-}
-
-static void
 finalize (GObject *object)
 {
   GstDLPackCutSrc *self = GST_DLPACK_CUT_SRC (object);
@@ -242,34 +217,37 @@ finalize (GObject *object)
   g_clear_pointer (&self->frames, g_array_unref);
   g_clear_pointer (&self->index, gdl_index_free);
   g_clear_pointer (&self->input, gdl_input_free);
-  g_free (self->uri);
+  gdl_object_free_fields (object);
   G_OBJECT_CLASS (gst_dlpack_cut_src_parent_class)->finalize (object);
 }
 
 static void
 gst_dlpack_cut_src_class_init (GstDLPackCutSrcClass *klass)
 {
-  const GParamFlags flags = G_PARAM_WRITABLE | G_PARAM_CONSTRUCT | G_PARAM_STATIC_STRINGS;
+  const GParamFlags flags = G_PARAM_WRITABLE | G_PARAM_STATIC_STRINGS;
   const gchar *blurb = "As that of dlpackurisrc or dlpackinfer";
-  GParamSpec *specs[N_PROPERTIES] = {
-      NULL,
-      g_param_spec_string ("uri", NULL, blurb, NULL, flags),
-      g_param_spec_double ("start", NULL, blurb, 0, GDL_MAX_SECONDS, 0, flags),
-      g_param_spec_double ("end", NULL, blurb, -1, GDL_MAX_SECONDS, -1, flags),
-      g_param_spec_double ("max-fps", NULL, blurb, 0, G_MAXDOUBLE, 0, flags),
-      g_param_spec_boolean ("keyframes-only", NULL, blurb, FALSE, flags),
-      g_param_spec_int ("video-track", NULL, blurb, -1, G_MAXINT, -1, flags),
-      g_param_spec_int ("every", NULL, blurb, 1, G_MAXINT, 1, flags),
-  };
   GObjectClass *object_class = G_OBJECT_CLASS (klass);
   GstElementClass *element_class = GST_ELEMENT_CLASS (klass);
 
-  object_class->set_property = set_property;
+  object_class->set_property = gdl_field_set;
   object_class->finalize = finalize;
   GST_BASE_SRC_CLASS (klass)->start = start;
   GST_BASE_SRC_CLASS (klass)->unlock = unlock;
   GST_PUSH_SRC_CLASS (klass)->create = create;
-  g_object_class_install_properties (object_class, N_PROPERTIES, specs);
+  gdl_class_add_field (klass, offsetof (GstDLPackCutSrc, uri),
+                       g_param_spec_string ("uri", NULL, blurb, NULL, flags));
+  gdl_class_add_field (klass, offsetof (GstDLPackCutSrc, start),
+                       g_param_spec_double ("start", NULL, blurb, 0, GDL_MAX_SECONDS, 0, flags));
+  gdl_class_add_field (klass, offsetof (GstDLPackCutSrc, end),
+                       g_param_spec_double ("end", NULL, blurb, -1, GDL_MAX_SECONDS, -1, flags));
+  gdl_class_add_field (klass, offsetof (GstDLPackCutSrc, max_fps),
+                       g_param_spec_double ("max-fps", NULL, blurb, 0, G_MAXDOUBLE, 0, flags));
+  gdl_class_add_field (klass, offsetof (GstDLPackCutSrc, keyframes_only),
+                       g_param_spec_boolean ("keyframes-only", NULL, blurb, FALSE, flags));
+  gdl_class_add_field (klass, offsetof (GstDLPackCutSrc, video_track),
+                       g_param_spec_int ("video-track", NULL, blurb, -1, G_MAXINT, -1, flags));
+  gdl_class_add_field (klass, offsetof (GstDLPackCutSrc, every),
+                       g_param_spec_int ("every", NULL, blurb, 1, G_MAXINT, 1, flags));
   gst_element_class_add_static_pad_template (element_class, &src_template);
   gst_element_class_set_static_metadata (element_class, "Cuts of a file", "Source/File",
                                          "Tells where a file can be cut into parts",

@@ -4,15 +4,17 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "command/gstdlpackmuxsink.h"
-
-#include "common/property.h"
+#include "base/elements.h"
+#include "base/fields.h"
+#include "base/negotiation.h"
 #include "common/report.h"
 #include "decode/plan.h"
 #include "mux/muxer.h"
 #include "urisrc/location.h"
 
 #include <gst/base/gstbasesink.h>
+
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackmuxsink", "Video file sink")
 
 /* A picture that begins later than this keeps the sound before it. */
 #define LATE (GST_SECOND / 2)
@@ -26,7 +28,7 @@ struct _GstDLPackMuxSink {
   gint fd;
   gchar *format, *sound_uri;
 
-  _Atomic gdouble sound_end;
+  gdouble sound_end; /* guarded by the object lock */
 
   /* The streaming thread's. */
   GstVideoInfo info;
@@ -34,13 +36,6 @@ struct _GstDLPackMuxSink {
   GdlMuxer *muxer;
   GstClockTime origin; /* the running time at which the file begins */
   gboolean has_ended;  /* or failed */
-};
-
-enum {
-  PROP_FD = 1,
-  PROP_FORMAT,
-  PROP_SOUND_URI,
-  PROP_SOUND_END,
 };
 
 static GstStaticPadTemplate sink_template =
@@ -60,17 +55,6 @@ set_caps (GstBaseSink *base, GstCaps *caps)
   return !self->avcc && gst_video_info_from_caps (&self->info, caps) &&
          gst_structure_get (gst_caps_get_structure (caps, 0), "codec_data", GST_TYPE_BUFFER,
                             &self->avcc, NULL);
-}
-
-static gboolean
-is_live (GstDLPackMuxSink *self)
-{
-  g_autoptr (GstQuery) query = gst_query_new_latency ();
-  gboolean answer = FALSE;
-
-  if (gst_pad_peer_query (GST_BASE_SINK_PAD (self), query))
-    gst_query_parse_latency (query, &answer, NULL, NULL);
-  return answer;
 }
 
 static gboolean
@@ -115,11 +99,13 @@ open_muxer (GstDLPackMuxSink *self, GstClockTime first, GError **error)
   GdlSound *sound = NULL;
 
   /* The encoder may have been given a nominal rate, and a camera does not keep to any. */
-  if (is_live (self))
+  if (gdl_upstream_is_live (self->parent.sinkpad))
     self->info.fps_n = 0;
   else if (self->sound_uri)
     sound = open_sound (self, origin);
   self->origin = sound ? origin : first;
+  GST_INFO_OBJECT (self, "writing %s at %d/%d frames a second, %s sound", self->format,
+                   self->info.fps_n, self->info.fps_d, sound ? "with" : "without");
   self->muxer = gdl_muxer_new (self->fd, self->format, &self->info, self->avcc, sound, error);
   return self->muxer != NULL;
 }
@@ -152,7 +138,9 @@ take_event (GstBaseSink *base, GstEvent *event)
   g_autoptr (GError) error = NULL;
 
   if (GST_EVENT_TYPE (event) == GST_EVENT_EOS && self->muxer && !self->has_ended) {
+    GST_OBJECT_LOCK (self);
     const gdouble seconds = self->sound_end;
+    GST_OBJECT_UNLOCK (self);
     const gint64 end = (gint64)((seconds < 0 ? GDL_MAX_SECONDS : seconds) * GST_SECOND);
 
     if (!gdl_muxer_finish (self->muxer, end - (gint64)(base->segment.time + self->origin), &error))
@@ -175,56 +163,36 @@ stop (GstBaseSink *base)
 }
 
 static void
-set_property (GObject *object, guint id, const GValue *value, GParamSpec *spec)
-{
-  GstDLPackMuxSink *self = GST_DLPACK_MUX_SINK (object);
-
-  if (!gdl_property_accept (GST_ELEMENT (object), spec, value))
-    return;
-  if (id == PROP_FD)
-    self->fd = g_value_get_int (value);
-  else if (id == PROP_SOUND_END)
-    self->sound_end = g_value_get_double (value);
-  else
-    g_set_str (id == PROP_FORMAT ? &self->format : &self->sound_uri, g_value_get_string (value));
-}
-
-static void
 finalize (GObject *object)
 {
-  GstDLPackMuxSink *self = GST_DLPACK_MUX_SINK (object);
-
-  g_free (self->format);
-  g_free (self->sound_uri);
+  gdl_object_free_fields (object);
   G_OBJECT_CLASS (gst_dlpack_mux_sink_parent_class)->finalize (object);
 }
 
 static void
 gst_dlpack_mux_sink_class_init (GstDLPackMuxSinkClass *klass)
 {
-  const GParamFlags flags = G_PARAM_WRITABLE | G_PARAM_CONSTRUCT | G_PARAM_STATIC_STRINGS;
+  const GParamFlags flags = G_PARAM_WRITABLE | G_PARAM_STATIC_STRINGS;
   GObjectClass *object_class = G_OBJECT_CLASS (klass);
   GstElementClass *element_class = GST_ELEMENT_CLASS (klass);
   GstBaseSinkClass *sink_class = GST_BASE_SINK_CLASS (klass);
 
-  object_class->set_property = set_property;
+  object_class->set_property = gdl_field_set;
   object_class->finalize = finalize;
   sink_class->set_caps = set_caps;
   sink_class->render = render;
   sink_class->event = take_event;
   sink_class->stop = stop;
-  g_object_class_install_property (
-      object_class, PROP_FD,
+  gdl_class_add_field (
+      klass, offsetof (GstDLPackMuxSink, fd),
       g_param_spec_int ("fd", NULL, "An empty file or a pipe", -1, G_MAXINT, -1, flags));
-  g_object_class_install_property (
-      object_class, PROP_FORMAT,
-      g_param_spec_string ("format", NULL, "mp4, mov or matroska", "mp4", flags));
-  g_object_class_install_property (object_class, PROP_SOUND_URI,
-                                   g_param_spec_string ("sound-uri", NULL,
-                                                        "The frames' source, to keep its sound",
-                                                        NULL, flags));
-  g_object_class_install_property (
-      object_class, PROP_SOUND_END,
+  gdl_class_add_field (klass, offsetof (GstDLPackMuxSink, format),
+                       g_param_spec_string ("format", NULL, "mp4, mov or matroska", "mp4", flags));
+  gdl_class_add_field (klass, offsetof (GstDLPackMuxSink, sound_uri),
+                       g_param_spec_string ("sound-uri", NULL,
+                                            "The frames' source, to keep its sound", NULL, flags));
+  gdl_class_add_field (
+      klass, offsetof (GstDLPackMuxSink, sound_end),
       g_param_spec_double ("sound-end", NULL,
                            "The second up to which sound may follow the last frame; -1 is all", -1,
                            GDL_MAX_SECONDS, -1, flags | GST_PARAM_MUTABLE_PLAYING));

@@ -4,63 +4,52 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "command/gstdlpackresults.h"
-
-#include "common/property.h"
+#include "base/gstdlpackfilter.h"
 #include "meta/weak.h"
 
 #include <gst/analytics/analytics.h>
-#include <gst/base/gstbasetransform.h>
-#include <gst/video/video.h>
 
-#define SINK_CAPS "video/x-raw(memory:CUDAMemory); video/x-raw"
 #define SRC_CAPS "application/x-dlpack"
 
 G_DECLARE_FINAL_TYPE (GstDLPackResultsFilter, gst_dlpack_results_filter, GST, DLPACK_RESULTS_FILTER,
-                      GstBaseTransform)
+                      GstDLPackFilter)
 
 struct _GstDLPackResultsFilter {
-  GstBaseTransform parent;
+  GstDLPackFilter parent;
   gdouble weak_threshold; /* does not change once the element has started */
 };
 
-static GstStaticPadTemplate sink_template =
-    GST_STATIC_PAD_TEMPLATE ("sink", GST_PAD_SINK, GST_PAD_ALWAYS, GST_STATIC_CAPS (SINK_CAPS));
-
-static GstStaticPadTemplate src_template =
-    GST_STATIC_PAD_TEMPLATE ("src", GST_PAD_SRC, GST_PAD_ALWAYS, GST_STATIC_CAPS (SRC_CAPS));
-
-G_DEFINE_FINAL_TYPE (GstDLPackResultsFilter, gst_dlpack_results_filter, GST_TYPE_BASE_TRANSFORM)
+G_DEFINE_FINAL_TYPE (GstDLPackResultsFilter, gst_dlpack_results_filter, GST_TYPE_DLPACK_FILTER)
 GST_ELEMENT_REGISTER_DEFINE (dlpackresults, "dlpackresults", GST_RANK_NONE,
                              gst_dlpack_results_filter_get_type ());
 
-/* Only the size goes on. */
-static GstCaps *
-transform_caps (GstBaseTransform *base, GstPadDirection direction, GstCaps *caps, GstCaps *filter)
+/* Of the caps, only the size goes on. */
+static gboolean
+sink_event (GstDLPackFilter *filter, GstEvent *event)
 {
-  g_autoptr (GstCaps) other =
-      gst_caps_from_string (direction == GST_PAD_SRC ? SINK_CAPS : SRC_CAPS);
+  g_autoptr (GstCaps) caps = NULL;
+  GstCaps *given;
   gint width, height;
 
-  if (direction == GST_PAD_SINK && gst_caps_is_fixed (caps) &&
-      gst_structure_get (gst_caps_get_structure (caps, 0), "width", G_TYPE_INT, &width, "height",
+  if (GST_EVENT_TYPE (event) != GST_EVENT_CAPS)
+    return gst_pad_event_default (filter->sinkpad, GST_OBJECT (filter), event);
+  gst_event_parse_caps (event, &given);
+  caps = gst_caps_new_empty_simple (SRC_CAPS);
+  if (gst_structure_get (gst_caps_get_structure (given, 0), "width", G_TYPE_INT, &width, "height",
                          G_TYPE_INT, &height, NULL))
-    gst_caps_set_simple (other, "width", G_TYPE_INT, width, "height", G_TYPE_INT, height, NULL);
-  return filter ? gst_caps_intersect_full (other, filter, GST_CAPS_INTERSECT_FIRST)
-                : g_steal_pointer (&other);
+    gst_caps_set_simple (caps, "width", G_TYPE_INT, width, "height", G_TYPE_INT, height, NULL);
+  gst_event_unref (event);
+  return gdl_filter_set_src_caps (filter, caps, NULL);
 }
 
 static gboolean
-take_query (GstBaseTransform *base, GstPadDirection direction, GstQuery *query)
+answer_query (GstDLPackFilter *filter, GstPad *pad, GstQuery *query)
 {
-  if (GST_QUERY_TYPE (query) == GST_QUERY_ALLOCATION) {
-    gst_query_add_allocation_meta (query, GST_VIDEO_META_API_TYPE, NULL);
-    gst_query_add_allocation_meta (query, GST_VIDEO_CROP_META_API_TYPE, NULL);
-    return TRUE;
-  }
-  return gdl_weak_query_answer (query, (gfloat)GST_DLPACK_RESULTS_FILTER (base)->weak_threshold) ||
-         GST_BASE_TRANSFORM_CLASS (gst_dlpack_results_filter_parent_class)
-             ->query (base, direction, query);
+  const GstDLPackFilterClass *parent_class = gst_dlpack_results_filter_parent_class;
+
+  return gdl_weak_query_answer (query,
+                                (gfloat)GST_DLPACK_RESULTS_FILTER (filter)->weak_threshold) ||
+         parent_class->query (filter, pad, query);
 }
 
 static gboolean
@@ -73,54 +62,37 @@ drop_holder_of_memory (GstBuffer *buffer, GstMeta **meta, gpointer unused)
   return TRUE;
 }
 
-static GstFlowReturn
-generate_output (GstBaseTransform *base, GstBuffer **results)
+static GstBuffer *
+transform (GstDLPackFilter *filter, GstBuffer *frame, GError **error)
 {
-  g_autoptr (GstBuffer) frame = g_steal_pointer (&base->queued_buf);
+  GstBuffer *results = gst_buffer_new ();
 
-  *results = frame ? gst_buffer_new () : NULL;
-  if (frame) {
-    gst_buffer_copy_into (*results, frame, GST_BUFFER_COPY_METADATA, 0, -1);
-    gst_buffer_foreach_meta (*results, drop_holder_of_memory, NULL);
-  }
-  return GST_FLOW_OK;
-}
-
-/* Without one, the base class takes the element for one that passes its caps through. */
-static GstFlowReturn
-transform (GstBaseTransform *base, GstBuffer *frame, GstBuffer *results)
-{
-  return GST_FLOW_OK;
-}
-
-static void
-set_property (GObject *object, guint id, const GValue *value, GParamSpec *spec)
-{
-  if (gdl_property_accept (GST_ELEMENT (object), spec, value))
-    GST_DLPACK_RESULTS_FILTER (object)->weak_threshold = g_value_get_double (value);
+  gst_buffer_copy_into (results, frame, GST_BUFFER_COPY_METADATA, 0, -1);
+  gst_buffer_foreach_meta (results, drop_holder_of_memory, NULL);
+  gst_buffer_unref (frame);
+  return results;
 }
 
 static void
 gst_dlpack_results_filter_class_init (GstDLPackResultsFilterClass *klass)
 {
-  GObjectClass *object_class = G_OBJECT_CLASS (klass);
-  GstElementClass *element_class = GST_ELEMENT_CLASS (klass);
-  GstBaseTransformClass *transform_class = GST_BASE_TRANSFORM_CLASS (klass);
+  static const GdlFilterDetails details = {
+      .name = "dlpackresults",
+      .long_name = "Results alone",
+      .classification = "Filter/Metadata",
+      .description = "Passes on each frame's results without the frame",
+      .sink_caps = "video/x-raw(" GDL_CUDA_FEATURE "); video/x-raw",
+      .src_caps = SRC_CAPS,
+  };
+  GstDLPackFilterClass *filter_class = &klass->parent_class;
 
-  object_class->set_property = set_property;
-  transform_class->transform_caps = transform_caps;
-  transform_class->transform = transform;
-  transform_class->query = take_query;
-  transform_class->generate_output = generate_output;
-  g_object_class_install_property (
-      object_class, 1,
-      g_param_spec_double ("weak-threshold", NULL, "That of the tracker", 0, 1, 1,
-                           G_PARAM_WRITABLE | G_PARAM_CONSTRUCT | G_PARAM_STATIC_STRINGS));
-  gst_element_class_add_static_pad_template (element_class, &sink_template);
-  gst_element_class_add_static_pad_template (element_class, &src_template);
-  gst_element_class_set_static_metadata (element_class, "Results alone", "Filter/Metadata",
-                                         "Passes on each frame's results without the frame",
-                                         "The gst-dlpack authors");
+  filter_class->transform = transform;
+  filter_class->sink_event = sink_event;
+  filter_class->query = answer_query;
+  gdl_filter_class_setup (filter_class, &details);
+  gdl_class_add_field (klass, offsetof (GstDLPackResultsFilter, weak_threshold),
+                       gdl_param_spec_number (G_TYPE_DOUBLE, "weak-threshold",
+                                              "That of the tracker", 0, 1, 1, GDL_PARAM_READY));
 }
 
 static void

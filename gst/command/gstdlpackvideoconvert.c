@@ -7,11 +7,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "command/gstdlpackvideoconvert.h"
-
-#include "common/events.h"
-#include "common/property.h"
-#include "common/report.h"
+#include "base/gstdlpackfilter.h"
 #include "draw/sheet.h"
 #include "video/geometry.h"
 
@@ -20,12 +16,14 @@
 #define NOMINAL_FPS 25
 #define MOST_THREADS 8
 
+/* Each plane of these has pixels of one size, which turn_plane() needs. */
+#define OUTPUT_FORMATS "{ RGB, RGBA, RGBA64_BE, GRAY8, GRAY16_BE, I420, NV12 }"
+
 G_DECLARE_FINAL_TYPE (GstDLPackVideoConvert, gst_dlpack_video_convert, GST, DLPACK_VIDEO_CONVERT,
-                      GstElement)
+                      GstDLPackFilter)
 
 struct _GstDLPackVideoConvert {
-  GstElement parent;
-  GstPad *sink, *src;
+  GstDLPackFilter parent;
   gchar *colorimetry; /* does not change once the element has started */
 
   /* The streaming thread's. */
@@ -39,21 +37,7 @@ struct _GstDLPackVideoConvert {
   GdlSheets *rgb_pool, *unturned_pool, *upright_pool;
 };
 
-enum {
-  PROP_COLORIMETRY = 1,
-};
-
-static GstStaticPadTemplate sink_template =
-    GST_STATIC_PAD_TEMPLATE ("sink", GST_PAD_SINK, GST_PAD_ALWAYS,
-                             GST_STATIC_CAPS (GST_VIDEO_CAPS_MAKE (GDL_VIDEO_FORMATS)));
-
-/* Each plane of these has pixels of one size, which turn_plane() needs. */
-static GstStaticPadTemplate src_template =
-    GST_STATIC_PAD_TEMPLATE ("src", GST_PAD_SRC, GST_PAD_ALWAYS,
-                             GST_STATIC_CAPS (GST_VIDEO_CAPS_MAKE (
-                                 "{ RGB, RGBA, RGBA64_BE, GRAY8, GRAY16_BE, I420, NV12 }")));
-
-G_DEFINE_FINAL_TYPE (GstDLPackVideoConvert, gst_dlpack_video_convert, GST_TYPE_ELEMENT)
+G_DEFINE_FINAL_TYPE (GstDLPackVideoConvert, gst_dlpack_video_convert, GST_TYPE_DLPACK_FILTER)
 GST_ELEMENT_REGISTER_DEFINE (dlpackvideoconvert, "dlpackvideoconvert", GST_RANK_NONE,
                              gst_dlpack_video_convert_get_type ());
 
@@ -104,7 +88,7 @@ find_kept_part (const GstVideoInfo *input, GstVideoFormat format)
 static GstVideoFormat
 choose_format (GstDLPackVideoConvert *self)
 {
-  g_autoptr (GstCaps) allowed = gst_pad_get_allowed_caps (self->src);
+  g_autoptr (GstCaps) allowed = gst_pad_get_allowed_caps (self->parent.srcpad);
   g_autoptr (GstStructure) first = NULL;
 
   if (!allowed || gst_caps_is_empty (allowed))
@@ -129,38 +113,27 @@ choose_colours (GstVideoInfo *output, const GstVideoInfo *input)
   }
 }
 
-static gboolean
-is_live (GstDLPackVideoConvert *self)
-{
-  g_autoptr (GstQuery) query = gst_query_new_latency ();
-  gboolean live = FALSE;
-
-  if (gst_pad_peer_query (self->sink, query))
-    gst_query_parse_latency (query, &live, NULL, NULL);
-  return live;
-}
-
 /* At the first frame and not at the first caps, which a live source makes up. */
 static void
 start_output (GstDLPackVideoConvert *self)
 {
   const GstVideoInfo input = describe_input (&self->video);
   const GstVideoFormat format = choose_format (self);
-  GstEvent *segment = gst_pad_get_sticky_event (self->sink, GST_EVENT_SEGMENT, 0);
+  GstEvent *segment = gst_pad_get_sticky_event (self->parent.sinkpad, GST_EVENT_SEGMENT, 0);
   g_autoptr (GstCaps) caps = NULL;
 
   self->upright = reshape (&input, format, find_kept_part (&input, format),
                            gdl_turn_of (self->video.orientation).transpose);
   choose_colours (&self->upright, &input);
   /* Without a rate, x264enc holds each frame until the next, which a camera may never send. */
-  if (self->upright.fps_n == 0 && is_live (self)) {
+  if (self->upright.fps_n == 0 && gdl_upstream_is_live (self->parent.sinkpad)) {
     self->upright.fps_n = NOMINAL_FPS;
     self->upright.fps_d = 1;
   }
   caps = gst_video_info_to_caps (&self->upright);
-  gst_pad_push_event (self->src, gst_event_new_caps (caps));
+  gdl_filter_set_src_caps (&self->parent, caps, NULL);
   if (segment)
-    gst_pad_push_event (self->src, segment);
+    gst_pad_push_event (self->parent.srcpad, segment);
 }
 
 /* The largest place in the middle of @output at which @part of @input keeps its shape. */
@@ -302,13 +275,13 @@ map_input (GstDLPackVideoConvert *self, GstBuffer *buffer, GstVideoFrame *frame,
   GstVideoInfo input;
 
   if (!self->converter) {
-    g_autoptr (GstCaps) caps = gst_pad_get_current_caps (self->sink);
+    g_autoptr (GstCaps) caps = gst_pad_get_current_caps (self->parent.sinkpad);
 
     if (!caps)
       return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "A frame came before its caps.");
     if (!gdl_video_set_caps (&self->video, caps, self->colorimetry, error))
       return FALSE;
-    if (!gst_pad_has_current_caps (self->src))
+    if (!gst_pad_has_current_caps (self->parent.srcpad))
       start_output (self);
     make_converters (self);
   }
@@ -318,33 +291,27 @@ map_input (GstDLPackVideoConvert *self, GstBuffer *buffer, GstVideoFrame *frame,
                    input.width, input.height, GST_VIDEO_INFO_NAME (&input));
 }
 
-static GstFlowReturn
-chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
+static GstBuffer *
+transform (GstDLPackFilter *filter, GstBuffer *buffer, GError **error)
 {
-  GstDLPackVideoConvert *self = GST_DLPACK_VIDEO_CONVERT (parent);
-  g_autoptr (GError) error = NULL;
+  GstDLPackVideoConvert *self = GST_DLPACK_VIDEO_CONVERT (filter);
+  g_autoptr (GstBuffer) input = buffer;
+  GstBuffer *converted;
   GstVideoFrame frame;
-  GstBuffer *converted = NULL;
 
-  if (map_input (self, buffer, &frame, &error)) {
-    if (convert (self, &frame, &error))
-      converted = gst_buffer_ref (frame.buffer);
-    gst_video_frame_unmap (&frame);
-  }
-  if (!converted) {
-    gst_buffer_unref (buffer);
-    gdl_report_error (GST_ELEMENT (self), error);
-    return GST_FLOW_ERROR;
-  }
-  gst_buffer_copy_into (converted, buffer, GST_BUFFER_COPY_TIMESTAMPS, 0, -1);
-  gst_buffer_unref (buffer);
-  return gst_pad_push (self->src, converted);
+  if (!map_input (self, input, &frame, error))
+    return NULL;
+  converted = convert (self, &frame, error) ? gst_buffer_ref (frame.buffer) : NULL;
+  gst_video_frame_unmap (&frame);
+  if (converted)
+    gst_buffer_copy_into (converted, input, GST_BUFFER_COPY_TIMESTAMPS, 0, -1);
+  return converted;
 }
 
 static gboolean
-sink_event (GstPad *pad, GstObject *parent, GstEvent *event)
+sink_event (GstDLPackFilter *filter, GstEvent *event)
 {
-  GstDLPackVideoConvert *self = GST_DLPACK_VIDEO_CONVERT (parent);
+  GstDLPackVideoConvert *self = GST_DLPACK_VIDEO_CONVERT (filter);
   const GstVideoOrientationMethod orientation = self->video.orientation;
   const GstEventType type = GST_EVENT_TYPE (event);
   GstTagList *tags;
@@ -361,26 +328,19 @@ sink_event (GstPad *pad, GstObject *parent, GstEvent *event)
   /* A segment may not come before caps, so start_output() sends the first. */
   if (type == GST_EVENT_STREAM_START || type == GST_EVENT_EOS || type == GST_EVENT_FLUSH_START ||
       type == GST_EVENT_FLUSH_STOP ||
-      (type == GST_EVENT_SEGMENT && gst_pad_has_current_caps (self->src)))
-    return gst_pad_push_event (self->src, event);
+      (type == GST_EVENT_SEGMENT && gst_pad_has_current_caps (self->parent.srcpad)))
+    return gst_pad_push_event (self->parent.srcpad, event);
   gst_event_unref (event);
   return TRUE;
 }
 
 static gboolean
-sink_query (GstPad *pad, GstObject *parent, GstQuery *query)
+answer_query (GstDLPackFilter *filter, GstPad *pad, GstQuery *query)
 {
   if (GST_QUERY_TYPE (query) != GST_QUERY_ALLOCATION)
-    return gst_pad_query_default (pad, parent, query);
+    return gst_pad_query_default (pad, GST_OBJECT (filter), query);
   gst_query_add_allocation_meta (query, GST_VIDEO_META_API_TYPE, NULL);
   return TRUE;
-}
-
-static void
-set_property (GObject *object, guint id, const GValue *value, GParamSpec *spec)
-{
-  if (gdl_property_accept (GST_ELEMENT (object), spec, value))
-    g_set_str (&GST_DLPACK_VIDEO_CONVERT (object)->colorimetry, g_value_get_string (value));
 }
 
 static void
@@ -392,27 +352,31 @@ finalize (GObject *object)
   gdl_sheets_free (self->rgb_pool);
   gdl_sheets_free (self->unturned_pool);
   gdl_sheets_free (self->upright_pool);
-  g_free (self->colorimetry);
   G_OBJECT_CLASS (gst_dlpack_video_convert_parent_class)->finalize (object);
 }
 
 static void
 gst_dlpack_video_convert_class_init (GstDLPackVideoConvertClass *klass)
 {
-  GObjectClass *object_class = G_OBJECT_CLASS (klass);
-  GstElementClass *element_class = GST_ELEMENT_CLASS (klass);
+  static const GdlFilterDetails details = {
+      .name = "dlpackvideoconvert",
+      .long_name = "Frames for an encoder",
+      .classification = "Filter/Converter/Video",
+      .description = "Gives upright frames of one size and format, with no tags",
+      .sink_caps = GST_VIDEO_CAPS_MAKE (GDL_VIDEO_FORMATS),
+      .src_caps = GST_VIDEO_CAPS_MAKE (OUTPUT_FORMATS),
+  };
+  GstDLPackFilterClass *filter_class = &klass->parent_class;
 
-  object_class->set_property = set_property;
-  object_class->finalize = finalize;
-  g_object_class_install_property (object_class, PROP_COLORIMETRY,
-                                   g_param_spec_string ("colorimetry", NULL,
-                                                        "Overrides the stream's colour tags", NULL,
-                                                        G_PARAM_WRITABLE | G_PARAM_STATIC_STRINGS));
-  gst_element_class_add_static_pad_template (element_class, &sink_template);
-  gst_element_class_add_static_pad_template (element_class, &src_template);
-  gst_element_class_set_static_metadata (
-      element_class, "Frames for an encoder", "Filter/Converter/Video",
-      "Gives upright frames of one size and format, with no tags", "The gst-dlpack authors");
+  filter_class->transform = transform;
+  filter_class->sink_event = sink_event;
+  filter_class->query = answer_query;
+  gdl_filter_class_setup (filter_class, &details);
+  G_OBJECT_CLASS (klass)->finalize = finalize;
+  gdl_class_add_field (klass, offsetof (GstDLPackVideoConvert, colorimetry),
+                       g_param_spec_string ("colorimetry", NULL,
+                                            "Overrides the stream's colour tags", NULL,
+                                            GDL_PARAM_READY));
 }
 
 static void
@@ -421,13 +385,4 @@ gst_dlpack_video_convert_init (GstDLPackVideoConvert *self)
   self->rgb_pool = gdl_sheets_new ();
   self->unturned_pool = gdl_sheets_new ();
   self->upright_pool = gdl_sheets_new ();
-  self->sink = gst_pad_new_from_static_template (&sink_template, "sink");
-  self->src = gst_pad_new_from_static_template (&src_template, "src");
-  gst_pad_set_chain_function (self->sink, chain);
-  gdl_pad_set_event_function (self->sink, sink_event, self->src);
-  gst_pad_set_query_function (self->sink, sink_query);
-  GST_PAD_SET_ACCEPT_TEMPLATE (self->sink);
-  GST_PAD_SET_ACCEPT_INTERSECT (self->sink);
-  gst_element_add_pad (GST_ELEMENT (self), self->sink);
-  gst_element_add_pad (GST_ELEMENT (self), self->src);
 }

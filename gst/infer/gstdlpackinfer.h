@@ -1,9 +1,69 @@
-/* The dlpackinfer element.
+/* The state of dlpackinfer and dlpackconvert, shared by their files: life cycle, streaming and
+ * queries.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 #pragma once
 
-#include <gst/gst.h>
+#include "base/gstdlpackfilter.h"
+#include "engine/frame-queue.h"
+#include "engine/processor.h"
 
-GST_ELEMENT_REGISTER_DECLARE (dlpackinfer);
+typedef struct {
+  GstDLPackFilter parent;
+
+  /* Guarded by the object lock. */
+  GstClockTime reported_latency;
+  GstClockTime frame_duration;
+
+  /* These exist while the pads are active. */
+  GdlProcessor *processor;
+  GdlFrameQueue *queue;
+  GMutex queue_lock; /* guards the pointers above, for FLUSH_START, queries and properties */
+
+  /* Atomic. */
+  gint flow;           /* the latest GstFlowReturn from downstream */
+  gint upstream_knows; /* that @flow is an error, and so reports it */
+  gint must_ask_peers; /* whether they are live, and want tensors */
+  gint is_live;
+
+  /* The upstream thread's. */
+  guint capacity;      /* written with the object lock */
+  guint file_capacity; /* chosen once, since a decoder's surfaces are; 0 until then */
+  gboolean leaks, has_seen_frame;
+  GdlDemands demands;
+
+  /* The task's. */
+  GstCaps *caps; /* as they came in */
+  GstVideoInfo info;
+  gboolean has_ended;
+} GstDLPackInfer;
+
+/* gstdlpackinfer.c */
+gboolean gdl_infer_has_model (gpointer self);
+void gdl_infer_post_description (GstDLPackInfer *self);
+
+/* gstdlpackinfer-stream.c */
+GstFlowReturn gdl_infer_chain (GstPad *pad, GstObject *parent, GstBuffer *buffer);
+GstFlowReturn gdl_infer_sink_event (GstPad *pad, GstObject *parent, GstEvent *event);
+gboolean gdl_infer_src_event (GstPad *pad, GstObject *parent, GstEvent *event);
+gboolean gdl_infer_src_activate (GstPad *pad, GstObject *parent, GstPadMode mode, gboolean active);
+
+/* gstdlpackinfer-query.c */
+gboolean gdl_infer_query (GstDLPackFilter *filter, GstPad *pad, GstQuery *query);
+
+/* Downstream's caps where it takes only frames with tensors, as a tensor decoder does; or NULL. */
+GstCaps *gdl_infer_query_demand (GstDLPackInfer *self);
+
+/* Sends the output's caps for the input's. */
+gboolean gdl_infer_negotiate (GstDLPackInfer *self);
+
+/* Has the pipeline ask for our latency again, where it has grown. */
+void gdl_infer_review_latency (GstDLPackInfer *self);
+
+/* gstdlpackinfer-peers.c. Asking settles capacity, leaks and demands. */
+void gdl_infer_ask_peers (GstDLPackInfer *self);
+
+/* For the custom queries that come from each side. */
+gboolean gdl_infer_answer_upstream (GstDLPackInfer *self, GstQuery *query);
+gboolean gdl_infer_answer_downstream (GstDLPackInfer *self, GstQuery *query);

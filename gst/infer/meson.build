@@ -1,8 +1,6 @@
 core_sources += files(
-  'gstdlpackconvert.c',
-  'gstdlpackfilter-peers.c',
-  'gstdlpackfilter-query.c',
-  'gstdlpackfilter-stream.c',
-  'gstdlpackfilter.c',
+  'gstdlpackinfer-peers.c',
+  'gstdlpackinfer-query.c',
+  'gstdlpackinfer-stream.c',
   'gstdlpackinfer.c',
 )

@@ -12,7 +12,7 @@
 #include "urisrc/gstdlpackurisrc.h"
 
 #include "common/events.h"
-#include "common/lenient.h"
+#include "common/param-spec.h"
 #include "common/property.h"
 #include "common/report.h"
 #include "config/settings.h"
@@ -247,7 +247,7 @@ check_properties (GstDLPackUriSrc *self, GError **error)
   const GdlSourceOptions options = self->options;
   GST_OBJECT_UNLOCK (self);
 
-  return gdl_lenient_check_object (self, error) && gdl_source_options_check (&options, error);
+  return gdl_object_check_numbers (self, error) && gdl_source_options_check (&options, error);
 }
 
 static gboolean

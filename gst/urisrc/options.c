@@ -6,7 +6,7 @@
 #include "urisrc/options.h"
 
 #include "base/surfaces.h"
-#include "common/lenient.h"
+#include "common/param-spec.h"
 
 #define FLAGS \
   (G_PARAM_READWRITE | G_PARAM_CONSTRUCT | G_PARAM_STATIC_STRINGS | GST_PARAM_MUTABLE_READY)
@@ -54,45 +54,49 @@ void
 gdl_source_options_install (GObjectClass *klass, guint first_id)
 {
   GParamSpec *specs[GDL_N_SOURCE_OPTIONS] = {
-      g_param_spec_uint ("surfaces", NULL,
-                         "The hardware decoder's output surfaces: two more than the frames that "
-                         "downstream holds at once; 0 is automatic",
-                         0, GDL_MAX_SURFACES, 0, FLAGS),
-      g_param_spec_double ("max-fps", NULL,
-                           "Give at most this many frames a second, and decode no more than they "
-                           "need; 0 is all",
-                           0, 100000, 0, FLAGS),
+      gdl_param_spec_number (
+          G_TYPE_UINT, "surfaces",
+          "The hardware decoder's output surfaces: two more than the frames that "
+          "downstream holds at once; 0 is automatic",
+          0, GDL_MAX_SURFACES, 0, FLAGS),
+      gdl_param_spec_number (G_TYPE_DOUBLE, "max-fps",
+                             "Give at most this many frames a second, and decode no more than they "
+                             "need; 0 is all",
+                             0, 100000, 0, FLAGS),
       g_param_spec_boolean ("keyframes-only", NULL, "Decode only the key frames", FALSE, FLAGS),
       choice ("on-error", "GstDLPackOnError", on_error_values, "What follows when a source fails"),
       choice ("live", "GstDLPackLive", live_values, "Whether the URI is that of a live source"),
       choice ("transport", "GstDLPackTransport", transport_values, "How RTSP carries the video"),
-      g_param_spec_uint ("latency", NULL,
-                         "The milliseconds that a live source allows for the network's jitter", 0,
-                         60000, 50, FLAGS),
-      g_param_spec_double ("stall-timeout", NULL,
-                           "The seconds that data may be overdue before a connection is given up",
-                           0.1, 3600, 5, FLAGS),
-      g_param_spec_int ("retries", NULL,
-                        "How often in a row a live source is tried again; -1 is for ever, or 0 "
-                        "with on-error=skip",
-                        -1, G_MAXINT, -1, FLAGS),
+      gdl_param_spec_number (G_TYPE_UINT, "latency",
+                             "The milliseconds that a live source allows for the network's jitter",
+                             0, 60000, 50, FLAGS),
+      gdl_param_spec_number (G_TYPE_DOUBLE, "stall-timeout",
+                             "The seconds that data may be overdue before a connection is given up",
+                             0.1, 3600, 5, FLAGS),
+      gdl_param_spec_number (
+          G_TYPE_INT, "retries",
+          "How often in a row a live source is tried again; -1 is for ever, or 0 "
+          "with on-error=skip",
+          -1, G_MAXINT, -1, FLAGS),
       g_param_spec_boolean ("share-decoder", NULL,
                             "With keyframes-only, take turns at the GPU's decoders with other "
                             "streams, for more cameras than it has decoders",
                             FALSE, FLAGS),
-      g_param_spec_double ("start", NULL, "Give a file's frames from this second on", 0,
-                           GDL_MAX_SECONDS, 0, FLAGS),
-      g_param_spec_double ("end", NULL,
-                           "Give a file's frames up to, and not including, this second; -1 is all",
-                           -1, GDL_MAX_SECONDS, -1, FLAGS),
-      g_param_spec_int ("video-track", NULL,
-                        "Which of a file's moving video tracks to read, from 0; -1 is the one that "
-                        "a player would choose",
-                        -1, G_MAXINT16, -1, FLAGS),
+      gdl_param_spec_number (G_TYPE_DOUBLE, "start", "Give a file's frames from this second on", 0,
+                             GDL_MAX_SECONDS, 0, FLAGS),
+      gdl_param_spec_number (
+          G_TYPE_DOUBLE, "end",
+          "Give a file's frames up to, and not including, this second; -1 is all", -1,
+          GDL_MAX_SECONDS, -1, FLAGS),
+      gdl_param_spec_number (
+          G_TYPE_INT, "video-track",
+          "Which of a file's moving video tracks to read, from 0; -1 is the one that "
+          "a player would choose",
+          -1, G_MAXINT16, -1, FLAGS),
   };
 
   for (guint i = 0; i < GDL_N_SOURCE_OPTIONS; i++)
-    g_object_class_install_property (klass, first_id + i, gdl_param_spec_make_lenient (specs[i]));
+    g_object_class_install_property (klass, first_id + i, specs[i]);
 }
 
 void

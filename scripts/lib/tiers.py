@@ -14,7 +14,7 @@ TIERS = """
     src/preprocess src/postprocess src/track src/draw src/backends src/decode src/mux src/audit
     src/config
     src/engine
-    gst/base gst/urisrc gst/infer gst/command gst
+    gst/base gst/urisrc gst/infer gst/overlay gst/tovideo gst/command gst
     src/app src/app/reader
     src/python
 """

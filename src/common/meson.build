@@ -2,9 +2,8 @@ core_sources += files(
   'common.c',
   'drops.c',
   'events.c',
-  'lenient.c',
+  'param-spec.c',
   'property.c',
-  'ranges.c',
   'report.c',
   'text.c',
 )

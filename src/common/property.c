@@ -5,8 +5,7 @@
 
 #include "common/property.h"
 
-#include "common/lenient.h"
-#include "common/ranges.h"
+#include "common/param-spec.h"
 #include "common/report.h"
 #include "common/text.h"
 
@@ -52,7 +51,7 @@ gdl_property_accept (GstElement *element, GParamSpec *spec, const GValue *value)
 
   if (!gdl_element_has_started (element))
     return TRUE;
-  if (spec->flags & GST_PARAM_MUTABLE_PLAYING ? gdl_lenient_check_value (spec, value, &error)
+  if (spec->flags & GST_PARAM_MUTABLE_PLAYING ? gdl_param_spec_check (spec, value, &error)
                                               : fail_as_started (spec, &error))
     return TRUE;
   gdl_property_refuse (element, error);
@@ -122,7 +121,7 @@ gdl_property_parse (GParamSpec *spec, const gchar *text, GValue *value, GError *
   }
   if ((parse_plain (spec, bare, value) || (g_type_is_a (spec->owner_type, GST_TYPE_ELEMENT) &&
                                            gst_value_deserialize_with_pspec (value, text, spec))) &&
-      !g_param_value_validate (spec, value))
+      gdl_param_spec_check (spec, value, NULL))
     return TRUE;
   values = gdl_param_spec_describe_values (spec);
   return gdl_fail (

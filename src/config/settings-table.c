@@ -5,7 +5,8 @@
 
 #include "config/settings-table.h"
 
-#define FLAGS (G_PARAM_READWRITE | G_PARAM_STATIC_STRINGS | GST_PARAM_MUTABLE_READY)
+#include "common/param-spec.h"
+
 #define MAX_SIDE 16384
 #define MAX_BATCH 1024
 #define MAX_IN_FLIGHT 1024
@@ -135,33 +136,28 @@ static const GEnumValue leaky_values[] = {
     {0},
 };
 
-/* The first value is the default. The first table is made once, which registers the types. */
 static GParamSpec *
 choice (const gchar *name, const gchar *type_name, const GEnumValue *values, const gchar *blurb)
 {
-  GType type = g_type_from_name (type_name);
-
-  if (!type)
-    type = g_enum_register_static (type_name, values);
-  return g_param_spec_enum (name, NULL, blurb, type, values[0].value, FLAGS);
+  return gdl_param_spec_enum (name, type_name, values, blurb, GDL_PARAM_READY);
 }
 
 static GParamSpec *
 text (const gchar *name, const gchar *fallback, const gchar *blurb)
 {
-  return g_param_spec_string (name, NULL, blurb, fallback, FLAGS);
+  return g_param_spec_string (name, NULL, blurb, fallback, GDL_PARAM_READY);
 }
 
 static GParamSpec *
 whole (const gchar *name, guint least, guint most, guint fallback, const gchar *blurb)
 {
-  return g_param_spec_uint (name, NULL, blurb, least, most, fallback, FLAGS);
+  return gdl_param_spec_number (G_TYPE_UINT, name, blurb, least, most, fallback, GDL_PARAM_READY);
 }
 
 static GParamSpec *
 real (const gchar *name, gdouble least, gdouble most, gdouble fallback, const gchar *blurb)
 {
-  return g_param_spec_double (name, NULL, blurb, least, most, fallback, FLAGS);
+  return gdl_param_spec_number (G_TYPE_DOUBLE, name, blurb, least, most, fallback, GDL_PARAM_READY);
 }
 
 /* GdlTuning has these. */
@@ -198,10 +194,10 @@ add_preprocessing (GArray *table)
       text ("colorimetry", NULL,
             "Overrides the stream's colour tags: bt601, bt709, bt2020, bt2100-pq and so on"),
       g_param_spec_boolean ("tone-map", NULL, "Whether PQ and HLG video is tone-mapped to SDR",
-                            TRUE, FLAGS),
+                            TRUE, GDL_PARAM_READY),
       g_param_spec_boolean ("deinterlace", NULL,
                             "Whether only the first field of an interlaced frame is read", TRUE,
-                            FLAGS),
+                            GDL_PARAM_READY),
       choice ("interpolation", "GstDLPackInterpolation", interpolation_values, "How it is resized"),
       choice ("channels", "GstDLPackChannels", channels_values, "The tensor's channels, in order"),
       real ("scale", -1e9, 1e9, 1.0 / 255,
@@ -223,10 +219,10 @@ add_flow (GArray *table)
 {
   GParamSpec *const specs[] = {
       whole ("max-batch", 1, MAX_BATCH, 32, "The most frames in one batch, across all elements"),
-      g_param_spec_uint64 ("max-wait", NULL,
-                           "How long a frame may wait for a fuller batch, in nanoseconds; unset, "
-                           "files on a GPU wait while more frames keep coming",
-                           0, 10 * GST_SECOND, 0, FLAGS),
+      gdl_param_spec_number (G_TYPE_UINT64, "max-wait",
+                             "How long a frame may wait for a fuller batch, in nanoseconds; unset, "
+                             "files on a GPU wait while more frames keep coming",
+                             0, 10 * GST_SECOND, 0, GDL_PARAM_READY),
       whole (
           "max-in-flight", 0, MAX_IN_FLIGHT, 0,
           "The most frames that this element holds; 0 is 8 or 24 for files and 3 for live sources"),
@@ -254,7 +250,7 @@ add_model (GArray *table)
       g_param_spec_boolean ("prepare", NULL,
                             "Whether the model is made faster on a GPU, by changes that are "
                             "checked against it",
-                            TRUE, FLAGS),
+                            TRUE, GDL_PARAM_READY),
       text ("inputs", NULL,
             "Binds the model's inputs to upstream tensors: input=tensor,input=element.tensor"),
       choice ("postprocess", "GstDLPackPostprocess", head_values,

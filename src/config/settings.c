@@ -5,7 +5,7 @@
 
 #include "config/settings-table.h"
 
-#include "common/lenient.h"
+#include "common/param-spec.h"
 #include "common/property.h"
 #include "common/text.h"
 
@@ -73,10 +73,7 @@ gdl_settings_install (GObjectClass *klass, GdlSettingsGroup groups, guint first_
   table = gdl_settings_table_new ();
   for (guint i = 0; table[i].spec; i++) {
     if (table[i].group & groups)
-      g_object_class_install_property (klass, first_id + i,
-                                       GST_IS_ELEMENT_CLASS (klass)
-                                           ? gdl_param_spec_make_lenient (table[i].spec)
-                                           : table[i].spec);
+      g_object_class_install_property (klass, first_id + i, table[i].spec);
     else
       g_param_spec_unref (g_param_spec_ref_sink (table[i].spec));
   }
@@ -121,7 +118,7 @@ gdl_settings_check (const GdlSettings *settings, GError **error)
 {
   for (const GdlSetting *setting = get_table (); setting->spec; setting++)
     if (setting->spec->value_type != G_TYPE_STRING &&
-        !gdl_lenient_check_value (setting->spec, peek (settings, setting->spec->name), error))
+        !gdl_param_spec_check (setting->spec, peek (settings, setting->spec->name), error))
       return FALSE;
   return TRUE;
 }

@@ -44,7 +44,7 @@ GdlSettings *gdl_settings_new (void);
 GdlSettings *gdl_settings_copy (const GdlSettings *settings);
 void gdl_settings_free (GdlSettings *settings);
 
-/* Installs the settings of @groups as properties, with ids from @first_id on. An element's take
+/* Installs the settings of @groups as properties, with ids from @first_id on. They take
  * numbers that are out of range, for gdl_settings_check() to refuse when it starts. */
 void gdl_settings_install (GObjectClass *klass, GdlSettingsGroup groups, guint first_id);
 gboolean gdl_settings_check (const GdlSettings *settings, GError **error);

@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "base/source-tags.h"
+#include "overlay/source-tags.h"
 
 #include "base/links.h"
 #include "meta/tensors.h"
