@@ -98,12 +98,14 @@ foreach name, source : cuda_kernels
   )
 endforeach
 
+# ccache passes over files that use a precompiled header. It saves more, unless nothing is optimised.
+prefers_ccache = cc.cmd_array()[0].endswith('ccache') and get_option('optimization') != '0'
+
 # Tests link the static form, to reach what the shared library hides.
 core = static_library(
   'gstdlpack-core',
   core_sources,
-  # ccache, which saves more, passes over files that use a precompiled header.
-  c_pch: cc.cmd_array()[0].endswith('ccache') ? [] : 'src/common/precompiled.h',
+  c_pch: prefers_ccache ? [] : 'src/common/precompiled.h',
   include_directories: core_includes,
   dependencies: core_deps,
   gnu_symbol_visibility: 'hidden',
