@@ -13,7 +13,7 @@ typedef struct GdlLabels GdlLabels;
 GdlLabels *gdl_labels_new (void);
 void gdl_labels_free (GdlLabels *labels);
 
-/* A file in any of the forms of docs/models.md. The error names it. */
+/* A file in any of the forms of docs/reference/model-description.md. The error names it. */
 GdlLabels *gdl_labels_load (const gchar *path, GError **error);
 
 /* Class names as Python prints them: `{0: 'cat', 1: "hen's egg"}` or `['cat', 'dog']`. NULL, with

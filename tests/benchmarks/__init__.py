@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""The code of scripts/bench. docs/performance.md explains the method."""
+"""The code of scripts/bench. docs/reference/performance.md explains the method."""

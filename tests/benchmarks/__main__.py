@@ -2,7 +2,7 @@
 """Measures gst-dlpack, the limits of the hardware and the rivals, and prints Markdown tables.
 
 Progress goes to standard error. The exit status is 1 where a row is missing or wrong; a missed
-target is not a failure. docs/performance.md explains the method.
+target is not a failure. docs/reference/performance.md explains the method.
 """
 
 from __future__ import annotations

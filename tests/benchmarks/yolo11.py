@@ -31,7 +31,9 @@ def _library() -> Any:
     try:
         return importlib.import_module("ultralytics")
     except ModuleNotFoundError as error:
-        raise Failure(f"{error.name} is not installed: see docs/performance.md") from error
+        raise Failure(
+            f"{error.name} is not installed: see docs/reference/performance.md"
+        ) from error
 
 
 def _scale_output(norm: nn.Module, _inputs: object, output: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ import pytest
 from support import ROOT, media
 
 HEADERS = sorted((ROOT / "include/gst/dlpack").glob("*.h"))
-MANUAL = ROOT / "docs/c-api.md"
+MANUAL = ROOT / "docs/guide/embedding.md"
 COMPILERS = {"c": ("CC", "cc", "-std=c11"), "c++": ("CXX", "c++", "-std=c++11")}
 
 
@@ -75,9 +75,11 @@ def test_the_library_exports_what_the_headers_declare():
     assert {line.split()[-1] for line in listing.splitlines()} - linkers_own == declared_functions()
 
 
-def test_the_manual_names_every_function():
-    pages = "".join(page.read_text() for page in MANUAL.parent.glob("*.md"))
-    assert callable_names() <= set(re.findall(r"`(?:gst_)?(\w+)`", pages))
+def test_the_headers_document_every_function():
+    """The manual leaves that to them."""
+    text = "".join(header.read_text() for header in HEADERS)
+    documented = re.findall(r"^ \* gst_(?:dlpack_)?(\w+):", text, re.M)
+    assert callable_names() <= {"error_quark", *documented}
 
 
 def test_the_manuals_program_builds_with_pkg_config_and_needs_no_plugin(tmp_path):

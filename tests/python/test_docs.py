@@ -10,14 +10,15 @@ import sys
 
 import pytest
 
-from support import ROOT, placeholders, snippets
+import gstdlpack
+from support import ROOT, interface, placeholders, snippets
 
-PAGES = snippets.pages()
+PAGES = snippets.pages(ROOT)
 OFFLINE = {"HF_HUB_OFFLINE": "1", "PIP_NO_INDEX": "1", "RAY_USAGE_STATS_ENABLED": "0"}
 
 
 def cases():
-    for page in PAGES:
+    for page in snippets.pages():
         blocks = snippets.read(page)
         if blocks:
             yield pytest.param(page, "cpu", id=f"{page.stem}-cpu")
@@ -102,3 +103,24 @@ def test_links_lead_somewhere():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {link}")
     assert not broken
+
+
+def test_every_page_is_linked_from_the_readme():
+    readme = (ROOT / "README.md").read_text()
+    names = [str(page.relative_to(ROOT)) for page in PAGES if page.name != "README.md"]
+    assert not [name for name in names if f"({name})" not in readme]
+
+
+def test_paths_in_the_code_name_pages_that_exist():
+    code = (path for top in ("src", "gst", "scripts", "tests") for path in (ROOT / top).rglob("*"))
+    texts = (path.read_text() for path in code if path.suffix in (".c", ".h", ".cpp", ".py"))
+    named = {name for text in texts for name in re.findall(r"(?<![\w/])docs/[\w/-]+\.md", text)}
+    assert named and not [name for name in named if not (ROOT / name).exists()]
+
+
+def test_the_reference_names_every_element_header_and_python_export():
+    """Their details are left to gst-inspect-1.0, the headers and the docstrings."""
+    text = "".join(page.read_text() for page in (ROOT / "docs/reference").glob("*.md"))
+    headers = [header.name for header in (ROOT / "include/gst/dlpack").glob("dlpack-*.h")]
+    names = [*interface.elements(), *headers, *gstdlpack.__all__]
+    assert not [name for name in names if not re.search(rf"[`.]{name}\b", text)]

@@ -69,7 +69,10 @@ for frame in gstdlpack.Pipeline("{MAIN_JOB} ! appsink"):
 
 def check_plugin_and_library(shell, enter, folder):
     check_results(shell(enter, f"gst-launch-1.0 -q {MAIN_JOB} ! fdsink"))
-    program, compile_it = snippets.read(ROOT / "docs/c-api.md")[:2]
+    (program,) = snippets.left_to(
+        "test_the_manuals_program_builds_with_pkg_config_and_needs_no_plugin"
+    )
+    (compile_it,) = snippets.left_to("check_plugin_and_library")
     (folder / "app.c").write_text(program.code)
     assert shell(enter, compile_it.code, "./app").count("48 rows at") == 2
 

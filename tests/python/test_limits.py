@@ -1,4 +1,4 @@
-# The limits of docs/limits.md: real use stays within each, and beyond it comes one clear error.
+# docs/reference/limits.md: real use stays within each limit, and beyond it comes one clear error.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
 import json

@@ -2,14 +2,18 @@
 # CONTRIBUTING.md describes the directives.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
+import atexit
 import dataclasses
+import functools
 import importlib
 import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -68,7 +72,8 @@ class Block:
 
     @property
     def runs(self):
-        return not (self.language in PROSE or self.arguments("in") or self.arguments("skip"))
+        prose = self.language in PROSE and not self.arguments("file")
+        return not (prose or self.arguments("in") or self.arguments("skip"))
 
     @property
     def code(self):
@@ -82,8 +87,21 @@ class Block:
         return code
 
 
-def pages():
-    return sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+def pages(root=None):
+    """By default those whose blocks are run, which GST_DLPACK_TEST_DOCS takes from a revision."""
+    revision = os.environ.get("GST_DLPACK_TEST_DOCS")
+    root = root or (_checked_out(revision) if revision else ROOT)
+    return sorted([*root.glob("*.md"), *root.glob("docs/**/*.md")])
+
+
+@functools.cache
+def _checked_out(revision):
+    """Its README and manual. CONTRIBUTING.md is left out, since internal names may change."""
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    archive = subprocess.check_output(["git", "-C", ROOT, "archive", revision, "README.md", "docs"])
+    subprocess.run(["tar", "-xC", folder], input=archive, check=True)
+    return folder
 
 
 def read(page):
