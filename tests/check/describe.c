@@ -114,6 +114,15 @@ GST_START_TEST (every_way_of_saving_gives_the_clean_result)
       {"[modelinfo]\nversion=1.0\n", ""},
       {"fit=", "[preprocessing]\nfit="},
       {"[images]", "[the input]"},
+      {"[images]", "[ \"images\" ] # the [only] input"},
+      {"[images]", "[inputs[0]]"},
+      {"\n", "\n\t"},
+      {"type=", "[modelinfo]\n\ufeff[images]\ntype="},
+      {"threshold", "\"threshold\""},
+      {"dir=input\n", "dir=input\nDIR = 'input'\nfit=letterbox-top-left\n"},
+      {"version=1.0", "version=1.7"},
+      {"0.5,0.25,0.125", "0.5;0.25;0.125"},
+      {",32\n", ",32"},
   };
   g_autofree gchar *clean = NULL;
 
@@ -139,6 +148,58 @@ GST_START_TEST (every_way_of_saving_gives_the_clean_result)
 }
 GST_END_TEST
 
+/* The value of the setting @name that a file of these bytes gives. */
+static void
+assert_stored (const gchar *bytes, gssize size, const gchar *name, const gchar *expected)
+{
+  g_autofree gchar *path = g_build_filename (folder, file_names[0], NULL);
+  g_autoptr (GdlModelinfo) info = NULL;
+  g_autoptr (GError) error = NULL;
+
+  save (file_names[0], bytes, size);
+  info = gdl_modelinfo_load (path, &error);
+  assert_no_error (error);
+  assert_equals_string (gdl_settings_get_string (info->stated->settings, name), expected);
+}
+
+/* Version 1.x is a stored format: none of these may ever change. */
+GST_START_TEST (stored_values_stay_as_written)
+{
+  static const gchar *const cases[][2] = {
+      {"labels=/a\\new\\table\\s.txt", "/a\\new\\table\\s.txt"},
+      {"labels=/a\\\\b\\", "/a\\\\b\\"},
+      {"labels=/a;b ;c;", "/a;b ;c;"},
+      {"labels=/a#b.txt #c # d", "/a#b.txt"},
+      {"labels=/a\t#b", "/a"},
+      {"labels = \"/a #b.txt\" # \"c\"", "/a #b.txt"},
+      {"labels='/a #b.txt'", "/a #b.txt"},
+      {"labels=/hen's egg.txt # it's", "/hen's egg.txt"},
+      {"labels=/a=b[1]%20.txt", "/a=b[1]%20.txt"},
+      {"labels=/voilà #猫", "/voilà"},
+      {"labels=/ਊ", "/ਊ"},
+      {"\ufeff  LABELS\u00a0=\u00a0/a b\u00a0\r\n", "/a b"},
+      {"#labels=/a\n;labels=/b\n  # [c\nlabels=/d\r[x]\rlabels=\"/d\"", "/d"},
+      {"[x]\nEncoding=BGR\nname[de]=Netz\nmade by=me\nlabels=/a", "/a"},
+  };
+  g_autofree gchar *beside = g_build_filename (folder, "a\\b.txt", NULL);
+
+  for (gsize i = 0; i < G_N_ELEMENTS (cases); i++) {
+    assert_stored (cases[i][0], -1, "labels", cases[i][1]);
+    for (gint big = 0; big < 2; big++) {
+      gsize size;
+      g_autofree gchar *marked = g_strconcat ("\ufeff", cases[i][0], NULL);
+      g_autofree gchar *wide =
+          g_convert (marked, -1, big ? "UTF-16BE" : "UTF-16LE", "UTF-8", NULL, &size, NULL);
+
+      assert_stored (wide, size, "labels", cases[i][1]);
+    }
+  }
+  assert_stored ("labels=a\\b.txt", -1, "labels", beside);
+  assert_stored ("", -1, "mean", "0");
+  assert_stored ("\xff\xfe", -1, "mean", "0");
+}
+GST_END_TEST
+
 GST_START_TEST (a_fault_in_modelinfo_is_named_with_its_line)
 {
   /* Each is added to the clean file, as line 10. */
@@ -160,6 +221,9 @@ GST_START_TEST (a_fault_in_modelinfo_is_named_with_its_line)
       {"interpolation=linear", ":10:|one of bilinear"},
       {"iou: 0.5", ":10:|key=value"},
       {"iou=", ":10:|no value"},
+      {"iou= # later", ":10:|no value"},
+      {"=0.5", ":10:|key=value"},
+      {"\r\r\n\niou=2", ":13:|from 0 to 1"},
       {"device=cpu", ":10:|on the element"},
       {"backend-options=threads=1", ":10:|on the element"},
       {"[scores", ":10:|]"},
@@ -317,6 +381,7 @@ make_suite (void)
   suite_add_tcase (suite, tests);
   tcase_add_checked_fixture (tests, make_folder, remove_folder);
   tcase_add_test (tests, every_way_of_saving_gives_the_clean_result);
+  tcase_add_test (tests, stored_values_stay_as_written);
   tcase_add_test (tests, a_fault_in_modelinfo_is_named_with_its_line);
   tcase_add_test (tests, a_fault_in_json_is_named_with_its_line);
   tcase_add_test (tests, a_higher_source_takes_away_what_depended_on_the_lower);

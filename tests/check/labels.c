@@ -111,6 +111,10 @@ GST_START_TEST (names_stay_as_written)
 {
   assert_reads ("12\" pizza\n\"a\" or \"b\"\n\"say \"\"hi\"\"\"\n\"\n<b>\\n\n", -1,
                 "12\" pizza|\"a\" or \"b\"|say \"hi\"|\"|<b>\\n|");
+  assert_reads ("\xff\xfex\0\n\0y\0z\0", 10, "x|yz|");
+  assert_reads ("['it\\'s', 'a\\\\', '\"', \"'\", 'a\\tb']", -1, "it's|a\\|\"|'|a b|");
+  assert_reads ("{0:'cat',1:'dog'}", -1, "cat|dog|");
+  assert_reads ("12\" pizza;\"a;\"\"b\"\"\";;c;;", -1, "12\" pizza|a;\"b\"|2|c|");
   assert_reads ("1,2-diol\nwater\n", -1, "1,2-diol|water|");
   assert_reads ("5 dollars\n10 dollars\n20\n", -1, "5 dollars|10 dollars|20|");
   assert_reads ("1 euro\n2 euro\n", -1, "1 euro|2 euro|");
@@ -152,6 +156,12 @@ GST_START_TEST (bad_files_are_refused)
   assert_refused ("cat\r\ncaf\xe9\r\n", -1, "line 2 is not UTF-8");
   assert_refused ("c\0a\0t\0", 6, "line 1 is not UTF-8");
   assert_refused ("\xff\xfez", -1, "UTF-16");
+  assert_refused ("\xff\xe1\xeb\xee\xea\xee\n", -1, "line 1 is not UTF-8");
+  assert_refused ("cat\n\x94\x4c\x81\n", -1, "line 2 is not UTF-8");
+  assert_refused ("cat\n\0dog\n", 9, "line 2 is not UTF-8");
+  assert_refused ("cat\n\0\0\0\0", 8, "line 2 is not UTF-8");
+  assert_refused ("\xff\xfez\0\0\0z\0", 8, "UTF-8");
+  assert_refused ("\xff\xfez\0\0\xd8z\0", 8, "UTF-16");
   assert_refused ("0,cat\n1,dog\n1,hen\n", -1, "line 3 names class 1 a second time");
   assert_refused ("O,cat\n1,dog\n2,hen\n", -1, "line 1 has no index");
   assert_refused ("0,cat\ndog\n2,hen\n", -1, "line 2 has no index");
