@@ -9,7 +9,7 @@
 #include "common/text.h"
 #include "draw/blur.h"
 #include "draw/scene.h"
-#include "meta/searches.h"
+#include "meta/marks.h"
 #include "meta/tensors.h"
 
 #define QUERY_NAME "dlpack-detectors"
@@ -24,7 +24,7 @@ gdl_query_is_for_detectors (GstQuery *query)
 }
 
 static void
-add_classes (GdlDetectors *detectors, const GdlLabels *labels, GdlTraits traits)
+add_classes (GdlDetectors *detectors, const GdlLabels *labels, GdlHeadInfo traits)
 {
   const gint end = traits.end_class > 0 ? traits.end_class : G_MAXINT;
 
@@ -165,7 +165,7 @@ gdl_detectors_see_others (const GdlDetectors *detectors, GstBuffer *buffer)
 {
   g_autoptr (GdlAnnotations) annotations = gdl_annotations_new ();
 
-  if (gdl_buffer_count_searches (buffer) > detectors->n_searches ||
+  if (gdl_buffer_count_detector_marks (buffer) > detectors->n_searches ||
       (detectors->n_models == 0 && gdl_buffer_get_missing (buffer)))
     return TRUE;
   if (detectors->n_searches + detectors->n_classifiers == 0)

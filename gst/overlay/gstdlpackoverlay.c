@@ -10,7 +10,7 @@
 #include "base/gstdlpackfilter.h"
 #include "draw/overlay.h"
 #include "draw/painter.h"
-#include "meta/searches.h"
+#include "meta/marks.h"
 #include "overlay/source-tags.h"
 
 /* Besides those queued on a GPU: one that waits for room, and one that is being released. */
@@ -86,7 +86,7 @@ configure (GstDLPackOverlay *self, GstBuffer *buffer, GError **error)
   GST_OBJECT_LOCK (self);
   is_due = self->must_configure;
   GST_OBJECT_UNLOCK (self);
-  if (!is_due && !gdl_buffer_has_new_traits (buffer))
+  if (!is_due && !gdl_buffer_has_mark (buffer, GDL_MARK_NEW_HEAD_INFO))
     return TRUE;
   caps = gst_pad_get_current_caps (filter->sinkpad);
   /* The pad is being stopped. */

@@ -65,7 +65,7 @@ gdl_description_new (GdlSettings *settings, GError **error)
   g_autoptr (GdlDescription) description = g_new0 (GdlDescription, 1);
   const GdlModelFiles *files;
 
-  description->brought = gdl_layer_new ();
+  description->bundled = gdl_config_new ();
   files = description->files =
       gdl_model_files_find (gdl_settings_get_string (settings, "model"), error);
   if (!files)
@@ -77,8 +77,8 @@ gdl_description_new (GdlSettings *settings, GError **error)
     merge (settings, description->modelinfo->stated->settings);
   }
   if (files->folder)
-    gdl_hub_read (description->brought, files->folder);
-  return gdl_layer_check (description->brought, error) ? g_steal_pointer (&description) : NULL;
+    gdl_hub_read (description->bundled, files->folder);
+  return gdl_config_check (description->bundled, error) ? g_steal_pointer (&description) : NULL;
 }
 
 void
@@ -87,7 +87,7 @@ gdl_description_free (GdlDescription *description)
   g_clear_pointer (&description->files, gdl_model_files_free);
   g_clear_pointer (&description->modelinfo, gdl_modelinfo_free);
   g_clear_pointer (&description->ids, gdl_tensor_ids_free);
-  gdl_layer_free (description->brought);
+  gdl_config_free (description->bundled);
   g_free (description);
 }
 
@@ -100,9 +100,9 @@ merge_implied (GdlSettings *settings, GdlModelinfo *info)
       gdl_tensor_group_get_head (gdl_modelinfo_get (info->head, GDL_KEY_GROUP_ID), &activation);
 
   if (head)
-    gdl_layer_state (info->implied, origin, "postprocess", head);
+    gdl_config_set (info->implied, origin, "postprocess", head);
   if (activation)
-    gdl_layer_state (info->implied, origin, "activation", activation);
+    gdl_config_set (info->implied, origin, "activation", activation);
   /* The three that `ranges` gives mean something only together. */
   for (const gchar *const *name = normalisation; *name; name++)
     if (gdl_settings_is_stated (settings, *name))
@@ -138,35 +138,35 @@ suits_rectangle (const GdlSettings *settings, const GdlTensorInfo *input)
 
 /* A configuration is older than the export, so the exported input has the last word. */
 static void
-yield_to_input (GdlLayer *brought, const GdlSettings *settings, const GdlTensorInfo *input)
+yield_to_input (GdlConfig *bundled, const GdlSettings *settings, const GdlTensorInfo *input)
 {
   if (input && gdl_dtype_equal (input->dtype, GDL_UINT8))
-    unset_all (brought->settings, (const gchar *[]){"scale", "mean", "std", NULL});
+    unset_all (bundled->settings, (const gchar *[]){"scale", "mean", "std", NULL});
   if (!has_fixed_size (input))
     return;
-  unset_all (brought->settings, (const gchar *[]){"width", "height", NULL});
-  if (!gdl_fit_varies (gdl_settings_get_enum (brought->settings, "fit")))
+  unset_all (bundled->settings, (const gchar *[]){"width", "height", NULL});
+  if (!gdl_fit_varies (gdl_settings_get_enum (bundled->settings, "fit")))
     return;
   if (!gdl_settings_is_stated (settings, "fit"))
-    gdl_layer_warn (brought, gdl_settings_get_origin (brought->settings, "fit"),
-                    "The model's pipeline keeps the picture's shape, but this export has a fixed "
-                    "size, so pictures are stretched. Export it with a dynamic size, or set fit.");
-  unset_all (brought->settings, (const gchar *[]){"fit", "longest-edge", "size-multiple", NULL});
+    gdl_config_warn (bundled, gdl_settings_get_origin (bundled->settings, "fit"),
+                     "The model's pipeline keeps the picture's shape, but this export has a fixed "
+                     "size, so pictures are stretched. Export it with a dynamic size, or set fit.");
+  unset_all (bundled->settings, (const gchar *[]){"fit", "longest-edge", "size-multiple", NULL});
 }
 
 /* Two decoders would report everything twice, so ours runs only where the user named it. */
 static void
 yield_to_decoder (GdlSettings *settings, gboolean head_was_chosen)
 {
-  g_autoptr (GdlLayer) layer = gdl_layer_new ();
+  g_autoptr (GdlConfig) config = gdl_config_new ();
 
   if (!head_was_chosen)
     gdl_settings_unset (settings, "postprocess");
   if (gdl_settings_get_enum (settings, "attach-tensors") == GDL_CHOICE_AUTO)
     gdl_settings_unset (settings, "attach-tensors");
-  gdl_layer_state (layer, DOWNSTREAM, "postprocess", "none");
-  gdl_layer_state (layer, DOWNSTREAM, "attach-tensors", "always");
-  gdl_settings_fill (settings, layer->settings);
+  gdl_config_set (config, DOWNSTREAM, "postprocess", "none");
+  gdl_config_set (config, DOWNSTREAM, "attach-tensors", "always");
+  gdl_settings_fill (settings, config->settings);
 }
 
 /* An end-to-end export's shape does not give its number of classes, but its own names do. */
@@ -194,26 +194,26 @@ gdl_description_complete (GdlDescription *description, GdlSettings *settings,
   const gboolean head_was_chosen = gdl_settings_get_enum (settings, "postprocess") != GDL_HEAD_AUTO;
   const GdlModelinfoSection *sections[GDL_MAX_TENSORS] = {0};
   GdlModelinfo *info = description->modelinfo;
-  GdlLayer *brought = description->brought;
+  GdlConfig *bundled = description->bundled;
 
   if (info && !gdl_modelinfo_match (info, model, sections, error))
     return FALSE;
   if (info)
     merge_implied (settings, info);
 
-  const gboolean is_ultralytics = gdl_ultralytics_read (brought, model);
+  const gboolean is_ultralytics = gdl_ultralytics_read (bundled, model);
 
   if (is_ultralytics && suits_rectangle (settings, input))
-    gdl_ultralytics_use_rectangle (brought, model);
-  if (!gdl_layer_check (brought, error))
+    gdl_ultralytics_use_rectangle (bundled, model);
+  if (!gdl_config_check (bundled, error))
     return FALSE;
-  yield_to_input (brought, settings, input);
-  merge (settings, brought->settings);
-  if (!*labels && gdl_labels_count (brought->labels) > 0) {
-    *labels = g_steal_pointer (&brought->labels);
+  yield_to_input (bundled, settings, input);
+  merge (settings, bundled->settings);
+  if (!*labels && gdl_labels_count (bundled->labels) > 0) {
+    *labels = g_steal_pointer (&bundled->labels);
     description->labels_origin = gdl_labels_get_source (*labels).origin;
   } else if (*labels && is_ultralytics &&
-             !check_count (*labels, brought->labels, settings, error)) {
+             !check_count (*labels, bundled->labels, settings, error)) {
     return FALSE;
   }
   description->ids =
@@ -227,10 +227,10 @@ gdl_description_complete (GdlDescription *description, GdlSettings *settings,
 }
 
 static void
-post_warnings (const GdlLayer *layer, GdlCopyCounter *counter)
+post_warnings (const GdlConfig *config, GdlCopyCounter *counter)
 {
-  for (guint i = 0; i < layer->warnings->len; i++)
-    gdl_copy_counter_warn_once (counter, layer->warnings->pdata[i]);
+  for (guint i = 0; i < config->warnings->len; i++)
+    gdl_copy_counter_warn_once (counter, config->warnings->pdata[i]);
 }
 
 void
@@ -238,7 +238,7 @@ gdl_description_warn (const GdlDescription *description, GdlCopyCounter *counter
 {
   if (description->modelinfo)
     post_warnings (description->modelinfo->stated, counter);
-  post_warnings (description->brought, counter);
+  post_warnings (description->bundled, counter);
 }
 
 /* For a setting that is not stated. Compared as text, since the types of numbers differ. */

@@ -11,7 +11,7 @@
 typedef struct {
   GdlModelFiles *files;
   GdlModelinfo *modelinfo; /* nullable */
-  GdlLayer *brought;
+  GdlConfig *bundled;
 
   /* Set by gdl_description_complete(). */
   GdlTensorIds *ids;

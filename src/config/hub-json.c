@@ -16,14 +16,14 @@ on_syntax_error (JsonParser *parser, gpointer error, gpointer data)
   g_autofree gchar *origin =
       g_strdup_printf ("%s:%u", file->shown, json_parser_get_current_line (parser));
 
-  gdl_layer_fail (file->layer, origin,
-                  "This is not valid JSON, at character %u. Look for a missing or extra comma, "
-                  "quote or bracket, or a decimal comma.",
-                  json_parser_get_current_pos (parser));
+  gdl_config_fail (file->config, origin,
+                   "This is not valid JSON, at character %u. Look for a missing or extra comma, "
+                   "quote or bracket, or a decimal comma.",
+                   json_parser_get_current_pos (parser));
 }
 
 GdlHubFile *
-gdl_hub_file_load (GdlLayer *layer, const gchar *folder, const gchar *name)
+gdl_hub_file_load (GdlConfig *config, const gchar *folder, const gchar *name)
 {
   g_autofree gchar *path = g_build_filename (folder, name, NULL);
   g_autoptr (GdlHubFile) file = NULL;
@@ -34,21 +34,22 @@ gdl_hub_file_load (GdlLayer *layer, const gchar *folder, const gchar *name)
     return NULL;
   file = g_new (GdlHubFile, 1);
   *file = (GdlHubFile){
-      .layer = layer,
+      .config = config,
       .shown = g_filename_display_name (path),
       .text = gdl_text_load (path, MOST_MEGABYTES, "Get the model's own file again.", &error),
       .parser = json_parser_new (),
       .origins = g_ptr_array_new_with_free_func (g_free),
   };
   if (!file->text) {
-    gdl_layer_fail (layer, file->shown, "%s", error->message);
+    gdl_config_fail (config, file->shown, "%s", error->message);
     return NULL;
   }
   g_signal_connect (file->parser, "error", G_CALLBACK (on_syntax_error), file);
   if (json_parser_load_from_data (file->parser, file->text, -1, NULL))
     root = json_parser_get_root (file->parser);
   if (!root || !JSON_NODE_HOLDS_OBJECT (root)) {
-    gdl_layer_fail (layer, file->shown, "This is no JSON object. Get the model's own file again.");
+    gdl_config_fail (config, file->shown,
+                     "This is no JSON object. Get the model's own file again.");
     return NULL;
   }
   file->root = json_node_get_object (root);
@@ -127,7 +128,7 @@ static gboolean
 expect (GdlHubFile *file, const gchar *key, JsonNode *node, gboolean is_right, const gchar *kind)
 {
   if (node && !is_right)
-    gdl_layer_fail (file->layer, gdl_hub_origin (file, key), "%s must be %s.", key, kind);
+    gdl_config_fail (file->config, gdl_hub_origin (file, key), "%s must be %s.", key, kind);
   return is_right;
 }
 

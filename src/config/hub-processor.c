@@ -106,9 +106,9 @@ find_processor (GdlHubFile *file, const gchar *model_type)
               : strstr (processors[i].model_types, spaced) != NULL)
       return &processors[i];
   }
-  gdl_layer_warn (file->layer, gdl_hub_origin (file, key),
-                  "The image processor %s is not known, so only its usual keys are read. " REMEDY,
-                  class ? class : "of this model");
+  gdl_config_warn (file->config, gdl_hub_origin (file, key),
+                   "The image processor %s is not known, so only its usual keys are read. " REMEDY,
+                   class ? class : "of this model");
   return &unknown;
 }
 
@@ -133,9 +133,9 @@ state_fit (GdlHubFile *file, const gchar *key, const gchar *fit, gdouble width, 
 {
   const gchar *origin = gdl_hub_origin (file, key);
 
-  gdl_layer_state (file->layer, origin, "fit", fit);
-  gdl_layer_state_number (file->layer, origin, "width", width);
-  gdl_layer_state_number (file->layer, origin, "height", height);
+  gdl_config_set (file->config, origin, "fit", fit);
+  gdl_config_set_number (file->config, origin, "width", width);
+  gdl_config_set_number (file->config, origin, "height", height);
 }
 
 /* @size is the picture's before the crop. */
@@ -147,12 +147,12 @@ state_crop (GdlHubFile *file, const gchar *key, Size size, Size crop)
 
   state_fit (file, key, size.shortest ? "crop" : "stretch-crop", crop.width, crop.height);
   if (across != down || across > 1)
-    gdl_layer_warn (file->layer, gdl_hub_origin (file, key),
-                    "A crop that is larger than the resized picture, or of another shape, is not "
-                    "reproduced exactly. " REMEDY);
-  gdl_layer_state_number (file->layer, gdl_hub_origin (file, key), "crop-fraction",
-                          fmin (1, fmax (across, down)));
-  gdl_layer_state (file->layer, file->shown, "crop-rounding", "down");
+    gdl_config_warn (file->config, gdl_hub_origin (file, key),
+                     "A crop that is larger than the resized picture, or of another shape, is not "
+                     "reproduced exactly. " REMEDY);
+  gdl_config_set_number (file->config, gdl_hub_origin (file, key), "crop-fraction",
+                         fmin (1, fmax (across, down)));
+  gdl_config_set (file->config, file->shown, "crop-rounding", "down");
 }
 
 static gdouble
@@ -180,8 +180,8 @@ read_statistic (GdlHubFile *file, const Processor *processor, gboolean is_mean, 
   if (count == 1)
     values[1] = values[2] = values[0];
   else if (count == 2)
-    gdl_layer_fail (file->layer, gdl_hub_origin (file, key), "%s must have one number or three.",
-                    key);
+    gdl_config_fail (file->config, gdl_hub_origin (file, key), "%s must have one number or three.",
+                     key);
 }
 
 /* The size that the picture is padded to; all 0 where it is not. */
@@ -207,12 +207,12 @@ read_padded_geometry (GdlHubFile *file, const Processor *processor)
     return FALSE;
   read_statistic (file, processor, TRUE, mean);
   state_fit (file, "pad_size", "letterbox-top-left", padded.width, padded.height);
-  gdl_layer_state_number (file->layer, gdl_hub_origin (file, "pad_size"), "pad-value",
-                          (mean[0] + mean[1] + mean[2]) / 3 / read_factor (file));
+  gdl_config_set_number (file->config, gdl_hub_origin (file, "pad_size"), "pad-value",
+                         (mean[0] + mean[1] + mean[2]) / 3 / read_factor (file));
   if (mean[0] != mean[1] || mean[1] != mean[2])
-    gdl_layer_warn (file->layer, gdl_hub_origin (file, "pad_size"),
-                    "The padding is grey, where the model's own pipeline has the colour of "
-                    "image_mean. Scores may differ slightly.");
+    gdl_config_warn (file->config, gdl_hub_origin (file, "pad_size"),
+                     "The padding is grey, where the model's own pipeline has the colour of "
+                     "image_mean. Scores may differ slightly.");
   return TRUE;
 }
 
@@ -228,12 +228,12 @@ read_closest_geometry (GdlHubFile *file, const Processor *processor)
       !gdl_hub_get_flag (file, file->root, "keep_aspect_ratio", FALSE))
     return FALSE;
   state_fit (file, "keep_aspect_ratio", "closest-edge", size.width, size.height);
-  gdl_layer_state_number (file->layer, gdl_hub_origin (file, "ensure_multiple_of"), "size-multiple",
-                          multiple);
+  gdl_config_set_number (file->config, gdl_hub_origin (file, "ensure_multiple_of"), "size-multiple",
+                         multiple);
   if (divisor > 1 && fmod (multiple, divisor) &&
       gdl_hub_get_flag (file, file->root, "do_pad", FALSE))
-    gdl_layer_warn (file->layer, gdl_hub_origin (file, "size_divisor"),
-                    "size_divisor is not reproduced. " REMEDY);
+    gdl_config_warn (file->config, gdl_hub_origin (file, "size_divisor"),
+                     "size_divisor is not reproduced. " REMEDY);
   return TRUE;
 }
 
@@ -253,14 +253,14 @@ adjust_size (GdlHubFile *file, const Processor *processor, Size size)
     size.height = nearbyint (size.height / multiple) * multiple;
   }
   if (padded.width && (padded.width != size.width || padded.height != size.height))
-    gdl_layer_warn (file->layer, gdl_hub_origin (file, "pad_size"),
-                    "pad_size is not reproduced. " REMEDY);
+    gdl_config_warn (file->config, gdl_hub_origin (file, "pad_size"),
+                     "pad_size is not reproduced. " REMEDY);
   if (divisor > 1 && (size.shortest || fmod (size.width, divisor) || fmod (size.height, divisor)))
-    gdl_layer_warn (file->layer, gdl_hub_origin (file, "size_divisor"),
-                    "size_divisor is not reproduced. " REMEDY);
+    gdl_config_warn (file->config, gdl_hub_origin (file, "size_divisor"),
+                     "size_divisor is not reproduced. " REMEDY);
   if (gdl_hub_get_flag (file, file->root, "keep_aspect_ratio", FALSE))
-    gdl_layer_warn (file->layer, gdl_hub_origin (file, "keep_aspect_ratio"),
-                    "keep_aspect_ratio is not reproduced. " REMEDY);
+    gdl_config_warn (file->config, gdl_hub_origin (file, "keep_aspect_ratio"),
+                     "keep_aspect_ratio is not reproduced. " REMEDY);
   return size;
 }
 
@@ -275,8 +275,8 @@ read_geometry (GdlHubFile *file, const Processor *processor)
   if (processor->longest_edge && !gdl_hub_get_object (file->root, "size"))
     size.longest = gdl_hub_get_number (file, file->root, "max_size", processor->longest_edge);
   if (!edge && !(size.width && size.height)) {
-    gdl_layer_warn (file->layer, gdl_hub_origin (file, "size"),
-                    "size has neither width and height nor shortest_edge. " REMEDY);
+    gdl_config_warn (file->config, gdl_hub_origin (file, "size"),
+                     "size has neither width and height nor shortest_edge. " REMEDY);
   } else if (processor->has_crop_pct && edge >= CONVNEXT_STRETCHES) {
     state_fit (file, "size", "stretch", edge, edge);
   } else if (processor->has_crop_pct && edge) {
@@ -287,8 +287,8 @@ read_geometry (GdlHubFile *file, const Processor *processor)
     state_crop (file, "crop_size", size, crop);
   } else if (edge) {
     state_fit (file, "size", "shortest-edge", edge, edge);
-    gdl_layer_state_number (file->layer, gdl_hub_origin (file, "size"), "longest-edge",
-                            size.longest);
+    gdl_config_set_number (file->config, gdl_hub_origin (file, "size"), "longest-edge",
+                           size.longest);
   } else {
     state_fit (file, "size", "stretch", size.width, size.height);
   }
@@ -301,20 +301,20 @@ read_interpolation (GdlHubFile *file, const Processor *processor)
   const gchar *origin = gdl_hub_origin (file, "resample");
 
   if (resample != NEAREST && resample != BILINEAR && resample != BICUBIC)
-    gdl_layer_warn (file->layer, origin,
-                    "This resample filter is not available, so bicubic stands in for it. Scores "
-                    "may differ slightly from those of the model's own pipeline.");
-  gdl_layer_state (file->layer, origin, "interpolation",
-                   resample == NEAREST    ? "nearest"
-                   : resample == BILINEAR ? "antialias-8bit"
-                                          : "bicubic-8bit");
+    gdl_config_warn (file->config, origin,
+                     "This resample filter is not available, so bicubic stands in for it. Scores "
+                     "may differ slightly from those of the model's own pipeline.");
+  gdl_config_set (file->config, origin, "interpolation",
+                  resample == NEAREST    ? "nearest"
+                  : resample == BILINEAR ? "antialias-8bit"
+                                         : "bicubic-8bit");
 }
 
 static void
 state_statistic (GdlHubFile *file, const gchar *key, const gchar *name, const gdouble *values)
 {
-  gdl_layer_state_numbers (
-      file->layer, gdl_hub_origin (file, gdl_hub_get (file->root, key) ? key : "do_normalize"),
+  gdl_config_set_numbers (
+      file->config, gdl_hub_origin (file, gdl_hub_get (file->root, key) ? key : "do_normalize"),
       name, values, values[0] == values[1] && values[1] == values[2] ? 1 : 3);
 }
 
@@ -337,14 +337,14 @@ read_values (GdlHubFile *file, const Processor *processor)
       std[i] *= gdl_hub_get_flag (file, root, "include_top", TRUE) ? again[i] : 1;
     }
   }
-  gdl_layer_state_number (file->layer,
-                          gdl_hub_origin (file, rescales ? "rescale_factor" : "do_rescale"),
-                          "scale", read_factor (file));
+  gdl_config_set_number (file->config,
+                         gdl_hub_origin (file, rescales ? "rescale_factor" : "do_rescale"), "scale",
+                         read_factor (file));
   state_statistic (file, "image_mean", "mean", mean);
   state_statistic (file, "image_std", "std", std);
   if (gdl_hub_get_flag (file, root, "do_flip_channel_order", processor->flips_channels))
-    gdl_layer_state (file->layer, gdl_hub_origin (file, "do_flip_channel_order"), "channels",
-                     "bgr");
+    gdl_config_set (file->config, gdl_hub_origin (file, "do_flip_channel_order"), "channels",
+                    "bgr");
 }
 
 /* transformers passes over a misspelt key in silence, and uses the default. */
@@ -361,9 +361,9 @@ check_keys (GdlHubFile *file)
     const gchar *key = item->data, *meant = gdl_text_suggest (key, read);
 
     if (meant && !gdl_hub_get (file->root, meant) && !g_str_equal (key, meant) &&
-        g_str_is_ascii (key) && !file->layer->error)
-      gdl_layer_fail (file->layer, gdl_hub_origin (file, key),
-                      "There is no key '%s'. Did you mean %s?", key, meant);
+        g_str_is_ascii (key) && !file->config->error)
+      gdl_config_fail (file->config, gdl_hub_origin (file, key),
+                       "There is no key '%s'. Did you mean %s?", key, meant);
   }
 }
 

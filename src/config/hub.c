@@ -18,18 +18,18 @@ read_labels (GdlHubFile *file, const gchar *key)
   g_autoptr (GError) error = NULL;
 
   if (node && gdl_labels_read_node (labels, node, &error))
-    gdl_layer_set_labels (file->layer, gdl_hub_origin (file, key), g_steal_pointer (&labels));
+    gdl_config_set_labels (file->config, gdl_hub_origin (file, key), g_steal_pointer (&labels));
   else if (node)
-    gdl_layer_fail (file->layer, gdl_hub_origin (file, key),
-                    "%s must give a name to each class, but %s", key, error->message);
+    gdl_config_fail (file->config, gdl_hub_origin (file, key),
+                     "%s must give a name to each class, but %s", key, error->message);
 }
 
 static void
 state_head (GdlHubFile *file, const gchar *key, const gchar *head, const gchar *activation)
 {
-  gdl_layer_state (file->layer, gdl_hub_origin (file, key), "postprocess", head);
+  gdl_config_set (file->config, gdl_hub_origin (file, key), "postprocess", head);
   if (activation)
-    gdl_layer_state (file->layer, gdl_hub_origin (file, key), "activation", activation);
+    gdl_config_set (file->config, gdl_hub_origin (file, key), "activation", activation);
 }
 
 /* As transformers' image-classification pipeline chooses it. */
@@ -41,7 +41,7 @@ choose_activation (GdlHubFile *file)
   if (g_str_equal (problem, "regression"))
     return "none";
   if (g_str_equal (problem, "multi_label_classification") ||
-      gdl_labels_count (file->layer->labels) == 1)
+      gdl_labels_count (file->config->labels) == 1)
     return "sigmoid";
   return "softmax";
 }
@@ -70,47 +70,47 @@ read_transformers (GdlHubFile *file, const gchar *model_type)
 }
 
 static void
-read_timm_geometry (GdlHubFile *file, JsonObject *config)
+read_timm_geometry (GdlHubFile *file, JsonObject *cfg)
 {
-  const gchar *mode = gdl_hub_get_string (file, config, "crop_mode", "center");
-  const gchar *filter = gdl_hub_get_string (file, config, "interpolation", "bicubic");
+  const gchar *mode = gdl_hub_get_string (file, cfg, "crop_mode", "center");
+  const gchar *filter = gdl_hub_get_string (file, cfg, "interpolation", "bicubic");
   const gchar *ours = g_str_equal (filter, "bicubic") ? "bicubic-8bit" : filter;
   gdouble size[3] = {3, 224, 224};
 
-  if (gdl_hub_get_numbers (file, config, "input_size", size) % 3 != 0)
-    gdl_layer_fail (file->layer, gdl_hub_origin (file, "input_size"),
-                    "input_size must have three numbers: channels, height and width.");
+  if (gdl_hub_get_numbers (file, cfg, "input_size", size) % 3 != 0)
+    gdl_config_fail (file->config, gdl_hub_origin (file, "input_size"),
+                     "input_size must have three numbers: channels, height and width.");
   if (size[0] == 1)
-    gdl_layer_state (file->layer, gdl_hub_origin (file, "input_size"), "channels", "gray");
-  gdl_layer_state_number (file->layer, gdl_hub_origin (file, "input_size"), "height", size[1]);
-  gdl_layer_state_number (file->layer, gdl_hub_origin (file, "input_size"), "width", size[2]);
-  gdl_layer_state_number (file->layer, gdl_hub_origin (file, "crop_pct"), "crop-fraction",
-                          gdl_hub_get_number (file, config, "crop_pct", 0.875));
-  gdl_layer_state (file->layer, gdl_hub_origin (file, "crop_mode"), "fit",
-                   g_str_equal (mode, "squash") ? "stretch-crop" : "crop");
+    gdl_config_set (file->config, gdl_hub_origin (file, "input_size"), "channels", "gray");
+  gdl_config_set_number (file->config, gdl_hub_origin (file, "input_size"), "height", size[1]);
+  gdl_config_set_number (file->config, gdl_hub_origin (file, "input_size"), "width", size[2]);
+  gdl_config_set_number (file->config, gdl_hub_origin (file, "crop_pct"), "crop-fraction",
+                         gdl_hub_get_number (file, cfg, "crop_pct", 0.875));
+  gdl_config_set (file->config, gdl_hub_origin (file, "crop_mode"), "fit",
+                  g_str_equal (mode, "squash") ? "stretch-crop" : "crop");
   if (!g_str_equal (mode, "center") && !g_str_equal (mode, "squash"))
-    gdl_layer_warn (file->layer, gdl_hub_origin (file, "crop_mode"),
-                    "crop_mode '%s' is not reproduced, so the centre is cropped. Set fit.", mode);
-  gdl_layer_state (file->layer, gdl_hub_origin (file, "interpolation"), "interpolation",
-                   g_str_equal (filter, "bilinear") ? "antialias-8bit" : ours);
+    gdl_config_warn (file->config, gdl_hub_origin (file, "crop_mode"),
+                     "crop_mode '%s' is not reproduced, so the centre is cropped. Set fit.", mode);
+  gdl_config_set (file->config, gdl_hub_origin (file, "interpolation"), "interpolation",
+                  g_str_equal (filter, "bilinear") ? "antialias-8bit" : ours);
 }
 
 static void
-read_timm (GdlHubFile *file, JsonObject *config)
+read_timm (GdlHubFile *file, JsonObject *cfg)
 {
   static const gchar *const keys[] = {"mean", "std"};
   gdouble numbers[][3] = {{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}};
   const gboolean has_classes =
       gdl_hub_get_number (file, file->root, "num_classes",
-                          gdl_hub_get_number (file, config, "num_classes", 0)) > 0;
+                          gdl_hub_get_number (file, cfg, "num_classes", 0)) > 0;
 
-  read_timm_geometry (file, config);
-  gdl_layer_state (file->layer, file->shown, "scale", "1/255");
+  read_timm_geometry (file, cfg);
+  gdl_config_set (file->config, file->shown, "scale", "1/255");
   for (gsize i = 0; i < G_N_ELEMENTS (keys); i++) {
-    const guint count = gdl_hub_get_numbers (file, config, keys[i], numbers[i]);
+    const guint count = gdl_hub_get_numbers (file, cfg, keys[i], numbers[i]);
 
-    gdl_layer_state_numbers (file->layer, gdl_hub_origin (file, keys[i]), keys[i], numbers[i],
-                             count ? count : 3);
+    gdl_config_set_numbers (file->config, gdl_hub_origin (file, keys[i]), keys[i], numbers[i],
+                            count ? count : 3);
   }
   read_labels (file, "label_names");
   state_head (file, "num_classes", has_classes ? "classify" : "none",
@@ -119,28 +119,28 @@ read_timm (GdlHubFile *file, JsonObject *config)
 
 /* As in transformers, an image processor within processor_config.json comes first. */
 static GdlHubFile *
-load_processor (GdlLayer *layer, const gchar *folder)
+load_processor (GdlConfig *config, const gchar *folder)
 {
-  g_autoptr (GdlHubFile) file = gdl_hub_file_load (layer, folder, "processor_config.json");
+  g_autoptr (GdlHubFile) file = gdl_hub_file_load (config, folder, "processor_config.json");
 
   if (file && gdl_hub_file_enter (file, "image_processor"))
     return g_steal_pointer (&file);
-  return gdl_hub_file_load (layer, folder, "preprocessor_config.json");
+  return gdl_hub_file_load (config, folder, "preprocessor_config.json");
 }
 
 void
-gdl_hub_read (GdlLayer *layer, const gchar *folder)
+gdl_hub_read (GdlConfig *config, const gchar *folder)
 {
-  g_autoptr (GdlHubFile) config = gdl_hub_file_load (layer, folder, "config.json");
-  g_autoptr (GdlHubFile) processor = load_processor (layer, folder);
-  JsonObject *timm = config ? gdl_hub_get_object (config->root, "pretrained_cfg") : NULL;
+  g_autoptr (GdlHubFile) model = gdl_hub_file_load (config, folder, "config.json");
+  g_autoptr (GdlHubFile) processor = load_processor (config, folder);
+  JsonObject *timm = model ? gdl_hub_get_object (model->root, "pretrained_cfg") : NULL;
   const gchar *model_type =
-      config ? gdl_hub_get_string (config, config->root, "model_type", NULL) : NULL;
+      model ? gdl_hub_get_string (model, model->root, "model_type", NULL) : NULL;
 
   if (timm)
-    read_timm (config, timm);
+    read_timm (model, timm);
   else if (model_type)
-    read_transformers (config, model_type);
+    read_transformers (model, model_type);
   if (processor && !timm)
     gdl_hub_read_processor (processor, model_type);
 }

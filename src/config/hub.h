@@ -4,16 +4,16 @@
  */
 #pragma once
 
-#include "config/layer.h"
+#include "config/config.h"
 
 #include <json-glib/json-glib.h>
 
-void gdl_hub_read (GdlLayer *layer, const gchar *folder);
+void gdl_hub_read (GdlConfig *config, const gchar *folder);
 
 /* The rest is shared by hub*.c. A getter gives its fallback for what is absent or null, and for a
- * value of the wrong kind, which also fails the layer. */
+ * value of the wrong kind, which also fails the config. */
 typedef struct {
-  GdlLayer *layer;
+  GdlConfig *config;
   gchar *shown, *text;
   JsonParser *parser;
   JsonObject *root;
@@ -21,8 +21,8 @@ typedef struct {
   GPtrArray *origins;
 } GdlHubFile;
 
-/* NULL where there is no such file, or it has failed @layer. */
-GdlHubFile *gdl_hub_file_load (GdlLayer *layer, const gchar *folder, const gchar *name);
+/* NULL where there is no such file, or it has failed @config. */
+GdlHubFile *gdl_hub_file_load (GdlConfig *config, const gchar *folder, const gchar *name);
 void gdl_hub_file_free (GdlHubFile *file);
 
 /* Makes the object under @key the root. FALSE where there is none. */

@@ -1,10 +1,10 @@
 core_sources += files(
+  'config.c',
   'description.c',
   'files.c',
   'hub-json.c',
   'hub-processor.c',
   'hub.c',
-  'layer.c',
   'modelinfo-tensors.c',
   'modelinfo.c',
   'preprocessing.c',

@@ -16,8 +16,8 @@ read_choice (GdlModelinfo *info, const GdlModelinfoValue *value, const gchar *ke
   if (value->text && g_ascii_strcasecmp (value->text, yes) == 0)
     return TRUE;
   if (value->text && g_ascii_strcasecmp (value->text, no) != 0)
-    gdl_layer_fail (info->stated, value->origin, "'%s' is not a value of %s. Give %s or %s.",
-                    value->text, key, no, yes);
+    gdl_config_fail (info->stated, value->origin, "'%s' is not a value of %s. Give %s or %s.",
+                     value->text, key, no, yes);
   return FALSE;
 }
 
@@ -33,9 +33,9 @@ read_type (GdlModelinfo *info, const GdlModelinfoValue *value, GdlTensorInfo *te
     }
   }
   if (value->text && tensor->dtype.bits == 0)
-    gdl_layer_fail (info->stated, value->origin,
-                    "'%s' is not a value of type. Give one such as float32, float16 or uint8.",
-                    value->text);
+    gdl_config_fail (info->stated, value->origin,
+                     "'%s' is not a value of type. Give one such as float32, float16 or uint8.",
+                     value->text);
 }
 
 static void
@@ -52,10 +52,10 @@ read_dims (GdlModelinfo *info, const GdlModelinfoValue *value, GdlTensorInfo *te
       tensor->shape[i] = dims[i] > 0 ? (gint64)dims[i] : -1;
   }
   if (value->text && tensor->ndim < 0)
-    gdl_layer_fail (info->stated, value->origin,
-                    "dims is '%s'. Give up to %d whole numbers with commas between them, and -1 "
-                    "for one that varies.",
-                    value->text, GDL_MAX_DIMS);
+    gdl_config_fail (info->stated, value->origin,
+                     "dims is '%s'. Give up to %d whole numbers with commas between them, and -1 "
+                     "for one that varies.",
+                     value->text, GDL_MAX_DIMS);
 }
 
 /* The number of pairs, or 0 for anything else. */
@@ -86,14 +86,14 @@ read_ranges (GdlModelinfo *info, const GdlModelinfoValue *value)
 
   for (gsize i = 0; i < G_N_ELEMENTS (rivals); i++)
     if (gdl_settings_is_stated (info->stated->settings, rivals[i]))
-      gdl_layer_fail (info->stated, gdl_settings_get_origin (info->stated->settings, rivals[i]),
-                      "%s states the normalisation, and so does ranges at %s. Keep one.", rivals[i],
-                      value->origin);
+      gdl_config_fail (info->stated, gdl_settings_get_origin (info->stated->settings, rivals[i]),
+                       "%s states the normalisation, and so does ranges at %s. Keep one.",
+                       rivals[i], value->origin);
   if (count == 0) {
-    gdl_layer_fail (info->stated, value->origin,
-                    "ranges is '%s'. Give min,max, or three such pairs with semicolons between "
-                    "them, with points for decimals: 0.0,1.0.",
-                    value->text);
+    gdl_config_fail (info->stated, value->origin,
+                     "ranges is '%s'. Give min,max, or three such pairs with semicolons between "
+                     "them, with points for decimals: 0.0,1.0.",
+                     value->text);
     return;
   }
   span = count == 1 ? ranges[0][1] - ranges[0][0] : 1;
@@ -101,9 +101,9 @@ read_ranges (GdlModelinfo *info, const GdlModelinfoValue *value)
     std[i] = span / (ranges[i][1] - ranges[i][0]);
     mean[i] = -ranges[i][0] * std[i];
   }
-  gdl_layer_state_number (info->implied, value->origin, "scale", span / 255);
-  gdl_layer_state_numbers (info->implied, value->origin, "mean", mean, count);
-  gdl_layer_state_numbers (info->implied, value->origin, "std", std, count);
+  gdl_config_set_number (info->implied, value->origin, "scale", span / 255);
+  gdl_config_set_numbers (info->implied, value->origin, "mean", mean, count);
+  gdl_config_set_numbers (info->implied, value->origin, "std", std, count);
 }
 
 /* Version 1.1 names the picture's format, as in `video/x-raw, format=BGR`. */
@@ -116,13 +116,13 @@ read_caps (GdlModelinfo *info, const GdlModelinfoValue *value)
   g_autofree gchar *channels = NULL;
 
   if (!g_regex_match (pattern, value->text, 0, &match)) {
-    gdl_layer_fail (info->stated, value->origin,
-                    "caps is '%s'. Give a format of RGB, BGR or gray: video/x-raw,format=RGB.",
-                    value->text);
+    gdl_config_fail (info->stated, value->origin,
+                     "caps is '%s'. Give a format of RGB, BGR or gray: video/x-raw,format=RGB.",
+                     value->text);
     return;
   }
   channels = g_match_info_fetch (match, 1);
-  gdl_layer_state (info->implied, value->origin, "channels", channels);
+  gdl_config_set (info->implied, value->origin, "channels", channels);
 }
 
 /* Where the channels lie among the last three dimensions, or -1 for what is no picture. */
@@ -141,11 +141,11 @@ imply_side (GdlModelinfo *info, const gchar *origin, const gchar *name, gint64 l
   const guint stated = gdl_settings_get_uint (info->stated->settings, name);
 
   if (length > 0 && stated > 0 && stated != length)
-    gdl_layer_fail (info->stated, gdl_settings_get_origin (info->stated->settings, name),
-                    "%s is %u, but %d in dims at %s. Keep one.", name, stated, (gint)length,
-                    origin);
+    gdl_config_fail (info->stated, gdl_settings_get_origin (info->stated->settings, name),
+                     "%s is %u, but %d in dims at %s. Keep one.", name, stated, (gint)length,
+                     origin);
   else if (length > 0)
-    gdl_layer_state_number (info->implied, origin, name, (gdouble)length);
+    gdl_config_set_number (info->implied, origin, name, (gdouble)length);
 }
 
 /* For a model that does not declare its input, or leaves the size open. */
@@ -155,9 +155,9 @@ imply_shape (GdlModelinfo *info, const GdlModelinfoSection *section, gint channe
   const gint64 *dims = section->tensor.shape + section->tensor.ndim - 3;
   const gchar *origin = section->values[GDL_KEY_DIMS].origin;
 
-  gdl_layer_state (info->implied, origin, "layout", channels == 0 ? "nchw" : "nhwc");
+  gdl_config_set (info->implied, origin, "layout", channels == 0 ? "nchw" : "nhwc");
   if (dims[channels] == 1)
-    gdl_layer_state (info->implied, origin, "channels", "gray");
+    gdl_config_set (info->implied, origin, "channels", "gray");
   imply_side (info, origin, "height", dims[channels == 0]);
   imply_side (info, origin, "width", dims[1 + (channels == 0)]);
 }
@@ -192,8 +192,8 @@ read_section (GdlModelinfo *info, GdlModelinfoSection *section)
   read_type (info, &values[GDL_KEY_TYPE], &section->tensor);
   read_dims (info, &values[GDL_KEY_DIMS], &section->tensor);
   if (section->is_output && values[GDL_KEY_RANGES].text)
-    gdl_layer_warn (info->stated, values[GDL_KEY_RANGES].origin,
-                    "ranges has no effect on an output. Move it to the input's section.");
+    gdl_config_warn (info->stated, values[GDL_KEY_RANGES].origin,
+                     "ranges has no effect on an output. Move it to the input's section.");
 }
 
 void
@@ -203,9 +203,9 @@ gdl_modelinfo_interpret (GdlModelinfo *info)
   const GdlModelinfoSection *picture = NULL;
 
   if (version->text && g_ascii_strtoll (version->text, NULL, 10) != 1)
-    gdl_layer_fail (info->stated, version->origin,
-                    "version is '%s', and only 1.x is understood. Write the file as version 1.0.",
-                    version->text);
+    gdl_config_fail (info->stated, version->origin,
+                     "version is '%s', and only 1.x is understood. Write the file as version 1.0.",
+                     version->text);
   for (guint i = 0; i < info->sections->len; i++) {
     GdlModelinfoSection *section = info->sections->pdata[i];
 
@@ -247,10 +247,11 @@ check_named (GdlModelinfo *info, const GdlModelinfoSection *section, const GdlTe
   g_autofree gchar *actual = gdl_tensor_info_to_string (tensor);
 
   if (key != GDL_N_KEYS)
-    gdl_layer_fail (info->stated, section->values[key].origin,
-                    "'%s' contradicts the model, whose %s '%s' is %s. Correct the line, or use the "
-                    "file that was written for this model.",
-                    section->values[key].text, is_input ? "input" : "output", tensor->name, actual);
+    gdl_config_fail (
+        info->stated, section->values[key].origin,
+        "'%s' contradicts the model, whose %s '%s' is %s. Correct the line, or use the "
+        "file that was written for this model.",
+        section->values[key].text, is_input ? "input" : "output", tensor->name, actual);
 }
 
 /* Moves sections from @unused to @found: by name, and then in order among those that fit. */
@@ -287,9 +288,9 @@ refuse_stray (GdlModelinfo *info, const GdlModelinfoSection *section, const GdlT
 
     g_string_append_printf (list, "%s'%s' (%s)", i ? ", " : "", tensors[i].name, shape);
   }
-  gdl_layer_fail (info->stated, section->origin,
-                  "[%s] fits none of the model's %s, which are %s. Give it the name of one.",
-                  section->name, section->is_input ? "inputs" : "outputs", list->str);
+  gdl_config_fail (info->stated, section->origin,
+                   "[%s] fits none of the model's %s, which are %s. Give it the name of one.",
+                   section->name, section->is_input ? "inputs" : "outputs", list->str);
 }
 
 static gboolean
@@ -318,8 +319,8 @@ gdl_modelinfo_match (GdlModelinfo *info, const GdlModelInfo *model,
     if (has_gap (section->is_input ? inputs : outputs, count))
       refuse_stray (info, section, section->is_input ? model->inputs : model->outputs, count);
     else if (count > 0)
-      gdl_layer_warn (info->stated, section->origin,
-                      "The model has no tensor '%s'. Remove the section.", section->name);
+      gdl_config_warn (info->stated, section->origin,
+                       "The model has no tensor '%s'. Remove the section.", section->name);
   }
-  return gdl_layer_check (info->stated, error);
+  return gdl_config_check (info->stated, error);
 }

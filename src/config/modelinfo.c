@@ -53,17 +53,17 @@ get_tensor_section (Parser *parser, const gchar *key)
   GdlModelinfoSection *section;
 
   if (!parser->title || g_ascii_strcasecmp (parser->title, "modelinfo") == 0) {
-    gdl_layer_fail (parser->info->stated, parser->origin,
-                    "%s describes a tensor. Put it under a line with the tensor's name, such as "
-                    "[images].",
-                    key);
+    gdl_config_fail (parser->info->stated, parser->origin,
+                     "%s describes a tensor. Put it under a line with the tensor's name, such as "
+                     "[images].",
+                     key);
     return NULL;
   }
   for (guint i = 0; i < sections->len; i++)
     if (g_str_equal (((GdlModelinfoSection *)sections->pdata[i])->name, parser->title))
       return sections->pdata[i];
   if (sections->len == MOST_SECTIONS) {
-    gdl_layer_fail (
+    gdl_config_fail (
         parser->info->stated, parser->origin,
         "There are more than %d sections. Keep those of the model's inputs and outputs.",
         MOST_SECTIONS);
@@ -81,8 +81,8 @@ refuse_repeat (Parser *parser, const gchar *key, const gchar *text, const gchar 
                const gchar *earlier_origin)
 {
   if (!g_str_equal (text, earlier))
-    gdl_layer_fail (parser->info->stated, parser->origin, "%s is '%s', but '%s' at %s. Keep one.",
-                    key, text, earlier, earlier_origin);
+    gdl_config_fail (parser->info->stated, parser->origin, "%s is '%s', but '%s' at %s. Keep one.",
+                     key, text, earlier, earlier_origin);
 }
 
 static void
@@ -101,18 +101,18 @@ take_upstream_key (Parser *parser, GdlModelinfoKey key, const gchar *text)
 static void
 take_setting (Parser *parser, const gchar *key, const gchar *text)
 {
-  GdlLayer *layer = parser->info->stated;
+  GdlConfig *config = parser->info->stated;
   const gchar *earlier = g_hash_table_lookup (parser->seen, key);
   g_autofree gchar *path = NULL;
 
   if (earlier) {
-    refuse_repeat (parser, key, text, earlier, gdl_settings_get_origin (layer->settings, key));
+    refuse_repeat (parser, key, text, earlier, gdl_settings_get_origin (config->settings, key));
     return;
   }
   g_hash_table_insert (parser->seen, g_strdup (key), g_strdup (text));
   if (g_str_equal (key, "labels") && !g_path_is_absolute (text))
     path = g_build_filename (parser->folder, text, NULL);
-  gdl_layer_state (layer, parser->origin, key, path ? path : text);
+  gdl_config_set (config, parser->origin, key, path ? path : text);
 }
 
 /* Upstream ignores keys that it does not know, so only a likely slip is an error. */
@@ -124,13 +124,13 @@ take_unknown_key (Parser *parser, const gchar *key)
   if (!meant)
     meant = gdl_text_suggest (key, keys);
   if (meant)
-    gdl_layer_fail (parser->info->stated, parser->origin, "There is no key '%s'. Did you mean %s?",
-                    key, meant);
+    gdl_config_fail (parser->info->stated, parser->origin, "There is no key '%s'. Did you mean %s?",
+                     key, meant);
   else
-    gdl_layer_warn (parser->info->stated, parser->origin,
-                    "There is no key '%s', so the line is ignored. gst-inspect-1.0 dlpackinfer "
-                    "lists the properties, which are keys too.",
-                    key);
+    gdl_config_warn (parser->info->stated, parser->origin,
+                     "There is no key '%s', so the line is ignored. gst-inspect-1.0 dlpackinfer "
+                     "lists the properties, which are keys too.",
+                     key);
 }
 
 static void
@@ -142,13 +142,13 @@ take_pair (Parser *parser, const gchar *typed_key, const gchar *text)
   while (keys[known] && !g_str_equal (keys[known], key))
     known++;
   if (g_strv_contains (element_only, key))
-    gdl_layer_fail (parser->info->stated, parser->origin,
-                    "%s cannot be set in this file. Set it on the element.", key);
+    gdl_config_fail (parser->info->stated, parser->origin,
+                     "%s cannot be set in this file. Set it on the element.", key);
   else if (!keys[known] && !g_strv_contains (parser->settings, key))
     take_unknown_key (parser, key);
   else if (!*text)
-    gdl_layer_fail (parser->info->stated, parser->origin,
-                    "%s has no value. Give it one, or remove the line.", key);
+    gdl_config_fail (parser->info->stated, parser->origin,
+                     "%s has no value. Give it one, or remove the line.", key);
   else if (keys[known])
     take_upstream_key (parser, known, text);
   else
@@ -176,8 +176,8 @@ take_title (Parser *parser, gchar *line)
 {
   line = drop_comment (line);
   if (!g_str_has_suffix (line, "]")) {
-    gdl_layer_fail (parser->info->stated, parser->origin,
-                    "The section's name is not closed. End the line with ].");
+    gdl_config_fail (parser->info->stated, parser->origin,
+                     "The section's name is not closed. End the line with ].");
     return;
   }
   line[strlen (line) - 1] = '\0';
@@ -198,8 +198,8 @@ take_line (Parser *parser, gchar *line)
     *equals = '\0';
     take_pair (parser, gdl_text_unquote (line), gdl_text_unquote (drop_comment (equals + 1)));
   } else {
-    gdl_layer_fail (parser->info->stated, parser->origin,
-                    "This line is not understood. Write key=value, [section] or # comment.");
+    gdl_config_fail (parser->info->stated, parser->origin,
+                     "This line is not understood. Write key=value, [section] or # comment.");
   }
 }
 
@@ -234,11 +234,11 @@ gdl_modelinfo_load (const gchar *path, GError **error)
     return NULL;
   }
   info = g_new (GdlModelinfo, 1);
-  *info = (GdlModelinfo){gdl_layer_new (), gdl_layer_new (), g_new0 (GdlModelinfoSection, 1),
+  *info = (GdlModelinfo){gdl_config_new (), gdl_config_new (), g_new0 (GdlModelinfoSection, 1),
                          g_ptr_array_new_with_free_func (section_free)};
   parse (info, text, path, shown);
   gdl_modelinfo_interpret (info);
-  if (!gdl_layer_check (info->stated, error) || !gdl_layer_check (info->implied, error))
+  if (!gdl_config_check (info->stated, error) || !gdl_config_check (info->implied, error))
     return NULL;
   return g_steal_pointer (&info);
 }
@@ -246,8 +246,8 @@ gdl_modelinfo_load (const gchar *path, GError **error)
 void
 gdl_modelinfo_free (GdlModelinfo *info)
 {
-  gdl_layer_free (info->stated);
-  gdl_layer_free (info->implied);
+  gdl_config_free (info->stated);
+  gdl_config_free (info->implied);
   section_free (info->head);
   g_ptr_array_unref (info->sections);
   g_free (info);

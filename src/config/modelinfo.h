@@ -5,7 +5,7 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "config/layer.h"
+#include "config/config.h"
 
 typedef struct {
   gchar *text, *origin; /* both NULL where the key is absent */
@@ -35,8 +35,8 @@ typedef struct {
 } GdlModelinfoSection;
 
 typedef struct {
-  GdlLayer *stated;          /* our keys; also has the file's errors and warnings */
-  GdlLayer *implied;         /* what follows from upstream's keys */
+  GdlConfig *stated;         /* our keys; also has the file's errors and warnings */
+  GdlConfig *implied;        /* what follows from upstream's keys */
   GdlModelinfoSection *head; /* version and group-id */
   GPtrArray *sections;       /* of tensors */
 } GdlModelinfo;
@@ -49,7 +49,7 @@ const gchar *gdl_modelinfo_get (const GdlModelinfoSection *section, GdlModelinfo
 
 /* modelinfo-tensors.c */
 
-/* Reads upstream's values into the sections and the implied layer. */
+/* Reads upstream's values into the sections and the implied config. */
 void gdl_modelinfo_interpret (GdlModelinfo *info);
 
 /* Finds each tensor's section as upstream does, and refuses one that contradicts its tensor.

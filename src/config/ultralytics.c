@@ -21,36 +21,37 @@ get (const GdlModelInfo *model, const gchar *key)
 
 /* A warning only: the user cannot mend the metadata, and labels replaces it. */
 static void
-read_labels (GdlLayer *layer, const gchar *names)
+read_labels (GdlConfig *config, const gchar *names)
 {
   gsize failed_at = 0;
   GdlLabels *labels = NULL;
 
   if (strlen (names) > MOST_NAMES_BYTES || !g_utf8_validate (names, -1, NULL))
-    gdl_layer_warn (layer, ORIGIN, "names is larger than 8 MB or not UTF-8. Set labels.");
+    gdl_config_warn (config, ORIGIN, "names is larger than 8 MB or not UTF-8. Set labels.");
   else if ((labels = gdl_names_parse (names, &failed_at)))
-    gdl_layer_set_labels (layer, ORIGIN, labels);
+    gdl_config_set_labels (config, ORIGIN, labels);
   else
-    gdl_layer_warn (layer, ORIGIN, "names cannot be read beyond byte %zu. Set labels.", failed_at);
+    gdl_config_warn (config, ORIGIN, "names cannot be read beyond byte %zu. Set labels.",
+                     failed_at);
 }
 
 static void
-read_size (GdlLayer *layer, const gchar *text)
+read_size (GdlConfig *config, const gchar *text)
 {
   gdouble size[2];
   const guint count = text ? gdl_text_parse_numbers (text, size, 2) : 0;
 
   if (count == 0)
     return;
-  gdl_layer_state_number (layer, ORIGIN, "height", size[0]);
-  gdl_layer_state_number (layer, ORIGIN, "width", size[count - 1]);
+  gdl_config_set_number (config, ORIGIN, "height", size[0]);
+  gdl_config_set_number (config, ORIGIN, "width", size[count - 1]);
 }
 
 static void
-state_all (GdlLayer *layer, const gchar *const *pairs)
+state_all (GdlConfig *config, const gchar *const *pairs)
 {
   for (; *pairs; pairs += 2)
-    gdl_layer_state (layer, ORIGIN, pairs[0], pairs[1]);
+    gdl_config_set (config, ORIGIN, pairs[0], pairs[1]);
 }
 
 /* The description is "Ultralytics NAME model trained on DATA". NAME is that of the architecture's
@@ -87,56 +88,57 @@ is_rt_detr (const GdlModelInfo *model, guint n_classes)
 
 /* As Ultralytics' predictor for each task does it. */
 static void
-read_task (GdlLayer *layer, const GdlModelInfo *model, const gchar *task)
+read_task (GdlConfig *config, const GdlModelInfo *model, const gchar *task)
 {
   if (g_str_equal (task, "classify")) {
-    state_all (layer, (const gchar *[]){"postprocess", "classify", "activation", "none", "fit",
-                                        "crop", "interpolation", "antialias-8bit", NULL});
-  } else if (g_str_equal (task, "detect") && is_rt_detr (model, gdl_labels_count (layer->labels))) {
-    state_all (layer, (const gchar *[]){"postprocess", "detr", "fit", "stretch", NULL});
+    state_all (config, (const gchar *[]){"postprocess", "classify", "activation", "none", "fit",
+                                         "crop", "interpolation", "antialias-8bit", NULL});
+  } else if (g_str_equal (task, "detect") &&
+             is_rt_detr (model, gdl_labels_count (config->labels))) {
+    state_all (config, (const gchar *[]){"postprocess", "detr", "fit", "stretch", NULL});
   } else {
-    state_all (layer, (const gchar *[]){"fit", "letterbox", "iou", "0.7", NULL});
+    state_all (config, (const gchar *[]){"fit", "letterbox", "iou", "0.7", NULL});
     if (g_strv_contains ((const gchar *[]){"detect", "segment", "pose", NULL}, task))
-      gdl_layer_state (layer, ORIGIN, "postprocess", "yolo");
+      gdl_config_set (config, ORIGIN, "postprocess", "yolo");
   }
 }
 
 /* YOLOv5 names no task. Its classifiers give logits, and have ImageNet's normalisation. */
 static gboolean
-read_yolov5 (GdlLayer *layer, const GdlModelInfo *model)
+read_yolov5 (GdlConfig *config, const GdlModelInfo *model)
 {
   const GdlTensorInfo *output = model->n_outputs > 0 ? model->outputs : NULL;
   const gchar *head = get (model, "head");
 
   if (head ? g_str_equal (head, "Classify")
-           : output && output->ndim == 2 && output->shape[1] == gdl_labels_count (layer->labels)) {
-    state_all (layer,
+           : output && output->ndim == 2 && output->shape[1] == gdl_labels_count (config->labels)) {
+    state_all (config,
                (const gchar *[]){"postprocess", "classify", "fit", "crop", "crop-rounding", "down",
                                  "mean", "0.485,0.456,0.406", "std", "0.229,0.224,0.225", NULL});
     return TRUE;
   }
   if (!head && !(output && output->ndim == 3))
     return FALSE;
-  state_all (layer, (const gchar *[]){"fit", "letterbox", "mean", "0", "std", "1", NULL});
+  state_all (config, (const gchar *[]){"fit", "letterbox", "mean", "0", "std", "1", NULL});
   if (head)
-    gdl_layer_state (layer, ORIGIN, "postprocess", "yolo");
+    gdl_config_set (config, ORIGIN, "postprocess", "yolo");
   return TRUE;
 }
 
 gboolean
-gdl_ultralytics_read (GdlLayer *layer, const GdlModelInfo *model)
+gdl_ultralytics_read (GdlConfig *config, const GdlModelInfo *model)
 {
   const gchar *task = get (model, "task");
 
   if (get (model, "names"))
-    read_labels (layer, get (model, "names"));
-  if (!get (model, "names") || !get (model, "stride") || (!task && !read_yolov5 (layer, model)))
+    read_labels (config, get (model, "names"));
+  if (!get (model, "names") || !get (model, "stride") || (!task && !read_yolov5 (config, model)))
     return FALSE;
-  gdl_layer_state (layer, ORIGIN, "scale", "1/255");
-  read_size (layer, get (model, "imgsz"));
+  gdl_config_set (config, ORIGIN, "scale", "1/255");
+  read_size (config, get (model, "imgsz"));
   if (task) {
-    state_all (layer, (const gchar *[]){"mean", "0", "std", "1", NULL});
-    read_task (layer, model, task);
+    state_all (config, (const gchar *[]){"mean", "0", "std", "1", NULL});
+    read_task (config, model, task);
   }
   return TRUE;
 }
@@ -153,10 +155,10 @@ is_end_to_end (const GdlModelInfo *model)
 /* An end-to-end export picks a fixed number of anchors, and fails where there are fewer. So a small
  * one gets the first multiple of its stride that leaves enough in the thinnest rectangle. */
 static guint
-choose_multiple (const GdlLayer *layer, const GdlModelInfo *model, guint stride)
+choose_multiple (const GdlConfig *config, const GdlModelInfo *model, guint stride)
 {
-  const guint width = gdl_settings_get_uint (layer->settings, "width");
-  const guint height = gdl_settings_get_uint (layer->settings, "height");
+  const guint width = gdl_settings_get_uint (config->settings, "width");
+  const guint height = gdl_settings_get_uint (config->settings, "height");
   guint multiple = stride;
 
   if (!is_end_to_end (model) || width == 0 || height == 0)
@@ -170,18 +172,18 @@ choose_multiple (const GdlLayer *layer, const GdlModelInfo *model, guint stride)
 
 /* YOLOv5, which names no task, gives every export a square. */
 void
-gdl_ultralytics_use_rectangle (GdlLayer *layer, const GdlModelInfo *model)
+gdl_ultralytics_use_rectangle (GdlConfig *config, const GdlModelInfo *model)
 {
   static const gchar *const tasks[] = {"detect", "segment", "pose", "obb", NULL};
   const gchar *task = get (model, "task");
   guint64 stride;
 
   if (!task || !g_strv_contains (tasks, task) ||
-      gdl_settings_get_enum (layer->settings, "fit") != GDL_FIT_LETTERBOX ||
+      gdl_settings_get_enum (config->settings, "fit") != GDL_FIT_LETTERBOX ||
       !g_ascii_string_to_unsigned (get (model, "stride"), 10, 1, GDL_MAX_TENSOR_SIDE, &stride,
                                    NULL))
     return;
-  gdl_layer_state (layer, ORIGIN, "fit", "letterbox-rect");
-  gdl_layer_state_number (layer, ORIGIN, "size-multiple",
-                          choose_multiple (layer, model, (guint)stride));
+  gdl_config_set (config, ORIGIN, "fit", "letterbox-rect");
+  gdl_config_set_number (config, ORIGIN, "size-multiple",
+                         choose_multiple (config, model, (guint)stride));
 }

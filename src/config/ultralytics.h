@@ -5,12 +5,12 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "config/layer.h"
+#include "config/config.h"
 
 /* Any model's `names` become labels. The rest is read only where the file is Ultralytics', and
  * the result says whether it is. */
-gboolean gdl_ultralytics_read (GdlLayer *layer, const GdlModelInfo *model);
+gboolean gdl_ultralytics_read (GdlConfig *config, const GdlModelInfo *model);
 
 /* Turns the letterbox that was read into the smallest rectangle that the model's stride allows,
  * where Ultralytics' predictor does so for a dynamic export. */
-void gdl_ultralytics_use_rectangle (GdlLayer *layer, const GdlModelInfo *model);
+void gdl_ultralytics_use_rectangle (GdlConfig *config, const GdlModelInfo *model);

@@ -6,7 +6,7 @@
 #include "draw/blur.h"
 
 #include "draw/scene.h"
-#include "meta/searches.h"
+#include "meta/marks.h"
 #include "meta/tensors.h"
 #include "meta/weak.h"
 
@@ -153,12 +153,12 @@ static gboolean
 is_searched (GdlBlur *blur, GstBuffer *buffer, const GdlAnnotations *annotations)
 {
   /* Where all models are ours, a mere mark of skipping is a classifier's, and hides no object. */
-  if (gdl_buffer_get_missing (buffer) || gdl_buffer_is_incomplete (buffer) ||
+  if (gdl_buffer_get_missing (buffer) || gdl_buffer_has_mark (buffer, GDL_MARK_INCOMPLETE) ||
       (blur->sources.has_others && gdl_buffer_is_skipped (buffer)) ||
       annotations->objects->len > MOST_OBJECTS)
     return FALSE;
   if (gst_buffer_get_analytics_relation_meta (buffer) &&
-      gdl_buffer_count_searches (buffer) >= blur->sources.n_searches)
+      gdl_buffer_count_detector_marks (buffer) >= blur->sources.n_searches)
     return TRUE;
   gdl_copy_counter_warn_once (
       blur->counter, "Frames come without a detector's results, so they are blurred whole. If "

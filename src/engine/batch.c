@@ -66,7 +66,7 @@ gdl_batch_accepts (const GdlRequest *first, const GdlRequest *other)
          gdl_dtype_equal (a->dtype, b->dtype) &&
          !((first->permissions.changes ^ other->permissions.changes) & GDL_CHANGE_FUSE) &&
          (a->channels == GDL_CHANNELS_GRAY) == (b->channels == GDL_CHANNELS_GRAY) &&
-         gdl_decode_options_share_batch (&first->decode, &other->decode);
+         gdl_head_options_share_batch (&first->decode, &other->decode);
 }
 
 gboolean
@@ -215,9 +215,8 @@ check_rows (GdlBatchRunner *runner, GError **error)
 static gboolean
 queue_decoding (GdlBatchRunner *runner, GError **error)
 {
-  g_autofree const GdlDecodeOptions **options =
-      g_new (const GdlDecodeOptions *, runner->n_requests);
-  const GdlDecodeBatch batch = {
+  g_autofree const GdlHeadOptions **options = g_new (const GdlHeadOptions *, runner->n_requests);
+  const GdlHeadBatch batch = {
       .outputs = (GdlNamedTensor *)runner->outputs->data,
       .n_outputs = runner->outputs->len,
       .model_rows = runner->rows,

@@ -42,7 +42,7 @@ sum_on_gpu (GdlDevice *device, GdlStream stream, GdlCompareJob *job, GdlCompareS
             GError **error)
 {
   static const GdlKernel kernel = {.fatbin = gdl_fatbin_compare, .name = "compare"};
-  const GdlLaunch launch = {.grid = {GDL_COMPARE_BLOCKS}, .block = {GDL_DECODE_THREADS}};
+  const GdlLaunch launch = {.grid = {GDL_COMPARE_BLOCKS}, .block = {GDL_HEAD_THREADS}};
   g_autoptr (GstMemory) sums = gdl_pool_acquire_bytes (
       gdl_pool_get_shared (device, GDL_SPACE_PINNED), GDL_COMPARE_BLOCKS * sizeof *total, error);
 

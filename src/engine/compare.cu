@@ -9,8 +9,8 @@
 extern "C" __global__ void
 compare (const __grid_constant__ GdlCompareJob job)
 {
-  const GdlCompareSums own = gdl_compare_terms (&job, blockIdx.x * GDL_DECODE_THREADS + threadIdx.x,
-                                                GDL_COMPARE_BLOCKS * GDL_DECODE_THREADS);
+  const GdlCompareSums own = gdl_compare_terms (&job, blockIdx.x * GDL_HEAD_THREADS + threadIdx.x,
+                                                GDL_COMPARE_BLOCKS * GDL_HEAD_THREADS);
   const GdlCompareSums all = {block_sum (own.difference),
                               block_sum (own.count),
                               block_sum (own.first),

@@ -9,8 +9,8 @@
 #include "device/trace.h"
 #include "engine/crops.h"
 #include "engine/permissions.h"
-#include "meta/objects.h"
-#include "meta/searches.h"
+#include "meta/marks.h"
+#include "meta/object-tensors.h"
 #include "meta/tensors.h"
 
 #define NO_PICTURE                                                                               \
@@ -26,7 +26,7 @@ struct GdlProcessor {
   gint takes_only_tensors; /* atomic: the model has run on upstream's, and on no picture of ours */
   gint misplaces_boxes;    /* atomic */
   GMutex lock;
-  GdlTraits traits; /* guarded by the lock */
+  GdlHeadInfo traits; /* guarded by the lock */
 
   /* The preparing side. */
   GdlTuning tuning;
@@ -133,7 +133,7 @@ gdl_processor_get_region_labels (const GdlProcessor *processor)
   return gdl_cropper_get_labels (processor->cropper);
 }
 
-GdlTraits
+GdlHeadInfo
 gdl_processor_get_traits (const GdlProcessor *processor)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new ((GMutex *)&processor->lock);
@@ -478,11 +478,11 @@ learn_traits (GdlProcessor *processor, const GdlResults *results, GstBuffer *buf
   gboolean has_learnt;
 
   g_mutex_lock (&processor->lock);
-  has_learnt = gdl_results_narrow_traits (results, &processor->traits);
+  has_learnt = gdl_results_update_head_info (results, &processor->traits);
   g_mutex_unlock (&processor->lock);
   if (!has_learnt)
     return;
-  gdl_buffer_mark_new_traits (buffer);
+  gdl_buffer_add_mark (buffer, GDL_MARK_NEW_HEAD_INFO);
   gdl_setup_warn_of_unused (processor->setup, gdl_processor_get_traits (processor));
 }
 
@@ -522,7 +522,7 @@ mark_skipped (const GdlProcessor *processor, GstBuffer *buffer)
 
   /* Whether a frame counts as inferred is up to its detector, not to a model on its regions. */
   if (!gdl_cropper_takes_regions (processor->cropper))
-    gdl_buffer_mark_skipped (buffer);
+    gdl_buffer_add_mark (buffer, GDL_MARK_SKIPPED);
   if (processor->setup->decode.head == GDL_HEAD_SEGMENT)
     missing |= GDL_MISSING_CLASS_MAP;
   /* A tensor decoder downstream may be the one that finds the boxes. */
@@ -557,11 +557,11 @@ gdl_processor_finish (GdlProcessor *processor, const GPtrArray *requests, GstBuf
   if (processor->setup->decode.head != GDL_HEAD_NONE)
     attach_results (processor, requests, buffer);
   else if (processor->setup->model && requests->len > 0)
-    gdl_buffer_mark_inferred (buffer);
+    gdl_buffer_add_mark (buffer, GDL_MARK_INFERRED);
   /* gst/detectors.c counts the same models, and expects a mark from each. */
   if (processor->setup->decode.head == GDL_HEAD_NONE
           ? processor->setup->model && gdl_settings_get_demand (processor->setup->settings)
           : processor->setup->decode.head != GDL_HEAD_CLASSIFY)
-    gdl_buffer_add_search (buffer);
+    gdl_buffer_add_detector_mark (buffer);
   return TRUE;
 }

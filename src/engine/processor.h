@@ -30,7 +30,7 @@ GdlTransfer *gdl_processor_get_transfer (const GdlProcessor *processor);
 const gchar *const *gdl_processor_get_region_labels (const GdlProcessor *processor);
 
 /* The setup's, and what frames have shown so far. Thread-safe. */
-GdlTraits gdl_processor_get_traits (const GdlProcessor *processor);
+GdlHeadInfo gdl_processor_get_traits (const GdlProcessor *processor);
 
 /* Whether a tensor decoder downstream has had a frame on which its boxes would be wrong. */
 gboolean gdl_processor_misplaces_boxes (const GdlProcessor *processor);

@@ -214,7 +214,7 @@ gdl_reference_compare (GdlReference *reference, const GdlRequest *request,
   *comparison = (GdlComparison){.request = same,
                                 .likeness.cosine = 1,
                                 .sorts = gdl_instance_get_info (reference->given)->sorts};
-  same->decode = gdl_decode_options_widen (&request->decode);
+  same->decode = gdl_head_options_widen (&request->decode);
   same->wants_outputs = request->outputs != NULL;
   gdl_batch_run (reference->runner, &(GdlBatch){.requests = &same,
                                                 .n_requests = 1,

@@ -26,7 +26,7 @@ void gdl_reference_load (GdlReference *reference, const GdlPreparation *preparat
 void gdl_reference_cancel (GdlReference *reference);
 
 typedef struct {
-  /* Has the results, decoded as gdl_decode_options_widen() says, and any peaks. */
+  /* Has the results, decoded as gdl_head_options_widen() says, and any peaks. */
   GdlRequest *request;
 
   /* The worst over the outputs, where the request had any. Otherwise they are those of equals. */

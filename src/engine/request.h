@@ -56,7 +56,7 @@ struct GdlRequest {
   gboolean is_live, is_crop, begins_file;
   guint capacity;   /* the most frames that its element has in flight */
   GdlTuning tuning; /* as it was when the frame came */
-  GdlDecodeOptions decode;
+  GdlHeadOptions decode;
   GdlGeometry geometry; /* of the model's input */
   gboolean keep_tensors;
   guint object; /* for a region: as in GdlCrop */

@@ -98,7 +98,7 @@ settle_decoding (GdlSetup *setup, GError **error)
       (!gdl_fit_varies (framing->fit) || framing->fit == GDL_FIT_LETTERBOX_RECT);
 
   setup->attach = gdl_settings_get_enum (setup->settings, "attach-tensors");
-  setup->decode = (GdlDecodeOptions){
+  setup->decode = (GdlHeadOptions){
       .head = gdl_settings_get_enum (setup->settings, "postprocess"),
       .n_labels = gdl_labels_count (setup->labels),
       .labels = gdl_labels_get_source (setup->labels),
@@ -107,11 +107,11 @@ settle_decoding (GdlSetup *setup, GError **error)
       .box_units = gdl_settings_get_enum (setup->settings, "box-units"),
       .background = gdl_settings_get_enum (setup->settings, "background-class"),
   };
-  if (!gdl_decode_options_set_outputs (
-          &setup->decode, gdl_settings_get_string (setup->settings, "outputs"), error) ||
-      !gdl_decode_options_set_keypoints (
-          &setup->decode, gdl_settings_get_string (setup->settings, "keypoint-shape"),
-          model->metadata, error))
+  if (!gdl_head_options_set_outputs (&setup->decode,
+                                     gdl_settings_get_string (setup->settings, "outputs"), error) ||
+      !gdl_head_options_set_keypoints (&setup->decode,
+                                       gdl_settings_get_string (setup->settings, "keypoint-shape"),
+                                       model->metadata, error))
     return FALSE;
   if (setup->decode.head == GDL_HEAD_AUTO) {
     setup->decode.head = gdl_head_identify (model->outputs, model->n_outputs,
@@ -204,7 +204,7 @@ settle (GdlSetup *setup, GError **error)
 }
 
 gboolean
-gdl_setup_check_use (const GdlSetup *setup, GdlTraits traits, const gchar *name, GError **error)
+gdl_setup_check_use (const GdlSetup *setup, GdlHeadInfo traits, const gchar *name, GError **error)
 {
   if (g_str_equal (name, "iou") && traits.is_finished &&
       g_str_equal (gdl_settings_get_string (setup->settings, "tiles"), "1x1"))
@@ -216,7 +216,7 @@ gdl_setup_check_use (const GdlSetup *setup, GdlTraits traits, const gchar *name,
 
 /* A description is left alone: its values are for the model's usual head, and not for this use. */
 void
-gdl_setup_warn_of_unused (const GdlSetup *setup, GdlTraits traits)
+gdl_setup_warn_of_unused (const GdlSetup *setup, GdlHeadInfo traits)
 {
   const GdlSettings *settings = setup->settings;
   g_autofree const gchar **names = gdl_settings_list (GDL_SETTINGS_MODEL);

@@ -23,10 +23,10 @@ typedef struct {
   GdlLabels *labels;
 
   GdlPreprocessConfig config;
-  GError *config_error;    /* matters only once a picture is needed */
-  GdlTuning tuning;        /* at the start */
-  GdlDecodeOptions decode; /* apart from what a GdlTuning has */
-  GdlTraits traits;        /* as far as the outputs' declared shapes tell */
+  GError *config_error;  /* matters only once a picture is needed */
+  GdlTuning tuning;      /* at the start */
+  GdlHeadOptions decode; /* apart from what a GdlTuning has */
+  GdlHeadInfo traits;    /* as far as the outputs' declared shapes tell */
   GdlChoice attach;
   guint max_batch; /* 0 where frames run singly for want of proof that batching is right */
   gboolean checks_batches;
@@ -44,11 +44,11 @@ gboolean gdl_setup_tune (const GdlSetup *setup, const GdlSettings *properties, G
                          GError **error);
 
 /* Fails where a model with @traits has no use for the setting @name. */
-gboolean gdl_setup_check_use (const GdlSetup *setup, GdlTraits traits, const gchar *name,
+gboolean gdl_setup_check_use (const GdlSetup *setup, GdlHeadInfo traits, const gchar *name,
                               GError **error);
 
 /* Warns of the properties that it fails for. */
-void gdl_setup_warn_of_unused (const GdlSetup *setup, GdlTraits traits);
+void gdl_setup_warn_of_unused (const GdlSetup *setup, GdlHeadInfo traits);
 
 /* The structure `dlpack-description`, for a model that runs as @state says. */
 GstStructure *gdl_setup_describe (const GdlSetup *setup, const GdlModelState *state);

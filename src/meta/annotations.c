@@ -322,7 +322,7 @@ gdl_annotations_read (GdlAnnotations *annotations, GstBuffer *buffer)
 
   annotations->inferred =
       !gdl_buffer_is_skipped (buffer) &&
-      (meta || gdl_buffer_is_marked_inferred (buffer) || has_output_tensor (buffer));
+      (meta || gdl_buffer_has_mark (buffer, GDL_MARK_INFERRED) || has_output_tensor (buffer));
   annotations->class_map = (GdlMask){0};
   g_array_set_size (annotations->objects, 0);
   g_array_set_size (annotations->object_classes, 0);

@@ -1,11 +1,12 @@
 core_sources += files(
   'annotations.c',
+  'copy.c',
   'json.c',
   'keypoints.c',
-  'objects.c',
-  'public.c',
+  'marks.c',
+  'object-tensors.c',
   'relations.c',
-  'searches.c',
+  'structure.c',
   'tensors.c',
   'weak.c',
 )

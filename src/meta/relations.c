@@ -5,6 +5,8 @@
 
 #include "meta/relations.h"
 
+#include "meta/copy.h"
+
 #include <gst/video/video.h>
 
 /* The meta grows in steps of its first size, and copies a square matrix at each step. */
@@ -22,62 +24,6 @@ gdl_relations_ensure (GstBuffer *buffer, guint n_entries)
   GST_META_FLAG_UNSET ((GstMeta *)meta, GST_META_FLAG_POOLED);
   gdl_relations_guard (buffer);
   return meta;
-}
-
-static gboolean
-has_detection (GstAnalyticsRelationMeta *meta)
-{
-  gpointer state = NULL;
-  GstAnalyticsMtd mtd;
-
-  return gst_analytics_relation_meta_iterate (meta, &state, gst_analytics_od_mtd_get_mtd_type (),
-                                              &mtd);
-}
-
-/* The faulty releases keep detections in a scaling, so the copy is made again as a scaling by 1. */
-static void
-mend_copy (GstBuffer *to, GstBuffer *from)
-{
-  GstAnalyticsRelationMeta *source = gst_buffer_get_analytics_relation_meta (from);
-  GstAnalyticsRelationMeta *copy = gst_buffer_get_analytics_relation_meta (to);
-  GstVideoInfo unit = {.width = 1, .height = 1};
-  GstVideoMetaTransform identity = {&unit, &unit};
-
-  /* A longer one holds entries from elsewhere too, which must stay. */
-  if (!source || !copy || !has_detection (source) || has_detection (copy) ||
-      gst_analytics_relation_get_length (copy) > gst_analytics_relation_get_length (source))
-    return;
-  gst_buffer_remove_meta (to, (GstMeta *)copy);
-  ((GstMeta *)source)
-      ->info->transform_func (to, (GstMeta *)source, from,
-                              gst_video_meta_transform_scale_get_quark (), &identity);
-}
-
-static gboolean
-transform_guard (GstBuffer *to, GstCustomMeta *meta, GstBuffer *from, GQuark type, gpointer how,
-                 gpointer user_data)
-{
-  if (GST_META_TRANSFORM_IS_COPY (type))
-    mend_copy (to, from);
-  gdl_relations_guard (to);
-  return TRUE;
-}
-
-void
-gdl_relations_guard (GstBuffer *buffer)
-{
-  static const gchar name[] = "GstDLPackRelationGuardMeta";
-  static const GstMetaInfo *info;
-  GstMeta *earlier;
-
-  /* With the relation meta's tags, elements put both through the same transforms. */
-  if (g_once_init_enter_pointer (&info))
-    g_once_init_leave_pointer (
-        &info, gst_meta_register_custom (name, gdl_position_tags (), transform_guard, NULL, NULL));
-  earlier = gst_buffer_get_meta (buffer, info->api);
-  if (earlier)
-    gst_buffer_remove_meta (buffer, earlier);
-  gst_buffer_add_custom_meta (buffer, name);
 }
 
 void

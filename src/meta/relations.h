@@ -11,11 +11,6 @@
 /* The meta of @buffer, which is writable. A new one has room for @n_entries. */
 GstAnalyticsRelationMeta *gdl_relations_ensure (GstBuffer *buffer, guint n_entries);
 
-/* GStreamer 1.28.0 to 1.28.2 drop detections when a buffer is copied. This adds a meta that puts
- * them back, in copies of copies too, whoever makes them. It must come after the relation meta, so
- * call it again after replacing that. */
-void gdl_relations_guard (GstBuffer *buffer);
-
 /* In both directions, as upstream's decoders do. */
 void gdl_relate (const GstAnalyticsMtd *a, const GstAnalyticsMtd *b);
 void gdl_relate_as_part (const GstAnalyticsMtd *whole, const GstAnalyticsMtd *part);

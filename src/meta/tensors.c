@@ -1,19 +1,11 @@
-/* Tensors and marks that ride on buffers.
+/* Tensors that ride on buffers.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
 #include "meta/tensors.h"
 
-#include "meta/objects.h"
-#include "meta/relations.h"
-
-#include <gst/analytics/analytics.h>
-#include <gst/video/video.h>
-
-#define SKIPPED_META "GstDLPackSkippedMeta"
-#define INFERRED_META "GstDLPackInferredMeta"
-#define MISSING_META "GstDLPackMissingMeta"
+#include "meta/object-tensors.h"
 
 static const struct {
   GstTensorDataType type;
@@ -274,137 +266,4 @@ GstMemory *
 gdl_buffer_get_only_tensor (GstBuffer *buffer, const gchar *name, GError **error)
 {
   return find_tensor (buffer, name, TRUE, error);
-}
-
-/* GStreamer 1.28.0 to 1.28.2 drop detections in a copy but keep them in a scaling, so scale by 1.
- */
-static void
-copy_relations (GstBuffer *to, GstBuffer *from)
-{
-  GstMeta *source = gst_buffer_get_meta (from, GST_ANALYTICS_RELATION_META_API_TYPE);
-  GstMeta *damaged = gst_buffer_get_meta (to, GST_ANALYTICS_RELATION_META_API_TYPE);
-  GstVideoInfo unit = {.width = 1, .height = 1};
-  GstVideoMetaTransform identity = {&unit, &unit};
-
-  if (!source)
-    return;
-  if (damaged)
-    gst_buffer_remove_meta (to, damaged);
-  source->info->transform_func (to, source, from, gst_video_meta_transform_scale_get_quark (),
-                                &identity);
-  gdl_relations_guard (to);
-}
-
-GstBuffer *
-gdl_buffer_make_writable (GstBuffer *buffer)
-{
-  GstBuffer *copy;
-
-  if (gst_buffer_is_writable (buffer))
-    return buffer;
-  copy = gst_buffer_copy (buffer);
-  copy_relations (copy, buffer);
-  gst_buffer_unref (buffer);
-  return copy;
-}
-
-void
-gdl_buffer_copy_metadata (GstBuffer *to, GstBuffer *from)
-{
-  GstMetaTransformCopy whole = {.region = FALSE, .offset = 0, .size = (gsize)-1};
-  gpointer state = NULL;
-  GstMeta *meta;
-
-  gst_buffer_copy_into (to, from, GST_BUFFER_COPY_FLAGS | GST_BUFFER_COPY_TIMESTAMPS, 0, (gsize)-1);
-  while ((meta = gst_buffer_iterate_meta (from, &state))) {
-    const GType api = meta->info->api;
-
-    if (api == GST_ANALYTICS_RELATION_META_API_TYPE)
-      copy_relations (to, from);
-    else if (meta->info->transform_func && !gst_meta_api_type_has_tag (api, _gst_meta_tag_memory) &&
-             !gst_meta_api_type_has_tag (
-                 api, g_quark_from_static_string (GST_META_TAG_MEMORY_REFERENCE_STR)))
-      meta->info->transform_func (to, meta, from, _gst_meta_transform_copy, &whole);
-  }
-}
-
-/* Asking also registers the mark, in @info. */
-static gboolean
-has_mark (GstBuffer *buffer, const gchar *name, const GstMetaInfo **info)
-{
-  if (g_once_init_enter_pointer (info))
-    g_once_init_leave_pointer (info, gst_meta_register_custom_simple (name));
-  return gst_buffer_get_meta (buffer, (*info)->api) != NULL;
-}
-
-void
-gdl_buffer_mark_skipped (GstBuffer *buffer)
-{
-  if (!gdl_buffer_is_skipped (buffer))
-    gst_buffer_add_custom_meta (buffer, SKIPPED_META);
-}
-
-gboolean
-gdl_buffer_is_skipped (GstBuffer *buffer)
-{
-  static const GstMetaInfo *info;
-
-  return has_mark (buffer, SKIPPED_META, &info);
-}
-
-void
-gdl_buffer_mark_inferred (GstBuffer *buffer)
-{
-  if (!gdl_buffer_is_marked_inferred (buffer))
-    gst_buffer_add_custom_meta (buffer, INFERRED_META);
-}
-
-gboolean
-gdl_buffer_is_marked_inferred (GstBuffer *buffer)
-{
-  static const GstMetaInfo *info;
-
-  return has_mark (buffer, INFERRED_META, &info);
-}
-
-static GstCustomMeta *
-find_missing (GstBuffer *buffer)
-{
-  static const GstMetaInfo *info;
-
-  if (g_once_init_enter_pointer (&info))
-    g_once_init_leave_pointer (&info, gst_meta_register_custom_simple (MISSING_META));
-  return (GstCustomMeta *)gst_buffer_get_meta (buffer, info->api);
-}
-
-void
-gdl_buffer_set_missing (GstBuffer *buffer, guint missing)
-{
-  GstCustomMeta *meta = find_missing (buffer);
-
-  if (meta)
-    gst_buffer_remove_meta (buffer, &meta->meta);
-  if (missing)
-    gst_structure_set (gst_buffer_add_custom_meta (buffer, MISSING_META)->structure, "results",
-                       G_TYPE_UINT, missing, NULL);
-}
-
-guint
-gdl_buffer_get_missing (GstBuffer *buffer)
-{
-  const GstCustomMeta *meta = find_missing (buffer);
-  guint missing = 0;
-
-  if (meta)
-    gst_structure_get_uint (meta->structure, "results", &missing);
-  return missing;
-}
-
-gboolean
-gdl_buffer_is_private (GstBuffer *buffer)
-{
-  for (guint i = 0; i < gst_buffer_n_memory (buffer); i++)
-    if (GST_MEMORY_IS_READONLY (gst_buffer_peek_memory (buffer, i)))
-      return FALSE;
-  return gst_buffer_is_writable (buffer) && gst_buffer_is_all_memory_writable (buffer);
 }

@@ -12,10 +12,10 @@
 #define SCORE_TOLERANCE 0.02F
 #define LEAST_IOU 0.9F
 
-GdlDecodeOptions
-gdl_decode_options_widen (const GdlDecodeOptions *options)
+GdlHeadOptions
+gdl_head_options_widen (const GdlHeadOptions *options)
 {
-  GdlDecodeOptions wider = *options;
+  GdlHeadOptions wider = *options;
 
   wider.threshold = MAX (options->threshold - SCORE_TOLERANCE, options->threshold / 2);
   wider.iou = 1;
@@ -37,13 +37,13 @@ get_tolerance (gfloat score)
 }
 
 static gboolean
-have_equal_scores (const GdlFinding *a, const GdlFinding *b)
+have_equal_scores (const GdlPrediction *a, const GdlPrediction *b)
 {
   return fabsf (a->score - b->score) <= get_tolerance (b->score);
 }
 
 static gboolean
-overlap (GdlFinding a, GdlFinding b, gfloat iou)
+overlap (GdlPrediction a, GdlPrediction b, gfloat iou)
 {
   a.class_index = b.class_index;
   return gdl_suppresses (a, b, iou);
@@ -51,51 +51,52 @@ overlap (GdlFinding a, GdlFinding b, gfloat iou)
 
 /* A list that is full may have lost it. */
 static gboolean
-may_be_cut_off (const GdlFinding *finding, const GdlResults *list, guint limit)
+may_be_cut_off (const GdlPrediction *prediction, const GdlResults *list, guint limit)
 {
-  return list->count == limit &&
-         finding->score <= list->findings[limit - 1].score + get_tolerance (finding->score);
+  return list->count == limit && prediction->score <= list->predictions[limit - 1].score +
+                                                          get_tolerance (prediction->score);
 }
 
 static gboolean
-is_a_candidate (const GdlFinding *box, const GdlResults *reference)
+is_a_candidate (const GdlPrediction *box, const GdlResults *reference)
 {
   for (guint i = 0; i < reference->count; i++)
-    if (have_equal_scores (box, &reference->findings[i]) &&
-        overlap (*box, reference->findings[i], LEAST_IOU))
+    if (have_equal_scores (box, &reference->predictions[i]) &&
+        overlap (*box, reference->predictions[i], LEAST_IOU))
       return TRUE;
   return may_be_cut_off (box, reference, GDL_MAX_DETECTIONS);
 }
 
 /* Suppression leaves each candidate, or else a better box that overlaps it by more than @iou. */
 static gboolean
-is_represented (const GdlFinding *candidate, const GdlResults *results, gfloat iou)
+is_represented (const GdlPrediction *candidate, const GdlResults *results, gfloat iou)
 {
   for (guint i = 0; i < results->count; i++)
-    if (results->findings[i].score >= candidate->score - get_tolerance (candidate->score) &&
-        overlap (*candidate, results->findings[i], iou * LEAST_IOU))
+    if (results->predictions[i].score >= candidate->score - get_tolerance (candidate->score) &&
+        overlap (*candidate, results->predictions[i], iou * LEAST_IOU))
       return TRUE;
   return may_be_cut_off (candidate, results, GDL_MAX_DETECTIONS);
 }
 
 static gboolean
-has_area (const GdlFinding *box)
+has_area (const GdlPrediction *box)
 {
   return box->right > box->left && box->bottom > box->top;
 }
 
 static void
 compare_boxes (const GdlResults *results, const GdlResults *reference,
-               const GdlDecodeOptions *options, GdlAgreement *agreement)
+               const GdlHeadOptions *options, GdlAgreement *agreement)
 {
-  const GdlFinding *lost = NULL;
+  const GdlPrediction *lost = NULL;
 
-  for (const GdlFinding *box = results->findings; box < results->findings + results->count; box++) {
+  for (const GdlPrediction *box = results->predictions; box < results->predictions + results->count;
+       box++) {
     agreement->n_compared++;
     agreement->n_missed += has_area (box) && !is_a_candidate (box, reference);
   }
-  for (const GdlFinding *box = reference->findings; box < reference->findings + reference->count;
-       box++) {
+  for (const GdlPrediction *box = reference->predictions;
+       box < reference->predictions + reference->count; box++) {
     if (box->score <= options->threshold + SCORE_TOLERANCE || !has_area (box) ||
         is_represented (box, results, options->iou) ||
         (lost && overlap (*box, *lost, options->iou)))
@@ -107,12 +108,12 @@ compare_boxes (const GdlResults *results, const GdlResults *reference,
 }
 
 static gboolean
-has_class (const GdlFinding *finding, const GdlResults *reference)
+has_class (const GdlPrediction *prediction, const GdlResults *reference)
 {
   for (guint i = 0; i < reference->count; i++)
-    if (reference->findings[i].class_index == finding->class_index)
-      return have_equal_scores (finding, &reference->findings[i]);
-  return may_be_cut_off (finding, reference, GDL_MAX_TOP_K);
+    if (reference->predictions[i].class_index == prediction->class_index)
+      return have_equal_scores (prediction, &reference->predictions[i]);
+  return may_be_cut_off (prediction, reference, GDL_MAX_TOP_K);
 }
 
 static void
@@ -122,8 +123,8 @@ compare_classes (const GdlResults *results, const GdlResults *reference, GdlAgre
     agreement->n_compared++;
     agreement->has_wrong_class |=
         i >= reference->count ||
-        !have_equal_scores (&results->findings[i], &reference->findings[i]) ||
-        !has_class (&results->findings[i], reference);
+        !have_equal_scores (&results->predictions[i], &reference->predictions[i]) ||
+        !has_class (&results->predictions[i], reference);
   }
 }
 
@@ -141,7 +142,7 @@ compare_maps (const GdlGrid *map, const GdlGrid *reference, GdlAgreement *agreem
 
 void
 gdl_results_compare (const GdlResults *results, const GdlResults *reference,
-                     const GdlDecodeOptions *options, GdlAgreement *agreement)
+                     const GdlHeadOptions *options, GdlAgreement *agreement)
 {
   if (results->are_boxes)
     compare_boxes (results, reference, options, agreement);

@@ -4,11 +4,11 @@
  */
 
 #include "meta/annotations.h"
+#include "meta/marks.h"
 #include "meta/relations.h"
-#include "meta/searches.h"
 #include "meta/weak.h"
-#include "postprocess/canvas.h"
-#include "postprocess/merge.h"
+#include "postprocess/mask-image.h"
+#include "postprocess/merge-tiles.h"
 
 /* Upstream's word for a class whose confidence is not known. */
 #define NO_SCORE (-1.0F)
@@ -36,45 +36,44 @@ seen_by_model (const GdlGeometry *geometry)
 }
 
 static void
-add_segmentation (GstAnalyticsRelationMeta *meta, GdlCanvas *canvas, GstSegmentationType type,
+add_segmentation (GstAnalyticsRelationMeta *meta, GdlMaskImage *image, GstSegmentationType type,
                   guint *ids, guint n_ids, GstAnalyticsMtd *mtd)
 {
-  gst_analytics_relation_meta_add_segmentation_mtd (meta, gdl_canvas_to_buffer (canvas), type,
-                                                    n_ids, ids, canvas->rect.x, canvas->rect.y,
-                                                    canvas->rect.width, canvas->rect.height, mtd);
+  gst_analytics_relation_meta_add_segmentation_mtd (meta, gdl_mask_image_to_buffer (image), type,
+                                                    n_ids, ids, image->rect.x, image->rect.y,
+                                                    image->rect.width, image->rect.height, mtd);
 }
 
 static gboolean
-is_detailed (const GdlSighting *piece)
+has_extras (const GdlTileBox *piece)
 {
-  return piece->index < piece->part->results->n_detailed;
+  return piece->index < piece->part->results->n_with_extras;
 }
 
 static void
-attach_mask (const GdlSighting *first, const GstAnalyticsMtd *object)
+attach_mask (const GdlTileBox *first, const GstAnalyticsMtd *object)
 {
   const GdlGrid *grid = &first->part->results->masks[first->index];
-  GdlCanvas canvas = gdl_canvas_new (first->box, grid, first->part->geometry);
+  GdlMaskImage image = gdl_mask_image_new (first->box, grid, first->part->geometry);
   GstAnalyticsMtd mtd;
 
-  for (const GdlSighting *piece = first; piece; piece = piece->next)
-    if (is_detailed (piece))
-      gdl_canvas_paint (&canvas, piece->own_box, &piece->part->results->masks[piece->index],
-                        piece->part->geometry);
-  add_segmentation (object->meta, &canvas, GST_SEGMENTATION_TYPE_INSTANCE, (guint[]){0, 1}, 2,
-                    &mtd);
+  for (const GdlTileBox *piece = first; piece; piece = piece->next)
+    if (has_extras (piece))
+      gdl_mask_image_paint (&image, piece->own_box, &piece->part->results->masks[piece->index],
+                            piece->part->geometry);
+  add_segmentation (object->meta, &image, GST_SEGMENTATION_TYPE_INSTANCE, (guint[]){0, 1}, 2, &mtd);
   gdl_relate (object, &mtd);
 }
 
 /* Each point comes from the piece that is surest of it. */
 static void
-attach_keypoints (const GdlSighting *first, const GstAnalyticsMtd *object)
+attach_keypoints (const GdlTileBox *first, const GstAnalyticsMtd *object)
 {
   const guint count = first->part->results->n_keypoints;
   g_autofree GdlKeypoint *points = g_new0 (GdlKeypoint, count);
 
-  for (const GdlSighting *piece = first; piece; piece = piece->next) {
-    for (guint i = 0; is_detailed (piece) && i < count; i++) {
+  for (const GdlTileBox *piece = first; piece; piece = piece->next) {
+    for (guint i = 0; has_extras (piece) && i < count; i++) {
       const GdlKeypoint point = gdl_keypoint_to_frame (
           piece->part->geometry, piece->part->results->keypoints[piece->index * count + i]);
 
@@ -86,7 +85,7 @@ attach_keypoints (const GdlSighting *first, const GstAnalyticsMtd *object)
 }
 
 static void
-attach_object (const GdlSighting *seen, const GdlAttachOptions *options,
+attach_object (const GdlTileBox *seen, const GdlAttachOptions *options,
                GstAnalyticsRelationMeta *meta)
 {
   const GdlResults *results = seen->part->results;
@@ -97,31 +96,31 @@ attach_object (const GdlSighting *seen, const GdlAttachOptions *options,
                                           seen->box.height, seen->score, &object);
   if (options->parent)
     gdl_relate_as_part (options->parent, &object);
-  if (results->masks && is_detailed (seen))
+  if (results->masks && has_extras (seen))
     attach_mask (seen, &object);
-  if (results->keypoints && is_detailed (seen))
+  if (results->keypoints && has_extras (seen))
     attach_keypoints (seen, &object);
 }
 
 static void
-gather_sightings (const GdlResultsPart *part, gfloat threshold, GArray *sightings)
+gather_boxes (const GdlResultsPart *part, gfloat threshold, GArray *boxes)
 {
   const GdlRect tile = seen_by_model (part->geometry);
 
   for (guint i = 0; i < part->results->count; i++) {
-    const GdlFinding *found = &part->results->findings[i];
-    GdlSighting seen = {.part = part,
-                        .index = i,
-                        .class_index = found->class_index,
-                        .score = found->score,
-                        .is_weak = found->score < threshold,
-                        .tile = tile};
+    const GdlPrediction *found = &part->results->predictions[i];
+    GdlTileBox seen = {.part = part,
+                       .index = i,
+                       .class_index = found->class_index,
+                       .score = found->score,
+                       .is_weak = found->score < threshold,
+                       .tile = tile};
 
     if (!box_to_pixels (part->geometry,
                         (GdlBox){found->left, found->top, found->right, found->bottom}, &seen.box))
       continue;
     seen.own_box = seen.box;
-    g_array_append_val (sightings, seen);
+    g_array_append_val (boxes, seen);
   }
 }
 
@@ -129,24 +128,24 @@ static void
 attach_boxes (const GdlResultsPart *parts, guint n_parts, const GdlAttachOptions *options,
               GstBuffer *buffer)
 {
-  g_autoptr (GArray) sightings = g_array_new (FALSE, FALSE, sizeof (GdlSighting));
+  g_autoptr (GArray) boxes = g_array_new (FALSE, FALSE, sizeof (GdlTileBox));
   g_autoptr (GPtrArray) objects = g_ptr_array_new ();
   GstAnalyticsRelationMeta *meta;
 
   for (guint i = 0; i < n_parts; i++) {
-    gather_sightings (&parts[i], options->threshold, sightings);
+    gather_boxes (&parts[i], options->threshold, boxes);
     if (parts[i].results->count == GDL_MAX_DETECTIONS &&
-        parts[i].results->findings[GDL_MAX_DETECTIONS - 1].score >= options->threshold)
-      gdl_buffer_mark_incomplete (buffer);
+        parts[i].results->predictions[GDL_MAX_DETECTIONS - 1].score >= options->threshold)
+      gdl_buffer_add_mark (buffer, GDL_MARK_INCOMPLETE);
   }
-  for (guint i = 0; i < sightings->len; i++)
-    g_ptr_array_add (objects, &g_array_index (sightings, GdlSighting, i));
+  for (guint i = 0; i < boxes->len; i++)
+    g_ptr_array_add (objects, &g_array_index (boxes, GdlTileBox, i));
   if (n_parts > 1)
-    gdl_merge_sightings (objects, options->iou);
+    gdl_merge_tile_boxes (objects, options->iou);
 
   meta = gdl_relations_ensure (buffer, objects->len);
   for (guint i = 0; i < objects->len; i++) {
-    const GdlSighting *seen = objects->pdata[i];
+    const GdlTileBox *seen = objects->pdata[i];
 
     if (!seen->is_weak) {
       attach_object (seen, options, meta);
@@ -161,7 +160,8 @@ attach_boxes (const GdlResultsPart *parts, guint n_parts, const GdlAttachOptions
 static gint
 compare_scores (gconstpointer a, gconstpointer b)
 {
-  const gfloat first = ((const GdlFinding *)a)->score, second = ((const GdlFinding *)b)->score;
+  const gfloat first = ((const GdlPrediction *)a)->score,
+               second = ((const GdlPrediction *)b)->score;
 
   return (first < second) - (first > second);
 }
@@ -170,7 +170,7 @@ static void
 attach_classes (const GdlResultsPart *parts, guint n_parts, const GdlAttachOptions *options,
                 GstAnalyticsRelationMeta *meta)
 {
-  g_autoptr (GArray) all = g_array_new (FALSE, FALSE, sizeof (GdlFinding));
+  g_autoptr (GArray) all = g_array_new (FALSE, FALSE, sizeof (GdlPrediction));
   gint classes[GDL_MAX_TOP_K];
   gfloat scores[GDL_MAX_TOP_K];
   GQuark names[GDL_MAX_TOP_K];
@@ -178,12 +178,12 @@ attach_classes (const GdlResultsPart *parts, guint n_parts, const GdlAttachOptio
   GstAnalyticsMtd mtd;
 
   for (guint i = 0; i < n_parts; i++) {
-    g_array_append_vals (all, parts[i].results->findings, parts[i].results->count);
+    g_array_append_vals (all, parts[i].results->predictions, parts[i].results->count);
     top_k = MAX (top_k, parts[i].results->count);
   }
   g_array_sort (all, compare_scores);
   for (guint i = 0; i < all->len && count < top_k; i++) {
-    const GdlFinding *found = &g_array_index (all, GdlFinding, i);
+    const GdlPrediction *found = &g_array_index (all, GdlPrediction, i);
     guint place = 0;
 
     if (options->filters_classes && found->score < options->threshold)
@@ -237,12 +237,12 @@ find_share (const GdlResultsPart *parts, guint n_parts, GdlRect tile)
 }
 
 /* A view of the whole picture is coarser than its tiles, and only fills gaps between them. */
-static GdlCanvas
+static GdlMaskImage
 join_class_maps (const GdlResultsPart *parts, guint n_parts)
 {
   GdlRect all = seen_by_model (parts[0].geometry);
   const GdlResultsPart *finest = &parts[0];
-  GdlCanvas canvas;
+  GdlMaskImage image;
 
   /* Tensors that no picture made have no size but the map's. */
   if (finest->geometry->width == 0)
@@ -252,28 +252,28 @@ join_class_maps (const GdlResultsPart *parts, guint n_parts)
     if (holds (finest->geometry->region, parts[i].geometry->region))
       finest = &parts[i];
   }
-  canvas = gdl_canvas_new (all, &finest->results->class_map, finest->geometry);
+  image = gdl_mask_image_new (all, &finest->results->class_map, finest->geometry);
   for (gint is_whole = TRUE; is_whole >= FALSE; is_whole--) {
     for (const GdlResultsPart *part = parts; part < parts + n_parts; part++) {
       const GdlRect tile = seen_by_model (part->geometry);
 
       if (holds (part->geometry->region, all) == is_whole)
-        gdl_canvas_paint (&canvas, is_whole ? tile : find_share (parts, n_parts, tile),
-                          &part->results->class_map, part->geometry);
+        gdl_mask_image_paint (&image, is_whole ? tile : find_share (parts, n_parts, tile),
+                              &part->results->class_map, part->geometry);
     }
   }
-  return canvas;
+  return image;
 }
 
 static guint
-list_ids (const GdlCanvas *canvas, guint *ids)
+list_ids (const GdlMaskImage *image, guint *ids)
 {
   gboolean occurs[GDL_MASK_IDS] = {0};
   guint count = 0;
 
-  for (gint y = 0; y < canvas->height; y++)
-    for (gint x = 0; x < canvas->width; x++)
-      occurs[canvas->pixels[(gsize)y * canvas->stride + x]] = TRUE;
+  for (gint y = 0; y < image->height; y++)
+    for (gint x = 0; x < image->width; x++)
+      occurs[image->pixels[(gsize)y * image->stride + x]] = TRUE;
   for (guint id = 0; id < GDL_MASK_IDS; id++)
     if (occurs[id])
       ids[count++] = id;
@@ -284,9 +284,9 @@ static void
 attach_class_map (const GdlResultsPart *parts, guint n_parts, const GdlAttachOptions *options,
                   GstAnalyticsRelationMeta *meta)
 {
-  GdlCanvas canvas = join_class_maps (parts, n_parts);
+  GdlMaskImage image = join_class_maps (parts, n_parts);
   guint ids[GDL_MASK_IDS];
-  const guint n_ids = list_ids (&canvas, ids);
+  const guint n_ids = list_ids (&image, ids);
   gfloat scores[GDL_MASK_IDS];
   GQuark names[GDL_MASK_IDS];
   GstAnalyticsMtd map, legend;
@@ -295,7 +295,7 @@ attach_class_map (const GdlResultsPart *parts, guint n_parts, const GdlAttachOpt
     scores[i] = NO_SCORE;
     names[i] = gdl_labels_get (options->labels, ids[i]);
   }
-  add_segmentation (meta, &canvas, GST_SEGMENTATION_TYPE_SEMANTIC, ids, n_ids, &map);
+  add_segmentation (meta, &image, GST_SEGMENTATION_TYPE_SEMANTIC, ids, n_ids, &map);
   gst_analytics_relation_meta_add_cls_mtd (meta, n_ids, scores, names, &legend);
   /* Upstream's elements look for the one or the other. */
   gst_analytics_relation_meta_set_relation (

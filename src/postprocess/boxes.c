@@ -4,14 +4,14 @@
  */
 
 #include "postprocess/detect.h"
-#include "postprocess/roles.h"
+#include "postprocess/output-map.h"
 
 #define HEAD "boxes"
 
 /* The lists, whose columns lack their values until those exist. */
 typedef struct {
   GdlLists lists;
-  GdlRoles roles;
+  GdlOutputMap named;
   gboolean batched;
   gint64 n_fields; /* of a box */
   const gchar *assumption;
@@ -20,7 +20,7 @@ typedef struct {
 static gboolean
 plan_boxes (const GdlModelShape *model, Plan *plan, GError **error)
 {
-  const GdlTensorInfo *boxes = &model->outputs[plan->roles.of[GDL_ROLE_BOXES]];
+  const GdlTensorInfo *boxes = &model->outputs[plan->named.of[GDL_OUTPUT_BOXES]];
   const gint64 last = boxes->shape[boxes->ndim - 1];
   const gboolean transposed = last < 4 || last > 6;
 
@@ -41,28 +41,28 @@ static gboolean
 plan_scores (const GdlModelShape *model, Plan *plan, GError **error)
 {
   GdlLists *lists = &plan->lists;
-  gint *of = plan->roles.of;
+  gint *of = plan->named.of;
 
   lists->n_scores = 1;
   lists->classes = gdl_column_of (lists->n_anchors, 1, FALSE);
-  if (of[GDL_ROLE_SCORES] < 0 && plan->n_fields > 4) {
-    of[GDL_ROLE_SCORES] = of[GDL_ROLE_BOXES];
+  if (of[GDL_OUTPUT_SCORES] < 0 && plan->n_fields > 4) {
+    of[GDL_OUTPUT_SCORES] = of[GDL_OUTPUT_BOXES];
     lists->scores = lists->boxes;
     lists->scores.start = 4;
-    if (plan->n_fields == 6 && of[GDL_ROLE_CLASSES] < 0) {
-      of[GDL_ROLE_CLASSES] = of[GDL_ROLE_BOXES];
+    if (plan->n_fields == 6 && of[GDL_OUTPUT_CLASSES] < 0) {
+      of[GDL_OUTPUT_CLASSES] = of[GDL_OUTPUT_BOXES];
       lists->classes = lists->boxes;
       lists->classes.start = 5;
     }
     return TRUE;
   }
-  if (of[GDL_ROLE_SCORES] < 0 || plan->n_fields > 4)
+  if (of[GDL_OUTPUT_SCORES] < 0 || plan->n_fields > 4)
     return gdl_head_refuse (HEAD, model, error,
                             "beside boxes as [batch,boxes,4] it needs scores as [batch,boxes] or "
                             "[batch,boxes,classes], in float32, float16 or bfloat16. Set "
                             "postprocess to the model's kind, or to none for the raw tensors.");
 
-  const GdlTensorInfo *scores = &model->outputs[of[GDL_ROLE_SCORES]];
+  const GdlTensorInfo *scores = &model->outputs[of[GDL_OUTPUT_SCORES]];
   const gboolean transposed = scores->shape[plan->batched] != lists->n_anchors;
   const gint64 count = gdl_count_values (scores, plan->batched);
 
@@ -71,7 +71,7 @@ plan_scores (const GdlModelShape *model, Plan *plan, GError **error)
   else if (scores->ndim == plan->batched + 2)
     lists->n_scores = MIN (scores->shape[plan->batched + !transposed], G_MAXINT32);
   lists->scores = gdl_column_of (lists->n_anchors, lists->n_scores, transposed);
-  if (lists->n_scores == 1 || (lists->n_scores > 1 && of[GDL_ROLE_CLASSES] < 0))
+  if (lists->n_scores == 1 || (lists->n_scores > 1 && of[GDL_OUTPUT_CLASSES] < 0))
     return TRUE;
   return gdl_head_refuse (HEAD, model, error,
                           "it needs one score and a class for each box, or else a score for each "
@@ -82,7 +82,7 @@ static gboolean
 plan_background (const GdlModelShape *model, GdlBackground stated, Plan *plan, GError **error)
 {
   const gboolean counts_from_1 =
-      stated == GDL_BACKGROUND_FIRST || gdl_roles_count_from_1 (model, &plan->roles);
+      stated == GDL_BACKGROUND_FIRST || gdl_output_map_counts_from_1 (model, &plan->named);
   GdlLists *lists = &plan->lists;
   GdlReading *reading = &lists->reading;
 
@@ -115,7 +115,7 @@ plan_format (const GdlModelShape *model, GdlBoxFormat stated, Plan *plan)
   plan->lists.format = stated;
   if (stated != GDL_BOX_FORMAT_AUTO)
     return;
-  if (gdl_roles_are_tensorflows (model, &plan->roles)) {
+  if (gdl_output_map_is_tensorflow (model, &plan->named)) {
     plan->lists.format = GDL_BOX_FORMAT_YXYX;
     return;
   }
@@ -126,17 +126,17 @@ plan_format (const GdlModelShape *model, GdlBoxFormat stated, Plan *plan)
 }
 
 static gboolean
-make_plan (const GdlModelShape *model, const GdlDecodeOptions *options, Plan *plan, GError **error)
+make_plan (const GdlModelShape *model, const GdlHeadOptions *options, Plan *plan, GError **error)
 {
   GdlLists *lists = &plan->lists;
 
-  if (!gdl_roles_find (HEAD, model, options, &plan->roles, error) ||
+  if (!gdl_output_map_find (HEAD, model, options, &plan->named, error) ||
       !plan_boxes (model, plan, error) || !plan_scores (model, plan, error) ||
       (lists->n_scores == 1 && !gdl_detect_check_options (options, error)))
     return FALSE;
-  lists->has_count = plan->roles.of[GDL_ROLE_COUNT] >= 0;
+  lists->has_count = plan->named.of[GDL_OUTPUT_COUNT] >= 0;
   lists->count = gdl_column_of (1, 1, FALSE);
-  lists->reading.has_classes = plan->roles.of[GDL_ROLE_CLASSES] >= 0;
+  lists->reading.has_classes = plan->named.of[GDL_OUTPUT_CLASSES] >= 0;
   lists->reading.activation =
       options->activation == GDL_ACTIVATION_AUTO ? GDL_ACTIVATION_NONE : options->activation;
   plan_format (model, options->box_format, plan);
@@ -144,7 +144,7 @@ make_plan (const GdlModelShape *model, const GdlDecodeOptions *options, Plan *pl
 }
 
 static gboolean
-check (const GdlModelShape *model, const GdlDecodeOptions *options, GError **error)
+check (const GdlModelShape *model, const GdlHeadOptions *options, GError **error)
 {
   Plan plan = {0};
 
@@ -155,28 +155,28 @@ check (const GdlModelShape *model, const GdlDecodeOptions *options, GError **err
       return TRUE;
   if (!make_plan (model, options, &plan, error))
     return FALSE;
-  *model->traits = gdl_detect_foresee (&plan.lists, plan.lists.has_count);
-  if (plan.lists.reading.has_classes && gdl_roles_count_from_1 (model, &plan.roles))
-    model->traits->first_class = 1;
+  *model->info = gdl_detect_get_head_info (&plan.lists, plan.lists.has_count);
+  if (plan.lists.reading.has_classes && gdl_output_map_counts_from_1 (model, &plan.named))
+    model->info->first_class = 1;
   return TRUE;
 }
 
 static gboolean
-launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDecodeBatch *batch,
+launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlHeadBatch *batch,
         GError **error)
 {
   Plan plan = {0};
   GdlLists *lists = &plan.lists;
-  GdlColumn *const columns[GDL_N_ROLES] = {&lists->boxes, &lists->scores, &lists->classes,
-                                           &lists->count};
+  GdlColumn *const columns[GDL_N_OUTPUT_KINDS] = {&lists->boxes, &lists->scores, &lists->classes,
+                                                  &lists->count};
 
   if (!make_plan (model, batch->options[0], &plan, error))
     return FALSE;
-  for (GdlRole role = 0; role < GDL_N_ROLES; role++)
-    if (plan.roles.of[role] >= 0)
-      columns[role]->values = gdl_head_get_values (batch, plan.roles.of[role]);
-  workspace->yield.units = batch->options[0]->box_units;
-  workspace->yield.assumption = plan.assumption;
+  for (GdlOutputKind kind = 0; kind < GDL_N_OUTPUT_KINDS; kind++)
+    if (plan.named.of[kind] >= 0)
+      columns[kind]->values = gdl_head_get_values (batch, plan.named.of[kind]);
+  workspace->layout.units = batch->options[0]->box_units;
+  workspace->layout.assumption = plan.assumption;
 
   /* Only a model that has suppressed overlaps itself counts what is left. */
   return gdl_detect_launch_lists (workspace, batch, lists,

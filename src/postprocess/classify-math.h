@@ -15,7 +15,7 @@ typedef struct {
   uint32_t first_row;
   GdlRow *rows;
   GdlRowOptions options[GDL_ROWS_PER_LAUNCH]; /* from first_row on */
-} GdlClassifyJob;
+} GdlClassifyParams;
 
 /* A value's share in the sum that tells probabilities from logits. */
 GDL_INLINE double
@@ -34,24 +34,24 @@ gdl_softmax_term (float value, float highest)
 
 /* What `auto` means for a row with this sum of gdl_probability_term(). */
 GDL_INLINE GdlActivation
-gdl_choose_activation (double sum, GdlRemark *remark)
+gdl_choose_activation (double sum, GdlRowWarning *warning)
 {
   if (fabs (sum - 1) <= GDL_PROBABILITY_SUM_TOLERANCE)
     return GDL_ACTIVATION_NONE;
   if (sum > 0 && isfinite (sum))
-    *remark = GDL_REMARK_DOUBTFUL_SOFTMAX;
+    *warning = GDL_WARNING_DOUBTFUL_SOFTMAX;
   return GDL_ACTIVATION_SOFTMAX;
 }
 
-GDL_INLINE GdlFinding
-gdl_class_finding (uint32_t index, float value, GdlActivation activation, float highest,
-                   double softmax_sum)
+GDL_INLINE GdlPrediction
+gdl_class_prediction (uint32_t index, float value, GdlActivation activation, float highest,
+                      double softmax_sum)
 {
-  GdlFinding finding = {value, (int32_t)index, 0, 0, 0, 0, 0};
+  GdlPrediction prediction = {value, (int32_t)index, 0, 0, 0, 0, 0};
 
   if (activation == GDL_ACTIVATION_SOFTMAX)
-    finding.score = (float)(gdl_softmax_term (value, highest) / softmax_sum);
+    prediction.score = (float)(gdl_softmax_term (value, highest) / softmax_sum);
   else if (activation == GDL_ACTIVATION_SIGMOID)
-    finding.score = gdl_sigmoid (value);
-  return finding;
+    prediction.score = gdl_sigmoid (value);
+  return prediction;
 }

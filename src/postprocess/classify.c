@@ -92,7 +92,7 @@ identify (const GdlModelShape *model, GHashTable *metadata)
 }
 
 static gboolean
-check (const GdlModelShape *model, const GdlDecodeOptions *options, GError **error)
+check (const GdlModelShape *model, const GdlHeadOptions *options, GError **error)
 {
   gint64 n_classes = 0;
   guint output = 0;
@@ -123,55 +123,56 @@ rank_classes (GdlValues values, gint64 start, guint n_classes, guint top_k, GdlR
 }
 
 static void
-classify_on_host (const GdlClassifyJob *job, guint index)
+classify_on_host (const GdlClassifyParams *params, guint index)
 {
-  const GdlRowOptions options = job->options[index];
-  const gint64 start = (gint64)(job->first_row + index) * job->n_classes;
-  GdlRow *row = &job->rows[job->first_row + index];
+  const GdlRowOptions options = params->options[index];
+  const gint64 start = (gint64)(params->first_row + index) * params->n_classes;
+  GdlRow *row = &params->rows[params->first_row + index];
   GdlRank best[GDL_MAX_TOP_K];
-  const guint count = rank_classes (job->values, start, job->n_classes, options.top_k, best);
-  const gfloat highest = count ? gdl_values_get (job->values, start + gdl_rank_index (best[0])) : 0;
+  const guint count = rank_classes (params->values, start, params->n_classes, options.top_k, best);
+  const gfloat highest =
+      count ? gdl_values_get (params->values, start + gdl_rank_index (best[0])) : 0;
   GdlActivation activation = options.activation;
   gdouble probability_sum = 0, softmax_sum = 0;
 
-  for (guint i = 0; i < job->n_classes; i++) {
-    const gfloat value = gdl_values_get (job->values, start + i);
+  for (guint i = 0; i < params->n_classes; i++) {
+    const gfloat value = gdl_values_get (params->values, start + i);
 
     probability_sum += gdl_probability_term (value);
     softmax_sum += gdl_softmax_term (value, highest);
   }
   row->count = count;
-  row->remark = GDL_REMARK_NONE;
+  row->warning = GDL_WARNING_NONE;
   if (activation == GDL_ACTIVATION_AUTO)
-    activation = gdl_choose_activation (probability_sum, &row->remark);
+    activation = gdl_choose_activation (probability_sum, &row->warning);
 
   for (guint i = 0; i < count; i++) {
     const guint found = gdl_rank_index (best[i]);
 
-    row->findings[i] = gdl_class_finding (found, gdl_values_get (job->values, start + found),
-                                          activation, highest, softmax_sum);
+    row->predictions[i] = gdl_class_prediction (
+        found, gdl_values_get (params->values, start + found), activation, highest, softmax_sum);
   }
 }
 
 static gboolean
-run (GdlWorkspace *workspace, const GdlClassifyJob *job, guint n_rows, GError **error)
+run (GdlWorkspace *workspace, const GdlClassifyParams *params, guint n_rows, GError **error)
 {
   static const GdlKernel kernel = {.fatbin = gdl_fatbin_classify, .name = "classify"};
-  const GdlLaunch rows = {.grid = {n_rows}, .block = {GDL_DECODE_THREADS}};
+  const GdlLaunch rows = {.grid = {n_rows}, .block = {GDL_HEAD_THREADS}};
 
   if (gdl_device_is_cuda (workspace->device))
-    return gdl_kernel_launch (workspace->device, workspace->stream, &kernel, &rows, job,
-                              sizeof *job, error);
+    return gdl_kernel_launch (workspace->device, workspace->stream, &kernel, &rows, params,
+                              sizeof *params, error);
   for (guint i = 0; i < n_rows; i++)
-    classify_on_host (job, i);
+    classify_on_host (params, i);
   return TRUE;
 }
 
 static gboolean
-launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDecodeBatch *batch,
+launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlHeadBatch *batch,
         GError **error)
 {
-  GdlClassifyJob job = {.rows = workspace->rows.data};
+  GdlClassifyParams params = {.rows = workspace->rows.data};
   gint64 n_classes = 0;
   guint output = 0;
 
@@ -181,10 +182,11 @@ launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDecodeBatc
     if (!check_activation (model, n_classes, batch->options[i]->activation, error))
       return FALSE;
 
-  job.values = gdl_head_get_values (batch, output);
-  job.n_classes = n_classes;
-  for (; job.first_row < batch->n_rows; job.first_row += GDL_ROWS_PER_LAUNCH)
-    if (!run (workspace, &job, gdl_head_get_options (batch, job.first_row, job.options), error))
+  params.values = gdl_head_get_values (batch, output);
+  params.n_classes = n_classes;
+  for (; params.first_row < batch->n_rows; params.first_row += GDL_ROWS_PER_LAUNCH)
+    if (!run (workspace, &params, gdl_head_get_options (batch, params.first_row, params.options),
+              error))
       return FALSE;
   return TRUE;
 }

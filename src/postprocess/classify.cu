@@ -12,7 +12,7 @@ best_below (GdlValues values, int64_t start, uint32_t n_classes, GdlRank limit)
 {
   GdlRank best = 0;
 
-  for (uint32_t i = threadIdx.x; i < n_classes; i += GDL_DECODE_THREADS) {
+  for (uint32_t i = threadIdx.x; i < n_classes; i += GDL_HEAD_THREADS) {
     const float value = gdl_values_get (values, start + i);
     const GdlRank rank = gdl_rank (value, i);
 
@@ -23,20 +23,20 @@ best_below (GdlValues values, int64_t start, uint32_t n_classes, GdlRank limit)
 }
 
 extern "C" __global__ void
-classify (const GdlClassifyJob job)
+classify (const GdlClassifyParams params)
 {
-  const GdlRowOptions options = job.options[blockIdx.x];
-  const int64_t start = (int64_t)(job.first_row + blockIdx.x) * job.n_classes;
-  GdlRow *row = &job.rows[job.first_row + blockIdx.x];
-  GdlRank best = best_below (job.values, start, job.n_classes, ~0ULL);
-  const float highest = best ? gdl_values_get (job.values, start + gdl_rank_index (best)) : 0;
+  const GdlRowOptions options = params.options[blockIdx.x];
+  const int64_t start = (int64_t)(params.first_row + blockIdx.x) * params.n_classes;
+  GdlRow *row = &params.rows[params.first_row + blockIdx.x];
+  GdlRank best = best_below (params.values, start, params.n_classes, ~0ULL);
+  const float highest = best ? gdl_values_get (params.values, start + gdl_rank_index (best)) : 0;
   GdlActivation activation = options.activation;
-  GdlRemark remark = GDL_REMARK_NONE;
+  GdlRowWarning warning = GDL_WARNING_NONE;
   double probability_sum = 0, softmax_sum = 0;
   uint32_t count = 0;
 
-  for (uint32_t i = threadIdx.x; i < job.n_classes; i += GDL_DECODE_THREADS) {
-    const float value = gdl_values_get (job.values, start + i);
+  for (uint32_t i = threadIdx.x; i < params.n_classes; i += GDL_HEAD_THREADS) {
+    const float value = gdl_values_get (params.values, start + i);
 
     probability_sum += gdl_probability_term (value);
     softmax_sum += gdl_softmax_term (value, highest);
@@ -44,18 +44,18 @@ classify (const GdlClassifyJob job)
   probability_sum = block_sum (probability_sum);
   softmax_sum = block_sum (softmax_sum);
   if (activation == GDL_ACTIVATION_AUTO)
-    activation = gdl_choose_activation (probability_sum, &remark);
+    activation = gdl_choose_activation (probability_sum, &warning);
 
   for (; best && count < options.top_k; count++) {
     const uint32_t index = gdl_rank_index (best);
 
     if (threadIdx.x == 0)
-      row->findings[count] = gdl_class_finding (index, gdl_values_get (job.values, start + index),
-                                                activation, highest, softmax_sum);
-    best = best_below (job.values, start, job.n_classes, best);
+      row->predictions[count] = gdl_class_prediction (
+          index, gdl_values_get (params.values, start + index), activation, highest, softmax_sum);
+    best = best_below (params.values, start, params.n_classes, best);
   }
   if (threadIdx.x == 0) {
     row->count = count;
-    row->remark = remark;
+    row->warning = warning;
   }
 }

@@ -39,11 +39,11 @@ typedef struct {
   GdlAnchors anchors;
   uint32_t first_row;
   GdlRow *rows;
-  GdlRank *ranks;         /* scratch: n_anchors for each row of a launch */
-  GdlFinding *candidates; /* the same; valid where the rank is not 0 */
-  GdlReading *readings;   /* scratch: for each row of a launch, where the lists have a question */
+  GdlRank *ranks;            /* scratch: n_anchors for each row of a launch */
+  GdlPrediction *candidates; /* the same; valid where the rank is not 0 */
+  GdlReading *readings; /* scratch: for each row of a launch, where the lists have a question */
   GdlRowOptions options[GDL_ROWS_PER_LAUNCH]; /* from first_row on */
-} GdlDetectJob;
+} GdlDetectParams;
 
 /* One anchor of one row. */
 typedef struct {
@@ -67,22 +67,22 @@ gdl_box_score (float value, GdlRowOptions options)
 
 GDL_INLINE bool
 gdl_read_final (GdlFields fields, uint32_t box, uint32_t score, uint32_t class_index,
-                GdlRowOptions options, GdlFinding *finding)
+                GdlRowOptions options, GdlPrediction *prediction)
 {
   const float number = gdl_field (fields, class_index);
 
-  finding->score = gdl_box_score (gdl_field (fields, score), options);
-  finding->class_index = gdl_class_of (number);
-  finding->left = gdl_field (fields, box);
-  finding->top = gdl_field (fields, box + 1);
-  finding->right = gdl_field (fields, box + 2);
-  finding->bottom = gdl_field (fields, box + 3);
+  prediction->score = gdl_box_score (gdl_field (fields, score), options);
+  prediction->class_index = gdl_class_of (number);
+  prediction->left = gdl_field (fields, box);
+  prediction->top = gdl_field (fields, box + 1);
+  prediction->right = gdl_field (fields, box + 2);
+  prediction->bottom = gdl_field (fields, box + 3);
   return isfinite (number);
 }
 
 GDL_INLINE bool
 gdl_read_best_class (GdlFields fields, const GdlAnchors *anchors, GdlRowOptions options,
-                     GdlFinding *finding)
+                     GdlPrediction *prediction)
 {
   const bool has_objectness = anchors->form != GDL_ANCHOR_CLASSES;
   const float objectness = has_objectness ? gdl_box_score (gdl_field (fields, 4), options) : 1;
@@ -91,22 +91,22 @@ gdl_read_best_class (GdlFields fields, const GdlAnchors *anchors, GdlRowOptions 
   /* Class scores are at most 1, so most anchors end here. */
   if (!(objectness >= options.threshold))
     return false;
-  finding->class_index = GDL_NOT_A_CLASS;
+  prediction->class_index = GDL_NOT_A_CLASS;
   for (uint32_t i = 0; i < anchors->n_classes; i++) {
     const float value = gdl_field (fields, 4 + has_objectness + i);
 
     if (value > best && isfinite (value)) {
       best = value;
-      finding->class_index = (int32_t)i;
+      prediction->class_index = (int32_t)i;
     }
   }
-  finding->score = objectness * gdl_box_score (best, options);
-  return finding->score >= options.threshold;
+  prediction->score = objectness * gdl_box_score (best, options);
+  return prediction->score >= options.threshold;
 }
 
 GDL_INLINE void
 gdl_read_centred_box (GdlFields fields, const GdlAnchors *anchors, uint32_t anchor,
-                      GdlFinding *finding)
+                      GdlPrediction *prediction)
 {
   float x = gdl_field (fields, 0), y = gdl_field (fields, 1);
   float width = gdl_field (fields, 2), height = gdl_field (fields, 3);
@@ -131,25 +131,26 @@ gdl_read_centred_box (GdlFields fields, const GdlAnchors *anchors, uint32_t anch
     width = gdl_exp (width) * (float)stride;
     height = gdl_exp (height) * (float)stride;
   }
-  finding->left = x - width / 2;
-  finding->top = y - height / 2;
-  finding->right = x + width / 2;
-  finding->bottom = y + height / 2;
+  prediction->left = x - width / 2;
+  prediction->top = y - height / 2;
+  prediction->right = x + width / 2;
+  prediction->bottom = y + height / 2;
 }
 
 /* @index counts the rows of the launch. */
 GDL_INLINE bool
-gdl_row_has_corners (const GdlDetectJob *job, uint32_t index)
+gdl_row_has_corners (const GdlDetectParams *params, uint32_t index)
 {
-  return job->anchors.lists.question != GDL_QUESTION_NONE && job->readings[index].has_corners;
+  return params->anchors.lists.question != GDL_QUESTION_NONE && params->readings[index].has_corners;
 }
 
 GDL_INLINE GdlAnchorForm
-gdl_form_of_row (const GdlDetectJob *job, uint32_t index)
+gdl_form_of_row (const GdlDetectParams *params, uint32_t index)
 {
-  if (job->anchors.lists.question == GDL_QUESTION_FINISHED && !job->readings[index].has_classes)
+  if (params->anchors.lists.question == GDL_QUESTION_FINISHED &&
+      !params->readings[index].has_classes)
     return GDL_ANCHOR_OBJECTNESS;
-  return gdl_row_has_corners (job, index) ? GDL_ANCHOR_FINAL : job->anchors.form;
+  return gdl_row_has_corners (params, index) ? GDL_ANCHOR_FINAL : params->anchors.form;
 }
 
 /* Whether an anchor's two scores cannot be objectness and one class's. Those are probabilities.
@@ -167,45 +168,48 @@ gdl_belies_one_class (GdlFields fields, bool is_quiet)
 /* Whether the anchor is a candidate: a finite box with an area, scoring the threshold or more.
  * @index counts the rows of the launch. */
 GDL_INLINE bool
-gdl_read_anchor (const GdlDetectJob *job, uint32_t index, uint32_t anchor, GdlFinding *finding)
+gdl_read_anchor (const GdlDetectParams *params, uint32_t index, uint32_t anchor,
+                 GdlPrediction *prediction)
 {
-  const GdlAnchors *anchors = &job->anchors;
+  const GdlAnchors *anchors = &params->anchors;
   const GdlLists *lists = &anchors->lists;
-  const GdlRowOptions options = job->options[index];
-  const uint32_t row = job->first_row + index;
+  const GdlRowOptions options = params->options[index];
+  const uint32_t row = params->first_row + index;
   const GdlFields fields = {anchors->values,
                             row * anchors->row_step + anchor * anchors->anchor_step,
                             anchors->field_step};
 
-  finding->anchor = anchor;
+  prediction->anchor = anchor;
   if (anchors->form >= GDL_ANCHOR_APART) {
     const GdlReading reading =
-        lists->question == GDL_QUESTION_NONE ? lists->reading : job->readings[index];
+        lists->question == GDL_QUESTION_NONE ? lists->reading : params->readings[index];
 
     if (anchors->form == GDL_ANCHOR_PAIRS
-            ? !gdl_read_pair (lists, reading, row, anchor, options.threshold, finding)
-            : !gdl_read_listed (lists, reading, row, anchor, options.threshold, finding))
+            ? !gdl_read_pair (lists, reading, row, anchor, options.threshold, prediction)
+            : !gdl_read_listed (lists, reading, row, anchor, options.threshold, prediction))
       return false;
-  } else if (lists->question == GDL_QUESTION_ONE_CLASS && !gdl_row_has_corners (job, index) &&
-             gdl_belies_one_class (fields, job->readings[index].is_quiet)) {
-    finding->class_index = GDL_NOT_A_CLASS;
-    finding->left = finding->top = 0;
-    finding->right = finding->bottom = finding->score = 1;
-  } else if (gdl_form_of_row (job, index) == GDL_ANCHOR_FINAL) {
-    if (!gdl_read_final (fields, 0, 4, 5, options, finding))
+  } else if (lists->question == GDL_QUESTION_ONE_CLASS && !gdl_row_has_corners (params, index) &&
+             gdl_belies_one_class (fields, params->readings[index].is_quiet)) {
+    prediction->class_index = GDL_NOT_A_CLASS;
+    prediction->left = prediction->top = 0;
+    prediction->right = prediction->bottom = prediction->score = 1;
+  } else if (gdl_form_of_row (params, index) == GDL_ANCHOR_FINAL) {
+    if (!gdl_read_final (fields, 0, 4, 5, options, prediction))
       return false;
   } else if (anchors->form == GDL_ANCHOR_LISTED) {
-    if (gdl_field (fields, 0) != (float)row || !gdl_read_final (fields, 1, 6, 5, options, finding))
+    if (gdl_field (fields, 0) != (float)row ||
+        !gdl_read_final (fields, 1, 6, 5, options, prediction))
       return false;
   } else {
-    if (!gdl_read_best_class (fields, anchors, options, finding))
+    if (!gdl_read_best_class (fields, anchors, options, prediction))
       return false;
-    gdl_read_centred_box (fields, anchors, anchor, finding);
+    gdl_read_centred_box (fields, anchors, anchor, prediction);
   }
 
-  const float width = finding->right - finding->left, height = finding->bottom - finding->top;
+  const float width = prediction->right - prediction->left,
+              height = prediction->bottom - prediction->top;
 
-  return isfinite (finding->score) && finding->score >= options.threshold && width > 0 &&
+  return isfinite (prediction->score) && prediction->score >= options.threshold && width > 0 &&
          height > 0 && isfinite (width) && isfinite (height);
 }
 
@@ -218,30 +222,31 @@ gdl_needs_suppression (GdlAnchorForm form)
 /* DeepStream-Yolo's exports have corners for every anchor, and leave suppression to their reader.
  */
 GDL_INLINE bool
-gdl_row_needs_suppression (const GdlDetectJob *job, uint32_t index)
+gdl_row_needs_suppression (const GdlDetectParams *params, uint32_t index)
 {
-  return gdl_row_has_corners (job, index) ? job->anchors.n_anchors > GDL_USUAL_FINAL_BOXES
-                                          : gdl_needs_suppression (gdl_form_of_row (job, index));
+  return gdl_row_has_corners (params, index)
+             ? params->anchors.n_anchors > GDL_USUAL_FINAL_BOXES
+             : gdl_needs_suppression (gdl_form_of_row (params, index));
 }
 
 /* @count is the row's number of boxes. An empty table of six columns fits any layout. */
-GDL_INLINE GdlTraits
-gdl_traits_of_row (const GdlDetectJob *job, uint32_t index, uint32_t count)
+GDL_INLINE GdlHeadInfo
+gdl_head_info_of_row (const GdlDetectParams *params, uint32_t index, uint32_t count)
 {
-  const GdlLists *lists = &job->anchors.lists;
+  const GdlLists *lists = &params->anchors.lists;
   const bool has_voted = lists->question != GDL_QUESTION_NONE;
-  const bool is_finished = !gdl_row_needs_suppression (job, index);
-  GdlTraits traits = {0, 0, false, false};
+  const bool is_finished = !gdl_row_needs_suppression (params, index);
+  GdlHeadInfo info = {0, 0, false, false};
 
-  if (job->anchors.form >= GDL_ANCHOR_APART)
-    return gdl_traits_of_lists (lists, has_voted ? job->readings[index] : lists->reading,
-                                is_finished);
+  if (params->anchors.form >= GDL_ANCHOR_APART)
+    return gdl_head_info_of_lists (lists, has_voted ? params->readings[index] : lists->reading,
+                                   is_finished);
   if (has_voted && count == 0)
-    return traits;
-  if (gdl_needs_suppression (gdl_form_of_row (job, index)))
-    traits.end_class = (int32_t)job->anchors.n_classes;
-  traits.is_finished = is_finished;
-  return traits;
+    return info;
+  if (gdl_needs_suppression (gdl_form_of_row (params, index)))
+    info.end_class = (int32_t)params->anchors.n_classes;
+  info.is_finished = is_finished;
+  return info;
 }
 
 /* Beyond this many boxes of a row, a model's own pipeline would drop the rest too. */
@@ -261,7 +266,7 @@ gdl_area (float width, float height)
 }
 
 GDL_INLINE bool
-gdl_suppresses (GdlFinding a, GdlFinding b, float iou)
+gdl_suppresses (GdlPrediction a, GdlPrediction b, float iou)
 {
   if (a.class_index != b.class_index)
     return false;

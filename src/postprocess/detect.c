@@ -79,7 +79,7 @@ gdl_count_cells (const GdlModelShape *model, gint finest, gint coarsest)
 }
 
 gboolean
-gdl_detect_check_options (const GdlDecodeOptions *options, GError **error)
+gdl_detect_check_options (const GdlHeadOptions *options, GError **error)
 {
   if (options->activation != GDL_ACTIVATION_SOFTMAX)
     return TRUE;
@@ -88,19 +88,19 @@ gdl_detect_check_options (const GdlDecodeOptions *options, GError **error)
                    "by itself. Leave activation unset, or set sigmoid if its scores are logits.");
 }
 
-GdlTraits
-gdl_detect_foresee (const GdlLists *lists, gboolean is_finished)
+GdlHeadInfo
+gdl_detect_get_head_info (const GdlLists *lists, gboolean is_finished)
 {
   GdlReading widest = lists->reading;
-  GdlTraits traits;
+  GdlHeadInfo info;
 
   if (lists->question == GDL_QUESTION_ACTIVATION)
     widest.background = GDL_BACKGROUND_NONE;
-  traits = gdl_traits_of_lists (lists, widest, is_finished);
-  traits.may_have_background =
+  info = gdl_head_info_of_lists (lists, widest, is_finished);
+  info.may_have_background =
       widest.background == GDL_BACKGROUND_NONE &&
       (lists->question == GDL_QUESTION_BACKGROUND || lists->question == GDL_QUESTION_ACTIVATION);
-  return traits;
+  return info;
 }
 
 static int
@@ -112,107 +112,110 @@ compare_best_first (const void *a, const void *b)
 }
 
 static gboolean
-is_suppressed (const GdlRow *row, GdlFinding candidate, gfloat iou)
+is_suppressed (const GdlRow *row, GdlPrediction candidate, gfloat iou)
 {
   for (guint i = 0; i < row->count; i++)
-    if (gdl_suppresses (row->findings[i], candidate, iou))
+    if (gdl_suppresses (row->predictions[i], candidate, iou))
       return TRUE;
   return FALSE;
 }
 
 static void
-vote_on_host (const GdlDetectJob *job, guint index)
+vote_on_host (const GdlDetectParams *params, guint index)
 {
-  const GdlLists *lists = &job->anchors.lists;
+  const GdlLists *lists = &params->anchors.lists;
   guint votes[GDL_VOTE_LAST + 1] = {0};
   gdouble corners = 0;
 
   for (guint i = 0; i < gdl_count_voters (lists); i++) {
-    votes[gdl_vote (lists, job->first_row + index, i)]++;
-    corners += gdl_vote_on_corners (lists, job->first_row + index, i);
+    votes[gdl_vote (lists, params->first_row + index, i)]++;
+    corners += gdl_vote_on_corners (lists, params->first_row + index, i);
   }
-  job->readings[index] =
+  params->readings[index] =
       gdl_count_votes (lists, votes[GDL_VOTE_YES], votes[GDL_VOTE_LAST], corners);
 }
 
 static void
-detect_on_host (const GdlDetectJob *job, guint index)
+detect_on_host (const GdlDetectParams *params, guint index)
 {
-  const GdlRowOptions options = job->options[index];
-  GdlRow *row = &job->rows[job->first_row + index];
+  const GdlRowOptions options = params->options[index];
+  GdlRow *row = &params->rows[params->first_row + index];
   guint n_candidates = 0;
 
-  if (job->anchors.lists.question != GDL_QUESTION_NONE)
-    vote_on_host (job, index);
+  if (params->anchors.lists.question != GDL_QUESTION_NONE)
+    vote_on_host (params, index);
 
-  const gboolean suppress = gdl_row_needs_suppression (job, index);
+  const gboolean suppress = gdl_row_needs_suppression (params, index);
 
-  for (guint i = 0; i < job->anchors.n_anchors; i++)
-    if (gdl_read_anchor (job, index, i, &job->candidates[i]))
-      job->ranks[n_candidates++] = gdl_rank (job->candidates[i].score, i);
-  qsort (job->ranks, n_candidates, sizeof (GdlRank), compare_best_first);
+  for (guint i = 0; i < params->anchors.n_anchors; i++)
+    if (gdl_read_anchor (params, index, i, &params->candidates[i]))
+      params->ranks[n_candidates++] = gdl_rank (params->candidates[i].score, i);
+  qsort (params->ranks, n_candidates, sizeof (GdlRank), compare_best_first);
 
   row->count = 0;
-  row->remark = GDL_REMARK_NONE;
+  row->warning = GDL_WARNING_NONE;
   for (guint i = 0; i < n_candidates; i++) {
-    const GdlFinding candidate = job->candidates[gdl_rank_index (job->ranks[i])];
+    const GdlPrediction candidate = params->candidates[gdl_rank_index (params->ranks[i])];
 
     if (suppress && is_suppressed (row, candidate, options.iou))
       continue;
     if (row->count == GDL_MAX_DETECTIONS)
-      row->remark = GDL_REMARK_TOO_MANY_BOXES;
-    if (row->count == gdl_most_boxes (&job->anchors))
+      row->warning = GDL_WARNING_TOO_MANY_BOXES;
+    if (row->count == gdl_most_boxes (&params->anchors))
       break;
-    row->findings[row->count++] = candidate;
+    row->predictions[row->count++] = candidate;
   }
-  row->traits = gdl_traits_of_row (job, index, row->count);
+  row->info = gdl_head_info_of_row (params, index, row->count);
 }
 
 static gboolean
-run (GdlWorkspace *workspace, const GdlDetectJob *job, guint n_rows, GError **error)
+run (GdlWorkspace *workspace, const GdlDetectParams *params, guint n_rows, GError **error)
 {
   static const GdlKernel vote = {.fatbin = gdl_fatbin_detect, .name = "hold_vote"};
   static const GdlKernel score = {.fatbin = gdl_fatbin_detect, .name = "score_anchors"};
   static const GdlKernel pick = {.fatbin = gdl_fatbin_detect, .name = "pick_boxes"};
-  const guint n_blocks = (job->anchors.n_anchors + GDL_DECODE_THREADS - 1) / GDL_DECODE_THREADS;
-  const GdlLaunch anchors = {.grid = {n_blocks, n_rows}, .block = {GDL_DECODE_THREADS}};
-  const GdlLaunch rows = {.grid = {n_rows}, .block = {GDL_DECODE_THREADS}};
+  const guint n_blocks = (params->anchors.n_anchors + GDL_HEAD_THREADS - 1) / GDL_HEAD_THREADS;
+  const GdlLaunch anchors = {.grid = {n_blocks, n_rows}, .block = {GDL_HEAD_THREADS}};
+  const GdlLaunch rows = {.grid = {n_rows}, .block = {GDL_HEAD_THREADS}};
   GdlDevice *device = workspace->device;
 
   if (gdl_device_is_cuda (device))
-    return (job->anchors.lists.question == GDL_QUESTION_NONE ||
-            gdl_kernel_launch (device, workspace->stream, &vote, &rows, job, sizeof *job, error)) &&
-           gdl_kernel_launch (device, workspace->stream, &score, &anchors, job, sizeof *job,
+    return (params->anchors.lists.question == GDL_QUESTION_NONE ||
+            gdl_kernel_launch (device, workspace->stream, &vote, &rows, params, sizeof *params,
+                               error)) &&
+           gdl_kernel_launch (device, workspace->stream, &score, &anchors, params, sizeof *params,
                               error) &&
-           gdl_kernel_launch (device, workspace->stream, &pick, &rows, job, sizeof *job, error);
+           gdl_kernel_launch (device, workspace->stream, &pick, &rows, params, sizeof *params,
+                              error);
   for (guint i = 0; i < n_rows; i++)
-    detect_on_host (job, i);
+    detect_on_host (params, i);
   return TRUE;
 }
 
 static gboolean
-launch (GdlWorkspace *workspace, const GdlDecodeBatch *batch, GdlAnchors anchors, GError **error)
+launch (GdlWorkspace *workspace, const GdlHeadBatch *batch, GdlAnchors anchors, GError **error)
 {
   const gsize rows_at_once =
       gdl_device_is_cuda (workspace->device) ? MIN (batch->n_rows, GDL_ROWS_PER_LAUNCH) : 1;
   const gsize n_slots = rows_at_once * anchors.n_anchors;
-  const gsize size = n_slots * (sizeof (GdlRank) + sizeof (GdlFinding)) +
+  const gsize size = n_slots * (sizeof (GdlRank) + sizeof (GdlPrediction)) +
                      GDL_ROWS_PER_LAUNCH * sizeof (GdlReading);
-  GdlDetectJob job = {.anchors = anchors, .rows = workspace->rows.data};
+  GdlDetectParams params = {.anchors = anchors, .rows = workspace->rows.data};
 
   if (!gdl_workspace_reserve_scratch (workspace, size, error))
     return FALSE;
-  job.ranks = workspace->scratch.data;
-  job.candidates = (GdlFinding *)(job.ranks + n_slots);
-  job.readings = (GdlReading *)(job.candidates + n_slots);
-  for (; job.first_row < batch->n_rows; job.first_row += GDL_ROWS_PER_LAUNCH)
-    if (!run (workspace, &job, gdl_head_get_options (batch, job.first_row, job.options), error))
+  params.ranks = workspace->scratch.data;
+  params.candidates = (GdlPrediction *)(params.ranks + n_slots);
+  params.readings = (GdlReading *)(params.candidates + n_slots);
+  for (; params.first_row < batch->n_rows; params.first_row += GDL_ROWS_PER_LAUNCH)
+    if (!run (workspace, &params, gdl_head_get_options (batch, params.first_row, params.options),
+              error))
       return FALSE;
   return TRUE;
 }
 
 gboolean
-gdl_detect_launch (GdlWorkspace *workspace, const GdlDecodeBatch *batch, guint output,
+gdl_detect_launch (GdlWorkspace *workspace, const GdlHeadBatch *batch, guint output,
                    GdlAnchors anchors, GError **error)
 {
   anchors.values = anchors.lists.boxes.values = anchors.lists.scores.values =
@@ -222,8 +225,8 @@ gdl_detect_launch (GdlWorkspace *workspace, const GdlDecodeBatch *batch, guint o
 }
 
 gboolean
-gdl_detect_launch_lists (GdlWorkspace *workspace, const GdlDecodeBatch *batch,
-                         const GdlLists *lists, GdlAnchorForm form, GError **error)
+gdl_detect_launch_lists (GdlWorkspace *workspace, const GdlHeadBatch *batch, const GdlLists *lists,
+                         GdlAnchorForm form, GError **error)
 {
   const guint n_anchors = lists->n_anchors * (form == GDL_ANCHOR_PAIRS ? lists->n_scores : 1);
 

@@ -12,40 +12,40 @@
 /* Where lists have a question, this comes first. One block takes one row, and one thread votes for
  * one anchor. */
 extern "C" __global__ void
-hold_vote (const GdlDetectJob job)
+hold_vote (const GdlDetectParams params)
 {
-  const GdlLists *lists = &job.anchors.lists;
+  const GdlLists *lists = &params.anchors.lists;
   const GdlVote vote = threadIdx.x < gdl_count_voters (lists)
-                           ? gdl_vote (lists, job.first_row + blockIdx.x, threadIdx.x)
+                           ? gdl_vote (lists, params.first_row + blockIdx.x, threadIdx.x)
                            : GDL_VOTE_NO;
   const uint32_t n_yes = (uint32_t)block_sum (vote == GDL_VOTE_YES);
   const uint32_t n_last = (uint32_t)block_sum (vote == GDL_VOTE_LAST);
   const double corners =
-      block_sum (gdl_vote_on_corners (lists, job.first_row + blockIdx.x, threadIdx.x));
+      block_sum (gdl_vote_on_corners (lists, params.first_row + blockIdx.x, threadIdx.x));
 
   if (threadIdx.x == 0)
-    job.readings[blockIdx.x] = gdl_count_votes (lists, n_yes, n_last, corners);
+    params.readings[blockIdx.x] = gdl_count_votes (lists, n_yes, n_last, corners);
 }
 
 /* One thread takes one anchor; blockIdx.y is the row. */
 extern "C" __global__ void
-score_anchors (const GdlDetectJob job)
+score_anchors (const GdlDetectParams params)
 {
-  const uint32_t anchor = blockIdx.x * GDL_DECODE_THREADS + threadIdx.x;
-  const int64_t slot = (int64_t)blockIdx.y * job.anchors.n_anchors + anchor;
-  GdlFinding finding;
+  const uint32_t anchor = blockIdx.x * GDL_HEAD_THREADS + threadIdx.x;
+  const int64_t slot = (int64_t)blockIdx.y * params.anchors.n_anchors + anchor;
+  GdlPrediction prediction;
 
-  if (anchor >= job.anchors.n_anchors)
+  if (anchor >= params.anchors.n_anchors)
     return;
-  if (gdl_read_anchor (&job, blockIdx.y, anchor, &finding)) {
-    job.ranks[slot] = gdl_rank (finding.score, anchor);
-    job.candidates[slot] = finding;
+  if (gdl_read_anchor (&params, blockIdx.y, anchor, &prediction)) {
+    params.ranks[slot] = gdl_rank (prediction.score, anchor);
+    params.candidates[slot] = prediction;
   } else {
-    job.ranks[slot] = 0;
+    params.ranks[slot] = 0;
   }
 }
 
-/* Each thread owns every GDL_DECODE_THREADS-th rank before its @end. This packs those that @keep
+/* Each thread owns every GDL_HEAD_THREADS-th rank before its @end. This packs those that @keep
  * accepts to the front, so that the next round is shorter, and returns the block's best. */
 template <typename Keep>
 GDL_INLINE GdlRank
@@ -54,12 +54,12 @@ sift (GdlRank *ranks, uint32_t *end, Keep keep)
   uint32_t kept = threadIdx.x;
   GdlRank best = 0;
 
-  for (uint32_t i = threadIdx.x; i < *end; i += GDL_DECODE_THREADS) {
+  for (uint32_t i = threadIdx.x; i < *end; i += GDL_HEAD_THREADS) {
     const GdlRank rank = ranks[i];
 
     if (keep (rank)) {
       ranks[kept] = rank;
-      kept += GDL_DECODE_THREADS;
+      kept += GDL_HEAD_THREADS;
       best = rank > best ? rank : best;
     }
   }
@@ -69,22 +69,22 @@ sift (GdlRank *ranks, uint32_t *end, Keep keep)
 
 /* One block takes one row. */
 extern "C" __global__ void
-pick_boxes (const GdlDetectJob job)
+pick_boxes (const GdlDetectParams params)
 {
-  const int64_t start = (int64_t)blockIdx.x * job.anchors.n_anchors;
-  const GdlFinding *candidates = job.candidates + start;
-  const bool suppress = gdl_row_needs_suppression (&job, blockIdx.x);
-  const float iou = job.options[blockIdx.x].iou;
-  GdlRank *ranks = job.ranks + start;
-  GdlRow *row = &job.rows[job.first_row + blockIdx.x];
-  uint32_t end = job.anchors.n_anchors, count = 0;
+  const int64_t start = (int64_t)blockIdx.x * params.anchors.n_anchors;
+  const GdlPrediction *candidates = params.candidates + start;
+  const bool suppress = gdl_row_needs_suppression (&params, blockIdx.x);
+  const float iou = params.options[blockIdx.x].iou;
+  GdlRank *ranks = params.ranks + start;
+  GdlRow *row = &params.rows[params.first_row + blockIdx.x];
+  uint32_t end = params.anchors.n_anchors, count = 0;
   GdlRank best = sift (ranks, &end, [] (GdlRank rank) { return rank != 0; });
 
-  for (; best && count < gdl_most_boxes (&job.anchors); count++) {
-    const GdlFinding picked = candidates[gdl_rank_index (best)];
+  for (; best && count < gdl_most_boxes (&params.anchors); count++) {
+    const GdlPrediction picked = candidates[gdl_rank_index (best)];
 
     if (threadIdx.x == 0)
-      row->findings[count] = picked;
+      row->predictions[count] = picked;
     best = sift (ranks, &end, [=] (GdlRank rank) {
       return rank != best &&
              !(suppress && gdl_suppresses (picked, candidates[gdl_rank_index (rank)], iou));
@@ -92,7 +92,8 @@ pick_boxes (const GdlDetectJob job)
   }
   if (threadIdx.x == 0) {
     row->count = count;
-    row->traits = gdl_traits_of_row (&job, blockIdx.x, count);
-    row->remark = best && count == GDL_MAX_DETECTIONS ? GDL_REMARK_TOO_MANY_BOXES : GDL_REMARK_NONE;
+    row->info = gdl_head_info_of_row (&params, blockIdx.x, count);
+    row->warning =
+        best && count == GDL_MAX_DETECTIONS ? GDL_WARNING_TOO_MANY_BOXES : GDL_WARNING_NONE;
   }
 }

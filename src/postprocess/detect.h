@@ -35,15 +35,15 @@ GdlColumn gdl_column_of (gint64 n_anchors, gint64 n_fields, gboolean transposed)
 gint64 gdl_count_cells (const GdlModelShape *model, gint finest, gint coarsest);
 
 /* For detectors that score each class by itself. */
-gboolean gdl_detect_check_options (const GdlDecodeOptions *options, GError **error);
+gboolean gdl_detect_check_options (const GdlHeadOptions *options, GError **error);
 
 /* What holds for @lists whatever a frame answers to their question. */
-GdlTraits gdl_detect_foresee (const GdlLists *lists, gboolean is_finished);
+GdlHeadInfo gdl_detect_get_head_info (const GdlLists *lists, gboolean is_finished);
 
 /* Thresholds @anchors, whose values are the batch's @output, and suppresses overlaps. */
-gboolean gdl_detect_launch (GdlWorkspace *workspace, const GdlDecodeBatch *batch, guint output,
+gboolean gdl_detect_launch (GdlWorkspace *workspace, const GdlHeadBatch *batch, guint output,
                             GdlAnchors anchors, GError **error);
 
 /* The same for @lists, which have their values. */
-gboolean gdl_detect_launch_lists (GdlWorkspace *workspace, const GdlDecodeBatch *batch,
+gboolean gdl_detect_launch_lists (GdlWorkspace *workspace, const GdlHeadBatch *batch,
                                   const GdlLists *lists, GdlAnchorForm form, GError **error);

@@ -4,7 +4,7 @@
  */
 
 #include "postprocess/detect.h"
-#include "postprocess/roles.h"
+#include "postprocess/output-map.h"
 
 #define HEAD "detr"
 
@@ -17,7 +17,7 @@ typedef struct {
 
 /* Ultralytics' one table: a box and probabilities or, in later exports, a box, score and class. */
 static gboolean
-plan_table (const GdlModelShape *model, const GdlDecodeOptions *options, Plan *plan, GError **error)
+plan_table (const GdlModelShape *model, const GdlHeadOptions *options, Plan *plan, GError **error)
 {
   GdlLists *lists = &plan->lists;
   GdlTable table = {0};
@@ -78,17 +78,17 @@ plan_activation (const GdlModelShape *model, GdlActivation activation, GdlLists 
 }
 
 static gboolean
-plan_pairs (const GdlModelShape *model, const GdlDecodeOptions *options, Plan *plan, GError **error)
+plan_pairs (const GdlModelShape *model, const GdlHeadOptions *options, Plan *plan, GError **error)
 {
   GdlLists *lists = &plan->lists;
   const GdlTensorInfo *boxes, *scores;
-  GdlRoles roles;
+  GdlOutputMap named;
 
-  if (!gdl_roles_find (HEAD, model, options, &roles, error))
+  if (!gdl_output_map_find (HEAD, model, options, &named, error))
     return FALSE;
-  boxes = &model->outputs[roles.of[GDL_ROLE_BOXES]];
-  scores = &model->outputs[MAX (roles.of[GDL_ROLE_SCORES], 0)];
-  if (roles.of[GDL_ROLE_SCORES] < 0 || boxes->ndim != 3 || boxes->shape[2] != 4 ||
+  boxes = &model->outputs[named.of[GDL_OUTPUT_BOXES]];
+  scores = &model->outputs[MAX (named.of[GDL_OUTPUT_SCORES], 0)];
+  if (named.of[GDL_OUTPUT_SCORES] < 0 || boxes->ndim != 3 || boxes->shape[2] != 4 ||
       scores->ndim != 3 || scores->shape[1] != boxes->shape[1] || scores->shape[2] < 1 ||
       gdl_count_values (scores, TRUE) > G_MAXINT32)
     return gdl_head_refuse (HEAD, model, error,
@@ -96,8 +96,8 @@ plan_pairs (const GdlModelShape *model, const GdlDecodeOptions *options, Plan *p
                             "[batch,queries,4]. For an export that picks its own classes, set "
                             "postprocess=boxes.");
   plan->form = GDL_ANCHOR_PAIRS;
-  plan->boxes = roles.of[GDL_ROLE_BOXES];
-  plan->scores = roles.of[GDL_ROLE_SCORES];
+  plan->boxes = named.of[GDL_OUTPUT_BOXES];
+  plan->scores = named.of[GDL_OUTPUT_SCORES];
   lists->n_anchors = scores->shape[1];
   lists->n_scores = scores->shape[2];
   lists->boxes = gdl_column_of (lists->n_anchors, 4, FALSE);
@@ -107,7 +107,7 @@ plan_pairs (const GdlModelShape *model, const GdlDecodeOptions *options, Plan *p
 }
 
 static gboolean
-make_plan (const GdlModelShape *model, const GdlDecodeOptions *options, Plan *plan, GError **error)
+make_plan (const GdlModelShape *model, const GdlHeadOptions *options, Plan *plan, GError **error)
 {
   plan->lists.format =
       options->box_format == GDL_BOX_FORMAT_AUTO ? GDL_BOX_FORMAT_CXCYWH : options->box_format;
@@ -122,18 +122,18 @@ identify (const GdlModelShape *model, GHashTable *metadata)
 }
 
 static gboolean
-check (const GdlModelShape *model, const GdlDecodeOptions *options, GError **error)
+check (const GdlModelShape *model, const GdlHeadOptions *options, GError **error)
 {
   Plan plan = {0};
 
   if (!make_plan (model, options, &plan, error))
     return FALSE;
-  *model->traits = gdl_detect_foresee (&plan.lists, TRUE);
+  *model->info = gdl_detect_get_head_info (&plan.lists, TRUE);
   return TRUE;
 }
 
 static gboolean
-launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDecodeBatch *batch,
+launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlHeadBatch *batch,
         GError **error)
 {
   Plan plan = {0};
@@ -142,9 +142,9 @@ launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDecodeBatc
     return FALSE;
   plan.lists.boxes.values = gdl_head_get_values (batch, plan.boxes);
   plan.lists.scores.values = plan.lists.classes.values = gdl_head_get_values (batch, plan.scores);
-  workspace->yield.units = batch->options[0]->box_units;
+  workspace->layout.units = batch->options[0]->box_units;
   if (plan.lists.question == GDL_QUESTION_ACTIVATION)
-    workspace->yield.assumption =
+    workspace->layout.assumption =
         "Without labels, each frame's logits have to show whether this model is scored as DETR or "
         "as RT-DETR. Set labels, or activation=softmax for the one and sigmoid for the other.";
   return gdl_detect_launch_lists (workspace, batch, &plan.lists, plan.form, error);

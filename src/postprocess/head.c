@@ -32,8 +32,8 @@ gboolean
 gdl_head_check_labels (const gchar *head, const GdlModelShape *model, gint64 n_classes,
                        GError **error)
 {
-  if (model->traits)
-    model->traits->end_class = (gint32)MIN (n_classes, G_MAXINT32);
+  if (model->info)
+    model->info->end_class = (gint32)MIN (n_classes, G_MAXINT32);
   if (model->n_labels == 0 || model->n_labels == n_classes)
     return TRUE;
   gdl_head_refuse (head, model, error,
@@ -78,7 +78,7 @@ gdl_head_reads_numbers (DLDataType dtype)
 }
 
 GdlValues
-gdl_head_get_values (const GdlDecodeBatch *batch, guint output)
+gdl_head_get_values (const GdlHeadBatch *batch, guint output)
 {
   const DLTensor *tensor = gst_dlpack_memory_get_tensor (batch->outputs[output].memory);
   GdlValues values = {tensor->data, GDL_VALUES_FLOAT32};
@@ -95,12 +95,12 @@ gdl_head_get_values (const GdlDecodeBatch *batch, guint output)
 }
 
 guint
-gdl_head_get_options (const GdlDecodeBatch *batch, guint first_row, GdlRowOptions *options)
+gdl_head_get_options (const GdlHeadBatch *batch, guint first_row, GdlRowOptions *options)
 {
   const guint n_rows = MIN (batch->n_rows - first_row, GDL_ROWS_PER_LAUNCH);
 
   for (guint i = 0; i < n_rows; i++) {
-    const GdlDecodeOptions *given = batch->options[first_row + i];
+    const GdlHeadOptions *given = batch->options[first_row + i];
 
     options[i] = (GdlRowOptions){given->activation, given->threshold, given->iou,
                                  MIN (given->top_k, GDL_MAX_TOP_K)};

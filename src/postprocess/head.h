@@ -1,6 +1,6 @@
 /* The seam behind which each kind of model output is decoded, and what heads have in common.
  *
- * A new head is a file that defines a GdlHeadFuncs, a GdlHead value, and a line in decoder.c.
+ * A new head is a file that defines a GdlHeadFuncs, a GdlHead value, and a line in postprocess.c.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -17,7 +17,7 @@ typedef struct {
   guint model_rows;   /* 0 where unknown */
   gint width, height; /* of the input; 0 where unknown */
   GdlLabelsSource labels;
-  GdlTraits *traits; /* gets what the shapes tell; NULL while a head is being identified */
+  GdlHeadInfo *info; /* gets what the shapes tell; NULL while a head is being identified */
 } GdlModelShape;
 
 typedef struct {
@@ -27,11 +27,11 @@ typedef struct {
   gboolean (*identify) (const GdlModelShape *model, GHashTable *metadata);
 
   /* Every output has a type and a rank, and is static but for its first dimension. */
-  gboolean (*check) (const GdlModelShape *model, const GdlDecodeOptions *options, GError **error);
+  gboolean (*check) (const GdlModelShape *model, const GdlHeadOptions *options, GError **error);
 
   /* Fills @workspace's rows, or queues the work that does. */
   gboolean (*launch) (GdlWorkspace *workspace, const GdlModelShape *model,
-                      const GdlDecodeBatch *batch, GError **error);
+                      const GdlHeadBatch *batch, GError **error);
 } GdlHeadFuncs;
 
 extern const GdlHeadFuncs gdl_head_classify, gdl_head_yolo, gdl_head_yolox, gdl_head_detr,
@@ -41,7 +41,7 @@ extern const GdlHeadFuncs gdl_head_classify, gdl_head_yolo, gdl_head_yolox, gdl_
 gboolean gdl_head_refuse (const gchar *head, const GdlModelShape *model, GError **error,
                           const gchar *reason, ...) G_GNUC_PRINTF (4, 5);
 
-/* Passes where there are no labels. It notes @n_classes in the traits. */
+/* Passes where there are no labels. It notes @n_classes in the head info. */
 gboolean gdl_head_check_labels (const gchar *head, const GdlModelShape *model, gint64 n_classes,
                                 GError **error);
 
@@ -61,13 +61,13 @@ gboolean gdl_head_reads (DLDataType dtype);
 gboolean gdl_head_reads_numbers (DLDataType dtype);
 
 /* The output's type must be one that heads can read. */
-GdlValues gdl_head_get_values (const GdlDecodeBatch *batch, guint output);
+GdlValues gdl_head_get_values (const GdlHeadBatch *batch, guint output);
 
 /* Copies the options of one launch's rows, from @first_row on, and returns how many those are. */
-guint gdl_head_get_options (const GdlDecodeBatch *batch, guint first_row, GdlRowOptions *options);
+guint gdl_head_get_options (const GdlHeadBatch *batch, guint first_row, GdlRowOptions *options);
 
 /* NULL where @metadata is NULL or lacks @key. */
 const gchar *gdl_metadata_get (GHashTable *metadata, const gchar *key);
 
 /* As `outputs` spells it. */
-const gchar *gdl_role_get_name (GdlRole role);
+const gchar *gdl_output_kind_get_name (GdlOutputKind kind);

@@ -115,14 +115,14 @@ gdl_activate (const GdlLists *lists, uint32_t row, uint32_t anchor, GdlActivatio
 GDL_INLINE uint32_t
 gdl_count_voters (const GdlLists *lists)
 {
-  return lists->n_anchors < GDL_DECODE_THREADS ? lists->n_anchors : GDL_DECODE_THREADS;
+  return lists->n_anchors < GDL_HEAD_THREADS ? lists->n_anchors : GDL_HEAD_THREADS;
 }
 
 /* Finished boxes are few, so the voters look at all of them. */
 GDL_INLINE GdlVote
 gdl_vote_on_finished (const GdlLists *lists, uint32_t row, uint32_t voter)
 {
-  for (uint32_t anchor = voter; anchor < lists->n_anchors; anchor += GDL_DECODE_THREADS) {
+  for (uint32_t anchor = voter; anchor < lists->n_anchors; anchor += GDL_HEAD_THREADS) {
     const float first = gdl_column_get (lists->scores, row, anchor, 0);
     const float second = gdl_column_get (lists->scores, row, anchor, 1);
 
@@ -141,7 +141,7 @@ gdl_vote_on_corners (const GdlLists *lists, uint32_t row, uint32_t voter)
 
   if (lists->question != GDL_QUESTION_CORNERS && lists->question != GDL_QUESTION_ONE_CLASS)
     return 0;
-  for (uint32_t anchor = voter; anchor < lists->n_anchors; anchor += GDL_DECODE_THREADS) {
+  for (uint32_t anchor = voter; anchor < lists->n_anchors; anchor += GDL_HEAD_THREADS) {
     if (gdl_class_of (gdl_column_get (lists->scores, row, anchor, 1)) == GDL_NOT_A_CLASS)
       return -INFINITY;
 
@@ -212,7 +212,8 @@ gdl_count_votes (const GdlLists *lists, uint32_t n_yes, uint32_t n_last, double 
 
 /* Corners that are the wrong way round become a marker, so that the user hears of them. */
 GDL_INLINE void
-gdl_read_listed_box (const GdlLists *lists, uint32_t row, uint32_t anchor, GdlFinding *finding)
+gdl_read_listed_box (const GdlLists *lists, uint32_t row, uint32_t anchor,
+                     GdlPrediction *prediction)
 {
   const uint32_t x = lists->format == GDL_BOX_FORMAT_YXYX, y = 1 - x;
   const float a = gdl_column_get (lists->boxes, row, anchor, x);
@@ -222,39 +223,39 @@ gdl_read_listed_box (const GdlLists *lists, uint32_t row, uint32_t anchor, GdlFi
   const bool centred = lists->format == GDL_BOX_FORMAT_CXCYWH;
 
   if (centred || lists->format == GDL_BOX_FORMAT_XYWH) {
-    finding->left = centred ? a - c / 2 : a;
-    finding->top = centred ? b - d / 2 : b;
-    finding->right = a + (centred ? c / 2 : c);
-    finding->bottom = b + (centred ? d / 2 : d);
+    prediction->left = centred ? a - c / 2 : a;
+    prediction->top = centred ? b - d / 2 : b;
+    prediction->right = a + (centred ? c / 2 : c);
+    prediction->bottom = b + (centred ? d / 2 : d);
   } else {
     const bool inverted = c < a || d < b;
 
-    finding->left = inverted ? 0 : a;
-    finding->top = inverted ? 0 : b;
-    finding->right = inverted ? 1 : c;
-    finding->bottom = inverted ? 1 : d;
+    prediction->left = inverted ? 0 : a;
+    prediction->top = inverted ? 0 : b;
+    prediction->right = inverted ? 1 : c;
+    prediction->bottom = inverted ? 1 : d;
     if (inverted)
-      finding->class_index = GDL_NOT_A_BOX;
+      prediction->class_index = GDL_NOT_A_BOX;
   }
 }
 
 /* The classes that gdl_read_listed_class() can give. */
-GDL_INLINE GdlTraits
-gdl_traits_of_lists (const GdlLists *lists, GdlReading reading, bool is_finished)
+GDL_INLINE GdlHeadInfo
+gdl_head_info_of_lists (const GdlLists *lists, GdlReading reading, bool is_finished)
 {
   const int32_t first = reading.background == GDL_BACKGROUND_FIRST;
   const int32_t end = (int32_t)lists->n_scores - (reading.background == GDL_BACKGROUND_LAST);
   const int32_t shift = first && lists->labels_lack_background;
-  const GdlTraits traits = {first - shift, reading.has_classes ? 0 : end - shift, false,
+  const GdlHeadInfo info = {first - shift, reading.has_classes ? 0 : end - shift, false,
                             is_finished};
 
-  return traits;
+  return info;
 }
 
 /* The anchor's best class but the background. False where there is none. */
 GDL_INLINE bool
 gdl_read_listed_class (const GdlLists *lists, GdlReading reading, uint32_t row, uint32_t anchor,
-                       GdlFinding *finding)
+                       GdlPrediction *prediction)
 {
   const uint32_t first = reading.background == GDL_BACKGROUND_FIRST;
   const uint32_t end = lists->n_scores - (reading.background == GDL_BACKGROUND_LAST);
@@ -265,25 +266,25 @@ gdl_read_listed_class (const GdlLists *lists, GdlReading reading, uint32_t row, 
 
     if (!isfinite (number) || (first && number == 0))
       return false;
-    finding->class_index = gdl_class_of (number);
+    prediction->class_index = gdl_class_of (number);
     value = gdl_column_get (lists->scores, row, anchor, 0);
   } else {
-    value = gdl_highest_score (lists, row, anchor, first, end, &finding->class_index);
-    finding->class_index -= first && lists->labels_lack_background;
+    value = gdl_highest_score (lists, row, anchor, first, end, &prediction->class_index);
+    prediction->class_index -= first && lists->labels_lack_background;
   }
-  finding->score = gdl_activate (lists, row, anchor, reading.activation, value);
+  prediction->score = gdl_activate (lists, row, anchor, reading.activation, value);
   return true;
 }
 
 GDL_INLINE bool
 gdl_read_listed (const GdlLists *lists, GdlReading reading, uint32_t row, uint32_t anchor,
-                 float threshold, GdlFinding *finding)
+                 float threshold, GdlPrediction *prediction)
 {
   if ((lists->has_count && !((float)anchor < gdl_column_get (lists->count, row, 0, 0))) ||
-      !gdl_read_listed_class (lists, reading, row, anchor, finding) ||
-      !(finding->score >= threshold))
+      !gdl_read_listed_class (lists, reading, row, anchor, prediction) ||
+      !(prediction->score >= threshold))
     return false;
-  gdl_read_listed_box (lists, row, anchor, finding);
+  gdl_read_listed_box (lists, row, anchor, prediction);
   return true;
 }
 
@@ -291,17 +292,17 @@ gdl_read_listed (const GdlLists *lists, GdlReading reading, uint32_t row, uint32
  * its best class. */
 GDL_INLINE bool
 gdl_read_pair (const GdlLists *lists, GdlReading reading, uint32_t row, uint32_t pair,
-               float threshold, GdlFinding *finding)
+               float threshold, GdlPrediction *prediction)
 {
   const uint32_t query = pair / lists->n_scores, class_index = pair % lists->n_scores;
 
   if (reading.background != GDL_BACKGROUND_NONE)
-    return class_index == 0 && gdl_read_listed (lists, reading, row, query, threshold, finding);
-  finding->class_index = (int32_t)class_index;
-  finding->score = gdl_activate (lists, row, query, reading.activation,
-                                 gdl_column_get (lists->scores, row, query, class_index));
-  if (!(finding->score >= threshold))
+    return class_index == 0 && gdl_read_listed (lists, reading, row, query, threshold, prediction);
+  prediction->class_index = (int32_t)class_index;
+  prediction->score = gdl_activate (lists, row, query, reading.activation,
+                                    gdl_column_get (lists->scores, row, query, class_index));
+  if (!(prediction->score >= threshold))
     return false;
-  gdl_read_listed_box (lists, row, query, finding);
+  gdl_read_listed_box (lists, row, query, prediction);
   return true;
 }

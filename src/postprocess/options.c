@@ -7,22 +7,22 @@
 
 #define MAX_KEYPOINTS 1000
 
-static const gchar *const role_names[GDL_N_ROLES] = {"boxes", "scores", "classes", "count"};
+static const gchar *const kind_names[GDL_N_OUTPUT_KINDS] = {"boxes", "scores", "classes", "count"};
 
 const gchar *
-gdl_role_get_name (GdlRole role)
+gdl_output_kind_get_name (GdlOutputKind kind)
 {
-  return role_names[role];
+  return kind_names[kind];
 }
 
 static gboolean
-set_output (GdlDecodeOptions *options, const gchar *pair)
+set_output (GdlHeadOptions *options, const gchar *pair)
 {
   g_auto (GStrv) sides = g_strsplit (pair, "=", 2);
 
-  for (GdlRole role = 0; sides[0] && sides[1] && role < GDL_N_ROLES; role++) {
-    if (g_str_equal (g_strstrip (sides[0]), role_names[role]) && !options->outputs[role]) {
-      options->outputs[role] = g_intern_string (g_strstrip (sides[1]));
+  for (GdlOutputKind kind = 0; sides[0] && sides[1] && kind < GDL_N_OUTPUT_KINDS; kind++) {
+    if (g_str_equal (g_strstrip (sides[0]), kind_names[kind]) && !options->outputs[kind]) {
+      options->outputs[kind] = g_intern_string (g_strstrip (sides[1]));
       return TRUE;
     }
   }
@@ -30,7 +30,7 @@ set_output (GdlDecodeOptions *options, const gchar *pair)
 }
 
 gboolean
-gdl_decode_options_set_outputs (GdlDecodeOptions *options, const gchar *text, GError **error)
+gdl_head_options_set_outputs (GdlHeadOptions *options, const gchar *text, GError **error)
 {
   g_auto (GStrv) pairs = g_strsplit (text ? text : "", ",", -1);
 
@@ -44,8 +44,8 @@ gdl_decode_options_set_outputs (GdlDecodeOptions *options, const gchar *text, GE
 }
 
 gboolean
-gdl_decode_options_set_keypoints (GdlDecodeOptions *options, const gchar *text,
-                                  GHashTable *metadata, GError **error)
+gdl_head_options_set_keypoints (GdlHeadOptions *options, const gchar *text, GHashTable *metadata,
+                                GError **error)
 {
   const gchar *shape = text ? text : gdl_metadata_get (metadata, "kpt_shape");
   g_autofree gchar *bare = g_strdup (shape ? shape : "");
@@ -67,14 +67,14 @@ gdl_decode_options_set_keypoints (GdlDecodeOptions *options, const gchar *text,
 }
 
 gboolean
-gdl_decode_options_check (const GdlDecodeOptions *options, GError **error)
+gdl_head_options_check (const GdlHeadOptions *options, GError **error)
 {
   const GdlHead head = options->head;
   const gboolean has_lists = head == GDL_HEAD_BOXES || head == GDL_HEAD_DETR;
   const gchar *stray = NULL;
 
-  for (GdlRole role = 0; role < GDL_N_ROLES; role++)
-    if (options->outputs[role] && !has_lists && head != GDL_HEAD_SEGMENT)
+  for (GdlOutputKind kind = 0; kind < GDL_N_OUTPUT_KINDS; kind++)
+    if (options->outputs[kind] && !has_lists && head != GDL_HEAD_SEGMENT)
       stray = "outputs applies only to postprocess=boxes, detr and segment";
   if ((options->box_format || options->box_units) && !has_lists)
     stray = "box-format and box-units apply only to postprocess=boxes and detr";
@@ -90,10 +90,10 @@ gdl_decode_options_check (const GdlDecodeOptions *options, GError **error)
 }
 
 gboolean
-gdl_decode_options_share_batch (const GdlDecodeOptions *a, const GdlDecodeOptions *b)
+gdl_head_options_share_batch (const GdlHeadOptions *a, const GdlHeadOptions *b)
 {
-  for (GdlRole role = 0; role < GDL_N_ROLES; role++)
-    if (a->outputs[role] != b->outputs[role])
+  for (GdlOutputKind kind = 0; kind < GDL_N_OUTPUT_KINDS; kind++)
+    if (a->outputs[kind] != b->outputs[kind])
       return FALSE;
   return a->head == b->head && a->n_labels == b->n_labels &&
          (a->activation == b->activation || a->head == GDL_HEAD_CLASSIFY) &&

@@ -3,8 +3,8 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "postprocess/details.h"
 #include "postprocess/head.h"
+#include "postprocess/masks-keypoints.h"
 
 /* A box in pixels that lay within this of the origin would be no object. */
 #define LARGEST_NORMALIZED 2
@@ -26,7 +26,7 @@ struct GdlPostprocessor {
   const GdlHeadFuncs *head;
   guint n_rows, n_labels;
   GdlLabelsSource labels;
-  GdlTraits traits; /* as far as its shapes tell */
+  GdlHeadInfo info; /* as far as its shapes tell */
 };
 
 gboolean
@@ -57,17 +57,17 @@ is_known (const GdlTensorInfo *output)
 }
 
 gboolean
-gdl_head_check (const GdlDecodeOptions *options, const GdlTensorInfo *outputs, guint n_outputs,
-                gint width, gint height, GdlTraits *traits, GError **error)
+gdl_head_check (const GdlHeadOptions *options, const GdlTensorInfo *outputs, guint n_outputs,
+                gint width, gint height, GdlHeadInfo *info, GError **error)
 {
-  GdlTraits unwanted = {0};
+  GdlHeadInfo unwanted = {0};
   const GdlModelShape model = {
       outputs,        n_outputs,       options->n_labels, 0,
-      MAX (width, 0), MAX (height, 0), options->labels,   traits ? traits : &unwanted,
+      MAX (width, 0), MAX (height, 0), options->labels,   info ? info : &unwanted,
   };
 
-  *model.traits = (GdlTraits){.is_finished = options->head == GDL_HEAD_DETR};
-  if (!gdl_decode_options_check (options, error))
+  *model.info = (GdlHeadInfo){.is_finished = options->head == GDL_HEAD_DETR};
+  if (!gdl_head_options_check (options, error))
     return FALSE;
   if (!heads[options->head] || n_outputs == 0)
     return TRUE;
@@ -80,36 +80,36 @@ gdl_head_check (const GdlDecodeOptions *options, const GdlTensorInfo *outputs, g
 GdlPostprocessor *
 gdl_postprocessor_new (GdlDevice *device)
 {
-  GdlPostprocessor *decoder = g_new0 (GdlPostprocessor, 1);
+  GdlPostprocessor *self = g_new0 (GdlPostprocessor, 1);
 
-  decoder->workspace.device = device;
-  decoder->outputs = g_array_new (FALSE, FALSE, sizeof (GdlTensorInfo));
-  return decoder;
+  self->workspace.device = device;
+  self->outputs = g_array_new (FALSE, FALSE, sizeof (GdlTensorInfo));
+  return self;
 }
 
 void
-gdl_postprocessor_free (GdlPostprocessor *decoder)
+gdl_postprocessor_free (GdlPostprocessor *self)
 {
-  if (!decoder)
+  if (!self)
     return;
-  gdl_workspace_clear (&decoder->workspace);
-  g_array_unref (decoder->outputs);
-  g_free (decoder);
+  gdl_workspace_clear (&self->workspace);
+  g_array_unref (self->outputs);
+  g_free (self);
 }
 
 static GdlModelShape
-describe_batch (GdlPostprocessor *decoder, const GdlDecodeBatch *batch)
+describe_batch (GdlPostprocessor *self, const GdlHeadBatch *batch)
 {
-  g_array_set_size (decoder->outputs, batch->n_outputs);
+  g_array_set_size (self->outputs, batch->n_outputs);
   for (guint i = 0; i < batch->n_outputs; i++)
-    g_array_index (decoder->outputs, GdlTensorInfo, i) = gdl_tensor_info_of (
+    g_array_index (self->outputs, GdlTensorInfo, i) = gdl_tensor_info_of (
         batch->outputs[i].name, gst_dlpack_memory_get_tensor (batch->outputs[i].memory));
   return (GdlModelShape){
-      .outputs = (const GdlTensorInfo *)decoder->outputs->data,
+      .outputs = (const GdlTensorInfo *)self->outputs->data,
       .n_outputs = batch->n_outputs,
       .n_labels = batch->options[0]->n_labels,
       .labels = batch->options[0]->labels,
-      .traits = &decoder->traits,
+      .info = &self->info,
       .model_rows = batch->model_rows,
       .width = MAX (batch->width, 0),
       .height = MAX (batch->height, 0),
@@ -117,26 +117,26 @@ describe_batch (GdlPostprocessor *decoder, const GdlDecodeBatch *batch)
 }
 
 gboolean
-gdl_postprocessor_launch (GdlPostprocessor *decoder, GdlStream stream, const GdlDecodeBatch *batch,
+gdl_postprocessor_launch (GdlPostprocessor *self, GdlStream stream, const GdlHeadBatch *batch,
                           GError **error)
 {
   g_return_val_if_fail (batch->n_rows > 0 && batch->n_rows <= batch->model_rows, FALSE);
   g_return_val_if_fail (heads[batch->options[0]->head], FALSE);
 
-  const GdlModelShape model = describe_batch (decoder, batch);
+  const GdlModelShape model = describe_batch (self, batch);
 
-  decoder->head = heads[batch->options[0]->head];
-  decoder->n_labels = model.n_labels;
-  decoder->labels = model.labels;
-  decoder->traits = (GdlTraits){0};
-  decoder->n_rows = 0;
-  decoder->workspace.stream = stream;
-  decoder->workspace.yield =
-      (GdlYield){.width = model.width, .height = model.height, .units = GDL_BOX_UNITS_PIXELS};
-  if (!gdl_workspace_reserve_rows (&decoder->workspace, batch->n_rows, error) ||
-      !decoder->head->launch (&decoder->workspace, &model, batch, error))
+  self->head = heads[batch->options[0]->head];
+  self->n_labels = model.n_labels;
+  self->labels = model.labels;
+  self->info = (GdlHeadInfo){0};
+  self->n_rows = 0;
+  self->workspace.stream = stream;
+  self->workspace.layout =
+      (GdlRowLayout){.width = model.width, .height = model.height, .units = GDL_BOX_UNITS_PIXELS};
+  if (!gdl_workspace_reserve_rows (&self->workspace, batch->n_rows, error) ||
+      !self->head->launch (&self->workspace, &model, batch, error))
     return FALSE;
-  decoder->n_rows = batch->n_rows;
+  self->n_rows = batch->n_rows;
   return TRUE;
 }
 
@@ -164,7 +164,7 @@ check_class (gint class_index, guint n_labels, GdlLabelsSource labels, GError **
 static gboolean
 is_normalized (const GdlResults *results, GdlBoxUnits units)
 {
-  const GdlFinding *best = &results->findings[0];
+  const GdlPrediction *best = &results->predictions[0];
 
   if (units != GDL_BOX_UNITS_AUTO)
     return units == GDL_BOX_UNITS_NORMALIZED;
@@ -174,76 +174,78 @@ is_normalized (const GdlResults *results, GdlBoxUnits units)
 
 /* Overlaps are the same in any units, so this can wait until they are suppressed. */
 static gboolean
-scale_to_pixels (GdlResults *results, const GdlYield *yield, GError **error)
+scale_to_pixels (GdlResults *results, const GdlRowLayout *layout, GError **error)
 {
-  if (results->count == 0 || !is_normalized (results, yield->units))
+  if (results->count == 0 || !is_normalized (results, layout->units))
     return TRUE;
-  if (yield->width == 0 || yield->height == 0)
+  if (layout->width == 0 || layout->height == 0)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "The model's boxes run from 0 to 1, and its input is no picture that could "
                      "give their size. Set postprocess=none for the raw tensors.");
-  for (GdlFinding *box = results->findings; box < results->findings + results->count; box++) {
-    box->left *= (gfloat)yield->width;
-    box->right *= (gfloat)yield->width;
-    box->top *= (gfloat)yield->height;
-    box->bottom *= (gfloat)yield->height;
+  for (GdlPrediction *box = results->predictions; box < results->predictions + results->count;
+       box++) {
+    box->left *= (gfloat)layout->width;
+    box->right *= (gfloat)layout->width;
+    box->top *= (gfloat)layout->height;
+    box->bottom *= (gfloat)layout->height;
   }
   return TRUE;
 }
 
 static gboolean
-are_all_in_the_corner (const GdlResults *results, const GdlYield *yield)
+are_all_in_the_corner (const GdlResults *results, const GdlRowLayout *layout)
 {
-  for (const GdlFinding *box = results->findings; box < results->findings + results->count; box++)
+  for (const GdlPrediction *box = results->predictions; box < results->predictions + results->count;
+       box++)
     if (MAX (box->right, box->bottom) > LARGEST_UNDECODED)
       return FALSE;
-  return MIN (yield->width, yield->height) >= 20 * LARGEST_UNDECODED;
+  return MIN (layout->width, layout->height) >= 20 * LARGEST_UNDECODED;
 }
 
 static gboolean
-collect_class_map (const GdlPostprocessor *decoder, guint row, GdlResults *results, GError **error)
+collect_class_map (const GdlPostprocessor *self, guint row, GdlResults *results, GError **error)
 {
-  const GdlYield *yield = &decoder->workspace.yield;
-  const gsize size = (gsize)yield->map_stride * yield->map_height;
+  const GdlRowLayout *layout = &self->workspace.layout;
+  const gsize size = (gsize)layout->map_stride * layout->map_height;
 
-  if (results->remark == GDL_REMARK_NOT_AN_ID)
+  if (results->warning == GDL_WARNING_NOT_AN_ID)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "The model's class map has an id that is not a whole number from 0 to %u. Set "
                      "labels to this model's file, or postprocess=none for the raw tensors.",
-                     MIN (decoder->n_labels - 1, G_MAXUINT8)) ||
-           gdl_labels_explain (decoder->labels, error);
+                     MIN (self->n_labels - 1, G_MAXUINT8)) ||
+           gdl_labels_explain (self->labels, error);
   results->class_map = (GdlGrid){
-      .cells = g_memdup2 ((const guint8 *)decoder->workspace.details.data + row * size, size),
-      .width = yield->map_width,
-      .height = yield->map_height,
-      .stride = yield->map_stride,
-      .box = {0, 0, (gfloat)(yield->width ? yield->width : yield->map_width),
-              (gfloat)(yield->height ? yield->height : yield->map_height)},
+      .cells = g_memdup2 ((const guint8 *)self->workspace.extras.data + row * size, size),
+      .width = layout->map_width,
+      .height = layout->map_height,
+      .stride = layout->map_stride,
+      .box = {0, 0, (gfloat)(layout->width ? layout->width : layout->map_width),
+              (gfloat)(layout->height ? layout->height : layout->map_height)},
   };
   return TRUE;
 }
 
 GdlResults *
-gdl_postprocessor_collect (GdlPostprocessor *decoder, guint row, GError **error)
+gdl_postprocessor_collect (GdlPostprocessor *self, guint row, GError **error)
 {
-  g_return_val_if_fail (row < decoder->n_rows, NULL);
+  g_return_val_if_fail (row < self->n_rows, NULL);
 
-  const GdlYield *yield = &decoder->workspace.yield;
-  g_autoptr (GdlResults) results = gdl_results_new (
-      (const GdlRow *)decoder->workspace.rows.data + row, decoder->head->finds_boxes);
+  const GdlRowLayout *layout = &self->workspace.layout;
+  g_autoptr (GdlResults) results =
+      gdl_results_new ((const GdlRow *)self->workspace.rows.data + row, self->head->finds_boxes);
 
   for (guint i = 0; i < results->count; i++)
-    if (!check_class (results->findings[i].class_index, decoder->n_labels, decoder->labels, error))
+    if (!check_class (results->predictions[i].class_index, self->n_labels, self->labels, error))
       return NULL;
-  if (!scale_to_pixels (results, yield, error) ||
-      (yield->map_width > 0 && !collect_class_map (decoder, row, results, error)))
+  if (!scale_to_pixels (results, layout, error) ||
+      (layout->map_width > 0 && !collect_class_map (self, row, results, error)))
     return NULL;
-  if (yield->has_masks || yield->n_keypoints > 0)
-    gdl_details_collect (&decoder->workspace, row, results);
+  if (layout->has_masks || layout->n_keypoints > 0)
+    gdl_extras_collect (&self->workspace, row, results);
   if (!results->are_boxes)
-    results->traits = decoder->traits;
-  results->assumption = yield->assumption;
-  if (decoder->head == &gdl_head_yolo && are_all_in_the_corner (results, yield))
+    results->info = self->info;
+  results->assumption = layout->assumption;
+  if (self->head == &gdl_head_yolo && are_all_in_the_corner (results, layout))
     results->assumption =
         "All of a frame's boxes lie in the first few pixels of the model's input. If it is YOLOX, "
         "set postprocess=yolox; if its boxes run from 0 to 1, export it with boxes in pixels.";

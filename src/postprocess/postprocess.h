@@ -26,12 +26,12 @@ gboolean gdl_head_finds_boxes (GdlHead head);
 
 /* What an output can hold. */
 typedef enum {
-  GDL_ROLE_BOXES,
-  GDL_ROLE_SCORES,
-  GDL_ROLE_CLASSES,
-  GDL_ROLE_COUNT,
-  GDL_N_ROLES,
-} GdlRole;
+  GDL_OUTPUT_BOXES,
+  GDL_OUTPUT_SCORES,
+  GDL_OUTPUT_CLASSES,
+  GDL_OUTPUT_COUNT,
+  GDL_N_OUTPUT_KINDS,
+} GdlOutputKind;
 
 typedef struct {
   GdlHead head;
@@ -43,25 +43,24 @@ typedef struct {
   GdlBoxFormat box_format;
   GdlBoxUnits box_units;
   GdlBackground background;
-  const gchar *outputs[GDL_N_ROLES]; /* interned names; NULL where the head is to find it */
-  guint n_keypoints, keypoint_size;  /* 0 without keypoints */
+  const gchar *outputs[GDL_N_OUTPUT_KINDS]; /* interned names; NULL where the head is to find it */
+  guint n_keypoints, keypoint_size;         /* 0 without keypoints */
   GdlLabelsSource labels;
-} GdlDecodeOptions;
+} GdlHeadOptions;
 
 #define GDL_MAX_TOP_K 100
 
 /* From the settings `outputs` and `keypoint-shape`. @text and @metadata, which is the model's, are
  * nullable. */
-gboolean gdl_decode_options_set_outputs (GdlDecodeOptions *options, const gchar *text,
-                                         GError **error);
-gboolean gdl_decode_options_set_keypoints (GdlDecodeOptions *options, const gchar *text,
-                                           GHashTable *metadata, GError **error);
+gboolean gdl_head_options_set_outputs (GdlHeadOptions *options, const gchar *text, GError **error);
+gboolean gdl_head_options_set_keypoints (GdlHeadOptions *options, const gchar *text,
+                                         GHashTable *metadata, GError **error);
 
 /* Refuses what the head would ignore. */
-gboolean gdl_decode_options_check (const GdlDecodeOptions *options, GError **error);
+gboolean gdl_head_options_check (const GdlHeadOptions *options, GError **error);
 
 /* Whether rows with these options can be decoded together. */
-gboolean gdl_decode_options_share_batch (const GdlDecodeOptions *a, const GdlDecodeOptions *b);
+gboolean gdl_head_options_share_batch (const GdlHeadOptions *a, const GdlHeadOptions *b);
 
 /* One row's classes, boxes or class map, in tensor pixels. */
 typedef struct GdlResults GdlResults;
@@ -72,8 +71,8 @@ void gdl_results_free (GdlResults *results);
  * storage. */
 const gchar *gdl_results_get_warning (const GdlResults *results);
 
-/* Adds to @traits what the frame of @results has shown. Returns whether that changed them. */
-gboolean gdl_results_narrow_traits (const GdlResults *results, GdlTraits *traits);
+/* Adds to @info what the frame of @results has shown. Returns whether that changed them. */
+gboolean gdl_results_update_head_info (const GdlResults *results, GdlHeadInfo *info);
 
 /* Counts of boxes, of classes or of a class map's cells. */
 typedef struct {
@@ -81,14 +80,14 @@ typedef struct {
   gboolean has_wrong_class; /* of a classifier, for which no share may be missed */
 } GdlAgreement;
 
-/* How to decode the reference for gdl_results_compare(): with weaker findings, and none suppressed,
- * since rounding can decide which of two nearly equal ones is reported. */
-GdlDecodeOptions gdl_decode_options_widen (const GdlDecodeOptions *options);
+/* How to decode the reference for gdl_results_compare(): with weaker predictions, and none
+ * suppressed, since rounding can decide which of two nearly equal ones is reported. */
+GdlHeadOptions gdl_head_options_widen (const GdlHeadOptions *options);
 
 /* Adds to @agreement. A box agrees at an IoU of 0.9, and a score within 0.02. @options are those
  * of @results. */
 void gdl_results_compare (const GdlResults *results, const GdlResults *reference,
-                          const GdlDecodeOptions *options, GdlAgreement *agreement);
+                          const GdlHeadOptions *options, GdlAgreement *agreement);
 
 gboolean gdl_results_are_empty (const GdlResults *results);
 
@@ -101,7 +100,7 @@ typedef struct {
   const GdlLabels *labels;       /* nullable */
   const GstAnalyticsMtd *parent; /* nullable: the buffer's detection whose crop the model saw */
   gfloat iou;                    /* for boxes of different parts */
-  gfloat threshold;              /* boxes under it are weak: see results/weak.h */
+  gfloat threshold;              /* boxes under it are weak: see meta/weak.h */
   gboolean filters_classes;      /* a classifier's classes under @threshold are left out */
 } GdlAttachOptions;
 
@@ -120,32 +119,32 @@ GdlHead gdl_head_identify (const GdlTensorInfo *outputs, guint n_outputs, guint 
 /* Refuses, before any frame flows, outputs that cannot be @options' head. What is dynamic or
  * unknown passes, and is checked by gdl_postprocessor_launch(). @width and @height are the input's,
  * or 0.
- * @traits (nullable) gets what the shapes tell. */
-gboolean gdl_head_check (const GdlDecodeOptions *options, const GdlTensorInfo *outputs,
-                         guint n_outputs, gint width, gint height, GdlTraits *traits,
+ * @info (nullable) gets what the shapes tell. */
+gboolean gdl_head_check (const GdlHeadOptions *options, const GdlTensorInfo *outputs,
+                         guint n_outputs, gint width, gint height, GdlHeadInfo *info,
                          GError **error);
 
 typedef struct {
-  const GdlNamedTensor *outputs; /* compact, on the decoder's device, ordered on the stream */
+  const GdlNamedTensor *outputs; /* compact, on the postprocessor's device, ordered on the stream */
   guint n_outputs;
   guint model_rows; /* the batch that the model ran on; where 1, outputs may lack that dimension */
   guint n_rows;     /* how many of those, from the first, to decode */
-  const GdlDecodeOptions *const *options; /* for each of n_rows */
-  gint width, height;                     /* of the model's input */
-} GdlDecodeBatch;
+  const GdlHeadOptions *const *options; /* for each of n_rows */
+  gint width, height;                   /* of the model's input */
+} GdlHeadBatch;
 
 /* For one thread and one batch at a time. */
 typedef struct GdlPostprocessor GdlPostprocessor;
 
 GdlPostprocessor *gdl_postprocessor_new (GdlDevice *device);
-void gdl_postprocessor_free (GdlPostprocessor *decoder);
+void gdl_postprocessor_free (GdlPostprocessor *self);
 
 /* Queues the work on @stream and does not block on the GPU. */
-gboolean gdl_postprocessor_launch (GdlPostprocessor *decoder, GdlStream stream,
-                                   const GdlDecodeBatch *batch, GError **error);
+gboolean gdl_postprocessor_launch (GdlPostprocessor *self, GdlStream stream,
+                                   const GdlHeadBatch *batch, GError **error);
 
 /* Call it once the launched work has finished. Fails for a class beyond the labels. */
-GdlResults *gdl_postprocessor_collect (GdlPostprocessor *decoder, guint row, GError **error);
+GdlResults *gdl_postprocessor_collect (GdlPostprocessor *self, guint row, GError **error);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlResults, gdl_results_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlPostprocessor, gdl_postprocessor_free)

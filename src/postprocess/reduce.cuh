@@ -1,4 +1,4 @@
-/* Reductions over a block of GDL_DECODE_THREADS threads. All of them must call, and all get the
+/* Reductions over a block of GDL_HEAD_THREADS threads. All of them must call, and all get the
  * result.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
@@ -8,7 +8,7 @@
 #include "postprocess/row.h"
 
 constexpr int WARP_THREADS = 32;
-constexpr int BLOCK_WARPS = GDL_DECODE_THREADS / WARP_THREADS;
+constexpr int BLOCK_WARPS = GDL_HEAD_THREADS / WARP_THREADS;
 
 template <typename Value, typename Combine>
 GDL_INLINE Value

@@ -17,18 +17,18 @@ typedef struct {
 
 struct GdlResults {
   gboolean are_boxes; /* or else a class map, or classes of the whole picture */
-  GdlRemark remark;
-  GdlTraits traits;
+  GdlRowWarning warning;
+  GdlHeadInfo info;
   const gchar *assumption; /* nullable, static */
   GdlGrid class_map;       /* its cells are NULL where there is none */
 
-  /* For each of the first n_detailed findings; NULL where the model has none. */
-  guint n_detailed, n_keypoints;
+  /* For each of the first n_with_extras predictions; NULL where the model has none. */
+  guint n_with_extras, n_keypoints;
   GdlGrid *masks;
   GdlKeypoint *keypoints;
 
   guint count;
-  GdlFinding findings[]; /* the best first */
+  GdlPrediction predictions[]; /* the best first */
 };
 
 GdlResults *gdl_results_new (const GdlRow *row, gboolean are_boxes);

@@ -19,12 +19,12 @@
 #define GDL_MAX_DETECTIONS 1000
 
 /* So many of a row's best boxes get their masks or keypoints. */
-#define GDL_MAX_DETAILED 300
+#define GDL_MAX_WITH_EXTRAS 300
 
 /* The options of this many rows fit in a kernel's parameters. */
 #define GDL_ROWS_PER_LAUNCH 128
 
-#define GDL_DECODE_THREADS 256
+#define GDL_HEAD_THREADS 256
 
 typedef enum {
   GDL_ACTIVATION_AUTO,
@@ -76,15 +76,15 @@ typedef struct {
 
 /* What the user should hear about a row. */
 typedef enum {
-  GDL_REMARK_NONE,
-  GDL_REMARK_TOO_MANY_BOXES,
-  GDL_REMARK_DOUBTFUL_SOFTMAX,
-  GDL_REMARK_TOO_MANY_DETAILS,
-  GDL_REMARK_INVERTED_BOXES,
-  GDL_REMARK_NOT_AN_ID,
-} GdlRemark;
+  GDL_WARNING_NONE,
+  GDL_WARNING_TOO_MANY_BOXES,
+  GDL_WARNING_DOUBTFUL_SOFTMAX,
+  GDL_WARNING_TOO_MANY_EXTRAS,
+  GDL_WARNING_INVERTED_BOXES,
+  GDL_WARNING_NOT_AN_ID,
+} GdlRowWarning;
 
-/* In place of a finding's class. */
+/* In place of a prediction's class. */
 #define GDL_NOT_A_CLASS (-1)
 #define GDL_NOT_A_BOX (-2)
 
@@ -93,20 +93,20 @@ typedef struct {
   int32_t class_index;
   float left, top, right, bottom; /* unused for classes */
   uint32_t anchor;                /* where its mask or keypoints are */
-} GdlFinding;
+} GdlPrediction;
 
 /* What a head can make of a model's outputs. Zeroed where nothing is known. */
 typedef struct {
   int32_t first_class, end_class; /* the classes that results can have; the end is 0 if unknown */
   bool may_have_background;       /* the first or the last of them, which only a frame can tell */
   bool is_finished;               /* its boxes are not suppressed here */
-} GdlTraits;
+} GdlHeadInfo;
 
 typedef struct {
   uint32_t count;
-  GdlRemark remark;
-  GdlTraits traits;                        /* only from heads that find boxes */
-  GdlFinding findings[GDL_MAX_DETECTIONS]; /* the best first */
+  GdlRowWarning warning;
+  GdlHeadInfo info;                              /* only from heads that find boxes */
+  GdlPrediction predictions[GDL_MAX_DETECTIONS]; /* the best first */
 } GdlRow;
 
 /* Orders by score, and equal scores by the lower index. The rank of a finite score is never 0. */

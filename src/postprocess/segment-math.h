@@ -23,8 +23,8 @@ typedef struct {
   float cut;                               /* a single score above it is class 1 */
   GdlIdMap coarse;                         /* of the output's size */
   GdlIdMap fine;                           /* of the input's size, where it is enlarged */
-  GdlRow *rows;                            /* for remarks */
-} GdlSegmentJob;
+  GdlRow *rows;                            /* for warnings */
+} GdlSegmentParams;
 
 GDL_INLINE uint32_t
 gdl_count_words (GdlIdMap map)
@@ -33,31 +33,32 @@ gdl_count_words (GdlIdMap map)
 }
 
 GDL_INLINE float
-gdl_cell_value (const GdlSegmentJob *job, uint32_t row, uint32_t x, uint32_t y, uint32_t index)
+gdl_cell_value (const GdlSegmentParams *params, uint32_t row, uint32_t x, uint32_t y,
+                uint32_t index)
 {
-  return gdl_values_get_number (job->values,
-                                row * job->row_step + index * job->class_step +
-                                    ((int64_t)y * job->coarse.width + x) * job->cell_step);
+  return gdl_values_get_number (params->values,
+                                row * params->row_step + index * params->class_step +
+                                    ((int64_t)y * params->coarse.width + x) * params->cell_step);
 }
 
 /* Of equal scores the first wins, and NaN never does. */
 GDL_INLINE uint32_t
-gdl_coarse_id (const GdlSegmentJob *job, uint32_t row, uint32_t x, uint32_t y)
+gdl_coarse_id (const GdlSegmentParams *params, uint32_t row, uint32_t x, uint32_t y)
 {
-  const float first = gdl_cell_value (job, row, x, y, 0);
+  const float first = gdl_cell_value (params, row, x, y, 0);
   float best = -INFINITY;
   uint32_t id = 0;
 
-  if (job->n_scores == 1)
-    return first > job->cut;
-  if (job->n_scores == 0) {
-    if (first >= 0 && first < (float)job->n_ids && first == floorf (first))
+  if (params->n_scores == 1)
+    return first > params->cut;
+  if (params->n_scores == 0) {
+    if (first >= 0 && first < (float)params->n_ids && first == floorf (first))
       return (uint32_t)first;
     /* Any number of threads may store this one value. */
-    job->rows[row].remark = GDL_REMARK_NOT_AN_ID;
+    params->rows[row].warning = GDL_WARNING_NOT_AN_ID;
   }
-  for (uint32_t i = 0; i < job->n_scores; i++) {
-    const float value = gdl_cell_value (job, row, x, y, i);
+  for (uint32_t i = 0; i < params->n_scores; i++) {
+    const float value = gdl_cell_value (params, row, x, y, i);
 
     if (value > best) {
       best = value;
@@ -78,22 +79,22 @@ gdl_id_at (GdlIdMap map, uint32_t row, uint32_t x, uint32_t y)
 /* The best of the bilinearly enlarged scores. A class that wins all four neighbours wins every
  * blend of them, so only the borders between classes are computed. */
 GDL_INLINE uint32_t
-gdl_fine_id (const GdlSegmentJob *job, uint32_t row, uint32_t x, uint32_t y)
+gdl_fine_id (const GdlSegmentParams *params, uint32_t row, uint32_t x, uint32_t y)
 {
-  const GdlTap across = gdl_tap ((float)x + 0.5F, job->fine.width, job->coarse.width);
-  const GdlTap down = gdl_tap ((float)y + 0.5F, job->fine.height, job->coarse.height);
-  uint32_t id = gdl_id_at (job->coarse, row, across.low, down.low);
+  const GdlTap across = gdl_tap ((float)x + 0.5F, params->fine.width, params->coarse.width);
+  const GdlTap down = gdl_tap ((float)y + 0.5F, params->fine.height, params->coarse.height);
+  uint32_t id = gdl_id_at (params->coarse, row, across.low, down.low);
   float best = -INFINITY;
 
-  if (id == gdl_id_at (job->coarse, row, across.high, down.low) &&
-      id == gdl_id_at (job->coarse, row, across.low, down.high) &&
-      id == gdl_id_at (job->coarse, row, across.high, down.high))
+  if (id == gdl_id_at (params->coarse, row, across.high, down.low) &&
+      id == gdl_id_at (params->coarse, row, across.low, down.high) &&
+      id == gdl_id_at (params->coarse, row, across.high, down.high))
     return id;
-  for (uint32_t i = 0; i < job->n_scores; i++) {
-    const float above = gdl_blend (gdl_cell_value (job, row, across.low, down.low, i),
-                                   gdl_cell_value (job, row, across.high, down.low, i), across);
-    const float below = gdl_blend (gdl_cell_value (job, row, across.low, down.high, i),
-                                   gdl_cell_value (job, row, across.high, down.high, i), across);
+  for (uint32_t i = 0; i < params->n_scores; i++) {
+    const float above = gdl_blend (gdl_cell_value (params, row, across.low, down.low, i),
+                                   gdl_cell_value (params, row, across.high, down.low, i), across);
+    const float below = gdl_blend (gdl_cell_value (params, row, across.low, down.high, i),
+                                   gdl_cell_value (params, row, across.high, down.high, i), across);
     const float value = gdl_blend (above, below, down);
 
     if (value > best) {
@@ -101,17 +102,18 @@ gdl_fine_id (const GdlSegmentJob *job, uint32_t row, uint32_t x, uint32_t y)
       id = i;
     }
   }
-  return job->n_scores == 1 ? best > job->cut : id;
+  return params->n_scores == 1 ? best > params->cut : id;
 }
 
 GDL_INLINE void
-gdl_write_ids (const GdlSegmentJob *job, bool fine, uint32_t row, uint32_t word)
+gdl_write_ids (const GdlSegmentParams *params, bool fine, uint32_t row, uint32_t word)
 {
-  const GdlIdMap map = fine ? job->fine : job->coarse;
+  const GdlIdMap map = fine ? params->fine : params->coarse;
   const uint32_t y = word / map.words_per_line, x = word % map.words_per_line * GDL_IDS_PER_WORD;
   uint32_t ids = 0;
 
   for (uint32_t i = 0; i < GDL_IDS_PER_WORD && x + i < map.width; i++)
-    ids |= (fine ? gdl_fine_id (job, row, x + i, y) : gdl_coarse_id (job, row, x + i, y)) << 8 * i;
+    ids |= (fine ? gdl_fine_id (params, row, x + i, y) : gdl_coarse_id (params, row, x + i, y))
+           << 8 * i;
   map.words[(int64_t)row * gdl_count_words (map) + word] = ids;
 }

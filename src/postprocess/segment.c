@@ -5,7 +5,7 @@
 
 #include "device/kernel.h"
 #include "meta/annotations.h"
-#include "postprocess/roles.h"
+#include "postprocess/output-map.h"
 #include "postprocess/segment-math.h"
 
 #define HEAD "segment"
@@ -31,16 +31,16 @@ is_map (const GdlTensorInfo *output)
 
 /* torchvision's `out` comes with an `aux`, and Hugging Face's `logits` with hidden states. */
 static gboolean
-find_output (const GdlModelShape *model, const GdlDecodeOptions *options, Map *map, GError **error)
+find_output (const GdlModelShape *model, const GdlHeadOptions *options, Map *map, GError **error)
 {
   guint n_maps = 0;
-  GdlRoles roles;
+  GdlOutputMap named;
   gint found;
 
-  if (!gdl_roles_read (HEAD, model, options, &roles, error))
+  if (!gdl_output_map_read (HEAD, model, options, &named, error))
     return FALSE;
-  map->holds_ids = roles.of[GDL_ROLE_CLASSES] >= 0;
-  found = roles.of[map->holds_ids ? GDL_ROLE_CLASSES : GDL_ROLE_SCORES];
+  map->holds_ids = named.of[GDL_OUTPUT_CLASSES] >= 0;
+  found = named.of[map->holds_ids ? GDL_OUTPUT_CLASSES : GDL_OUTPUT_SCORES];
   if (found < 0)
     found = MAX (gdl_find_output (model, "out"), gdl_find_output (model, "logits"));
   for (guint i = 0; i < model->n_outputs; i++) {
@@ -134,14 +134,14 @@ check_channels (const GdlModelShape *model, const Map *map, GdlActivation activa
 }
 
 static gboolean
-find_map (const GdlModelShape *model, const GdlDecodeOptions *options, Map *map, GError **error)
+find_map (const GdlModelShape *model, const GdlHeadOptions *options, Map *map, GError **error)
 {
   return find_output (model, options, map, error) && find_layout (model, map, error) &&
          check_channels (model, map, options->activation, error);
 }
 
 static gboolean
-check (const GdlModelShape *model, const GdlDecodeOptions *options, GError **error)
+check (const GdlModelShape *model, const GdlHeadOptions *options, GError **error)
 {
   return find_map (model, options, &(Map){0}, error);
 }
@@ -153,51 +153,51 @@ id_map_of (gint64 width, gint64 height)
 }
 
 static gboolean
-run (GdlWorkspace *workspace, const GdlSegmentJob *job, gboolean fine, guint n_rows, GError **error)
+run (GdlWorkspace *workspace, const GdlSegmentParams *params, gboolean fine, guint n_rows,
+     GError **error)
 {
   static const GdlKernel kernels[] = {{.fatbin = gdl_fatbin_segment, .name = "write_coarse_ids"},
                                       {.fatbin = gdl_fatbin_segment, .name = "write_fine_ids"}};
-  const guint n_words = gdl_count_words (fine ? job->fine : job->coarse);
-  const GdlLaunch words = {
-      .grid = {(n_words + GDL_DECODE_THREADS - 1) / GDL_DECODE_THREADS, n_rows},
-      .block = {GDL_DECODE_THREADS}};
+  const guint n_words = gdl_count_words (fine ? params->fine : params->coarse);
+  const GdlLaunch words = {.grid = {(n_words + GDL_HEAD_THREADS - 1) / GDL_HEAD_THREADS, n_rows},
+                           .block = {GDL_HEAD_THREADS}};
 
   if (gdl_device_is_cuda (workspace->device))
-    return gdl_kernel_launch (workspace->device, workspace->stream, &kernels[fine], &words, job,
-                              sizeof *job, error);
+    return gdl_kernel_launch (workspace->device, workspace->stream, &kernels[fine], &words, params,
+                              sizeof *params, error);
   for (guint row = 0; row < n_rows; row++)
     for (guint word = 0; word < n_words; word++)
-      gdl_write_ids (job, fine, row, word);
+      gdl_write_ids (params, fine, row, word);
   return TRUE;
 }
 
 static gboolean
-write_maps (GdlWorkspace *workspace, GdlSegmentJob *job, guint n_rows, GError **error)
+write_maps (GdlWorkspace *workspace, GdlSegmentParams *params, guint n_rows, GError **error)
 {
-  const gboolean enlarge = job->n_scores > 0 && (job->fine.width > job->coarse.width ||
-                                                 job->fine.height > job->coarse.height);
-  GdlIdMap *result = enlarge ? &job->fine : &job->coarse;
+  const gboolean enlarge = params->n_scores > 0 && (params->fine.width > params->coarse.width ||
+                                                    params->fine.height > params->coarse.height);
+  GdlIdMap *result = enlarge ? &params->fine : &params->coarse;
   const gsize word_bytes = n_rows * sizeof (guint32);
 
-  if (!gdl_workspace_reserve_details (workspace, word_bytes * gdl_count_words (*result), error) ||
+  if (!gdl_workspace_reserve_extras (workspace, word_bytes * gdl_count_words (*result), error) ||
       (enlarge && !gdl_workspace_reserve_scratch (
-                      workspace, word_bytes * gdl_count_words (job->coarse), error)))
+                      workspace, word_bytes * gdl_count_words (params->coarse), error)))
     return FALSE;
-  job->coarse.words = workspace->scratch.data;
-  result->words = workspace->details.data;
-  workspace->yield.map_width = (gint)result->width;
-  workspace->yield.map_height = (gint)result->height;
-  workspace->yield.map_stride = (gint)result->words_per_line * GDL_IDS_PER_WORD;
+  params->coarse.words = workspace->scratch.data;
+  result->words = workspace->extras.data;
+  workspace->layout.map_width = (gint)result->width;
+  workspace->layout.map_height = (gint)result->height;
+  workspace->layout.map_stride = (gint)result->words_per_line * GDL_IDS_PER_WORD;
   for (guint i = 0; i < n_rows; i++) {
-    job->rows[i].count = 0;
-    job->rows[i].remark = GDL_REMARK_NONE;
+    params->rows[i].count = 0;
+    params->rows[i].warning = GDL_WARNING_NONE;
   }
-  return run (workspace, job, FALSE, n_rows, error) &&
-         (!enlarge || run (workspace, job, TRUE, n_rows, error));
+  return run (workspace, params, FALSE, n_rows, error) &&
+         (!enlarge || run (workspace, params, TRUE, n_rows, error));
 }
 
 static gboolean
-launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDecodeBatch *batch,
+launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlHeadBatch *batch,
         GError **error)
 {
   Map map = {0};
@@ -206,7 +206,7 @@ launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDecodeBatc
     return FALSE;
 
   const Layout layout = map.layout;
-  GdlSegmentJob job = {
+  GdlSegmentParams params = {
       .values = gdl_head_get_values (batch, map.output),
       .row_step = layout.width * layout.height * layout.channels,
       .cell_step = layout.channels_last ? layout.channels : 1,
@@ -220,7 +220,7 @@ launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDecodeBatc
       .rows = workspace->rows.data,
   };
 
-  return write_maps (workspace, &job, batch->n_rows, error);
+  return write_maps (workspace, &params, batch->n_rows, error);
 }
 
 /* No `identify`: a picture, a depth map and a heat map have these shapes too. */

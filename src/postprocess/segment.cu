@@ -6,19 +6,19 @@
 #include "postprocess/segment-math.h"
 
 extern "C" __global__ void
-write_coarse_ids (const GdlSegmentJob job)
+write_coarse_ids (const GdlSegmentParams params)
 {
-  const uint32_t word = blockIdx.x * GDL_DECODE_THREADS + threadIdx.x;
+  const uint32_t word = blockIdx.x * GDL_HEAD_THREADS + threadIdx.x;
 
-  if (word < gdl_count_words (job.coarse))
-    gdl_write_ids (&job, false, blockIdx.y, word);
+  if (word < gdl_count_words (params.coarse))
+    gdl_write_ids (&params, false, blockIdx.y, word);
 }
 
 extern "C" __global__ void
-write_fine_ids (const GdlSegmentJob job)
+write_fine_ids (const GdlSegmentParams params)
 {
-  const uint32_t word = blockIdx.x * GDL_DECODE_THREADS + threadIdx.x;
+  const uint32_t word = blockIdx.x * GDL_HEAD_THREADS + threadIdx.x;
 
-  if (word < gdl_count_words (job.fine))
-    gdl_write_ids (&job, true, blockIdx.y, word);
+  if (word < gdl_count_words (params.fine))
+    gdl_write_ids (&params, true, blockIdx.y, word);
 }

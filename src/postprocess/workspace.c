@@ -9,15 +9,15 @@
 #define SMALLEST_AREA ((gsize)1 << 20)
 
 static void
-area_clear (GdlArea *area, GdlDevice *device, GdlSpace space)
+area_clear (GdlWorkBuffer *area, GdlDevice *device, GdlSpace space)
 {
   if (area->data)
     gdl_device_free (device, space, area->data);
-  *area = (GdlArea){0};
+  *area = (GdlWorkBuffer){0};
 }
 
 static gboolean
-area_reserve (GdlArea *area, GdlDevice *device, GdlSpace space, gsize size, GError **error)
+area_reserve (GdlWorkBuffer *area, GdlDevice *device, GdlSpace space, gsize size, GError **error)
 {
   gsize rounded = SMALLEST_AREA;
 
@@ -39,9 +39,9 @@ gdl_workspace_reserve_rows (GdlWorkspace *workspace, guint n_rows, GError **erro
 }
 
 gboolean
-gdl_workspace_reserve_details (GdlWorkspace *workspace, gsize size, GError **error)
+gdl_workspace_reserve_extras (GdlWorkspace *workspace, gsize size, GError **error)
 {
-  return area_reserve (&workspace->details, workspace->device, GDL_SPACE_PINNED, size, error);
+  return area_reserve (&workspace->extras, workspace->device, GDL_SPACE_PINNED, size, error);
 }
 
 gboolean
@@ -54,6 +54,6 @@ void
 gdl_workspace_clear (GdlWorkspace *workspace)
 {
   area_clear (&workspace->rows, workspace->device, GDL_SPACE_PINNED);
-  area_clear (&workspace->details, workspace->device, GDL_SPACE_PINNED);
+  area_clear (&workspace->extras, workspace->device, GDL_SPACE_PINNED);
   area_clear (&workspace->scratch, workspace->device, GDL_SPACE_DEVICE);
 }

@@ -11,7 +11,7 @@
 typedef struct {
   gpointer data;
   gsize size;
-} GdlArea;
+} GdlWorkBuffer;
 
 /* What a head says of the batch that it launched, for collecting the results. */
 typedef struct {
@@ -19,24 +19,24 @@ typedef struct {
   GdlBoxUnits units;       /* of the rows' boxes */
   const gchar *assumption; /* nullable, static: what the user should hear about any box */
 
-  /* What the details are. */
+  /* What the extras are. */
   gboolean has_masks;
   guint n_keypoints;
   gint map_width, map_height, map_stride; /* of a class map for each row */
-} GdlYield;
+} GdlRowLayout;
 
 typedef struct {
   GdlDevice *device;
-  GdlStream stream; /* of the current batch */
-  GdlArea rows;     /* pinned: a GdlRow for each row of the batch, which the head fills */
-  GdlArea details;  /* pinned: masks, keypoints or class maps */
-  GdlArea scratch;  /* on the device */
-  GdlYield yield;
+  GdlStream stream;      /* of the current batch */
+  GdlWorkBuffer rows;    /* pinned: a GdlRow for each row of the batch, which the head fills */
+  GdlWorkBuffer extras;  /* pinned: masks, keypoints or class maps */
+  GdlWorkBuffer scratch; /* on the device */
+  GdlRowLayout layout;
 } GdlWorkspace;
 
 /* All forget what the area held. No work may be using it. */
 gboolean gdl_workspace_reserve_rows (GdlWorkspace *workspace, guint n_rows, GError **error);
-gboolean gdl_workspace_reserve_details (GdlWorkspace *workspace, gsize size, GError **error);
+gboolean gdl_workspace_reserve_extras (GdlWorkspace *workspace, gsize size, GError **error);
 gboolean gdl_workspace_reserve_scratch (GdlWorkspace *workspace, gsize size, GError **error);
 
 void gdl_workspace_clear (GdlWorkspace *workspace);

@@ -7,8 +7,8 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "postprocess/details.h"
 #include "postprocess/detect.h"
+#include "postprocess/masks-keypoints.h"
 
 #define HEAD "yolo"
 #define V5_ANCHORS_PER_CELL 3
@@ -116,15 +116,14 @@ ask (const GdlTable *table, GdlQuestion question, GdlAnchors *anchors)
 /* Every published YOLO with an anchor on each line has objectness, so six columns are one class.
  * Only probabilities can show that they are not. */
 static gboolean
-may_be_one_class (const GdlModelShape *model, const GdlDecodeOptions *options,
-                  const GdlTable *table)
+may_be_one_class (const GdlModelShape *model, const GdlHeadOptions *options, const GdlTable *table)
 {
   return model->n_labels == 0 && table->columns == 6 + table->extras &&
          options->activation != GDL_ACTIVATION_SIGMOID;
 }
 
 static gboolean
-settle_layout (const GdlModelShape *model, const GdlDecodeOptions *options, const GdlTable *table,
+settle_layout (const GdlModelShape *model, const GdlHeadOptions *options, const GdlTable *table,
                GdlAnchors *anchors, GError **error)
 {
   if (is_list (model, table)) {
@@ -172,7 +171,7 @@ settle_layout (const GdlModelShape *model, const GdlDecodeOptions *options, cons
 }
 
 static gboolean
-find_table (const GdlModelShape *model, const GdlDecodeOptions *options, GdlTable *table,
+find_table (const GdlModelShape *model, const GdlHeadOptions *options, GdlTable *table,
             GError **error)
 {
   const gboolean has_masks = find_prototypes (model) >= 0;
@@ -204,7 +203,7 @@ identify (const GdlModelShape *model, GHashTable *metadata)
 }
 
 static gboolean
-check (const GdlModelShape *model, const GdlDecodeOptions *options, GError **error)
+check (const GdlModelShape *model, const GdlHeadOptions *options, GError **error)
 {
   GdlAnchors anchors = {0};
   GdlTable table = {0};
@@ -215,13 +214,13 @@ check (const GdlModelShape *model, const GdlDecodeOptions *options, GError **err
     return TRUE;
   if (!settle_layout (model, options, &table, &anchors, error))
     return FALSE;
-  model->traits->is_finished =
+  model->info->is_finished =
       anchors.lists.question == GDL_QUESTION_NONE && !gdl_needs_suppression (anchors.form);
   return TRUE;
 }
 
 static gboolean
-add_prototypes (const GdlModelShape *model, const GdlDecodeBatch *batch, GdlDetailJob *job,
+add_prototypes (const GdlModelShape *model, const GdlHeadBatch *batch, GdlExtrasParams *params,
                 GError **error)
 {
   const gint output = find_prototypes (model);
@@ -233,20 +232,20 @@ add_prototypes (const GdlModelShape *model, const GdlDecodeBatch *batch, GdlDeta
                             "masks need a picture as the input, and prototypes of 1 to %d cells "
                             "along a side. Set postprocess=none for the raw tensors.",
                             GDL_MAX_TENSOR_SIDE);
-  job->prototypes = gdl_head_get_values (batch, output);
-  job->prototype_height = shape[2];
-  job->prototype_width = shape[3];
+  params->prototypes = gdl_head_get_values (batch, output);
+  params->prototype_height = shape[2];
+  params->prototype_width = shape[3];
   return gdl_head_check_batch (HEAD, model, shape[0], error);
 }
 
 static gboolean
-launch_details (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDecodeBatch *batch,
-                const GdlTable *table, const GdlAnchors *anchors, GError **error)
+launch_extras (GdlWorkspace *workspace, const GdlModelShape *model, const GdlHeadBatch *batch,
+               const GdlTable *table, const GdlAnchors *anchors, GError **error)
 {
   const gint64 first_field = anchors->form == GDL_ANCHOR_FINAL
                                  ? 6
                                  : 4 + (anchors->form != GDL_ANCHOR_CLASSES) + anchors->n_classes;
-  GdlDetailJob job = {
+  GdlExtrasParams params = {
       .extras = {gdl_head_get_values (batch, table->output), first_field * anchors->field_step,
                  anchors->row_step, anchors->anchor_step, anchors->field_step},
       .width = model->width,
@@ -255,12 +254,12 @@ launch_details (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDe
       .keypoint_size = batch->options[0]->keypoint_size,
   };
 
-  return (job.n_keypoints > 0 || add_prototypes (model, batch, &job, error)) &&
-         gdl_details_launch (workspace, batch->n_rows, job, error);
+  return (params.n_keypoints > 0 || add_prototypes (model, batch, &params, error)) &&
+         gdl_extras_launch (workspace, batch->n_rows, params, error);
 }
 
 static gboolean
-launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDecodeBatch *batch,
+launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlHeadBatch *batch,
         GError **error)
 {
   GdlAnchors anchors = {0};
@@ -269,7 +268,7 @@ launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDecodeBatc
   return find_table (model, batch->options[0], &table, error) &&
          settle_layout (model, batch->options[0], &table, &anchors, error) &&
          gdl_detect_launch (workspace, batch, table.output, anchors, error) &&
-         (table.extras == 0 || launch_details (workspace, model, batch, &table, &anchors, error));
+         (table.extras == 0 || launch_extras (workspace, model, batch, &table, &anchors, error));
 }
 
 const GdlHeadFuncs gdl_head_yolo = {

@@ -30,7 +30,7 @@ find_table (const GdlModelShape *model, GdlTable *table, GError **error)
 }
 
 static gboolean
-check (const GdlModelShape *model, const GdlDecodeOptions *options, GError **error)
+check (const GdlModelShape *model, const GdlHeadOptions *options, GError **error)
 {
   GdlTable table;
 
@@ -38,7 +38,7 @@ check (const GdlModelShape *model, const GdlDecodeOptions *options, GError **err
 }
 
 static gboolean
-launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlDecodeBatch *batch,
+launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlHeadBatch *batch,
         GError **error)
 {
   GdlAnchors anchors;

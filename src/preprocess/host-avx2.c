@@ -53,7 +53,7 @@ typedef struct {
 } Pixels;
 
 typedef struct {
-  GdlPreprocessParams job;
+  GdlPreprocessParams params;
   GdlStyle style;
   GdlFilter filter;
   gint left, width; /* the tensor columns that show the picture */
@@ -82,7 +82,7 @@ static gboolean
 plan_pick (const Plan *plan, const Taps *taps, gint component, gint size, Pick *pick)
 {
   const GdlSampling *sampling = &plan->style.sampling;
-  const GdlAxis *axis = &plan->job.x;
+  const GdlAxis *axis = &plan->params.x;
   const gint start = gdl_column_offset (sampling, component, axis->start);
   const gint end = gdl_column_offset (sampling, component, axis->start + axis->length - 1) + 1;
   const gint n_sharing = size / NARROW_LOAD;
@@ -121,7 +121,7 @@ plan_groups (Plan *plan)
   g_autofree Taps *taps = g_new0 (Taps, plan->n_groups * LANES);
 
   for (gint i = 0; i < plan->n_groups * LANES; i++) {
-    taps[i] = find_taps (&plan->job.x, plan->filter, plan->left + MIN (i, plan->width - 1));
+    taps[i] = find_taps (&plan->params.x, plan->filter, plan->left + MIN (i, plan->width - 1));
     plan->groups[i / LANES].shares[i % LANES] = taps[i].share;
   }
   for (gint component = 0; component < 2; component++)
@@ -134,7 +134,7 @@ plan_groups (Plan *plan)
 static void
 plan_memory (Plan *plan, GByteArray *scratch)
 {
-  const gsize line = 3 * plan->n_groups * LANES, row = 3 * plan->job.x.side;
+  const gsize line = 3 * plan->n_groups * LANES, row = 3 * plan->params.x.side;
   const gsize size = plan->n_groups * sizeof (Group) + 2 * (line + row) * sizeof (gfloat);
   guint8 *start = g_byte_array_set_size (scratch, size + sizeof (__m256))->data;
 
@@ -210,7 +210,7 @@ filter_across (const Plan *plan, gint y, gfloat *restrict line)
   const guint8 *rows[3];
 
   for (gint i = 0; i < 3; i++)
-    rows[i] = plan->job.components[i] + gdl_row_offset (&plan->job, sampling, i, y);
+    rows[i] = plan->params.components[i] + gdl_row_offset (&plan->params, sampling, i, y);
 
   for (gsize x = 0; x < count; x += LANES, group++) {
     const __m256i samples[] = {load_samples (rows[0], group->picks[0].offsets, is_wide[0]),
@@ -241,13 +241,13 @@ get_filtered_line (Plan *plan, gint y)
 AVX2 static void
 filter_down (Plan *plan, gint y)
 {
-  const Taps taps = find_taps (&plan->job.y, plan->filter, y);
+  const Taps taps = find_taps (&plan->params.y, plan->filter, y);
   const gfloat *upper = get_filtered_line (plan, taps.sources[0]);
   const gfloat *lower = get_filtered_line (plan, taps.sources[1]);
   const gsize width = plan->width, count = plan->n_groups * LANES;
 
   for (gsize i = 0; i < 3; i++, upper += count, lower += count) {
-    gfloat *restrict levels = plan->row + i * plan->job.x.side + plan->left;
+    gfloat *restrict levels = plan->row + i * plan->params.x.side + plan->left;
 
     for (gsize x = 0; x < width; x++)
       levels[x] = upper[x] + (lower[x] - upper[x]) * taps.share;
@@ -259,15 +259,15 @@ pad_row (const Plan *plan)
 {
   const gfloat pad = plan->style.encoding.pad;
 
-  for (gint i = 0; i < 3 * plan->job.x.side; i++)
+  for (gint i = 0; i < 3 * plan->params.x.side; i++)
     plan->row[i] = pad;
 }
 
 AVX2 static void
 run (Plan *plan)
 {
-  const GdlAxis *down = &plan->job.y;
-  const gsize side = plan->job.x.side;
+  const GdlAxis *down = &plan->params.y;
+  const gsize side = plan->params.x.side;
   const GdlHostRow row = {plan->row, plan->row + side, plan->row + 2 * side, 1, side};
 
   pad_row (plan);
@@ -276,19 +276,20 @@ run (Plan *plan)
       filter_down (plan, y);
     else if (gdl_axis_shows (down, y - 1))
       pad_row (plan);
-    gdl_host_row_store (row, &plan->style.encoding, plan->job.output, y, down->side, plan->spare);
+    gdl_host_row_store (row, &plan->style.encoding, plan->params.output, y, down->side,
+                        plan->spare);
   }
 }
 
 gboolean
 gdl_host_avx2_run (GByteArray *scratch, const GdlPreprocessItem *item)
 {
-  Plan plan = {gdl_item_get_job (item), gdl_item_get_style (item), gdl_item_get_filter (item),
+  Plan plan = {gdl_item_get_params (item), gdl_item_get_style (item), gdl_item_get_filter (item),
                .cached = {-1, -1}};
-  const GdlAxis *across = &plan.job.x;
+  const GdlAxis *across = &plan.params.x;
 
   if (!__builtin_cpu_supports ("avx2") || !__builtin_cpu_supports ("fma") ||
-      plan.filter > GDL_FILTER_LINEAR || plan.job.transpose || plan.style.sampling.depth != 8 ||
+      plan.filter > GDL_FILTER_LINEAR || plan.params.transpose || plan.style.sampling.depth != 8 ||
       gdl_item_get_tone (item).transfer != GDL_TRANSFER_SDR)
     return FALSE;
   plan.left = MAX (0, across->placed_start);

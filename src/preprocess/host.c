@@ -29,11 +29,11 @@ typedef struct {
 } Offsets;
 
 struct GdlHostPath {
-  GdlPreprocessParams job;
+  GdlPreprocessParams params;
   GdlStyle style;
   GdlTone tone;
   GdlFilter filter;
-  const GdlAxis *across, *down; /* the job's axes, in the tensor's order */
+  const GdlAxis *across, *down; /* the item's axes, in the tensor's order */
   gint left, width;             /* the tensor columns that show the picture */
   gint n_sources;               /* the pixels of a line that are read */
   gint n_taps;  /* the widest window across, made even; the others are filled up with zeros */
@@ -99,9 +99,9 @@ gdl_host_path_free (GdlHostPath *path)
 static ptrdiff_t
 offset_along (const GdlHostPath *path, const GdlAxis *axis, gint component, gint source)
 {
-  if (axis == &path->job.x)
+  if (axis == &path->params.x)
     return gdl_column_offset (&path->style.sampling, component, source);
-  return gdl_row_offset (&path->job, &path->style.sampling, component, source);
+  return gdl_row_offset (&path->params, &path->style.sampling, component, source);
 }
 
 static gfloat
@@ -231,7 +231,7 @@ convert_line (const GdlHostPath *path, gint line, Pixel *restrict converted)
   const guint8 *starts[3];
 
   for (gint i = 0; i < 3; i++)
-    starts[i] = path->job.components[i] + offset_along (path, path->down, i, line);
+    starts[i] = path->params.components[i] + offset_along (path, path->down, i, line);
 
   for (gint i = 0; i < count; i++) {
     const guint8 *first = starts[0] + offsets[i].of[0];
@@ -334,7 +334,7 @@ store_row (const GdlHostPath *path, gsize y)
   const gfloat *lanes = (const gfloat *)path->row->data;
   const GdlHostRow row = {lanes, lanes + 1, lanes + 2, 4, path->across->side};
 
-  gdl_host_row_store (row, &path->style.encoding, path->job.output, y, path->down->side,
+  gdl_host_row_store (row, &path->style.encoding, path->params.output, y, path->down->side,
                       (gfloat *)path->values->data);
 }
 
@@ -353,12 +353,12 @@ plan (GdlHostPath *path, const GdlPreprocessItem *item)
 {
   const GdlAxis *across;
 
-  path->job = gdl_item_get_job (item);
+  path->params = gdl_item_get_params (item);
   path->style = gdl_item_get_style (item);
   path->tone = gdl_item_get_tone (item);
   path->filter = gdl_item_get_filter (item);
-  path->across = across = path->job.transpose ? &path->job.y : &path->job.x;
-  path->down = path->job.transpose ? &path->job.x : &path->job.y;
+  path->across = across = path->params.transpose ? &path->params.y : &path->params.x;
+  path->down = path->params.transpose ? &path->params.x : &path->params.y;
   path->left = MAX (0, across->placed_start);
   path->width = MIN (across->side, across->placed_start + across->placed_length) - path->left;
 

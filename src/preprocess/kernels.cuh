@@ -74,23 +74,24 @@ shown_range (const GdlAxis &axis, int start, int length)
   return {max (start, axis.placed_start), end - 1};
 }
 
-/* Threads lie in rows of @pitch, of which the job's tile width is used. The grid is sized for the
- * largest job, so the tile may be beyond the tensor. */
+/* Threads lie in rows of @pitch, of which the item's tile width is used. The grid is sized for the
+ * largest item, so the tile may be beyond the tensor. */
 template <int pitch>
 GDL_INLINE Tile
-locate_tile (const GdlPreprocessParams &job)
+locate_tile (const GdlPreprocessParams &params)
 {
   const int height = GDL_BLOCK_THREADS / pitch;
-  const unsigned tiles_across = (unsigned)(job.x.side + job.tile_width - 1) / job.tile_width;
-  const int left = blockIdx.x % tiles_across * job.tile_width;
+  const unsigned tiles_across =
+      (unsigned)(params.x.side + params.tile_width - 1) / params.tile_width;
+  const int left = blockIdx.x % tiles_across * params.tile_width;
   const int top = blockIdx.x / tiles_across * height;
   Tile tile;
 
   tile.x = left + threadIdx.x % pitch;
   tile.y = top + threadIdx.x / pitch;
-  tile.stores = tile.x < min (left + job.tile_width, job.x.side) && tile.y < job.y.side;
-  tile.columns = shown_range (job.x, left, job.tile_width);
-  tile.rows = shown_range (job.y, top, height);
+  tile.stores = tile.x < min (left + params.tile_width, params.x.side) && tile.y < params.y.side;
+  tile.columns = shown_range (params.x, left, params.tile_width);
+  tile.rows = shown_range (params.y, top, height);
   return tile;
 }
 
@@ -134,7 +135,7 @@ sources_of (const GdlAxis &axis, Range range)
 /* Stores the average of @sum, or padding, as the calling thread's pixel. */
 template <GdlFilter filter>
 GDL_INLINE void
-store (const GdlPreprocessParams &job, const GdlEncoding &encoding, const Tile &tile,
+store (const GdlPreprocessParams &params, const GdlEncoding &encoding, const Tile &tile,
        const Sum &sum)
 {
   if (!tile.stores)
@@ -145,25 +146,27 @@ store (const GdlPreprocessParams &job, const GdlEncoding &encoding, const Tile &
       thread_shows_picture (tile) ? average<filter> (encoding, sum.pixel, sum.weight) : padding;
   const float first = encoding.bgr ? pixel.b : pixel.r, third = encoding.bgr ? pixel.r : pixel.b;
   const float channels[3] = {encoding.gray ? gdl_rgb_to_gray (pixel) : first, pixel.g, third};
-  const int place = job.transpose ? tile.x * job.y.side + tile.y : tile.y * job.x.side + tile.x;
+  const int place =
+      params.transpose ? tile.x * params.y.side + tile.y : tile.y * params.x.side + tile.x;
 
 #pragma unroll
   for (int i = 0; i < 3; i++) {
-    const int index = encoding.interleaved ? 3 * place + i : i * job.x.side * job.y.side + place;
+    const int index =
+        encoding.interleaved ? 3 * place + i : i * params.x.side * params.y.side + place;
 
     if (i == 0 || !encoding.gray)
-      gdl_element_store ((GdlElement)encoding.element, job.output, index,
+      gdl_element_store ((GdlElement)encoding.element, params.output, index,
                          channels[i] * encoding.gain[i] + encoding.bias[i]);
   }
 }
 
 template <GdlFilter filter>
 GDL_INLINE Sum
-sum_taps (const GdlPreprocessParams &job, const Style &style, const Tile &tile)
+sum_taps (const GdlPreprocessParams &params, const Style &style, const Tile &tile)
 {
   const int taps = filter == GDL_FILTER_NEAREST ? 1 : 2;
-  const GdlWindow across = gdl_axis_window (&job.x, filter, tile.x);
-  const GdlWindow down = gdl_axis_window (&job.y, filter, tile.y);
+  const GdlWindow across = gdl_axis_window (&params.x, filter, tile.x);
+  const GdlWindow down = gdl_axis_window (&params.y, filter, tile.y);
   Sum sum = {};
 
   /* A window of one pixel reads it twice, which the average undoes. */
@@ -172,13 +175,13 @@ sum_taps (const GdlPreprocessParams &job, const Style &style, const Tile &tile)
     const int x = min (across.first + i % taps, across.end - 1);
     const int y = min (down.first + i / taps, down.end - 1);
 
-    add (sum, read_pixel (job, style, x, y),
+    add (sum, read_pixel (params, style, x, y),
          gdl_window_weight (&across, filter, x) * gdl_window_weight (&down, filter, y));
   }
   return sum;
 }
 
-/* The same style, for a job in NV12. With its sampling as constants no branch is left between the
+/* The same style, for an item in NV12. With its sampling as constants no branch is left between the
  * loads of a pixel's taps, so they are all on their way at once. */
 GDL_INLINE Style
 as_nv12 (Style style)
@@ -196,16 +199,16 @@ template <GdlFilter filter>
 GDL_INLINE void
 sample_directly (const GdlPreprocessBatch &batch)
 {
-  const GdlPreprocessParams &job = batch.jobs[blockIdx.y];
-  const Style &style = style_of (batch, job);
-  const Tile tile = locate_tile<GDL_TILE_WIDTH> (job);
+  const GdlPreprocessParams &params = batch.items[blockIdx.y];
+  const Style &style = style_of (batch, params);
+  const Tile tile = locate_tile<GDL_TILE_WIDTH> (params);
   Sum sum = {};
 
   if (thread_shows_picture (tile))
-    sum = PACKS_8_BITS && job.packing == GDL_PACKING_NV12
-              ? sum_taps<filter> (job, as_nv12 (style), tile)
-              : sum_taps<filter> (job, style, tile);
-  store<filter> (job, style.encoding, tile, sum);
+    sum = PACKS_8_BITS && params.packing == GDL_PACKING_NV12
+              ? sum_taps<filter> (params, as_nv12 (style), tile)
+              : sum_taps<filter> (params, style, tile);
+  store<filter> (params, style.encoding, tile, sum);
 }
 
 /* Filtering down first. Each thread walks down four columns of a strip, so a warp's loads are wide
@@ -218,8 +221,8 @@ struct Strip {
 
 template <GdlFilter filter, GdlPacking packing>
 GDL_INLINE void
-filter_columns (const GdlPreprocessParams &job, const Style &style, const GdlWindow *windows, int x,
-                Strip &strip)
+filter_columns (const GdlPreprocessParams &params, const Style &style, const GdlWindow *windows,
+                int x, Strip &strip)
 {
   /* Where nothing is rounded, scaling to 255 can wait for the sums. */
   constexpr int white = filter == GDL_FILTER_TRIANGLE && packing != GDL_PACKING_OTHER ? 1 : 255;
@@ -248,17 +251,17 @@ filter_columns (const GdlPreprocessParams &job, const Style &style, const GdlWin
   if constexpr (packing == GDL_PACKING_OTHER) {
 #pragma unroll 1
     for (int y = first; y <= last; y++)
-      add_row (read_quad<packing> (job, style, x, y), y);
+      add_row (read_quad<packing> (params, style, x, y), y);
   } else {
     /* Instructions are the limit here, not memory. So two rows share the work on their chroma,
      * while the next two are on their way. */
-    RowPair<packing> next = read_pair<packing> (job, x, first & ~1, last);
+    RowPair<packing> next = read_pair<packing> (params, x, first & ~1, last);
 
 #pragma unroll 1
     for (int y = first & ~1; y <= last; y += 2) {
       const RowPair<packing> pair = next;
 
-      next = read_pair<packing> (job, x, y + 2, last);
+      next = read_pair<packing> (params, x, y + 2, last);
       add_row (to_quad (style, pair.upper, pair.chroma, white), y);
       add_row (to_quad (style, pair.lower, pair.chroma, white), y + 1);
     }
@@ -279,7 +282,7 @@ filter_columns (const GdlPreprocessParams &job, const Style &style, const GdlWin
 
 template <GdlFilter filter>
 GDL_INLINE void
-fill_strip (const GdlPreprocessParams &job, const Style &style, const Tile &tile, int x,
+fill_strip (const GdlPreprocessParams &params, const Style &style, const Tile &tile, int x,
             Strip &strip)
 {
   const int top = tile.y - threadIdx.x / GDL_FLAT_TILE_WIDTH;
@@ -287,19 +290,19 @@ fill_strip (const GdlPreprocessParams &job, const Style &style, const Tile &tile
 
 #pragma unroll
   for (int row = 0; row < GDL_FLAT_TILE_HEIGHT; row++)
-    windows[row] = window_near<filter> (job.y, tile.rows, top + row);
+    windows[row] = window_near<filter> (params.y, tile.rows, top + row);
 
-  switch (packing_up_to (job, x + GDL_QUAD)) {
+  switch (packing_up_to (params, x + GDL_QUAD)) {
 #if PACKS_8_BITS
     case GDL_PACKING_NV12:
-      return filter_columns<filter, GDL_PACKING_NV12> (job, style, windows, x, strip);
+      return filter_columns<filter, GDL_PACKING_NV12> (params, style, windows, x, strip);
     case GDL_PACKING_I420:
-      return filter_columns<filter, GDL_PACKING_I420> (job, style, windows, x, strip);
+      return filter_columns<filter, GDL_PACKING_I420> (params, style, windows, x, strip);
 #endif
     case GDL_PACKING_P010:
-      return filter_columns<filter, GDL_PACKING_P010> (job, style, windows, x, strip);
+      return filter_columns<filter, GDL_PACKING_P010> (params, style, windows, x, strip);
     default:
-      return filter_columns<filter, GDL_PACKING_OTHER> (job, style, windows, x, strip);
+      return filter_columns<filter, GDL_PACKING_OTHER> (params, style, windows, x, strip);
   }
 }
 
@@ -307,15 +310,15 @@ template <GdlFilter filter>
 GDL_INLINE void
 filter_down_first (const GdlPreprocessBatch &batch, Strip &strip)
 {
-  const GdlPreprocessParams &job = batch.jobs[blockIdx.y];
-  const Style &style = style_of (batch, job);
-  const Tile tile = locate_tile<GDL_FLAT_TILE_WIDTH> (job);
+  const GdlPreprocessParams &params = batch.items[blockIdx.y];
+  const Style &style = style_of (batch, params);
+  const Tile tile = locate_tile<GDL_FLAT_TILE_WIDTH> (params);
   const auto &line = strip.planes[threadIdx.x / GDL_FLAT_TILE_WIDTH];
   Sum sum = {};
 
   if (shows_picture (tile)) {
-    const Range sources = sources_of<filter> (job.x, tile.columns);
-    const GdlWindow across = window_near<filter> (job.x, tile.columns, tile.x);
+    const Range sources = sources_of<filter> (params.x, tile.columns);
+    const GdlWindow across = window_near<filter> (params.x, tile.columns, tile.x);
 
     /* One turn, unless a single pixel's window is wider than a strip. */
     for (int left = quad_start (sources.first); left <= sources.last; left += GDL_STRIP_COLUMNS) {
@@ -323,7 +326,7 @@ filter_down_first (const GdlPreprocessBatch &batch, Strip &strip)
       const int end = min (across.end, min (left + GDL_STRIP_COLUMNS, sources.last + 1));
 
       if (own_column <= sources.last)
-        fill_strip<filter> (job, style, tile, own_column, strip);
+        fill_strip<filter> (params, style, tile, own_column, strip);
       __syncthreads ();
       if (thread_shows_picture (tile))
         for (int x = max (across.first, left); x < end; x++)
@@ -332,7 +335,7 @@ filter_down_first (const GdlPreprocessBatch &batch, Strip &strip)
       __syncthreads ();
     }
   }
-  store<filter> (job, style.encoding, tile, sum);
+  store<filter> (params, style.encoding, tile, sum);
 }
 
 /* Filtering across first, where a clamp or a rounding between the passes fixes their order. A
@@ -349,8 +352,8 @@ struct Band {
 /* Rows beyond @last repeat it. */
 template <GdlFilter filter, GdlPacking packing>
 GDL_INLINE void
-filter_rows (const GdlPreprocessParams &job, const Style &style, const GdlWindow &across, int top,
-             int last, GdlRgb *results)
+filter_rows (const GdlPreprocessParams &params, const Style &style, const GdlWindow &across,
+             int top, int last, GdlRgb *results)
 {
   float total = 0;
 
@@ -366,7 +369,7 @@ filter_rows (const GdlPreprocessParams &job, const Style &style, const GdlWindow
     }
 #pragma unroll
     for (int row = 0; row < ROWS_PER_THREAD; row++) {
-      const Quad quad = read_quad<packing> (job, style, x, min (top + row, last));
+      const Quad quad = read_quad<packing> (params, style, x, min (top + row, last));
 
 #pragma unroll
       for (int i = 0; i < GDL_QUAD; i++)
@@ -380,8 +383,8 @@ filter_rows (const GdlPreprocessParams &job, const Style &style, const GdlWindow
 
 template <GdlFilter filter>
 GDL_INLINE void
-fill_band (const GdlPreprocessParams &job, const Style &style, const GdlWindow &across, Range rows,
-           Band &band)
+fill_band (const GdlPreprocessParams &params, const Style &style, const GdlWindow &across,
+           Range rows, Band &band)
 {
   const int own_row = threadIdx.x / GDL_TILE_WIDTH * ROWS_PER_THREAD;
   const int top = rows.first + own_row;
@@ -389,20 +392,20 @@ fill_band (const GdlPreprocessParams &job, const Style &style, const GdlWindow &
 
   if (top > rows.last)
     return;
-  switch (packing_up_to (job, quad_start (across.end - 1) + GDL_QUAD)) {
+  switch (packing_up_to (params, quad_start (across.end - 1) + GDL_QUAD)) {
 #if PACKS_8_BITS
     case GDL_PACKING_NV12:
-      filter_rows<filter, GDL_PACKING_NV12> (job, style, across, top, rows.last, results);
+      filter_rows<filter, GDL_PACKING_NV12> (params, style, across, top, rows.last, results);
       break;
     case GDL_PACKING_I420:
-      filter_rows<filter, GDL_PACKING_I420> (job, style, across, top, rows.last, results);
+      filter_rows<filter, GDL_PACKING_I420> (params, style, across, top, rows.last, results);
       break;
 #endif
     case GDL_PACKING_P010:
-      filter_rows<filter, GDL_PACKING_P010> (job, style, across, top, rows.last, results);
+      filter_rows<filter, GDL_PACKING_P010> (params, style, across, top, rows.last, results);
       break;
     default:
-      filter_rows<filter, GDL_PACKING_OTHER> (job, style, across, top, rows.last, results);
+      filter_rows<filter, GDL_PACKING_OTHER> (params, style, across, top, rows.last, results);
   }
 #pragma unroll
   for (int row = 0; row < ROWS_PER_THREAD; row++)
@@ -413,20 +416,20 @@ template <GdlFilter filter>
 GDL_INLINE void
 filter_across_first (const GdlPreprocessBatch &batch, Band &band)
 {
-  const GdlPreprocessParams &job = batch.jobs[blockIdx.y];
-  const Style &style = style_of (batch, job);
-  const Tile tile = locate_tile<GDL_TILE_WIDTH> (job);
+  const GdlPreprocessParams &params = batch.items[blockIdx.y];
+  const Style &style = style_of (batch, params);
+  const Tile tile = locate_tile<GDL_TILE_WIDTH> (params);
   Sum sum = {};
 
   if (shows_picture (tile)) {
-    const Range sources = sources_of<filter> (job.y, tile.rows);
-    const GdlWindow across = window_near<filter> (job.x, tile.columns, tile.x);
-    const GdlWindow down = window_near<filter> (job.y, tile.rows, tile.y);
+    const Range sources = sources_of<filter> (params.y, tile.rows);
+    const GdlWindow across = window_near<filter> (params.x, tile.columns, tile.x);
+    const GdlWindow down = window_near<filter> (params.y, tile.rows, tile.y);
 
     for (int top = sources.first; top <= sources.last; top += BAND_ROWS) {
       const Range rows = {top, min (top + BAND_ROWS - 1, sources.last)};
 
-      fill_band<filter> (job, style, across, rows, band);
+      fill_band<filter> (params, style, across, rows, band);
       __syncthreads ();
       for (int y = max (down.first, top); y < min (down.end, rows.last + 1); y++)
         add (sum, band.pixels[y - top][threadIdx.x % GDL_TILE_WIDTH],
@@ -434,7 +437,7 @@ filter_across_first (const GdlPreprocessBatch &batch, Band &band)
       __syncthreads ();
     }
   }
-  store<filter> (job, style.encoding, tile, sum);
+  store<filter> (params, style.encoding, tile, sum);
 }
 
 extern "C" __global__ void

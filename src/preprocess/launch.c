@@ -48,8 +48,8 @@ static const Method methods[N_METHODS] = {
 /* A launch that is being filled. */
 typedef struct {
   GdlPreprocessBatch batch;
-  guint n_jobs, n_styles;
-  guint n_tiles; /* of the job that has the most */
+  guint n_items, n_styles;
+  guint n_tiles; /* of the item that has the most */
 } Pending;
 
 static const Method *
@@ -72,23 +72,23 @@ method_of (const GdlPreprocessItem *item)
 }
 
 static gboolean
-rows_are_aligned (const GdlPreprocessParams *job, gint component, guint bytes)
+rows_are_aligned (const GdlPreprocessParams *params, gint component, guint bytes)
 {
-  return ((guintptr)job->components[component] | (guint)job->strides[component]) % bytes == 0;
+  return ((guintptr)params->components[component] | (guint)params->strides[component]) % bytes == 0;
 }
 
 static GdlPacking
-packing_of (const GdlPreprocessParams *job, const GdlSampling *sampling)
+packing_of (const GdlPreprocessParams *params, const GdlSampling *sampling)
 {
   const guint bytes = sampling->depth > 8 ? 2 : 1;
 
   if (!sampling->yuv || sampling->big_endian || sampling->sub_x != 1 || sampling->sub_y != 1 ||
-      sampling->step[0] != bytes || !rows_are_aligned (job, 0, GDL_QUAD * bytes))
+      sampling->step[0] != bytes || !rows_are_aligned (params, 0, GDL_QUAD * bytes))
     return GDL_PACKING_OTHER;
-  if (sampling->step[1] == 2 * bytes && job->components[2] == job->components[1] + bytes &&
-      rows_are_aligned (job, 1, GDL_QUAD * bytes))
+  if (sampling->step[1] == 2 * bytes && params->components[2] == params->components[1] + bytes &&
+      rows_are_aligned (params, 1, GDL_QUAD * bytes))
     return bytes == 1 ? GDL_PACKING_NV12 : GDL_PACKING_P010;
-  if (sampling->step[1] == 1 && rows_are_aligned (job, 1, 2) && rows_are_aligned (job, 2, 2))
+  if (sampling->step[1] == 1 && rows_are_aligned (params, 1, 2) && rows_are_aligned (params, 2, 2))
     return GDL_PACKING_I420;
   return GDL_PACKING_OTHER;
 }
@@ -117,27 +117,28 @@ pending_add (Pending *pending, const Method *method, const GdlPreprocessItem *it
   const GdlStyle style = gdl_item_get_style (item);
   const GdlTone tone = gdl_item_get_tone (item);
   const guint tile_height = method->flat_tiles ? GDL_FLAT_TILE_HEIGHT : GDL_TILE_HEIGHT;
-  GdlPreprocessParams job = gdl_item_get_job (item);
+  GdlPreprocessParams params = gdl_item_get_params (item);
   guint n_tiles;
 
-  if (pending->n_jobs == 0)
+  if (pending->n_items == 0)
     pending->batch.tone = tone;
   else if (memcmp ((const guint8 *)&pending->batch.tone, (const guint8 *)&tone, sizeof tone) != 0)
     return FALSE;
-  while (job.style < pending->n_styles && memcmp ((const guint8 *)&pending->batch.styles[job.style],
-                                                  (const guint8 *)&style, sizeof style) != 0)
-    job.style++;
-  if (pending->n_jobs == GDL_BATCH_JOBS || job.style == GDL_BATCH_STYLES)
+  while (params.style < pending->n_styles &&
+         memcmp ((const guint8 *)&pending->batch.styles[params.style], (const guint8 *)&style,
+                 sizeof style) != 0)
+    params.style++;
+  if (pending->n_items == GDL_BATCH_ITEMS || params.style == GDL_BATCH_STYLES)
     return FALSE;
-  if (job.style == pending->n_styles)
+  if (params.style == pending->n_styles)
     pending->batch.styles[pending->n_styles++] = style;
 
-  job.packing = packing_of (&job, &style.sampling);
-  job.tile_width =
-      method->flat_tiles ? flat_tile_width (&job.x, gdl_item_get_filter (item)) : GDL_TILE_WIDTH;
-  n_tiles = divide_up (job.x.side, job.tile_width) * divide_up (job.y.side, tile_height);
+  params.packing = packing_of (&params, &style.sampling);
+  params.tile_width =
+      method->flat_tiles ? flat_tile_width (&params.x, gdl_item_get_filter (item)) : GDL_TILE_WIDTH;
+  n_tiles = divide_up (params.x.side, params.tile_width) * divide_up (params.y.side, tile_height);
   pending->n_tiles = MAX (pending->n_tiles, n_tiles);
-  pending->batch.jobs[pending->n_jobs++] = job;
+  pending->batch.items[pending->n_items++] = params;
   return TRUE;
 }
 
@@ -157,9 +158,9 @@ launch_method (GdlDevice *device, GdlStream stream, const Method *method, gboole
       next++;
 
     launch.grid[0] = pending.n_tiles;
-    launch.grid[1] = pending.n_jobs;
-    if (pending.n_jobs > 0 && !gdl_kernel_launch (device, stream, kernel, &launch, &pending.batch,
-                                                  sizeof pending.batch, error))
+    launch.grid[1] = pending.n_items;
+    if (pending.n_items > 0 && !gdl_kernel_launch (device, stream, kernel, &launch, &pending.batch,
+                                                   sizeof pending.batch, error))
       return FALSE;
   }
   return TRUE;

@@ -154,14 +154,14 @@ find_rows (const GdlPreprocessItem *item)
 }
 
 GdlPreprocessParams
-gdl_item_get_job (const GdlPreprocessItem *item)
+gdl_item_get_params (const GdlPreprocessItem *item)
 {
   const GdlFrame *frame = item->frame;
   const GdlGeometry *geometry = &item->geometry;
   const GdlRect region = geometry->region;
   const GdlTurn turn = gdl_turn_of (geometry->orientation);
   const Rows rows = find_rows (item);
-  GdlPreprocessParams job = {
+  GdlPreprocessParams params = {
       .output = item->output,
       .x = describe_axis (geometry, turn.transpose, region.x, region.width, turn.mirror_x),
       .y = describe_axis (geometry, !turn.transpose, rows.start, rows.length, turn.mirror_y),
@@ -172,11 +172,11 @@ gdl_item_get_job (const GdlPreprocessItem *item)
     const guint component = component_of (frame->format, i);
     const guint plane = frame->format->plane[component];
 
-    job.components[i] = frame->planes[plane] + (ptrdiff_t)rows.offset * frame->strides[plane] +
-                        first_sample_offset (frame->format, component);
-    job.strides[i] = rows.step * frame->strides[plane];
+    params.components[i] = frame->planes[plane] + (ptrdiff_t)rows.offset * frame->strides[plane] +
+                           first_sample_offset (frame->format, component);
+    params.strides[i] = rows.step * frame->strides[plane];
   }
-  return job;
+  return params;
 }
 
 static gboolean

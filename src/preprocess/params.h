@@ -37,14 +37,14 @@ typedef struct {
   uint8_t tile_width; /* tensor pixels along x for each block */
 } GdlPreprocessParams;
 
-#define GDL_BATCH_JOBS 32
+#define GDL_BATCH_ITEMS 32
 #define GDL_BATCH_STYLES 6
 
-/* The parameter of every kernel. blockIdx.y is the job, and blockIdx.x one of its tiles. */
+/* The parameter of every kernel. blockIdx.y is the item, and blockIdx.x one of its tiles. */
 typedef struct {
-  GdlPreprocessParams jobs[GDL_BATCH_JOBS];
+  GdlPreprocessParams items[GDL_BATCH_ITEMS];
   GdlStyle styles[GDL_BATCH_STYLES];
-  GdlTone tone; /* of all jobs; only the kernels for HDR read it */
+  GdlTone tone; /* of all items; only the kernels for HDR read it */
 } GdlPreprocessBatch;
 
 /* A block has a thread for each pixel of its tile, which is flat for the kernels that filter down
@@ -66,7 +66,8 @@ gdl_column_offset (const GdlSampling *sampling, int component, int x)
 }
 
 GDL_INLINE ptrdiff_t
-gdl_row_offset (const GdlPreprocessParams *job, const GdlSampling *sampling, int component, int y)
+gdl_row_offset (const GdlPreprocessParams *params, const GdlSampling *sampling, int component,
+                int y)
 {
-  return (ptrdiff_t)(component == 0 ? y : y >> sampling->sub_y) * job->strides[component];
+  return (ptrdiff_t)(component == 0 ? y : y >> sampling->sub_y) * params->strides[component];
 }

@@ -1,4 +1,4 @@
-/* Inside the preprocessor: from items to jobs, and the two ways to run them.
+/* Inside the preprocessor: from items to kernel parameters, and the two ways to run them.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -8,7 +8,7 @@
 #include "preprocess/preprocess.h"
 
 /* Leaves the fields that are for kernels at 0. */
-GdlPreprocessParams gdl_item_get_job (const GdlPreprocessItem *item);
+GdlPreprocessParams gdl_item_get_params (const GdlPreprocessItem *item);
 GdlStyle gdl_item_get_style (const GdlPreprocessItem *item);
 GdlTone gdl_item_get_tone (const GdlPreprocessItem *item);
 GdlFilter gdl_item_get_filter (const GdlPreprocessItem *item);

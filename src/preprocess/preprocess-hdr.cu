@@ -10,9 +10,9 @@ struct Style : GdlStyle {
 };
 
 GDL_INLINE Style
-style_of (const GdlPreprocessBatch &batch, const GdlPreprocessParams &job)
+style_of (const GdlPreprocessBatch &batch, const GdlPreprocessParams &params)
 {
-  return {batch.styles[job.style], batch.tone};
+  return {batch.styles[params.style], batch.tone};
 }
 
 /* HDR in 8 bits is too rare for code of its own. */

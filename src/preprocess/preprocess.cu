@@ -8,9 +8,9 @@
 using Style = GdlStyle;
 
 GDL_INLINE const Style &
-style_of (const GdlPreprocessBatch &batch, const GdlPreprocessParams &job)
+style_of (const GdlPreprocessBatch &batch, const GdlPreprocessParams &params)
 {
-  return batch.styles[job.style];
+  return batch.styles[params.style];
 }
 
 #define PACKS_8_BITS 1

@@ -14,19 +14,19 @@ struct Quad {
 };
 
 GDL_INLINE const uint8_t *
-row_start (const GdlPreprocessParams &job, const Style &style, int component, int y)
+row_start (const GdlPreprocessParams &params, const Style &style, int component, int y)
 {
-  return job.components[component] + gdl_row_offset (&job, &style.sampling, component, y);
+  return params.components[component] + gdl_row_offset (&params, &style.sampling, component, y);
 }
 
 GDL_INLINE GdlRgb
-read_pixel (const GdlPreprocessParams &job, const Style &style, int x, int y)
+read_pixel (const GdlPreprocessParams &params, const Style &style, int x, int y)
 {
   float samples[3];
 
 #pragma unroll
   for (int i = 0; i < 3; i++)
-    samples[i] = gdl_sample_read (&style.sampling, row_start (job, style, i, y) +
+    samples[i] = gdl_sample_read (&style.sampling, row_start (params, style, i, y) +
                                                        gdl_column_offset (&style.sampling, i, x));
 
   const GdlRgb pixel = style.sampling.yuv
@@ -42,30 +42,30 @@ using Samples = std::conditional_t<packing == GDL_PACKING_P010, uint2, uint32_t>
 
 template <typename Vector>
 GDL_INLINE Vector
-read_vector (const GdlPreprocessParams &job, int component, int x, int row)
+read_vector (const GdlPreprocessParams &params, int component, int x, int row)
 {
   const auto *column =
-      (const uint8_t *)((const Vector *)job.components[component] + (unsigned)x / GDL_QUAD);
+      (const uint8_t *)((const Vector *)params.components[component] + (unsigned)x / GDL_QUAD);
 
-  return __ldg ((const Vector *)(column + (ptrdiff_t)row * job.strides[component]));
+  return __ldg ((const Vector *)(column + (ptrdiff_t)row * params.strides[component]));
 }
 
 template <GdlPacking packing>
 GDL_INLINE Samples<packing>
-read_luma (const GdlPreprocessParams &job, int x, int y)
+read_luma (const GdlPreprocessParams &params, int x, int y)
 {
-  return read_vector<Samples<packing>> (job, 0, x, y);
+  return read_vector<Samples<packing>> (params, 0, x, y);
 }
 
 template <GdlPacking packing>
 GDL_INLINE Samples<packing>
-read_chroma (const GdlPreprocessParams &job, int x, int y)
+read_chroma (const GdlPreprocessParams &params, int x, int y)
 {
   if constexpr (packing == GDL_PACKING_I420)
-    return __byte_perm (read_vector<uint16_t> (job, 1, x, y >> 1),
-                        read_vector<uint16_t> (job, 2, x, y >> 1), 0x5140);
+    return __byte_perm (read_vector<uint16_t> (params, 1, x, y >> 1),
+                        read_vector<uint16_t> (params, 2, x, y >> 1), 0x5140);
   else
-    return read_vector<Samples<packing>> (job, 1, x, y >> 1);
+    return read_vector<Samples<packing>> (params, 1, x, y >> 1);
 }
 
 GDL_INLINE float4
@@ -102,17 +102,19 @@ to_quad (const Style &style, Packed packed_luma, Packed packed_chroma, float whi
 /* Only GDL_PACKING_OTHER may reach past the region's end; it repeats the last pixel there. */
 template <GdlPacking packing>
 GDL_INLINE Quad
-read_quad (const GdlPreprocessParams &job, const Style &style, int x, int y)
+read_quad (const GdlPreprocessParams &params, const Style &style, int x, int y)
 {
   if constexpr (packing == GDL_PACKING_OTHER) {
     Quad quad;
 
 #pragma unroll
     for (int i = 0; i < GDL_QUAD; i++)
-      quad.pixels[i] = read_pixel (job, style, min (x + i, job.x.start + job.x.length - 1), y);
+      quad.pixels[i] =
+          read_pixel (params, style, min (x + i, params.x.start + params.x.length - 1), y);
     return quad;
   } else {
-    return to_quad (style, read_luma<packing> (job, x, y), read_chroma<packing> (job, x, y), 255);
+    return to_quad (style, read_luma<packing> (params, x, y), read_chroma<packing> (params, x, y),
+                    255);
   }
 }
 
@@ -124,18 +126,18 @@ template <GdlPacking packing> struct RowPair {
 /* Rows beyond @last repeat it. */
 template <GdlPacking packing>
 GDL_INLINE RowPair<packing>
-read_pair (const GdlPreprocessParams &job, int x, int y, int last)
+read_pair (const GdlPreprocessParams &params, int x, int y, int last)
 {
-  return {read_luma<packing> (job, x, min (y, last)),
-          read_luma<packing> (job, x, min (y + 1, last)),
-          read_chroma<packing> (job, x, min (y, last))};
+  return {read_luma<packing> (params, x, min (y, last)),
+          read_luma<packing> (params, x, min (y + 1, last)),
+          read_chroma<packing> (params, x, min (y, last))};
 }
 
 /* How to read quads that end at or before the column @end. */
 GDL_INLINE GdlPacking
-packing_up_to (const GdlPreprocessParams &job, int end)
+packing_up_to (const GdlPreprocessParams &params, int end)
 {
-  return end <= job.x.start + job.x.length ? (GdlPacking)job.packing : GDL_PACKING_OTHER;
+  return end <= params.x.start + params.x.length ? (GdlPacking)params.packing : GDL_PACKING_OTHER;
 }
 
 GDL_INLINE int

@@ -18,29 +18,29 @@ static GdlGather
 plan_gather (const DLTensor *tensor, gpointer to)
 {
   const gint64 element = (gint64)gdl_dtype_size (tensor->dtype);
-  GdlGather job = {
+  GdlGather params = {
       .from = tensor->data, .to = to, .run_bytes = element, .n_runs = 1, .ndim = tensor->ndim};
 
-  while (job.ndim > 0 && tensor->strides[job.ndim - 1] * element == job.run_bytes)
-    job.run_bytes *= tensor->shape[--job.ndim];
-  for (gint i = 0; i < job.ndim; i++) {
-    job.shape[i] = tensor->shape[i];
-    job.byte_strides[i] = tensor->strides[i] * element;
-    job.n_runs *= tensor->shape[i];
+  while (params.ndim > 0 && tensor->strides[params.ndim - 1] * element == params.run_bytes)
+    params.run_bytes *= tensor->shape[--params.ndim];
+  for (gint i = 0; i < params.ndim; i++) {
+    params.shape[i] = tensor->shape[i];
+    params.byte_strides[i] = tensor->strides[i] * element;
+    params.n_runs *= tensor->shape[i];
   }
-  return job;
+  return params;
 }
 
 static gboolean
-launch_gather (GdlDevice *device, GdlStream stream, const GdlGather *job, GError **error)
+launch_gather (GdlDevice *device, GdlStream stream, const GdlGather *params, GError **error)
 {
   static const GdlKernel kernel = {.fatbin = gdl_fatbin_gather, .name = "gather"};
-  const guint columns = MIN (job->run_bytes, GATHER_THREADS);
+  const guint columns = MIN (params->run_bytes, GATHER_THREADS);
 
   return gdl_kernel_launch (device, stream, &kernel,
-                            &(GdlLaunch){.grid = {MIN (job->n_runs, GATHER_BLOCKS)},
+                            &(GdlLaunch){.grid = {MIN (params->n_runs, GATHER_BLOCKS)},
                                          .block = {columns, GATHER_THREADS / columns}},
-                            job, sizeof *job, error);
+                            params, sizeof *params, error);
 }
 
 /* Packs @tensor into @to, which @device can address. */
@@ -48,18 +48,19 @@ static gboolean
 pack (GdlDevice *device, const DLTensor *tensor, gpointer to, GError **error)
 {
   GdlStream stream = gdl_stream_get_shared (device);
-  const GdlGather job = plan_gather (tensor, to);
+  const GdlGather params = plan_gather (tensor, to);
 
   if (!tensor->data)
     return TRUE;
-  if (job.n_runs == 1)
-    return gdl_stream_copy (device, stream, to, job.from, job.run_bytes, error);
+  if (params.n_runs == 1)
+    return gdl_stream_copy (device, stream, to, params.from, params.run_bytes, error);
   if (!gdl_device_is_cuda (device)) {
-    for (gint64 run = 0; run < job.n_runs; run++)
-      memcpy (job.to + run * job.run_bytes, gdl_gather_find_run (&job, run), job.run_bytes);
+    for (gint64 run = 0; run < params.n_runs; run++)
+      memcpy (params.to + run * params.run_bytes, gdl_gather_find_run (&params, run),
+              params.run_bytes);
     return TRUE;
   }
-  return launch_gather (device, stream, &job, error);
+  return launch_gather (device, stream, &params, error);
 }
 
 GstMemory *
@@ -71,14 +72,14 @@ gdl_pool_snapshot (GdlPool *pool, GstMemory *memory, GdlStream stream, GError **
       gdl_pool_acquire (pool, tensor->dtype, tensor->ndim, tensor->shape, error);
   const gint64 count = (gint64)gdl_shape_count (tensor->ndim, tensor->shape);
   const gint64 element = (gint64)gdl_dtype_size (tensor->dtype);
-  GdlGather job = {tensor->data, NULL, element, count, {count}, {element}, 1};
+  GdlGather params = {tensor->data, NULL, element, count, {count}, {element}, 1};
 
   if (!copy || count == 0)
     return g_steal_pointer (&copy);
-  job.to = gst_dlpack_memory_get_tensor (copy)->data;
+  params.to = gst_dlpack_memory_get_tensor (copy)->data;
   if (!gdl_device_is_cuda (device))
-    memcpy (job.to, job.from, count * element);
-  else if (!launch_gather (device, stream, &job, error))
+    memcpy (params.to, params.from, count * element);
+  else if (!launch_gather (device, stream, &params, error))
     return NULL;
   return g_steal_pointer (&copy);
 }

@@ -7,15 +7,15 @@
 
 /* A block's rows take a run each, and its columns share the run's bytes. */
 extern "C" __global__ void
-gather (const __grid_constant__ GdlGather job)
+gather (const __grid_constant__ GdlGather params)
 {
   const int64_t step = (int64_t)gridDim.x * blockDim.y;
 
-  for (int64_t run = (int64_t)blockIdx.x * blockDim.y + threadIdx.y; run < job.n_runs;
+  for (int64_t run = (int64_t)blockIdx.x * blockDim.y + threadIdx.y; run < params.n_runs;
        run += step) {
-    const uint8_t *from = gdl_gather_find_run (&job, run);
+    const uint8_t *from = gdl_gather_find_run (&params, run);
 
-    for (int64_t at = threadIdx.x; at < job.run_bytes; at += blockDim.x)
-      job.to[run * job.run_bytes + at] = from[at];
+    for (int64_t at = threadIdx.x; at < params.run_bytes; at += blockDim.x)
+      params.to[run * params.run_bytes + at] = from[at];
   }
 }

@@ -5,8 +5,8 @@
 
 #include "track/tracking.h"
 
+#include "meta/marks.h"
 #include "meta/relations.h"
-#include "meta/searches.h"
 #include "meta/tensors.h"
 #include "meta/weak.h"
 
@@ -258,7 +258,7 @@ gdl_tracking_process (GdlTracking *tracking, const GdlTrackOptions *options, Gst
                       tracking->sightings);
   if (missing & GDL_MISSING_BOXES) {
     gdl_buffer_set_missing (buffer, missing & ~GDL_MISSING_BOXES);
-    gdl_buffer_mark_incomplete (buffer);
+    gdl_buffer_add_mark (buffer, GDL_MARK_INCOMPLETE);
   }
   write_tracks (tracking, buffer, first_carried);
   write_undetected (tracking, buffer);

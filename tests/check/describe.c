@@ -75,8 +75,8 @@ settle (const gchar *const *properties)
   }
   if (description->modelinfo && description->modelinfo->stated->warnings->len > 0)
     return g_strconcat ("warning ", description->modelinfo->stated->warnings->pdata[0], NULL);
-  if (description->brought->warnings->len > 0)
-    return g_strconcat ("warning ", description->brought->warnings->pdata[0], NULL);
+  if (description->bundled->warnings->len > 0)
+    return g_strconcat ("warning ", description->bundled->warnings->pdata[0], NULL);
   gdl_preprocess_config_to_structure (&config, fields);
   gdl_settings_describe (settings, "threshold", fields);
   return gst_structure_to_string (fields);

@@ -180,7 +180,7 @@ GST_START_TEST (a_frame_that_was_not_searched_is_blurred_to_its_edges)
     if (number == 1)
       gdl_buffer_set_missing (buffer, GDL_MISSING_BOXES);
     if (number == 2)
-      gdl_buffer_mark_skipped (buffer);
+      gdl_buffer_add_mark (buffer, GDL_MARK_SKIPPED);
     buffer = gst_harness_push_and_pull (harness, buffer);
     bytes = read_frame (buffer, &picture, data);
     fail_unless (get_roughness (&picture, bytes, 0, (GdlRect){20, 20, 40, 40}) < 8);

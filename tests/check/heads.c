@@ -23,7 +23,7 @@ typedef struct {
 static GdlResults *
 add_tile (Tiles *tiles, GdlRect region, gboolean are_boxes)
 {
-  GdlResults *results = g_malloc0 (sizeof (GdlResults) + 32 * sizeof (GdlFinding));
+  GdlResults *results = g_malloc0 (sizeof (GdlResults) + 32 * sizeof (GdlPrediction));
 
   results->are_boxes = are_boxes;
   tiles->geometries[tiles->count] = (GdlGeometry){
@@ -40,12 +40,12 @@ sight (Tiles *tiles, guint tile, gint class_index, gfloat score, GdlRect box)
   GdlResults *results = tiles->results[tile];
 
   if (gdl_rect_intersect (box, region, &box))
-    results->findings[results->count++] = (GdlFinding){score,
-                                                       class_index,
-                                                       box.x - region.x,
-                                                       box.y - region.y,
-                                                       box.x - region.x + box.width,
-                                                       box.y - region.y + box.height};
+    results->predictions[results->count++] = (GdlPrediction){score,
+                                                             class_index,
+                                                             box.x - region.x,
+                                                             box.y - region.y,
+                                                             box.x - region.x + box.width,
+                                                             box.y - region.y + box.height};
 }
 
 static void
@@ -65,12 +65,12 @@ grid_of (const gchar *cells, gint width, gint height, GdlBox box)
 static void
 add_details (GdlResults *results, GdlKeypoint first, GdlKeypoint second)
 {
-  const GdlFinding box = results->findings[0];
+  const GdlPrediction box = results->predictions[0];
   const GdlGrid mask = {
       g_memdup2 ("\xff\x00", 2), TRUE, 2, 2, 8, {box.left, box.top, box.right, box.bottom}};
   const GdlKeypoint points[] = {first, second};
 
-  results->n_detailed = 1;
+  results->n_with_extras = 1;
   results->n_keypoints = 2;
   results->masks = g_memdup2 (&mask, sizeof mask);
   results->keypoints = g_memdup2 (points, sizeof points);

@@ -136,7 +136,7 @@ GST_START_TEST (inferred_says_whether_a_model_ran)
 
   gst_buffer_add_analytics_relation_meta (nothing_found);
   add_object (skipped, "carried", 1, (GdlRect){1, 2, 3, 4}, 0);
-  gdl_buffer_mark_skipped (skipped);
+  gdl_buffer_add_mark (skipped, GDL_MARK_SKIPPED);
   assert_line_has (harness, gst_buffer_new (),
                    "\"frame\":0,\"pts_ns\":null,\"width\":null,\"height\":null,"
                    "\"inferred\":false,\"objects\":[]}\n");

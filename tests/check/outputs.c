@@ -14,7 +14,7 @@
   ((gint[]){__VA_ARGS__}[g_rand_int_range (random, 0, G_N_ELEMENTS (((gint[]){__VA_ARGS__})))])
 
 typedef struct {
-  GdlDecodeOptions options;
+  GdlHeadOptions options;
   guint n_rows, n_outputs;
   GdlTensorInfo outputs[MOST_OUTPUTS];
   guint32 seed; /* of the values */
@@ -133,9 +133,9 @@ static GdlResults *
 decode (GdlDevice *device, GdlPostprocessor *decoder, const Model *model)
 {
   g_autoptr (GRand) random = g_rand_new_with_seed (model->seed);
-  const GdlDecodeOptions *options[GDL_ROWS_PER_LAUNCH + 2];
+  const GdlHeadOptions *options[GDL_ROWS_PER_LAUNCH + 2];
   GdlNamedTensor outputs[MOST_OUTPUTS];
-  const GdlDecodeBatch batch = {
+  const GdlHeadBatch batch = {
       outputs, model->n_outputs, model->n_rows, model->n_rows, options, SIDE, SIDE};
   GdlStream stream = gdl_stream_get_shared (device);
   g_autoptr (GError) error = NULL;
@@ -196,12 +196,12 @@ are_equal (const GdlResults *a, const GdlResults *b)
 {
   if (!a || !b)
     return a == b;
-  if (a->count != b->count || a->remark != b->remark ||
-      memcmp (a->findings, b->findings, a->count * sizeof (GdlFinding)) != 0 ||
+  if (a->count != b->count || a->warning != b->warning ||
+      memcmp (a->predictions, b->predictions, a->count * sizeof (GdlPrediction)) != 0 ||
       (a->keypoints && memcmp (a->keypoints, b->keypoints,
-                               sizeof (GdlKeypoint) * a->n_keypoints * a->n_detailed) != 0))
+                               sizeof (GdlKeypoint) * a->n_keypoints * a->n_with_extras) != 0))
     return FALSE;
-  for (guint i = 0; a->masks && i < a->n_detailed; i++)
+  for (guint i = 0; a->masks && i < a->n_with_extras; i++)
     if (!grids_are_equal (&a->masks[i], &b->masks[i]))
       return FALSE;
   return grids_are_equal (&a->class_map, &b->class_map);

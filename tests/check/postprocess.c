@@ -15,13 +15,13 @@ typedef struct {
   gint64 shape[4]; /* ends at the first 0 */
   guint model_rows, n_rows;
   gint width, height;
-  GdlDecodeOptions options;
+  GdlHeadOptions options;
   gboolean varied; /* each row has options of its own: see options_of_row() */
 } Case;
 
-#define YOLO ((GdlDecodeOptions){.head = GDL_HEAD_YOLO, .threshold = 0.25F, .iou = 0.45F})
-#define YOLOX ((GdlDecodeOptions){.head = GDL_HEAD_YOLOX, .threshold = 0.25F, .iou = 0.45F})
-#define CLASSIFY ((GdlDecodeOptions){.head = GDL_HEAD_CLASSIFY, .top_k = 3})
+#define YOLO ((GdlHeadOptions){.head = GDL_HEAD_YOLO, .threshold = 0.25F, .iou = 0.45F})
+#define YOLOX ((GdlHeadOptions){.head = GDL_HEAD_YOLOX, .threshold = 0.25F, .iou = 0.45F})
+#define CLASSIFY ((GdlHeadOptions){.head = GDL_HEAD_CLASSIFY, .top_k = 3})
 
 static DLDataType
 nth_dtype (gint index)
@@ -29,10 +29,10 @@ nth_dtype (gint index)
   return (DLDataType[]){GDL_FLOAT32, GDL_FLOAT16, GDL_BFLOAT16}[index % 3];
 }
 
-static GdlDecodeOptions
+static GdlHeadOptions
 options_of_row (const Case *test, guint row)
 {
-  GdlDecodeOptions options = test->options;
+  GdlHeadOptions options = test->options;
 
   if (test->varied) {
     options.threshold = 0.125F * (gfloat)(1 + row % 5);
@@ -100,9 +100,9 @@ decode_on (GdlDevice *device, const Case *test, GError **error)
   gpointer data = gst_dlpack_memory_get_tensor (output.memory)->data;
   g_autoptr (GPtrArray) rows = g_ptr_array_new_with_free_func ((GDestroyNotify)gdl_results_free);
   g_autoptr (GdlPostprocessor) decoder = gdl_postprocessor_new (device);
-  g_autofree GdlDecodeOptions *options = g_new (GdlDecodeOptions, n_rows);
-  g_autofree const GdlDecodeOptions **pointers = g_new (const GdlDecodeOptions *, n_rows);
-  GdlDecodeBatch batch = {&output, 1, model_rows, 1, pointers, test->width, test->height};
+  g_autofree GdlHeadOptions *options = g_new (GdlHeadOptions, n_rows);
+  g_autofree const GdlHeadOptions **pointers = g_new (const GdlHeadOptions *, n_rows);
+  GdlHeadBatch batch = {&output, 1, model_rows, 1, pointers, test->width, test->height};
   GdlStream stream = NULL;
   gboolean done = gdl_stream_new (device, &stream, error);
 
@@ -124,12 +124,12 @@ decode_on (GdlDevice *device, const Case *test, GError **error)
 }
 
 static void
-assert_findings (const GdlResults *results, const GdlFinding *expected, guint count,
+assert_findings (const GdlResults *results, const GdlPrediction *expected, guint count,
                  gdouble tolerance)
 {
   assert_equals_int (results->count, count);
   for (guint i = 0; i < count; i++) {
-    const GdlFinding a = results->findings[i], b = expected[i];
+    const GdlPrediction a = results->predictions[i], b = expected[i];
     const gdouble box_error = fabsf (a.left - b.left) + fabsf (a.top - b.top) +
                               fabsf (a.right - b.right) + fabsf (a.bottom - b.bottom);
 
@@ -158,15 +158,15 @@ decode (const Case *test)
   for (guint i = 0; i < rows->len; i++) {
     const GdlResults *found = rows->pdata[i], *expected = on_host->pdata[i];
 
-    assert_findings (found, expected->findings, expected->count, found->are_boxes ? 0 : 1e-6);
-    assert_equals_int (found->remark, expected->remark);
+    assert_findings (found, expected->predictions, expected->count, found->are_boxes ? 0 : 1e-6);
+    assert_equals_int (found->warning, expected->warning);
   }
   return rows;
 }
 
 /* @warning is a part of the warning that is expected, or NULL. */
 static void
-assert_decodes (const Case *test, const GdlFinding *expected, guint count, const gchar *warning)
+assert_decodes (const Case *test, const GdlPrediction *expected, guint count, const gchar *warning)
 {
   g_autoptr (GPtrArray) rows = decode (test);
   const gchar *given = gdl_results_get_warning (rows->pdata[0]);
@@ -198,23 +198,23 @@ GST_START_TEST (classes_have_known_answers)
   Case test = {(gfloat[]){1, 3, NAN, 2, 3, -INFINITY}, nth_dtype (__i__), {1, 6, 1, 1}};
 
   test.options = CLASSIFY;
-  assert_decodes (&test, (GdlFinding[]){{0.3994863F, 1}, {0.3994863F, 4}, {0.1469628F, 3}}, 3,
+  assert_decodes (&test, (GdlPrediction[]){{0.3994863F, 1}, {0.3994863F, 4}, {0.1469628F, 3}}, 3,
                   NULL);
   test.options.activation = GDL_ACTIVATION_SIGMOID;
-  assert_decodes (&test, (GdlFinding[]){{0.9525741F, 1}, {0.9525741F, 4}, {0.8807971F, 3}}, 3,
+  assert_decodes (&test, (GdlPrediction[]){{0.9525741F, 1}, {0.9525741F, 4}, {0.8807971F, 3}}, 3,
                   NULL);
   test.options.activation = GDL_ACTIVATION_NONE;
   test.options.top_k = 100;
-  assert_decodes (&test, (GdlFinding[]){{3, 1}, {3, 4}, {2, 3}, {1, 0}}, 4, NULL);
+  assert_decodes (&test, (GdlPrediction[]){{3, 1}, {3, 4}, {2, 3}, {1, 0}}, 4, NULL);
 
   /* Probabilities, without a batch dimension; the last is subnormal in float16. */
   test = (Case){(gfloat[]){0.25F, 0.75F, 0x1p-16F}, test.dtype, {3}, .options = CLASSIFY};
-  assert_decodes (&test, (GdlFinding[]){{0.75F, 1}, {0.25F, 0}, {0x1p-16F, 2}}, 3, NULL);
+  assert_decodes (&test, (GdlPrediction[]){{0.75F, 1}, {0.25F, 0}, {0x1p-16F, 2}}, 3, NULL);
   test.values = (gfloat[]){0.5F, 0.5F, 0.5F};
-  assert_decodes (&test, (GdlFinding[]){{1 / 3.F, 0}, {1 / 3.F, 1}, {1 / 3.F, 2}}, 3,
+  assert_decodes (&test, (GdlPrediction[]){{1 / 3.F, 0}, {1 / 3.F, 1}, {1 / 3.F, 2}}, 3,
                   "activation=none");
   test.values = (gfloat[]){-1024, 1024, 0};
-  assert_decodes (&test, (GdlFinding[]){{1, 1}, {0, 2}, {0, 0}}, 3, NULL);
+  assert_decodes (&test, (GdlPrediction[]){{1, 1}, {0, 2}, {0, 0}}, 3, NULL);
   test.values = (gfloat[]){NAN, INFINITY, NAN};
   assert_decodes (&test, NULL, 0, NULL);
 }
@@ -231,12 +231,12 @@ GST_START_TEST (random_classes_match_float64)
 
   for (guint i = 0; i < (n_rows + 1) * n_classes; i++)
     values[i] = draw (random, -8, 8);
-  test.options = (GdlDecodeOptions){GDL_HEAD_CLASSIFY, n_classes, GDL_ACTIVATION_SOFTMAX};
+  test.options = (GdlHeadOptions){GDL_HEAD_CLASSIFY, n_classes, GDL_ACTIVATION_SOFTMAX};
   test.varied = TRUE;
   rows = decode (&test);
   for (guint row = 0; row < n_rows; row++) {
     const gfloat *logits = values + row * n_classes;
-    GdlFinding expected[GDL_MAX_TOP_K];
+    GdlPrediction expected[GDL_MAX_TOP_K];
     gdouble sum = 0;
     guint count = 0;
 
@@ -245,14 +245,14 @@ GST_START_TEST (random_classes_match_float64)
     for (gint level = 8 * 16; level >= -8 * 16; level--)
       for (guint i = 0; i < n_classes && count < options_of_row (&test, row).top_k; i++)
         if (logits[i] * 16 == (gfloat)level)
-          expected[count++] = (GdlFinding){(gfloat)(exp (logits[i]) / sum), (gint)i};
+          expected[count++] = (GdlPrediction){(gfloat)(exp (logits[i]) / sum), (gint)i};
     assert_findings (rows->pdata[row], expected, count, 1e-6);
   }
 }
 GST_END_TEST
 
 static gdouble
-overlap (GdlFinding a, GdlFinding b)
+overlap (GdlPrediction a, GdlPrediction b)
 {
   const gdouble common = fmax (0, fmin (a.right, b.right) - fmax (a.left, b.left)) *
                          fmax (0, fmin (a.bottom, b.bottom) - fmax (a.top, b.top));
@@ -263,14 +263,14 @@ overlap (GdlFinding a, GdlFinding b)
 
 /* Textbook suppression of YOLOv8's [4+classes,anchors], for scores in steps of 1/16. */
 static GArray *
-reference_boxes (const gfloat *values, guint n_classes, guint n_anchors, GdlDecodeOptions options)
+reference_boxes (const gfloat *values, guint n_classes, guint n_anchors, GdlHeadOptions options)
 {
-  GArray *kept = g_array_new (FALSE, FALSE, sizeof (GdlFinding));
+  GArray *kept = g_array_new (FALSE, FALSE, sizeof (GdlPrediction));
 
   for (gint level = 16; level >= options.threshold * 16; level--) {
     for (const gfloat *at = values; at < values + n_anchors; at++) {
       const gfloat x = at[0], y = at[n_anchors], w = at[2 * n_anchors], h = at[3 * n_anchors];
-      GdlFinding box = {0, 0, x - w / 2, y - h / 2, x + w / 2, y + h / 2};
+      GdlPrediction box = {0, 0, x - w / 2, y - h / 2, x + w / 2, y + h / 2};
       gboolean keep = isfinite (x + y + w + h) && w > 0 && h > 0;
 
       for (guint i = 0; i < n_classes; i++) {
@@ -281,8 +281,8 @@ reference_boxes (const gfloat *values, guint n_classes, guint n_anchors, GdlDeco
       }
       keep = keep && box.score * 16 == (gfloat)level;
       for (guint i = 0; keep && i < kept->len; i++)
-        keep = g_array_index (kept, GdlFinding, i).class_index != box.class_index ||
-               overlap (g_array_index (kept, GdlFinding, i), box) <= options.iou;
+        keep = g_array_index (kept, GdlPrediction, i).class_index != box.class_index ||
+               overlap (g_array_index (kept, GdlPrediction, i), box) <= options.iou;
       if (keep)
         g_array_append_val (kept, box);
     }
@@ -312,7 +312,7 @@ GST_START_TEST (crowded_boxes_match_the_reference)
         reference_boxes (values + row * size, n_classes, n_anchors, options_of_row (&test, row));
 
     fail_unless (n_anchors < 100 || (expected->len > 20 && expected->len < n_anchors * 3 / 4));
-    assert_findings (rows->pdata[row], (GdlFinding *)expected->data, expected->len, 0);
+    assert_findings (rows->pdata[row], (GdlPrediction *)expected->data, expected->len, 0);
   }
 }
 GST_END_TEST
@@ -321,14 +321,14 @@ GST_START_TEST (the_best_boxes_survive_the_limit)
 {
   const guint count = GDL_MAX_DETECTIONS + __i__;
   g_autofree gfloat *values = g_new0 (gfloat, 5 * count);
-  g_autofree GdlFinding *expected = g_new (GdlFinding, count);
+  g_autofree GdlPrediction *expected = g_new (GdlPrediction, count);
   Case test = {values, .shape = {1, count, 5}, .options = YOLO};
 
   for (guint i = 0; i < count; i++) {
     const gfloat x = 4 * (gfloat)i, score = 0.5F + (gfloat)i / 4096;
 
     memcpy (values + 5 * i, (gfloat[]){x, 1, 2, 2, score}, 5 * sizeof (gfloat));
-    expected[count - 1 - i] = (GdlFinding){score, 0, x - 1, 0, x + 1, 2};
+    expected[count - 1 - i] = (GdlPrediction){score, 0, x - 1, 0, x + 1, 2};
   }
   test.options.n_labels = 1;
   assert_decodes (&test, expected, GDL_MAX_DETECTIONS, __i__ ? "more than 1000 boxes" : NULL);
@@ -345,7 +345,7 @@ GST_START_TEST (yolox_boxes_follow_their_grid)
       [169] = {0.5F, 0.5F, 0, 0, 1, 1, 0},
       [3] = {0, 0, 128, 0, 1, 1, 0}, /* a width that overflows */
   };
-  const GdlFinding expected[] = {
+  const GdlPrediction expected[] = {
       {1, 0, 64, 0, 128, 64},
       {0.625F, 1, 64, 16, 96, 48},
       {0.5F, 0, 29.056964F, 8, 34.943036F, 24},
@@ -365,21 +365,21 @@ GST_START_TEST (six_columns_are_told_apart)
 {
   /* 32x32 has 21 cells, and so 63 anchors in YOLOv5. The third line cannot be corners. */
   gfloat values[63][6] = {{8, 10, 12, 14, 0.5F, 1}, {8, 10, 12, 14, 0.375F, 1}, {20, 20, 4, 4}};
-  const GdlFinding corners[] = {{0.5F, 1, 8, 10, 12, 14}, {0.375F, 1, 8, 10, 12, 14}};
+  const GdlPrediction corners[] = {{0.5F, 1, 8, 10, 12, 14}, {0.375F, 1, 8, 10, 12, 14}};
   Case test = {values[0], .shape = {1, 63, 6}, .width = 32, .height = 32, .options = YOLO};
 
-  assert_decodes (&test, &(GdlFinding){0.5F, 0, 2, 3, 14, 17}, 1, NULL);
+  assert_decodes (&test, &(GdlPrediction){0.5F, 0, 2, 3, 14, 17}, 1, NULL);
   test.options.n_labels = 80;
   assert_decodes (&test, corners, 2, NULL);
   test.options.n_labels = 0;
   test.shape[1] = 21;
-  assert_decodes (&test, &(GdlFinding){0.5F, 0, 2, 3, 14, 17}, 1, NULL);
+  assert_decodes (&test, &(GdlPrediction){0.5F, 0, 2, 3, 14, 17}, 1, NULL);
   test.shape[1] = 50;
   assert_decodes (&test, corners, 2, NULL);
   test.options.n_labels = 1;
   assert_refused (&test, "class 1, counted from 0, but there are only 1 labels");
   values[0][5] = 0.75F;
-  assert_decodes (&test, &(GdlFinding){0.375F, 0, 2, 3, 14, 17}, 1, NULL);
+  assert_decodes (&test, &(GdlPrediction){0.375F, 0, 2, 3, 14, 17}, 1, NULL);
   test.options.n_labels = 0;
   assert_refused (&test, "not a whole number");
 }
@@ -391,9 +391,9 @@ GST_START_TEST (a_list_of_boxes_is_shared_out)
   const Case test = {values[0], .shape = {2, 7}, .model_rows = 3, .options = YOLO};
   g_autoptr (GPtrArray) rows = decode (&test);
 
-  assert_findings (rows->pdata[0], &(GdlFinding){0.75F, 9, 5, 6, 7, 8}, 1, 0);
+  assert_findings (rows->pdata[0], &(GdlPrediction){0.75F, 9, 5, 6, 7, 8}, 1, 0);
   assert_findings (rows->pdata[1], NULL, 0, 0);
-  assert_findings (rows->pdata[2], &(GdlFinding){0.5F, 5, 1, 2, 3, 4}, 1, 0);
+  assert_findings (rows->pdata[2], &(GdlPrediction){0.5F, 5, 1, 2, 3, 4}, 1, 0);
 }
 GST_END_TEST
 
@@ -403,9 +403,9 @@ GST_START_TEST (logits_of_boxes_need_the_sigmoid)
   Case test = {values[0], .shape = {1, 21, 6}, .width = 32, .height = 32, .options = YOLO};
 
   test.options.n_labels = 2;
-  assert_decodes (&test, &(GdlFinding){2, 1, 3, 3, 5, 5}, 1, "activation=sigmoid");
+  assert_decodes (&test, &(GdlPrediction){2, 1, 3, 3, 5, 5}, 1, "activation=sigmoid");
   test.options.activation = GDL_ACTIVATION_SIGMOID;
-  assert_decodes (&test, &(GdlFinding){0.8807971F, 1, 3, 3, 5, 5}, 1, NULL);
+  assert_decodes (&test, &(GdlPrediction){0.8807971F, 1, 3, 3, 5, 5}, 1, NULL);
   test.options.activation = GDL_ACTIVATION_SOFTMAX;
   assert_refused (&test, "activation=softmax");
   test.options = YOLO;
@@ -471,7 +471,7 @@ GST_START_TEST (declarations_are_checked)
   };
 
   for (gsize i = 0; i < G_N_ELEMENTS (cases); i++) {
-    const GdlDecodeOptions options = {cases[i].head, cases[i].n_labels};
+    const GdlHeadOptions options = {cases[i].head, cases[i].n_labels};
     GdlTensorInfo output = {"out", GDL_FLOAT32, cases[i].ndim};
     g_autoptr (GError) error = NULL;
 

@@ -41,7 +41,7 @@ push (GstHarness *harness, GstMemory *tensor, guint second)
   if (tensor)
     fail_unless (gst_dlpack_buffer_add_tensor (buffer, "output", tensor, NULL));
   else
-    gdl_buffer_mark_skipped (buffer);
+    gdl_buffer_add_mark (buffer, GDL_MARK_SKIPPED);
   assert_equals_int (gst_harness_push (harness, buffer), GST_FLOW_OK);
 }
 

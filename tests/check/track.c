@@ -111,7 +111,7 @@ with_weak_box (GstBuffer *buffer, GdlRect box)
 static GstBuffer *
 skipped (GstBuffer *buffer)
 {
-  gdl_buffer_mark_skipped (buffer);
+  gdl_buffer_add_mark (buffer, GDL_MARK_SKIPPED);
   gdl_buffer_set_missing (buffer, GDL_MISSING_BOXES);
   return buffer;
 }

@@ -6,7 +6,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "postprocess/merge.h"
+#include "postprocess/merge-tiles.h"
 
 /* A box that ends within this share of a tile's side from its edge was cut by that edge. */
 #define EDGE_MARGIN 0.01
@@ -71,14 +71,14 @@ leaves (GdlRect box, GdlRect tile)
 
 /* Whether @seen ends at an edge of its tile, beyond which @other goes on. */
 static gboolean
-is_cut (const GdlSighting *seen, const GdlSighting *other, gint margin)
+is_cut (const GdlTileBox *seen, const GdlTileBox *other, gint margin)
 {
   return leaves (common (grow (seen->box, margin + 1), other->box), seen->tile);
 }
 
 /* An arm at the edge is lower than the person, so lying inside the whole counts too. */
 static gboolean
-is_fragment (const GdlSighting *seen, const GdlSighting *whole, gint margin)
+is_fragment (const GdlTileBox *seen, const GdlTileBox *whole, gint margin)
 {
   return overlap_exceeds (seen->box, common (whole->box, seen->tile), SAME_VIEW) ||
          (is_cut (seen, whole, margin) &&
@@ -87,7 +87,7 @@ is_fragment (const GdlSighting *seen, const GdlSighting *whole, gint margin)
 
 /* A model takes the neck of a bottle for a vase. */
 static gboolean
-is_mistaken_fragment (const GdlSighting *seen, const GdlSighting *whole, gint margin)
+is_mistaken_fragment (const GdlTileBox *seen, const GdlTileBox *whole, gint margin)
 {
   return overlap_exceeds (seen->box, common (whole->box, seen->tile), SAME_OUTLINE) &&
          is_cut (seen, whole, margin) && !leaves (seen->box, whole->tile);
@@ -95,7 +95,7 @@ is_mistaken_fragment (const GdlSighting *seen, const GdlSighting *whole, gint ma
 
 /* The margin gives tiles that only touch a strip in common. */
 static gboolean
-are_pieces (const GdlSighting *a, const GdlSighting *b, gint margin)
+are_pieces (const GdlTileBox *a, const GdlTileBox *b, gint margin)
 {
   const GdlRect shared = common (grow (a->tile, margin), grow (b->tile, margin));
 
@@ -106,7 +106,7 @@ are_pieces (const GdlSighting *a, const GdlSighting *b, gint margin)
 
 /* @a is the better. */
 static Verdict
-compare (const GdlSighting *a, const GdlSighting *b, gfloat iou)
+compare (const GdlTileBox *a, const GdlTileBox *b, gfloat iou)
 {
   if (a->part == b->part)
     return APART;
@@ -128,9 +128,9 @@ compare (const GdlSighting *a, const GdlSighting *b, gfloat iou)
 }
 
 static void
-join (GdlSighting *first, GdlSighting *piece)
+join (GdlTileBox *first, GdlTileBox *piece)
 {
-  GdlSighting *last = first;
+  GdlTileBox *last = first;
 
   while (last->next)
     last = last->next;
@@ -142,21 +142,21 @@ join (GdlSighting *first, GdlSighting *piece)
 
 /* Empties the places after @first of those that are the same object. */
 static void
-absorb (GPtrArray *sightings, guint first, gfloat iou)
+absorb (GPtrArray *boxes, guint first, gfloat iou)
 {
-  for (guint i = first + 1; i < sightings->len; i++) {
-    GdlSighting *best = sightings->pdata[first], *other = sightings->pdata[i];
+  for (guint i = first + 1; i < boxes->len; i++) {
+    GdlTileBox *best = boxes->pdata[first], *other = boxes->pdata[i];
     const Verdict verdict = other ? compare (best, other, iou) : APART;
 
     if (verdict == APART)
       continue;
-    sightings->pdata[i] = NULL;
+    boxes->pdata[i] = NULL;
     if (verdict == FIRST_STAYS || other->is_weak != best->is_weak)
       continue;
     if (verdict == PIECES)
       join (best, other);
     else
-      sightings->pdata[first] = other;
+      boxes->pdata[first] = other;
     /* The larger box can match those that were passed over. */
     i = first;
   }
@@ -165,23 +165,23 @@ absorb (GPtrArray *sightings, guint first, gfloat iou)
 static gint
 compare_scores (gconstpointer a, gconstpointer b)
 {
-  const gfloat first = ((const GdlSighting *)a)->score, second = ((const GdlSighting *)b)->score;
+  const gfloat first = ((const GdlTileBox *)a)->score, second = ((const GdlTileBox *)b)->score;
 
   return (first < second) - (first > second);
 }
 
 void
-gdl_merge_sightings (GPtrArray *sightings, gfloat iou)
+gdl_merge_tile_boxes (GPtrArray *boxes, gfloat iou)
 {
   guint n_kept = 0;
 
-  g_ptr_array_sort_values (sightings, compare_scores);
-  for (guint i = 0; i < sightings->len; i++) {
-    if (!sightings->pdata[i])
+  g_ptr_array_sort_values (boxes, compare_scores);
+  for (guint i = 0; i < boxes->len; i++) {
+    if (!boxes->pdata[i])
       continue;
-    absorb (sightings, i, iou);
-    sightings->pdata[n_kept++] = sightings->pdata[i];
+    absorb (boxes, i, iou);
+    boxes->pdata[n_kept++] = boxes->pdata[i];
   }
-  g_ptr_array_set_size (sightings, (gint)n_kept);
-  g_ptr_array_sort_values (sightings, compare_scores);
+  g_ptr_array_set_size (boxes, (gint)n_kept);
+  g_ptr_array_sort_values (boxes, compare_scores);
 }

@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "postprocess/canvas.h"
+#include "postprocess/mask-image.h"
 
 #include <gst/video/video.h>
 
@@ -58,18 +58,18 @@ count_cells (GridAxis axis, gint n_pixels)
   return (gint)fmax (1, fmin (rint (fabs (axis.slope) * n_pixels), n_pixels));
 }
 
-GdlCanvas
-gdl_canvas_new (GdlRect rect, const GdlGrid *grid, const GdlGeometry *geometry)
+GdlMaskImage
+gdl_mask_image_new (GdlRect rect, const GdlGrid *grid, const GdlGeometry *geometry)
 {
-  GdlCanvas canvas = {
+  GdlMaskImage image = {
       .width = count_cells (grid_axis_of (grid, geometry, X), rect.width),
       .height = count_cells (grid_axis_of (grid, geometry, Y), rect.height),
       .rect = rect,
   };
 
-  canvas.stride = GST_ROUND_UP_4 (canvas.width);
-  canvas.pixels = g_malloc0 ((gsize)canvas.stride * canvas.height);
-  return canvas;
+  image.stride = GST_ROUND_UP_4 (image.width);
+  image.pixels = g_malloc0 ((gsize)image.stride * image.height);
+  return image;
 }
 
 typedef struct {
@@ -93,10 +93,11 @@ find_offsets (GridAxis axis, gint count, Span whole, Span area)
 }
 
 void
-gdl_canvas_paint (GdlCanvas *canvas, GdlRect area, const GdlGrid *grid, const GdlGeometry *geometry)
+gdl_mask_image_paint (GdlMaskImage *image, GdlRect area, const GdlGrid *grid,
+                      const GdlGeometry *geometry)
 {
-  const GdlRect rect = canvas->rect;
-  const gint width = canvas->width, height = canvas->height;
+  const GdlRect rect = image->rect;
+  const gint width = image->width, height = image->height;
   g_autofree gssize *columns =
       find_offsets (grid_axis_of (grid, geometry, X), width, (Span){rect.x, rect.width},
                     (Span){area.x, area.width});
@@ -106,7 +107,7 @@ gdl_canvas_paint (GdlCanvas *canvas, GdlRect area, const GdlGrid *grid, const Gd
   const gboolean are_bits = grid->are_bits;
 
   for (gint y = 0; y < height; y++) {
-    guint8 *to = canvas->pixels + (gsize)y * canvas->stride;
+    guint8 *to = image->pixels + (gsize)y * image->stride;
     const gssize row = rows[y];
 
     for (gint x = 0; row >= 0 && x < width; x++) {
@@ -119,15 +120,15 @@ gdl_canvas_paint (GdlCanvas *canvas, GdlRect area, const GdlGrid *grid, const Gd
 }
 
 GstBuffer *
-gdl_canvas_to_buffer (GdlCanvas *canvas)
+gdl_mask_image_to_buffer (GdlMaskImage *image)
 {
   const gsize offsets[GST_VIDEO_MAX_PLANES] = {0};
-  const gint strides[GST_VIDEO_MAX_PLANES] = {canvas->stride};
-  GstBuffer *buffer = gst_buffer_new_wrapped (g_steal_pointer (&canvas->pixels),
-                                              (gsize)canvas->stride * canvas->height);
+  const gint strides[GST_VIDEO_MAX_PLANES] = {image->stride};
+  GstBuffer *buffer = gst_buffer_new_wrapped (g_steal_pointer (&image->pixels),
+                                              (gsize)image->stride * image->height);
 
   gst_buffer_add_video_meta_full (buffer, GST_VIDEO_FRAME_FLAG_NONE, GST_VIDEO_FORMAT_GRAY8,
-                                  canvas->width, canvas->height, 1, offsets, strides);
+                                  image->width, image->height, 1, offsets, strides);
   return buffer;
 }
 

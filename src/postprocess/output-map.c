@@ -6,23 +6,23 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "postprocess/roles.h"
+#include "postprocess/output-map.h"
 
 #define TFLITE "TFLite_Detection_PostProcess"
 
 /* TensorFlow's models have further outputs whose names hold the same words. */
-static const gchar *const known_names[GDL_N_ROLES][3] = {
-    [GDL_ROLE_BOXES] = {"detection_boxes", "detection_boxes:0", TFLITE},
-    [GDL_ROLE_SCORES] = {"detection_scores", "detection_scores:0", TFLITE ":2"},
-    [GDL_ROLE_CLASSES] = {"detection_classes", "detection_classes:0", TFLITE ":1"},
-    [GDL_ROLE_COUNT] = {"num_detections", "num_detections:0", TFLITE ":3"},
+static const gchar *const known_names[GDL_N_OUTPUT_KINDS][3] = {
+    [GDL_OUTPUT_BOXES] = {"detection_boxes", "detection_boxes:0", TFLITE},
+    [GDL_OUTPUT_SCORES] = {"detection_scores", "detection_scores:0", TFLITE ":2"},
+    [GDL_OUTPUT_CLASSES] = {"detection_classes", "detection_classes:0", TFLITE ":1"},
+    [GDL_OUTPUT_COUNT] = {"num_detections", "num_detections:0", TFLITE ":3"},
 };
 
-static const gchar *const telling_words[GDL_N_ROLES][5] = {
-    [GDL_ROLE_BOXES] = {"box", "dets", "location"},
-    [GDL_ROLE_SCORES] = {"score", "conf", "prob", "logit"},
-    [GDL_ROLE_CLASSES] = {"class", "label", "categor"},
-    [GDL_ROLE_COUNT] = {"num", "count", "valid"},
+static const gchar *const telling_words[GDL_N_OUTPUT_KINDS][5] = {
+    [GDL_OUTPUT_BOXES] = {"box", "dets", "location"},
+    [GDL_OUTPUT_SCORES] = {"score", "conf", "prob", "logit"},
+    [GDL_OUTPUT_CLASSES] = {"class", "label", "categor"},
+    [GDL_OUTPUT_COUNT] = {"num", "count", "valid"},
 };
 
 typedef enum {
@@ -52,14 +52,14 @@ gdl_count_values (const GdlTensorInfo *output, gboolean batched)
 }
 
 gboolean
-gdl_roles_read (const gchar *head, const GdlModelShape *model, const GdlDecodeOptions *options,
-                GdlRoles *roles, GError **error)
+gdl_output_map_read (const gchar *head, const GdlModelShape *model, const GdlHeadOptions *options,
+                     GdlOutputMap *named, GError **error)
 {
-  for (GdlRole role = 0; role < GDL_N_ROLES; role++) {
-    const gchar *name = options->outputs[role];
+  for (GdlOutputKind kind = 0; kind < GDL_N_OUTPUT_KINDS; kind++) {
+    const gchar *name = options->outputs[kind];
 
-    roles->of[role] = name ? gdl_find_output (model, name) : -1;
-    if (name && roles->of[role] < 0)
+    named->of[kind] = name ? gdl_find_output (model, name) : -1;
+    if (name && named->of[kind] < 0)
       return gdl_head_refuse (head, model, error,
                               "outputs names '%s', and there is none of that name. Name one of "
                               "these.",
@@ -91,16 +91,16 @@ has_batched_boxes (const GdlModelShape *model)
 }
 
 static gboolean
-has_shape (const GdlModelShape *model, const GdlRoles *roles, GdlRole role, guint index)
+has_shape (const GdlModelShape *model, const GdlOutputMap *named, GdlOutputKind kind, guint index)
 {
   const GdlTensorInfo *output = &model->outputs[index];
 
   if (!gdl_head_reads_numbers (output->dtype))
     return FALSE;
-  if (role == GDL_ROLE_BOXES)
+  if (kind == GDL_OUTPUT_BOXES)
     return could_be_boxes (output);
 
-  const GdlTensorInfo *boxes = &model->outputs[roles->of[GDL_ROLE_BOXES]];
+  const GdlTensorInfo *boxes = &model->outputs[named->of[GDL_OUTPUT_BOXES]];
   const gboolean batched = boxes->ndim > 2;
   const gint64 fields = MIN (boxes->shape[boxes->ndim - 1], 7);
   const gint64 n_boxes =
@@ -110,9 +110,9 @@ has_shape (const GdlModelShape *model, const GdlRoles *roles, GdlRole role, guin
   if (batched && model->model_rows > 0 &&
       (output->ndim > 0 ? output->shape[0] : 1) != boxes->shape[0])
     return FALSE;
-  if (role == GDL_ROLE_COUNT)
+  if (kind == GDL_OUTPUT_COUNT)
     return count == 1;
-  if (role == GDL_ROLE_CLASSES)
+  if (kind == GDL_OUTPUT_CLASSES)
     return count == n_boxes;
   if (!gdl_head_reads (output->dtype) || output->ndim > 3)
     return FALSE;
@@ -123,59 +123,59 @@ has_shape (const GdlModelShape *model, const GdlRoles *roles, GdlRole role, guin
 }
 
 static gboolean
-has_word (const gchar *name, GdlRole role)
+has_word (const gchar *name, GdlOutputKind kind)
 {
   g_autofree gchar *lower = g_ascii_strdown (name ? name : "", -1);
 
-  for (const gchar *const *word = telling_words[role]; *word; word++)
+  for (const gchar *const *word = telling_words[kind]; *word; word++)
     if (strstr (lower, *word))
       return TRUE;
   return FALSE;
 }
 
 static gboolean
-is_evident (const GdlModelShape *model, const GdlRoles *roles, GdlRole role, guint index,
+is_evident (const GdlModelShape *model, const GdlOutputMap *named, GdlOutputKind kind, guint index,
             Evidence evidence)
 {
   const GdlTensorInfo *output = &model->outputs[index];
 
-  for (GdlRole other = 0; other < GDL_N_ROLES; other++)
-    if (roles->of[other] == (gint)index)
+  for (GdlOutputKind other = 0; other < GDL_N_OUTPUT_KINDS; other++)
+    if (named->of[other] == (gint)index)
       return FALSE;
-  if (!has_shape (model, roles, role, index))
+  if (!has_shape (model, named, kind, index))
     return FALSE;
   if (evidence == BY_WORD)
-    return has_word (output->name, role) &&
-           (role == GDL_ROLE_SCORES || !has_word (output->name, GDL_ROLE_SCORES));
+    return has_word (output->name, kind) &&
+           (kind == GDL_OUTPUT_SCORES || !has_word (output->name, GDL_OUTPUT_SCORES));
   if (evidence == BY_SHAPE)
-    return role != GDL_ROLE_BOXES || output->ndim > 2 || !has_batched_boxes (model);
-  for (gsize i = 0; i < G_N_ELEMENTS (known_names[role]); i++)
-    if (g_strcmp0 (output->name, known_names[role][i]) == 0)
+    return kind != GDL_OUTPUT_BOXES || output->ndim > 2 || !has_batched_boxes (model);
+  for (gsize i = 0; i < G_N_ELEMENTS (known_names[kind]); i++)
+    if (g_strcmp0 (output->name, known_names[kind][i]) == 0)
       return TRUE;
   return FALSE;
 }
 
-/* Fills an empty role where exactly one output fits, and returns how many do. */
+/* Fills an empty entry where exactly one output fits, and returns how many do. */
 static guint
-assign (const GdlModelShape *model, GdlRoles *roles, GdlRole role, Evidence evidence)
+assign (const GdlModelShape *model, GdlOutputMap *named, GdlOutputKind kind, Evidence evidence)
 {
   guint count = 0;
   gint found = -1;
 
-  for (guint i = 0; roles->of[role] < 0 && i < model->n_outputs; i++) {
-    if (is_evident (model, roles, role, i, evidence)) {
+  for (guint i = 0; named->of[kind] < 0 && i < model->n_outputs; i++) {
+    if (is_evident (model, named, kind, i, evidence)) {
       found = (gint)i;
       count++;
     }
   }
   if (count == 1)
-    roles->of[role] = found;
+    named->of[kind] = found;
   return count;
 }
 
 /* Scores for five or six classes have the shape of boxes with their scores. */
 static void
-prefer_plain_boxes (const GdlModelShape *model, GdlRoles *roles)
+prefer_plain_boxes (const GdlModelShape *model, GdlOutputMap *named)
 {
   guint count = 0;
   gint found = -1;
@@ -183,36 +183,36 @@ prefer_plain_boxes (const GdlModelShape *model, GdlRoles *roles)
   for (guint i = 0; i < model->n_outputs; i++) {
     const GdlTensorInfo *output = &model->outputs[i];
 
-    if (is_evident (model, roles, GDL_ROLE_BOXES, i, BY_SHAPE) &&
-        output->shape[output->ndim - 1] == 4 && !has_word (output->name, GDL_ROLE_SCORES)) {
+    if (is_evident (model, named, GDL_OUTPUT_BOXES, i, BY_SHAPE) &&
+        output->shape[output->ndim - 1] == 4 && !has_word (output->name, GDL_OUTPUT_SCORES)) {
       found = (gint)i;
       count++;
     }
   }
   if (count == 1)
-    roles->of[GDL_ROLE_BOXES] = found;
+    named->of[GDL_OUTPUT_BOXES] = found;
 }
 
 static gboolean
-refuse_doubt (const gchar *head, const GdlModelShape *model, GdlRole role, GError **error)
+refuse_doubt (const gchar *head, const GdlModelShape *model, GdlOutputKind kind, GError **error)
 {
   return gdl_head_refuse (head, model, error,
                           "more than one could hold the %s. Set outputs, as in "
                           "boxes=NAME,scores=NAME,classes=NAME,count=NAME.",
-                          gdl_role_get_name (role));
+                          gdl_output_kind_get_name (kind));
 }
 
 static gboolean
-find_boxes (const gchar *head, const GdlModelShape *model, GdlRoles *roles, GError **error)
+find_boxes (const gchar *head, const GdlModelShape *model, GdlOutputMap *named, GError **error)
 {
-  assign (model, roles, GDL_ROLE_BOXES, BY_NAME);
-  assign (model, roles, GDL_ROLE_BOXES, BY_WORD);
-  if (assign (model, roles, GDL_ROLE_BOXES, BY_SHAPE) > 1) {
-    prefer_plain_boxes (model, roles);
-    return roles->of[GDL_ROLE_BOXES] >= 0 || refuse_doubt (head, model, GDL_ROLE_BOXES, error);
+  assign (model, named, GDL_OUTPUT_BOXES, BY_NAME);
+  assign (model, named, GDL_OUTPUT_BOXES, BY_WORD);
+  if (assign (model, named, GDL_OUTPUT_BOXES, BY_SHAPE) > 1) {
+    prefer_plain_boxes (model, named);
+    return named->of[GDL_OUTPUT_BOXES] >= 0 || refuse_doubt (head, model, GDL_OUTPUT_BOXES, error);
   }
-  if (roles->of[GDL_ROLE_BOXES] >= 0 &&
-      has_shape (model, roles, GDL_ROLE_BOXES, roles->of[GDL_ROLE_BOXES]))
+  if (named->of[GDL_OUTPUT_BOXES] >= 0 &&
+      has_shape (model, named, GDL_OUTPUT_BOXES, named->of[GDL_OUTPUT_BOXES]))
     return TRUE;
   return gdl_head_refuse (head, model, error,
                           "it needs boxes as [batch,boxes,4]. Set postprocess to the model's kind, "
@@ -220,42 +220,42 @@ find_boxes (const gchar *head, const GdlModelShape *model, GdlRoles *roles, GErr
 }
 
 gboolean
-gdl_roles_find (const gchar *head, const GdlModelShape *model, const GdlDecodeOptions *options,
-                GdlRoles *roles, GError **error)
+gdl_output_map_find (const gchar *head, const GdlModelShape *model, const GdlHeadOptions *options,
+                     GdlOutputMap *named, GError **error)
 {
-  if (!gdl_roles_read (head, model, options, roles, error) ||
-      !find_boxes (head, model, roles, error))
+  if (!gdl_output_map_read (head, model, options, named, error) ||
+      !find_boxes (head, model, named, error))
     return FALSE;
 
-  const GdlTensorInfo *boxes = &model->outputs[roles->of[GDL_ROLE_BOXES]];
+  const GdlTensorInfo *boxes = &model->outputs[named->of[GDL_OUTPUT_BOXES]];
   const gint64 fields = boxes->shape[boxes->ndim - 1];
   /* Boxes with a fifth value have their score, unless one is named. */
   const gboolean has_scores = fields == 5 || fields == 6;
 
   for (Evidence evidence = BY_NAME; evidence <= BY_SHAPE; evidence++) {
-    for (GdlRole role = GDL_ROLE_SCORES; role < GDL_N_ROLES; role++) {
-      if (evidence == BY_SHAPE && role == GDL_ROLE_SCORES && has_scores)
+    for (GdlOutputKind kind = GDL_OUTPUT_SCORES; kind < GDL_N_OUTPUT_KINDS; kind++) {
+      if (evidence == BY_SHAPE && kind == GDL_OUTPUT_SCORES && has_scores)
         continue;
-      if (assign (model, roles, role, evidence) > 1 && evidence == BY_SHAPE)
-        return refuse_doubt (head, model, role, error);
+      if (assign (model, named, kind, evidence) > 1 && evidence == BY_SHAPE)
+        return refuse_doubt (head, model, kind, error);
     }
   }
-  for (GdlRole role = GDL_ROLE_SCORES; role < GDL_N_ROLES; role++)
-    if (roles->of[role] >= 0 && !has_shape (model, roles, role, roles->of[role]))
+  for (GdlOutputKind kind = GDL_OUTPUT_SCORES; kind < GDL_N_OUTPUT_KINDS; kind++)
+    if (named->of[kind] >= 0 && !has_shape (model, named, kind, named->of[kind]))
       return gdl_head_refuse (
           head, model, error,
           "'%s' has not the shape or type of the %s of those boxes. Set outputs "
           "to the right names.",
-          model->outputs[roles->of[role]].name, gdl_role_get_name (role));
+          model->outputs[named->of[kind]].name, gdl_output_kind_get_name (kind));
   return TRUE;
 }
 
 /* TensorRT's EfficientNMS is often given the same names, but counts in integers. */
 gboolean
-gdl_roles_are_tensorflows (const GdlModelShape *model, const GdlRoles *roles)
+gdl_output_map_is_tensorflow (const GdlModelShape *model, const GdlOutputMap *named)
 {
-  const gint count = roles->of[GDL_ROLE_COUNT];
-  const gchar *name = model->outputs[roles->of[GDL_ROLE_BOXES]].name;
+  const gint count = named->of[GDL_OUTPUT_COUNT];
+  const gchar *name = model->outputs[named->of[GDL_OUTPUT_BOXES]].name;
 
   return name && (g_str_has_prefix (name, "detection_boxes") || g_str_equal (name, TFLITE)) &&
          count >= 0 && gdl_head_reads (model->outputs[count].dtype);
@@ -263,8 +263,8 @@ gdl_roles_are_tensorflows (const GdlModelShape *model, const GdlRoles *roles)
 
 /* TensorFlow Lite's operator takes the background out of its numbers. */
 gboolean
-gdl_roles_count_from_1 (const GdlModelShape *model, const GdlRoles *roles)
+gdl_output_map_counts_from_1 (const GdlModelShape *model, const GdlOutputMap *named)
 {
-  return gdl_roles_are_tensorflows (model, roles) &&
-         !g_str_equal (model->outputs[roles->of[GDL_ROLE_BOXES]].name, TFLITE);
+  return gdl_output_map_is_tensorflow (model, named) &&
+         !g_str_equal (model->outputs[named->of[GDL_OUTPUT_BOXES]].name, TFLITE);
 }

@@ -11,18 +11,18 @@ typedef struct {
   guint8 *pixels;
   gint width, height, stride;
   GdlRect rect;
-} GdlCanvas;
+} GdlMaskImage;
 
 /* Zeroed. Its cells are as fine as those of @grid, but no finer than the buffer's pixels. */
-GdlCanvas gdl_canvas_new (GdlRect rect, const GdlGrid *grid, const GdlGeometry *geometry);
+GdlMaskImage gdl_mask_image_new (GdlRect rect, const GdlGrid *grid, const GdlGeometry *geometry);
 
 /* Paints the cells whose centres lie in @area. A grid of bits only sets cells; one of bytes
  * replaces them. */
-void gdl_canvas_paint (GdlCanvas *canvas, GdlRect area, const GdlGrid *grid,
-                       const GdlGeometry *geometry);
+void gdl_mask_image_paint (GdlMaskImage *image, GdlRect area, const GdlGrid *grid,
+                           const GdlGeometry *geometry);
 
 /* A GRAY8 picture with a GstVideoMeta, which takes over the pixels. */
-GstBuffer *gdl_canvas_to_buffer (GdlCanvas *canvas);
+GstBuffer *gdl_mask_image_to_buffer (GdlMaskImage *image);
 
 /* Not clipped: models place hidden joints outside the picture. */
 GdlKeypoint gdl_keypoint_to_frame (const GdlGeometry *geometry, GdlKeypoint point);

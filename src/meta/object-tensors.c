@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "meta/objects.h"
+#include "meta/object-tensors.h"
 
 #include "meta/tensors.h"
 
