@@ -14,7 +14,7 @@
 
 #include <gst/app/gstappsrc.h>
 
-GDL_DEFINE_DEBUG_CATEGORY ("dlpackapp", "Pipelines of applications")
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdrain", "Ending a pipeline early")
 
 /* Not every bin that fails sends EOS, and some elements swallow it, as a closed valve does. So it
  * is not awaited once no element has worked for this long. A bin that has not even found its format
@@ -220,21 +220,13 @@ exists (GstPad *pad)
   return TRUE;
 }
 
-static gboolean
-is_sink (GstElement *element)
-{
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (element));
-
-  return GST_OBJECT_FLAG_IS_SET (element, GST_ELEMENT_FLAG_SINK) && element->numsrcpads == 0;
-}
-
 /* An element that pulls its input, as a file's demuxer does, takes no notice of EOS. */
 static void
 stop_if_source (gpointer element, gpointer data)
 {
   GdlDrain *drain = data;
   const gboolean is_source = !has_sink_pad_that (element, exists) ||
-                             (has_sink_pad_that (element, pulls) && !is_sink (element));
+                             (has_sink_pad_that (element, pulls) && !gdl_element_is_sink (element));
 
   if (is_source && g_hash_table_add (drain->stopped, element) && GST_IS_APP_SRC (element) &&
       !drain->has_failed && gst_app_src_end_of_stream (element) == GST_FLOW_OK)
@@ -284,11 +276,15 @@ keep_playing (GstElement *sink)
 {
   gboolean is_held;
 
+  /* Another thread may be stopping the sink, and must not be undone. */
+  if (!GST_STATE_TRYLOCK (sink))
+    return;
   GST_OBJECT_LOCK (sink);
   is_held = GST_STATE_TARGET (sink) == GST_STATE_PAUSED;
   GST_OBJECT_UNLOCK (sink);
   if (is_held)
     gst_element_set_state (sink, GST_STATE_PLAYING);
+  GST_STATE_UNLOCK (sink);
 }
 
 static gint
@@ -296,7 +292,7 @@ compare_finished (gconstpointer item, gconstpointer unused)
 {
   GstElement *element = g_value_get_object (item);
 
-  return !(is_sink (element) && has_sink_pad_that (element, awaits_eos));
+  return !(gdl_element_is_sink (element) && has_sink_pad_that (element, awaits_eos));
 }
 
 /* A bin such as splitmuxsink takes EOS into a queue, well before its file is complete. */
@@ -346,7 +342,7 @@ gdl_drain_advance (GdlDrain *drain)
       continue;
     gst_element_foreach_sink_pad (element, end_if_input_has_stopped, drain);
     is_busy |= is_working (element);
-    if (!is_sink (element))
+    if (!gdl_element_is_sink (element))
       continue;
     if (drain->has_failed)
       keep_playing (element);

@@ -142,3 +142,11 @@ gdl_element_has_engine (GstElement *element)
   return factory && g_strv_contains ((const gchar *[]){"dlpackinfer", "dlpackconvert", NULL},
                                      GST_OBJECT_NAME (factory));
 }
+
+gboolean
+gdl_element_is_sink (GstElement *element)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (element));
+
+  return GST_OBJECT_FLAG_IS_SET (element, GST_ELEMENT_FLAG_SINK) && element->numsrcpads == 0;
+}

@@ -24,3 +24,6 @@ gboolean gdl_is_plain_bin (gpointer object);
 GPtrArray *gdl_parse_list_elements (GstElement *bin);
 
 gboolean gdl_element_has_engine (GstElement *element);
+
+/* Not a bin that has a sink inside and an output too. */
+gboolean gdl_element_is_sink (GstElement *element);

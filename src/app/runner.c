@@ -11,6 +11,9 @@
 
 #include <gst/app/app.h>
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackrunner", "Running the pipelines of applications")
+
+#define SLOW_STOP_MICROSECONDS (250 * G_TIME_SPAN_MILLISECOND)
 /* A sink of the user's own tells nobody but its bin that it has had EOS. */
 #define DRAIN_POLL_MICROSECONDS (5 * G_TIME_SPAN_MILLISECOND)
 
@@ -29,9 +32,10 @@ struct _GstDLPackRunner {
   GMutex lock; /* guards what follows */
   GCond changed;
   guint64 cookie;
-  GQueue messages;   /* not left on the bus, which forgets them when the pipeline stops */
-  GQueue failed;     /* the sources of errors that @drain has not been told of */
-  GstMessage *error; /* the first */
+  GQueue messages;    /* not left on the bus, which forgets them when the pipeline stops */
+  GQueue failed;      /* the sources of errors that @drain has not been told of */
+  GstMessage *error;  /* the first */
+  gint64 last_change; /* during the stop: when an element last changed its state */
   gboolean saw_eos;
   gboolean is_ending; /* set by an error too */
   /* These are written with @state_lock as well. */
@@ -119,6 +123,19 @@ offer_primary_context (GstMessage *message)
     gst_element_set_context (GST_ELEMENT (element), context);
 }
 
+/* Called with the lock. Elements stop one by one, so the time since the last is @element's. */
+static void
+log_if_slow_to_stop (GstDLPackRunner *self, GstObject *element)
+{
+  const gint64 now = g_get_monotonic_time ();
+
+  if (now - self->last_change > SLOW_STOP_MICROSECONDS)
+    GST_WARNING ("%s waited %.2f s for %s (%s) to stop", GST_OBJECT_NAME (self->pipeline),
+                 (gdouble)(now - self->last_change) / G_USEC_PER_SEC, GST_OBJECT_NAME (element),
+                 G_OBJECT_TYPE_NAME (element));
+  self->last_change = now;
+}
+
 static gboolean
 note_message (GstDLPackRunner *self, GstMessage *message)
 {
@@ -142,6 +159,10 @@ note_message (GstDLPackRunner *self, GstMessage *message)
     case GST_MESSAGE_LATENCY:
       g_queue_push_tail (&self->messages, gst_message_ref (message));
       return TRUE;
+    case GST_MESSAGE_STATE_CHANGED:
+      if (self->last_change)
+        log_if_slow_to_stop (self, GST_MESSAGE_SRC (message));
+      return FALSE;
     default:
       return FALSE;
   }
@@ -300,9 +321,25 @@ gst_dlpack_runner_stop (GstDLPackRunner *self)
   g_rw_lock_writer_lock (&self->notify_lock);
   self->notify = NULL;
   g_rw_lock_writer_unlock (&self->notify_lock);
+  g_mutex_lock (&self->lock);
+  self->last_change = g_get_monotonic_time ();
+  g_mutex_unlock (&self->lock);
   set_flag (self, &self->is_stopped, TRUE);
   gst_element_set_state (self->pipeline, GST_STATE_NULL);
   gst_bus_set_sync_handler (bus, NULL, NULL, NULL);
+}
+
+void
+gdl_runner_stop_outputs (GstDLPackRunner *self)
+{
+  for (guint i = 0; i < self->elements->len; i++) {
+    GstElement *element = self->elements->pdata[i];
+
+    if (gdl_element_is_sink (element) && !GST_IS_APP_SINK (element)) {
+      gst_element_set_locked_state (element, TRUE);
+      gst_element_set_state (element, GST_STATE_NULL);
+    }
+  }
 }
 
 gboolean

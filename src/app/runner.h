@@ -25,6 +25,10 @@ gchar *gdl_runner_get_name (const GstDLPackRunner *runner);
 /* The monotonic time at which to ask for the end again even with no notification, or G_MAXINT64. */
 gint64 gdl_runner_get_deadline (GstDLPackRunner *runner);
 
+/* Stops the sinks other than appsinks for good, so that their files are closed. Unlike a stop of
+ * the pipeline, it waits for no other element. */
+void gdl_runner_stop_outputs (GstDLPackRunner *runner);
+
 /* It does nothing, and gives FALSE, after a stop. */
 gboolean gdl_runner_set_paused (GstDLPackRunner *runner, gboolean paused);
 

@@ -3,6 +3,11 @@
  * No pipeline is started, stopped or read with the lock held, so a slow stream holds up only the
  * caller that deals with it.
  *
+ * Stopping a pipeline waits for each of its threads, and one may be in a call that nothing
+ * interrupts: the driver opens and closes decoders one at a time for the whole process, and a model
+ * may be loading or running. So a thread of its own stops each stream that is removed, and only
+ * closing the set waits for all of them.
+ *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
@@ -10,7 +15,15 @@
 #include "app/pipeline-factory.h"
 #include "app/runner.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackstreams", "Sets of streams")
+
+/* Long enough for nearly every stream to have let go of its camera and its memory, and well within
+ * the second that a removal may take. */
+#define REMOVAL_MICROSECONDS (250 * G_TIME_SPAN_MILLISECOND)
+
+/* Reference counted. */
 typedef struct {
+  GstDLPackStreams *streams;
   GstDLPackRunner *runner;
   GList link;
   GQueue *line; /* the queue that has @link, if any */
@@ -21,11 +34,12 @@ struct _GstDLPackStreams {
   GObject parent;
 
   GMutex lock; /* guards what follows, and the members */
-  GCond changed;
+  GCond changed, stopped;
   GdlPipelineFactory *factory; /* NULL once closed */
   GHashTable *members;         /* by name */
   GQueue turns;                /* the members that may have something to take */
   GQueue retries;              /* those to ask again at their time */
+  GQueue stopping;             /* those that have been removed, until their pipelines are gone */
 };
 
 G_DEFINE_FINAL_TYPE (GstDLPackStreams, gst_dlpack_streams, G_TYPE_OBJECT)
@@ -118,7 +132,8 @@ admit (GstDLPackStreams *self, GstDLPackRunner *runner, GError **error)
   if (g_hash_table_contains (self->members, name))
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "A stream has that name already. Remove it first, or choose another name.");
-  member = g_new0 (Member, 1);
+  member = g_atomic_rc_box_new0 (Member);
+  member->streams = self;
   member->runner = gdl_runner_ref (runner);
   member->link.data = member;
   g_hash_table_insert (self->members, (gpointer)name, member);
@@ -170,20 +185,51 @@ gst_dlpack_streams_add (GstDLPackStreams *self, const gchar *name, const gchar *
   return gst_dlpack_streams_add_element (self, name, source, settings, error);
 }
 
+/* Takes a reference to the member. The set outlives this, since closing waits for it. */
+static gpointer
+stop_member (gpointer data)
+{
+  Member *member = data;
+  GstDLPackStreams *self = member->streams;
+
+  gdl_runner_stop_outputs (member->runner);
+  gst_dlpack_runner_free (member->runner);
+  g_mutex_lock (&self->lock);
+  move_to (member, NULL);
+  g_atomic_rc_box_release (member);
+  g_cond_broadcast (&self->stopped);
+  g_mutex_unlock (&self->lock);
+  return NULL;
+}
+
 gboolean
 gst_dlpack_streams_remove (GstDLPackStreams *self, const gchar *name)
 {
-  GstDLPackRunner *runner;
+  const gint64 deadline = g_get_monotonic_time () + REMOVAL_MICROSECONDS;
+  gboolean is_in_time = TRUE;
+  GThread *thread;
   Member *member;
 
   g_return_val_if_fail (GST_IS_DLPACK_STREAMS (self) && name, FALSE);
   g_mutex_lock (&self->lock);
-  member = g_hash_table_lookup (self->members, name);
-  runner = member ? expel (self, member) : NULL;
+  if (g_hash_table_steal_extended (self->members, name, NULL, (gpointer *)&member))
+    move_to (member, &self->stopping);
   g_mutex_unlock (&self->lock);
-  if (!runner)
+  if (!member)
     return FALSE;
-  gst_dlpack_runner_free (runner);
+
+  thread = g_thread_try_new ("dlpack-remove", stop_member, g_atomic_rc_box_acquire (member), NULL);
+  if (thread)
+    g_thread_unref (thread);
+  else
+    stop_member (member);
+  g_mutex_lock (&self->lock);
+  while (member->line && is_in_time)
+    is_in_time = g_cond_wait_until (&self->stopped, &self->lock, deadline);
+  g_mutex_unlock (&self->lock);
+  g_atomic_rc_box_release (member);
+  GST_DEBUG_OBJECT (self, "removed a stream, which %s",
+                    is_in_time ? "has stopped" : "is slow to stop and is not waited for");
   return TRUE;
 }
 
@@ -365,6 +411,10 @@ gst_dlpack_streams_close (GstDLPackStreams *self)
   names = gst_dlpack_streams_get_names (self);
   for (guint i = 0; names[i]; i++)
     gst_dlpack_streams_remove (self, names[i]);
+  g_mutex_lock (&self->lock);
+  while (self->stopping.length > 0)
+    g_cond_wait (&self->stopped, &self->lock);
+  g_mutex_unlock (&self->lock);
 }
 
 GstDLPackStreams *
@@ -389,6 +439,7 @@ finalize (GObject *object)
   gst_dlpack_streams_close (self);
   g_hash_table_unref (self->members);
   g_cond_clear (&self->changed);
+  g_cond_clear (&self->stopped);
   g_mutex_clear (&self->lock);
   G_OBJECT_CLASS (gst_dlpack_streams_parent_class)->finalize (object);
 }
@@ -404,5 +455,6 @@ gst_dlpack_streams_init (GstDLPackStreams *self)
 {
   g_mutex_init (&self->lock);
   g_cond_init (&self->changed);
-  self->members = g_hash_table_new_full (g_str_hash, g_str_equal, NULL, g_free);
+  g_cond_init (&self->stopped);
+  self->members = g_hash_table_new_full (g_str_hash, g_str_equal, NULL, g_atomic_rc_box_release);
 }

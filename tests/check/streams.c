@@ -1,4 +1,4 @@
-/* The runner, a prepared appsink, and the reader's properties.
+/* The runner, removing a stream, a prepared appsink, and the reader's properties.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -8,6 +8,7 @@
 #include "app/runner.h"
 #include "common/report.h"
 
+#include <glib/gstdio.h>
 #include <gst/app/gstappsink.h>
 
 #define FRAMES_QUEUED 2
@@ -116,6 +117,119 @@ GST_START_TEST (a_source_bin_that_fails_delivers_what_it_holds)
 }
 GST_END_TEST
 
+/* Where a driver or a model can keep an element for seconds. */
+typedef enum {
+  IN_START,
+  IN_STREAMING,
+  IN_STOP,
+  IN_FINALIZE,
+  N_PLACES
+} Place;
+
+static Place slow_place;
+static gint is_stuck, may_go_on, is_finalized; /* atomic */
+
+static void
+pass (Place place)
+{
+  if (place != slow_place)
+    return;
+  g_atomic_int_set (&is_stuck, TRUE);
+  for (guint i = 0; i < 5000 && !g_atomic_int_get (&may_go_on); i++)
+    g_usleep (G_TIME_SPAN_MILLISECOND);
+  /* So that a close that does not wait is seen. */
+  g_usleep (50 * G_TIME_SPAN_MILLISECOND);
+}
+
+static GstStateChangeReturn
+change_state_slowly (GstElement *source, GstStateChange transition)
+{
+  if (transition == GST_STATE_CHANGE_READY_TO_PAUSED)
+    pass (IN_START);
+  if (transition == GST_STATE_CHANGE_PAUSED_TO_READY)
+    pass (IN_STOP);
+  return change_state (source, transition);
+}
+
+static void
+on_handoff (GstElement *source, GstBuffer *buffer, GstPad *pad, gint *count)
+{
+  if (g_atomic_int_add (count, 1) == 1)
+    pass (IN_STREAMING);
+}
+
+static void
+on_finalize (gpointer unused)
+{
+  pass (IN_FINALIZE);
+  g_atomic_int_set (&is_finalized, TRUE);
+}
+
+typedef struct {
+  GstDLPackStreams *streams;
+  gchar *setting;
+  gint n_buffers; /* atomic */
+} SlowStream;
+
+static gpointer
+add_slow_stream (gpointer data)
+{
+  SlowStream *slow = data;
+  GstElement *source = gst_parse_launch (
+      "fakesrc num-buffers=2 sizetype=fixed sizemax=7 filltype=zero signal-handoffs=true", NULL);
+
+  g_signal_connect (source, "handoff", G_CALLBACK (on_handoff), &slow->n_buffers);
+  g_object_set_data_full (G_OBJECT (source), "test", source, on_finalize);
+  fail_unless (gst_dlpack_streams_add_element (slow->streams, "slow", source,
+                                               (const gchar *[]){slow->setting, NULL}, NULL));
+  return NULL;
+}
+
+GST_START_TEST (a_removal_waits_for_no_element_and_closing_waits_for_all)
+{
+  g_autoptr (GstDLPackStreams) streams =
+      gst_dlpack_streams_new ("filesink name=file buffer-mode=full async=false", NULL);
+  g_autoptr (GstElement) sample = gst_element_factory_make ("fakesrc", NULL);
+  g_autofree gchar *path = NULL;
+  SlowStream slow = {streams};
+  GStatBuf removed, closed;
+  GThread *adder;
+  gint64 start;
+
+  g_close (g_file_open_tmp (NULL, &path, NULL), NULL);
+  slow.setting = g_strconcat ("file.location=", path, NULL);
+  slow_place = __i__;
+  is_stuck = may_go_on = is_finalized = FALSE;
+  change_state = GST_ELEMENT_GET_CLASS (sample)->change_state;
+  GST_ELEMENT_GET_CLASS (sample)->change_state = change_state_slowly;
+  adder = g_thread_new ("adder", add_slow_stream, &slow);
+  while (slow_place <= IN_STREAMING ? !g_atomic_int_get (&is_stuck)
+                                    : g_atomic_int_get (&slow.n_buffers) < 2)
+    g_usleep (G_TIME_SPAN_MILLISECOND);
+  if (slow_place != IN_START)
+    g_thread_join (g_steal_pointer (&adder));
+
+  start = g_get_monotonic_time ();
+  fail_unless (gst_dlpack_streams_remove (streams, "slow"));
+  fail_unless (g_get_monotonic_time () - start < G_USEC_PER_SEC);
+  assert_equals_int (gst_dlpack_streams_get_count (streams), 0);
+  fail_if (g_atomic_int_get (&is_finalized));
+  g_stat (path, &removed);
+  fail_unless (slow_place == IN_START || removed.st_size >= 7, "The file is still open");
+
+  g_atomic_int_set (&may_go_on, TRUE);
+  g_clear_pointer (&adder, g_thread_join);
+  fail_if (gst_dlpack_streams_next (streams, 0));
+  gst_dlpack_streams_close (streams);
+  fail_unless (g_atomic_int_get (&is_finalized));
+  g_stat (path, &closed);
+  assert_equals_int (closed.st_size, removed.st_size);
+  GST_ELEMENT_GET_CLASS (sample)->change_state = change_state;
+  g_remove (path);
+  g_free (slow.setting);
+}
+GST_END_TEST
+
 GST_START_TEST (a_reader_that_has_started_refuses_every_property)
 {
   static const gchar *const settings[][2] = {{"batch", "7"}, {"max-fps", "7"}, {"width", "7"}};
@@ -151,6 +265,8 @@ make_suite (void)
   tcase_add_test (tests, a_sink_that_fills_up_while_it_is_set_playing_does_not_hang_the_caller);
   tcase_add_test (tests, the_frames_before_an_error_are_delivered_while_other_branches_go_on);
   tcase_add_test (tests, a_source_bin_that_fails_delivers_what_it_holds);
+  tcase_add_loop_test (tests, a_removal_waits_for_no_element_and_closing_waits_for_all, 0,
+                       N_PLACES);
   tcase_add_test (tests, a_reader_that_has_started_refuses_every_property);
   return suite;
 }

@@ -32,9 +32,8 @@ def test_adding_and_removing_a_stream_in_every_state_leaves_nothing_behind(devic
         pytest.skip(
             "decoders open slowly on a GPU that other tests share: set GST_DLPACK_TEST_FULL=1"
         )
-    # A loaded machine can hold up any call for a second, so only the full form times removals.
-    form = ["--churn=1000"] if FULL else ["--churn=50", "--removal-limit=60"]
-    command = [sys.executable, ROOT / "scripts/soak", "--small", f"--device={device}", *form]
+    form = "--churn=1000" if FULL else "--churn=50"
+    command = [sys.executable, ROOT / "scripts/soak", "--small", f"--device={device}", form]
     done = subprocess.run(command, capture_output=True, text=True)
     print(done.stdout, done.stderr)
     assert done.returncode == 0 and done.stdout.endswith("PASSED\n")

@@ -2,6 +2,7 @@
 """Checks that nothing grows and every stream delivers while streams are killed and restarted."""
 
 import argparse
+import ctypes
 import faulthandler
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from soak import churn, endurance, inputs, usage
 
 # Beyond the run's own length. After it, the stacks are printed and the run fails.
 HANG_SECONDS = 120
+GST_LEVEL_WARNING = 2
 
 
 def parse():
@@ -41,6 +43,9 @@ def main():
         print(*material.files, *material.cameras.values(), sep="\n")
         return 0
 
+    # The runner's warnings name each element that is slow to stop, and say how slow.
+    gstreamer = ctypes.CDLL("libgstreamer-1.0.so.0")
+    gstreamer.gst_debug_set_threshold_for_name(b"dlpackrunner", GST_LEVEL_WARNING)
     faulthandler.enable()
     faulthandler.dump_traceback_later((options.churn or options.seconds) + HANG_SECONDS, exit=True)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():

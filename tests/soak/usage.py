@@ -185,6 +185,9 @@ class Gauge:
     def read_at_rest(self):
         """With no stream present: the least of a few readings, while threads finish."""
         glib = ctypes.CDLL("libglib-2.0.so.0")
+        # A stream that never stops is caught by the limit on the whole run.
+        while "dlpack-remove" in describe_threads():
+            time.sleep(0.1)
         gc.collect()
         readings = []
         for _ in range(15):

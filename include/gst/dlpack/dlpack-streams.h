@@ -146,7 +146,9 @@ GST_DLPACK_API gboolean gst_dlpack_streams_add_element (GstDLPackStreams *stream
  * @streams: a set
  * @name: a stream
  *
- * Stops the stream at once, in whatever state it is. It delivers nothing more, not even its end.
+ * Stops the stream at once, in whatever state it is. It delivers nothing more, not even its end,
+ * and its own sinks are closed. This returns within a second: an element that takes longer to stop,
+ * such as a decoder that the driver is still opening, is left to do so in the background.
  *
  * Returns: %FALSE if there is no such stream, as when it has just ended
  */
@@ -235,7 +237,7 @@ GST_DLPACK_API GstElement *gst_dlpack_streams_get_pipeline (GstDLPackStreams *st
  * @streams: a set
  *
  * Removes all streams, closes the models and wakes gst_dlpack_streams_next(). Nothing can be added
- * afterwards.
+ * afterwards. It waits until every stream that was ever removed has stopped.
  */
 GST_DLPACK_API void gst_dlpack_streams_close (GstDLPackStreams *streams);
 
