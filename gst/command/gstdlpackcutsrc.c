@@ -130,7 +130,7 @@ static gboolean
 find_cut (GstDLPackCutSrc *self)
 {
   const guint first = get_frame (self, self->last_cut)->index;
-  const gboolean is_indexed = gdl_container_is_indexed (gdl_index_get_container (self->index));
+  const gboolean is_indexed = gdl_index_get_container (self->index)->is_indexed;
   const guint least =
       first + MAX (LEAST_FRAMES, is_indexed ? 0 : first / FRAMES_INDEXED_PER_DECODED);
   gboolean has_passed_key = FALSE;

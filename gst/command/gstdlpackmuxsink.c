@@ -69,14 +69,15 @@ can_seek (GstDLPackMuxSink *self)
 }
 
 /* The frames are worth more than the sound, so a failure is a warning. */
-static GdlSound *
+static GdlAudioReader *
 open_sound (GstDLPackMuxSink *self, GstClockTime running_time)
 {
   g_autoptr (GError) error = NULL;
   GdlInput *input =
       can_seek (self) ? gdl_location_make_input (self->sound_uri, GDL_HTTP_PATIENCE, &error) : NULL;
-  GdlSound *sound =
-      input ? gdl_sound_open (input, self->format, self->parent.segment.time + running_time, &error)
+  GdlAudioReader *sound =
+      input ? gdl_audio_reader_open (input, self->format, self->parent.segment.time + running_time,
+                                     &error)
             : NULL;
 
   if (!input || error) {
@@ -96,7 +97,7 @@ static gboolean
 open_muxer (GstDLPackMuxSink *self, GstClockTime first, GError **error)
 {
   const GstClockTime origin = first > LATE ? 0 : first;
-  GdlSound *sound = NULL;
+  GdlAudioReader *sound = NULL;
 
   /* The encoder may have been given a nominal rate, and a camera does not keep to any. */
   if (gdl_upstream_is_live (self->parent.sinkpad))

@@ -3,7 +3,7 @@
  *   gst-launch-1.0 dlpackurisrc uri=street.mp4 ! dlpackinfer model=yolo.onnx ! dlpackjson ! fdsink
  *
  * The element keeps the pad and the properties. Reading is left to a GdlFileSrc; for a camera to a
- * GdlLive; and for any other stream that has an end to a GdlOnDemandSrc. Each start makes a new
+ * GdlLiveSrc; and for any other stream that has an end to a GdlOnDemandSrc. Each start makes a new
  * one.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
@@ -17,12 +17,12 @@
 #include "common/report.h"
 #include "config/settings.h"
 #include "device/context.h"
-#include "urisrc/decodebin.h"
-#include "urisrc/demuxer.h"
-#include "urisrc/file.h"
-#include "urisrc/live.h"
+#include "urisrc/decoder/decode-bin.h"
+#include "urisrc/demux/demux-bin.h"
+#include "urisrc/demux/on-demand-src.h"
+#include "urisrc/file/file-src.h"
+#include "urisrc/live/live-src.h"
 #include "urisrc/location.h"
-#include "urisrc/on-demand.h"
 #include "urisrc/options.h"
 #include "urisrc/protocol.h"
 
@@ -176,9 +176,9 @@ static GstElement *
 make_stream_reader (GdlSource *source, GError **error)
 {
   const gchar *unheeded = gdl_source_options_find_for_files (&source->options);
-  g_autoptr (GstElement) origin = gdl_location_open (source->location, error);
+  g_autoptr (GstElement) source_element = gdl_location_open (source->location, error);
 
-  if (!origin)
+  if (!source_element)
     return NULL;
   if (unheeded) {
     g_propagate_error (
@@ -187,8 +187,8 @@ make_stream_reader (GdlSource *source, GError **error)
             source, "`%s` is for files, and this is a camera or a stream. Remove it.", unheeded));
     return NULL;
   }
-  source->is_live |= gdl_protocol_is_live (source->location, origin, source->options.live);
-  return source->is_live ? gdl_live_new (source) : gdl_on_demand_src_new (source, error);
+  source->is_live |= gdl_protocol_is_live (source->location, source_element, source->options.live);
+  return source->is_live ? gdl_live_src_new (source) : gdl_on_demand_src_new (source, error);
 }
 
 static GstElement *
@@ -229,7 +229,7 @@ remove_reader (GstDLPackUriSrc *self)
   gst_bin_remove (GST_BIN (self), reader);
 }
 
-/* For a source that failed as it started. Its branch ends, from a thread of the stand-in's. */
+/* For a source that failed as it started. Its branch ends, from the thread of a fakesrc. */
 static gboolean
 skip_source (GstDLPackUriSrc *self)
 {

@@ -171,7 +171,7 @@ open_uri (const gchar *uri, const gchar *name, GError **error)
 }
 
 GdlInput *
-gdl_location_make_input (const gchar *location, gdouble patience, GError **error)
+gdl_location_make_input (const gchar *location, gdouble timeout, GError **error)
 {
   if (!*location) {
     gdl_fail (
@@ -192,7 +192,7 @@ gdl_location_make_input (const gchar *location, gdouble patience, GError **error
   g_autofree gchar *escaped = gdl_location_escape_credentials (location);
   g_autofree gchar *url =
       g_strconcat (scheme, (escaped ? escaped : location) + strlen (scheme), NULL);
-  return gdl_input_new_for_http (url, patience);
+  return gdl_input_new_for_http (url, timeout);
 }
 
 GError *

@@ -21,9 +21,9 @@ gchar *gdl_location_get_path (const gchar *location);
 /* That of dlpackurisrc by default, with its time to connect. */
 #define GDL_HTTP_PATIENCE 7
 
-/* For a local file, which is checked here, and for HTTP, which has @patience seconds to answer.
+/* For a local file, which is checked here, and for HTTP, which has @timeout seconds to answer.
  * NULL with no @error for any other URI. */
-GdlInput *gdl_location_make_input (const gchar *location, gdouble patience, GError **error);
+GdlInput *gdl_location_make_input (const gchar *location, gdouble timeout, GError **error);
 
 /* A failure of src/decode as users see it: with @name, and without the secrets of @location. */
 GError *gdl_location_explain (const gchar *location, const gchar *name, const GError *cause);

@@ -79,7 +79,7 @@ gdl_source_options_install (GObjectClass *klass, guint first_id)
           "with on-error=skip",
           -1, G_MAXINT, -1, FLAGS),
       g_param_spec_boolean ("share-decoder", NULL,
-                            "With keyframes-only, take turns at the GPU's decoders with other "
+                            "With keyframes-only, share the GPU's decoders with other "
                             "streams, for more cameras than it has decoders",
                             FALSE, FLAGS),
       gdl_param_spec_number (G_TYPE_DOUBLE, "start", "Give a file's frames from this second on", 0,
@@ -150,6 +150,26 @@ gdl_source_options_select (const GdlSourceOptions *options)
   selection.keyframes_only = options->keyframes_only;
   selection.max_fps = options->max_fps;
   return selection;
+}
+
+AVRational
+gdl_source_options_limit_rate (const GdlSourceOptions *options, AVRational rate)
+{
+  if (options->keyframes_only)
+    return (AVRational){0, 1};
+  if (options->max_fps > 0 && rate.num > options->max_fps * rate.den)
+    gst_util_double_to_fraction (options->max_fps, &rate.num, &rate.den);
+  return rate;
+}
+
+void
+gdl_source_options_set_duration (const GdlSourceOptions *options, GstBuffer *frame)
+{
+  if (options->keyframes_only)
+    GST_BUFFER_DURATION (frame) = GST_CLOCK_TIME_NONE;
+  else if (options->max_fps > 0)
+    GST_BUFFER_DURATION (frame) =
+        MAX (GST_BUFFER_DURATION (frame), (GstClockTime)GDL_PERIOD (options->max_fps));
 }
 
 const gchar *

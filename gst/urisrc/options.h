@@ -48,6 +48,11 @@ void gdl_source_options_get (const GdlSourceOptions *options, guint index, GValu
 
 GdlSelection gdl_source_options_select (const GdlSourceOptions *options);
 
+/* These apply `max-fps` and `keyframes-only` to a frame rate, and to a writable frame's duration.
+ */
+AVRational gdl_source_options_limit_rate (const GdlSourceOptions *options, AVRational rate);
+void gdl_source_options_set_duration (const GdlSourceOptions *options, GstBuffer *frame);
+
 /* The name of one that is set and that only a file can heed, or NULL. */
 const gchar *gdl_source_options_find_for_files (const GdlSourceOptions *options);
 

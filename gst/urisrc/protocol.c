@@ -41,15 +41,16 @@ gdl_protocol_may_be_file (const gchar *location, GdlLiveness stated)
 }
 
 gboolean
-gdl_protocol_is_live (const gchar *location, GstElement *origin, GdlLiveness stated)
+gdl_protocol_is_live (const gchar *location, GstElement *source_element, GdlLiveness stated)
 {
-  if (is_a (origin, "filesrc"))
+  if (is_a (source_element, "filesrc"))
     return FALSE;
   if (stated != GDL_LIVENESS_AUTO)
     return stated == GDL_LIVENESS_YES;
   /* The bins are those of RTSP, RTP and RIST. */
-  return GST_IS_BIN (origin) || is_a (origin, "rtmp") || is_http_camera (location) ||
-         (GST_IS_BASE_SRC (origin) && gst_base_src_is_live (GST_BASE_SRC (origin)));
+  return GST_IS_BIN (source_element) || is_a (source_element, "rtmp") ||
+         is_http_camera (location) ||
+         (GST_IS_BASE_SRC (source_element) && gst_base_src_is_live (GST_BASE_SRC (source_element)));
 }
 
 static const gchar *
@@ -101,13 +102,13 @@ static void
 configure_rtsp (GstElement *rtspsrc, GdlSource *source)
 {
   const GdlSourceOptions *options = &source->options;
-  const gdouble patience = options->stall_timeout + GDL_HANDSHAKE_SECONDS;
+  const gdouble timeout = options->stall_timeout + GDL_HANDSHAKE_SECONDS;
   const gboolean over_tcp = options->transport == GDL_TRANSPORT_TCP;
 
   gst_util_set_object_arg (G_OBJECT (rtspsrc), "protocols", over_tcp ? "tcp" : "udp+udp-mcast");
   gst_util_set_object_arg (G_OBJECT (rtspsrc), "buffer-mode", "none");
   g_object_set (rtspsrc, "latency", over_tcp ? 0 : options->latency, "udp-reconnect", FALSE,
-                "timeout", (guint64)0, "tcp-timeout", (guint64)(2 * patience * G_USEC_PER_SEC),
+                "timeout", (guint64)0, "tcp-timeout", (guint64)(2 * timeout * G_USEC_PER_SEC),
                 NULL);
   /* Closing the socket ends such a session anyway, and a pipeline stops its sources one by one. */
   if (over_tcp)
@@ -117,16 +118,16 @@ configure_rtsp (GstElement *rtspsrc, GdlSource *source)
 }
 
 void
-gdl_protocol_configure (GstElement *origin, GdlSource *source)
+gdl_protocol_configure (GstElement *source_element, GdlSource *source)
 {
   const GdlSourceOptions *options = &source->options;
 
-  if (is_a (origin, "rtspsrc")) {
-    configure_rtsp (origin, source);
-  } else if (is_a (origin, "souphttpsrc")) {
-    g_object_set (origin, "timeout", (guint)ceil (options->stall_timeout) + GDL_HANDSHAKE_SECONDS,
-                  NULL);
-    gst_util_set_object_arg (G_OBJECT (origin), "http-log-level", "none");
+  if (is_a (source_element, "rtspsrc")) {
+    configure_rtsp (source_element, source);
+  } else if (is_a (source_element, "souphttpsrc")) {
+    g_object_set (source_element, "timeout",
+                  (guint)ceil (options->stall_timeout) + GDL_HANDSHAKE_SECONDS, NULL);
+    gst_util_set_object_arg (G_OBJECT (source_element), "http-log-level", "none");
   }
 }
 
@@ -143,7 +144,7 @@ gdl_protocol_is_private (GstMessage *message)
 }
 
 gchar *
-gdl_protocol_explain (const GdlSource *source, GstElement *origin, GstMessage *message,
+gdl_protocol_explain (const GdlSource *source, GstElement *source_element, GstMessage *message,
                       const gchar *cause)
 {
   g_autoptr (GError) error = NULL;
@@ -158,7 +159,7 @@ gdl_protocol_explain (const GdlSource *source, GstElement *origin, GstMessage *m
   if (g_error_matches (error, GST_RESOURCE_ERROR, GST_RESOURCE_ERROR_NOT_AUTHORIZED))
     return g_strdup ("the server refused the user name or the password. Give them in `uri`, as "
                      "in rtsp://user:password@host/path.");
-  if (is_a (origin, "rtspsrc") && error->domain == GST_RESOURCE_ERROR) {
+  if (is_a (source_element, "rtspsrc") && error->domain == GST_RESOURCE_ERROR) {
     if (error->code == GST_RESOURCE_ERROR_NOT_FOUND)
       return g_strdup ("the server has no such stream. Check the path in `uri`.");
     if (error->code == GST_RESOURCE_ERROR_OPEN_READ_WRITE)
@@ -170,7 +171,7 @@ gdl_protocol_explain (const GdlSource *source, GstElement *origin, GstMessage *m
     return g_strdup_printf ("%s. Check that it has video, and try the other `transport`.", cause);
   }
   const gboolean may_be_camera =
-      is_a (origin, "souphttpsrc") && !source->is_live &&
+      is_a (source_element, "souphttpsrc") && !source->is_live &&
       source->options.live == GDL_LIVENESS_AUTO &&
       !(details && gst_structure_has_field (details, "http-status-code"));
   return g_strdup_printf ("%s. Check `uri`, and that the source can be reached.%s", cause,

@@ -5,7 +5,9 @@
 
 #include "urisrc/source.h"
 
+#include "base/surfaces.h"
 #include "common/report.h"
+#include "tensor/cuda-frame.h"
 #include "urisrc/location.h"
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackurisrc", "Files and cameras")
@@ -111,12 +113,39 @@ gdl_source_make_error (const GdlSource *source, const gchar *format, ...)
 }
 
 gint64
-gdl_source_get_patience (const GdlSource *source)
+gdl_source_get_max_lateness (const GdlSource *source)
 {
   const GstClockTime pipeline_latency = source->pipeline_latency;
   const GstClockTime latency = MAX (pipeline_latency, source->options.latency * GST_MSECOND);
 
   return (gint64)GST_TIME_AS_USECONDS (latency) + G_TIME_SPAN_SECOND;
+}
+
+GdlDevice *
+gdl_source_choose_device (const GdlSource *source, GstPad *output)
+{
+  if (!gdl_device_is_cuda (source->device))
+    return gdl_device_get_host ();
+
+  g_autoptr (GstCaps) cuda = gst_caps_from_string ("video/x-raw(" GDL_CUDA_FEATURE ")");
+  g_autoptr (GstCaps) taken = gst_pad_peer_query_caps (output, cuda);
+
+  if (gst_caps_can_intersect (taken, cuda))
+    return source->device;
+  GST_INFO_OBJECT (output, "decoding in software, since downstream takes no CUDA memory");
+  return gdl_device_get_host ();
+}
+
+guint
+gdl_source_count_surfaces (const GdlSource *source, GstPad *output, GstQuery *query)
+{
+  const guint stated = source->options.surfaces;
+  const guint count =
+      stated ? stated : gdl_surfaces_count_held (output, query) + GDL_DECODER_SURFACES;
+
+  GST_INFO_OBJECT (output, "%u surfaces: %s", count,
+                   stated ? "`surfaces` is set" : "what downstream holds, and two for the decoder");
+  return count;
 }
 
 static void
@@ -158,4 +187,23 @@ gdl_element_is_being_stopped (GstElement *element)
   GST_OBJECT_UNLOCK (element);
   return target <= GST_STATE_READY ||
          (parent && gdl_element_is_being_stopped (GST_ELEMENT (parent)));
+}
+
+gboolean
+gdl_pad_push_stream_start (GstPad *pad)
+{
+  g_autofree gchar *id = g_uuid_string_random ();
+  GstEvent *start = gst_event_new_stream_start (id);
+
+  gst_event_set_group_id (start, gst_util_group_id_next ());
+  return gst_pad_push_event (pad, start);
+}
+
+const gchar *
+gdl_flow_explain (GstFlowReturn flow)
+{
+  return flow == GST_FLOW_NOT_LINKED
+             ? "nothing takes its frames. Link dlpackurisrc to an element."
+             : "its frames could not be negotiated. Remove any caps after dlpackurisrc that ask "
+               "for a size, a rate or a kind of memory, or try device=cpu.";
 }

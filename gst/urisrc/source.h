@@ -10,6 +10,12 @@
 
 #include <stdatomic.h>
 
+/* For the copy counter, with the names of two formats. */
+#define GDL_CONVERSION_CAUSE                                                                       \
+  "Frames are converted on the CPU, from %s to %s, because downstream does not take them as they " \
+  "are decoded. Remove any caps that ask for a format, or encode the source as 4:2:0 video or "    \
+  "8-bit RGB."
+
 typedef enum {
   GDL_SOURCE_STOPPED,
   GDL_SOURCE_CONNECTING,
@@ -57,7 +63,12 @@ GError *gdl_source_make_error (const GdlSource *source, const gchar *format, ...
     G_GNUC_PRINTF (2, 3);
 
 /* For how many microseconds a live frame may wait for downstream, before it is dropped. */
-gint64 gdl_source_get_patience (const GdlSource *source);
+gint64 gdl_source_get_max_lateness (const GdlSource *source);
+
+/* The device to decode on, for frames that leave through the source pad @output. */
+GdlDevice *gdl_source_choose_device (const GdlSource *source, GstPad *output);
+/* For a hardware decoder, from the allocation @query that has gone out through @output. */
+guint gdl_source_count_surfaces (const GdlSource *source, GstPad *output, GstQuery *query);
 
 /* The element's `stats`. */
 GstStructure *gdl_source_describe (GdlSource *source);
@@ -65,5 +76,9 @@ GstStructure *gdl_source_describe (GdlSource *source);
 /* A pipeline stops from its sinks upward, and a stopped element refuses caps. So @element's own
  * target may not show that yet. */
 gboolean gdl_element_is_being_stopped (GstElement *element);
+
+gboolean gdl_pad_push_stream_start (GstPad *pad);
+/* The cause and the remedy of GST_FLOW_NOT_LINKED, or else of GST_FLOW_NOT_NEGOTIATED. */
+const gchar *gdl_flow_explain (GstFlowReturn flow);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlSource, gdl_source_unref)

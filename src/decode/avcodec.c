@@ -20,41 +20,14 @@ struct GdlAvDecoder {
   GstVideoOrientationMethod picture_orientation;
 };
 
-static gboolean
-fail_for_memory (GError **error)
-{
-  return gdl_fail (error, GST_DLPACK_ERROR_NO_MEMORY,
-                   "its decoder ran out of memory. Read fewer files at once, or smaller ones.");
-}
-
-static void
-configure (AVCodecContext *context, const GdlTrack *track, guint n_threads)
-{
-  const enum AVCodecID codec = track->codec->codec_id;
-
-  avcodec_parameters_to_context (context, track->codec);
-  context->thread_count = track->is_picture ? 1 : (gint)n_threads;
-  /* It counts padding too, and gdl_check_frame_size() has the exact limit. */
-  context->max_pixels = GDL_MAX_FRAME_PIXELS + 128 * GDL_MAX_FRAME_SIDE;
-  context->flags |= AV_CODEC_FLAG_UNALIGNED;
-  /* Their parameter sets come in the packets. */
-  if (codec == AV_CODEC_ID_H264 || codec == AV_CODEC_ID_HEVC) {
-    av_freep ((void *)&context->extradata);
-    context->extradata_size = 0;
-  }
-}
-
-static GdlAvDecoder *
-open_decoder (const GdlTrack *track, guint n_threads, gboolean is_live, GError **error)
+GdlAvDecoder *
+gdl_av_decoder_new (const GdlTrack *track, guint n_threads, gboolean is_live, GError **error)
 {
   const enum AVCodecID id = track->codec->codec_id;
-  /* FFmpeg's own decoder of AV1 only drives hardware. */
-  const AVCodec *codec =
-      id == AV_CODEC_ID_AV1 ? avcodec_find_decoder_by_name ("libdav1d") : avcodec_find_decoder (id);
   g_autoptr (GdlAvDecoder) self = g_new0 (GdlAvDecoder, 1);
   gint result;
 
-  if (!codec) {
+  if (!(self->context = gdl_codec_context_new (id))) {
     gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
               "the installed FFmpeg has no decoder for its codec, %s. Convert the file to H.264.",
               id == AV_CODEC_ID_NONE ? av_fourcc2str (track->codec->codec_tag)
@@ -62,33 +35,28 @@ open_decoder (const GdlTrack *track, guint n_threads, gboolean is_live, GError *
     return NULL;
   }
   self->track = track;
-  self->context = avcodec_alloc_context3 (codec);
-  configure (self->context, track, n_threads);
+  avcodec_parameters_to_context (self->context, track->codec);
+  self->context->thread_count = track->is_picture ? 1 : (gint)n_threads;
+  /* Their parameter sets come in the packets. */
+  if (gdl_codec_has_nal_units (id)) {
+    av_freep ((void *)&self->context->extradata);
+    self->context->extradata_size = 0;
+  }
   /* Otherwise it guesses how far frames are reordered, and loses one wherever it guessed low. */
   if (id == AV_CODEC_ID_H264 && !is_live)
     self->context->strict_std_compliance = FF_COMPLIANCE_STRICT;
   if (id == AV_CODEC_ID_HEVC && !track->is_picture)
     self->slice_errors = gdl_slice_errors_new (self->context);
-  result = avcodec_open2 (self->context, codec, NULL);
+  const gchar *name = self->context->codec->name;
+
+  result = avcodec_open2 (self->context, NULL, NULL);
   if (result == AVERROR (ENOMEM))
-    fail_for_memory (error);
+    gdl_fail_to_allocate (error);
   else if (result < 0)
     gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
-              "its decoder, %s, refuses it (%s). It may be damaged: " GDL_COPY_AGAIN ".",
-              codec->name, av_err2str (result));
+              "its decoder, %s, refuses it (%s). It may be damaged: " GDL_COPY_AGAIN ".", name,
+              av_err2str (result));
   return result < 0 ? NULL : g_steal_pointer (&self);
-}
-
-GdlAvDecoder *
-gdl_av_decoder_new (const GdlTrack *track, guint n_threads, GError **error)
-{
-  return open_decoder (track, n_threads, FALSE, error);
-}
-
-GdlAvDecoder *
-gdl_av_decoder_new_for_camera (const GdlTrack *track, guint n_threads, GError **error)
-{
-  return open_decoder (track, n_threads, TRUE, error);
 }
 
 void
@@ -116,7 +84,8 @@ gdl_av_decoder_send (GdlAvDecoder *self, const AVPacket *packet, GError **error)
     return self->picture != NULL;
   }
   gdl_libav_capture_log (NULL);
-  return avcodec_send_packet (self->context, packet) != AVERROR (ENOMEM) || fail_for_memory (error);
+  return avcodec_send_packet (self->context, packet) != AVERROR (ENOMEM) ||
+         gdl_fail_to_allocate (error);
 }
 
 AVFrame *
@@ -135,7 +104,7 @@ gdl_av_decoder_receive (GdlAvDecoder *self, GError **error)
     if (result == 0)
       return g_steal_pointer (&frame);
     if (result == AVERROR (ENOMEM))
-      fail_for_memory (error);
+      gdl_fail_to_allocate (error);
     if (result == AVERROR (EAGAIN) || result == AVERROR_EOF || result == AVERROR (ENOMEM))
       break;
   }
@@ -187,7 +156,7 @@ convert (GdlAvDecoder *self, const AVFrame *frame, GdlCopyCounter *counter, GErr
     return NULL;
   }
   if (av_frame_get_buffer (result, 0) < 0) {
-    fail_for_memory (error);
+    gdl_fail_to_allocate (error);
     return NULL;
   }
   if (!admit_conversion (self, frame, counter, result->buf[0]->size, error))

@@ -10,11 +10,10 @@
 /* For one track, so that it never holds another file's pictures. For one thread at a time. */
 typedef struct GdlAvDecoder GdlAvDecoder;
 
-GdlAvDecoder *gdl_av_decoder_new (const GdlTrack *track, guint n_threads, GError **error);
+/* With @is_live it gives H.264 frames as early as it can, and may lose one at the first B-frame. */
+GdlAvDecoder *gdl_av_decoder_new (const GdlTrack *track, guint n_threads, gboolean is_live,
+                                  GError **error);
 
-/* It gives H.264 frames as early as it can, and may lose one on first meeting a B-frame. */
-GdlAvDecoder *gdl_av_decoder_new_for_camera (const GdlTrack *track, guint n_threads,
-                                             GError **error);
 void gdl_av_decoder_free (GdlAvDecoder *decoder);
 
 /* Interned. */

@@ -39,8 +39,7 @@ is_mpeg (const AVCodecParameters *codec)
 gboolean
 gdl_codec_tells_order (const AVCodecParameters *codec)
 {
-  return codec->codec_id == AV_CODEC_ID_H264 || codec->codec_id == AV_CODEC_ID_HEVC ||
-         is_mpeg (codec);
+  return gdl_codec_has_nal_units (codec->codec_id) || is_mpeg (codec);
 }
 
 gboolean
@@ -239,7 +238,7 @@ gdl_bitstream_restore_state (enum AVCodecID codec, GBytes *state, AVPacket *pack
 
   if (size == 0)
     return;
-  if (codec == AV_CODEC_ID_H264 || codec == AV_CODEC_ID_HEVC)
+  if (gdl_codec_has_nal_units (codec))
     gdl_packet_prepend (packet, bytes, size);
   else if ((palette = av_packet_new_side_data (packet, AV_PKT_DATA_PALETTE, size)))
     memcpy (palette, bytes, size);

@@ -5,28 +5,12 @@
 
 #include "decode/container.h"
 
-#include "decode/ending.h"
-#include "decode/picture-file.h"
+#include "decode/picture.h"
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackdecode", "Reading and decoding files")
 
 /* A demuxer can fail for each sample that its index lists, and is asked again as FFmpeg does. */
 #define MOST_FAILURES_IN_A_ROW 1000
-
-struct GdlContainer {
-  GdlAvDemuxer demuxer;
-  gint wanted_track;
-  gboolean has_jumps, is_indexed;
-  GPtrArray *tracks; /* all that there have been */
-  const GdlTrack *track;
-
-  AVPacket *first_packet;  /* read while looking for a track that begins late */
-  GArray *first_positions; /* of gint64, for each video stream; 0 until it has had a packet */
-  gint64 last_position;    /* of the track's packets */
-  GdlEnding ending;
-  gboolean has_ended;
-  gchar *damage;
-};
 
 /* Takes @text, and keeps the first. */
 static void
@@ -37,6 +21,14 @@ note_damage (GdlContainer *self, gchar *text)
     g_free (text);
   else
     self->damage = text;
+}
+
+static void
+note_error (GdlContainer *self, const gchar *cause)
+{
+  note_damage (
+      self, g_strdup_printf (
+                "it is damaged or cut short (%s). Copy or record it again for the rest.", cause));
 }
 
 static AVStream *
@@ -61,7 +53,7 @@ follow (GdlContainer *self, AVStream *stream)
     g_ptr_array_add (self->tracks, track);
   }
   self->track = track;
-  self->last_position = self->ending.last_start = 0;
+  self->last_position = self->loss.last_start = 0;
 }
 
 static void
@@ -79,10 +71,10 @@ note_position (GdlContainer *self, const AVPacket *packet)
     self->last_position = MAX (self->last_position, packet->pos);
 }
 
-/* A broadcast gives a new programme's video a new stream. That is read after the old one's end,
+/* A broadcast gives a new program's video a new stream. That is read after the old one's end,
  * since the demuxer holds back a stream's last packets until the file's. */
 static gboolean
-go_to_next_programme (GdlContainer *self)
+go_to_next_program (GdlContainer *self)
 {
   gint64 earliest = G_MAXINT64;
   gint next = -1;
@@ -97,8 +89,7 @@ go_to_next_programme (GdlContainer *self)
   }
   if (next < 0 || self->wanted_track >= 0 || !gdl_av_demuxer_is (&self->demuxer, "mpegts"))
     return FALSE;
-  if (!gdl_container_can_seek (self) ||
-      av_seek_frame (self->demuxer.format, -1, earliest, AVSEEK_FLAG_BYTE) < 0) {
+  if (!self->can_seek || av_seek_frame (self->demuxer.format, -1, earliest, AVSEEK_FLAG_BYTE) < 0) {
     note_damage (self, g_strdup ("its video goes on in another track, which was not read. Save it "
                                  "as a file first."));
     return FALSE;
@@ -131,9 +122,7 @@ read_any (GdlContainer *self, AVPacket *packet)
     if (log.first_error && strstr (log.first_error, "pts"))
       g_clear_pointer (&log.first_error, g_free);
     if (log.first_error || (result < 0 && result != AVERROR_EOF && result != AVERROR (EAGAIN)))
-      note_damage (self, g_strdup_printf ("it is damaged or cut short (%s). Copy or record it "
-                                          "again for the rest.",
-                                          log.first_error ? log.first_error : av_err2str (result)));
+      note_error (self, log.first_error ? log.first_error : av_err2str (result));
     g_free (log.first_error);
   }
   if (result < 0)
@@ -142,13 +131,13 @@ read_any (GdlContainer *self, AVPacket *packet)
   note_position (self, packet);
 
   const gboolean is_of_track = self->track && packet->stream_index == self->track->stream;
-  if (is_of_track && gdl_ending_follows_gap (&self->ending, &self->demuxer, packet))
+  if (is_of_track && gdl_loss_follows_gap (&self->loss, &self->demuxer, packet))
     note_damage (self, g_strdup (GDL_PART_MISSING));
-  if (is_of_track && gdl_ending_has_wild_time (&self->ending, &self->demuxer, packet))
+  if (is_of_track && gdl_loss_has_invalid_pts (&self->loss, &self->demuxer, packet))
     note_damage (
         self,
         g_strdup ("its table of times is damaged, and frames may be missing: " GDL_COPY_AGAIN "."));
-  gdl_ending_note (&self->ending, packet, is_of_track);
+  gdl_loss_note (&self->loss, packet, is_of_track);
   return TRUE;
 }
 
@@ -156,7 +145,7 @@ static void
 reach_end (GdlContainer *self)
 {
   const gchar *fault =
-      gdl_ending_review (&self->ending, &self->demuxer, get_stream (self, self->track->stream));
+      gdl_loss_check_end (&self->loss, &self->demuxer, get_stream (self, self->track->stream));
 
   /* It says more than the failure that came of it. */
   if (fault && !self->demuxer.failure)
@@ -174,7 +163,7 @@ gdl_container_read (GdlContainer *self)
   packet = av_packet_alloc ();
   while (!self->has_ended) {
     if (!read_any (self, packet)) {
-      if (!go_to_next_programme (self))
+      if (!go_to_next_program (self))
         reach_end (self);
     } else if (packet->stream_index == self->track->stream && packet->size > 0) {
       AVStream *stream = get_stream (self, packet->stream_index);
@@ -212,11 +201,13 @@ start (GdlContainer *self, GdlInput *input, GError **error)
   GError *failure = NULL;
   AVStream *stream;
 
-  self->ending = (GdlEnding){0};
+  self->loss = (GdlLossDetector){0};
   self->has_ended = FALSE;
   self->track = NULL;
   if (!gdl_av_demuxer_open (&self->demuxer, input, error))
     return FALSE;
+  self->can_seek = input->can_seek;
+  self->can_skip = input->can_seek && !self->demuxer.hls;
   self->has_jumps = self->demuxer.format->iformat->flags & (AVFMT_TS_DISCONT | AVFMT_NOTIMESTAMPS);
   self->is_indexed =
       gdl_av_demuxer_is (&self->demuxer, "mp4") || gdl_av_demuxer_is (&self->demuxer, "matroska");
@@ -240,9 +231,7 @@ start (GdlContainer *self, GdlInput *input, GError **error)
     if (get_stream (self, (gint)i) != stream)
       get_stream (self, (gint)i)->discard = AVDISCARD_ALL;
   if (self->demuxer.logged)
-    note_damage (self, g_strdup_printf ("it is damaged or cut short (%s). Copy or record it again "
-                                        "for the rest.",
-                                        self->demuxer.logged));
+    note_error (self, self->demuxer.logged);
   return gdl_check_frame_size (stream->codecpar->width, stream->codecpar->height, error);
 }
 
@@ -272,22 +261,10 @@ gdl_container_free (GdlContainer *self)
   g_free (self);
 }
 
-const GdlTrack *
-gdl_container_get_track (const GdlContainer *self)
-{
-  return self->track;
-}
-
 gchar *
 gdl_container_take_damage (GdlContainer *self)
 {
   return g_steal_pointer (&self->damage);
-}
-
-const GError *
-gdl_container_get_failure (const GdlContainer *self)
-{
-  return self->demuxer.failure;
 }
 
 gint64
@@ -309,30 +286,6 @@ gdl_container_get_duration (const GdlContainer *self)
 }
 
 gboolean
-gdl_container_has_jumps (const GdlContainer *self)
-{
-  return self->has_jumps;
-}
-
-gboolean
-gdl_container_is_indexed (const GdlContainer *self)
-{
-  return self->is_indexed;
-}
-
-gboolean
-gdl_container_can_skip (const GdlContainer *self)
-{
-  return gdl_container_can_seek (self) && !self->demuxer.hls;
-}
-
-gboolean
-gdl_container_can_seek (const GdlContainer *self)
-{
-  return gdl_input_can_seek (self->demuxer.input);
-}
-
-gboolean
 gdl_container_seek (GdlContainer *self, const GdlTrack *track, gint64 position, gint64 timestamp)
 {
   AVFormatContext *format = self->demuxer.format;
@@ -348,7 +301,7 @@ gdl_container_seek (GdlContainer *self, const GdlTrack *track, gint64 position, 
   g_clear_pointer (&self->first_packet, gdl_packet_free);
   self->track = track;
   self->last_position = MAX (position, 0);
-  self->ending.last_start = 0;
+  self->loss.last_start = 0;
   self->has_ended = FALSE;
   return result >= 0;
 }
@@ -359,7 +312,7 @@ gdl_container_rewind (GdlContainer *self, GError **error)
   GdlInput *input = self->demuxer.input;
   const GdlTrack *track = self->track;
 
-  if (!gdl_container_can_seek (self))
+  if (!self->can_seek)
     return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
                      "it can be read only once, from its start to its end. Save it as a file.");
   if (!gdl_input_seek (input, 0, error))

@@ -10,7 +10,7 @@
 
 #include "decode/cuvid.h"
 
-#include "decode/blank.h"
+#include "decode/gray-frame.h"
 #include "device/kernel.h"
 
 #include <dlfcn.h>
@@ -33,8 +33,8 @@ struct GdlCuvidDecoder {
 
   /* The user's, or the pool's while it is idle. */
   guint64 owner;
-  guint32 written;       /* a bit for each decode surface that may hold the owner's picture */
-  CUVIDPICPARAMS *blank; /* NULL until it is needed */
+  guint32 written;            /* a bit for each decode surface that may hold the owner's picture */
+  CUVIDPICPARAMS *gray_frame; /* NULL until it is needed */
   GdlEvent *read[GDL_MOST_DECODE_SURFACES]; /* where the latest mapping of each has read it */
   gboolean has_failed;
   guint n_mapped;
@@ -155,11 +155,11 @@ destroy (GdlCuvidDecoder *self)
     gdl_cuvid.cuvidDestroyDecoder (self->handle);
   }
   gst_clear_cuda_stream (&self->stream);
-  if (self->blank) {
-    g_free ((gpointer)self->blank->pBitstreamData);
-    g_free ((gpointer)self->blank->pSliceDataOffsets);
+  if (self->gray_frame) {
+    g_free ((gpointer)self->gray_frame->pBitstreamData);
+    g_free ((gpointer)self->gray_frame->pSliceDataOffsets);
   }
-  g_free (self->blank);
+  g_free (self->gray_frame);
   g_array_unref (self->returned);
   g_mutex_clear (&self->lock);
   g_free (self);
@@ -241,25 +241,26 @@ accept_sequence (void *self, CUVIDEOFORMAT *format)
 }
 
 static int
-keep_blank (void *user_data, CUVIDPICPARAMS *picture)
+keep_gray_frame (void *user_data, CUVIDPICPARAMS *picture)
 {
   GdlCuvidDecoder *self = user_data;
 
-  self->blank = g_memdup2 (picture, sizeof *picture);
-  self->blank->pBitstreamData = g_memdup2 (picture->pBitstreamData, picture->nBitstreamDataLen);
-  self->blank->pSliceDataOffsets =
+  self->gray_frame = g_memdup2 (picture, sizeof *picture);
+  self->gray_frame->pBitstreamData =
+      g_memdup2 (picture->pBitstreamData, picture->nBitstreamDataLen);
+  self->gray_frame->pSliceDataOffsets =
       g_memdup2 (picture->pSliceDataOffsets, picture->nNumSlices * sizeof (guint));
   return 1;
 }
 
 static void
-parse_blank (GdlCuvidDecoder *self)
+parse_gray_frame (GdlCuvidDecoder *self)
 {
   const CUVIDDECODECREATEINFO *info = &self->setup.info;
   g_autoptr (GBytes) stream =
       info->CodecType == cudaVideoCodec_H264
-          ? gdl_blank_h264 (info->ulWidth, info->ulHeight)
-          : gdl_blank_hevc (info->ulWidth, info->ulHeight, info->bitDepthMinus8 + 8);
+          ? gdl_gray_frame_h264 (info->ulWidth, info->ulHeight)
+          : gdl_gray_frame_hevc (info->ulWidth, info->ulHeight, info->bitDepthMinus8 + 8);
   CUVIDSOURCEDATAPACKET packet = {.flags = CUVID_PKT_ENDOFPICTURE | CUVID_PKT_ENDOFSTREAM,
                                   .payload_size = g_bytes_get_size (stream),
                                   .payload = g_bytes_get_data (stream, NULL)};
@@ -267,7 +268,7 @@ parse_blank (GdlCuvidDecoder *self)
                                   .ulMaxNumDecodeSurfaces = (guint)info->ulNumDecodeSurfaces,
                                   .pUserData = self,
                                   .pfnSequenceCallback = accept_sequence,
-                                  .pfnDecodePicture = keep_blank};
+                                  .pfnDecodePicture = keep_gray_frame};
   CUvideoparser parser;
 
   if (gdl_cuvid.cuvidCreateVideoParser (&parser, &parameters) != CUDA_SUCCESS)
@@ -278,14 +279,14 @@ parse_blank (GdlCuvidDecoder *self)
 
 /* It does not wait: a decoder takes its pictures in order. */
 static gboolean
-blank_surfaces (GdlCuvidDecoder *self)
+clear_surfaces (GdlCuvidDecoder *self)
 {
-  if (!self->blank)
-    parse_blank (self);
-  for (gint i; self->blank && (i = g_bit_nth_lsf (self->written, -1)) >= 0;) {
+  if (!self->gray_frame)
+    parse_gray_frame (self);
+  for (gint i; self->gray_frame && (i = g_bit_nth_lsf (self->written, -1)) >= 0;) {
     wait_until_read (self, i);
-    self->blank->CurrPicIdx = i;
-    if (gdl_cuvid.cuvidDecodePicture (self->handle, self->blank) != CUDA_SUCCESS)
+    self->gray_frame->CurrPicIdx = i;
+    if (gdl_cuvid.cuvidDecodePicture (self->handle, self->gray_frame) != CUDA_SUCCESS)
       break;
     self->written &= ~(1U << i);
   }
@@ -300,7 +301,7 @@ has_room (GdlCuvidDecoder *self, guint n_surfaces)
   return self->n_mapped - self->returned->len + n_surfaces <= self->setup.info.ulNumOutputSurfaces;
 }
 
-/* The owner's own comes first, since it needs no blanking. */
+/* The owner's own comes first, since it needs no clearing. */
 static GdlCuvidDecoder *
 take_idle (const GdlCuvidSetup *setup, guint n_surfaces, guint64 owner)
 {
@@ -375,7 +376,7 @@ gdl_cuvid_decoder_acquire (const GdlCuvidSetup *setup, guint n_surfaces, guint64
   g_autoptr (GdlEntered) entered = gdl_entered (setup->device);
   GdlCuvidDecoder *self = take_idle (setup, n_surfaces, owner);
 
-  if (self && self->owner != owner && !blank_surfaces (self))
+  if (self && self->owner != owner && !clear_surfaces (self))
     g_clear_pointer (&self, unref);
   GST_DEBUG ("%s a decoder of %lux%lu with %lu and %lu surfaces", self ? "reusing" : "creating",
              setup->info.ulWidth, setup->info.ulHeight, setup->info.ulNumDecodeSurfaces,

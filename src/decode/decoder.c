@@ -1,6 +1,6 @@
 /* From a plan's packets to its frames, in hardware where the GPU can and else in software.
  *
- * A packet's ticket is its frame's number in the file. So a frame that a decoder passes over is
+ * A packet's id is its frame's number in the file. So a frame that a decoder passes over is
  * known to be lost, and the others keep their numbers and their times.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
@@ -11,13 +11,19 @@
 #include "decode/avcodec.h"
 #include "decode/bitstream.h"
 #include "decode/nal.h"
-#include "decode/turns.h"
 
 #include <libavutil/pixdesc.h>
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackdecode", "Reading and decoding files")
 
 #define MOST_THREADS 16
+#define MOST_BORROWERS 16
+
+/* With `share-decoder`, a stream borrows one of the pool's decoders for each key frame. */
+static atomic_uint n_sharing_streams;
+static GMutex borrow_lock;
+static GCond has_returned;
+static guint n_borrowers; /* under the lock */
 
 typedef struct {
   GdlPlannedFrame frame;
@@ -37,8 +43,15 @@ struct GdlFrameDecoder {
 
   /* For sharing. */
   GdlNalParser *nal;
-  gboolean takes_turns; /* in the present run */
-  GdlTurn turn;
+  gboolean shares; /* in the present run */
+  gboolean is_counted, is_borrowing;
+  /* The borrowed decoder's frame. It is given afterwards, since that may take any time. */
+  struct {
+    gboolean has_frame;
+    GdlPlannedFrame frame;
+    GstBuffer *buffer; /* NULL where it is lost */
+    GdlFrameFormat format;
+  } withheld;
 };
 
 void
@@ -94,8 +107,8 @@ close_decoders (GdlFrameDecoder *self)
 void
 gdl_frame_decoder_free (GdlFrameDecoder *self)
 {
-  gdl_turn_count (&self->turn, FALSE);
-  gst_clear_buffer (&self->turn.buffer);
+  n_sharing_streams -= self->is_counted;
+  gst_clear_buffer (&self->withheld.buffer);
   close_decoders (self);
   g_array_unref (self->awaited);
   g_free (self);
@@ -109,10 +122,10 @@ get_awaited (const GdlFrameDecoder *self, guint place)
 
 /* Its place, or -1. Where the order was not known beforehand, the decoder's order decides. */
 static gint
-find_awaited (const GdlFrameDecoder *self, gint64 ticket)
+find_awaited (const GdlFrameDecoder *self, gint64 frame_id)
 {
   for (guint i = 0; i < self->awaited->len; i++)
-    if (get_awaited (self, i)->frame.index == ticket || get_awaited (self, i)->is_unordered)
+    if (get_awaited (self, i)->frame.index == frame_id || get_awaited (self, i)->is_unordered)
       return (gint)i;
   return -1;
 }
@@ -132,25 +145,47 @@ static gboolean
 give (GdlFrameDecoder *self, const GdlPlannedFrame *frame, GstBuffer *buffer,
       const GdlFrameFormat *format, GError **error)
 {
-  if (!self->turn.is_under_way)
+  if (!self->is_borrowing)
     return self->sink.take (self->user_data, frame, buffer, format, error);
-  self->turn.has_frame = TRUE;
-  self->turn.frame = *frame;
-  self->turn.buffer = buffer;
+  self->withheld.has_frame = TRUE;
+  self->withheld.frame = *frame;
+  self->withheld.buffer = buffer;
   if (buffer)
-    self->turn.format = *format;
+    self->withheld.format = *format;
   return TRUE;
 }
 
 static gboolean
 give_withheld (GdlFrameDecoder *self, GError **error)
 {
-  GdlTurn *turn = &self->turn;
-  GstBuffer *buffer = g_steal_pointer (&turn->buffer);
-  const gboolean has_frame = turn->has_frame;
+  GstBuffer *buffer = g_steal_pointer (&self->withheld.buffer);
+  const gboolean has_frame = self->withheld.has_frame;
 
-  turn->has_frame = FALSE;
-  return !has_frame || give (self, &turn->frame, buffer, buffer ? &turn->format : NULL, error);
+  self->withheld.has_frame = FALSE;
+  return !has_frame ||
+         give (self, &self->withheld.frame, buffer, buffer ? &self->withheld.format : NULL, error);
+}
+
+/* Waits until few enough streams are borrowing. */
+static void
+begin_borrowing (GdlFrameDecoder *self)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&borrow_lock);
+
+  while (n_borrowers == MOST_BORROWERS)
+    g_cond_wait (&has_returned, &borrow_lock);
+  n_borrowers++;
+  self->is_borrowing = TRUE;
+}
+
+static void
+end_borrowing (GdlFrameDecoder *self)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&borrow_lock);
+
+  self->is_borrowing = FALSE;
+  n_borrowers--;
+  g_cond_signal (&has_returned);
 }
 
 static gboolean
@@ -170,20 +205,20 @@ give_up_first (GdlFrameDecoder *self, guint count, GError **error)
 }
 
 static gboolean
-wants (gpointer user_data, gint64 ticket)
+wants (gpointer user_data, gint64 frame_id)
 {
-  const gint place = find_awaited (user_data, ticket);
+  const gint place = find_awaited (user_data, frame_id);
 
   return place >= 0 && get_awaited (user_data, place)->is_wanted;
 }
 
 static gboolean
-output (gpointer user_data, gint64 ticket, GstBuffer *taken, const GdlFrameFormat *format,
+output (gpointer user_data, gint64 frame_id, GstBuffer *taken, const GdlFrameFormat *format,
         gboolean is_damaged, GError **error)
 {
   GdlFrameDecoder *self = user_data;
   g_autoptr (GstBuffer) buffer = taken;
-  const gint place = find_awaited (self, ticket);
+  const gint place = find_awaited (self, frame_id);
 
   if (place < 0)
     return TRUE;
@@ -208,10 +243,10 @@ count_surfaces (gpointer user_data, const GdlFrameFormat *format, gboolean can_s
   GdlFrameDecoder *self = user_data;
 
   self->decoding->decoder = gdl_nvdec_get_name (self->hardware);
-  if (self->turn.is_under_way && can_share)
+  if (self->is_borrowing && can_share)
     return GDL_SHARED_SURFACES;
-  if (self->turn.is_under_way) {
-    gdl_turn_end (&self->turn);
+  if (self->is_borrowing) {
+    end_borrowing (self);
     gdl_decoding_warn_of_own_decoder (self->decoding->counter, self->decoding->name);
   }
   return self->sink.count_surfaces (self->user_data, format);
@@ -285,7 +320,7 @@ use_software (GdlFrameDecoder *self, const GdlStep *step, GError **error)
 {
   self->uses_hardware = FALSE;
   if (!self->software)
-    self->software = gdl_av_decoder_new (self->track, self->decoding->n_threads, error);
+    self->software = gdl_av_decoder_new (self->track, self->decoding->n_threads, FALSE, error);
   if (!self->software)
     return FALSE;
   self->decoding->decoder = gdl_av_decoder_get_name (self->software);
@@ -310,7 +345,7 @@ begin_run (GdlFrameDecoder *self, const GdlStep *step, GError **error)
       self->nal = gdl_nal_parser_new (step->track->codec);
   }
   self->uses_hardware = self->hardware && !step->lacks_key;
-  self->takes_turns = self->uses_hardware && decoding->shares;
+  self->shares = self->uses_hardware && decoding->shares;
   self->is_running = self->uses_hardware || use_software (self, step, error);
   return self->is_running;
 }
@@ -326,26 +361,29 @@ await (GdlFrameDecoder *self, const GdlStep *step)
   g_array_insert_val (self->awaited, place, awaited);
 }
 
-/* A stream that turns out to need a decoder of its own loses its turn, and goes on as any other. */
+/* A stream that turns out to need a decoder of its own stops sharing, and goes on as any other. */
 static gboolean
-send_in_turn (GdlFrameDecoder *self, const AVPacket *packet, GError **error)
+send_to_shared (GdlFrameDecoder *self, const AVPacket *packet, GError **error)
 {
   gboolean is_fine;
 
   self->is_running = TRUE;
-  gdl_turn_begin (&self->turn);
+  begin_borrowing (self);
   is_fine = gdl_nvdec_send (self->hardware, packet, error);
-  self->takes_turns = is_fine && self->turn.is_under_way && !gdl_nvdec_has_refused (self->hardware);
-  if (self->takes_turns)
+  self->shares = is_fine && self->is_borrowing && !gdl_nvdec_has_refused (self->hardware);
+  if (self->shares)
     is_fine = gdl_frame_decoder_drain (self, error);
-  if (self->turn.is_under_way)
-    gdl_nvdec_rest (self->hardware);
-  gdl_turn_end (&self->turn);
-  self->decoding->n_sharing = gdl_turn_count (&self->turn, self->takes_turns);
+  if (self->is_borrowing) {
+    gdl_nvdec_release (self->hardware);
+    end_borrowing (self);
+  }
+  n_sharing_streams += self->shares - self->is_counted;
+  self->is_counted = self->shares;
+  self->decoding->n_sharing = self->shares ? n_sharing_streams : 1;
   return is_fine && give_withheld (self, error);
 }
 
-/* Each turn has a new parser, also where the plan goes on with its run. */
+/* Each borrowed decoder has a new parser, also where the plan goes on with its run. */
 static void
 repeat_parameter_sets (GdlFrameDecoder *self, const GdlStep *step, AVPacket *packet)
 {
@@ -362,23 +400,34 @@ gdl_frame_decoder_send (GdlFrameDecoder *self, GdlStep *step, GError **error)
 
   if (step->begins_run && !begin_run (self, step, error))
     return FALSE;
-  if (self->takes_turns && self->nal)
+  if (self->shares && self->nal)
     repeat_parameter_sets (self, step, packet);
-  if (self->takes_turns && step->role != GDL_STEP_WANTED)
+  if (self->shares && step->role != GDL_STEP_WANTED)
     return TRUE;
   if (step->role != GDL_STEP_NONE)
     await (self, step);
-  packet->pts = step->role == GDL_STEP_NONE ? GDL_NO_TICKET : (gint64)step->frame.index;
+  packet->pts = step->role == GDL_STEP_NONE ? GDL_NO_FRAME_ID : (gint64)step->frame.index;
   packet->dts = AV_NOPTS_VALUE;
   packet->flags &= ~(AV_PKT_FLAG_DISCARD | AV_PKT_FLAG_CORRUPT);
   if (!self->uses_hardware)
     return send_to_software (self, packet, error);
-  if (self->takes_turns ? !send_in_turn (self, packet, error)
-                        : !gdl_nvdec_send (self->hardware, packet, error))
+  if (self->shares ? !send_to_shared (self, packet, error)
+                   : !gdl_nvdec_send (self->hardware, packet, error))
     return FALSE;
   if (!gdl_nvdec_has_refused (self->hardware))
     return TRUE;
   return use_software (self, step, error) && send_to_software (self, packet, error);
+}
+
+gboolean
+gdl_frame_decoder_finish (GdlFrameDecoder *self, GError *failure, GError **error)
+{
+  if (!failure)
+    return gdl_frame_decoder_drain (self, error);
+  /* The frames before a failure to read are still good. */
+  gdl_frame_decoder_drain (self, NULL);
+  g_propagate_error (error, failure);
+  return FALSE;
 }
 
 gboolean
@@ -390,12 +439,7 @@ gdl_frame_decoder_run (GdlFrameDecoder *self, GdlPlan *plan, GError **error)
   while (gdl_plan_next (plan, &step, &failure))
     if (!gdl_frame_decoder_send (self, &step, error))
       return FALSE;
-  /* The frames before a failure to read are still good. */
-  if (!gdl_frame_decoder_drain (self, failure ? NULL : error) && !failure)
-    return FALSE;
-  if (failure)
-    g_propagate_error (error, failure);
-  return !failure;
+  return gdl_frame_decoder_finish (self, failure, error);
 }
 
 gboolean

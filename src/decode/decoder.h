@@ -60,6 +60,8 @@ gboolean gdl_frame_decoder_send (GdlFrameDecoder *decoder, GdlStep *step, GError
 /* Gives the remaining frames. The next step must begin a run. */
 gboolean gdl_frame_decoder_drain (GdlFrameDecoder *decoder, GError **error);
 
+/* The same at a plan's end. Takes the plan's @failure, which may be NULL, and fails with it. */
+gboolean gdl_frame_decoder_finish (GdlFrameDecoder *decoder, GError *failure, GError **error);
 /* Sends all of @plan, and drains. */
 gboolean gdl_frame_decoder_run (GdlFrameDecoder *decoder, GdlPlan *plan, GError **error);
 

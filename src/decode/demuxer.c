@@ -5,9 +5,8 @@
 
 #include "decode/demuxer.h"
 
-#include "decode/container.h"
 #include "decode/mp4.h"
-#include "decode/picture-file.h"
+#include "decode/picture.h"
 
 #include <libavutil/avstring.h>
 
@@ -65,7 +64,7 @@ has_zeros_ahead (GdlAvDemuxer *demuxer, gint64 position, gint64 size)
 }
 
 static gboolean
-is_flooded (GdlAvDemuxer *demuxer, const guint8 *data, gssize count)
+has_too_many_zeros (GdlAvDemuxer *demuxer, const guint8 *data, gssize count)
 {
   const gssize n_zeros = count_last_zeros (data, count);
   gint64 black, usual, most;
@@ -77,8 +76,7 @@ is_flooded (GdlAvDemuxer *demuxer, const guint8 *data, gssize count)
   black = measure_black_frame (demuxer->format);
   usual = MOST_USUAL_ZEROS + black;
   most = MAX (MOST_ZEROS, black);
-  if (demuxer->n_zeros > usual && demuxer->n_zeros - count <= usual &&
-      gdl_input_can_seek (demuxer->input) &&
+  if (demuxer->n_zeros > usual && demuxer->n_zeros - count <= usual && demuxer->input->can_seek &&
       has_zeros_ahead (demuxer, demuxer->position + count, most - demuxer->n_zeros + 1))
     demuxer->n_zeros = most + 1;
   return demuxer->n_zeros > most;
@@ -93,7 +91,7 @@ read_bytes (void *opaque, uint8_t *data, int size)
 
   if (count <= 0)
     return count ? AVERROR (EIO) : AVERROR_EOF;
-  if (is_flooded (demuxer, data, count)) {
+  if (has_too_many_zeros (demuxer, data, count)) {
     gdl_fail (&demuxer->failure, GST_DLPACK_ERROR_UNSUPPORTED,
               "it has more than %d MB of zeros in a row. It is damaged: " GDL_COPY_AGAIN ".",
               (gint)(MOST_ZEROS >> 20));
@@ -107,11 +105,11 @@ static int64_t
 seek_bytes (void *opaque, int64_t offset, int whence)
 {
   GdlAvDemuxer *demuxer = opaque;
-  const gint64 size = gdl_input_get_size (demuxer->input);
+  const gint64 size = demuxer->input->size;
 
   if (whence == AVSEEK_SIZE)
     return size < 0 ? AVERROR (ENOSYS) : size;
-  if (whence != SEEK_SET || offset < 0 || !gdl_input_can_seek (demuxer->input))
+  if (whence != SEEK_SET || offset < 0 || !demuxer->input->can_seek)
     return AVERROR (EINVAL);
   /* A demuxer looks at the end first, and the part before a break is still to be had. */
   g_clear_error (&demuxer->failure);
@@ -173,12 +171,12 @@ find_playlist_format (const GdlInput *input, GError **error)
 static const AVInputFormat *
 find_format (GdlAvDemuxer *demuxer, GError **error)
 {
-  const gchar *type = gdl_input_get_type (demuxer->input);
+  const gchar *type = demuxer->input->type;
   const AVInputFormat *format = NULL;
   gint score;
 
   if (av_stristart (type, "multipart/x-mixed-replace", NULL) || av_stristr (type, "dash+xml") ||
-      av_match_ext (gdl_input_get_path (demuxer->input), "mpd")) {
+      av_match_ext (demuxer->input->path, "mpd")) {
     fail_as_no_file (error);
     return NULL;
   }
@@ -274,10 +272,9 @@ needs_to_seek (const GdlAvDemuxer *demuxer, const AVInputFormat *format)
 {
   const AVIOContext *io = demuxer->io;
 
-  return !gdl_input_can_seek (demuxer->input) &&
-         (av_match_name ("hls", format->name) ||
-          (av_match_name ("mp4", format->name) &&
-           !memmem (io->buffer, io->buf_end - io->buffer, "moov", 4)));
+  return !demuxer->input->can_seek && (av_match_name ("hls", format->name) ||
+                                       (av_match_name ("mp4", format->name) &&
+                                        !memmem (io->buffer, io->buf_end - io->buffer, "moov", 4)));
 }
 
 /* Of a pipe or a server, only what has been read already is looked at. */
@@ -285,11 +282,10 @@ static gboolean
 check_header (const GdlAvDemuxer *demuxer, const AVInputFormat *format, GError **error)
 {
   GdlInput *input = demuxer->input;
-  const gboolean is_at_hand = gdl_input_can_seek (input) && !gdl_input_get_url (input);
+  const gboolean is_at_hand = input->can_seek && !input->url;
 
   return !av_match_name ("mp4", format->name) ||
-         gdl_mp4_check_counts (demuxer->io,
-                               is_at_hand ? gdl_input_get_size (input) : demuxer->position, error);
+         gdl_mp4_check_counts (demuxer->io, is_at_hand ? input->size : demuxer->position, error);
 }
 
 gboolean
@@ -301,7 +297,7 @@ gdl_av_demuxer_open (GdlAvDemuxer *demuxer, GdlInput *input, GError **error)
   demuxer->discontinuities = g_array_new (FALSE, FALSE, sizeof (GdlDiscontinuity));
   demuxer->io = avio_alloc_context (av_malloc (BUFFER_SIZE), BUFFER_SIZE, 0, demuxer, read_bytes,
                                     NULL, seek_bytes);
-  demuxer->io->seekable = gdl_input_can_seek (input) ? AVIO_SEEKABLE_NORMAL : 0;
+  demuxer->io->seekable = input->can_seek ? AVIO_SEEKABLE_NORMAL : 0;
   gdl_libav_capture_log (NULL);
   demuxer->whole_picture = gdl_picture_file_identify (demuxer->io, input);
   format =
@@ -321,7 +317,7 @@ gdl_av_demuxer_open (GdlAvDemuxer *demuxer, GdlInput *input, GError **error)
                             : demuxer->whole_picture || (g_str_has_suffix (format->name, "_pipe") &&
                                                          !gdl_av_demuxer_is (demuxer, "jpeg_pipe"));
   /* Each demuxer of pictures would decode one only to learn its size. */
-  return demuxer->whole_picture || (demuxer->is_picture && gdl_input_can_seek (input)) ||
+  return demuxer->whole_picture || (demuxer->is_picture && input->can_seek) ||
          find_streams (demuxer, error);
 }
 

@@ -6,6 +6,9 @@
 
 #include "decode/hls.h"
 
+/* Opening fails with this where the address is a camera's or a playlist's. */
+#define GDL_NOT_A_FILE (g_quark_from_static_string ("gst-dlpack-not-a-file"))
+
 /* For one thread at a time. */
 typedef struct {
   enum AVCodecID whole_picture; /* its codec, where gdl_picture_file_read() gives the packet */

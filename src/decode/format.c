@@ -6,10 +6,9 @@
 #include "decode/format.h"
 
 #include "tensor/cuda-frame.h"
+#include "video/video.h"
 
 #include <libavutil/pixdesc.h>
-
-#define MAX_STANDARD_DEFINITION_LINES 576
 
 #define PAIR(av, gst) {AV_PIX_FMT_##av, GST_VIDEO_FORMAT_##gst}
 
@@ -92,15 +91,12 @@ settle_colorimetry (const GdlFrameFormat *format, GdlColour colour)
   const GstVideoFormatInfo *layout = gst_video_format_get_info (format->format);
   const GstVideoTransferFunction transfer = gst_video_transfer_function_from_iso (colour.transfer);
   const GstVideoColorPrimaries primaries = gst_video_color_primaries_from_iso (colour.primaries);
-  const gboolean is_hdr =
-      colour.transfer == AVCOL_TRC_SMPTE2084 || colour.transfer == AVCOL_TRC_ARIB_STD_B67;
   GstVideoColorMatrix matrix = gst_video_color_matrix_from_iso (colour.matrix);
   GstVideoColorimetry result;
 
   if (matrix == GST_VIDEO_COLOR_MATRIX_UNKNOWN || matrix == GST_VIDEO_COLOR_MATRIX_RGB)
-    matrix = is_hdr                                           ? GST_VIDEO_COLOR_MATRIX_BT2020
-             : format->height > MAX_STANDARD_DEFINITION_LINES ? GST_VIDEO_COLOR_MATRIX_BT709
-                                                              : GST_VIDEO_COLOR_MATRIX_BT601;
+    matrix = gdl_transfer_is_hdr (transfer) ? GST_VIDEO_COLOR_MATRIX_BT2020
+                                            : gdl_video_guess_matrix (format->height);
   gst_video_colorimetry_from_string (&result, !GST_VIDEO_FORMAT_INFO_IS_YUV (layout)   ? "sRGB"
                                               : matrix == GST_VIDEO_COLOR_MATRIX_BT709 ? "bt709"
                                               : matrix == GST_VIDEO_COLOR_MATRIX_BT2020
@@ -157,4 +153,24 @@ gdl_frame_format_to_caps (const GdlFrameFormat *format)
   if (format->is_on_gpu)
     gst_caps_set_features_simple (caps, gst_caps_features_new_single (GDL_CUDA_FEATURE));
   return caps;
+}
+
+GstBuffer *
+gdl_frame_pack (GstBuffer *frame, const GstVideoInfo *given, const GstVideoInfo *wanted,
+                GstVideoConverter *converter)
+{
+  GstBuffer *result = gst_buffer_new_allocate (NULL, wanted->size, NULL);
+  GstVideoFrame from, to;
+
+  gst_buffer_copy_into (result, frame, GST_BUFFER_COPY_FLAGS | GST_BUFFER_COPY_TIMESTAMPS, 0, -1);
+  gst_video_frame_map (&from, given, frame, GST_MAP_READ);
+  gst_video_frame_map (&to, wanted, result, GST_MAP_WRITE);
+  if (converter)
+    gst_video_converter_frame (converter, &from, &to);
+  else
+    gst_video_frame_copy (&to, &from);
+  gst_video_frame_unmap (&to);
+  gst_video_frame_unmap (&from);
+  gst_buffer_unref (frame);
+  return result;
 }

@@ -31,13 +31,15 @@ void gdl_frame_format_complete (GdlFrameFormat *format, const GdlTrack *track, G
 /* With the layout that GStreamer takes for granted where a buffer has no video metadata. */
 void gdl_frame_format_to_info (const GdlFrameFormat *format, GstVideoInfo *info);
 GstCaps *gdl_frame_format_to_caps (const GdlFrameFormat *format);
+/* Takes @frame, in system memory, and gives a copy with no padding. @converter is nullable. */
+GstBuffer *gdl_frame_pack (GstBuffer *frame, const GstVideoInfo *given, const GstVideoInfo *wanted,
+                           GstVideoConverter *converter);
 
 /* GST_VIDEO_FORMAT_UNKNOWN for any that our elements do not take. */
 GstVideoFormat gdl_video_format_from_av (enum AVPixelFormat format);
 
 /* Of the formats that our elements take and @allows (nullable) does too, the one that loses least
- * of
- * @format. AV_PIX_FMT_NONE where there is none. */
+ * of @format. AV_PIX_FMT_NONE where there is none. */
 enum AVPixelFormat gdl_find_nearest_format (enum AVPixelFormat format,
                                             gboolean (*allows) (GstVideoFormat, gpointer),
                                             gpointer user_data);

@@ -34,7 +34,7 @@ struct GdlHls {
 gboolean
 gdl_hls_is_allowed (const GdlInput *input)
 {
-  return gdl_input_get_url (input) || av_match_ext (gdl_input_get_path (input), "m3u8,m3u");
+  return input->url || av_match_ext (input->path, "m3u8,m3u");
 }
 
 static int
@@ -102,7 +102,7 @@ open_part (AVFormatContext *format, AVIOContext **io, const char *url, int flags
   AVDictionary *options = NULL;
   gint result;
 
-  /* By the time that it has made programmes, the demuxer has read all lists. Only those that end
+  /* By the time that it has made programs, the demuxer has read all lists. Only those that end
    * have a duration. */
   self->is_live |= format->nb_programs > 0 && format->duration == AV_NOPTS_VALUE;
   if (format->nb_programs == 0 && ++self->n_lists > MOST_LISTS && !*self->failure)
@@ -148,8 +148,8 @@ gdl_hls_new (GdlInput *input, AVFormatContext *format, AVDictionary **options, G
   self->input = input;
   self->failure = failure;
   self->ts_segments = g_hash_table_new (NULL, NULL);
-  if (!gdl_input_get_url (input)) {
-    self->folder = g_canonicalize_filename (gdl_input_get_path (input), NULL);
+  if (!input->url) {
+    self->folder = g_canonicalize_filename (input->path, NULL);
     strrchr (self->folder, '/')[1] = '\0';
   }
   format->opaque = self;
@@ -178,7 +178,7 @@ gdl_hls_free (GdlHls *self)
 const gchar *
 gdl_hls_get_base (const GdlHls *self)
 {
-  return self->folder ? "playlist" : gdl_input_get_url (self->input);
+  return self->folder ? "playlist" : self->input->url;
 }
 
 gboolean

@@ -64,7 +64,7 @@ gdl_index_keep_packet (GdlIndex *self, AVPacket *packet)
   gst_vec_deque_push_tail (self->kept, packet);
   self->kept_bytes += sizeof *packet + packet->size;
   self->cursor++;
-  while (gdl_index_is_full (self) && gdl_container_can_seek (self->container))
+  while (gdl_index_is_full (self) && self->container->can_seek)
     drop_oldest (self);
 }
 
@@ -73,14 +73,14 @@ matches (const GdlIndex *self, const AVPacket *packet, guint number)
 {
   const GdlIndexPacket *known = gdl_index_packet_at (self, number);
 
-  return packet->size == known->size && gdl_container_get_track (self->container) == known->track;
+  return packet->size == known->size && self->container->track == known->track;
 }
 
 /* Takes @packet. */
 static void
 keep_again (GdlIndex *self, AVPacket *packet)
 {
-  const GdlTrack *track = gdl_container_get_track (self->container);
+  const GdlTrack *track = self->container->track;
 
   gdl_bitstream_prepare (gdl_index_get_bitstream (self, track), packet);
   gdl_index_keep_packet (self, packet);
@@ -93,7 +93,7 @@ is_anchor (const GdlIndex *self, const AVPacket *packet, guint anchor)
   const GdlIndexPacket *known = gdl_index_packet_at (self, anchor);
 
   return packet->pos == known->position && matches (self, packet, anchor) &&
-         (!gdl_container_is_indexed (self->container) || packet->pts == known->timestamp);
+         (!self->container->is_indexed || packet->pts == known->timestamp);
 }
 
 /* Seeks to @aim, and reads until it has kept @anchor, which is the same or later. */
@@ -158,8 +158,7 @@ seek_before (GdlIndex *self, guint number)
   guint aim = anchor;
 
   gdl_index_release_packets (self, G_MAXUINT);
-  for (guint i = 0; i < MOST_SEEKS && (anchor > 0 || gdl_container_is_indexed (self->container));
-       i++) {
+  for (guint i = 0; i < MOST_SEEKS && (anchor > 0 || self->container->is_indexed); i++) {
     if (seek_and_find (self, aim, anchor))
       return TRUE;
     aim = aim > 0 ? find_anchor (self, aim - 1) : 0;
@@ -174,7 +173,7 @@ gdl_index_move_cursor (GdlIndex *self, guint number)
   if (self->failure || number == self->cursor)
     return !self->failure;
   if ((number < self->cursor ||
-       (gdl_container_can_skip (self->container) &&
+       (self->container->can_skip &&
         find_anchor (self, number - 1) > self->cursor + MOST_PACKETS_READ_OVER)) &&
       !seek_before (self, number))
     return FALSE;

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "decode/index.h"
-#include "decode/order.h"
 #include "decode/references.h"
+#include "decode/reorder.h"
 
 typedef struct {
   guint packet; /* the first after it */
@@ -26,7 +26,7 @@ struct GdlIndex {
   /* Building, for the present track. */
   const GdlTrack *track;
   GdlBitstream *bitstream;
-  GdlOrder *order;
+  GdlReorderQueue *reorder;
   GdlReferences *references;
   guint first_packet; /* of the track */
   guint key;          /* of the frames that are shown next, or GDL_NO_FRAME */

@@ -6,7 +6,7 @@
 #include "decode/index-private.h"
 
 #include "decode/avcodec.h"
-#include "decode/ending.h"
+#include "decode/packet-loss.h"
 
 #define MOST_DAMAGE_NOTED 1024
 
@@ -41,9 +41,9 @@ forget (GdlIndex *self)
   g_array_set_size (self->frames, 0);
   g_array_set_size (self->damage, 0);
   g_byte_array_set_size (self->placeholders, 0);
-  g_clear_pointer (&self->references, gdl_references_free);
+  g_clear_pointer (&self->references, g_free);
   g_hash_table_remove_all (self->bitstreams);
-  g_clear_pointer (&self->order, gdl_order_free);
+  g_clear_pointer (&self->reorder, gdl_reorder_free);
   self->track = NULL;
   self->cursor = 0;
   self->doubtful = GDL_NO_FRAME;
@@ -116,7 +116,7 @@ review_continuity (GdlIndex *self, const AVPacket *packet, const GdlCodedPicture
     self->doubtful = number;
   if (self->doubtful == GDL_NO_FRAME)
     return;
-  if (!gdl_container_has_jumps (self->container) || number > self->doubtful + PACKETS_IN_DOUBT)
+  if (!self->container->has_jumps || number > self->doubtful + PACKETS_IN_DOUBT)
     note_damage (self, self->doubtful, g_strdup (GDL_PART_MISSING));
   else if (!coded->is_key || number == self->doubtful)
     return;
@@ -130,11 +130,11 @@ begin_track (GdlIndex *self, const GdlTrack *track)
 {
   GstClockTime end = GST_CLOCK_TIME_NONE;
 
-  if (self->order) {
-    gdl_order_drain (self->order);
+  if (self->reorder) {
+    gdl_reorder_drain (self->reorder);
     settle (self);
-    gdl_order_free (self->order);
-    gdl_references_free (self->references);
+    gdl_reorder_free (self->reorder);
+    g_free (self->references);
   }
   if (self->frames->len > 0) {
     const GdlIndexFrame *last = &g_array_index (self->frames, GdlIndexFrame, self->frames->len - 1);
@@ -143,7 +143,7 @@ begin_track (GdlIndex *self, const GdlTrack *track)
   }
   self->track = track;
   self->bitstream = gdl_index_get_bitstream (self, track);
-  self->order = gdl_order_new (self->container, track, end);
+  self->reorder = gdl_reorder_new (self->container, track, end);
   self->references = gdl_references_new ();
   self->first_packet = self->packets->len;
   self->key = self->first_shown = GDL_NO_FRAME;
@@ -157,26 +157,25 @@ add_packet (GdlIndex *self, AVPacket *packet)
 {
   const guint number = self->packets->len;
   const gint size = packet->size;
-  const gboolean is_sound = gdl_bitstream_prepare (self->bitstream, packet);
+  const gboolean is_intact = gdl_bitstream_prepare (self->bitstream, packet);
   const GdlCodedPicture coded = self->track->is_picture ? (GdlCodedPicture){.has_picture = TRUE,
                                                                             .is_key = TRUE,
                                                                             .is_idr = TRUE,
                                                                             .has_order = TRUE}
-                                : is_sound ? gdl_bitstream_parse (self->bitstream, packet)
-                                           : (GdlCodedPicture){0};
+                                : is_intact ? gdl_bitstream_parse (self->bitstream, packet)
+                                            : (GdlCodedPicture){0};
   GBytes *state = gdl_bitstream_get_state (self->bitstream);
   const guint placeholder = self->placeholders->len;
   const GdlDependence dependence = gdl_references_add (
       self->references,
-      is_sound && !self->track->is_picture ? gdl_bitstream_get_slices (self->bitstream) : NULL,
+      is_intact && !self->track->is_picture ? gdl_bitstream_get_slices (self->bitstream) : NULL,
       coded.order, self->placeholders);
   const GdlIndexPacket entry = {
       .track = self->track,
       .state = state && (coded.is_key || number == self->first_packet) ? g_bytes_ref (state) : NULL,
       .position = packet->pos,
-      .timestamp = packet->pts != AV_NOPTS_VALUE && gdl_container_is_indexed (self->container)
-                       ? packet->pts
-                       : packet->dts,
+      .timestamp =
+          packet->pts != AV_NOPTS_VALUE && self->container->is_indexed ? packet->pts : packet->dts,
       .size = size,
       .frame = GDL_NO_FRAME,
       .refers_to = dependence.refers_to,
@@ -185,19 +184,19 @@ add_packet (GdlIndex *self, AVPacket *packet)
       .placeholder_size = self->placeholders->len - placeholder,
       .is_optional = dependence.is_optional && !coded.is_key,
       .is_key = coded.is_key && coded.has_picture,
-      .is_disposable = coded.is_disposable || !is_sound,
+      .is_disposable = coded.is_disposable || !is_intact,
       .is_settled = !coded.has_picture,
   };
 
-  if (!is_sound || (!coded.has_picture && !coded.is_second_field &&
-                    gdl_packet_has_lost_slices (packet, self->track->codec->codec_id)))
+  if (!is_intact || (!coded.has_picture && !coded.is_second_field &&
+                     gdl_packet_has_lost_slices (packet, self->track->codec->codec_id)))
     note_damage (
         self, number,
         g_strdup ("a frame of it is unreadable. It is damaged or cut short: " GDL_COPY_AGAIN "."));
   review_continuity (self, packet, &coded);
   g_array_append_val (self->packets, entry);
   if (coded.has_picture || coded.is_second_field)
-    gdl_order_push (self->order, &coded, packet, number);
+    gdl_reorder_push (self->reorder, &coded, packet, number);
   gdl_index_keep_packet (self, packet);
 }
 
@@ -214,8 +213,8 @@ read_new_packet (GdlIndex *self)
                  self->failure ? g_strdup (self->failure->message)
                                : gdl_container_take_damage (self->container));
   self->is_complete = !packet;
-  if (!packet && self->order)
-    gdl_order_drain (self->order);
+  if (!packet && self->reorder)
+    gdl_reorder_drain (self->reorder);
   return packet;
 }
 
@@ -225,7 +224,7 @@ add_packet_of_track (GdlIndex *self)
 {
   g_autoptr (AVPacket) packet = read_new_packet (self);
 
-  if (packet && gdl_container_get_track (self->container) == self->track) {
+  if (packet && self->container->track == self->track) {
     add_packet (self, g_steal_pointer (&packet));
     return TRUE;
   }
@@ -241,7 +240,7 @@ add_packet_of_track (GdlIndex *self)
 static guint
 probe_first_frame (GdlIndex *self)
 {
-  g_autoptr (GdlAvDecoder) decoder = gdl_av_decoder_new (self->track, 1, NULL);
+  g_autoptr (GdlAvDecoder) decoder = gdl_av_decoder_new (self->track, 1, FALSE, NULL);
   gsize n_bytes = 0;
 
   for (guint number = self->first_packet; decoder; number++) {
@@ -270,12 +269,11 @@ static gboolean
 has_unknown_order (const GdlIndex *self, const GdlCodedPicture *coded)
 {
   return gdl_codec_reorders (self->track->codec) && !coded->has_order &&
-         (gdl_codec_tells_order (self->track->codec) ||
-          !gdl_container_is_indexed (self->container));
+         (gdl_codec_tells_order (self->track->codec) || !self->container->is_indexed);
 }
 
 static void
-add_frame (GdlIndex *self, const GdlOrderedPicture *picture, GstClockTime time)
+add_frame (GdlIndex *self, const GdlReorderEntry *picture, GstClockTime time)
 {
   const gboolean lacks_key = self->key == GDL_NO_FRAME || self->key > picture->packet;
   const gboolean is_unordered = has_unknown_order (self, &picture->coded);
@@ -297,12 +295,12 @@ add_frame (GdlIndex *self, const GdlOrderedPicture *picture, GstClockTime time)
   self->has_frames = TRUE;
 }
 
-/* Numbers the pictures whose turn is certain. */
+/* Numbers the pictures whose place is certain. */
 static void
 settle (GdlIndex *self)
 {
-  for (const GdlOrderedPicture *next; (next = gdl_order_peek (self->order));) {
-    const GdlOrderedPicture picture = *next;
+  for (const GdlReorderEntry *next; (next = gdl_reorder_peek (self->reorder));) {
+    const GdlReorderEntry picture = *next;
 
     if (self->key == GDL_NO_FRAME && !picture.coded.is_key && !picture.is_trimmed &&
         !self->has_probed) {
@@ -311,7 +309,7 @@ settle (GdlIndex *self)
       continue;
     }
 
-    const GstClockTime time = gdl_order_pop (self->order);
+    const GstClockTime time = gdl_reorder_pop (self->reorder);
     if (picture.coded.is_key)
       self->key = picture.packet;
     if (!picture.is_trimmed &&
@@ -330,11 +328,11 @@ grow (GdlIndex *self)
   if (self->is_complete)
     return FALSE;
   packet = read_new_packet (self);
-  if (packet && gdl_container_get_track (self->container) != self->track)
-    begin_track (self, gdl_container_get_track (self->container));
+  if (packet && self->container->track != self->track)
+    begin_track (self, self->container->track);
   if (packet)
     add_packet (self, packet);
-  if (self->order)
+  if (self->reorder)
     settle (self);
   return TRUE;
 }
@@ -413,10 +411,10 @@ gdl_index_skip_to (GdlIndex *self, GstClockTime time, GError **error)
   const GstClockTime known = self->frames->len ? get_time (self, self->frames->len - 1) : 0;
   const gboolean is_behind = self->has_skipped && (!self->frames->len || time < get_time (self, 0));
   const gboolean is_far = !self->is_complete && time > known + LEAST_TIME_SKIPPED;
-  const GdlTrack *track = gdl_container_get_track (self->container);
+  const GdlTrack *track = self->container->track;
 
-  if (self->failure || !(is_behind || is_far) || !gdl_container_is_indexed (self->container) ||
-      !gdl_container_can_seek (self->container))
+  if (self->failure || !(is_behind || is_far) || !self->container->is_indexed ||
+      !self->container->can_seek)
     return TRUE;
   /* A demuxer may land on a key frame that is stored before the time and shown after it. */
   if (time > LEAST_TIME_SKIPPED && (begin_before (self, track, time, time) ||
@@ -431,28 +429,28 @@ gdl_index_skip_to (GdlIndex *self, GstClockTime time, GError **error)
   return TRUE;
 }
 
-/* The last frame that is stored before @packet. */
-static gchar *
-describe_place (const GdlIndex *self, guint packet)
+/* Of the last frame that is stored before @packet. */
+static GstClockTime
+find_time_before (const GdlIndex *self, guint packet)
 {
   GstClockTime latest = 0;
 
   for (guint i = 0; i < self->frames->len; i++)
     if (g_array_index (self->frames, GdlIndexFrame, i).packet < packet)
       latest = get_time (self, i);
-  return g_strdup_printf ("after %.2f s", (gdouble)latest / GST_SECOND);
+  return latest;
 }
 
 gchar *
 gdl_index_describe_damage (GdlIndex *self, guint first, guint last)
 {
   const GdlDamage *found = NULL;
-  GdlIndexFrame opening;
+  GdlIndexFrame first_frame;
 
   first = MIN (first, self->packets->len);
   /* What comes before the first key frame is the remains of a cut. */
-  if (gdl_index_get_frame (self, 0, &opening) && (opening.key > 0 || opening.lacks_key))
-    first = MAX (first, opening.packet + 1);
+  if (gdl_index_get_frame (self, 0, &first_frame) && (first_frame.key > 0 || first_frame.lacks_key))
+    first = MAX (first, first_frame.packet + 1);
   for (guint i = 0; i < self->damage->len; i++) {
     const GdlDamage *damage = &g_array_index (self->damage, GdlDamage, i);
 
@@ -462,24 +460,23 @@ gdl_index_describe_damage (GdlIndex *self, guint first, guint last)
   }
   if (!found)
     return NULL;
-
-  g_autofree gchar *place = describe_place (self, found->packet);
-  return g_strdup_printf ("%s, %s", place, found->text);
+  return g_strdup_printf ("after %.2f s, %s",
+                          (gdouble)find_time_before (self, found->packet) / GST_SECOND,
+                          found->text);
 }
 
 void
 gdl_index_explain_emptiness (GdlIndex *self, GError **error)
 {
-  const GdlTrack *track = gdl_container_get_track (self->container);
+  const GdlTrack *track = self->container->track;
+  const GError *failure = self->failure ? self->failure : self->container->demuxer.failure;
   g_autoptr (GdlAvDecoder) decoder = NULL;
 
-  if (self->failure || gdl_container_get_failure (self->container)) {
-    g_propagate_error (
-        error,
-        g_error_copy (self->failure ? self->failure : gdl_container_get_failure (self->container)));
+  if (failure) {
+    g_propagate_error (error, g_error_copy (failure));
     return;
   }
-  decoder = gdl_av_decoder_new (track, 1, error);
+  decoder = gdl_av_decoder_new (track, 1, FALSE, error);
   if (decoder)
     gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
               "%s. It may be damaged or cut short: " GDL_COPY_AGAIN ".",

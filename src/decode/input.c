@@ -14,55 +14,35 @@
 #define SPOOL_BLOCK_SIZE (256 << 10)
 #define LARGEST_ERRNO 4095
 
-struct GdlInput {
-  gchar *path, *url, *type;
-  gchar *location; /* where @url has led */
-  gdouble patience;
-  GCancellable *cancellable;
-
-  /* One of these, once it is open. */
-  GInputStream *stream;
-  AVIOContext *http;
-  GFileIOStream *spool; /* which @stream then belongs to */
-
-  gboolean can_seek, is_unanswered;
-  gint64 origin; /* of the file in @stream */
-  gint64 size;
-};
-
-static GdlInput *
-input_new (const gchar *path)
+GdlInput *
+gdl_input_new_for_path (const gchar *path)
 {
   GdlInput *input = g_new0 (GdlInput, 1);
 
   input->path = g_strdup (path);
+  input->type = g_strdup ("");
   input->cancellable = g_cancellable_new ();
   input->size = -1;
   return input;
 }
 
 GdlInput *
-gdl_input_new_for_path (const gchar *path)
-{
-  return input_new (path);
-}
-
-GdlInput *
-gdl_input_new_for_http (const gchar *url, gdouble patience)
+gdl_input_new_for_http (const gchar *url, gdouble timeout)
 {
   g_autofree gchar *path = g_strndup (url, strcspn (url, "?#"));
   g_autofree gchar *name = g_path_get_basename (path);
-  GdlInput *input = input_new (name);
+  GdlInput *input = gdl_input_new_for_path (name);
 
   input->url = g_strdup (url);
-  input->patience = patience;
+  input->first_url = g_strdup (url);
+  input->timeout = timeout;
   return input;
 }
 
 GdlInput *
 gdl_input_new_for_stream (GInputStream *stream)
 {
-  GdlInput *input = input_new ("");
+  GdlInput *input = gdl_input_new_for_path ("");
 
   input->stream = g_object_ref (stream);
   return input;
@@ -77,7 +57,7 @@ gdl_input_free (GdlInput *input)
   g_object_unref (input->cancellable);
   g_free (input->path);
   g_free (input->url);
-  g_free (input->location);
+  g_free (input->first_url);
   g_free (input->type);
   g_free (input);
 }
@@ -141,7 +121,7 @@ fail_http (const GdlInput *input, gint result, GError **error)
   if (result == AVERROR (ETIMEDOUT))
     return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
                      "the server was silent for %g s. Check that it works, or raise stall-timeout.",
-                     input->patience);
+                     input->timeout);
   return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
                    "%s. Check the address, and that the server can be reached.",
                    result == AVERROR (EIO) && input->http ? "the server broke off"
@@ -168,7 +148,7 @@ gdl_input_request (GdlInput *input, AVIOContext **io, const gchar *url, AVDictio
   const AVIOInterruptCB interrupt = {is_interrupted, input};
   gint result;
 
-  av_dict_set_int (options, "rw_timeout", (gint64)(input->patience * G_USEC_PER_SEC), 0);
+  av_dict_set_int (options, "rw_timeout", (gint64)(input->timeout * G_USEC_PER_SEC), 0);
   /* FFmpeg trusts any certificate unless it is told not to. */
   av_dict_set (options, "tls_verify", "1", 0);
   av_dict_set (options, "protocol_whitelist", "http,https,tcp,tls,httpproxy", 0);
@@ -198,7 +178,7 @@ open_http (GdlInput *input, GError **error)
   gint result;
 
   gdl_libav_capture_log (&log);
-  result = gdl_input_request (input, &input->http, input->url, &options, NULL);
+  result = gdl_input_request (input, &input->http, input->first_url, &options, NULL);
   gdl_libav_capture_log (NULL);
   av_dict_free (&options);
 
@@ -211,7 +191,7 @@ open_http (GdlInput *input, GError **error)
   if (result < 0)
     return fail_http (input, result, error);
   copy_option (input->http, "mime_type", &input->type);
-  copy_option (input->http, "location", &input->location);
+  copy_option (input->http, "location", &input->url);
   input->can_seek = (input->http->seekable & AVIO_SEEKABLE_NORMAL) != 0;
   input->size = avio_size (input->http);
   return TRUE;
@@ -223,42 +203,6 @@ gdl_input_open (GdlInput *input, GError **error)
   if (input->url)
     return open_http (input, error);
   return (input->stream || open_path (input, error)) && measure_stream (input, error);
-}
-
-gboolean
-gdl_input_is_unanswered (const GdlInput *input)
-{
-  return input->is_unanswered;
-}
-
-const gchar *
-gdl_input_get_path (const GdlInput *input)
-{
-  return input->path;
-}
-
-const gchar *
-gdl_input_get_url (const GdlInput *input)
-{
-  return input->location ? input->location : input->url;
-}
-
-const gchar *
-gdl_input_get_type (const GdlInput *input)
-{
-  return input->type ? input->type : "";
-}
-
-gboolean
-gdl_input_can_seek (const GdlInput *input)
-{
-  return input->can_seek;
-}
-
-gint64
-gdl_input_get_size (const GdlInput *input)
-{
-  return input->size;
 }
 
 gssize

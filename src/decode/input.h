@@ -9,12 +9,29 @@
 #include <gio/gio.h>
 
 /* For one thread at a time, except for gdl_input_interrupt(). */
-typedef struct GdlInput GdlInput;
+typedef struct {
+  /* To be read once it is open. */
+  gchar *path; /* or the name in the URL; "" for a stream */
+  gchar *url;  /* after any redirection, and with its secrets; NULL where it is not behind HTTP */
+  gchar *type; /* an HTTP server's Content-Type, or "" */
+  gint64 size; /* negative where it is not known */
+  gboolean can_seek;
+  gboolean is_unanswered; /* it could not be opened because no server answered */
 
-/* These do not wait, as gdl_input_open() may. @patience is the seconds that a server may be
+  /* Private. */
+  gchar *first_url;
+  gdouble timeout;
+  GCancellable *cancellable;
+  GInputStream *stream; /* this or @http, once it is open */
+  AVIOContext *http;
+  GFileIOStream *spool; /* which @stream then belongs to */
+  gint64 origin;        /* of the file in @stream */
+} GdlInput;
+
+/* These do not wait, as gdl_input_open() may. @timeout is the seconds that a server may be
  * silent. Any user name and password in @url are percent-encoded. */
 GdlInput *gdl_input_new_for_path (const gchar *path);
-GdlInput *gdl_input_new_for_http (const gchar *url, gdouble patience);
+GdlInput *gdl_input_new_for_http (const gchar *url, gdouble timeout);
 
 /* The file begins where @stream stands. Takes a reference, and does not close it. */
 GdlInput *gdl_input_new_for_stream (GInputStream *stream);
@@ -24,23 +41,10 @@ gboolean gdl_input_open (GdlInput *input, GError **error);
 
 /* The rest needs an open input. */
 
-/* The path, or that of the URL; "" for a stream. */
-const gchar *gdl_input_get_path (const GdlInput *input);
-
-/* After any redirection, and with its secrets. NULL where it is not behind HTTP. */
-const gchar *gdl_input_get_url (const GdlInput *input);
-
 /* Opens a further HTTP address as the input's own was opened, and returns as avio_open2() does.
  * Sets @error only where no server answered. */
 gint gdl_input_request (GdlInput *input, AVIOContext **io, const gchar *url, AVDictionary **options,
                         GError **error);
-
-/* An HTTP server's Content-Type, or "". */
-const gchar *gdl_input_get_type (const GdlInput *input);
-gboolean gdl_input_can_seek (const GdlInput *input);
-
-/* Negative where it is not known. */
-gint64 gdl_input_get_size (const GdlInput *input);
 
 /* 0 at the end, and -1 with @error. */
 gssize gdl_input_read (GdlInput *input, guint8 *data, gsize size, GError **error);
@@ -49,9 +53,6 @@ gboolean gdl_input_seek (GdlInput *input, gint64 position, GError **error);
 /* Copies an input that cannot seek into a temporary file that can, and stands at its start. @head
  * is all that was read from it so far. */
 gboolean gdl_input_spool (GdlInput *input, const guint8 *head, gsize size, GError **error);
-
-/* Whether it could not be opened because no server answered. */
-gboolean gdl_input_is_unanswered (const GdlInput *input);
 
 /* Makes a read that waits, and all later ones, fail. Thread-safe, and possible before opening. */
 void gdl_input_interrupt (GdlInput *input);

@@ -1,10 +1,10 @@
-/* The segments of a JPEG file.
+/* Parsing a JPEG file, without decoding its pixels.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 #pragma once
 
-#include "common/common.h"
+#include "decode/format.h"
 
 enum {
   GDL_JPEG_SOF0 = 0xc0,
@@ -33,3 +33,8 @@ gboolean gdl_jpeg_next_segment (GdlJpegSegment *segment, const guint8 *end);
 
 /* The bytes of the first picture in @file, or 0 where it is cut short. */
 gsize gdl_jpeg_measure (const guint8 *file, gsize size);
+
+/* The bytes of a plain baseline picture that is whole, and the format that software would give it;
+ * 0 for any other file. A GPU's JPEG engines report no damage, and what they leave undecoded may
+ * hold an earlier picture. So they get only files in which every block has been counted. */
+gsize gdl_jpeg_check_baseline (const guint8 *file, gsize size, GdlFrameFormat *format);

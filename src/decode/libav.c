@@ -23,10 +23,32 @@ gdl_check_frame_size (gint width, gint height, GError **error)
                    width, height, GDL_MAX_FRAME_SIDE, GDL_MAX_FRAME_PIXELS / 1000000);
 }
 
+gboolean
+gdl_fail_to_allocate (GError **error)
+{
+  return gdl_fail (error, GST_DLPACK_ERROR_NO_MEMORY,
+                   "its decoder ran out of memory. Read fewer files at once, or smaller ones.");
+}
+
+AVCodecContext *
+gdl_codec_context_new (enum AVCodecID id)
+{
+  /* FFmpeg's own decoder of AV1 only drives hardware. */
+  const AVCodec *codec =
+      id == AV_CODEC_ID_AV1 ? avcodec_find_decoder_by_name ("libdav1d") : avcodec_find_decoder (id);
+  AVCodecContext *context = codec ? avcodec_alloc_context3 (codec) : NULL;
+
+  if (!context)
+    return NULL;
+  /* It counts padding too, and gdl_check_frame_size() has the exact limit. */
+  context->max_pixels = GDL_MAX_FRAME_PIXELS + 128 * GDL_MAX_FRAME_SIDE;
+  context->flags |= AV_CODEC_FLAG_UNALIGNED;
+  return context;
+}
+
 struct GdlSliceErrors {
-  GMutex lock; /* guards what follows */
-  GHashTable
-      *current; /* each thread has a context of its own: the pts of the frame that it is at */
+  GMutex lock;         /* guards what follows */
+  GHashTable *current; /* by each thread's own context: the pts of the frame that it is at */
   GHashTable *damaged; /* of pts */
 };
 

@@ -19,6 +19,16 @@
 #define GDL_PART_MISSING "part of it is missing. It is damaged or cut short: " GDL_COPY_AGAIN "."
 
 gboolean gdl_check_frame_size (gint width, gint height, GError **error);
+gboolean gdl_fail_to_allocate (GError **error);
+
+/* For decoding, and not open yet. NULL where FFmpeg has no decoder. */
+AVCodecContext *gdl_codec_context_new (enum AVCodecID codec);
+
+static inline gboolean
+gdl_codec_has_nal_units (enum AVCodecID codec)
+{
+  return codec == AV_CODEC_ID_H264 || codec == AV_CODEC_ID_HEVC;
+}
 
 /* A packet of a transport stream whose continuity counter does not follow the last of its PID. */
 typedef struct {

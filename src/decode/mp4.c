@@ -18,7 +18,7 @@ typedef struct {
   guint n_boxes;
 
   /* Of the present track. */
-  gboolean is_sound;
+  gboolean is_audio;
   guint32 first_duration, count;
 
   guint32 largest_count;
@@ -38,11 +38,11 @@ read_box (Walk *walk, guint32 type, gint64 end)
 {
   switch (type) {
     case MKBETAG ('t', 'r', 'a', 'k'):
-      walk->is_sound = FALSE;
+      walk->is_audio = FALSE;
       walk->first_duration = walk->count = 0;
       walk_boxes (walk, end);
       /* Uncompressed sound counts each of its samples, and is indexed by chunks. */
-      if (!walk->is_sound || walk->first_duration != 1)
+      if (!walk->is_audio || walk->first_duration != 1)
         walk->largest_count = MAX (walk->largest_count, walk->count);
       break;
     case MKBETAG ('m', 'o', 'o', 'v'):
@@ -52,7 +52,7 @@ read_box (Walk *walk, guint32 type, gint64 end)
       walk_boxes (walk, end);
       break;
     case MKBETAG ('h', 'd', 'l', 'r'):
-      walk->is_sound |= read_field (walk->io, 8, end) == MKBETAG ('s', 'o', 'u', 'n');
+      walk->is_audio |= read_field (walk->io, 8, end) == MKBETAG ('s', 'o', 'u', 'n');
       break;
     case MKBETAG ('s', 't', 't', 's'):
       walk->first_duration = read_field (walk->io, 12, end);

@@ -99,7 +99,7 @@ gdl_nal_parser_new (const AVCodecParameters *codec)
   g_autoptr (GByteArray) sets = g_byte_array_new ();
   GdlNalParser *parser;
 
-  if (codec->codec_id != AV_CODEC_ID_H264 && codec->codec_id != AV_CODEC_ID_HEVC)
+  if (!gdl_codec_has_nal_units (codec->codec_id))
     return NULL;
   parser = g_new0 (GdlNalParser, 1);
   parser->h264 = codec->codec_id == AV_CODEC_ID_H264 ? gst_h264_nal_parser_new () : NULL;
@@ -154,7 +154,7 @@ read_length (const GdlNalParser *parser, const guint8 *prefix)
 
 /* Zeros after the last unit are padding, and a packet of nothing else has lost its picture. */
 static gboolean
-have_sound_lengths (const GdlNalParser *parser, const AVPacket *packet)
+have_valid_lengths (const GdlNalParser *parser, const AVPacket *packet)
 {
   const guint8 *at = packet->data, *end = at + packet->size;
   gboolean has_unit = FALSE;
@@ -204,7 +204,7 @@ gdl_nal_parser_to_annex_b (GdlNalParser *parser, AVPacket *packet)
   av_packet_side_data_remove (packet->side_data, &packet->side_data_elems,
                               AV_PKT_DATA_NEW_EXTRADATA);
   /* Some recorders state lengths and write start codes, and FFmpeg plays that. */
-  if (parser->length_size > 0 && have_sound_lengths (parser, packet))
+  if (parser->length_size > 0 && have_valid_lengths (parser, packet))
     replace_lengths (parser, packet);
   else if (parser->length_size > 0 &&
            (packet->size < 5 || memcmp (packet->data, start_code, 4) != 0))
@@ -244,6 +244,8 @@ count_h264_unit (GdlNalParser *parser, GstH264NalUnit *unit, Counts *counts)
   if (unit->type == GST_H264_NAL_SPS &&
       gst_h264_parser_parse_sps (parser->h264, unit, &sps) == GST_H264_PARSER_OK) {
     keep_set (parser, KEY (unit->type, sps.id), unit->data + unit->offset, unit->size);
+    parser->slices.is_full_range =
+        sps.vui_parameters_present_flag && sps.vui_parameters.video_full_range_flag;
     gst_h264_sps_clear (&sps);
   } else if (unit->type == GST_H264_NAL_PPS &&
              gst_h264_parser_parse_pps (parser->h264, unit, &pps) == GST_H264_PARSER_OK) {
@@ -276,6 +278,8 @@ parse_h265_set (GdlNalParser *parser, GstH265NalUnit *unit)
       id = pps->id;
   } else if (gst_h265_parser_parse_sps (parser->h265, unit, sps, TRUE) == GST_H265_PARSER_OK) {
     id = sps->id;
+    parser->slices.is_full_range =
+        sps->vui_parameters_present_flag && sps->vui_params.video_full_range_flag;
     parser->top_layer = MAX (parser->top_layer, sps->max_sub_layers_minus1);
   } else {
     parser->top_layer = GST_H265_MAX_SUB_LAYERS;

@@ -26,6 +26,7 @@ typedef struct {
   GArray *units;                /* of GstH264NalUnit or GstH265NalUnit */
   gboolean has_lasting_units;   /* such as parameter sets, which matter beyond its picture */
   gboolean are_sets_understood; /* all of the stream's so far */
+  gboolean is_full_range;       /* by the latest sequence parameter set */
 } GdlNalSlices;
 
 /* NULL for any other codec. */

@@ -43,7 +43,7 @@ gdl_nvdec_has_refused (const GdlNvdec *nvdec)
 }
 
 void
-gdl_nvdec_rest (GdlNvdec *nvdec)
+gdl_nvdec_release (GdlNvdec *nvdec)
 {
   g_return_if_reached ();
 }

@@ -2,7 +2,7 @@
  *
  * The parser deals out timestamps in the order shown, so one lost picture would shift them all.
  * Instead each packet is marked as a whole picture, which makes the parser decode it within the
- * same call, and its ticket stays with the surface that it is decoded into.
+ * same call, and its frame's id stays with the surface that it is decoded into.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -48,13 +48,13 @@ struct GdlNvdec {
   CUvideoparser parser; /* from a key frame to the remaining frames */
   GdlCuvidDecoder *decoder;
   GdlFrameFormat format;
-  gint64 tickets[GDL_MOST_DECODE_SURFACES];
-  GArray *ready; /* of CUVIDPARSERDISPINFO, each with its ticket for a timestamp */
+  gint64 frame_ids[GDL_MOST_DECODE_SURFACES];
+  GArray *ready; /* of CUVIDPARSERDISPINFO, each with its frame's id for a timestamp */
   GdlPool *copies;
 
   /* Of the present call. */
   const AVPacket *packet;
-  gint64 ticket;
+  gint64 frame_id;
   gboolean has_refused;
   GError *error;
 };
@@ -106,7 +106,7 @@ close_parser (GdlNvdec *self)
 }
 
 void
-gdl_nvdec_rest (GdlNvdec *self)
+gdl_nvdec_release (GdlNvdec *self)
 {
   g_clear_pointer (&self->decoder, gdl_cuvid_decoder_release);
 }
@@ -117,7 +117,7 @@ gdl_nvdec_free (GdlNvdec *self)
   g_autoptr (GdlEntered) entered = gdl_entered (self->device);
 
   close_parser (self);
-  gdl_nvdec_rest (self);
+  gdl_nvdec_release (self);
   g_clear_pointer (&self->copies, gdl_pool_free);
   g_array_unref (self->ready);
   g_free (self);
@@ -252,7 +252,7 @@ describe (GdlNvdec *self, const CUVIDEOFORMAT *stream)
                       track->color_range == AVCOL_RANGE_JPEG};
   AVRational aspect = track->sample_aspect_ratio;
 
-  if (track->codec_id == AV_CODEC_ID_H264 || track->codec_id == AV_CODEC_ID_HEVC) {
+  if (gdl_codec_has_nal_units (track->codec_id)) {
     colour.matrix =
         prefer_stated (stream->video_signal_description.matrix_coefficients, colour.matrix);
     colour.transfer =
@@ -303,7 +303,7 @@ plan_decoder (GdlNvdec *self, const CUVIDEOFORMAT *stream, GdlCuvidSetup *setup)
   info->bitDepthMinus8 = stream->bit_depth_luma_minus8;
   info->ulWidth = info->ulMaxWidth = stream->coded_width;
   info->ulHeight = info->ulMaxHeight = stream->coded_height;
-  /* Spare surfaces let a decoder run ahead, but each must be blanked for the next source. */
+  /* Spare surfaces let a decoder run ahead, but each must be cleared for the next source. */
   info->ulNumDecodeSurfaces =
       MIN (stream->min_num_decode_surfaces + (self->is_one_of_many ? 0 : DISPLAY_DELAY),
            GDL_MOST_DECODE_SURFACES);
@@ -326,7 +326,7 @@ complete_crop (const GdlNvdec *self, CUVIDEOFORMAT *stream)
   GdlBitstream *bitstream;
   GdlCodedPicture picture;
 
-  if (!self->packet || (codec != AV_CODEC_ID_H264 && codec != AV_CODEC_ID_HEVC))
+  if (!self->packet || !gdl_codec_has_nal_units (codec))
     return;
   bitstream = gdl_bitstream_new (self->track->codec);
   picture = gdl_bitstream_parse (bitstream, self->packet);
@@ -362,7 +362,7 @@ on_sequence (void *user_data, CUVIDEOFORMAT *parsed)
   if (self->decoder &&
       /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the padding is zeroed. */
       memcmp (gdl_cuvid_decoder_get_setup (self->decoder), &setup, sizeof setup) != 0)
-    gdl_nvdec_rest (self);
+    gdl_nvdec_release (self);
   if (!self->decoder)
     self->decoder = gdl_cuvid_decoder_acquire (
         &setup, n_surfaces == GDL_SHARED_SURFACES ? 2 : setup.info.ulNumOutputSurfaces, self->owner,
@@ -395,14 +395,15 @@ on_picture (void *user_data, CUVIDPICPARAMS *picture)
     }
   /* Only the parser needs a placeholder: no picture reads its surface. */
   if (self->packet && (self->packet->flags & GDL_PACKET_IS_PLACEHOLDER)) {
-    self->tickets[picture->CurrPicIdx] = GDL_NO_TICKET;
+    self->frame_ids[picture->CurrPicIdx] = GDL_NO_FRAME_ID;
     return 1;
   }
   result = gdl_cuvid_decoder_decode (self->decoder, picture);
   if (!picture->second_field)
-    self->tickets[picture->CurrPicIdx] = result == CUDA_SUCCESS ? self->ticket : GDL_NO_TICKET;
+    self->frame_ids[picture->CurrPicIdx] =
+        result == CUDA_SUCCESS ? self->frame_id : GDL_NO_FRAME_ID;
   if (result != CUDA_SUCCESS && !self->codec->reorders)
-    self->ticket = GDL_NO_TICKET;
+    self->frame_id = GDL_NO_FRAME_ID;
   return result != CUDA_ERROR_OUT_OF_MEMORY || gdl_cuda_check (result, "decode", &self->error);
 }
 
@@ -410,18 +411,18 @@ static int
 on_display (void *user_data, CUVIDPARSERDISPINFO *picture)
 {
   GdlNvdec *self = user_data;
-  gint64 *ticket;
+  gint64 *frame_id;
 
   if (!picture || !can_go_on (self, picture->picture_index))
     return 0;
-  ticket = self->codec->reorders ? &self->tickets[picture->picture_index] : &self->ticket;
-  if (*ticket != GDL_NO_TICKET) {
+  frame_id = self->codec->reorders ? &self->frame_ids[picture->picture_index] : &self->frame_id;
+  if (*frame_id != GDL_NO_FRAME_ID) {
     CUVIDPARSERDISPINFO ready = *picture;
 
-    ready.timestamp = *ticket;
+    ready.timestamp = *frame_id;
     g_array_append_val (self->ready, ready);
   }
-  *ticket = GDL_NO_TICKET;
+  *frame_id = GDL_NO_FRAME_ID;
   return give_ready (self, DISPLAY_DELAY);
 }
 
@@ -437,7 +438,7 @@ open_parser (GdlNvdec *self)
                                   .pfnDisplayPicture = on_display};
 
   for (guint i = 0; i < GDL_MOST_DECODE_SURFACES; i++)
-    self->tickets[i] = GDL_NO_TICKET;
+    self->frame_ids[i] = GDL_NO_FRAME_ID;
   return gdl_cuda_check (gdl_cuvid.cuvidCreateVideoParser (&self->parser, &parameters),
                          "open a video parser", &self->error);
 }
@@ -450,7 +451,7 @@ parse (GdlNvdec *self, const AVPacket *packet)
                                 .payload = packet ? packet->data : NULL};
 
   self->packet = packet;
-  self->ticket = packet ? packet->pts : GDL_NO_TICKET;
+  self->frame_id = packet ? packet->pts : GDL_NO_FRAME_ID;
   /* Its own failures are damage too. */
   gdl_cuvid.cuvidParseVideoData (self->parser, &data);
 }

@@ -11,7 +11,7 @@
 #define GDL_MAX_SURFACES 64
 
 /* Of a packet whose picture is not awaited. */
-#define GDL_NO_TICKET (-1)
+#define GDL_NO_FRAME_ID (-1)
 
 /* In place of a count: any decoder with room for one frame, whatever frames of others it has out.
  */
@@ -22,10 +22,10 @@ typedef struct {
   /* The output surfaces for frames of @format. Asked each time that a decoder is taken. Only
    * where it @can_share may the answer be GDL_SHARED_SURFACES. */
   guint (*count_surfaces) (gpointer user_data, const GdlFrameFormat *format, gboolean can_share);
-  gboolean (*wants) (gpointer user_data, gint64 ticket);
+  gboolean (*wants) (gpointer user_data, gint64 frame_id);
 
   /* In the order shown. Takes @buffer, which is NULL where it was not wanted. */
-  gboolean (*output) (gpointer user_data, gint64 ticket, GstBuffer *buffer,
+  gboolean (*output) (gpointer user_data, gint64 frame_id, GstBuffer *buffer,
                       const GdlFrameFormat *format, gboolean is_damaged, GError **error);
 } GdlNvdecCallbacks;
 
@@ -42,7 +42,7 @@ void gdl_nvdec_free (GdlNvdec *nvdec);
 /* As GStreamer calls its decoder of that codec. Interned. */
 const gchar *gdl_nvdec_get_name (const GdlNvdec *nvdec);
 
-/* The packet's `pts` is the ticket of its picture. NULL gives the remaining frames, after which any
+/* The packet's `pts` is the id of its picture. NULL gives the remaining frames, after which any
  * key frame can follow. */
 gboolean gdl_nvdec_send (GdlNvdec *nvdec, const AVPacket *packet, GError **error);
 
@@ -51,7 +51,7 @@ gboolean gdl_nvdec_send (GdlNvdec *nvdec, const AVPacket *packet, GError **error
 gboolean gdl_nvdec_has_refused (const GdlNvdec *nvdec);
 
 /* Lets others have the decoder, after the remaining frames. */
-void gdl_nvdec_rest (GdlNvdec *nvdec);
+void gdl_nvdec_release (GdlNvdec *nvdec);
 
 /* How many streams of such a track the GPU decodes at once; 0 if none. */
 guint gdl_nvdec_count_engines (GdlDevice *device, const GdlTrack *track);

@@ -12,17 +12,17 @@
 /* Of the latest run. One that is much longer than usual would only fill memory. */
 #define MOST_QUEUED_STEPS 4096
 
-typedef struct Job Job;
+typedef struct Dispatcher Dispatcher;
 
 typedef struct {
-  Job *job;
+  Dispatcher *dispatcher;
   GThread *thread;
   GCond has_work;
   GQueue steps; /* of GdlStep; one with no packet ends a run */
   gboolean is_busy;
 } Worker;
 
-struct Job {
+struct Dispatcher {
   GdlDecoding *decoding;
   const GdlParallelSink *sink;
   gpointer shared;
@@ -38,41 +38,41 @@ struct Job {
 
 /* Takes @error. */
 static void
-fail (Job *job, GError *error)
+fail (Dispatcher *dispatcher, GError *error)
 {
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&job->lock);
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&dispatcher->lock);
 
-  if (job->error) {
+  if (dispatcher->error) {
     g_error_free (error);
     return;
   }
-  job->error = error;
+  dispatcher->error = error;
   /* Under the lock, so that no other thread acts on the failure before the sink knows of it. */
-  if (job->sink->abort)
-    job->sink->abort (job->shared);
-  g_cond_signal (&job->has_room);
-  for (guint i = 0; i < job->n_workers; i++)
-    g_cond_signal (&job->workers[i].has_work);
+  if (dispatcher->sink->abort)
+    dispatcher->sink->abort (dispatcher->shared);
+  g_cond_signal (&dispatcher->has_room);
+  for (guint i = 0; i < dispatcher->n_workers; i++)
+    g_cond_signal (&dispatcher->workers[i].has_work);
 }
 
 /* NULL where there is none, or with @waits where there will be none. */
 static GdlStep *
 take_step (Worker *worker, gboolean waits)
 {
-  Job *job = worker->job;
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&job->lock);
+  Dispatcher *dispatcher = worker->dispatcher;
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&dispatcher->lock);
   GdlStep *step;
 
-  while (waits && !job->error && !job->is_finished && worker->steps.length == 0) {
+  while (waits && !dispatcher->error && !dispatcher->is_finished && worker->steps.length == 0) {
     worker->is_busy = FALSE;
-    g_cond_signal (&job->has_room);
-    g_cond_wait (&worker->has_work, &job->lock);
+    g_cond_signal (&dispatcher->has_room);
+    g_cond_wait (&worker->has_work, &dispatcher->lock);
   }
-  step = job->error ? NULL : g_queue_pop_head (&worker->steps);
+  step = dispatcher->error ? NULL : g_queue_pop_head (&worker->steps);
   if (step && step->packet)
-    job->queued_bytes -= step->packet->size;
+    dispatcher->queued_bytes -= step->packet->size;
   if (step && worker->steps.length % 16 == 0)
-    g_cond_signal (&job->has_room);
+    g_cond_signal (&dispatcher->has_room);
   return step;
 }
 
@@ -80,10 +80,11 @@ static gpointer
 work (gpointer data)
 {
   Worker *worker = data;
-  const GdlParallelSink *sink = worker->job->sink;
+  const GdlParallelSink *sink = worker->dispatcher->sink;
   GError *error = NULL;
-  gpointer output = sink->open (worker->job->shared, &error);
-  GdlFrameDecoder *decoder = gdl_frame_decoder_new (worker->job->decoding, &sink->frames, output);
+  gpointer output = sink->open (worker->dispatcher->shared, &error);
+  GdlFrameDecoder *decoder =
+      gdl_frame_decoder_new (worker->dispatcher->decoding, &sink->frames, output);
 
   while (!error) {
     g_autofree GdlStep *step = take_step (worker, FALSE);
@@ -96,7 +97,7 @@ work (gpointer data)
       sink->flush (output, &error);
   }
   if (error)
-    fail (worker->job, error);
+    fail (worker->dispatcher, error);
   g_clear_pointer (&output, sink->close);
   gdl_frame_decoder_free (decoder);
   return NULL;
@@ -107,7 +108,7 @@ static void
 queue_step (Worker *worker, const GdlStep *step)
 {
   g_queue_push_tail (&worker->steps, g_memdup2 (step, sizeof *step));
-  worker->job->queued_bytes += step->packet ? step->packet->size : 0;
+  worker->dispatcher->queued_bytes += step->packet ? step->packet->size : 0;
   worker->is_busy = TRUE;
   g_cond_signal (&worker->has_work);
 }
@@ -115,20 +116,21 @@ queue_step (Worker *worker, const GdlStep *step)
 /* One that has only its last frames to give counts as free, so that its next run follows at once.
  */
 static Worker *
-find_free (Job *job, gboolean must_be_alone)
+find_free (Dispatcher *dispatcher, gboolean must_be_alone)
 {
   Worker *found = NULL;
 
-  for (Worker *worker = job->workers; worker < job->workers + job->n_workers; worker++) {
+  for (Worker *worker = dispatcher->workers; worker < dispatcher->workers + dispatcher->n_workers;
+       worker++) {
     if (must_be_alone && worker->is_busy)
       return NULL;
     if (worker->steps.length == 0 && (!found || found->is_busy))
       found = worker;
   }
-  if ((found && !found->is_busy) || job->n_workers == job->most_workers)
+  if ((found && !found->is_busy) || dispatcher->n_workers == dispatcher->most_workers)
     return found;
-  found = &job->workers[job->n_workers++];
-  found->job = job;
+  found = &dispatcher->workers[dispatcher->n_workers++];
+  found->dispatcher = dispatcher;
   g_cond_init (&found->has_work);
   found->thread = g_thread_new ("dlpack-decoder", work, found);
   return found;
@@ -136,46 +138,46 @@ find_free (Job *job, gboolean must_be_alone)
 
 /* NULL after a failure. */
 static Worker *
-wait_for_room (Job *job, Worker *current, const GdlStep *step)
+wait_for_room (Dispatcher *dispatcher, Worker *current, const GdlStep *step)
 {
   if (current && step->begins_run) {
     queue_step (current, &(GdlStep){0});
     current = NULL;
   }
-  while (!job->error) {
+  while (!dispatcher->error) {
     if (!current)
-      current = find_free (job, step->changes_size);
-    if (current && (current->steps.length == 0 || (job->queued_bytes < MOST_QUEUED_BYTES &&
+      current = find_free (dispatcher, step->changes_size);
+    if (current && (current->steps.length == 0 || (dispatcher->queued_bytes < MOST_QUEUED_BYTES &&
                                                    current->steps.length < MOST_QUEUED_STEPS)))
       return current;
-    g_cond_wait (&job->has_room, &job->lock);
+    g_cond_wait (&dispatcher->has_room, &dispatcher->lock);
   }
   return NULL;
 }
 
 static void
-deal_out (Job *job, GdlPlan *plan, GError **error)
+dispatch (Dispatcher *dispatcher, GdlPlan *plan, GError **error)
 {
   Worker *current = NULL;
   GdlStep step;
 
   while (gdl_plan_next (plan, &step, error)) {
-    g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&job->lock);
+    g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&dispatcher->lock);
 
-    current = wait_for_room (job, current, &step);
+    current = wait_for_room (dispatcher, current, &step);
     if (!current) {
       gdl_packet_free (step.packet);
       break;
     }
     queue_step (current, &step);
   }
-  g_mutex_lock (&job->lock);
+  g_mutex_lock (&dispatcher->lock);
   if (current)
     queue_step (current, &(GdlStep){0});
-  job->is_finished = TRUE;
-  for (guint i = 0; i < job->n_workers; i++)
-    g_cond_signal (&job->workers[i].has_work);
-  g_mutex_unlock (&job->lock);
+  dispatcher->is_finished = TRUE;
+  for (guint i = 0; i < dispatcher->n_workers; i++)
+    g_cond_signal (&dispatcher->workers[i].has_work);
+  g_mutex_unlock (&dispatcher->lock);
 }
 
 static void
@@ -202,30 +204,30 @@ gboolean
 gdl_decode_in_parallel (GdlDecoding *decoding, GdlPlan *plan, guint n_decoders,
                         const GdlParallelSink *sink, gpointer shared, GError **error)
 {
-  Job job = {decoding, sink, shared, .most_workers = n_decoders};
+  Dispatcher dispatcher = {decoding, sink, shared, .most_workers = n_decoders};
   GError *failure = NULL;
 
   if (n_decoders <= 1)
     return decode_here (decoding, plan, sink, shared, error);
-  job.workers = g_new0 (Worker, n_decoders);
-  g_mutex_init (&job.lock);
-  g_cond_init (&job.has_room);
+  dispatcher.workers = g_new0 (Worker, n_decoders);
+  g_mutex_init (&dispatcher.lock);
+  g_cond_init (&dispatcher.has_room);
   gdl_plan_set_splitting (plan, TRUE);
-  deal_out (&job, plan, &failure);
+  dispatch (&dispatcher, plan, &failure);
   if (sink->end)
-    sink->end (shared, job.n_workers);
-  for (guint i = 0; i < job.n_workers; i++)
-    g_thread_join (job.workers[i].thread);
-  for (guint i = 0; i < job.n_workers; i++) {
-    g_queue_clear_full (&job.workers[i].steps, step_free);
-    g_cond_clear (&job.workers[i].has_work);
+    sink->end (shared, dispatcher.n_workers);
+  for (guint i = 0; i < dispatcher.n_workers; i++)
+    g_thread_join (dispatcher.workers[i].thread);
+  for (guint i = 0; i < dispatcher.n_workers; i++) {
+    g_queue_clear_full (&dispatcher.workers[i].steps, step_free);
+    g_cond_clear (&dispatcher.workers[i].has_work);
   }
-  g_free (job.workers);
-  g_cond_clear (&job.has_room);
-  g_mutex_clear (&job.lock);
-  if (job.error)
+  g_free (dispatcher.workers);
+  g_cond_clear (&dispatcher.has_room);
+  g_mutex_clear (&dispatcher.lock);
+  if (dispatcher.error)
     g_clear_error (&failure);
-  if (job.error || failure)
-    g_propagate_error (error, job.error ? job.error : failure);
-  return !job.error && !failure;
+  if (dispatcher.error || failure)
+    g_propagate_error (error, dispatcher.error ? dispatcher.error : failure);
+  return !dispatcher.error && !failure;
 }

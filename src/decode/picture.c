@@ -1,4 +1,4 @@
-/* Decoding a file that is one picture.
+/* Recognising, reading and decoding a file that is one picture.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -9,9 +9,90 @@
 #include "decode/heif.h"
 #include "decode/jpeg.h"
 
+#include <libavutil/avstring.h>
+
 #define WEBP_IS_ANIMATED 2
 #define TIFF_COMPRESSION 0x103
 #define TIFF_JPEG 7
+#define BLOCK_SIZE (256 << 10)
+#define MOST_BYTES (1 << 30)
+
+/* A JPEG with no telling name is searched this far for a second one. */
+#define MOST_SEARCHED (64 << 20)
+
+/* Those of sequences, which are video, are msf1, hevc and avis. */
+#define HEIF_BRANDS "heic,heix,heim,heis,mif1,mif2,avif"
+
+static gboolean
+has_one_jpeg (AVIOContext *io)
+{
+  g_autoptr (AVPacket) start = av_packet_alloc ();
+  gboolean is_followed = FALSE;
+
+  for (gint step = BLOCK_SIZE;
+       !is_followed && start->size < MOST_SEARCHED && av_append_packet (io, start, step) > 0;
+       step *= 2) {
+    const gsize first = gdl_jpeg_measure (start->data, start->size);
+
+    is_followed = first > 0 && memmem (start->data + first, start->size - first, "\xff\xd8\xff", 3);
+  }
+  return avio_seek (io, 0, SEEK_SET) == 0 && !is_followed && start->size < MOST_SEARCHED;
+}
+
+/* Phones append previews and gain maps to a photo, which look like further frames. */
+static gboolean
+is_one_jpeg (AVIOContext *io, const GdlInput *input)
+{
+  const gchar *path = input->path;
+
+  if (av_match_ext (path, "mjpeg,mjpg"))
+    return FALSE;
+  return av_match_ext (path, GDL_JPEG_SUFFIXES) ||
+         memmem (io->buffer, io->buf_end - io->buffer, "MPF", 4) ||
+         (input->can_seek && has_one_jpeg (io));
+}
+
+enum AVCodecID
+gdl_picture_file_identify (AVIOContext *io, const GdlInput *input)
+{
+  guint8 head[32] = {0};
+  gchar brand[5] = "";
+
+  if (avio_read (io, head, sizeof head) <= 0 || avio_seek (io, 0, SEEK_SET) < 0)
+    return AV_CODEC_ID_NONE;
+  memcpy (brand, head + 8, 4);
+  /* JPEG-LS, which has the fourth byte 0xf7, is another codec. */
+  if (memcmp (head, "\xff\xd8\xff", 3) == 0 && head[3] != 0xf7)
+    return is_one_jpeg (io, input) ? AV_CODEC_ID_MJPEG : AV_CODEC_ID_NONE;
+  if (memcmp (head, "RIFF", 4) == 0 && g_str_equal (brand, "WEBP"))
+    return AV_CODEC_ID_WEBP;
+  if (memcmp (head, "II*\0", 4) == 0 || memcmp (head, "MM\0*", 4) == 0)
+    return AV_CODEC_ID_TIFF;
+  if (memcmp (head + 4, "ftyp", 4) == 0 && av_match_name (brand, HEIF_BRANDS))
+    return memmem (head, sizeof head, "avif", 4) ? AV_CODEC_ID_AV1 : AV_CODEC_ID_HEVC;
+  return AV_CODEC_ID_NONE;
+}
+
+gint
+gdl_picture_file_read (AVIOContext *io, AVPacket *packet)
+{
+  const gint64 size = avio_size (io);
+  gint result = 0;
+
+  while (result >= 0 && !avio_feof (io) && (size <= 0 || avio_tell (io) < size))
+    result = MAX (size, packet->size) >= MOST_BYTES
+                 ? AVERROR (EFBIG)
+                 : av_append_packet (io, packet,
+                                     size > 0 ? (gint)(size - avio_tell (io))
+                                              : MAX (packet->size, BLOCK_SIZE));
+  if (io->error < 0 || (result < 0 && result != AVERROR_EOF)) {
+    av_packet_unref (packet);
+    return io->error < 0 ? io->error : result;
+  }
+  packet->pts = packet->dts = 0;
+  packet->flags = AV_PKT_FLAG_KEY;
+  return packet->size > 0 ? 0 : AVERROR_EOF;
+}
 
 gboolean
 gdl_picture_fail (const gchar *detail, GError **error)
@@ -19,13 +100,6 @@ gdl_picture_fail (const gchar *detail, GError **error)
   return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
                    "its picture is damaged or cut short%s%s%s. Copy or save it again.",
                    detail ? " (" : "", detail ? detail : "", detail ? ")" : "");
-}
-
-gboolean
-gdl_picture_fail_for_memory (GError **error)
-{
-  return gdl_fail (error, GST_DLPACK_ERROR_NO_MEMORY,
-                   "its decoder ran out of memory. Read fewer files at once, or smaller ones.");
 }
 
 /* A picture's size is known only to its decoder, which refuses a large one with a line of log. */
@@ -83,7 +157,7 @@ gdl_picture_decode_packet (AVCodecContext *context, const AVPacket *packet, GErr
       !gdl_check_frame_size (context->width, context->height, error))
     return NULL;
   if (result == AVERROR (ENOMEM))
-    gdl_picture_fail_for_memory (error);
+    gdl_fail_to_allocate (error);
   else if (result == AVERROR_PATCHWELCOME || result == AVERROR (ENOSYS))
     gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
               "FFmpeg does not decode this kind of %s picture. Convert it to PNG.",

@@ -26,7 +26,7 @@ struct GdlPlan {
   /* Choosing. */
   guint next_frame; /* GDL_NO_FRAME before the first */
   gboolean has_chosen_all, has_reached_end;
-  _Atomic guint64 n_seen, n_thinned;
+  _Atomic guint64 n_seen, n_dropped;
   guint64 n_wanted;
   guint64 first_position; /* the wanted frames before it were given before it was resumed */
   GstClockTime origin;
@@ -66,6 +66,14 @@ GdlSelection
 gdl_select_range (gdouble start, gdouble end)
 {
   return (GdlSelection){to_time (start), end < 0 ? GST_CLOCK_TIME_NONE : to_time (end)};
+}
+
+gint64
+gdl_find_period (gdouble max_fps, GstClockTimeDiff elapsed)
+{
+  const gdouble length = GDL_PERIOD (max_fps);
+
+  return (gint64)floor (((gdouble)elapsed + MIN (length / 8, MOST_TOLERANCE)) / length);
 }
 
 GdlPlan *
@@ -126,7 +134,7 @@ gdl_plan_put_back (GdlPlan *self, const GdlStep *step)
   self->returned = *step;
 }
 
-/* Thinning depends on the frames before, so all are chosen again. */
+/* Frame dropping depends on the frames before, so all are chosen again. */
 void
 gdl_plan_resume (GdlPlan *self, guint64 position)
 {
@@ -147,13 +155,11 @@ gdl_plan_resume (GdlPlan *self, guint64 position)
 static gboolean
 begins_period (GdlPlan *self, GstClockTime time)
 {
-  const gdouble length = MIN (GST_SECOND / self->selection.max_fps, (gdouble)G_MAXINT * GST_SECOND);
   const gint64 previous = self->period;
 
   if (!GST_CLOCK_TIME_IS_VALID (self->origin))
     self->origin = time;
-  self->period =
-      (gint64)floor (((gdouble)(time - self->origin) + MIN (length / 8, MOST_TOLERANCE)) / length);
+  self->period = gdl_find_period (self->selection.max_fps, GST_CLOCK_DIFF (self->origin, time));
   return self->period != previous;
 }
 
@@ -162,15 +168,14 @@ static gboolean
 choose (GdlPlan *self, GdlIndexFrame *frame)
 {
   const GdlSelection *selection = &self->selection;
-  const gboolean thins = selection->keyframes_only || selection->max_fps > 0;
+  const gboolean drops = selection->keyframes_only || selection->max_fps > 0;
 
   if (self->has_chosen_all)
     return FALSE;
   if (self->next_frame == GDL_NO_FRAME)
-    self->next_frame =
-        selection->start > 0 && gdl_container_can_seek (gdl_index_get_container (self->index))
-            ? gdl_index_find_frame (self->index, selection->start)
-            : 0;
+    self->next_frame = selection->start > 0 && gdl_index_get_container (self->index)->can_seek
+                           ? gdl_index_find_frame (self->index, selection->start)
+                           : 0;
   self->has_reached_end = !gdl_index_get_frame (self->index, self->next_frame, frame);
   self->has_chosen_all = self->has_reached_end || frame->time >= selection->end;
   if (self->has_chosen_all)
@@ -180,12 +185,12 @@ choose (GdlPlan *self, GdlIndexFrame *frame)
   if (frame->time < selection->start)
     return TRUE;
 
-  const guint64 n_left = self->n_seen++ - self->n_thinned;
+  const guint64 n_left = self->n_seen++ - self->n_dropped;
   if ((selection->keyframes_only && !frame->is_key) ||
       (selection->max_fps > 0 && !begins_period (self, frame->time))) {
-    self->n_thinned++;
+    self->n_dropped++;
   } else if (n_left % MAX (selection->every, 1) == 0) {
-    const GdlPlannedFrame wanted = {index, thins ? n_left : index, self->n_wanted++, frame->time,
+    const GdlPlannedFrame wanted = {index, drops ? n_left : index, self->n_wanted++, frame->time,
                                     frame->duration};
 
     if (wanted.position >= self->first_position)
@@ -305,7 +310,7 @@ is_unused (GdlPlan *self, const GdlIndexPacket *packet, const GdlStep *step)
   if (step->role == GDL_STEP_WANTED || step->begins_run)
     return FALSE;
   return packet->is_disposable || (packet->is_optional && !self->lacks_key &&
-                                   gdl_container_can_seek (gdl_index_get_container (self->index)) &&
+                                   gdl_index_get_container (self->index)->can_seek &&
                                    !is_referred_to (self, self->cursor - 1));
 }
 
@@ -401,10 +406,10 @@ gdl_plan_next (GdlPlan *self, GdlStep *step, GError **error)
 void
 gdl_plan_get_counts (const GdlPlan *self, guint64 *n_seen, guint64 *n_left)
 {
-  const guint64 n_thinned = self->n_thinned;
+  const guint64 n_dropped = self->n_dropped;
 
   *n_seen = self->n_seen;
-  *n_left = *n_seen - n_thinned;
+  *n_left = *n_seen - n_dropped;
 }
 
 gchar *

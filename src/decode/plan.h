@@ -1,6 +1,7 @@
 /* Which packets to decode, and from where, for the frames that are wanted.
  *
- * Reading straight through, seeking, thinning and sampling differ only in which frames those are.
+ * Reading straight through, seeking, frame dropping and sampling differ only in which frames those
+ * are.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -9,8 +10,8 @@
 #include "decode/index.h"
 
 typedef struct {
-  guint index;      /* its number in the file */
-  guint64 number;   /* the same, or after thinning its number among the frames that are left */
+  guint index;    /* its number in the file */
+  guint64 number; /* the same, or after frame dropping its number among the frames that are left */
   guint64 position; /* among the wanted frames, from 0 */
   GstClockTime time, duration;
 } GdlPlannedFrame;
@@ -31,6 +32,11 @@ typedef struct {
 gboolean gdl_check_range (gdouble start, gdouble end, GError **error);
 GdlSelection gdl_select_range (gdouble start, gdouble end);
 
+/* In nanoseconds, for a @max_fps above 0. */
+#define GDL_PERIOD(max_fps) MIN (GST_SECOND / (max_fps), (gdouble)G_MAXINT * GST_SECOND)
+/* The number of the period of a frame that comes @elapsed after the first. */
+gint64 gdl_find_period (gdouble max_fps, GstClockTimeDiff elapsed);
+
 typedef enum {
   GDL_STEP_NONE,      /* no frame, a placeholder, or a frame that this run began too late for */
   GDL_STEP_REFERENCE, /* wanted frames may refer to it */
@@ -44,8 +50,7 @@ typedef struct {
   gboolean begins_run; /* it needs none of the packets before, so any decoder can take over */
   gboolean lacks_key;  /* it begins a run with no key frame */
   gboolean is_key, is_unordered;
-  gboolean
-      changes_size; /* it begins a run whose frames may have another size than the last run's */
+  gboolean changes_size; /* it begins a run whose frames may differ in size from the last run's */
   GdlStepRole role;
   GdlPlannedFrame frame; /* unless the role is none */
 } GdlStep;
@@ -81,7 +86,7 @@ void gdl_plan_put_back (GdlPlan *plan, const GdlStep *step);
  * that can seek. */
 void gdl_plan_resume (GdlPlan *plan, guint64 position);
 
-/* The frames so far that were within `start` and `end`, and those of them that thinning left.
+/* The frames so far that were within `start` and `end`, and those of them that frame dropping left.
  * Thread-safe. */
 void gdl_plan_get_counts (const GdlPlan *plan, guint64 *n_seen, guint64 *n_left);
 

@@ -46,12 +46,6 @@ gdl_references_new (void)
   return g_new0 (GdlReferences, 1);
 }
 
-void
-gdl_references_free (GdlReferences *self)
-{
-  g_free (self);
-}
-
 static guint32
 to_set (const GdlReferences *self, const Picture *picture)
 {

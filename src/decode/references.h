@@ -17,11 +17,10 @@ typedef struct {
   gboolean is_optional; /* only the pictures that refer to it need it */
 } GdlDependence;
 
-/* For one track, and one thread at a time. */
+/* For one track, and one thread at a time. Free it with g_free(). */
 typedef struct GdlReferences GdlReferences;
 
 GdlReferences *gdl_references_new (void);
-void gdl_references_free (GdlReferences *references);
 
 /* Call it for each packet, in order. @slices is NULL for one that is unreadable, and @order is its
  * picture order count. Where an optional packet cannot just be left out, what a decoder must get in

@@ -1,4 +1,4 @@
-/* Transcoding any sound to AAC, with FFmpeg's own encoder.
+/* Transcoding any audio to AAC, with FFmpeg's own encoder.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -91,7 +91,7 @@ resample (GdlAacTranscoder *self, AVFrame *decoded)
   if (decoded->pts != AV_NOPTS_VALUE &&
       (self->next_time == AV_NOPTS_VALUE || time > self->next_time + LEAST_GAP))
     self->next_time = time;
-  /* A broadcast changes its channels from one programme to the next. */
+  /* A broadcast changes its channels from one program to the next. */
   if (!swr_is_initialized (self->resampler) ||
       swr_convert_frame (self->resampler, NULL, decoded) == AVERROR_INPUT_CHANGED) {
     g_autoptr (AVFrame) wanted = make_frame (self);

@@ -1,4 +1,4 @@
-/* Transcoding any sound to AAC, with FFmpeg's own encoder.
+/* Transcoding any audio to AAC, with FFmpeg's own encoder.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */

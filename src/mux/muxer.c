@@ -1,4 +1,4 @@
-/* Writing H.264 and sound to a file that plays up to its latest frame at every moment.
+/* Writing H.264 and audio to a file that plays up to its latest frame at every moment.
  *
  * Each frame is an MP4 fragment or a Matroska cluster. A finished MP4 gets an ordinary index, and
  * only then are its fragments hidden. GStreamer's mp4mux writes a frame when two more have come,
@@ -33,9 +33,9 @@ struct GdlMuxer {
   /* In the video stream's units; the duration is a guess until the next frame has come. */
   gint64 last_time, last_duration;
 
-  GdlSound *sound;
-  AVPacket *next_sound;
-  gint64 last_sound_time;
+  GdlAudioReader *audio;
+  AVPacket *next_audio;
+  gint64 last_audio_time;
 };
 
 static int
@@ -106,13 +106,13 @@ add_video_stream (GdlMuxer *self, const GstVideoInfo *info, GstBuffer *avcc)
 }
 
 static void
-add_sound_stream (GdlMuxer *self)
+add_audio_stream (GdlMuxer *self)
 {
   AVStream *stream = avformat_new_stream (self->format, NULL);
 
-  note (self, avcodec_parameters_copy (stream->codecpar, gdl_sound_get_codec (self->sound)));
+  note (self, avcodec_parameters_copy (stream->codecpar, gdl_audio_reader_get_codec (self->audio)));
   stream->time_base = (AVRational){1, stream->codecpar->sample_rate};
-  self->next_sound = gdl_sound_read (self->sound);
+  self->next_audio = gdl_audio_reader_read (self->audio);
 }
 
 static void
@@ -124,7 +124,7 @@ add_mp4_flags (GdlMuxer *self, const gchar *flags)
 
 GdlMuxer *
 gdl_muxer_new (gint fd, const gchar *format, const GstVideoInfo *info, GstBuffer *avcc,
-               GdlSound *sound, GError **error)
+               GdlAudioReader *audio, GError **error)
 {
   GdlMuxer *self = g_new0 (GdlMuxer, 1);
   struct stat status;
@@ -132,8 +132,8 @@ gdl_muxer_new (gint fd, const gchar *format, const GstVideoInfo *info, GstBuffer
   self->fd = fd;
   self->is_file = fstat (fd, &status) == 0 && S_ISREG (status.st_mode);
   self->is_mp4 = !g_str_equal (format, "matroska");
-  self->sound = sound;
-  self->last_time = self->last_sound_time = AV_NOPTS_VALUE;
+  self->audio = audio;
+  self->last_time = self->last_audio_time = AV_NOPTS_VALUE;
   gdl_libav_capture_log (NULL);
   if (avformat_alloc_output_context2 (&self->format, NULL, format, NULL) < 0) {
     gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED, "This FFmpeg has no muxer for %s.", format);
@@ -143,8 +143,8 @@ gdl_muxer_new (gint fd, const gchar *format, const GstVideoInfo *info, GstBuffer
   self->format->pb = avio_alloc_context (av_malloc (BUFFER_SIZE), BUFFER_SIZE, 1, self, NULL,
                                          write_bytes, self->is_file ? seek_bytes : NULL);
   add_video_stream (self, info, avcc);
-  if (sound)
-    add_sound_stream (self);
+  if (audio)
+    add_audio_stream (self);
   /* The header waits for the first packets, whose times make the edit list. */
   add_mp4_flags (self, "+frag_custom+delay_moov+default_base_moof");
   add_mp4_flags (self, self->is_file ? "+hybrid_fragmented" : "+skip_trailer");
@@ -163,37 +163,37 @@ gdl_muxer_free (GdlMuxer *self)
     avio_context_free (&self->format->pb);
   }
   avformat_free_context (self->format);
-  gdl_packet_free (self->next_sound);
-  g_clear_pointer (&self->sound, gdl_sound_free);
+  gdl_packet_free (self->next_audio);
+  g_clear_pointer (&self->audio, gdl_audio_reader_free);
   g_free (self);
 }
 
 static AVRational
 get_sample_unit (const GdlMuxer *self)
 {
-  return (AVRational){1, gdl_sound_get_codec (self->sound)->sample_rate};
+  return (AVRational){1, gdl_audio_reader_get_codec (self->audio)->sample_rate};
 }
 
 static void
-write_sound_packet (GdlMuxer *self)
+write_audio_packet (GdlMuxer *self)
 {
-  g_autoptr (AVPacket) packet = self->next_sound;
+  g_autoptr (AVPacket) packet = self->next_audio;
 
   av_packet_rescale_ts (packet, get_sample_unit (self), self->format->streams[1]->time_base);
   packet->stream_index = 1;
-  if (packet->pts > self->last_sound_time) {
-    self->last_sound_time = packet->pts;
+  if (packet->pts > self->last_audio_time) {
+    self->last_audio_time = packet->pts;
     note (self, av_write_frame (self->format, packet));
   }
-  self->next_sound = gdl_sound_read (self->sound);
+  self->next_audio = gdl_audio_reader_read (self->audio);
 }
 
 static void
-write_sound (GdlMuxer *self, GstClockTimeDiff end)
+write_audio (GdlMuxer *self, GstClockTimeDiff end)
 {
-  while (self->next_sound && !self->failure &&
-         av_compare_ts (self->next_sound->pts, get_sample_unit (self), end, GDL_NANOSECONDS) < 0)
-    write_sound_packet (self);
+  while (self->next_audio && !self->failure &&
+         av_compare_ts (self->next_audio->pts, get_sample_unit (self), end, GDL_NANOSECONDS) < 0)
+    write_audio_packet (self);
 }
 
 /* The MP4 muxer moves a fragment to where the duration of the last one ended, unless it is told
@@ -252,14 +252,14 @@ gdl_muxer_add (GdlMuxer *self, GstBuffer *frame, GstClockTimeDiff time, GError *
 
   /* The header needs a packet of each stream. With more than one in an MP4's first fragment, FFmpeg
    * 7.1 counts them twice in the finished file's index. */
-  if (is_first && self->next_sound)
-    write_sound_packet (self);
+  if (is_first && self->next_audio)
+    write_audio_packet (self);
   else
-    write_sound (self, time);
+    write_audio (self, time);
   write_frame (self, frame, time);
   if (is_first && !flush (self, error))
     return FALSE;
-  write_sound (self, av_rescale_q (self->last_time + self->last_duration,
+  write_audio (self, av_rescale_q (self->last_time + self->last_duration,
                                    self->format->streams[0]->time_base, GDL_NANOSECONDS));
   return flush (self, error);
 }
@@ -280,7 +280,7 @@ end_fragments (GdlMuxer *self)
 gboolean
 gdl_muxer_finish (GdlMuxer *self, GstClockTimeDiff end, GError **error)
 {
-  write_sound (self, end);
+  write_audio (self, end);
   if (!flush (self, error))
     return FALSE;
   end_fragments (self);

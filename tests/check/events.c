@@ -8,7 +8,7 @@
 
 #include "support.h"
 
-#include "urisrc/video-decoder.h"
+#include "urisrc/decoder/video-decoder.h"
 
 #define CAPS "video/x-raw,format=I420,width=64,height=64,framerate=10/1"
 #define FRAME_BYTES (64 * 64 * 3 / 2)

@@ -8,8 +8,8 @@
 #include "support.h"
 
 #include "common/drops.h"
-#include "urisrc/playout.h"
-#include "urisrc/timeline.h"
+#include "urisrc/live/pacer.h"
+#include "urisrc/live/timeline.h"
 
 #include <arpa/inet.h>
 #include <gst/app/gstappsink.h>
@@ -288,11 +288,11 @@ GST_END_TEST
 
 /* Eight hours of segments of @length seconds, from a server whose clock is @drift fast. */
 static void
-check_playout (guint length, gdouble drift)
+check_pacer (guint length, gdouble drift)
 {
   g_autoptr (GRand) random = g_rand_new_with_seed (1);
   g_autoptr (GstBuffer) packet = gst_buffer_new ();
-  GdlPlayout *playout = gdl_playout_new ();
+  GdlPacer *pacer = gdl_pacer_new ();
   const gint64 span = length * G_TIME_SPAN_SECOND;
   gint64 now = 1, due = 0;
 
@@ -304,41 +304,41 @@ check_playout (guint length, gdouble drift)
 
       now = (gint64)((gdouble)((segment - 2) * span) / (1 + drift)) +
             g_rand_int_range (random, 0, (gint32)span / 2);
-      fail_unless (now < gdl_playout_get_deadline (playout, before));
+      fail_unless (now < gdl_pacer_get_deadline (pacer, before));
     }
     for (guint i = 0; i < 25 * length; i++, GST_BUFFER_DTS (packet) += INTERVAL) {
       const gint64 previous = due;
 
-      due = gdl_playout_schedule (playout, packet, now);
+      due = gdl_pacer_schedule (pacer, packet, now);
       if (previous && due - previous < (gint64)GST_TIME_AS_USECONDS (INTERVAL) * 9 / 10)
         ck_abort_msg ("the packets of segment %u come in a burst", segment);
     }
     fail_unless (due - now < 8 * span);
   }
-  gdl_playout_free (playout);
+  gdl_pacer_free (pacer);
 }
 
 GST_START_TEST (a_playlist_is_played_evenly_and_stays_recent_overnight)
 {
-  check_playout (2, 1e-3);
-  check_playout (10, -1e-3);
+  check_pacer (2, 1e-3);
+  check_pacer (10, -1e-3);
 }
 GST_END_TEST
 
 GST_START_TEST (a_segment_that_is_passed_over_is_counted)
 {
   g_autoptr (GstBuffer) packet = gst_buffer_new ();
-  GdlPlayout *playout = gdl_playout_new ();
+  GdlPacer *pacer = gdl_pacer_new ();
 
   GST_BUFFER_DTS (packet) = 3600 * GST_SECOND;
   GST_BUFFER_DURATION (packet) = INTERVAL;
-  assert_equals_int (gdl_playout_count_missing (playout, packet), 0);
-  gdl_playout_schedule (playout, packet, 1);
+  assert_equals_int (gdl_pacer_count_missing (pacer, packet), 0);
+  gdl_pacer_schedule (pacer, packet, 1);
   GST_BUFFER_DTS (packet) += INTERVAL;
-  assert_equals_int (gdl_playout_count_missing (playout, packet), 0);
+  assert_equals_int (gdl_pacer_count_missing (pacer, packet), 0);
   GST_BUFFER_DTS (packet) += 2 * GST_SECOND;
-  assert_equals_int (gdl_playout_count_missing (playout, packet), 50);
-  gdl_playout_free (playout);
+  assert_equals_int (gdl_pacer_count_missing (pacer, packet), 50);
+  gdl_pacer_free (pacer);
 }
 GST_END_TEST
 

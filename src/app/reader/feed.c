@@ -68,7 +68,7 @@ gdl_feed_start (GdlFeed *feed)
 
   if (feed->input)
     feed->index = gdl_index_open (feed->input, feed->reading->video_track, &cause);
-  if (cause && cause->domain == GDL_NOT_A_FILE && *gdl_input_get_path (feed->input))
+  if (cause && cause->domain == GDL_NOT_A_FILE && *feed->input->path)
     g_clear_error (&cause);
   if (cause)
     fail_to_read (feed, cause);
@@ -97,7 +97,7 @@ read_samples (GdlFeed *feed, GError **error)
   g_autoptr (GPtrArray) passes = NULL;
   gboolean is_read = TRUE;
 
-  if (!gdl_container_can_seek (gdl_index_get_container (feed->index)))
+  if (!gdl_index_get_container (feed->index)->can_seek)
     return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
                      "it can be read only once, and sampling has to count its frames first. Save "
                      "it as a file.");

@@ -30,7 +30,7 @@ typedef struct {
 void
 gdl_fill_share_device (GdlFill *fill, GdlIndex *index, guint n_sources)
 {
-  const GdlTrack *track = gdl_container_get_track (gdl_index_get_container (index));
+  const GdlTrack *track = gdl_index_get_container (index)->track;
   const guint n_engines = gdl_nvdec_count_engines (fill->decoding->device, track);
 
   /* Two more than there are engines cover the gaps between the decoders' runs. */

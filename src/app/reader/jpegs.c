@@ -6,9 +6,9 @@
 #include "app/reader/jpegs.h"
 
 #include "audit/flow.h"
-#include "decode/jpeg-baseline.h"
+#include "decode/jpeg.h"
 #include "decode/nvjpeg.h"
-#include "decode/picture-file.h"
+#include "decode/picture.h"
 #include "urisrc/location.h"
 
 #include <libavutil/avstring.h>

@@ -175,7 +175,7 @@ read_index (GstDLPackVideo *self, GError **error)
   self->index = gdl_index_open (self->input, self->reading.video_track, error);
   if (!self->index)
     return FALSE;
-  if (!gdl_input_can_seek (self->input))
+  if (!self->input->can_seek)
     return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
                      "it can be read only once, from its start to its end. Save it as a file.");
   self->n_frames = gdl_index_count_frames (self->index);

@@ -1,0 +1,39 @@
+/* What libavformat does not say: that it passed over frames, or that a file does not really end
+ * where it stops reading.
+ *
+ * SPDX-License-Identifier: LGPL-2.1-or-later
+ */
+#pragma once
+
+#include "decode/demuxer.h"
+
+/* What was seen of the packets of all streams. */
+typedef struct {
+  gint64 end;                                 /* of the last of them in the file, or -1 */
+  gint64 last_position;                       /* of that packet */
+  gboolean last_is_short;                     /* the latest packet was flagged as corrupt */
+  gint64 last_dts;                            /* of the track's latest packet */
+  gint64 last_pts, last_duration, last_start; /* the same; the last is its position */
+  guint n_searches;           /* for a frame that a gap in the timestamps may stand for */
+  gboolean has_begun;         /* the track has had a packet */
+  gboolean agrees_with_index; /* the track's last packet was where an AVI's index has it */
+} GdlLossDetector;
+
+/* Whether some of the track was lost just before @packet. Call it before gdl_loss_note(). */
+gboolean gdl_loss_follows_gap (GdlLossDetector *loss, GdlAvDemuxer *demuxer,
+                               const AVPacket *packet);
+
+/* Whether @packet, of the track, is shown at a time that only an overwritten MP4 table gives. The
+ * demuxer takes such a frame for the end of an edit, and leaves out the rest. Call it before
+ * gdl_loss_note() too. */
+gboolean gdl_loss_has_invalid_pts (const GdlLossDetector *loss, const GdlAvDemuxer *demuxer,
+                                   const AVPacket *packet);
+
+/* For a packet with start codes and no picture: whether it once had one. */
+gboolean gdl_packet_has_lost_slices (const AVPacket *packet, enum AVCodecID codec);
+
+void gdl_loss_note (GdlLossDetector *loss, const AVPacket *packet, gboolean is_of_track);
+
+/* After the last packet: what is missing or left over, or NULL. It may move the input. */
+const gchar *gdl_loss_check_end (const GdlLossDetector *loss, GdlAvDemuxer *demuxer,
+                                 AVStream *track);
