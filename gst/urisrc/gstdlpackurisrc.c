@@ -188,18 +188,23 @@ make_stream_reader (GdlSource *source, GError **error)
     return NULL;
   }
   source->is_live |= gdl_protocol_is_live (source->location, source_element, source->options.live);
+  GST_INFO_OBJECT (source->element,
+                   "'%s' is no file for libavformat, so GStreamer's %s reads it %s", source->name,
+                   GST_OBJECT_NAME (gst_element_get_factory (source_element)),
+                   source->is_live ? "live" : "to its end");
   return source->is_live ? gdl_live_src_new (source) : gdl_on_demand_src_new (source, error);
 }
 
 static GstElement *
 make_reader (GdlSource *source, GError **error)
 {
+  const gdouble timeout = source->options.stall_timeout + GDL_HANDSHAKE_SECONDS;
   GError *failure = NULL;
   GdlInput *input = NULL;
 
-  if (gdl_protocol_may_be_file (source->location, source->options.live))
-    input = gdl_location_make_input (
-        source->location, source->options.stall_timeout + GDL_HANDSHAKE_SECONDS, &failure);
+  if (gdl_protocol_may_be_file (source->location, source->options.live) &&
+      !(input = gdl_location_take_descriptor (source->location)))
+    input = gdl_location_make_input (source->location, timeout, &failure);
   if (failure) {
     g_propagate_error (error, failure);
     return NULL;

@@ -8,6 +8,7 @@
 #include "urisrc/address.h"
 
 #include <errno.h>
+#include <gio/gunixinputstream.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -193,6 +194,25 @@ gdl_location_make_input (const gchar *location, gdouble timeout, GError **error)
   g_autofree gchar *url =
       g_strconcat (scheme, (escaped ? escaped : location) + strlen (scheme), NULL);
   return gdl_input_new_for_http (url, timeout);
+}
+
+GdlInput *
+gdl_location_take_descriptor (const gchar *location)
+{
+  guint64 number;
+
+  if (!g_str_has_prefix (location, "fd://") ||
+      !g_ascii_string_to_unsigned (location + strlen ("fd://"), 10, 0, G_MAXINT, &number, NULL))
+    return NULL;
+
+  g_autofree gchar *path = g_strdup_printf ("/dev/fd/%d", (gint)number);
+  g_autoptr (GInputStream) stream = g_unix_input_stream_new ((gint)number, FALSE);
+
+  /* Such a stream cannot seek, so a whole file is opened again. */
+  return g_file_test (path, G_FILE_TEST_IS_REGULAR) && access (path, R_OK) == 0 &&
+                 lseek ((gint)number, 0, SEEK_CUR) == 0
+             ? gdl_input_new_for_path (path)
+             : gdl_input_new_for_stream (stream);
 }
 
 GError *

@@ -25,6 +25,9 @@ gchar *gdl_location_get_path (const gchar *location);
  * NULL with no @error for any other URI. */
 GdlInput *gdl_location_make_input (const gchar *location, gdouble timeout, GError **error);
 
+/* For fd://N, which stays open; else NULL. What is read from it is lost to any other reader. */
+GdlInput *gdl_location_take_descriptor (const gchar *location);
+
 /* A failure of src/decode as users see it: with @name, and without the secrets of @location. */
 GError *gdl_location_explain (const gchar *location, const gchar *name, const GError *cause);
 

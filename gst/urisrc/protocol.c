@@ -65,10 +65,12 @@ find_video_control (const GstSDPMessage *description)
   return NULL;
 }
 
-/* rtspsrc resolves a track's relative control URL as RFC 3986 says, which loses the query and the
- * last part of the path. Servers expect it to be appended, as FFmpeg and live555 do. rtspsrc tries
- * that second, but on a connection that the server may have closed by then. So it comes first here,
- * and a live source makes a second connection for a server that refuses it. */
+/* Upstream fault: rtspsrc resolves a track's relative control URL as RFC 3986 says, which loses the
+ * query and the last part of the path. Servers expect it to be appended, as FFmpeg and live555 do.
+ * rtspsrc tries that second, but on a connection that the server may have closed by then. So it
+ * comes first here, and a live source makes a second connection for a server that refuses it.
+ * Needed in GStreamer 1.28.1.
+ * https://gitlab.freedesktop.org/gstreamer/gstreamer/-/issues/1447 */
 static void
 choose_control_url (GstElement *rtspsrc, const GstSDPMessage *description, GdlSource *source)
 {

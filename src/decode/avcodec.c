@@ -10,6 +10,8 @@
 #include <libavutil/pixdesc.h>
 #include <libswscale/swscale.h>
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdecode", "Reading and decoding files")
+
 struct GdlAvDecoder {
   const GdlTrack *track;
   AVCodecContext *context;
@@ -42,13 +44,16 @@ gdl_av_decoder_new (const GdlTrack *track, guint n_threads, gboolean is_live, GE
     av_freep ((void *)&self->context->extradata);
     self->context->extradata_size = 0;
   }
-  /* Otherwise it guesses how far frames are reordered, and loses one wherever it guessed low. */
+  /* Upstream fault: it would guess how far frames are reordered, and lose one wherever it guessed
+   * low. Seen in FFmpeg 8.1.
+   * https://github.com/FFmpeg/FFmpeg/blob/master/libavcodec/h264_slice.c */
   if (id == AV_CODEC_ID_H264 && !is_live)
     self->context->strict_std_compliance = FF_COMPLIANCE_STRICT;
   if (id == AV_CODEC_ID_HEVC && !track->is_picture)
     self->slice_errors = gdl_slice_errors_new (self->context);
   const gchar *name = self->context->codec->name;
 
+  GST_DEBUG ("opening a new %s, with %d threads", name, self->context->thread_count);
   result = avcodec_open2 (self->context, NULL, NULL);
   if (result == AVERROR (ENOMEM))
     gdl_fail_to_allocate (error);
@@ -145,6 +150,9 @@ convert (GdlAvDecoder *self, const AVFrame *frame, GdlCopyCounter *counter, GErr
       from == AV_PIX_FMT_PAL8 ? AV_PIX_FMT_RGB24 : gdl_find_nearest_format (from, NULL, NULL);
   result->width = frame->width;
   result->height = frame->height;
+  if (!self->converter)
+    GST_INFO ("converting %s to %s, the nearest format that the elements take",
+              av_get_pix_fmt_name (from), av_get_pix_fmt_name (result->format));
   self->converter = sws_getCachedContext (
       self->converter, frame->width, frame->height, from, frame->width, frame->height,
       result->format, SWS_POINT | SWS_ACCURATE_RND | SWS_FULL_CHR_H_INT, NULL, NULL, NULL);

@@ -7,7 +7,7 @@
 
 #include "decode/picture.h"
 
-GDL_DEFINE_DEBUG_CATEGORY ("dlpackdecode", "Reading and decoding files")
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdemux", "Containers and tracks")
 
 /* A demuxer can fail for each sample that its index lists, and is asked again as FFmpeg does. */
 #define MOST_FAILURES_IN_A_ROW 1000
@@ -245,8 +245,10 @@ gdl_container_open (GdlInput *input, gint video_track, GError **error)
   self->first_positions = g_array_new (FALSE, TRUE, sizeof (gint64));
   if (!gdl_input_open (input, error) || !start (self, input, error))
     return NULL;
-  GST_DEBUG ("reading track %d (%s) of a file of the format %s", self->track->stream,
-             avcodec_get_name (self->track->codec->codec_id), self->demuxer.format->iformat->name);
+  GST_INFO ("reading stream %d (%s) of %u: %s", self->track->stream,
+            avcodec_get_name (self->track->codec->codec_id), self->demuxer.format->nb_streams,
+            video_track >= 0 ? "`video-track` names it"
+                             : "moving video comes first, then the default");
   return g_steal_pointer (&self);
 }
 

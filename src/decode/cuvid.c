@@ -378,9 +378,12 @@ gdl_cuvid_decoder_acquire (const GdlCuvidSetup *setup, guint n_surfaces, guint64
 
   if (self && self->owner != owner && !clear_surfaces (self))
     g_clear_pointer (&self, unref);
-  GST_DEBUG ("%s a decoder of %lux%lu with %lu and %lu surfaces", self ? "reusing" : "creating",
+  GST_DEBUG ("%s a decoder of %lux%lu with %lu and %lu surfaces: %s", self ? "reusing" : "creating",
              setup->info.ulWidth, setup->info.ulHeight, setup->info.ulNumDecodeSurfaces,
-             setup->info.ulNumOutputSurfaces);
+             setup->info.ulNumOutputSurfaces,
+             self ? (self->owner == owner ? "it is this source's own" : "it has been cleared")
+             : gdl_cuvid_can_share (setup) ? "none such is idle"
+                                           : "no other source's can be cleared");
   if (!self && !(self = create (setup, error)))
     return NULL;
   self->owner = owner;

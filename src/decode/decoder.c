@@ -319,8 +319,14 @@ static gboolean
 use_software (GdlFrameDecoder *self, const GdlStep *step, GError **error)
 {
   self->uses_hardware = FALSE;
-  if (!self->software)
+  if (!self->software) {
+    GST_INFO ("'%s' is decoded in software: %s", self->decoding->name,
+              !gdl_device_is_cuda (self->decoding->device) ? "its device is the CPU"
+              : !self->hardware ? "the GPU has no decoder for its codec, or it is a picture"
+              : step->lacks_key ? "it begins with no key frame"
+                                : "the GPU has refused its format");
     self->software = gdl_av_decoder_new (self->track, self->decoding->n_threads, FALSE, error);
+  }
   if (!self->software)
     return FALSE;
   self->decoding->decoder = gdl_av_decoder_get_name (self->software);

@@ -10,6 +10,8 @@
 
 #include <libavutil/avstring.h>
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdemux", "Containers and tracks")
+
 #define BUFFER_SIZE (64 << 10)
 
 /* A parser would gather them all into one packet. */
@@ -304,7 +306,10 @@ gdl_av_demuxer_open (GdlAvDemuxer *demuxer, GdlInput *input, GError **error)
       demuxer->whole_picture ? av_find_input_format ("image2pipe") : find_format (demuxer, error);
   if (!format)
     return FALSE;
+  GST_INFO ("libavformat's demuxer %s suits its content, and it %s", format->name,
+            input->can_seek ? "can seek" : "cannot seek");
   if (needs_to_seek (demuxer, format)) {
+    GST_INFO ("copying it to a temporary file, since this format needs to seek");
     if (!gdl_input_spool (input, demuxer->io->buffer, demuxer->position, error))
       return FALSE;
     gdl_av_demuxer_close (demuxer);

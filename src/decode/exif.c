@@ -1,5 +1,8 @@
 /* The EXIF orientation of a picture's file.
  *
+ * Upstream fault: libavcodec gives it only for JPEG. Needed for FFmpeg 7.1.
+ * https://github.com/FFmpeg/FFmpeg/blob/master/libavcodec/pngdec.c
+ *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 

@@ -1,4 +1,4 @@
-/* The EXIF orientation of a picture's file. FFmpeg 7.1 gives it only for JPEG.
+/* The EXIF orientation of a picture's file.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */

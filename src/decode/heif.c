@@ -1,4 +1,8 @@
-/* The primary picture of a HEIC or AVIF file, put together from its tiles.
+/* The primary picture of a HEIC or AVIF file (ISO/IEC 23008-12), put together from its tiles.
+ *
+ * Upstream fault: libavformat lists a grid's tiles, but not how the grid is cropped, turned and
+ * mirrored. Needed for FFmpeg 7.1.
+ * https://github.com/FFmpeg/FFmpeg/blob/master/libavformat/mov.c
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */

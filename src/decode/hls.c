@@ -1,9 +1,11 @@
 /* A finished HLS playlist as one file: what libavformat's demuxer may open for it, and what of that
- * is missing.
+ * is missing. A playlist on a server can name only HTTP addresses, and a local one only files
+ * within its own folder.
  *
- * A playlist on a server can name only HTTP addresses, and a local one only files within its own
- * folder. The demuxer passes over a segment that fails, so each failure is logged here as an error
- * of the demuxer's, which counts as damage.
+ * Upstream fault: the demuxer passes over a segment that fails, and follows a list that names
+ * itself for ever. So lists are counted, and each failure is logged here as an error of the
+ * demuxer's, which counts as damage. Seen in FFmpeg 8.1.
+ * https://github.com/FFmpeg/FFmpeg/blob/master/libavformat/hls.c
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -16,7 +18,6 @@
 
 /* Some other formats name files of their own. */
 #define FORMATS "hls,mpegts,mov,aac,ac3,eac3,mp3,webvtt"
-/* The demuxer follows a list that names itself for ever. */
 #define MOST_LISTS 500
 #define TS_SYNC_BYTE 0x47
 #define TS_PACKET_SIZE 188
@@ -127,14 +128,13 @@ open_part (AVFormatContext *format, AVIOContext **io, const char *url, int flags
   return result;
 }
 
-/* FFmpeg takes the end of an answer of no stated length for a failure. */
 static int
 close_part (AVFormatContext *format, AVIOContext *io)
 {
   GdlHls *self = format->opaque;
   const gboolean is_ts = g_hash_table_remove (self->ts_segments, io);
 
-  if ((io->error < 0 && (io->error != AVERROR (EIO) || avio_size (io) >= 0)) ||
+  if ((io->error < 0 && !gdl_http_is_end (io->error, avio_size (io))) ||
       (is_ts && io->eof_reached && avio_tell (io) % TS_PACKET_SIZE != 0))
     av_log (format, AV_LOG_ERROR, "one of its segments breaks off");
   return avio_close (io);

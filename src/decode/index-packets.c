@@ -8,7 +8,7 @@
 
 #include "decode/index-private.h"
 
-GDL_DEFINE_DEBUG_CATEGORY ("dlpackdecode", "Reading and decoding files")
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdemux", "Containers and tracks")
 
 /* A small file is read only once, however its frames are picked. */
 #define MOST_KEPT_BYTES (32 << 20)

@@ -213,8 +213,7 @@ gdl_input_read (GdlInput *input, guint8 *data, gsize size, GError **error)
 
   if (input->http) {
     count = avio_read_partial (input->http, data, (gint)size);
-    /* FFmpeg takes the end of an answer of no stated length for a failure. */
-    if (count >= 0 || count == AVERROR_EOF || (count == AVERROR (EIO) && input->size < 0))
+    if (count >= 0 || count == AVERROR_EOF || gdl_http_is_end ((gint)count, input->size))
       return MAX (count, 0);
     fail_http (input, (gint)count, error);
     return -1;
@@ -228,7 +227,9 @@ gdl_input_read (GdlInput *input, guint8 *data, gsize size, GError **error)
   return count;
 }
 
-/* FFmpeg would seek within what it has of a broken connection, and then give that failure again. */
+/* Upstream fault: FFmpeg would seek within what it has of a broken connection, and then give that
+ * failure again. Seen in FFmpeg 8.1.
+ * https://github.com/FFmpeg/FFmpeg/blob/master/libavformat/aviobuf.c */
 static gboolean
 reconnect (GdlInput *input, GError **error)
 {

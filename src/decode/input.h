@@ -58,4 +58,13 @@ gboolean gdl_input_spool (GdlInput *input, const guint8 *head, gsize size, GErro
 void gdl_input_interrupt (GdlInput *input);
 gboolean gdl_input_is_interrupted (const GdlInput *input);
 
+/* Upstream fault: the end of an answer of no stated length is given as a failure. Seen in FFmpeg
+ * 8.1.
+ * https://github.com/FFmpeg/FFmpeg/blob/master/libavformat/http.c */
+static inline gboolean
+gdl_http_is_end (gint result, gint64 size)
+{
+  return result == AVERROR (EIO) && size < 0;
+}
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlInput, gdl_input_free)

@@ -132,7 +132,9 @@ note_slice_error (void *source, const gchar *text)
   g_mutex_unlock (&errors->lock);
 }
 
-/* The demuxer also flags a packet, but only where it is still gathering one. */
+/* Upstream fault: the demuxer flags a packet only where it is still gathering one, and otherwise
+ * just logs the break. Seen in FFmpeg 8.1.
+ * https://github.com/FFmpeg/FFmpeg/blob/master/libavformat/mpegts.c */
 static void
 note_discontinuity (GArray *all, AVFormatContext *demuxer, const char *format, va_list arguments)
 {

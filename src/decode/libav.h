@@ -46,8 +46,10 @@ typedef struct {
 /* Until it is called with NULL. FFmpeg's whole log goes to the debug category `dlpackffmpeg`. */
 void gdl_libav_capture_log (GdlLogCapture *capture);
 
-/* The frames in which HEVC's decoder has met damage. Unlike the others it does not flag them, and
- * only logs it. Asking it to fail instead would lose the rest of each such frame. */
+/* The frames in which HEVC's decoder has met damage.
+ * Upstream fault: unlike the others it does not flag them, and only logs it. Asking it to fail
+ * instead would lose the rest of each such frame. Seen in FFmpeg 8.1.
+ * https://github.com/FFmpeg/FFmpeg/blob/master/libavcodec/hevc/hevcdec.c */
 typedef struct GdlSliceErrors GdlSliceErrors;
 
 /* Call it before @context is opened, and free the result after @context. */

@@ -1,7 +1,9 @@
 /* Looking at an MP4's header before libavformat does.
  *
- * A track whose samples are all of one size states only their count. libavformat makes an index
- * entry for each, with no limit that can be set and no way to interrupt it.
+ * Upstream fault: a track whose samples are all of one size states only their count. libavformat
+ * makes an index entry for each, with no limit that can be set and no way to interrupt it. Seen in
+ * FFmpeg 8.1.
+ * https://github.com/FFmpeg/FFmpeg/blob/master/libavformat/mov.c
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */

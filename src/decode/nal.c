@@ -252,7 +252,10 @@ count_h264_unit (GdlNalParser *parser, GstH264NalUnit *unit, Counts *counts)
     keep_set (parser, KEY (unit->type, pps.id), unit->data + unit->offset, unit->size);
     gst_h264_pps_clear (&pps);
   } else if (unit->type == GST_H264_NAL_SPS || unit->type == GST_H264_NAL_PPS) {
-    /* GStreamer refuses some sets that decoders take, such as a camera's with its VUI cut off. */
+    /* Upstream fault: GStreamer refuses some sets that decoders take, such as a camera's with its
+     * VUI cut off. Seen in GStreamer 1.28.1.
+     * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-bad/gst-libs/gst/codecparsers/gsth264parser.c
+     */
     keep_set (parser, KEY (unit->type, G_MAXUINT16), unit->data + unit->offset, unit->size);
   } else if (unit->type >= GST_H264_NAL_SLICE && unit->type <= GST_H264_NAL_SLICE_IDR) {
     g_array_append_vals (parser->slices.units, unit, 1);

@@ -15,6 +15,8 @@
 #include "tensor/cuda-frame.h"
 #include "tensor/pool.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdecode", "Reading and decoding files")
+
 /* A frame is mapped only when this many more are ready, so that the engine has work meanwhile. */
 #define DISPLAY_DELAY 2
 
@@ -318,7 +320,8 @@ plan_decoder (GdlNvdec *self, const CUVIDEOFORMAT *stream, GdlCuvidSetup *setup)
   return TRUE;
 }
 
-/* NVIDIA's parser passes over a crop at the left or the top, which FFmpeg's size includes. */
+/* Upstream fault: NVIDIA's parser passes over a crop at the left or the top, which FFmpeg's size
+ * includes. Its source is not public, and the driver versions are not known. */
 static void
 complete_crop (const GdlNvdec *self, CUVIDEOFORMAT *stream)
 {
@@ -351,6 +354,10 @@ on_sequence (void *user_data, CUVIDEOFORMAT *parsed)
     return 0;
   complete_crop (self, &stream);
   self->has_refused = !plan_decoder (self, &stream, &setup);
+  GST_DEBUG ("%s gives %s for %ux%u with chroma format %d and %d bits", self->codec->name,
+             self->has_refused ? "nothing" : gst_video_format_to_string (self->format.format),
+             stream.coded_width, stream.coded_height, stream.chroma_format,
+             stream.bit_depth_luma_minus8 + 8);
   if (self->has_refused)
     return 0;
   gdl_device_leave (self->device);

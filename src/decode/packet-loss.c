@@ -117,7 +117,10 @@ get_ts_packet_size (const GdlAvDemuxer *demuxer)
   return size;
 }
 
-/* Whether another frame begins between the last packet and @packet. */
+/* Upstream fault: the demuxer drops a PES packet whose header is overwritten, and joins a frame
+ * that has lost its start code to its neighbour, without a word. The header of the transport packet
+ * still says that something begins there. Seen in FFmpeg 8.1.
+ * https://github.com/FFmpeg/FFmpeg/blob/master/libavformat/mpegts.c */
 static gboolean
 find_lost_pes_packet (const GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPacket *packet)
 {
@@ -150,8 +153,10 @@ follows_lost_pes_packet (GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVP
   return find_lost_pes_packet (loss, demuxer, packet);
 }
 
-/* The demuxer passes over whatever is no chunk, and its timestamps count the chunks that it finds.
- * Many an index is wrong throughout, so only one that was right until here is believed. */
+/* Upstream fault: the demuxer passes over whatever is no chunk, and its timestamps count the chunks
+ * that it finds. Many an index is wrong throughout, so only one that was right until here is
+ * believed. Seen in FFmpeg 8.1.
+ * https://github.com/FFmpeg/FFmpeg/blob/master/libavformat/avidec.c */
 static gboolean
 follows_lost_avi_chunks (GdlLossDetector *loss, AVStream *track, const AVPacket *packet)
 {
@@ -175,6 +180,9 @@ gdl_loss_follows_gap (GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPack
          follows_lost_pes_packet (loss, demuxer, packet);
 }
 
+/* Upstream fault: the demuxer takes such a frame for the end of an edit, and leaves out the rest.
+ * Seen in FFmpeg 8.1.
+ * https://github.com/FFmpeg/FFmpeg/blob/master/libavformat/mov.c */
 gboolean
 gdl_loss_has_invalid_pts (const GdlLossDetector *loss, const GdlAvDemuxer *demuxer,
                           const AVPacket *packet)

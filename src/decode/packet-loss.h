@@ -23,9 +23,8 @@ typedef struct {
 gboolean gdl_loss_follows_gap (GdlLossDetector *loss, GdlAvDemuxer *demuxer,
                                const AVPacket *packet);
 
-/* Whether @packet, of the track, is shown at a time that only an overwritten MP4 table gives. The
- * demuxer takes such a frame for the end of an edit, and leaves out the rest. Call it before
- * gdl_loss_note() too. */
+/* Whether @packet, of the track, is shown at a time that only an overwritten MP4 table gives. Call
+ * it before gdl_loss_note() too. */
 gboolean gdl_loss_has_invalid_pts (const GdlLossDetector *loss, const GdlAvDemuxer *demuxer,
                                    const AVPacket *packet);
 

@@ -87,12 +87,6 @@ open_output (gpointer data, GError **error)
   return &workers->outputs[workers->n_opened++];
 }
 
-static gboolean
-flush_output (gpointer output, GError **error)
-{
-  return TRUE;
-}
-
 static void
 close_output (gpointer data)
 {
@@ -169,7 +163,7 @@ run_workers (gpointer data)
 {
   static const GdlParallelSink sink = {{count_workers_surfaces, keep_frame},
                                        open_output,
-                                       flush_output,
+                                       NULL,
                                        close_output,
                                        stop_workers,
                                        note_end_of_plan};
@@ -368,28 +362,32 @@ is_long (const State *self)
          self->last_time <= self->first_time / 2 + self->end / 2;
 }
 
-/* Whether several decoders would gain. If so, it gives @workers its two numbers. */
-static gboolean
+/* Why several decoders would not gain; or NULL, and then @workers has its two numbers. */
+static const gchar *
 plan_workers (const State *self, Workers *workers)
 {
   const guint room = GDL_MAX_SURFACES - MIN (self->n_surfaces, GDL_MAX_SURFACES);
   GstVideoInfo info;
 
-  if (self->has_fallen_back || !is_long (self) || room < LEAST_WAITING)
-    return FALSE;
+  if (self->has_fallen_back)
+    return "several have failed";
+  if (!is_long (self))
+    return "too little of it has been decoded, or is left";
+  if (room < LEAST_WAITING)
+    return "downstream holds nearly all surfaces";
   /* A software decoder has threads of its own, also where the GPU has refused the format. */
   if (self->format.width == 0 ||
       self->format.is_on_gpu != gdl_device_is_cuda (self->decoding->device))
-    return FALSE;
+    return "it is decoded in software";
   /* A decoder that has room for half of its run still overlaps well with the others. */
   if (self->n_wanted > (guint64)self->n_runs * MIN (2 * room, GDL_MAX_SURFACES))
-    return FALSE;
+    return "its key frames are too far apart";
   gdl_frame_format_to_info (&self->format, &info);
   workers->most_waiting = CLAMP (self->most_wanted_in_run, LEAST_WAITING, room);
   workers->n_decoders =
       (guint)MIN (self->sink->count_decoders (self->user_data),
                   MOST_BYTES / info.size / (OWN_FRAMES + self->n_surfaces + workers->most_waiting));
-  return workers->n_decoders > 1;
+  return workers->n_decoders > 1 ? NULL : "its share of engines or memory allows no more";
 }
 
 /* To the end, or to a run at which @workers should take over. */
@@ -398,6 +396,7 @@ decode_with_one (State *self, Workers *workers, GError **error)
 {
   static const GdlFrameSink sink = {count_surfaces, give_frame};
   g_autoptr (GdlFrameDecoder) decoder = gdl_frame_decoder_new (self->decoding, &sink, self);
+  const gchar *logged = NULL;
   GError *failure = NULL;
   GdlStep step;
 
@@ -405,10 +404,13 @@ decode_with_one (State *self, Workers *workers, GError **error)
   self->first_time = GST_CLOCK_TIME_NONE;
   while (gdl_plan_next (self->plan, &step, &failure)) {
     if (step.is_key) {
-      const gboolean gains = plan_workers (self, workers);
+      const gchar *obstacle = plan_workers (self, workers);
 
-      gdl_plan_set_splitting (self->plan, gains);
-      if (gains && step.begins_run) {
+      if (obstacle && obstacle != logged)
+        GST_DEBUG ("'%s' has one decoder: %s", self->decoding->name, obstacle);
+      logged = obstacle;
+      gdl_plan_set_splitting (self->plan, !obstacle);
+      if (!obstacle && step.begins_run) {
         gdl_plan_put_back (self->plan, &step);
         return gdl_frame_decoder_drain (decoder, error);
       }

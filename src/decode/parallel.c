@@ -89,11 +89,12 @@ work (gpointer data)
   while (!error) {
     g_autofree GdlStep *step = take_step (worker, FALSE);
 
-    if (!step && (!sink->flush (output, &error) || !(step = take_step (worker, TRUE))))
+    if (!step &&
+        ((sink->flush && !sink->flush (output, &error)) || !(step = take_step (worker, TRUE))))
       break;
     if (step->packet)
       gdl_frame_decoder_send (decoder, step, &error);
-    else if (gdl_frame_decoder_drain (decoder, &error))
+    else if (gdl_frame_decoder_drain (decoder, &error) && sink->flush)
       sink->flush (output, &error);
   }
   if (error)
@@ -194,7 +195,8 @@ decode_here (GdlDecoding *decoding, GdlPlan *plan, const GdlParallelSink *sink, 
   gpointer output = sink->open (shared, error);
   g_autoptr (GdlFrameDecoder) decoder = gdl_frame_decoder_new (decoding, &sink->frames, output);
   const gboolean is_done = output && gdl_frame_decoder_run (decoder, plan, error);
-  const gboolean is_flushed = output && sink->flush (output, is_done ? error : NULL);
+  const gboolean is_flushed =
+      output && (!sink->flush || sink->flush (output, is_done ? error : NULL));
 
   g_clear_pointer (&output, sink->close);
   return is_done && is_flushed;

@@ -11,7 +11,7 @@ typedef struct {
   GdlFrameSink frames;
   gpointer (*open) (gpointer shared, GError **error);
 
-  /* Before the thread waits for more packets. It must not hold back frames meanwhile. */
+  /* Before the thread waits for more packets. It must not hold back frames meanwhile. Optional. */
   gboolean (*flush) (gpointer user_data, GError **error);
   void (*close) (gpointer user_data);
 

@@ -167,7 +167,9 @@ gdl_picture_decode_packet (AVCodecContext *context, const AVPacket *packet, GErr
   return NULL;
 }
 
-/* FFmpeg makes up a missing end, and calls a file damaged that is too small for its size. */
+/* Upstream fault: FFmpeg makes up a missing end, and calls a file damaged that is too small for its
+ * size. Seen in FFmpeg 8.1.
+ * https://github.com/FFmpeg/FFmpeg/blob/master/libavcodec/mjpegdec.c */
 static gboolean
 check_jpeg (const AVPacket *file, GError **error)
 {
@@ -190,7 +192,9 @@ check_file (enum AVCodecID codec, const AVPacket *file, GError **error)
 {
   if (codec == AV_CODEC_ID_MJPEG)
     return check_jpeg (file, error);
-  /* FFmpeg knows that compression only in raw photos, and otherwise gives black. */
+  /* Upstream fault: FFmpeg knows that compression only in raw photos, and otherwise gives black.
+   * Seen in FFmpeg 8.1.
+   * https://github.com/FFmpeg/FFmpeg/blob/master/libavcodec/tiff.c */
   if (codec == AV_CODEC_ID_TIFF &&
       gdl_tiff_read_tag (file->data, file->size, TIFF_COMPRESSION) == TIFF_JPEG)
     return gdl_fail (
@@ -205,7 +209,8 @@ check_file (enum AVCodecID codec, const AVPacket *file, GError **error)
          gdl_picture_fail (NULL, error);
 }
 
-/* FFmpeg 8 refuses a PNG for a fault in its EXIF. */
+/* Upstream fault: a PNG is refused for a fault in its EXIF. Needed for FFmpeg 8.
+ * https://github.com/FFmpeg/FFmpeg/blob/master/libavcodec/pngdec.c */
 static AVFrame *
 decode_png (AVCodecContext *context, const AVPacket *file, GError **error)
 {

@@ -14,6 +14,8 @@
 #include <libavcodec/bsf.h>
 #include <libavutil/avstring.h>
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackmux", "Writing video files")
+
 /* What players take in each container. Any other audio is transcoded. */
 #define COPIED_TO_MOV "aac,mp3,ac3,eac3,alac"
 #define COPIED_TO_MP4 COPIED_TO_MOV ",opus,flac"
@@ -147,6 +149,8 @@ choose_codec (GdlAudioReader *self, const gchar *format)
 
   self->codec = avcodec_parameters_alloc ();
   if (!av_match_name (avcodec_get_name (source->codec_id), copied)) {
+    GST_INFO ("transcoding %s to AAC, since players do not take it in %s",
+              avcodec_get_name (source->codec_id), format);
     self->transcoder = gdl_aac_transcoder_new (source, self->codec);
     return self->transcoder != NULL;
   }

@@ -250,8 +250,10 @@ gdl_muxer_add (GdlMuxer *self, GstBuffer *frame, GstClockTimeDiff time, GError *
 {
   const gboolean is_first = self->last_time == AV_NOPTS_VALUE;
 
-  /* The header needs a packet of each stream. With more than one in an MP4's first fragment, FFmpeg
-   * 7.1 counts them twice in the finished file's index. */
+  /* The header needs a packet of each stream.
+   * Upstream fault: with more than one in an MP4's first fragment, they count twice in the finished
+   * file's index. Needed for FFmpeg 7.1.
+   * https://github.com/FFmpeg/FFmpeg/blob/master/libavformat/movenc.c */
   if (is_first && self->next_audio)
     write_audio_packet (self);
   else
@@ -264,8 +266,9 @@ gdl_muxer_add (GdlMuxer *self, GstBuffer *frame, GstClockTimeDiff time, GError *
   return flush (self, error);
 }
 
-/* FFmpeg 7.1 gives the finished file the edit list of a fragmented one, which lasts 0 s, so that
- * players show nothing. The flag for that has no public name. */
+/* Upstream fault: the finished file gets the edit list of a fragmented one, which lasts 0 s, so
+ * that players show nothing. The flag for that has no public name. Needed before FFmpeg 8.1.
+ * https://github.com/FFmpeg/FFmpeg/blob/master/libavformat/movenc.c */
 static void
 end_fragments (GdlMuxer *self)
 {

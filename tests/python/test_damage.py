@@ -368,7 +368,7 @@ def test_a_damaged_frame_shows_nothing_of_the_file_before(device, tmp_path, name
     files = [lose_part(make("null"), kind), make("negate"), make("vflip")]
     done = subprocess.run(
         [sys.executable, "-c", AFTER_ANOTHER, device, pause, tmp_path / "frames.npy", *files],
-        env={**os.environ, "GST_DEBUG": "dlpack:5"},
+        env={**os.environ, "GST_DEBUG": "dlpackdecode:5"},
         capture_output=True,
         text=True,
         check=True,

@@ -19,7 +19,7 @@
 
 #include <gst/video/gstvideodecoder.h>
 
-GDL_DEFINE_DEBUG_CATEGORY ("dlpackurisrc", "Files and cameras")
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdecode", "Reading and decoding files")
 
 #define FAILURES_IN_A_ROW 3
 

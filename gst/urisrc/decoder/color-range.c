@@ -1,9 +1,10 @@
 /* Keeping a stream's full range on its way through a decoder.
  *
- * The parsers of H.264 and HEVC state the range only where the stream names its matrix, transfer
- * and primaries too, which most cameras do not. NVIDIA's decoders go by the caps alone. And
- * GStreamer reads full range with an unknown matrix as limited, so the usual matrix is stated with
- * it.
+ * Upstream fault: the parsers of H.264 and HEVC state the range only where the stream names its
+ * matrix, transfer and primaries too, which most cameras do not. NVIDIA's decoders go by the caps
+ * alone. And GStreamer reads full range with an unknown matrix as limited, so the usual matrix is
+ * stated with it. Seen in GStreamer 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-bad/gst/videoparsers/gsth264parse.c
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */

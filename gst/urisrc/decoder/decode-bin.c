@@ -20,7 +20,7 @@
 #include <gst/base/gstbasetransform.h>
 #include <malloc.h>
 
-GDL_DEFINE_DEBUG_CATEGORY ("dlpackurisrc", "Files and cameras")
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdecode", "Reading and decoding files")
 
 #define SECONDS_BETWEEN_TRIMS 5
 
@@ -59,9 +59,12 @@ get_codec_name (GdlDecodeBin *self)
   return self->codec && !self->is_shared ? "libavcodec" : "none";
 }
 
-/* The decoder fixes its surfaces at the first answer, and stops exporting them altogether if a
- * later minimum is larger, so the answer never changes. It never names a pool: given one, a decoder
- * with no free surface waits for ever where it would otherwise copy. */
+/* Upstream fault: the decoder fixes its surfaces at the first answer, and stops exporting them
+ * altogether if a later minimum is larger, so the answer never changes. It never names a pool:
+ * given one, a decoder with no free surface waits for ever where it would otherwise copy. Seen in
+ * GStreamer 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-bad/sys/nvcodec/gstnvdecoder.cpp
+ */
 static GstPadProbeReturn
 answer_allocation (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
 {
@@ -120,6 +123,7 @@ set_output_caps (GdlDecodeBin *self, GstCaps *caps)
       gst_caps_features_contains (gst_caps_get_features (caps, 0), GDL_CUDA_MEMORY_FEATURE);
 
   self->copy_kind = on_gpu ? GDL_COPY_DEVICE : self->converter ? GDL_COPY_HOST : GDL_COPY_DOWNLOAD;
+  GST_INFO ("'%s' is given as %" GST_PTR_FORMAT, self->source->name, caps);
   g_clear_pointer (&self->copy_cause, g_free);
 }
 
@@ -302,6 +306,9 @@ gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, gboolean k
   if (!in_hardware && !append_converter (self, chain, error))
     return NULL;
   expose (self, chain);
+  GST_INFO ("'%s' gets a %s decoder in %s (%s), %s a parser", source->name,
+            self->is_shared ? "shared" : "new", in_hardware ? "hardware" : "software",
+            get_codec_name (self), self->repacks ? "behind" : "without");
   source->decoder = g_intern_string (get_codec_name (self));
   source->surfaces = 0;
   source->decoder_streams = 1;
@@ -336,7 +343,10 @@ gdl_decode_bin_accepts (GdlDecodeBin *self, GstCaps *caps)
          (self->repacks || can_sink (self, caps));
 }
 
-/* videoconvert only warns of a frame that it cannot read, and passes on unwritten memory. */
+/* Upstream fault: videoconvert only warns of a frame that it cannot read, and passes on unwritten
+ * memory. Seen in GStreamer 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-base/gst-libs/gst/video/gstvideofilter.c
+ */
 static void
 gdl_decode_bin_handle_message (GstBin *bin, GstMessage *message)
 {

@@ -7,11 +7,18 @@
 
 #include <gst/pbutils/pbutils.h>
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdecode", "Reading and decoding files")
+
 #define NVCODEC "nvcodec"
 #define MOST_PIXELS_FOR_ONE_THREAD (1920 * 1088)
 #define THREADS_FOR_LARGE_FRAMES 4
 
-/* Upstream fault: nvcodec registers. */
+/* Upstream fault: nvcodec registers an element for each thing that the visible GPUs can do, and
+ * declares no dependency on them. So the registry keeps what was true when it was written: nothing
+ * at all, in a container's build. Loading the plugin runs its plugin_init() again, which adds what
+ * is missing. Seen in GStreamer 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-bad/sys/nvcodec/plugin.c
+ */
 static gpointer
 load_nvcodec (gpointer unused)
 {
@@ -62,9 +69,11 @@ list_factories (GstElementFactoryListType type)
                       gst_plugin_feature_rank_compare_func);
 }
 
-/* What NVIDIA's decoders fail on or get wrong, although their templates allow it. nvjpegdec takes
- * only some kinds of JPEG, can label full range as limited, and copies every frame. At an odd
- * size the last row or column comes out black. */
+/* Upstream fault: nvcodec's templates allow what its decoders fail on or get wrong. nvjpegdec takes
+ * only some kinds of JPEG, can label full range as limited, and copies every frame. At an odd size
+ * the last row or column comes out black. Seen in GStreamer 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-bad/sys/nvcodec/gstnvdec.c
+ */
 static gboolean
 suits_nvidia (GstCaps *caps)
 {
@@ -135,7 +144,10 @@ make_software_decoder (GstElementFactory *factory)
   return decoder;
 }
 
-/* jpegdec turns all colour into 4:2:0, so it is second best for pictures that have more. */
+/* Upstream fault: jpegdec turns all colour into 4:2:0, so it is second best for pictures that have
+ * more. Seen in GStreamer 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-good/ext/jpeg/gstjpegdec.c
+ */
 static GList *
 put_best_jpeg_decoder_first (GList *factories, GstCaps *caps)
 {
@@ -174,6 +186,8 @@ gdl_factories_make_decoder (GstCaps *caps, GdlDevice *device)
       decoder = is_nvcodec (factory) ? make_hardware_decoder (factory, device) : NULL;
     else if (!gst_element_factory_list_is_type (factory, GST_ELEMENT_FACTORY_TYPE_HARDWARE))
       decoder = make_software_decoder (factory);
+    GST_DEBUG ("%s, the next by rank that takes it, is %s for %s", GST_OBJECT_NAME (factory),
+               decoder ? "chosen" : "not", gdl_device_get_name (device));
   }
   gst_plugin_feature_list_free (factories);
   return decoder;

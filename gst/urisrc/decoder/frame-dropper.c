@@ -320,7 +320,10 @@ pass_with_mark (GdlFrameDropper *self, GstBuffer *packet, const PacketInfo *info
   pass (self, packet);
 }
 
-/* gst-libav loses an H.264 key frame that is no IDR, unless it has decoded the frames before. */
+/* Upstream fault: gst-libav loses an H.264 key frame that is no IDR, unless it has decoded the
+ * frames before. Seen in GStreamer 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-libav/ext/libav/gstavviddec.c
+ */
 static gboolean
 may_need_history (GdlFrameDropper *self)
 {

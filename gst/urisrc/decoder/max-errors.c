@@ -1,7 +1,9 @@
 /* Noticing a decoder that cannot open.
  *
- * GstVideoDecoder passes over every error, so that damage costs only some frames. That includes the
- * error of a GPU with no room for another decoder, and a camera would then stay silent for ever.
+ * Upstream fault: GstVideoDecoder passes over every error, so that damage costs only some frames.
+ * That includes the error of a GPU with no room for another decoder, and a camera would then stay
+ * silent for ever. Seen in GStreamer 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-base/gst-libs/gst/video/gstvideodecoder.c
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */

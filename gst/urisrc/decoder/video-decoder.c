@@ -166,8 +166,10 @@ decode (GdlVideoDecoder *self, GstBuffer *packet)
   }
   self->answer = GST_FLOW_OK;
 
-  /* GstH264Decoder forgets the answer to a frame that it gives while draining, which in the trick
-   * mode of keyframes-only is every frame. */
+  /* Upstream fault: GstH264Decoder forgets the answer to a frame that it gives while draining,
+   * which in the trick mode of keyframes-only is every frame. Seen in GStreamer 1.28.1.
+   * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-bad/gst-libs/gst/codecs/gsth264decoder.c
+   */
   const GstFlowReturn flow = gst_pad_push (self->feed, packet);
   return explain_flow (self, flow == GST_FLOW_OK ? self->answer : flow);
 }

@@ -51,8 +51,11 @@ free_watch (gpointer watch, GClosure *closure)
   g_free (watch);
 }
 
-/* The demuxer has an HTTP client of its own, which takes a password only from the playlist's URI.
- * Segments inherit it where their URIs are relative, so it reaches no other host. */
+/* Upstream fault: the demuxer has an HTTP client of its own, which takes a password only from the
+ * playlist's URI. Segments inherit it where their URIs are relative, so it reaches no other host.
+ * Seen in GStreamer 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-good/ext/adaptivedemux2/downloadhelper.c
+ */
 static GstPadProbeReturn
 add_credentials (GstPad *pad, GstPadProbeInfo *info, gpointer uri)
 {
@@ -98,8 +101,10 @@ drain_if_inside (const GValue *item, gpointer unused)
     gst_pad_send_event (input, gst_event_new_eos ());
 }
 
-/* This is what the demuxer does at the end of a playlist. But hlsdemux2 1.28 goes by the playlist
- * before the latest, and so never notices that a live one has been given an end. */
+/* Upstream fault: hlsdemux2 goes by the playlist before the latest, and so never notices that a
+ * live one has been given an end. This does what it would do there. Seen in GStreamer 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-good/ext/adaptivedemux2/hls/gsthlsdemux-stream.c
+ */
 void
 gdl_playlist_drain (GstBin *bin)
 {

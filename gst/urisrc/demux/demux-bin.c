@@ -12,6 +12,8 @@
 
 #include <gst/pbutils/pbutils.h>
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdemux", "Containers and tracks")
+
 /* One frame in each buffer, so that frames can be left out. */
 #define WHOLE_FRAMES "video/x-h264,alignment=au; video/x-h265,alignment=au"
 #define ENDS_TOO_SOON \
@@ -100,7 +102,10 @@ watch_video_queries (GstPad *pad, GstPadProbeInfo *info, gpointer unused)
                                                                   : GST_PAD_PROBE_OK;
 }
 
-/* souphttpsrc sends its request downstream, credentials and all. */
+/* Upstream fault: souphttpsrc sends its request downstream, credentials and all. Seen in GStreamer
+ * 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-good/ext/soup/gstsouphttpsrc.c
+ */
 static GstPadProbeReturn
 drop_http_headers (GstPad *pad, GstPadProbeInfo *info, gpointer unused)
 {
@@ -150,8 +155,11 @@ on_stream_added (GstElement *parsebin, GstPad *pad, GdlDemuxBin *self)
   self->has_exposed_video = TRUE;
 }
 
-/* parsebin never exposes a stream that ends before its first frame. Where there is sound as well,
- * it takes that for no failure, and nothing else would ever happen. */
+/* Upstream fault: parsebin never exposes a stream that ends before its first frame. Where there is
+ * sound as well, it takes that for no failure, and nothing else would ever happen. Seen in
+ * GStreamer 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-base/gst/playback/gstparsebin.c
+ */
 static void
 on_drained (GstElement *parsebin, GdlDemuxBin *self)
 {
@@ -196,8 +204,10 @@ on_playlist_state (GdlPlaylistState state, gpointer data)
   return state != GDL_PLAYLIST_LIVE || !turn_live (self);
 }
 
-/* The first few packets of a transport stream pass for this, and av1parse ends the process on it
- * unless it pulls its input. */
+/* Upstream fault: av1parse ends the process on this format unless it pulls its input, and the first
+ * few packets of a transport stream pass for it. Seen in GStreamer 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-bad/gst/videoparsers/gstav1parse.c
+ */
 static gboolean
 is_pushed_annex_b (GdlDemuxBin *self, GstCaps *caps)
 {
@@ -239,10 +249,13 @@ on_autoplug_continue (GstElement *parsebin, GstPad *pad, GstCaps *caps, GdlDemux
     self->video = gst_object_ref (pad);
   gboolean is_first = pad == self->video;
   GST_OBJECT_UNLOCK (self);
+  GST_DEBUG_OBJECT (self, "%s is %s", type, is_first ? "the first video stream" : "passed over");
   return is_first;
 }
 
-/* flvdemux says nothing where it has found no frame. From a local file it gets no EOS either. */
+/* Upstream fault: flvdemux says nothing where it has found no frame. Seen in GStreamer 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-good/gst/flv/gstflvdemux.c
+ */
 static GstPadProbeReturn
 watch_flv_input (GstPad *pad, GstPadProbeInfo *info, gpointer self)
 {
@@ -283,6 +296,7 @@ on_track_added (GstElement *element, GstPad *pad, GdlDemuxBin *self)
 static void
 on_element_added (GstBin *parsebin, GstElement *element, GdlDemuxBin *self)
 {
+  GST_INFO_OBJECT (self, "parsebin has chosen %s", GST_OBJECT_NAME (element));
   if (gdl_playlist_watch (element, self->source->location, on_playlist_state, self))
     self->playlist = GDL_PLAYLIST_OPENING;
   /* A live source connects again instead. */
@@ -370,8 +384,11 @@ stop_child (const GValue *child, gpointer unused)
     gst_element_set_state (g_value_get_object (child), GST_STATE_READY);
 }
 
-/* A parsebin that stops passes over the demuxer that it is still trying out, and then frees what
- * that demuxer's thread is working on. Its typefind stops last, just before that. */
+/* Upstream fault: a parsebin that stops passes over the demuxer that it is still trying out, and
+ * then frees what that demuxer's thread is working on. Its typefind stops last, just before that.
+ * Seen in GStreamer 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-base/gst/playback/gstparsebin.c
+ */
 static void
 stop_children_left_running (GstBin *parsebin)
 {
@@ -382,8 +399,11 @@ stop_children_left_running (GstBin *parsebin)
   gst_iterator_free (children);
 }
 
-/* parsebin discards the errors of an element that it is still trying out, and keeps its state
- * locked meanwhile. A demuxer's thread can fail that early, and nothing else would ever happen. */
+/* Upstream fault: parsebin discards the errors of an element that it is still trying out, and keeps
+ * its state locked meanwhile. A demuxer's thread can fail that early, and nothing else would ever
+ * happen. Seen in GStreamer 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-base/gst/playback/gstparsebin.c
+ */
 static GstBusSyncReply
 watch_children (GstBus *bus, GstMessage *message, gpointer parsebin)
 {
@@ -481,8 +501,10 @@ gdl_demux_bin_get_playlist_state (GdlDemuxBin *self)
   return self->playlist;
 }
 
-/* parsebin can crash if it is stopped while it is still plugging elements, so the thread that plugs
- * them goes first. */
+/* Upstream fault: parsebin can crash if it is stopped while it is still plugging elements, so the
+ * thread that plugs them goes first. Seen in GStreamer 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-base/gst/playback/gstparsebin.c
+ */
 void
 gdl_demux_bin_stop (GdlDemuxBin *self)
 {

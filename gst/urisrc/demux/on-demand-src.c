@@ -47,7 +47,10 @@ is_finished_playlist (GdlOnDemandSrc *self)
   return gdl_demux_bin_get_playlist_state (self->demuxer) == GDL_PLAYLIST_FINISHED;
 }
 
-/* The playlist demuxers take a last segment that they cannot get for the end. */
+/* Upstream fault: the adaptive demuxers take a last segment that they cannot get for the end. Seen
+ * in GStreamer 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-good/ext/adaptivedemux2/gstadaptivedemux-stream.c
+ */
 static gboolean
 has_ended_early (GdlOnDemandSrc *self)
 {
@@ -117,8 +120,10 @@ send_eos (GstObject *pad, gpointer unused)
   gst_pad_send_event (GST_PAD (pad), gst_event_new_eos ());
 }
 
-/* The playlist demuxers wait for ever after a segment that is cut short. The stream lock is held
- * for as long as it is downstream that waits. */
+/* Upstream fault: the adaptive demuxers wait for ever after a segment that is cut short. That is
+ * told from a wait downstream by the stream lock, which is then held. Seen in GStreamer 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-good/ext/adaptivedemux2/gstadaptivedemux-stream.c
+ */
 static gboolean
 on_tick (GstClock *clock, GstClockTime time, GstClockID id, gpointer user_data)
 {

@@ -5,6 +5,8 @@
 
 #include "urisrc/file/file-output.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackurisrc", "Files and cameras")
+
 void
 gdl_file_output_clear (GdlFileOutput *self)
 {
@@ -85,6 +87,9 @@ gdl_file_output_negotiate (GdlFileOutput *self, const GdlFrameFormat *format)
 
     caps = find_converted_caps (self, decoded);
   }
+  GST_INFO_OBJECT (self->source->element,
+                   "decoded as %s; the nearest that downstream takes is %" GST_PTR_FORMAT,
+                   GST_VIDEO_INFO_NAME (&self->decoded), caps);
   self->is_negotiated = caps && gst_video_info_from_caps (&self->sent, caps) &&
                         gst_pad_push_event (self->pad, gst_event_new_caps (caps));
   if (self->is_negotiated)

@@ -14,6 +14,8 @@
 #include "urisrc/live/rtp-loss.h"
 #include "urisrc/protocol.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpacklive", "Connections to live sources")
+
 #define CLOSE_TIMEOUT (300 * G_TIME_SPAN_MILLISECOND)
 #define DRAIN_TIMEOUT (2 * G_TIME_SPAN_SECOND)
 #define MOST_QUEUED_BYTES (64 << 20)
@@ -189,6 +191,7 @@ static gboolean
 admit_from_camera (GdlConnection *self, GstBuffer *packet)
 {
   if (self->bytes > MOST_QUEUED_BYTES || (is_key (packet) && is_far_behind (self))) {
+    GST_INFO ("'%s' is far behind: dropping packets up to a key frame", self->source->name);
     self->source->drops += drop_packets (self);
     self->is_dropping = TRUE;
   }
@@ -442,7 +445,10 @@ find_playlist_stall (GdlConnection *self, gint64 *deadline)
   if (self->drained_by)
     return g_steal_pointer (&self->error);
 
-  /* The DASH demuxers of 1.28 lose their place in a timeline whose start moves. */
+  /* Upstream fault: dashdemux2 loses its place in a timeline whose start moves. Seen in GStreamer
+   * 1.28.1.
+   * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-good/ext/adaptivedemux2/dash/gstdashdemux.c
+   */
   self->error = gdl_source_make_error (
       self->source, "its playlist gets no new video. Check the camera and the server, %s.",
       strstr (self->source->location, ".mpd") ? "or serve it as HLS, or with no SegmentTimeline"

@@ -14,7 +14,7 @@
 #include "urisrc/live/connection.h"
 #include "urisrc/live/live-output.h"
 
-GDL_DEFINE_DEBUG_CATEGORY ("dlpackurisrc", "Files and cameras")
+GDL_DEFINE_DEBUG_CATEGORY ("dlpacklive", "Connections to live sources")
 
 #define GAP_INTERVAL G_TIME_SPAN_SECOND
 #define FIRST_BACK_OFF (250 * G_TIME_SPAN_MILLISECOND)
@@ -223,6 +223,7 @@ attempt (GdlLiveSrc *self, GError **error)
     return may_retry;
 
   g_autoptr (GError) second = NULL;
+  GST_INFO_OBJECT (self, "refused, so trying the other form of the control URL");
   self->source->must_resolve_control = TRUE;
   may_retry = connect_once (self, &result, &second);
   if (!result.was_refused) {
@@ -266,6 +267,7 @@ back_off (GdlLiveSrc *self)
       g_get_monotonic_time () + longest - g_random_int_range (0, (gint32)longest / 4);
 
   self->failures++;
+  GST_INFO_OBJECT (self, "attempt %u follows within %d ms", self->failures, (gint)(longest / 1000));
   while (!self->must_end && g_get_monotonic_time () < until)
     idle (self, until);
 }
