@@ -37,7 +37,7 @@ struct _GstDLPackUriSrc {
   /* Under the object lock. `source` changes only while there is no reader. */
   gchar *uri;
   gchar *stream_name;
-  GdlSourceOptions options;
+  GstStructure *options;
   GdlSettings *settings;
   GdlDevice *device;
   GdlSource *source;
@@ -159,7 +159,7 @@ renew_source (GstDLPackUriSrc *self)
   GST_OBJECT_LOCK (self);
   g_autofree gchar *uri = g_strdup (self->uri);
   g_autofree gchar *stream_name = g_strdup (self->stream_name);
-  const GdlSourceOptions options = self->options;
+  const GdlSourceOptions options = gdl_source_options_read (self->options);
   const GdlZeroCopy policy = gdl_settings_get_enum (self->settings, "zero-copy");
   GST_OBJECT_UNLOCK (self);
 
@@ -249,7 +249,7 @@ static gboolean
 check_properties (GstDLPackUriSrc *self, GError **error)
 {
   GST_OBJECT_LOCK (self);
-  const GdlSourceOptions options = self->options;
+  const GdlSourceOptions options = gdl_source_options_read (self->options);
   GST_OBJECT_UNLOCK (self);
 
   return gdl_object_check_numbers (self, error) && gdl_source_options_check (&options, error);
@@ -352,7 +352,7 @@ gst_dlpack_uri_src_set_property (GObject *object, guint id, const GValue *value,
   else if (id == PROP_STREAM_NAME)
     g_set_str (&self->stream_name, g_value_get_string (value));
   else if (id < PROP_FIRST_SETTING)
-    gdl_source_options_set (&self->options, id - PROP_FIRST_OPTION, value);
+    gst_structure_set_value (self->options, spec->name, value);
   else
     gdl_settings_set_value (self->settings, spec->name, value);
   GST_OBJECT_UNLOCK (self);
@@ -374,7 +374,7 @@ gst_dlpack_uri_src_get_property (GObject *object, guint id, GValue *value, GPara
   else if (id == PROP_URI || id == PROP_STREAM_NAME)
     g_value_take_string (value, self->uri ? gdl_location_get_name (self->uri) : NULL);
   else if (id < PROP_FIRST_SETTING)
-    gdl_source_options_get (&self->options, id - PROP_FIRST_OPTION, value);
+    g_value_copy (gst_structure_get_value (self->options, spec->name), value);
   else
     gdl_settings_get_value (self->settings, spec->name, value);
   GST_OBJECT_UNLOCK (self);
@@ -387,6 +387,7 @@ gst_dlpack_uri_src_finalize (GObject *object)
 
   g_free (self->uri);
   g_free (self->stream_name);
+  gst_structure_free (self->options);
   gdl_settings_free (self->settings);
   gdl_source_unref (self->source);
   G_OBJECT_CLASS (gst_dlpack_uri_src_parent_class)->finalize (object);
@@ -395,17 +396,15 @@ gst_dlpack_uri_src_finalize (GObject *object)
 static void
 install_properties (GObjectClass *klass)
 {
-  const GParamFlags flags = G_PARAM_READWRITE | G_PARAM_STATIC_STRINGS | GST_PARAM_MUTABLE_READY;
-
   g_object_class_install_property (
       klass, PROP_URI,
       g_param_spec_string ("uri", "URI", "The path or the URI of a video, a picture or a camera",
-                           NULL, flags));
+                           NULL, GDL_PARAM_READY));
   g_object_class_install_property (
       klass, PROP_STREAM_NAME,
       g_param_spec_string ("stream-name", "Stream name",
                            "The stream's name in results; by default `uri`, without its secrets",
-                           NULL, flags));
+                           NULL, GDL_PARAM_READY));
   g_object_class_install_property (
       klass, PROP_STATS,
       g_param_spec_boxed ("stats", "Statistics", "The state, frames, copies and the decoder",
@@ -437,8 +436,9 @@ gst_dlpack_uri_src_class_init (GstDLPackUriSrcClass *klass)
 static void
 gst_dlpack_uri_src_init (GstDLPackUriSrc *self)
 {
+  self->options = gst_structure_new_empty ("options");
   self->settings = gdl_settings_new ();
-  self->source = gdl_source_new (NULL, NULL, NULL, &self->options, GDL_ZERO_COPY_PREFER);
+  self->source = gdl_source_new (NULL, NULL, NULL, &(GdlSourceOptions){0}, GDL_ZERO_COPY_PREFER);
   self->src = gst_ghost_pad_new_no_target_from_template (
       "src", gst_element_get_pad_template (GST_ELEMENT (self), "src"));
   gst_pad_set_query_function (self->src, answer_query);

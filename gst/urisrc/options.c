@@ -8,8 +8,7 @@
 #include "base/surfaces.h"
 #include "common/param-spec.h"
 
-#define FLAGS \
-  (G_PARAM_READWRITE | G_PARAM_CONSTRUCT | G_PARAM_STATIC_STRINGS | GST_PARAM_MUTABLE_READY)
+#define FLAGS (GDL_PARAM_READY | G_PARAM_CONSTRUCT)
 
 static const GEnumValue on_error_values[] = {
     {GDL_ON_ERROR_FAIL, "A bad file is an error, and a live source is tried again", "fail"},
@@ -31,25 +30,6 @@ static const GEnumValue transport_values[] = {
     {0},
 };
 
-/* In the order in which they are installed. */
-static const gsize offsets[GDL_N_SOURCE_OPTIONS] = {
-    offsetof (GdlSourceOptions, surfaces),       offsetof (GdlSourceOptions, max_fps),
-    offsetof (GdlSourceOptions, keyframes_only), offsetof (GdlSourceOptions, on_error),
-    offsetof (GdlSourceOptions, live),           offsetof (GdlSourceOptions, transport),
-    offsetof (GdlSourceOptions, latency),        offsetof (GdlSourceOptions, stall_timeout),
-    offsetof (GdlSourceOptions, retries),        offsetof (GdlSourceOptions, share_decoder),
-    offsetof (GdlSourceOptions, start),          offsetof (GdlSourceOptions, end),
-    offsetof (GdlSourceOptions, video_track),
-};
-
-/* The first value is the default. */
-static GParamSpec *
-choice (const gchar *name, const gchar *type_name, const GEnumValue *values, const gchar *blurb)
-{
-  return g_param_spec_enum (name, NULL, blurb, g_enum_register_static (type_name, values),
-                            values[0].value, FLAGS);
-}
-
 void
 gdl_source_options_install (GObjectClass *klass, guint first_id)
 {
@@ -64,9 +44,12 @@ gdl_source_options_install (GObjectClass *klass, guint first_id)
                              "need; 0 is all",
                              0, 100000, 0, FLAGS),
       g_param_spec_boolean ("keyframes-only", NULL, "Decode only the key frames", FALSE, FLAGS),
-      choice ("on-error", "GstDLPackOnError", on_error_values, "What follows when a source fails"),
-      choice ("live", "GstDLPackLive", live_values, "Whether the URI is that of a live source"),
-      choice ("transport", "GstDLPackTransport", transport_values, "How RTSP carries the video"),
+      gdl_param_spec_enum ("on-error", "GstDLPackOnError", on_error_values,
+                           "What follows when a source fails", FLAGS),
+      gdl_param_spec_enum ("live", "GstDLPackLive", live_values,
+                           "Whether the URI is that of a live source", FLAGS),
+      gdl_param_spec_enum ("transport", "GstDLPackTransport", transport_values,
+                           "How RTSP carries the video", FLAGS),
       gdl_param_spec_number (G_TYPE_UINT, "latency",
                              "The milliseconds that a live source allows for the network's jitter",
                              0, 60000, 50, FLAGS),
@@ -99,37 +82,26 @@ gdl_source_options_install (GObjectClass *klass, guint first_id)
     g_object_class_install_property (klass, first_id + i, specs[i]);
 }
 
-void
-gdl_source_options_set (GdlSourceOptions *options, guint index, const GValue *value)
+#define READ(type, name) g_value_get_##type (gst_structure_get_value (values, name))
+
+GdlSourceOptions
+gdl_source_options_read (const GstStructure *values)
 {
-  gpointer field = G_STRUCT_MEMBER_P (options, offsets[index]);
-
-  if (G_VALUE_HOLDS_DOUBLE (value))
-    *(gdouble *)field = g_value_get_double (value);
-  else if (G_VALUE_HOLDS_UINT (value))
-    *(guint *)field = g_value_get_uint (value);
-  else if (G_VALUE_HOLDS_BOOLEAN (value))
-    *(gboolean *)field = g_value_get_boolean (value);
-  else
-    *(gint *)field =
-        G_VALUE_HOLDS_ENUM (value) ? g_value_get_enum (value) : g_value_get_int (value);
-}
-
-void
-gdl_source_options_get (const GdlSourceOptions *options, guint index, GValue *value)
-{
-  gconstpointer field = (const guint8 *)options + offsets[index];
-
-  if (G_VALUE_HOLDS_DOUBLE (value))
-    g_value_set_double (value, *(const gdouble *)field);
-  else if (G_VALUE_HOLDS_UINT (value))
-    g_value_set_uint (value, *(const guint *)field);
-  else if (G_VALUE_HOLDS_BOOLEAN (value))
-    g_value_set_boolean (value, *(const gboolean *)field);
-  else if (G_VALUE_HOLDS_ENUM (value))
-    g_value_set_enum (value, *(const gint *)field);
-  else
-    g_value_set_int (value, *(const gint *)field);
+  return (GdlSourceOptions){
+      .surfaces = READ (uint, "surfaces"),
+      .max_fps = READ (double, "max-fps"),
+      .keyframes_only = READ (boolean, "keyframes-only"),
+      .on_error = READ (enum, "on-error"),
+      .live = READ (enum, "live"),
+      .transport = READ (enum, "transport"),
+      .latency = READ (uint, "latency"),
+      .stall_timeout = READ (double, "stall-timeout"),
+      .retries = READ (int, "retries"),
+      .share_decoder = READ (boolean, "share-decoder"),
+      .start = READ (double, "start"),
+      .end = READ (double, "end"),
+      .video_track = READ (int, "video-track"),
+  };
 }
 
 gboolean
@@ -137,7 +109,7 @@ gdl_source_options_check (const GdlSourceOptions *options, GError **error)
 {
   if (options->share_decoder && !options->keyframes_only)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "Only key frames can take turns at a decoder. Set keyframes-only=true, or "
+                     "Only key frames can share a decoder. Set keyframes-only=true, or "
                      "remove share-decoder.");
   return gdl_check_range (options->start, options->end, error);
 }

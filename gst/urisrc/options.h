@@ -42,9 +42,8 @@ typedef struct {
 /* They are construct properties, so each object is given the defaults. */
 void gdl_source_options_install (GObjectClass *klass, guint first_id);
 
-/* @index is a property's id less the first one. */
-void gdl_source_options_set (GdlSourceOptions *options, guint index, const GValue *value);
-void gdl_source_options_get (const GdlSourceOptions *options, guint index, GValue *value);
+/* @values has a field for each of those properties. */
+GdlSourceOptions gdl_source_options_read (const GstStructure *values);
 
 GdlSelection gdl_source_options_select (const GdlSourceOptions *options);
 

@@ -6,7 +6,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "decode/exif.h"
+#include "decode/picture.h"
 
 #include "decode/jpeg.h"
 

@@ -7,10 +7,9 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "decode/heif.h"
+#include "decode/picture.h"
 
 #include "decode/format.h"
-#include "decode/picture.h"
 
 #include <math.h>
 

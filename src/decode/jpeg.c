@@ -5,7 +5,7 @@
 
 #include "decode/jpeg.h"
 
-#include "decode/exif.h"
+#include "decode/picture.h"
 
 #include <libavutil/intreadwrite.h>
 

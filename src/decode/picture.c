@@ -5,8 +5,6 @@
 
 #include "decode/picture.h"
 
-#include "decode/exif.h"
-#include "decode/heif.h"
 #include "decode/jpeg.h"
 
 #include <libavutil/avstring.h>

@@ -30,3 +30,21 @@ AVFrame *gdl_picture_decode_packet (AVCodecContext *context, const AVPacket *pac
 
 /* Gives FALSE. @detail is nullable. */
 gboolean gdl_picture_fail (const gchar *detail, GError **error);
+
+/* exif.c */
+
+/* @file is all of a JPEG, PNG, WebP or TIFF file. Upright where it states nothing readable. */
+GstVideoOrientationMethod gdl_exif_find_orientation (enum AVCodecID codec, const guint8 *file,
+                                                     gsize size);
+
+/* A tag of the first directory that holds one number, or 0. */
+guint32 gdl_tiff_read_tag (const guint8 *tiff, gsize size, guint tag);
+
+/* The place of a PNG file's whole EXIF chunk, or 0. */
+gsize gdl_png_find_exif (const guint8 *file, gsize size, gsize *length);
+
+/* heif.c */
+
+/* @file is all of it. The frame is cropped, and @orientation makes it upright. */
+AVFrame *gdl_heif_decode (const AVPacket *file, GstVideoOrientationMethod *orientation,
+                          GError **error);

@@ -292,7 +292,7 @@ check_pacer (guint length, gdouble drift)
 {
   g_autoptr (GRand) random = g_rand_new_with_seed (1);
   g_autoptr (GstBuffer) packet = gst_buffer_new ();
-  GdlPacer *pacer = gdl_pacer_new ();
+  GdlPacer *pacer = &(GdlPacer){0};
   const gint64 span = length * G_TIME_SPAN_SECOND;
   gint64 now = 1, due = 0;
 
@@ -315,7 +315,7 @@ check_pacer (guint length, gdouble drift)
     }
     fail_unless (due - now < 8 * span);
   }
-  gdl_pacer_free (pacer);
+  gdl_pacer_clear (pacer);
 }
 
 GST_START_TEST (a_playlist_is_played_evenly_and_stays_recent_overnight)
@@ -328,7 +328,7 @@ GST_END_TEST
 GST_START_TEST (a_segment_that_is_passed_over_is_counted)
 {
   g_autoptr (GstBuffer) packet = gst_buffer_new ();
-  GdlPacer *pacer = gdl_pacer_new ();
+  GdlPacer *pacer = &(GdlPacer){0};
 
   GST_BUFFER_DTS (packet) = 3600 * GST_SECOND;
   GST_BUFFER_DURATION (packet) = INTERVAL;
@@ -338,7 +338,7 @@ GST_START_TEST (a_segment_that_is_passed_over_is_counted)
   assert_equals_int (gdl_pacer_count_missing (pacer, packet), 0);
   GST_BUFFER_DTS (packet) += 2 * GST_SECOND;
   assert_equals_int (gdl_pacer_count_missing (pacer, packet), 50);
-  gdl_pacer_free (pacer);
+  gdl_pacer_clear (pacer);
 }
 GST_END_TEST
 

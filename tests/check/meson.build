@@ -9,6 +9,7 @@ check_tests = [
   'faults',
   'filter',
   'fuzz',
+  'fuzz-media',
   'geometry',
   'heads',
   'json',

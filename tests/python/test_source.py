@@ -406,3 +406,27 @@ def test_a_plain_decodebin3_gets_the_primary_context():
     # Frames from any other context would be warned of.
     assert result.warnings == []
     assert "memory:CUDAMemory" in result.log
+
+
+@pytest.mark.parametrize("kind", ["file", "pipe"])
+def test_a_descriptor_gives_ffmpegs_frames(kind):
+    command = ["gst-launch-1.0", "-q", "dlpackurisrc", "uri=fd://0", "start=0.2", *to_host("cpu")]
+    with clip().open("rb") as file:
+        given = {"stdin": file} if kind == "file" else {"input": file.read()}
+        raw = subprocess.run(command, capture_output=True, check=True, timeout=60, **given).stdout
+
+    np.testing.assert_array_equal(luma(raw, FRAMES - 5), ffmpeg_luma(clip())[5:])
+
+
+@pytest.mark.parametrize("is_file", [True, False])
+def test_the_log_says_why(is_file):
+    uri = broadcast() if is_file else as_stream(broadcast())
+    result, _ = play(
+        uri, "live=no", "device=cpu", "!", "video/x-raw,format=RGB", "!", "fakesink",
+        env={"GST_DEBUG": "dlpack*:5"},
+    )  # fmt: skip
+    of_a_file = ["demuxer mpegts", "reading stream 0 (h264)", "in software: its device is the CPU"]
+    of_a_stream = ["pushfilesrc reads it to its end", "chosen tsdemux", "new decoder in software"]
+
+    for words in [*(of_a_file if is_file else of_a_stream), "format=(string)RGB"]:
+        assert words in result.stderr

@@ -34,7 +34,7 @@ struct _GdlLiveSrc {
 
   /* The thread's. Times are monotonic, in microseconds. */
   GdlLiveOutput output;
-  GdlPacer *pacer;
+  GdlPacer pacer;
   gint64 arrival; /* of the packet that is being decoded */
   gint64 gap_at;
   guint failures; /* since the last frame */
@@ -191,7 +191,7 @@ connect_once (GdlLiveSrc *self, GdlConnectionResult *result, GError **error)
   if (self->must_end)
     return FALSE;
 
-  GdlConnection *connection = gdl_connection_open (self->source, self->pacer, wake, self, error);
+  GdlConnection *connection = gdl_connection_open (self->source, &self->pacer, wake, self, error);
   if (!connection)
     return FALSE;
 
@@ -451,7 +451,7 @@ gdl_live_src_finalize (GObject *object)
   GdlLiveSrc *self = GDL_LIVE_SRC (object);
 
   gst_object_unref (self->feed);
-  gdl_pacer_free (self->pacer);
+  gdl_pacer_clear (&self->pacer);
   gdl_source_unref (self->source);
   g_clear_error (&self->decoder_error);
   g_cond_clear (&self->changed);
@@ -471,7 +471,6 @@ gdl_live_src_class_init (GdlLiveSrcClass *klass)
 static void
 gdl_live_src_init (GdlLiveSrc *self)
 {
-  self->pacer = gdl_pacer_new ();
   g_mutex_init (&self->lock);
   g_cond_init (&self->changed);
 }

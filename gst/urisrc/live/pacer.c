@@ -18,31 +18,10 @@
 #define REMEMBERED_PACKETS 4096
 #define FINGERPRINT_BYTES 256
 
-struct GdlPacer {
-  GstClockTime latest;   /* of the timestamps */
-  GstClockTime duration; /* of the last packet, or 0 */
-  gint64 due;            /* of the last packet, or 0 */
-  gint64 started_at;
-  gint64 lead; /* the longest that a packet of a connection's first segments has had to wait */
-
-  /* Timestamps start afresh with each connection, so packets are known by their content. */
-  guint *fingerprints; /* a ring, made for the first packet */
-  guint64 count;
-  guint64 expected; /* the next that a new connection would repeat; `count` once it is past them */
-  gboolean is_new_connection;
-};
-
-GdlPacer *
-gdl_pacer_new (void)
-{
-  return g_new0 (GdlPacer, 1);
-}
-
 void
-gdl_pacer_free (GdlPacer *self)
+gdl_pacer_clear (GdlPacer *self)
 {
   g_free (self->fingerprints);
-  g_free (self);
 }
 
 void
@@ -54,7 +33,7 @@ gdl_pacer_flush (GdlPacer *self)
 void
 gdl_pacer_reconnect (GdlPacer *self)
 {
-  gdl_pacer_flush (self);
+  self->due = 0;
   self->is_new_connection = TRUE;
 }
 

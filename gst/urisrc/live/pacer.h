@@ -6,12 +6,23 @@
 
 #include "common/common.h"
 
-/* It outlasts connections, and is for one of them at a time, under that one's lock. Times are
- * monotonic, in microseconds. */
-typedef struct GdlPacer GdlPacer;
+/* Start it as {0}. It outlasts connections, and is for one of them at a time, under that one's
+ * lock. Times are monotonic, in microseconds. */
+typedef struct {
+  GstClockTime latest;   /* of the timestamps */
+  GstClockTime duration; /* of the last packet, or 0 */
+  gint64 due;            /* of the last packet, or 0 */
+  gint64 started_at;
+  gint64 lead; /* the longest that a packet of a connection's first segments has had to wait */
 
-GdlPacer *gdl_pacer_new (void);
-void gdl_pacer_free (GdlPacer *self);
+  /* Timestamps start afresh with each connection, so packets are known by their content. */
+  guint *fingerprints; /* a ring, made for the first packet */
+  guint64 count;
+  guint64 expected; /* the next that a new connection would repeat; `count` once it is past them */
+  gboolean is_new_connection;
+} GdlPacer;
+
+void gdl_pacer_clear (GdlPacer *self);
 
 /* The packets that follow come from a new connection, which begins some segments back. */
 void gdl_pacer_reconnect (GdlPacer *self);
