@@ -50,28 +50,17 @@ gdl_report_error (GstElement *element, const GError *error)
   gst_element_post_message (element, gst_message_new_error (GST_OBJECT (element), posted, NULL));
 }
 
-static gboolean
-is_quiet_launcher (void)
-{
-  g_autofree gchar *arguments = NULL;
-  gsize length = 0;
-
-  if (!g_get_prgname () || !g_str_has_prefix (g_get_prgname (), "gst-launch") ||
-      !g_file_get_contents ("/proc/self/cmdline", &arguments, &length, NULL))
-    return FALSE;
-  for (const gchar *word = arguments; word < arguments + length; word += strlen (word) + 1)
-    if (g_str_equal (word, "--quiet") || (word[0] == '-' && word[1] != '-' && strchr (word, 'q')))
-      return TRUE;
-  return FALSE;
-}
-
-/* JSON on standard output needs -q, and a copy or a fallback must not be silent for that. */
+/* Upstream fault: gst-launch-1.0 prints warnings on standard output, and with -q not at all. JSON
+ * on standard output needs -q, and a copy or a fallback must not be silent for that. No element is
+ * told of -q, so there they always go to standard error too. Seen in 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/main/subprojects/gstreamer/tools/gst-launch.c */
 static GError *
 announce (GstElement *element, const gchar *kind, const gchar *text)
 {
+  const gchar *program = g_get_prgname ();
   g_autofree gchar *valid = g_utf8_make_valid (text, -1);
 
-  if (is_quiet_launcher ())
+  if (g_str_has_prefix (program ? program : "", "gst-launch"))
     g_printerr ("%s: from element %s: %s\n", kind, GST_ELEMENT_NAME (element), valid);
   return g_error_new_literal (GST_RESOURCE_ERROR, GST_RESOURCE_ERROR_SETTINGS, valid);
 }

@@ -9,6 +9,6 @@
 /* Posts @error's message as the text that users see, under the nearest of GStreamer's own codes. */
 void gdl_report_error (GstElement *element, const GError *error);
 
-/* Under `gst-launch-1.0 -q`, which shows neither, these two also print to standard error. */
+/* Under gst-launch-1.0, which shows neither with -q, these two also print to standard error. */
 void gdl_report_warning (GstElement *element, const gchar *text);
 void gdl_report_info (GstElement *element, const gchar *text);

@@ -5,15 +5,24 @@
 
 #include "draw/font.h"
 
-#include "draw/glyphs.h"
-
+#include <gio/gio.h>
 #include <pango/pangoft2.h>
+
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdraw", "Drawing on frames")
 
 /* More than any label has room for. It bounds the time that Pango takes. */
 #define MOST_CHARACTERS 200
 
+/* Generated from font/font.gresource.xml. */
+GResource *gdl_font_get_resource (void);
+
+/* Pixels. Less cannot be read. */
+#define LEAST_BUILT_IN_SIZE 10
+
 struct GdlFont {
   PangoLayout *layout; /* NULL for the built-in font */
+  FT_Library freetype; /* only for that; it owns @face */
+  FT_Face face;
   gint size, widest, height, baseline;
   GdlAtlas atlas;
   GHashTable *words; /* text to GdlWord */
@@ -58,6 +67,24 @@ open_layout (GdlFont *font, const gchar *name)
   pango_layout_set_width (font->layout, font->widest * PANGO_SCALE);
 }
 
+/* With FreeType itself, because Pango and fontconfig take only files. */
+static void
+open_built_in (GdlFont *font)
+{
+  g_autoptr (GBytes) file =
+      g_resource_lookup_data (gdl_font_get_resource (), "/gst-dlpack/font.ttf", 0, NULL);
+  const gint size = MAX (font->size, LEAST_BUILT_IN_SIZE);
+
+  font->height = size * 6 / 5;
+  font->baseline = font->height - size / 4;
+  /* The bytes are the library's own, and so outlive @file. */
+  if (FT_Init_FreeType (&font->freetype) ||
+      FT_New_Memory_Face (font->freetype, g_bytes_get_data (file, NULL),
+                          (FT_Long)g_bytes_get_size (file), 0, &font->face) ||
+      FT_Set_Pixel_Sizes (font->face, 0, size))
+    g_critical ("FreeType cannot open the built-in TrueType font, so labels have no text.");
+}
+
 GdlFont *
 gdl_font_new (const gchar *name, gint size, gint widest)
 {
@@ -66,11 +93,16 @@ gdl_font_new (const gchar *name, gint size, gint widest)
 
   *font = (GdlFont){.size = size,
                     .widest = widest,
-                    .height = gdl_glyphs_get_height (size),
                     .atlas = {g_byte_array_new (), g_atomic_int_add (&editions, 1) + 1},
                     .words = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, g_free)};
   if (name)
     open_layout (font, name);
+  if (!font->layout)
+    open_built_in (font);
+  GST_DEBUG ("text has %d pixels, in %s", size,
+             font->layout ? name
+             : name       ? "the built-in font, since no other is installed"
+                          : "the built-in font");
   return font;
 }
 
@@ -80,6 +112,7 @@ gdl_font_free (GdlFont *font)
   g_mutex_lock (&pango_lock);
   g_clear_object (&font->layout);
   g_mutex_unlock (&pango_lock);
+  g_clear_pointer (&font->freetype, FT_Done_FreeType);
   g_byte_array_unref (font->atlas.bytes);
   g_hash_table_unref (font->words);
   g_free (font);
@@ -148,13 +181,33 @@ render_with_pango (GdlFont *font, const gchar *line, GdlWord *word)
                                PANGO_PIXELS (pango_layout_get_baseline (font->layout)));
 }
 
+/* Glyphs can overlap, and reach out of the word. */
+static void
+add_glyph (const GdlFont *font, guint8 *rows, gint width, gint pen)
+{
+  const FT_GlyphSlotRec *glyph = font->face->glyph;
+  const gint left = pen + glyph->bitmap_left, top = font->baseline - glyph->bitmap_top;
+
+  for (gint y = MAX (top, 0); y < MIN (top + (gint)glyph->bitmap.rows, font->height); y++)
+    for (gint x = MAX (left, 0); x < MIN (left + (gint)glyph->bitmap.width, width); x++)
+      rows[y * width + x] = MAX (rows[y * width + x],
+                                 glyph->bitmap.buffer[(y - top) * glyph->bitmap.pitch + x - left]);
+}
+
 static void
 render_built_in (GdlFont *font, const gchar *line, GdlWord *word)
 {
   g_autofree gchar *ascii = g_str_to_ascii (line, "C");
-  guint8 *rows = make_room (font, gdl_glyphs_get_width (ascii, font->size), word);
+  gint width = 0, pen = 0;
+  guint8 *rows;
 
-  gdl_glyphs_render (ascii, font->size, rows, word->width);
+  for (const gchar *at = ascii; *at && !FT_Load_Char (font->face, *at, FT_LOAD_DEFAULT); at++)
+    width += (gint)font->face->glyph->advance.x / 64;
+  rows = make_room (font, width, word);
+  for (const gchar *at = ascii; *at && !FT_Load_Char (font->face, *at, FT_LOAD_RENDER); at++) {
+    add_glyph (font, rows, word->width, pen);
+    pen += (gint)font->face->glyph->advance.x / 64;
+  }
 }
 
 GdlWord

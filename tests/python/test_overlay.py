@@ -173,6 +173,10 @@ def ink_of(studio, label, properties, show="labels", score=0.9):
     """How much of each pixel the text covers."""
     boxes = [[0, 60, 10, 70, score, 0]]
     drawn = studio.draw(black(640, 72), boxes, f"show={show} {properties}", labels=label)
+    return ink_in(drawn)
+
+
+def ink_in(drawn):
     left, top, right, bottom = extent(drawn)
     plate = drawn[top:bottom, left:right].astype(np.float32)
     return np.abs(plate - plate[0, 0]).sum(axis=-1)
@@ -243,25 +247,17 @@ def test_without_fonts_it_warns_once_and_writes_in_its_own(studio, tmp_path):
     (tmp_path / "fonts.conf").write_text(
         f"<fontconfig><cachedir>{tmp_path}</cachedir></fontconfig>"
     )
-    boxes = [[8, 40, 60, 60, 0.9, 0]]
-    source = studio.detected(bytes(64 * 64 * 3), "RGB", (64, 64), boxes, labels="LTé\n")
+    boxes = [[0, 60, 10, 70, 0.9, 0]]
+    source = studio.detected(bytes(640 * 72 * 3), "RGB", (640, 72), boxes, labels="Légy_Q7\n")
     result = launch(
-        f"{source} ! {studio.overlay('show=labels font-size=10')} ! fdsink",
+        f"{source} ! {studio.overlay('show=labels font-size=30')} ! fdsink",
         env={"FONTCONFIG_FILE": str(tmp_path / "fonts.conf")},
     ).check()
     assert sum("No font is installed" in warning for warning in result.warnings) == 1
-    drawn = np.frombuffer(result.output, np.uint8).reshape(64, 64, 3)
-    left, top, right, bottom = extent(drawn)
-    dots = (drawn[top:bottom, left:right] != drawn[top, left]).any(axis=-1)
-    assert ["".join(".#"[int(dot)] for dot in row[3:20]) for row in dots if row.any()] == [
-        "#.....#####......",
-        "#.......#........",
-        "#.......#....###.",
-        "#.......#...#...#",
-        "#.......#...#####",
-        "#.......#...#....",
-        "#####...#....####",
-    ]
+    found = ink_in(np.frombuffer(result.output, np.uint8).reshape(72, 640, 3))
+    font = ImageFont.truetype(ROOT / "src/draw/font/DejaVuSans-Bold-ASCII.ttf", 30)
+    assert likeness(found, by_pillow("Legy_Q7", font)) > 0.9
+    assert likeness(found, by_pillow("7Q_ygeL", font)) < 0.75
 
 
 def test_a_blur_is_sixteen_means_enlarged_and_only_where_asked(studio):

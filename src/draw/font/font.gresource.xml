@@ -1,0 +1,5 @@
+<gresources>
+  <gresource prefix="/gst-dlpack">
+    <file alias="font.ttf">DejaVuSans-Bold-ASCII.ttf</file>
+  </gresource>
+</gresources>
