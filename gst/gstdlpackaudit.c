@@ -10,6 +10,7 @@
 
 #include "audit/origin.h"
 #include "base/elements.h"
+#include "base/fields.h"
 
 #include <errno.h>
 #include <json-glib/json-glib.h>
@@ -30,10 +31,6 @@ struct _GstDLPackAuditTracer {
 };
 
 G_DEFINE_FINAL_TYPE (GstDLPackAuditTracer, gst_dlpack_audit_tracer, GST_TYPE_TRACER)
-
-enum {
-  PROP_FILE = 1
-};
 
 static GMutex lock;
 static GSList *tracers; /* for the exit handler */
@@ -135,19 +132,6 @@ after_state (GstDLPackAuditTracer *self, GstClockTime time, GstElement *element,
 }
 
 static void
-gst_dlpack_audit_tracer_set_property (GObject *object, guint id, const GValue *value,
-                                      GParamSpec *spec)
-{
-  GST_DLPACK_AUDIT_TRACER (object)->file = g_value_dup_string (value);
-}
-
-static void
-gst_dlpack_audit_tracer_get_property (GObject *object, guint id, GValue *value, GParamSpec *spec)
-{
-  g_value_set_string (value, GST_DLPACK_AUDIT_TRACER (object)->file);
-}
-
-static void
 gst_dlpack_audit_tracer_finalize (GObject *object)
 {
   GstDLPackAuditTracer *self = GST_DLPACK_AUDIT_TRACER (object);
@@ -156,7 +140,7 @@ gst_dlpack_audit_tracer_finalize (GObject *object)
   finish (self);
   tracers = g_slist_remove (tracers, self);
   g_mutex_unlock (&lock);
-  g_free (self->file);
+  gdl_object_free_fields (object);
   G_OBJECT_CLASS (gst_dlpack_audit_tracer_parent_class)->finalize (object);
 }
 
@@ -165,12 +149,12 @@ gst_dlpack_audit_tracer_class_init (GstDLPackAuditTracerClass *klass)
 {
   GObjectClass *object_class = G_OBJECT_CLASS (klass);
 
-  object_class->set_property = gst_dlpack_audit_tracer_set_property;
-  object_class->get_property = gst_dlpack_audit_tracer_get_property;
+  object_class->set_property = gdl_field_set;
+  object_class->get_property = gdl_field_get;
   object_class->finalize = gst_dlpack_audit_tracer_finalize;
   gst_tracer_class_set_use_structure_params (GST_TRACER_CLASS (klass), TRUE);
-  g_object_class_install_property (
-      object_class, PROP_FILE,
+  gdl_class_add_field (
+      klass, offsetof (GstDLPackAuditTracer, file),
       g_param_spec_string ("file", "File", "Also write each report here, as a line of JSON", NULL,
                            G_PARAM_READWRITE | G_PARAM_CONSTRUCT_ONLY | G_PARAM_STATIC_STRINGS));
 }

@@ -8,7 +8,7 @@
 #include "base/links.h"
 #include "common/text.h"
 #include "draw/blur.h"
-#include "draw/scene.h"
+#include "draw/visualization.h"
 #include "meta/marks.h"
 #include "meta/tensors.h"
 
@@ -51,11 +51,11 @@ add_model (GdlDetectors *detectors, const GdlProcessor *processor)
   if (head == GDL_HEAD_CLASSIFY) {
     detectors->n_classifiers++;
   } else if (head == GDL_HEAD_NONE) {
-    detectors->n_searches += feeds_decoder;
+    detectors->n_detectors += feeds_decoder;
   } else if (head == GDL_HEAD_SEGMENT && detectors->is_for_regions) {
-    detectors->n_searches++;
+    detectors->n_detectors++;
   } else {
-    detectors->n_searches++;
+    detectors->n_detectors++;
     add_classes (detectors, setup->labels, gdl_processor_get_traits (processor));
   }
 }
@@ -165,10 +165,10 @@ gdl_detectors_see_others (const GdlDetectors *detectors, GstBuffer *buffer)
 {
   g_autoptr (GdlAnnotations) annotations = gdl_annotations_new ();
 
-  if (gdl_buffer_count_detector_marks (buffer) > detectors->n_searches ||
+  if (gdl_buffer_count_detector_marks (buffer) > detectors->n_detectors ||
       (detectors->n_models == 0 && gdl_buffer_get_missing (buffer)))
     return TRUE;
-  if (detectors->n_searches + detectors->n_classifiers == 0)
+  if (detectors->n_detectors + detectors->n_classifiers == 0)
     return gst_buffer_get_analytics_relation_meta (buffer) != NULL;
   gdl_annotations_read (annotations, buffer);
   for (guint i = 0; i < annotations->objects->len; i++)
@@ -178,10 +178,10 @@ gdl_detectors_see_others (const GdlDetectors *detectors, GstBuffer *buffer)
 }
 
 guint
-gdl_detectors_count_searches (const GdlDetectors *detectors)
+gdl_detectors_count_passed (const GdlDetectors *detectors)
 {
-  return detectors->merges ? MIN (detectors->n_searches, !detectors->has_others)
-                           : detectors->n_searches;
+  return detectors->merges ? MIN (detectors->n_detectors, !detectors->has_others)
+                           : detectors->n_detectors;
 }
 
 /* The labels that @typed may be a slip for, and those that hold it, as `Human face` holds `face`.

@@ -12,7 +12,7 @@ typedef struct {
   /* Of the dlpackinfer elements upstream. */
   GPtrArray *labels; /* interned; of those that find boxes or class maps */
   guint n_models, n_classifiers;
-  guint n_searches;              /* those that find boxes or class maps, or feed a tensor decoder */
+  guint n_detectors;             /* those that find boxes or class maps, or feed a tensor decoder */
   gint first_number, end_number; /* of classes with no label; G_MAXINT where a model does not say */
   gboolean may_have_background;  /* among those */
   gboolean is_loading;           /* one has not started, so it has said nothing */
@@ -36,8 +36,8 @@ void gdl_detectors_answer (GstQuery *query, const GdlProcessor *processor);
 /* Whether @buffer has results from elsewhere, such as the application or another pipeline. */
 gboolean gdl_detectors_see_others (const GdlDetectors *detectors, GstBuffer *buffer);
 
-/* How many marks of a search each frame must have. */
-guint gdl_detectors_count_searches (const GdlDetectors *detectors);
+/* How many detectors each frame must have passed. */
+guint gdl_detectors_count_passed (const GdlDetectors *detectors);
 
 /* Refuses a value of the property `blur` that would leave sharp what it names. */
 gboolean gdl_detectors_check_blur (const GdlDetectors *detectors, const gchar *blur,

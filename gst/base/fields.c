@@ -1,4 +1,4 @@
-/* An element's properties that are plain fields of its structure.
+/* A GstObject's properties that are plain fields of its structure.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -18,7 +18,8 @@ get_offset (GParamSpec *spec)
 void
 gdl_class_add_field (gpointer klass, gsize offset, GParamSpec *spec)
 {
-  spec->flags |= G_PARAM_CONSTRUCT;
+  if (!(spec->flags & G_PARAM_CONSTRUCT_ONLY))
+    spec->flags |= G_PARAM_CONSTRUCT;
   g_param_spec_set_qdata (spec, OFFSET_QUARK, GSIZE_TO_POINTER (offset));
   g_object_class_install_property (klass, offset, spec);
 }
@@ -55,7 +56,7 @@ gdl_field_store (GObject *object, guint offset, const GValue *value)
 void
 gdl_field_set (GObject *object, guint offset, const GValue *value, GParamSpec *spec)
 {
-  if (gdl_property_accept (GST_ELEMENT (object), spec, value))
+  if (!GST_IS_ELEMENT (object) || gdl_property_accept (GST_ELEMENT (object), spec, value))
     gdl_field_store (object, offset, value);
 }
 

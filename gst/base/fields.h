@@ -1,4 +1,4 @@
-/* An element's properties that are plain fields of its structure, guarded by its object lock.
+/* A GstObject's properties that are plain fields of its structure, guarded by its object lock.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */

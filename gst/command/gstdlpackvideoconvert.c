@@ -8,7 +8,7 @@
  */
 
 #include "base/gstdlpackfilter.h"
-#include "draw/sheet.h"
+#include "draw/render-target.h"
 #include "video/geometry.h"
 
 #include <math.h>
@@ -34,7 +34,7 @@ struct _GstDLPackVideoConvert {
   GstVideoConverter *to_rgb;    /* NULL, or it comes before @converter */
   GstVideoInfo rgb;
   /* Fresh memory would cost a page fault for every few rows. */
-  GdlSheets *rgb_pool, *unturned_pool, *upright_pool;
+  GdlTargetPool *rgb_pool, *unturned_pool, *upright_pool;
 };
 
 G_DEFINE_FINAL_TYPE (GstDLPackVideoConvert, gst_dlpack_video_convert, GST_TYPE_DLPACK_FILTER)
@@ -63,7 +63,10 @@ describe_input (const GdlVideo *video)
   GstVideoInfo info = video->info;
 
   info.interlace_mode = GST_VIDEO_INTERLACE_MODE_PROGRESSIVE;
-  /* avidemux gives -1/1 for a picture that is stored from the top down. */
+  /* Upstream fault: avidemux gives -1/1 for a picture that is stored from the top down. Seen in
+   * 1.28.1.
+   * https://github.com/GStreamer/gstreamer/blob/main/subprojects/gst-plugins-good/gst/avi/gstavidemux.c
+   */
   if (info.par_n <= 0 || info.par_d <= 0)
     info.par_n = info.par_d = 1;
   /* Gray is the same by any matrix of YUV. */
@@ -95,7 +98,10 @@ choose_format (GstDLPackVideoConvert *self)
     return GST_VIDEO_FORMAT_RGB; /* and it is refused */
   first = gst_structure_copy (gst_caps_get_structure (allowed, 0));
   gst_structure_fixate_field_string (first, "format", GST_VIDEO_INFO_NAME (&self->video.info));
-  /* It is declared const, so the compiler may call it after @first is freed. */
+  /* Upstream fault: it is declared const, so the compiler may call it after @first is freed. Seen
+   * in 1.28.1, and gone in 1.29.2.1.
+   * https://github.com/GStreamer/gstreamer/blob/main/subprojects/gst-plugins-base/gst-libs/gst/video/video-format.h
+   */
   return gst_video_format_from_string (
       g_intern_string (gst_structure_get_string (first, "format")));
 }
@@ -182,9 +188,12 @@ make_converters (GstDLPackVideoConvert *self)
   /* The converter refuses to change it. */
   input.fps_n = self->unturned.fps_n;
   input.fps_d = self->unturned.fps_d;
-  /* It changes the range only along with the matrix. */
+  /* Upstream fault: it changes the range only along with the matrix. Seen in 1.28.1.
+   * https://github.com/GStreamer/gstreamer/blob/main/subprojects/gst-plugins-base/gst-libs/gst/video/video-converter.c
+   */
   if (input.colorimetry.matrix == self->unturned.colorimetry.matrix &&
       input.colorimetry.range != self->unturned.colorimetry.range) {
+    GDL_FILTER_LOG (INFO, self, "converting through RGB, since only the range changes");
     self->rgb =
         reshape (&input, GST_VIDEO_FORMAT_RGB, (GdlRect){0, 0, input.width, input.height}, FALSE);
     choose_colours (&self->rgb, &input);
@@ -228,9 +237,10 @@ turn_plane (const GstVideoFrame *from, GstVideoFrame *to, guint plane, GdlTurn t
 
 /* @frame owns its buffer until it is unmapped. */
 static gboolean
-acquire (GstVideoFrame *frame, GdlSheets *pool, const GstVideoInfo *info, GError **error)
+acquire (GstVideoFrame *frame, GdlTargetPool **pool, const GstVideoInfo *info, GError **error)
 {
-  g_autoptr (GstBuffer) buffer = gdl_sheets_acquire (pool, gdl_device_get_host (), info, error);
+  g_autoptr (GstBuffer) buffer =
+      gdl_target_pool_acquire (pool, gdl_device_get_host (), info, error);
 
   return buffer && gst_video_frame_map (frame, info, buffer, GST_MAP_READWRITE);
 }
@@ -250,17 +260,17 @@ convert (GstDLPackVideoConvert *self, GstVideoFrame *frame, GError **error)
   GstVideoFrame next;
 
   if (self->to_rgb) {
-    if (!acquire (&next, self->rgb_pool, &self->rgb, error))
+    if (!acquire (&next, &self->rgb_pool, &self->rgb, error))
       return FALSE;
     gst_video_converter_frame (self->to_rgb, frame, &next);
     replace_frame (frame, &next);
   }
-  if (!acquire (&next, self->unturned_pool, &self->unturned, error))
+  if (!acquire (&next, &self->unturned_pool, &self->unturned, error))
     return FALSE;
   gst_video_converter_frame (self->converter, frame, &next);
   replace_frame (frame, &next);
   if (self->video.orientation != GST_VIDEO_ORIENTATION_IDENTITY) {
-    if (!acquire (&next, self->upright_pool, &self->upright, error))
+    if (!acquire (&next, &self->upright_pool, &self->upright, error))
       return FALSE;
     for (guint plane = 0; plane < GST_VIDEO_FRAME_N_PLANES (&next); plane++)
       turn_plane (frame, &next, plane, gdl_turn_of (self->video.orientation));
@@ -349,9 +359,9 @@ finalize (GObject *object)
   GstDLPackVideoConvert *self = GST_DLPACK_VIDEO_CONVERT (object);
 
   clear_converters (self);
-  gdl_sheets_free (self->rgb_pool);
-  gdl_sheets_free (self->unturned_pool);
-  gdl_sheets_free (self->upright_pool);
+  g_clear_pointer (&self->rgb_pool, gdl_target_pool_free);
+  g_clear_pointer (&self->unturned_pool, gdl_target_pool_free);
+  g_clear_pointer (&self->upright_pool, gdl_target_pool_free);
   G_OBJECT_CLASS (gst_dlpack_video_convert_parent_class)->finalize (object);
 }
 
@@ -382,7 +392,4 @@ gst_dlpack_video_convert_class_init (GstDLPackVideoConvertClass *klass)
 static void
 gst_dlpack_video_convert_init (GstDLPackVideoConvert *self)
 {
-  self->rgb_pool = gdl_sheets_new ();
-  self->unturned_pool = gdl_sheets_new ();
-  self->upright_pool = gdl_sheets_new ();
 }

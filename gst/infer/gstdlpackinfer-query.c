@@ -82,7 +82,7 @@ estimate_latency (GstDLPackInfer *self)
 }
 
 void
-gdl_infer_review_latency (GstDLPackInfer *self)
+gdl_infer_update_latency (GstDLPackInfer *self)
 {
   gboolean has_grown;
 

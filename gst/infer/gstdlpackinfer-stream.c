@@ -11,7 +11,7 @@
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackinfer", "DLPack inference")
 
-#define FRAMES_BETWEEN_LATENCY_REVIEWS 64
+#define FRAMES_BETWEEN_LATENCY_UPDATES 64
 
 static void
 end_with_error (GstDLPackInfer *self, const GError *error)
@@ -59,10 +59,10 @@ push_frame (GstDLPackInfer *self, GdlEntry *entry)
     return;
   }
   if (gdl_stats_count_frame (self->parent.stats, entry->requests) %
-              FRAMES_BETWEEN_LATENCY_REVIEWS ==
+              FRAMES_BETWEEN_LATENCY_UPDATES ==
           0 &&
       g_atomic_int_get (&self->is_live))
-    gdl_infer_review_latency (self);
+    gdl_infer_update_latency (self);
   /* The push can block for long, and the requests hold upstream's tensors. */
   gdl_entry_clear (entry);
   g_atomic_int_set (&self->flow, gst_pad_push (self->parent.srcpad, buffer));

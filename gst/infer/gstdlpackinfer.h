@@ -59,7 +59,7 @@ GstCaps *gdl_infer_query_demand (GstDLPackInfer *self);
 gboolean gdl_infer_negotiate (GstDLPackInfer *self);
 
 /* Has the pipeline ask for our latency again, where it has grown. */
-void gdl_infer_review_latency (GstDLPackInfer *self);
+void gdl_infer_update_latency (GstDLPackInfer *self);
 
 /* gstdlpackinfer-peers.c. Asking settles capacity, leaks and demands. */
 void gdl_infer_ask_peers (GstDLPackInfer *self);

@@ -9,7 +9,7 @@
 #include "base/detectors.h"
 #include "base/gstdlpackfilter.h"
 #include "draw/overlay.h"
-#include "draw/painter.h"
+#include "draw/renderer.h"
 #include "meta/marks.h"
 #include "overlay/source-tags.h"
 
@@ -67,7 +67,7 @@ configure_locked (GstDLPackOverlay *self, GdlDetectors *detectors, GstCaps *caps
       (self->options.blur && !gdl_detectors_check_blur (detectors, self->options.blur, error)))
     return FALSE;
   gdl_overlay_configure (self->overlay, &self->options,
-                         (GdlBlurSources){gdl_detectors_count_searches (detectors),
+                         (GdlBlurSources){gdl_detectors_count_passed (detectors),
                                           detectors->has_others,
                                           detectors->end_number == G_MAXINT});
   return TRUE;
@@ -187,7 +187,7 @@ sink_event (GstDLPackFilter *filter, GstEvent *event)
       return take_tags (self, event);
     case GST_EVENT_EOS:
       if (self->overlay)
-        gdl_overlay_review (self->overlay);
+        gdl_overlay_finish (self->overlay);
       break;
     default:
       break;
@@ -244,29 +244,23 @@ check_blur (GstDLPackOverlay *self, const gchar *blur, GError **error)
 
   GST_OBJECT_LOCK (self);
   detectors->has_others |= self->has_seen_others || detectors->is_loading ||
-                           (!self->has_seen_frame && detectors->n_searches == 0);
+                           (!self->has_seen_frame && detectors->n_detectors == 0);
   GST_OBJECT_UNLOCK (self);
   return gdl_detectors_check_blur (detectors, blur, error);
-}
-
-static gboolean
-check_colorimetry (const gchar *colorimetry, GError **error)
-{
-  g_autoptr (GstCaps) any = gst_caps_from_string ("video/x-raw,format=I420,width=2,height=2");
-
-  return gdl_video_set_caps (&(GdlVideo){0}, any, colorimetry, error);
 }
 
 static gboolean
 check_property (GstDLPackFilter *filter, GParamSpec *spec, const GValue *value, GError **error)
 {
   const gchar *text = G_VALUE_HOLDS_STRING (value) ? g_value_get_string (value) : NULL;
+  g_autoptr (GstCaps) any = gst_caps_from_string ("video/x-raw,format=I420,width=2,height=2");
 
   if (!text || !*text)
     return TRUE;
   if (g_str_equal (spec->name, "blur"))
     return check_blur (GST_DLPACK_OVERLAY (filter), text, error);
-  return !g_str_equal (spec->name, "colorimetry") || check_colorimetry (text, error);
+  return !g_str_equal (spec->name, "colorimetry") ||
+         gdl_video_set_caps (&(GdlVideo){0}, any, text, error);
 }
 
 static void

@@ -8,17 +8,17 @@
 
 #include "base/detectors.h"
 #include "base/gstdlpackfilter.h"
-#include "draw/picture.h"
+#include "draw/to-video.h"
 #include "meta/tensors.h"
 
 G_DECLARE_FINAL_TYPE (GstDLPackToVideo, gst_dlpack_to_video, GST, DLPACK_TO_VIDEO, GstDLPackFilter)
 
 struct _GstDLPackToVideo {
   GstDLPackFilter parent;
-  GdlPictureOptions options; /* guarded by the object lock */
+  GdlPictureOptions options; /* they do not change once the element has started */
 
   /* The streaming thread's. */
-  GdlDeveloper *developer;
+  GdlToVideo *converter;
   gint rate_n, rate_d;
   GdlPictureKind kind; /* that the output was negotiated for; all 0 where it must be again */
   GdlVideo video;
@@ -134,7 +134,7 @@ make_frame (GstDLPackToVideo *self, GdlPicture *picture, GError **error)
   if ((self->sends_cuda || gdl_device_is_cuda (gdl_memory_get_device (picture->tensor))) &&
       !move_tensor (self, picture, error))
     return NULL;
-  frame = gdl_developer_make_frame (self->developer, picture, &self->video, error);
+  frame = gdl_to_video_make_frame (self->converter, picture, &self->video, error);
   if (frame && picture->kind.is_on_gpu && !self->sends_cuda)
     return gdl_transfer_to_system (filter->transfer, frame, &self->video.info, error);
   return g_steal_pointer (&frame);
@@ -149,7 +149,7 @@ transform (GstDLPackFilter *filter, GstBuffer *buffer, GError **error)
   g_auto (GdlPicture) picture = {0};
   GstBuffer *frame;
 
-  if (gdl_developer_find (self->developer, buffer, &picture, &failure)) {
+  if (gdl_to_video_find (self->converter, buffer, &picture, &failure)) {
     frame = make_frame (self, &picture, error);
     if (frame)
       gdl_picture_copy_times (frame, buffer);
@@ -217,14 +217,13 @@ answer_query (GstDLPackFilter *filter, GstPad *pad, GstQuery *query)
 }
 
 static gboolean
-make_developer (GstDLPackFilter *filter, GError **error)
+make_converter (GstDLPackFilter *filter, GError **error)
 {
   GstDLPackToVideo *self = GST_DLPACK_TO_VIDEO (filter);
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (self));
 
-  g_clear_pointer (&self->developer, gdl_developer_free);
-  self->developer = gdl_developer_new (&self->options, self->parent.device, error);
-  return self->developer != NULL;
+  g_clear_pointer (&self->converter, gdl_to_video_free);
+  self->converter = gdl_to_video_new (&self->options, filter->device, error);
+  return self->converter != NULL;
 }
 
 static gboolean
@@ -235,13 +234,13 @@ start (GstDLPackFilter *filter, GError **error)
   self->has_begun = FALSE;
   self->rate_n = 0;
   self->rate_d = 1;
-  return make_developer (filter, error);
+  return make_converter (filter, error);
 }
 
 static void
 stop (GstDLPackFilter *filter)
 {
-  g_clear_pointer (&GST_DLPACK_TO_VIDEO (filter)->developer, gdl_developer_free);
+  g_clear_pointer (&GST_DLPACK_TO_VIDEO (filter)->converter, gdl_to_video_free);
 }
 
 static GParamSpec *
@@ -314,7 +313,7 @@ gst_dlpack_to_video_class_init (GstDLPackToVideoClass *klass)
 
   filter_class->start = start;
   filter_class->stop = stop;
-  filter_class->change_device = make_developer;
+  filter_class->change_device = make_converter;
   filter_class->transform = transform;
   filter_class->sink_event = sink_event;
   filter_class->query = answer_query;

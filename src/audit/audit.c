@@ -1,13 +1,15 @@
-/* The audits that are open. They share one profiler, and each keeps a tally of its own.
+/* The audits that are open. They share one profiler, and each keeps totals of its own.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
 #include "audit/profiler.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackaudit", "The copies that the CUDA driver makes")
+
 typedef struct {
   guint id;
-  GdlTally *tally;
+  GdlAuditTotals *totals;
 } Audit;
 
 /* Serialises starting and stopping. The profiler calls back under it, so it cannot guard the rest.
@@ -15,7 +17,7 @@ typedef struct {
 static GMutex control;
 static guint last_id;
 
-/* Changing the list takes both locks; reading it takes either; the tallies take this one. */
+/* Changing the list takes both locks; reading it takes either; the totals take this one. */
 static GMutex lock;
 static GList *audits;
 
@@ -25,7 +27,7 @@ add_copy (const GdlDriverCopy *copy)
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&lock);
 
   for (GList *l = audits; l; l = l->next)
-    gdl_tally_add_copy (((Audit *)l->data)->tally, copy);
+    gdl_audit_totals_add_copy (((Audit *)l->data)->totals, copy);
 }
 
 static void
@@ -34,7 +36,7 @@ add_lost (guint64 records)
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&lock);
 
   for (GList *l = audits; l; l = l->next)
-    gdl_tally_add_lost (((Audit *)l->data)->tally, records);
+    gdl_audit_totals_add_lost (((Audit *)l->data)->totals, records);
 }
 
 static void
@@ -43,7 +45,7 @@ add_frame (const gchar *element, gboolean is_new)
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&lock);
 
   for (GList *l = audits; l; l = l->next)
-    gdl_tally_add_frame (((Audit *)l->data)->tally, element, is_new);
+    gdl_audit_totals_add_frame (((Audit *)l->data)->totals, element, is_new);
 }
 
 guint
@@ -60,10 +62,12 @@ gst_dlpack_audit_start (GError **error)
   gdl_origin_watch (add_frame);
 
   Audit *audit = g_new (Audit, 1);
-  *audit = (Audit){.id = ++last_id, .tally = gdl_tally_new ()};
+  *audit = (Audit){.id = ++last_id, .totals = gdl_audit_totals_new ()};
   g_mutex_lock (&lock);
   audits = g_list_prepend (audits, audit);
   g_mutex_unlock (&lock);
+  GST_INFO ("audit %u has begun, %s", audit->id,
+            audits->next ? "beside another" : "and has started CUPTI");
   return audit->id;
 }
 
@@ -79,12 +83,12 @@ gst_dlpack_audit_stop (guint id)
     return NULL;
 
   g_autofree Audit *audit = link->data;
-  g_autoptr (GdlTally) tally = audit->tally;
+  g_autoptr (GdlAuditTotals) totals = audit->totals;
   gdl_profiler_flush ();
   g_mutex_lock (&lock);
   audits = g_list_delete_link (audits, link);
   g_mutex_unlock (&lock);
   if (!audits)
     gdl_profiler_stop ();
-  return gdl_tally_report (tally);
+  return gdl_audit_totals_report (totals);
 }

@@ -1,4 +1,4 @@
-core_sources += files('audit.c', 'origin.c', 'print.c', 'tally.c')
+core_sources += files('audit.c', 'origin.c', 'print.c', 'totals.c')
 
 # Only CUPTI's headers are used: the library is loaded when an audit starts.
 have_cupti = false

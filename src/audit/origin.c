@@ -219,8 +219,11 @@ gdl_origin_watch (GdlFrameFunc count_frame)
   g_autoptr (GstTracer) hooks =
       gst_object_ref_sink (g_object_new (gdl_origin_hooks_get_type (), NULL));
 
-  /* Running pipelines read GStreamer's table of hooks without a lock. It has room for seven before
-   * it is moved, so add none. Leaving is hooked before entering, or a stack could stay too deep. */
+  /* Upstream fault: running pipelines read GStreamer's table of hooks without a lock. It has room
+   * for seven before it is moved, so add none. Seen in 1.28.1.
+   * https://github.com/GStreamer/gstreamer/blob/main/subprojects/gstreamer/gst/gsttracerutils.h
+   *
+   * Leaving is hooked before entering, or a stack could stay too deep. */
   frame_func = count_frame;
   gst_tracing_register_hook (hooks, "pad-push-post", G_CALLBACK (after_data));
   gst_tracing_register_hook (hooks, "pad-send-event-post", G_CALLBACK (after_data));

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "audit/tally.h"
+#include "audit/totals.h"
 
 /* Called late and in any thread: CUPTI's own, or one that flushes. */
 typedef struct {

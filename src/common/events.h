@@ -8,8 +8,11 @@
 
 /* In place of gst_pad_set_event_function(), for a @sink whose @function pushes events out of @src.
  *
- * GStreamer turns a plain FALSE for a sticky event into ERROR or NOT_NEGOTIATED, and the source
- * posts that. Here it is FLUSHING where @src takes no events: in a flush, in a stop, and after the
- * EOS with which a failed element ends its branch. @src is borrowed, so both pads must belong to
- * one element. */
+ * Upstream fault: GStreamer turns a plain FALSE for a sticky event into ERROR or NOT_NEGOTIATED,
+ * even in a flush, and the source posts that. Seen in 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/main/subprojects/gstreamer/gst/gstpad.c
+ *
+ * Here it is FLUSHING where @src takes no events: in a flush, in a stop, and after the EOS with
+ * which a failed element ends its branch. @src is borrowed, so both pads must belong to one
+ * element. */
 void gdl_pad_set_event_function (GstPad *sink, GstPadEventFunction function, GstPad *src);

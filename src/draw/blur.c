@@ -5,10 +5,12 @@
 
 #include "draw/blur.h"
 
-#include "draw/scene.h"
+#include "draw/visualization.h"
 #include "meta/marks.h"
 #include "meta/tensors.h"
 #include "meta/weak.h"
+
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdraw", "Drawing on frames")
 
 /* Detectors' boxes are tight, and lag behind: each side moves out by this part of the size. */
 #define MARGIN_DIVISOR 8
@@ -26,7 +28,7 @@ struct GdlBlur {
   GHashTable *seen; /* interned labels, of any object or class map */
 
   /* Of the frame in hand. */
-  GdlSketch *sketch;
+  GdlDisplayList *list;
   gint cell_width;
 };
 
@@ -112,7 +114,7 @@ add_rect (GdlBlur *blur, GdlRect rect)
 {
   gint across, down, right, bottom;
 
-  if (!gdl_rect_intersect (rect, blur->sketch->picture, &rect))
+  if (!gdl_rect_intersect (rect, blur->list->picture, &rect))
     return;
   across = (rect.width + MARGIN_DIVISOR - 1) / MARGIN_DIVISOR;
   down = (rect.height + MARGIN_DIVISOR - 1) / MARGIN_DIVISOR;
@@ -120,7 +122,7 @@ add_rect (GdlBlur *blur, GdlRect rect)
   bottom = GST_ROUND_UP_2 (rect.y + rect.height + down);
   rect.x = GST_ROUND_DOWN_N (rect.x - across, blur->cell_width);
   rect.y = GST_ROUND_DOWN_2 (rect.y - down);
-  gdl_sketch_blur (blur->sketch, (GdlRect){rect.x, rect.y, right - rect.x, bottom - rect.y});
+  gdl_display_list_blur (blur->list, (GdlRect){rect.x, rect.y, right - rect.x, bottom - rect.y});
 }
 
 /* The rectangle around every cell that has a selected class. */
@@ -150,7 +152,7 @@ add_class_map (GdlBlur *blur, const GdlMask *map)
 
 /* Whether the frame's results are all that its detectors would find in it. */
 static gboolean
-is_searched (GdlBlur *blur, GstBuffer *buffer, const GdlAnnotations *annotations)
+has_all_results (GdlBlur *blur, GstBuffer *buffer, const GdlAnnotations *annotations)
 {
   /* Where all models are ours, a mere mark of skipping is a classifier's, and hides no object. */
   if (gdl_buffer_get_missing (buffer) || gdl_buffer_has_mark (buffer, GDL_MARK_INCOMPLETE) ||
@@ -158,7 +160,7 @@ is_searched (GdlBlur *blur, GstBuffer *buffer, const GdlAnnotations *annotations
       annotations->objects->len > MOST_OBJECTS)
     return FALSE;
   if (gst_buffer_get_analytics_relation_meta (buffer) &&
-      gdl_buffer_count_detector_marks (buffer) >= blur->sources.n_searches)
+      gdl_buffer_count_detector_marks (buffer) >= blur->sources.n_detectors)
     return TRUE;
   gdl_copy_counter_warn_once (
       blur->counter, "Frames come without a detector's results, so they are blurred whole. If "
@@ -168,18 +170,19 @@ is_searched (GdlBlur *blur, GstBuffer *buffer, const GdlAnnotations *annotations
 
 void
 gdl_blur_draw (GdlBlur *blur, GstBuffer *buffer, const GdlAnnotations *annotations,
-               const GstVideoFormatInfo *format, GdlSketch *sketch)
+               const GstVideoFormatInfo *format, GdlDisplayList *list)
 {
   guint n_weak;
   const GdlWeakBox *weak = gdl_weak_read (buffer, &n_weak);
 
   if (!blur->labels[0])
     return;
-  if (!is_searched (blur, buffer, annotations)) {
-    gdl_sketch_blur (sketch, sketch->picture);
+  if (!has_all_results (blur, buffer, annotations)) {
+    GST_LOG ("blurring a whole frame, because its results may be incomplete");
+    gdl_display_list_blur (list, list->picture);
     return;
   }
-  blur->sketch = sketch;
+  blur->list = list;
   blur->cell_width = MAX (1 << format->w_sub[1], 2);
   for (guint i = 0; i < n_weak; i++)
     if (weak[i].is_for_blur && (!weak[i].label || selects (blur, weak[i].label)))
@@ -201,7 +204,7 @@ compare_labels (gconstpointer a, gconstpointer b)
 }
 
 void
-gdl_blur_review (GdlBlur *blur)
+gdl_blur_finish (GdlBlur *blur)
 {
   g_autoptr (GPtrArray) seen = g_hash_table_get_keys_as_ptr_array (blur->seen);
   g_autofree gchar *names = NULL;

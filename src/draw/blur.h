@@ -5,13 +5,13 @@
 #pragma once
 
 #include "device/copy-counter.h"
-#include "draw/sketch.h"
+#include "draw/display-list.h"
 
 #include <gst/video/video.h>
 
 /* What is known of the detectors that a stream's frames have passed. */
 typedef struct {
-  guint n_searches;     /* a frame with fewer marks of a search is blurred whole */
+  guint n_detectors;    /* a frame that has passed fewer is blurred whole */
   gboolean has_others;  /* some are not ours, so nobody has checked the labels */
   gboolean has_numbers; /* one has classes that go by number, and does not say how many */
 } GdlBlurSources;
@@ -33,9 +33,9 @@ void gdl_blur_free (GdlBlur *blur);
 void gdl_blur_configure (GdlBlur *blur, const gchar *labels, GdlBlurSources sources);
 const gchar *const *gdl_blur_get_labels (const GdlBlur *blur);
 
-/* Adds the blurs of @buffer, whose results are @annotations, to @sketch, which is empty. */
+/* Adds the blurs of @buffer, whose results are @annotations, to @list, which is empty. */
 void gdl_blur_draw (GdlBlur *blur, GstBuffer *buffer, const GdlAnnotations *annotations,
-                    const GstVideoFormatInfo *format, GdlSketch *sketch);
+                    const GstVideoFormatInfo *format, GdlDisplayList *list);
 
 /* Warns of labels that could not be checked and were never found, which may be misspelt. */
-void gdl_blur_review (GdlBlur *blur);
+void gdl_blur_finish (GdlBlur *blur);

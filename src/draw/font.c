@@ -88,12 +88,12 @@ open_built_in (GdlFont *font)
 GdlFont *
 gdl_font_new (const gchar *name, gint size, gint widest)
 {
-  static gint editions;
+  static gint generations;
   GdlFont *font = g_new (GdlFont, 1);
 
   *font = (GdlFont){.size = size,
                     .widest = widest,
-                    .atlas = {g_byte_array_new (), g_atomic_int_add (&editions, 1) + 1},
+                    .atlas = {g_byte_array_new (), g_atomic_int_add (&generations, 1) + 1},
                     .words = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, g_free)};
   if (name)
     open_layout (font, name);

@@ -9,7 +9,7 @@
 /* A byte of coverage for each pixel of each word. It only grows. */
 typedef struct {
   GByteArray *bytes;
-  guint edition; /* no two atlases have the same, and none has 0 */
+  guint generation; /* no two atlases have the same, and none has 0 */
 } GdlAtlas;
 
 /* Compact rows in the atlas, as many as the font is high. */

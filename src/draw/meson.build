@@ -1,14 +1,14 @@
 core_sources += files(
   'blur.c',
   'caption.c',
+  'display-list.c',
   'font.c',
   'overlay.c',
-  'painter.c',
-  'picture-caps.c',
-  'picture.c',
-  'scene.c',
-  'sheet.c',
-  'sketch.c',
+  'render-target.c',
+  'renderer.c',
+  'to-video-caps.c',
+  'to-video.c',
+  'visualization.c',
 )
 core_sources += import('gnome').compile_resources(
   'font-resource',

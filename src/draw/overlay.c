@@ -5,9 +5,11 @@
 
 #include "draw/overlay.h"
 
-#include "draw/painter.h"
-#include "draw/sheet.h"
+#include "draw/render-target.h"
+#include "draw/renderer.h"
 #include "meta/tensors.h"
+
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdraw", "Drawing on frames")
 
 /* Labels that never repeat, such as number plates, would fill memory. */
 #define MOST_ATLAS_BYTES (8 << 20)
@@ -19,9 +21,9 @@ struct GdlOverlay {
   GdlCopyCounter *counter;
   GdlAnnotations *annotations;
   GdlBlur *blur;
-  GdlSketch *sketch;
-  GdlSheets *copies;
-  GdlPainter *on_device, *on_host;
+  GdlDisplayList *list;
+  GdlTargetPool *copies;
+  GdlRenderer *on_device, *on_host;
   GdlFont *font;
   gint font_size, widest_word;
 };
@@ -40,10 +42,9 @@ gdl_overlay_new (GdlDevice *device, GdlCopyCounter *counter, GError **error)
                           .counter = gdl_copy_counter_ref (counter),
                           .annotations = gdl_annotations_new (),
                           .blur = gdl_blur_new (counter),
-                          .sketch = gdl_sketch_new (),
-                          .copies = gdl_sheets_new (),
-                          .on_device = gdl_painter_new (device, stream),
-                          .on_host = gdl_painter_new (gdl_device_get_host (), NULL)};
+                          .list = gdl_display_list_new (),
+                          .on_device = gdl_renderer_new (device, stream),
+                          .on_host = gdl_renderer_new (gdl_device_get_host (), NULL)};
   return overlay;
 }
 
@@ -66,10 +67,10 @@ void
 gdl_overlay_free (GdlOverlay *overlay)
 {
   g_clear_pointer (&overlay->font, gdl_font_free);
-  gdl_painter_free (overlay->on_host);
-  gdl_painter_free (overlay->on_device);
-  gdl_sheets_free (overlay->copies);
-  gdl_sketch_free (overlay->sketch);
+  gdl_renderer_free (overlay->on_host);
+  gdl_renderer_free (overlay->on_device);
+  g_clear_pointer (&overlay->copies, gdl_target_pool_free);
+  gdl_display_list_free (overlay->list);
   gdl_blur_free (overlay->blur);
   gdl_annotations_free (overlay->annotations);
   gdl_copy_counter_unref (overlay->counter);
@@ -104,18 +105,18 @@ get_font (GdlOverlay *overlay, GdlRect picture, GdlTurn turn)
 }
 
 /* On HDR video, white is the signal level that ITU-R BT.2408 gives graphics, and not the peak. */
-static GdlMixer
-make_mixer (const GdlVideo *video)
+static GdlColourMatrix
+make_matrix (const GdlVideo *video)
 {
   const GstVideoTransferFunction transfer = video->info.colorimetry.transfer;
   const gfloat white = transfer == GST_VIDEO_TRANSFER_SMPTE2084      ? 0.58F
                        : transfer == GST_VIDEO_TRANSFER_ARIB_STD_B67 ? 0.75F
                                                                      : 1;
-  GdlMixer mixer = gdl_mixer_of (video);
+  GdlColourMatrix matrix = gdl_colour_matrix_of (video);
 
   for (gint i = 0; i < 9; i++)
-    mixer.factors[i / 3][i % 3] *= white;
-  return mixer;
+    matrix.factors[i / 3][i % 3] *= white;
+  return matrix;
 }
 
 /* All of the buffer's pixels, and those of them that its crop leaves. It does not map the buffer,
@@ -135,13 +136,13 @@ find_picture (GstBuffer *buffer, const GstVideoInfo *info, GdlRect *whole, GdlRe
 }
 
 static void
-sketch_results (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video, GdlRect whole,
-                GdlRect picture)
+list_shapes (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video, GdlRect whole,
+             GdlRect picture)
 {
   const GdlOverlayOptions *options = &overlay->options;
-  GdlScene scene = {
-      .page = {.sketch = overlay->sketch, .turn = gdl_turn_of (video->orientation)},
-      .mixer = make_mixer (video),
+  GdlVisualization vis = {
+      .target = {.list = overlay->list, .turn = gdl_turn_of (video->orientation)},
+      .matrix = make_matrix (video),
       .show = options->show,
       .line_width = options->line_width ? (gint)options->line_width
                                         : MAX (MIN (picture.width, picture.height) / 270, 2),
@@ -150,13 +151,13 @@ sketch_results (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video, G
   };
 
   if (options->show & GDL_SHOW_TEXT)
-    scene.page.font = get_font (overlay, picture, scene.page.turn);
+    vis.target.font = get_font (overlay, picture, vis.target.turn);
   gdl_annotations_read (overlay->annotations, buffer);
   /* Blurs reach under a crop, since what it cuts off stays in the buffer. */
-  gdl_sketch_begin (overlay->sketch, whole);
-  gdl_blur_draw (overlay->blur, buffer, overlay->annotations, video->info.finfo, overlay->sketch);
-  overlay->sketch->picture = picture;
-  gdl_scene_draw (&scene, overlay->annotations);
+  gdl_display_list_begin (overlay->list, whole);
+  gdl_blur_draw (overlay->blur, buffer, overlay->annotations, video->info.finfo, overlay->list);
+  overlay->list->picture = picture;
+  gdl_visualization_draw (&vis, overlay->annotations);
 }
 
 /* On the host, memory that is shared by an unshared buffer is usually a picture that a software
@@ -169,12 +170,14 @@ copy_frame (GdlOverlay *overlay, GstBuffer *buffer, const GstVideoInfo *info, Gd
   const gchar *cause = "Frames are copied before they are drawn on, because something else still "
                        "sees them, such as another branch of a tee. Draw before the tee.";
 
+  GST_LOG ("copying a frame, because its %s is shared",
+           gst_buffer_is_writable (buffer) ? "memory" : "buffer");
   if (!gdl_copy_counter_admit (overlay->counter, on_gpu ? GDL_COPY_DEVICE : GDL_COPY_HOST,
                                info->size,
                                on_gpu || !gst_buffer_is_writable (buffer) ? cause : NULL, error))
     return NULL;
-  return gdl_sheets_copy (overlay->copies, buffer, info, holder, on_gpu ? overlay->stream : NULL,
-                          error);
+  return gdl_target_pool_copy (&overlay->copies, buffer, info, holder,
+                               on_gpu ? overlay->stream : NULL, error);
 }
 
 static gboolean
@@ -200,8 +203,8 @@ gdl_overlay_draw (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video,
   if (!holder || !check_holder (overlay, holder, error))
     return NULL;
   find_picture (buffer, &video->info, &whole, &picture);
-  sketch_results (overlay, buffer, video, whole, picture);
-  if (overlay->sketch->shapes->len == 0)
+  list_shapes (overlay, buffer, video, whole, picture);
+  if (overlay->list->shapes->len == 0)
     return g_steal_pointer (&owned);
   if (!gdl_buffer_is_private (buffer)) {
     owned = copy_frame (overlay, buffer, &video->info, holder, error);
@@ -211,15 +214,15 @@ gdl_overlay_draw (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video,
   }
   frame = gdl_frame_open (owned, &video->info, holder, GST_MAP_READWRITE, overlay->counter, error);
   if (!frame ||
-      !gdl_painter_paint (holder == overlay->device ? overlay->on_device : overlay->on_host, frame,
-                          overlay->sketch,
-                          overlay->font ? gdl_font_get_atlas (overlay->font) : NULL, error))
+      !gdl_renderer_draw (holder == overlay->device ? overlay->on_device : overlay->on_host, frame,
+                          overlay->list, overlay->font ? gdl_font_get_atlas (overlay->font) : NULL,
+                          error))
     return NULL;
   return g_steal_pointer (&owned);
 }
 
 void
-gdl_overlay_review (GdlOverlay *overlay)
+gdl_overlay_finish (GdlOverlay *overlay)
 {
-  gdl_blur_review (overlay->blur);
+  gdl_blur_finish (overlay->blur);
 }

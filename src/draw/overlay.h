@@ -7,7 +7,7 @@
 #include "device/copy-counter.h"
 #include "device/device.h"
 #include "draw/blur.h"
-#include "draw/scene.h"
+#include "draw/visualization.h"
 
 typedef struct {
   GdlShow show;
@@ -34,6 +34,6 @@ GstBuffer *gdl_overlay_draw (GdlOverlay *overlay, GstBuffer *buffer, const GdlVi
                              GError **error);
 
 /* The stream has ended. */
-void gdl_overlay_review (GdlOverlay *overlay);
+void gdl_overlay_finish (GdlOverlay *overlay);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlOverlay, gdl_overlay_free)

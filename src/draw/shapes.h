@@ -38,12 +38,12 @@ typedef struct {
     struct {
       GdlArea extent; /* what the grid is stretched over */
       int32_t columns, rows;
-      uint32_t bytes, inks; /* offsets in the job's data */
+      uint32_t bytes, inks; /* offsets in the params' data */
     } grid;
   };
 } GdlShape;
 
-/* The whole cells of one tile that shapes reach, and where the job's order lists those shapes. */
+/* The whole cells of one tile that shapes reach, and where the params' order lists those shapes. */
 typedef struct {
   GdlArea area;
   uint32_t first, count;
@@ -57,7 +57,7 @@ typedef struct {
   const uint32_t *order;
   const uint8_t *data, *atlas;
   GdlInk *means; /* GDL_BLUR_PATCHES for each blur */
-} GdlDrawJob;
+} GdlDrawParams;
 
 GDL_INLINE float
 gdl_line_cover (const GdlShape *shape, int x, int y)
@@ -110,14 +110,14 @@ gdl_mask_cover (const uint8_t *bytes, int columns, GdlBetween across, GdlBetween
 GDL_INLINE GdlInk
 gdl_blur_row (const GdlInk *row, GdlBetween across)
 {
-  return gdl_ink_add (gdl_ink_thin (row[across.before], 1 - across.share), row[across.after],
+  return gdl_ink_add (gdl_ink_scale (row[across.before], 1 - across.share), row[across.after],
                       across.share);
 }
 
 GDL_INLINE GdlInk
 gdl_blur_ink (const GdlInk *means, int columns, GdlBetween across, GdlBetween down)
 {
-  GdlInk ink = gdl_ink_thin (gdl_blur_row (means + down.before * columns, across), 1 - down.share);
+  GdlInk ink = gdl_ink_scale (gdl_blur_row (means + down.before * columns, across), 1 - down.share);
 
   ink = gdl_ink_add (ink, gdl_blur_row (means + down.after * columns, across), down.share);
   ink.cover = 1;
@@ -132,15 +132,15 @@ gdl_nearest (int pixel, int start, int end, int entries)
 }
 
 GDL_INLINE GdlInk
-gdl_grid_ink (const GdlDrawJob *job, uint32_t index, int x, int y)
+gdl_grid_ink (const GdlDrawParams *params, uint32_t index, int x, int y)
 {
-  const GdlShape *shape = &job->shapes[index];
+  const GdlShape *shape = &params->shapes[index];
   const GdlArea extent = shape->grid.extent;
   const int columns = shape->grid.columns, rows = shape->grid.rows;
-  const uint8_t *bytes = job->data + shape->grid.bytes;
+  const uint8_t *bytes = params->data + shape->grid.bytes;
 
   if (shape->kind == GDL_SHAPE_CLASSES) {
-    const GdlInk *inks = (const GdlInk *)(job->data + shape->grid.inks);
+    const GdlInk *inks = (const GdlInk *)(params->data + shape->grid.inks);
 
     return inks[bytes[gdl_nearest (y, extent.top, extent.bottom, rows) * columns +
                       gdl_nearest (x, extent.left, extent.right, columns)]];
@@ -150,27 +150,27 @@ gdl_grid_ink (const GdlDrawJob *job, uint32_t index, int x, int y)
   const GdlBetween down = gdl_between (y, extent.top, extent.bottom, rows);
 
   if (shape->kind == GDL_SHAPE_MASK)
-    return gdl_ink_thin (shape->ink, gdl_mask_cover (bytes, columns, across, down));
-  return gdl_blur_ink (job->means + (size_t)index * GDL_BLUR_PATCHES, columns, across, down);
+    return gdl_ink_scale (shape->ink, gdl_mask_cover (bytes, columns, across, down));
+  return gdl_blur_ink (params->means + (size_t)index * GDL_BLUR_PATCHES, columns, across, down);
 }
 
 /* @x and @y are inside the shape's bounds. */
 GDL_INLINE GdlInk
-gdl_shape_ink (const GdlDrawJob *job, uint32_t index, int x, int y)
+gdl_shape_ink (const GdlDrawParams *params, uint32_t index, int x, int y)
 {
-  const GdlShape *shape = &job->shapes[index];
+  const GdlShape *shape = &params->shapes[index];
 
   if (shape->kind == GDL_SHAPE_FILL)
     return shape->ink;
   if (shape->kind == GDL_SHAPE_LINE)
-    return gdl_ink_thin (shape->ink, gdl_line_cover (shape, x, y));
+    return gdl_ink_scale (shape->ink, gdl_line_cover (shape, x, y));
   if (shape->kind != GDL_SHAPE_TEXT)
-    return gdl_grid_ink (job, index, x, y);
+    return gdl_grid_ink (params, index, x, y);
 
   const int at = shape->text.start + (x - shape->text.x) * shape->text.step_x +
                  (y - shape->text.y) * shape->text.step_y;
 
-  return gdl_ink_thin (shape->ink, (float)job->atlas[at] / 255);
+  return gdl_ink_scale (shape->ink, (float)params->atlas[at] / 255);
 }
 
 /* One patch of a blur, whose extent lies inside the frame. */

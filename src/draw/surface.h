@@ -29,7 +29,7 @@ typedef struct {
 /* From red, green and blue in 0 to 255 to a surface's samples. */
 typedef struct {
   float factors[3][3], bias[3];
-} GdlMixer;
+} GdlColourMatrix;
 
 /* A colour in a surface's samples, already multiplied by @cover, the share of the pixel it takes.
  */
@@ -39,18 +39,18 @@ typedef struct {
 } GdlInk;
 
 GDL_INLINE GdlInk
-gdl_mixer_mix (const GdlMixer *mixer, GdlRgb colour)
+gdl_colour_matrix_apply (const GdlColourMatrix *matrix, GdlRgb colour)
 {
   GdlInk ink = {{0, 0, 0}, 1};
 
   for (int i = 0; i < 3; i++)
-    ink.samples[i] = mixer->factors[i][0] * colour.r + mixer->factors[i][1] * colour.g +
-                     mixer->factors[i][2] * colour.b + mixer->bias[i];
+    ink.samples[i] = matrix->factors[i][0] * colour.r + matrix->factors[i][1] * colour.g +
+                     matrix->factors[i][2] * colour.b + matrix->bias[i];
   return ink;
 }
 
 GDL_INLINE GdlInk
-gdl_ink_thin (GdlInk ink, float share)
+gdl_ink_scale (GdlInk ink, float share)
 {
   for (int i = 0; i < 3; i++)
     ink.samples[i] *= share;
@@ -140,7 +140,7 @@ gdl_surface_blend_cell (const GdlSurface *surface, GdlArea cell, GdlInk sum)
 
   if (sum.cover <= 0 || !surface->components[1].first)
     return;
-  sum = gdl_ink_thin (sum, 1.0F / (float)((cell.right - cell.left) * (cell.bottom - cell.top)));
+  sum = gdl_ink_scale (sum, 1.0F / (float)((cell.right - cell.left) * (cell.bottom - cell.top)));
   for (int i = 1; i < 3; i++)
     gdl_sample_blend (sampling,
                       gdl_component_at (&surface->components[i], cell.left >> sampling->sub_x,

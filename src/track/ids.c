@@ -5,6 +5,8 @@
 
 #include "track/ids.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpacktrack", "Object tracker")
+
 /* A tracker that is not ours goes on counting, so it is left this many ids. */
 #define LEFT_TO_OTHERS 1000000000
 
@@ -70,6 +72,8 @@ gdl_track_ids_join (GstElement *tracker)
     g_object_set_qdata_full (G_OBJECT (pipeline), key, ids, g_atomic_rc_box_release);
   }
   ids->last = ids->n_running > 0 || joins_late ? MAX (ids->last, least) : least;
+  GST_INFO_OBJECT (tracker, "ids begin after %" G_GUINT64_FORMAT "%s", ids->last,
+                   least ? ", to leave room for those of ioutracker" : "");
   ids->n_running++;
   return g_atomic_rc_box_acquire (ids);
 }

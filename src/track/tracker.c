@@ -22,7 +22,7 @@
 #define BOXES_FOR_SPEED 3
 
 typedef struct {
-  GdlSighting last; /* the last box that was not weak */
+  GdlObservation last; /* the last box that was not weak */
   GdlMotion motion;
   GdlBox predicted;      /* or its box in this frame, once it is paired */
   GstClockTime seen_at;  /* on the tracker's clock */
@@ -183,9 +183,10 @@ iou_of (GdlBox a, GdlBox b)
 }
 
 static void
-allow_tracks (GdlTracker *tracker, const Round *round, const GdlSighting *sighting, gdouble min_iou)
+allow_tracks (GdlTracker *tracker, const Round *round, const GdlObservation *observation,
+              gdouble min_iou)
 {
-  const GdlBox box = widen (sighting->box, round->margin);
+  const GdlBox box = widen (observation->box, round->margin);
 
   for (guint i = 0; i < tracker->candidates->len; i++) {
     const Track *track = tracker->candidates->pdata[i];
@@ -194,7 +195,7 @@ allow_tracks (GdlTracker *tracker, const Round *round, const GdlSighting *sighti
 
     if (iou <= 0 || iou < min_iou)
       continue;
-    if (track->last.label == sighting->label)
+    if (track->last.label == observation->label)
       gdl_assignment_allow (tracker->assignment, i, gain);
     else if (iou >= RELABEL_MIN_IOU)
       gdl_assignment_allow (tracker->assignment, i, gain * RELABEL_GAIN);
@@ -202,23 +203,23 @@ allow_tracks (GdlTracker *tracker, const Round *round, const GdlSighting *sighti
 }
 
 static void
-take_box (GdlTracker *tracker, Track *track, GdlSighting *sighting)
+take_box (GdlTracker *tracker, Track *track, GdlObservation *observation)
 {
-  sighting->track = track->last.track;
-  sighting->first_seen = track->last.first_seen;
-  sighting->last_seen = tracker->time;
-  if (!sighting->is_weak)
-    track->last = *sighting;
-  track->predicted = sighting->box;
+  observation->track = track->last.track;
+  observation->first_seen = track->last.first_seen;
+  observation->last_seen = tracker->time;
+  if (!observation->is_weak)
+    track->last = *observation;
+  track->predicted = observation->box;
   track->seen_at = tracker->clock;
   track->n_boxes = MIN (track->n_boxes + 1, BOXES_FOR_SPEED);
   track->is_lost = FALSE;
-  track->is_shown = !sighting->is_weak;
+  track->is_shown = !observation->is_weak;
   track->is_paired = TRUE;
 }
 
 static void
-pair (GdlTracker *tracker, const Round *round, gdouble min_iou, GArray *sightings)
+pair (GdlTracker *tracker, const Round *round, gdouble min_iou, GArray *observations)
 {
   GPtrArray *candidates = tracker->candidates;
 
@@ -230,12 +231,12 @@ pair (GdlTracker *tracker, const Round *round, gdouble min_iou, GArray *sighting
     return;
 
   gdl_assignment_begin (tracker->assignment, candidates->len);
-  for (guint i = 0; i < sightings->len; i++) {
-    const GdlSighting *sighting = &g_array_index (sightings, GdlSighting, i);
+  for (guint i = 0; i < observations->len; i++) {
+    const GdlObservation *observation = &g_array_index (observations, GdlObservation, i);
 
-    if (!sighting->track && sighting->is_weak == round->of_weak_boxes)
-      allow_tracks (tracker, round, sighting,
-                    sighting->is_weak ? MAX (min_iou, WEAK_MIN_IOU) : min_iou);
+    if (!observation->track && observation->is_weak == round->of_weak_boxes)
+      allow_tracks (tracker, round, observation,
+                    observation->is_weak ? MAX (min_iou, WEAK_MIN_IOU) : min_iou);
     gdl_assignment_end_row (tracker->assignment);
   }
 
@@ -245,21 +246,21 @@ pair (GdlTracker *tracker, const Round *round, gdouble min_iou, GArray *sighting
 
     if (row == GDL_UNPAIRED)
       continue;
-    gdl_motion_correct (&track->motion, g_array_index (sightings, GdlSighting, row).box);
-    take_box (tracker, track, &g_array_index (sightings, GdlSighting, row));
+    gdl_motion_correct (&track->motion, g_array_index (observations, GdlObservation, row).box);
+    take_box (tracker, track, &g_array_index (observations, GdlObservation, row));
     track->is_confirmed = TRUE;
   }
 }
 
 static void
-begin_track (GdlTracker *tracker, GdlSighting *sighting)
+begin_track (GdlTracker *tracker, GdlObservation *observation)
 {
   /* What is there from the start is not a flicker. */
   Track track = {.last = {.track = gdl_track_ids_next (tracker->ids), .first_seen = tracker->time},
                  .is_confirmed = !tracker->has_looked};
 
-  gdl_motion_init (&track.motion, sighting->box);
-  take_box (tracker, &track, sighting);
+  gdl_motion_init (&track.motion, observation->box);
+  take_box (tracker, &track, observation);
   g_array_append_val (tracker->tracks, track);
 }
 
@@ -273,27 +274,27 @@ lose (Track *track)
 }
 
 static void
-carry (const Track *track, GArray *sightings)
+carry (const Track *track, GArray *observations)
 {
-  GdlSighting carried = track->last;
+  GdlObservation carried = track->last;
 
   carried.box = track->predicted;
-  g_array_append_val (sightings, carried);
+  g_array_append_val (observations, carried);
 }
 
 void
 gdl_tracker_update (GdlTracker *tracker, const GdlTrackOptions *options, GstClockTime time,
-                    gboolean skipped, GArray *sightings)
+                    gboolean skipped, GArray *observations)
 {
   advance (tracker, time, options->max_lost);
   for (gsize i = 0; i < G_N_ELEMENTS (rounds); i++)
-    pair (tracker, &rounds[i], options->min_iou, sightings);
+    pair (tracker, &rounds[i], options->min_iou, observations);
 
-  for (guint i = 0; i < sightings->len; i++) {
-    GdlSighting *sighting = &g_array_index (sightings, GdlSighting, i);
+  for (guint i = 0; i < observations->len; i++) {
+    GdlObservation *observation = &g_array_index (observations, GdlObservation, i);
 
-    if (!sighting->track && !sighting->is_weak)
-      begin_track (tracker, sighting);
+    if (!observation->track && !observation->is_weak)
+      begin_track (tracker, observation);
   }
   for (guint i = 0; i < tracker->tracks->len; i++) {
     Track *track = track_at (tracker, i);
@@ -301,15 +302,15 @@ gdl_tracker_update (GdlTracker *tracker, const GdlTrackOptions *options, GstCloc
     if (!track->is_paired && !skipped)
       lose (track);
     else if (!track->is_paired && track->is_shown)
-      carry (track, sightings);
+      carry (track, observations);
   }
   tracker->has_looked |= !skipped;
 }
 
 void
-gdl_tracker_list_undetected (const GdlTracker *tracker, GArray *sightings)
+gdl_tracker_list_undetected (const GdlTracker *tracker, GArray *observations)
 {
   for (guint i = 0; i < tracker->tracks->len; i++)
     if (!track_at (tracker, i)->is_shown)
-      carry (track_at (tracker, i), sightings);
+      carry (track_at (tracker, i), observations);
 }

@@ -22,7 +22,7 @@ typedef struct {
   /* Set by gdl_tracker_update(). */
   guint64 track; /* 0 for a weak box that continues nothing */
   GstClockTime first_seen, last_seen;
-} GdlSighting;
+} GdlObservation;
 
 /* For one thread at a time. */
 typedef struct GdlTracker GdlTracker;
@@ -37,16 +37,16 @@ void gdl_tracker_reset (GdlTracker *tracker);
 /* Moves the tracks into a frame whose size is multiplied by these. */
 void gdl_tracker_scale (GdlTracker *tracker, gdouble across, gdouble down);
 
-/* Takes one frame's @sightings, an array of GdlSighting, and gives them their tracks. @time may be
- * GST_CLOCK_TIME_NONE.
+/* Takes one frame's @observations, an array of GdlObservation, and gives them their tracks. @time
+ * may be GST_CLOCK_TIME_NONE.
  *
  * Where a model @skipped the frame, a track that finds no box is not lost. If its last box was not
- * weak, its predicted box is appended to @sightings. */
+ * weak, its predicted box is appended to @observations. */
 void gdl_tracker_update (GdlTracker *tracker, const GdlTrackOptions *options, GstClockTime time,
-                         gboolean skipped, GArray *sightings);
+                         gboolean skipped, GArray *observations);
 
-/* Appends a GdlSighting for each track that the latest frame gave no detection: at its weak box, or
- * else where it is expected. */
-void gdl_tracker_list_undetected (const GdlTracker *tracker, GArray *sightings);
+/* Appends a GdlObservation for each track that the latest frame gave no detection: at its weak box,
+ * or else where it is expected. */
+void gdl_tracker_list_undetected (const GdlTracker *tracker, GArray *observations);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlTracker, gdl_tracker_free)

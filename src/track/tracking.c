@@ -21,7 +21,8 @@ struct GdlTracking {
   GdlTracker *tracker;
   gint width, height;
   gboolean has_seen_frame, has_seen_results;
-  GArray *sightings;  /* GdlSighting: the detections, the weak boxes, and then the carried ones */
+  GArray
+      *observations; /* GdlObservation: the detections, the weak boxes, and then the carried ones */
   GArray *detections; /* guint: their ids in the meta */
 };
 
@@ -32,7 +33,7 @@ gdl_tracking_new (GstElement *element)
 
   tracking->ids = gdl_track_ids_join (element);
   tracking->tracker = gdl_tracker_new (tracking->ids);
-  tracking->sightings = g_array_new (FALSE, FALSE, sizeof (GdlSighting));
+  tracking->observations = g_array_new (FALSE, FALSE, sizeof (GdlObservation));
   tracking->detections = g_array_new (FALSE, FALSE, sizeof (guint));
   return tracking;
 }
@@ -42,7 +43,7 @@ gdl_tracking_free (GdlTracking *tracking)
 {
   gdl_tracker_free (tracking->tracker);
   gdl_track_ids_leave (tracking->ids);
-  g_array_unref (tracking->sightings);
+  g_array_unref (tracking->observations);
   g_array_unref (tracking->detections);
   g_free (tracking);
 }
@@ -112,15 +113,15 @@ read_detections (GdlTracking *tracking, GstBuffer *buffer)
   tracking->has_seen_results |= meta != NULL;
   while (meta && gst_analytics_relation_meta_iterate (meta, &state,
                                                       gst_analytics_od_mtd_get_mtd_type (), &mtd)) {
-    GdlSighting sighting = {.label = gst_analytics_od_mtd_get_obj_type (&mtd)};
+    GdlObservation observation = {.label = gst_analytics_od_mtd_get_obj_type (&mtd)};
     GdlRect box;
 
     if (has_track (&mtd))
       continue;
     gst_analytics_od_mtd_get_oriented_location (&mtd, &box.x, &box.y, &box.width, &box.height,
-                                                &sighting.rotation, &sighting.score);
-    sighting.box = to_corners (box);
-    g_array_append_val (tracking->sightings, sighting);
+                                                &observation.rotation, &observation.score);
+    observation.box = to_corners (box);
+    g_array_append_val (tracking->observations, observation);
     g_array_append_val (tracking->detections, mtd.id);
   }
 }
@@ -132,26 +133,26 @@ take_weak_boxes (GdlTracking *tracking, GstBuffer *buffer)
   const GdlWeakBox *boxes = gdl_weak_read (buffer, &count);
 
   for (guint i = 0; i < count; i++) {
-    const GdlSighting sighting = {.box = to_corners (boxes[i].box),
-                                  .label = g_quark_from_string (boxes[i].label),
-                                  .score = boxes[i].score,
-                                  .is_weak = TRUE};
+    const GdlObservation observation = {.box = to_corners (boxes[i].box),
+                                        .label = g_quark_from_string (boxes[i].label),
+                                        .score = boxes[i].score,
+                                        .is_weak = TRUE};
 
     if (!boxes[i].is_for_blur)
-      g_array_append_val (tracking->sightings, sighting);
+      g_array_append_val (tracking->observations, observation);
   }
   gdl_weak_remove (buffer);
 }
 
 static void
-write_track (GstAnalyticsRelationMeta *meta, guint detection, const GdlSighting *sighting)
+write_track (GstAnalyticsRelationMeta *meta, guint detection, const GdlObservation *observation)
 {
   GstAnalyticsTrackingMtd track;
 
-  if (!gst_analytics_relation_meta_add_tracking_mtd (meta, sighting->track, sighting->first_seen,
-                                                     &track))
+  if (!gst_analytics_relation_meta_add_tracking_mtd (meta, observation->track,
+                                                     observation->first_seen, &track))
     return;
-  gst_analytics_tracking_mtd_update_last_seen (&track, sighting->last_seen);
+  gst_analytics_tracking_mtd_update_last_seen (&track, observation->last_seen);
   gdl_relate (&(GstAnalyticsMtd){.id = detection, .meta = meta}, &track);
 }
 
@@ -180,7 +181,7 @@ find_picture (const GdlTracking *tracking, GstBuffer *buffer)
 }
 
 static void
-write_carried (GstAnalyticsRelationMeta *meta, const GdlSighting *carried, GdlRect frame)
+write_carried (GstAnalyticsRelationMeta *meta, const GdlObservation *carried, GdlRect frame)
 {
   GdlRect box = to_rect (carried->box);
   GstAnalyticsODMtd detection;
@@ -196,17 +197,17 @@ write_carried (GstAnalyticsRelationMeta *meta, const GdlSighting *carried, GdlRe
 static void
 write_tracks (GdlTracking *tracking, GstBuffer *buffer, guint first_carried)
 {
-  GArray *sightings = tracking->sightings, *detections = tracking->detections;
+  GArray *observations = tracking->observations, *detections = tracking->detections;
   GstAnalyticsRelationMeta *meta;
 
-  if (detections->len == 0 && sightings->len == first_carried)
+  if (detections->len == 0 && observations->len == first_carried)
     return;
-  meta = gdl_relations_ensure (buffer, 2 * sightings->len);
+  meta = gdl_relations_ensure (buffer, 2 * observations->len);
   for (guint i = 0; i < detections->len; i++)
     write_track (meta, g_array_index (detections, guint, i),
-                 &g_array_index (sightings, GdlSighting, i));
-  for (guint i = first_carried; i < sightings->len; i++)
-    write_carried (meta, &g_array_index (sightings, GdlSighting, i),
+                 &g_array_index (observations, GdlObservation, i));
+  for (guint i = first_carried; i < observations->len; i++)
+    write_carried (meta, &g_array_index (observations, GdlObservation, i),
                    find_picture (tracking, buffer));
 }
 
@@ -227,10 +228,10 @@ enclose (GdlBox box, gfloat rotation)
 static void
 write_undetected (GdlTracking *tracking, GstBuffer *buffer)
 {
-  g_array_set_size (tracking->sightings, 0);
-  gdl_tracker_list_undetected (tracking->tracker, tracking->sightings);
-  for (guint i = 0; i < tracking->sightings->len; i++) {
-    const GdlSighting *held = &g_array_index (tracking->sightings, GdlSighting, i);
+  g_array_set_size (tracking->observations, 0);
+  gdl_tracker_list_undetected (tracking->tracker, tracking->observations);
+  for (guint i = 0; i < tracking->observations->len; i++) {
+    const GdlObservation *held = &g_array_index (tracking->observations, GdlObservation, i);
     const GdlWeakBox box = {.label = held->label ? g_quark_to_string (held->label) : "",
                             .box = to_rect (enclose (held->box, held->rotation)),
                             .is_for_blur = TRUE};
@@ -248,14 +249,14 @@ gdl_tracking_process (GdlTracking *tracking, const GdlTrackOptions *options, Gst
 
   /* Before reading, since a copy may number its entries differently. */
   buffer = gdl_buffer_make_writable (buffer);
-  g_array_set_size (tracking->sightings, 0);
+  g_array_set_size (tracking->observations, 0);
   g_array_set_size (tracking->detections, 0);
   avoid_given_ids (tracking, buffer);
   read_detections (tracking, buffer);
   take_weak_boxes (tracking, buffer);
-  first_carried = tracking->sightings->len;
+  first_carried = tracking->observations->len;
   gdl_tracker_update (tracking->tracker, options, running_time, missing & GDL_MISSING_BOXES,
-                      tracking->sightings);
+                      tracking->observations);
   if (missing & GDL_MISSING_BOXES) {
     gdl_buffer_set_missing (buffer, missing & ~GDL_MISSING_BOXES);
     gdl_buffer_add_mark (buffer, GDL_MARK_INCOMPLETE);

@@ -5,23 +5,23 @@
 
 #include "support.h"
 
-#include "audit/tally.h"
+#include "audit/totals.h"
 
 #include <json-glib/json-glib.h>
 
-static GdlTally *tally;
+static GdlAuditTotals *totals;
 static GMutex lock;
 
 static void
 set_up (void)
 {
-  tally = gdl_tally_new ();
+  totals = gdl_audit_totals_new ();
 }
 
 static void
 tear_down (void)
 {
-  g_clear_pointer (&tally, gdl_tally_free);
+  g_clear_pointer (&totals, gdl_audit_totals_free);
 }
 
 static void
@@ -35,20 +35,20 @@ add (const gchar *name, const gchar *factory, gboolean running, GdlDirection dir
   };
 
   for (guint i = 0; i < times; i++)
-    gdl_tally_add_copy (tally, &copy);
+    gdl_audit_totals_add_copy (totals, &copy);
 }
 
 static void
 add_frames (const gchar *decoder, guint frames)
 {
   for (guint i = 0; i < frames; i++)
-    gdl_tally_add_frame (tally, g_intern_string (decoder), TRUE);
+    gdl_audit_totals_add_frame (totals, g_intern_string (decoder), TRUE);
 }
 
 static JsonObject *
 report_as_json (void)
 {
-  g_autoptr (GstStructure) report = gdl_tally_report (tally);
+  g_autoptr (GstStructure) report = gdl_audit_totals_report (totals);
   g_autofree gchar *json = gst_dlpack_audit_to_json (report);
   g_autoptr (JsonNode) root = json_from_string (json, NULL);
 
@@ -59,7 +59,7 @@ report_as_json (void)
 static gboolean
 text_has (const gchar *words)
 {
-  g_autoptr (GstStructure) report = gdl_tally_report (tally);
+  g_autoptr (GstStructure) report = gdl_audit_totals_report (totals);
   g_autofree gchar *text = gst_dlpack_audit_to_text (report);
 
   return strstr (text, words) != NULL;
@@ -122,7 +122,7 @@ GST_START_TEST (no_copies_is_claimed_only_for_a_complete_record_of_frames)
   fail_if (text_has ("no copies"));
   add_frames ("decoder", 5);
   fail_unless (text_has ("no copies"));
-  gdl_tally_add_lost (tally, 3);
+  gdl_audit_totals_add_lost (totals, 3);
   fail_if (text_has ("no copies"));
   fail_unless (text_has ("INCOMPLETE"));
 }
@@ -132,7 +132,7 @@ static void
 count_frame (const gchar *element, gboolean is_new)
 {
   g_mutex_lock (&lock);
-  gdl_tally_add_frame (tally, element, is_new);
+  gdl_audit_totals_add_frame (totals, element, is_new);
   g_mutex_unlock (&lock);
 }
 
@@ -143,7 +143,7 @@ pretend_to_copy (gpointer size)
   GdlDriverCopy copy = {.origin = gdl_origin_get (), .size = GPOINTER_TO_UINT (size)};
 
   g_mutex_lock (&lock);
-  gdl_tally_add_copy (tally, &copy);
+  gdl_audit_totals_add_copy (totals, &copy);
   g_mutex_unlock (&lock);
 }
 

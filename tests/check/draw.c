@@ -6,9 +6,9 @@
 
 #include "draw-support.h"
 
-#include "draw/painter.h"
-#include "draw/scene.h"
-#include "draw/sheet.h"
+#include "draw/render-target.h"
+#include "draw/renderer.h"
+#include "draw/visualization.h"
 #include "meta/tensors.h"
 
 #include <gst/video/video-sei.h>
@@ -257,16 +257,16 @@ GST_END_TEST
 
 GST_START_TEST (new_ids_and_scores_need_no_new_words)
 {
-  g_autoptr (GdlSketch) sketch = gdl_sketch_new ();
+  g_autoptr (GdlDisplayList) list = gdl_display_list_new ();
   g_autoptr (GdlFont) font = gdl_font_new ("Sans", 13, 200);
-  const GdlPage page = {sketch, font};
+  const GdlTextTarget target = {list, font};
   guint size = 0;
 
   for (guint64 track = 0; track < 1000; track++) {
     const GdlCaption caption = {"car", TRUE, 1234567890 + track, (gfloat)track / 1000};
 
-    gdl_sketch_begin (sketch, (GdlRect){0, 0, 640, 360});
-    gdl_page_write (&page, (GdlRect){50, 50, 10, 10}, &caption, 1);
+    gdl_display_list_begin (list, (GdlRect){0, 0, 640, 360});
+    gdl_captions_draw (&target, (GdlRect){50, 50, 10, 10}, &caption, 1);
     size = size ? size : gdl_font_get_atlas (font)->bytes->len;
   }
   fail_unless (size > 0);
@@ -320,19 +320,19 @@ GST_START_TEST (the_allocation_query_gets_a_minimum_and_no_pool)
 }
 GST_END_TEST
 
-/* A late producer must not paint over us, and a reader must not get ahead of a late painter. */
+/* A late producer must not paint over us, and a reader must not get ahead of a late renderer. */
 GST_START_TEST (painting_follows_the_producer_and_readers_follow_the_painting)
 {
   GdlDevice *device = test_device ();
   g_auto (Picture) picture = make_picture ("GRAY8", 64, 48, 9);
-  g_autoptr (GdlSketch) sketch = gdl_sketch_new ();
-  g_autoptr (GdlPainter) painter = NULL;
+  g_autoptr (GdlDisplayList) list = gdl_display_list_new ();
+  g_autoptr (GdlRenderer) renderer = NULL;
   GdlStream producer, own;
 
   fail_unless (gdl_stream_new (device, &producer, NULL) && gdl_stream_new (device, &own, NULL));
-  painter = gdl_painter_new (device, own);
-  gdl_sketch_begin (sketch, (GdlRect){0, 0, 64, 48});
-  gdl_sketch_fill (sketch, (GdlRect){0, 0, 1, 1}, (GdlInk){{200}, 1});
+  renderer = gdl_renderer_new (device, own);
+  gdl_display_list_begin (list, (GdlRect){0, 0, 64, 48});
+  gdl_display_list_fill (list, (GdlRect){0, 0, 1, 1}, (GdlInk){{200}, 1});
   /* The first round loads and allocates, which synchronises. */
   for (gint round = 0; round < 3; round++) {
     guint8 *data;
@@ -344,16 +344,16 @@ GST_START_TEST (painting_follows_the_producer_and_readers_follow_the_painting)
     gdl_stream_zero (device, producer, data, picture.info.size, NULL);
     gdl_event_record (device, producer, &produced, NULL);
     gdl_cuda_frame_mark_written (buffer, device, produced);
-    fail_unless (gdl_painter_paint (
-        painter, gdl_frame_open (buffer, &picture.info, device, GST_MAP_READWRITE, NULL, NULL),
-        sketch, NULL, NULL));
+    fail_unless (gdl_renderer_draw (
+        renderer, gdl_frame_open (buffer, &picture.info, device, GST_MAP_READWRITE, NULL, NULL),
+        list, NULL, NULL));
     fail_unless (gdl_buffer_is_private (buffer), "the next element would copy the frame");
     bytes = read_frame (buffer, &picture, data);
     fail_unless (bytes[picture.info.offset[0]] == 200 && bytes[picture.info.offset[0] + 1] == 0);
     /* For the staged list to return to its pool, so that the next round allocates nothing. */
     g_usleep (10 * G_TIME_SPAN_MILLISECOND);
   }
-  g_clear_pointer (&painter, gdl_painter_free);
+  g_clear_pointer (&renderer, gdl_renderer_free);
   gdl_stream_free (device, producer);
   gdl_stream_free (device, own);
 }
@@ -363,29 +363,29 @@ GST_START_TEST (a_slow_gpu_is_left_no_more_frames_than_were_asked_of_the_decoder
 {
   GdlDevice *device = test_device ();
   g_auto (Picture) picture = make_picture ("GRAY8", 64, 48, 9);
-  g_autoptr (GdlSketch) sketch = gdl_sketch_new ();
-  g_autoptr (GdlPainter) painter = NULL;
+  g_autoptr (GdlDisplayList) list = gdl_display_list_new ();
+  g_autoptr (GdlRenderer) renderer = NULL;
   g_autoptr (GdlEvent) delayed = NULL;
   guint8 *data;
   g_autoptr (GstBuffer) buffer = make_frame (&picture, device, &data);
   GdlStream own;
 
   fail_unless (gdl_stream_new (device, &own, NULL));
-  painter = gdl_painter_new (device, own);
-  gdl_sketch_begin (sketch, (GdlRect){0, 0, 64, 48});
-  gdl_sketch_fill (sketch, (GdlRect){0, 0, 1, 1}, (GdlInk){{200}, 1});
+  renderer = gdl_renderer_new (device, own);
+  gdl_display_list_begin (list, (GdlRect){0, 0, 64, 48});
+  gdl_display_list_fill (list, (GdlRect){0, 0, 1, 1}, (GdlInk){{200}, 1});
   /* The first round loads and allocates, which synchronises. */
   for (gint round = 0; round < 3; round++) {
     g_clear_pointer (&delayed, gdl_event_unref);
     test_delay (own, 50);
     gdl_event_record (device, own, &delayed, NULL);
     for (gint i = 0; i <= GDL_MOST_FRAMES_QUEUED; i++)
-      fail_unless (gdl_painter_paint (
-          painter, gdl_frame_open (buffer, &picture.info, device, GST_MAP_READWRITE, NULL, NULL),
-          sketch, NULL, NULL));
+      fail_unless (gdl_renderer_draw (
+          renderer, gdl_frame_open (buffer, &picture.info, device, GST_MAP_READWRITE, NULL, NULL),
+          list, NULL, NULL));
     fail_unless (gdl_event_is_done (delayed));
   }
-  g_clear_pointer (&painter, gdl_painter_free);
+  g_clear_pointer (&renderer, gdl_renderer_free);
   gdl_stream_free (device, own);
 }
 GST_END_TEST

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "draw/picture-math.h"
+#include "draw/to-video-math.h"
 #include "preprocess/preprocess.h"
 
 /* For @layout and @channels. */
@@ -32,7 +32,7 @@ typedef struct {
 typedef struct {
   GstMemory *tensor;
   GdlPictureKind kind;
-  GdlPictureJob job; /* as far as the tensor settles it */
+  GdlPictureParams params; /* as far as the tensor settles it */
 } GdlPicture;
 
 void gdl_picture_clear (GdlPicture *picture);
@@ -41,28 +41,27 @@ void gdl_picture_clear (GdlPicture *picture);
 GstCaps *gdl_picture_choose_caps (GdlPictureKind kind, gint rate_n, gint rate_d, GstCaps *taken,
                                   GError **error);
 
-/* The same before any tensor has come: a stand-in that downstream takes, or NULL. */
+/* The same before any tensor has come: placeholder caps that downstream takes, or NULL. */
 GstCaps *gdl_picture_guess_caps (gint rate_n, gint rate_d, gboolean has_gpu, GstCaps *taken);
 
 /* Results are not copied, because their positions are those of another picture. */
 void gdl_picture_copy_times (GstBuffer *frame, GstBuffer *source);
 
 /* For one stream, and one thread at a time. */
-typedef struct GdlDeveloper GdlDeveloper;
+typedef struct GdlToVideo GdlToVideo;
 
-/* It works on tensors of @device and of the host. */
-GdlDeveloper *gdl_developer_new (const GdlPictureOptions *options, GdlDevice *device,
-                                 GError **error);
-void gdl_developer_free (GdlDeveloper *developer);
+/* It works on tensors of @device and of the host. @options must outlive it, unchanged. */
+GdlToVideo *gdl_to_video_new (const GdlPictureOptions *options, GdlDevice *device, GError **error);
+void gdl_to_video_free (GdlToVideo *converter);
 
 /* GST_DLPACK_ERROR_NOT_FOUND where @buffer lacks the tensor. */
-gboolean gdl_developer_find (GdlDeveloper *developer, GstBuffer *buffer, GdlPicture *picture,
-                             GError **error);
+gboolean gdl_to_video_find (GdlToVideo *converter, GstBuffer *buffer, GdlPicture *picture,
+                            GError **error);
 
 /* A frame of @video, which has the picture's size, where the picture's tensor is. That may have
  * been replaced by a compact copy. It does not wait for the GPU. */
-GstBuffer *gdl_developer_make_frame (GdlDeveloper *developer, const GdlPicture *picture,
-                                     const GdlVideo *video, GError **error);
+GstBuffer *gdl_to_video_make_frame (GdlToVideo *converter, const GdlPicture *picture,
+                                    const GdlVideo *video, GError **error);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (GdlPicture, gdl_picture_clear)
-G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlDeveloper, gdl_developer_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlToVideo, gdl_to_video_free)

@@ -1,21 +1,23 @@
-/* Sheets: frames that are open for drawing, or made to be drawn on.
+/* Render targets: frames that are open for drawing, or made to be drawn on.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "draw/sheet.h"
+#include "draw/render-target.h"
 
 #include "device/deferred.h"
 #include "meta/tensors.h"
 #include "tensor/cuda-frame.h"
 #include "tensor/pool.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdraw", "Drawing on frames")
+
 /* Stock CUDA elements read planes as textures, whose addresses must be aligned. */
 #define CUDA_PITCH_ALIGNMENT 512
 
 /* The levels are those of ITU-T H.273. Gray has the weights of BT.601, as in preprocessing. */
-GdlMixer
-gdl_mixer_of (const GdlVideo *video)
+GdlColourMatrix
+gdl_colour_matrix_of (const GdlVideo *video)
 {
   const GstVideoFormatInfo *format = video->info.finfo;
   const gdouble level = 1 << (format->depth[0] - 8);
@@ -25,16 +27,16 @@ gdl_mixer_of (const GdlVideo *video)
   gdouble kr = 0.299, kb = 0.114, kg, u, v;
 
   if (GST_VIDEO_FORMAT_INFO_IS_RGB (format))
-    return (GdlMixer){{{luma, 0, 0}, {0, luma, 0}, {0, 0, luma}}, {black, black, black}};
+    return (GdlColourMatrix){{{luma, 0, 0}, {0, luma, 0}, {0, 0, luma}}, {black, black, black}};
   if (GST_VIDEO_FORMAT_INFO_IS_YUV (format))
     gst_video_color_matrix_get_Kr_Kb (video->matrix, &kr, &kb);
   kg = 1 - kr - kb;
   u = chroma / (2 * (1 - kb));
   v = chroma / (2 * (1 - kr));
-  return (GdlMixer){{{kr * luma, kg * luma, kb * luma},
-                     {-kr * u, -kg * u, (1 - kb) * u},
-                     {(1 - kr) * v, -kg * v, -kb * v}},
-                    {black, 128 * level, 128 * level}};
+  return (GdlColourMatrix){{{kr * luma, kg * luma, kb * luma},
+                            {-kr * u, -kg * u, (1 - kb) * u},
+                            {(1 - kr) * v, -kg * v, -kb * v}},
+                           {black, 128 * level, 128 * level}};
 }
 
 static GdlComponent
@@ -45,7 +47,10 @@ component_of (const GdlFrame *frame, guint index)
 
   if (index >= format->n_components)
     return (GdlComponent){0};
-  /* GStreamer's table counts words for the V of P010 and its kin, and otherwise bytes. */
+  /* Upstream fault: GStreamer's table counts words for the V of P010 and its kin, and otherwise
+   * bytes. Seen in 1.28.1.
+   * https://github.com/GStreamer/gstreamer/blob/main/subprojects/gst-plugins-base/gst-libs/gst/video/video-format.c
+   */
   return (GdlComponent){frame->planes[plane] +
                             (format->depth[0] > 8 ? GST_ROUND_UP_2 (offset) : offset),
                         frame->strides[plane], format->pixel_stride[index]};
@@ -73,7 +78,7 @@ gdl_surface_of (const GdlFrame *frame)
  * draws would copy it. A pool may take the buffer back early, but its next writer works on the
  * memory's stream, which waits for us. */
 gboolean
-gdl_sheet_close (GdlFrame *frame, GdlStream stream, GdlEvent **done, GError **error)
+gdl_render_target_close (GdlFrame *frame, GdlStream stream, GdlEvent **done, GError **error)
 {
   g_autoptr (GdlFrame) owned = frame;
 
@@ -90,16 +95,14 @@ gdl_sheet_close (GdlFrame *frame, GdlStream stream, GdlEvent **done, GError **er
 /* Whole buffers are reused because a GstCudaMemory waits for its stream when it is freed, and
  * allocates pinned memory when it is first downloaded. Upstream's pool lacks some of our formats.
  */
-G_DECLARE_FINAL_TYPE (GdlSheetPool, gdl_sheet_pool, GDL, SHEET_POOL, GstBufferPool)
-
-struct _GdlSheetPool {
+struct _GdlTargetPool {
   GstBufferPool parent;
   GdlDevice *device;
   GstVideoInfo layout;
   GError *failure; /* of the latest allocation */
 };
 
-G_DEFINE_FINAL_TYPE (GdlSheetPool, gdl_sheet_pool, GST_TYPE_BUFFER_POOL)
+G_DEFINE_FINAL_TYPE (GdlTargetPool, gdl_target_pool, GST_TYPE_BUFFER_POOL)
 
 /* Zeroed, because padding is never drawn on. */
 static GstMemory *
@@ -122,7 +125,7 @@ allocate (GdlDevice *device, const GstVideoInfo *layout, GError **error)
 static GstFlowReturn
 alloc_buffer (GstBufferPool *pool, GstBuffer **buffer, GstBufferPoolAcquireParams *parameters)
 {
-  GdlSheetPool *self = GDL_SHEET_POOL (pool);
+  GdlTargetPool *self = GDL_TARGET_POOL (pool);
   GstVideoInfo *layout = &self->layout;
   GstMemory *memory = allocate (self->device, layout, &self->failure);
 
@@ -137,46 +140,31 @@ alloc_buffer (GstBufferPool *pool, GstBuffer **buffer, GstBufferPoolAcquireParam
 }
 
 static void
-gdl_sheet_pool_class_init (GdlSheetPoolClass *klass)
+gdl_target_pool_class_init (GdlTargetPoolClass *klass)
 {
   GST_BUFFER_POOL_CLASS (klass)->alloc_buffer = alloc_buffer;
 }
 
 static void
-gdl_sheet_pool_init (GdlSheetPool *self)
+gdl_target_pool_init (GdlTargetPool *self)
 {
 }
 
-struct GdlSheets {
-  GdlSheetPool *pool;
-};
-
-GdlSheets *
-gdl_sheets_new (void)
-{
-  return g_new0 (GdlSheets, 1);
-}
-
-static void
-close_pool (GdlSheetPool *pool)
+void
+gdl_target_pool_free (GdlTargetPool *pool)
 {
   gst_buffer_pool_set_active (GST_BUFFER_POOL (pool), FALSE);
   gst_object_unref (pool);
 }
 
-void
-gdl_sheets_free (GdlSheets *sheets)
-{
-  g_clear_pointer (&sheets->pool, close_pool);
-  g_free (sheets);
-}
-
-static GdlSheetPool *
+static GdlTargetPool *
 open_pool (GdlDevice *device, const GstVideoInfo *layout)
 {
-  GdlSheetPool *pool = gst_object_ref_sink (g_object_new (gdl_sheet_pool_get_type (), NULL));
+  GdlTargetPool *pool = gst_object_ref_sink (g_object_new (gdl_target_pool_get_type (), NULL));
   GstStructure *config = gst_buffer_pool_get_config (GST_BUFFER_POOL (pool));
 
+  GST_DEBUG ("a pool of %s frames of %dx%d on %s", GST_VIDEO_INFO_NAME (layout), layout->width,
+             layout->height, gdl_device_get_name (device));
   pool->device = device;
   pool->layout = *layout;
   gst_buffer_pool_config_set_params (config, NULL, (guint)layout->size, 0, 0);
@@ -212,30 +200,31 @@ plan_layout (const GdlFrame *shape, const gint *strides, GstVideoInfo *layout, G
 }
 
 static GstBuffer *
-acquire (GdlSheets *sheets, const GdlFrame *shape, const gint *strides, GError **error)
+acquire (GdlTargetPool **pool, const GdlFrame *shape, const gint *strides, GError **error)
 {
   GstBuffer *buffer = NULL;
   GstVideoInfo layout;
 
   if (!plan_layout (shape, strides, &layout, error))
     return NULL;
-  if (sheets->pool && (sheets->pool->device != shape->device ||
-                       !gst_video_info_is_equal (&sheets->pool->layout, &layout)))
-    g_clear_pointer (&sheets->pool, close_pool);
-  if (!sheets->pool)
-    sheets->pool = open_pool (shape->device, &layout);
-  if (gst_buffer_pool_acquire_buffer (GST_BUFFER_POOL (sheets->pool), &buffer, NULL) != GST_FLOW_OK)
-    g_propagate_error (error, g_steal_pointer (&sheets->pool->failure));
+  if (*pool &&
+      ((*pool)->device != shape->device || !gst_video_info_is_equal (&(*pool)->layout, &layout)))
+    g_clear_pointer (pool, gdl_target_pool_free);
+  if (!*pool)
+    *pool = open_pool (shape->device, &layout);
+  if (gst_buffer_pool_acquire_buffer (GST_BUFFER_POOL (*pool), &buffer, NULL) != GST_FLOW_OK)
+    g_propagate_error (error, g_steal_pointer (&(*pool)->failure));
   return buffer;
 }
 
 GstBuffer *
-gdl_sheets_acquire (GdlSheets *sheets, GdlDevice *device, const GstVideoInfo *info, GError **error)
+gdl_target_pool_acquire (GdlTargetPool **pool, GdlDevice *device, const GstVideoInfo *info,
+                         GError **error)
 {
   const GdlFrame shape = {
       .device = device, .format = info->finfo, .width = info->width, .height = info->height};
 
-  return acquire (sheets, &shape, NULL, error);
+  return acquire (pool, &shape, NULL, error);
 }
 
 /* CUDA frames keep their pitches, so each plane is one run. */
@@ -262,11 +251,11 @@ copy_planes (const GdlFrame *to, const GdlFrame *from, GdlStream stream, GError 
 }
 
 GstBuffer *
-gdl_sheets_copy (GdlSheets *sheets, GstBuffer *buffer, const GstVideoInfo *info, GdlDevice *device,
-                 GdlStream stream, GError **error)
+gdl_target_pool_copy (GdlTargetPool **pool, GstBuffer *buffer, const GstVideoInfo *info,
+                      GdlDevice *device, GdlStream stream, GError **error)
 {
   g_autoptr (GdlFrame) from = gdl_frame_open (buffer, info, device, GST_MAP_READ, NULL, error);
-  g_autoptr (GstBuffer) copy = from ? acquire (sheets, from, from->strides, error) : NULL;
+  g_autoptr (GstBuffer) copy = from ? acquire (pool, from, from->strides, error) : NULL;
   g_autoptr (GdlFrame) to = NULL;
   g_autoptr (GdlEvent) copied = NULL;
 
@@ -275,7 +264,7 @@ gdl_sheets_copy (GdlSheets *sheets, GstBuffer *buffer, const GstVideoInfo *info,
   gdl_buffer_copy_metadata (copy, buffer);
   to = gdl_frame_open (copy, info, device, GST_MAP_WRITE, NULL, error);
   if (!to || !copy_planes (to, from, stream, error) ||
-      !gdl_sheet_close (g_steal_pointer (&to), stream, &copied, error))
+      !gdl_render_target_close (g_steal_pointer (&to), stream, &copied, error))
     return NULL;
   /* The whole buffer, so that another branch does not take it for its own and draw on it. */
   gdl_release_after (&copied, 1, (GDestroyNotify)gdl_frame_free, g_steal_pointer (&from));

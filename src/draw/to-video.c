@@ -3,10 +3,11 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "draw/picture.h"
+#include "draw/to-video.h"
 
+#include "common/text.h"
 #include "device/kernel.h"
-#include "draw/sheet.h"
+#include "draw/render-target.h"
 #include "meta/tensors.h"
 
 /* What dlpackconvert attaches: a model's input, which is shown only for want of an output. */
@@ -17,13 +18,13 @@
 
 extern const guint8 gdl_fatbin_draw[];
 
-struct GdlDeveloper {
-  GdlPictureOptions options; /* of its strings, only the tensor's name */
-  gdouble mean[3], std[3];
+struct GdlToVideo {
+  const GdlPictureOptions *options;
+  gdouble scale, mean[3], std[3];
   gboolean stretches; /* each picture to its own extremes */
   GdlDevice *device;
   GdlStream stream;
-  GdlSheets *sheets;
+  GdlTargetPool *pool;
   GstMemory *extremes; /* on the device, where it stretches */
 };
 
@@ -33,28 +34,10 @@ gdl_picture_clear (GdlPicture *picture)
   g_clear_pointer (&picture->tensor, gst_memory_unref);
 }
 
-/* The count of the finite numbers in @text, with commas between them; 0 for anything else. */
-static guint
-parse_numbers (const gchar *text, gdouble numbers[3])
-{
-  g_auto (GStrv) words = g_strsplit (text, ",", -1);
-  guint count = 0;
-
-  for (; words[count]; count++) {
-    gchar *end = NULL;
-
-    if (count < 3 && *g_strstrip (words[count]))
-      numbers[count] = g_ascii_strtod (words[count], &end);
-    if (!end || *end || !isfinite (numbers[count]))
-      return 0;
-  }
-  return count;
-}
-
 static gboolean
 parse_channels (const gchar *name, const gchar *text, gdouble numbers[3], GError **error)
 {
-  const guint count = parse_numbers (text, numbers);
+  const guint count = gdl_text_parse_numbers (text, numbers, 3);
 
   if (count == 1)
     numbers[1] = numbers[2] = numbers[0];
@@ -66,59 +49,55 @@ parse_channels (const gchar *name, const gchar *text, gdouble numbers[3], GError
 
 /* A range is a mean and a deviation by other names. */
 static gboolean
-parse_levels (GdlDeveloper *developer, const GdlPictureOptions *options, GError **error)
+parse_levels (GdlToVideo *converter, const GdlPictureOptions *options, GError **error)
 {
   gdouble ends[3] = {0};
 
   if (!options->range)
-    return parse_channels ("mean", options->mean ? options->mean : "0", developer->mean, error) &&
-           parse_channels ("std", options->std ? options->std : "1", developer->std, error);
+    return parse_channels ("mean", options->mean ? options->mean : "0", converter->mean, error) &&
+           parse_channels ("std", options->std ? options->std : "1", converter->std, error);
   if (options->scale != 0 || options->mean || options->std)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "Both range and scale, mean or std say which values are black and white. Set "
                      "only range, or only the others.");
-  developer->stretches = g_str_equal (options->range, "auto");
-  if (!developer->stretches && (parse_numbers (options->range, ends) != 2 || ends[0] == ends[1]))
+  converter->stretches = g_str_equal (options->range, "auto");
+  if (!converter->stretches &&
+      (gdl_text_parse_numbers (options->range, ends, 3) != 2 || ends[0] == ends[1]))
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "range=%s is not understood. Give the values of black and white, such as "
                      "-1,1, or auto.",
                      options->range);
-  developer->options.scale = 1.0 / 255;
-  for (gint i = 0; i < 3 && !developer->stretches; i++) {
-    developer->std[i] = 1 / (ends[1] - ends[0]);
-    developer->mean[i] = -ends[0] * developer->std[i];
+  converter->scale = 1.0 / 255;
+  for (gint i = 0; i < 3 && !converter->stretches; i++) {
+    converter->std[i] = 1 / (ends[1] - ends[0]);
+    converter->mean[i] = -ends[0] * converter->std[i];
   }
   return TRUE;
 }
 
-GdlDeveloper *
-gdl_developer_new (const GdlPictureOptions *options, GdlDevice *device, GError **error)
+GdlToVideo *
+gdl_to_video_new (const GdlPictureOptions *options, GdlDevice *device, GError **error)
 {
-  g_autoptr (GdlDeveloper) developer = g_new0 (GdlDeveloper, 1);
+  g_autoptr (GdlToVideo) converter = g_new0 (GdlToVideo, 1);
 
-  developer->options = (GdlPictureOptions){.tensor = g_strdup (options->tensor),
-                                           .layout = options->layout,
-                                           .channels = options->channels,
-                                           .channel = options->channel,
-                                           .scale = options->scale};
-  developer->device = device;
-  developer->sheets = gdl_sheets_new ();
-  if (!parse_levels (developer, options, error) ||
-      !gdl_stream_new (device, &developer->stream, error))
+  converter->options = options;
+  converter->scale = options->scale;
+  converter->device = device;
+  if (!parse_levels (converter, options, error) ||
+      !gdl_stream_new (device, &converter->stream, error))
     return NULL;
-  return g_steal_pointer (&developer);
+  return g_steal_pointer (&converter);
 }
 
 void
-gdl_developer_free (GdlDeveloper *developer)
+gdl_to_video_free (GdlToVideo *converter)
 {
-  if (developer->extremes)
-    gdl_memory_add_work (developer->extremes, developer->stream, NULL);
-  g_clear_pointer (&developer->extremes, gst_memory_unref);
-  gdl_stream_free (developer->device, developer->stream);
-  gdl_sheets_free (developer->sheets);
-  g_free (developer->options.tensor);
-  g_free (developer);
+  if (converter->extremes)
+    gdl_memory_add_work (converter->extremes, converter->stream, NULL);
+  g_clear_pointer (&converter->extremes, gst_memory_unref);
+  gdl_stream_free (converter->device, converter->stream);
+  g_clear_pointer (&converter->pool, gdl_target_pool_free);
+  g_free (converter);
 }
 
 /* -1 for a type that is no level. */
@@ -166,26 +145,26 @@ read_shape (const GdlPictureOptions *options, const DLTensor *tensor, GdlPicture
   picture->kind.width = (gint)shape[2 - last];
   *n_channels = shape[last ? 2 : 0];
   *channel_step = last ? 1 : shape[1] * shape[2];
-  picture->job.step_x = last ? *n_channels : 1;
-  picture->job.step_y = picture->job.step_x * picture->kind.width;
+  picture->params.step_x = last ? *n_channels : 1;
+  picture->params.step_y = picture->params.step_x * picture->kind.width;
   return NULL;
 }
 
 /* NULL, or why @tensor, which is compact, is not a picture. */
 static const gchar *
-describe (const GdlDeveloper *developer, const DLTensor *tensor, GdlPicture *picture)
+describe (const GdlToVideo *converter, const DLTensor *tensor, GdlPicture *picture)
 {
-  const GdlPictureOptions *options = &developer->options;
+  const GdlPictureOptions *options = converter->options;
   const gboolean counts_to_255 = tensor->dtype.code == kDLInt || tensor->dtype.code == kDLUInt;
-  const gdouble scale = options->scale != 0 ? options->scale : counts_to_255 ? 1 : 1.0 / 255;
+  const gdouble scale = converter->scale != 0 ? converter->scale : counts_to_255 ? 1 : 1.0 / 255;
   gint64 n_channels = 0, channel_step = 0;
   const gchar *obstacle = read_shape (options, tensor, picture, &n_channels, &channel_step);
 
   if (obstacle)
     return obstacle;
-  picture->job.number = number_of (tensor->dtype);
+  picture->params.number = number_of (tensor->dtype);
   picture->kind.is_gray = n_channels == 1 || options->channel >= 0;
-  if (picture->job.number < 0)
+  if (picture->params.number < 0)
     return "Its type cannot be shown. Have the model give float32";
   if (options->channel >= n_channels)
     return "It has fewer channels than the one that is chosen. Check channel and layout";
@@ -198,15 +177,15 @@ describe (const GdlDeveloper *developer, const DLTensor *tensor, GdlPicture *pic
     const gint order = options->channels == GDL_CHANNELS_BGR ? 2 - colour : colour;
     const gint channel = picture->kind.is_gray ? MAX (options->channel, 0) : order;
 
-    picture->job.starts[colour] = channel * channel_step;
-    picture->job.gain[colour] = (gfloat)(developer->std[MIN (channel, 2)] / scale);
-    picture->job.bias[colour] = (gfloat)(developer->mean[MIN (channel, 2)] / scale);
+    picture->params.starts[colour] = channel * channel_step;
+    picture->params.gain[colour] = (gfloat)(converter->std[MIN (channel, 2)] / scale);
+    picture->params.bias[colour] = (gfloat)(converter->mean[MIN (channel, 2)] / scale);
   }
   return NULL;
 }
 
 static gboolean
-open_named (GdlDeveloper *developer, GstBuffer *buffer, const gchar *name, GdlPicture *picture,
+open_named (GdlToVideo *converter, GstBuffer *buffer, const gchar *name, GdlPicture *picture,
             GError **error)
 {
   g_autoptr (GstMemory) tensor = gst_dlpack_buffer_get_tensor (buffer, name, error);
@@ -216,7 +195,7 @@ open_named (GdlDeveloper *developer, GstBuffer *buffer, const gchar *name, GdlPi
 
   if (!tensor)
     return FALSE;
-  obstacle = describe (developer, gst_dlpack_memory_get_tensor (tensor), picture);
+  obstacle = describe (converter, gst_dlpack_memory_get_tensor (tensor), picture);
   if (!obstacle) {
     picture->tensor = g_steal_pointer (&tensor);
     return TRUE;
@@ -228,15 +207,15 @@ open_named (GdlDeveloper *developer, GstBuffer *buffer, const gchar *name, GdlPi
 }
 
 gboolean
-gdl_developer_find (GdlDeveloper *developer, GstBuffer *buffer, GdlPicture *picture, GError **error)
+gdl_to_video_find (GdlToVideo *converter, GstBuffer *buffer, GdlPicture *picture, GError **error)
 {
   g_auto (GStrv) names = NULL;
   g_autofree gchar *list = NULL;
   const gchar *output = NULL;
   guint n_outputs = 0;
 
-  if (developer->options.tensor)
-    return open_named (developer, buffer, developer->options.tensor, picture, error);
+  if (converter->options->tensor)
+    return open_named (converter, buffer, converter->options->tensor, picture, error);
   names = gst_dlpack_buffer_list_tensors (buffer);
   for (gchar **name = names; *name; name++) {
     if (!g_str_equal (*name, INPUT_TENSOR) && !g_str_has_suffix (*name, "." INPUT_TENSOR)) {
@@ -244,13 +223,13 @@ gdl_developer_find (GdlDeveloper *developer, GstBuffer *buffer, GdlPicture *pict
       n_outputs++;
     }
   }
-  /* On a frame that the model passed over, its input is no stand-in for its output. */
+  /* On a frame that the model passed over, its input cannot replace its output. */
   if (n_outputs == 0 && (!names[0] || gdl_buffer_is_skipped (buffer)))
     return gdl_fail (error, GST_DLPACK_ERROR_NOT_FOUND,
                      "The buffer has no tensor to show. Put dlpackinfer upstream, and do not set "
                      "attach-tensors=never on it.");
   if (n_outputs <= 1)
-    return open_named (developer, buffer, output ? output : INPUT_TENSOR, picture, error);
+    return open_named (converter, buffer, output ? output : INPUT_TENSOR, picture, error);
   list = g_strjoinv (", ", names);
   return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                    "The buffer has several tensors. Set tensor to one of: %s.", list);
@@ -263,80 +242,82 @@ count_cells (gint pixels, guint subsampling)
 }
 
 static void
-paint_on_host (GdlDeveloper *developer, GdlPictureJob job)
+draw_on_host (GdlToVideo *converter, GdlPictureParams params)
 {
-  const GdlSurface *surface = &job.surface;
+  const GdlSurface *surface = &params.surface;
   GdlExtremes extremes;
 
-  if (developer->stretches) {
-    extremes = gdl_picture_get_extremes (&job, 0, 0, 1, 1);
-    job.extremes = &extremes;
+  if (converter->stretches) {
+    extremes = gdl_picture_get_extremes (&params, 0, 0, 1, 1);
+    params.extremes = &extremes;
   }
   for (guint row = 0; row < count_cells (surface->height, surface->sampling.sub_y); row++)
     for (guint column = 0; column < count_cells (surface->width, surface->sampling.sub_x); column++)
-      gdl_picture_paint_cell (&job, column, row);
+      gdl_picture_draw_cell (&params, column, row);
 }
 
 static gboolean
-measure (GdlDeveloper *developer, GdlPictureJob *job, GError **error)
+measure (GdlToVideo *converter, GdlPictureParams *params, GError **error)
 {
   static const GdlKernel kernel = {.fatbin = gdl_fatbin_draw, .name = "measure_picture"};
-  const GdlLaunch rows = {.grid = {MIN (job->surface.height, MEASURING_BLOCKS)},
+  const GdlLaunch rows = {.grid = {MIN (params->surface.height, MEASURING_BLOCKS)},
                           .block = {GDL_DRAW_THREADS}};
-  GdlDevice *device = developer->device;
+  GdlDevice *device = converter->device;
 
-  if (!developer->extremes)
-    developer->extremes = gdl_pool_acquire_bytes (gdl_pool_get_shared (device, GDL_SPACE_DEVICE),
+  if (!converter->extremes)
+    converter->extremes = gdl_pool_acquire_bytes (gdl_pool_get_shared (device, GDL_SPACE_DEVICE),
                                                   sizeof (GdlExtremes), error);
-  if (!developer->extremes)
+  if (!converter->extremes)
     return FALSE;
-  job->extremes = gst_dlpack_memory_get_tensor (developer->extremes)->data;
-  return gdl_stream_zero (device, developer->stream, job->extremes, sizeof (GdlExtremes), error) &&
-         gdl_kernel_launch (device, developer->stream, &kernel, &rows, job, sizeof *job, error);
+  params->extremes = gst_dlpack_memory_get_tensor (converter->extremes)->data;
+  return gdl_stream_zero (device, converter->stream, params->extremes, sizeof (GdlExtremes),
+                          error) &&
+         gdl_kernel_launch (device, converter->stream, &kernel, &rows, params, sizeof *params,
+                            error);
 }
 
 static gboolean
-launch (GdlDeveloper *developer, GdlPictureJob job, GError **error)
+launch (GdlToVideo *converter, GdlPictureParams params, GError **error)
 {
   static const GdlKernel kernel = {.fatbin = gdl_fatbin_draw, .name = "draw_picture"};
-  const GdlSurface *surface = &job.surface;
+  const GdlSurface *surface = &params.surface;
   const guint columns = count_cells (surface->width, surface->sampling.sub_x);
   const GdlLaunch cells = {.grid = {count_cells (surface->height, surface->sampling.sub_y),
                                     (columns + GDL_DRAW_THREADS - 1) / GDL_DRAW_THREADS},
                            .block = {GDL_DRAW_THREADS}};
 
-  return (!developer->stretches || measure (developer, &job, error)) &&
-         gdl_kernel_launch (developer->device, developer->stream, &kernel, &cells, &job, sizeof job,
-                            error);
+  return (!converter->stretches || measure (converter, &params, error)) &&
+         gdl_kernel_launch (converter->device, converter->stream, &kernel, &cells, &params,
+                            sizeof params, error);
 }
 
 GstBuffer *
-gdl_developer_make_frame (GdlDeveloper *developer, const GdlPicture *picture, const GdlVideo *video,
-                          GError **error)
+gdl_to_video_make_frame (GdlToVideo *converter, const GdlPicture *picture, const GdlVideo *video,
+                         GError **error)
 {
   GdlDevice *device = gdl_memory_get_device (picture->tensor);
   g_autoptr (GstBuffer) buffer =
-      gdl_sheets_acquire (developer->sheets, device, &video->info, error);
+      gdl_target_pool_acquire (&converter->pool, device, &video->info, error);
   g_autoptr (GdlFrame) frame =
       buffer ? gdl_frame_open (buffer, &video->info, device, GST_MAP_WRITE, NULL, error) : NULL;
   g_autoptr (GdlEvent) done = NULL;
-  GdlPictureJob job = picture->job;
+  GdlPictureParams params = picture->params;
 
   if (!frame)
     return NULL;
-  job.surface = gdl_surface_of (frame);
-  job.mixer = gdl_mixer_of (video);
-  job.values = gst_dlpack_memory_get_tensor (picture->tensor)->data;
+  params.surface = gdl_surface_of (frame);
+  params.matrix = gdl_colour_matrix_of (video);
+  params.values = gst_dlpack_memory_get_tensor (picture->tensor)->data;
   if (!gdl_device_is_cuda (device)) {
     if (!gst_dlpack_memory_wait (picture->tensor, GST_DLPACK_NO_STREAM, error))
       return NULL;
-    paint_on_host (developer, job);
+    draw_on_host (converter, params);
     return g_steal_pointer (&buffer);
   }
-  if (!gdl_stream_wait (device, developer->stream, frame->ready, error) ||
-      !gst_dlpack_memory_wait (picture->tensor, developer->stream, error) ||
-      !launch (developer, job, error) ||
-      !gdl_sheet_close (g_steal_pointer (&frame), developer->stream, &done, error))
+  if (!gdl_stream_wait (device, converter->stream, frame->ready, error) ||
+      !gst_dlpack_memory_wait (picture->tensor, converter->stream, error) ||
+      !launch (converter, params, error) ||
+      !gdl_render_target_close (g_steal_pointer (&frame), converter->stream, &done, error))
     return NULL;
   gdl_memory_add_event (picture->tensor, done);
   return g_steal_pointer (&buffer);

@@ -23,18 +23,18 @@ typedef struct {
 } GdlDriverCopy;
 
 /* Not thread-safe. */
-typedef struct GdlTally GdlTally;
+typedef struct GdlAuditTotals GdlAuditTotals;
 
-GdlTally *gdl_tally_new (void);
-void gdl_tally_free (GdlTally *tally);
+GdlAuditTotals *gdl_audit_totals_new (void);
+void gdl_audit_totals_free (GdlAuditTotals *totals);
 
-void gdl_tally_add_copy (GdlTally *tally, const GdlDriverCopy *copy);
-void gdl_tally_add_lost (GdlTally *tally, guint64 records);
+void gdl_audit_totals_add_copy (GdlAuditTotals *totals, const GdlDriverCopy *copy);
+void gdl_audit_totals_add_lost (GdlAuditTotals *totals, guint64 records);
 
 /* As GdlFrameFunc. */
-void gdl_tally_add_frame (GdlTally *tally, const gchar *element, gboolean is_new);
+void gdl_audit_totals_add_frame (GdlAuditTotals *totals, const gchar *element, gboolean is_new);
 
 /* As gst_dlpack_audit_stop() documents it. */
-GstStructure *gdl_tally_report (GdlTally *tally);
+GstStructure *gdl_audit_totals_report (GdlAuditTotals *totals);
 
-G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlTally, gdl_tally_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlAuditTotals, gdl_audit_totals_free)

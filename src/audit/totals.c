@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "audit/tally.h"
+#include "audit/totals.h"
 
 /* Copies that differ only in when they were made. `origin.running` is that of any of them. */
 typedef struct {
@@ -11,7 +11,7 @@ typedef struct {
   guint64 count;
 } Group;
 
-struct GdlTally {
+struct GdlAuditTotals {
   GHashTable *groups;         /* a set of Group */
   GHashTable *element_frames; /* interned name to guint64 */
   guint64 frames;
@@ -70,55 +70,55 @@ equal_groups (gconstpointer first, gconstpointer second)
          a->direction == b->direction && a->size == b->size && a->in_graph == b->in_graph;
 }
 
-GdlTally *
-gdl_tally_new (void)
+GdlAuditTotals *
+gdl_audit_totals_new (void)
 {
-  GdlTally *tally = g_new0 (GdlTally, 1);
+  GdlAuditTotals *totals = g_new0 (GdlAuditTotals, 1);
 
-  tally->groups = g_hash_table_new_full (hash_group, equal_groups, g_free, NULL);
-  tally->element_frames = g_hash_table_new_full (NULL, NULL, NULL, g_free);
-  return tally;
+  totals->groups = g_hash_table_new_full (hash_group, equal_groups, g_free, NULL);
+  totals->element_frames = g_hash_table_new_full (NULL, NULL, NULL, g_free);
+  return totals;
 }
 
 void
-gdl_tally_free (GdlTally *tally)
+gdl_audit_totals_free (GdlAuditTotals *totals)
 {
-  g_hash_table_unref (tally->groups);
-  g_hash_table_unref (tally->element_frames);
-  g_free (tally);
+  g_hash_table_unref (totals->groups);
+  g_hash_table_unref (totals->element_frames);
+  g_free (totals);
 }
 
 void
-gdl_tally_add_copy (GdlTally *tally, const GdlDriverCopy *copy)
+gdl_audit_totals_add_copy (GdlAuditTotals *totals, const GdlDriverCopy *copy)
 {
   Group wanted = {.copy = *copy};
-  Group *group = g_hash_table_lookup (tally->groups, &wanted);
+  Group *group = g_hash_table_lookup (totals->groups, &wanted);
 
   if (!group) {
     group = g_memdup2 (&wanted, sizeof wanted);
-    g_hash_table_add (tally->groups, group);
+    g_hash_table_add (totals->groups, group);
   }
   group->copy.origin.running |= copy->origin.running;
   group->count++;
 }
 
 void
-gdl_tally_add_lost (GdlTally *tally, guint64 records)
+gdl_audit_totals_add_lost (GdlAuditTotals *totals, guint64 records)
 {
-  tally->lost += records;
+  totals->lost += records;
 }
 
 void
-gdl_tally_add_frame (GdlTally *tally, const gchar *element, gboolean is_new)
+gdl_audit_totals_add_frame (GdlAuditTotals *totals, const gchar *element, gboolean is_new)
 {
-  guint64 *frames = g_hash_table_lookup (tally->element_frames, element);
+  guint64 *frames = g_hash_table_lookup (totals->element_frames, element);
 
   if (!frames) {
     frames = g_new0 (guint64, 1);
-    g_hash_table_insert (tally->element_frames, (gpointer)element, frames);
+    g_hash_table_insert (totals->element_frames, (gpointer)element, frames);
   }
   (*frames)++;
-  tally->frames += is_new ? 1 : 0;
+  totals->frames += is_new ? 1 : 0;
 }
 
 static const gchar *
@@ -154,11 +154,11 @@ advise (const Group *group)
 }
 
 static GstStructure *
-describe_group (GdlTally *tally, const Group *group)
+describe_group (GdlAuditTotals *totals, const Group *group)
 {
   const GdlDriverCopy *copy = &group->copy;
-  const guint64 *own_frames = g_hash_table_lookup (tally->element_frames, copy->origin.name);
-  guint64 frames = own_frames ? *own_frames : tally->frames;
+  const guint64 *own_frames = g_hash_table_lookup (totals->element_frames, copy->origin.name);
+  guint64 frames = own_frames ? *own_frames : totals->frames;
   gdouble per_frame = is_steady (group) && frames ? (gdouble)group->count / frames : 0;
   GstStructure *fields = gst_structure_new_empty ("dlpack-copies");
 
@@ -189,9 +189,9 @@ compare_groups (gconstpointer first, gconstpointer second)
 }
 
 GstStructure *
-gdl_tally_report (GdlTally *tally)
+gdl_audit_totals_report (GdlAuditTotals *totals)
 {
-  g_autoptr (GList) sorted = g_list_sort (g_hash_table_get_keys (tally->groups), compare_groups);
+  g_autoptr (GList) sorted = g_list_sort (g_hash_table_get_keys (totals->groups), compare_groups);
   GValue groups = G_VALUE_INIT;
   struct {
     guint64 copies, bytes;
@@ -209,14 +209,14 @@ gdl_tally_report (GdlTally *tally)
       steady.bytes += group->count * group->copy.size;
     }
     g_value_init (&item, GST_TYPE_STRUCTURE);
-    g_value_take_boxed (&item, describe_group (tally, group));
+    g_value_take_boxed (&item, describe_group (totals, group));
     gst_value_array_append_and_take_value (&groups, &item);
   }
 
   GstStructure *report = gst_structure_new (
-      "dlpack-audit", "frames", G_TYPE_UINT64, tally->frames, "copies", G_TYPE_UINT64, all.copies,
+      "dlpack-audit", "frames", G_TYPE_UINT64, totals->frames, "copies", G_TYPE_UINT64, all.copies,
       "bytes", G_TYPE_UINT64, all.bytes, "steady-copies", G_TYPE_UINT64, steady.copies,
-      "steady-bytes", G_TYPE_UINT64, steady.bytes, "lost", G_TYPE_UINT64, tally->lost, NULL);
+      "steady-bytes", G_TYPE_UINT64, steady.bytes, "lost", G_TYPE_UINT64, totals->lost, NULL);
   gst_structure_take_value (report, "groups", &groups);
   return report;
 }

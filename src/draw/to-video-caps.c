@@ -3,11 +3,10 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "draw/picture.h"
+#include "draw/to-video.h"
 
 #include "tensor/cuda-frame.h"
-
-#define MAX_STANDARD_DEFINITION_LINES 576
+#include "video/video.h"
 
 /* The best first: those that lose nothing of 8 bits, and then those that encoders take. */
 #define COLOUR_FORMATS "{ RGB, RGBx, RGBA, BGRx, BGRA, BGR, NV12, I420 }"
@@ -48,8 +47,9 @@ state_colorimetry (GstStructure *structure, gint height)
       gst_video_format_from_string (gst_structure_get_string (structure, "format")));
 
   if (GST_VIDEO_FORMAT_INFO_IS_YUV (format) && !gst_structure_has_field (structure, "colorimetry"))
-    gst_structure_set (structure, "colorimetry", G_TYPE_STRING,
-                       height > MAX_STANDARD_DEFINITION_LINES ? "bt709" : "bt601", NULL);
+    gst_structure_set (
+        structure, "colorimetry", G_TYPE_STRING,
+        gdl_video_guess_matrix (height) == GST_VIDEO_COLOR_MATRIX_BT709 ? "bt709" : "bt601", NULL);
 }
 
 GstCaps *

@@ -28,41 +28,41 @@ typedef struct {
 /* The kernels' parameter. The surface has the picture's size. */
 typedef struct {
   GdlSurface surface;
-  GdlMixer mixer;
+  GdlColourMatrix matrix;
   const void *values;
   int32_t number;         /* a GdlNumber */
   int64_t step_x, step_y; /* elements */
   int64_t starts[3];      /* the first element of red, green and blue */
   float gain[3], bias[3]; /* to 0 to 255, unless there are @extremes */
   GdlExtremes *extremes;
-} GdlPictureJob;
+} GdlPictureParams;
 
 GDL_INLINE float
-gdl_picture_read (const GdlPictureJob *job, int colour, int x, int y)
+gdl_picture_read (const GdlPictureParams *params, int colour, int x, int y)
 {
-  const int64_t at = job->starts[colour] + x * job->step_x + y * job->step_y;
+  const int64_t at = params->starts[colour] + x * params->step_x + y * params->step_y;
 
-  switch (job->number) {
+  switch (params->number) {
     case GDL_NUMBER_FLOAT32:
-      return ((const float *)job->values)[at];
+      return ((const float *)params->values)[at];
     case GDL_NUMBER_FLOAT16:
-      return gdl_float_from_half (((const uint16_t *)job->values)[at]);
+      return gdl_float_from_half (((const uint16_t *)params->values)[at]);
     case GDL_NUMBER_BFLOAT16:
-      return gdl_float_from_bits ((uint32_t)((const uint16_t *)job->values)[at] << 16);
+      return gdl_float_from_bits ((uint32_t)((const uint16_t *)params->values)[at] << 16);
     case GDL_NUMBER_FLOAT64:
-      return (float)((const double *)job->values)[at];
+      return (float)((const double *)params->values)[at];
     case GDL_NUMBER_UINT8:
-      return ((const uint8_t *)job->values)[at];
+      return ((const uint8_t *)params->values)[at];
     case GDL_NUMBER_INT8:
-      return ((const int8_t *)job->values)[at];
+      return ((const int8_t *)params->values)[at];
     case GDL_NUMBER_UINT16:
-      return ((const uint16_t *)job->values)[at];
+      return ((const uint16_t *)params->values)[at];
     case GDL_NUMBER_INT16:
-      return ((const int16_t *)job->values)[at];
+      return ((const int16_t *)params->values)[at];
     case GDL_NUMBER_INT32:
-      return (float)((const int32_t *)job->values)[at];
+      return (float)((const int32_t *)params->values)[at];
     default:
-      return (float)((const int64_t *)job->values)[at];
+      return (float)((const int64_t *)params->values)[at];
   }
 }
 
@@ -90,15 +90,15 @@ gdl_extremes_join (GdlExtremes a, GdlExtremes b)
 
 /* Of every @step_x-th pixel of every @step_y-th row, from @x and @y. */
 GDL_INLINE GdlExtremes
-gdl_picture_get_extremes (const GdlPictureJob *job, int x, int y, int step_x, int step_y)
+gdl_picture_get_extremes (const GdlPictureParams *params, int x, int y, int step_x, int step_y)
 {
-  const int n_colours = job->starts[0] == job->starts[1] ? 1 : 3;
+  const int n_colours = params->starts[0] == params->starts[1] ? 1 : 3;
   GdlExtremes extremes = {0, 0};
 
-  for (int row = y; row < job->surface.height; row += step_y) {
-    for (int column = x; column < job->surface.width; column += step_x) {
+  for (int row = y; row < params->surface.height; row += step_y) {
+    for (int column = x; column < params->surface.width; column += step_x) {
       for (int colour = 0; colour < n_colours; colour++) {
-        const float value = gdl_picture_read (job, colour, column, row);
+        const float value = gdl_picture_read (params, colour, column, row);
         const GdlExtremes own = {gdl_value_to_rank (value), gdl_value_to_rank (-value)};
 
         if (fabsf (value) < INFINITY)
@@ -111,34 +111,34 @@ gdl_picture_get_extremes (const GdlPictureJob *job, int x, int y, int step_x, in
 
 /* From 0 to 255. NaN is 0, and so is everything in a flat picture that is stretched. */
 GDL_INLINE float
-gdl_picture_get_level (const GdlPictureJob *job, int colour, int x, int y)
+gdl_picture_get_level (const GdlPictureParams *params, int colour, int x, int y)
 {
-  const float value = gdl_picture_read (job, colour, x, y);
+  const float value = gdl_picture_read (params, colour, x, y);
 
-  if (!job->extremes)
-    return gdl_clamp (value * job->gain[colour] + job->bias[colour], 255);
+  if (!params->extremes)
+    return gdl_clamp (value * params->gain[colour] + params->bias[colour], 255);
 
-  const float least = -gdl_value_from_rank (job->extremes->least);
+  const float least = -gdl_value_from_rank (params->extremes->least);
 
-  return gdl_clamp ((value - least) / (gdl_value_from_rank (job->extremes->greatest) - least) * 255,
-                    255);
+  return gdl_clamp (
+      (value - least) / (gdl_value_from_rank (params->extremes->greatest) - least) * 255, 255);
 }
 
 /* @column and @row count cells. */
 GDL_INLINE void
-gdl_picture_paint_cell (const GdlPictureJob *job, int column, int row)
+gdl_picture_draw_cell (const GdlPictureParams *params, int column, int row)
 {
-  const GdlSurface *surface = &job->surface;
+  const GdlSurface *surface = &params->surface;
   const GdlArea cell = gdl_surface_get_cell (surface, column << surface->sampling.sub_x,
                                              row << surface->sampling.sub_y);
   GdlInk sum = {{0, 0, 0}, 0};
 
   for (int y = cell.top; y < cell.bottom; y++) {
     for (int x = cell.left; x < cell.right; x++) {
-      const GdlRgb colour = {gdl_picture_get_level (job, 0, x, y),
-                             gdl_picture_get_level (job, 1, x, y),
-                             gdl_picture_get_level (job, 2, x, y)};
-      const GdlInk ink = gdl_mixer_mix (&job->mixer, colour);
+      const GdlRgb colour = {gdl_picture_get_level (params, 0, x, y),
+                             gdl_picture_get_level (params, 1, x, y),
+                             gdl_picture_get_level (params, 2, x, y)};
+      const GdlInk ink = gdl_colour_matrix_apply (&params->matrix, colour);
 
       gdl_surface_blend_pixel (surface, x, y, ink);
       sum = gdl_ink_add (sum, ink, 1);

@@ -19,16 +19,16 @@ typedef enum {
 } GdlShow;
 
 typedef struct {
-  GdlPage page; /* it needs a font only to show text */
-  GdlMixer mixer;
+  GdlTextTarget target; /* it needs a font only to show text */
+  GdlColourMatrix matrix;
   GdlShow show;
   gint line_width;
   gfloat mask_opacity;
   const gchar *const *hidden; /* labels of which nothing is shown, as gdl_labels_match() takes */
-} GdlScene;
+} GdlVisualization;
 
-/* Adds to the page's sketch. */
-void gdl_scene_draw (const GdlScene *scene, const GdlAnnotations *annotations);
+/* Adds to the target's list. */
+void gdl_visualization_draw (const GdlVisualization *vis, const GdlAnnotations *annotations);
 
 /* Whether @label is one of @labels, in any case, or those hold `*`. */
 gboolean gdl_labels_match (const gchar *const *labels, const gchar *label);

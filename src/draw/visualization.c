@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "draw/scene.h"
+#include "draw/visualization.h"
 
 #define MOST_LINES 16
 #define MOST_FRAME_RANKS 3
@@ -69,9 +69,9 @@ rgb_of (guint32 colour)
 }
 
 static GdlInk
-ink_of (const GdlScene *scene, guint32 colour)
+ink_of (const GdlVisualization *vis, guint32 colour)
 {
-  return gdl_mixer_mix (&scene->mixer, rgb_of (colour));
+  return gdl_colour_matrix_apply (&vis->matrix, rgb_of (colour));
 }
 
 static guint32
@@ -87,14 +87,14 @@ colour_of (const GdlObject *object)
 }
 
 static GdlCaption
-make_caption (const GdlScene *scene, const gchar *label, gfloat score, guint32 colour)
+make_caption (const GdlVisualization *vis, const gchar *label, gfloat score, guint32 colour)
 {
   const gboolean is_light = gdl_rgb_to_gray (rgb_of (colour)) > 128;
 
   return (GdlCaption){.label = label,
-                      .score = scene->show & GDL_SHOW_SCORES ? score : NO_SCORE,
-                      .plate = ink_of (scene, colour),
-                      .text = ink_of (scene, is_light ? CHARCOAL : WHITE)};
+                      .score = vis->show & GDL_SHOW_SCORES ? score : NO_SCORE,
+                      .background = ink_of (vis, colour),
+                      .text = ink_of (vis, is_light ? CHARCOAL : WHITE)};
 }
 
 /* The corner that is @across and @down from the centre, in halves of the box's size. */
@@ -135,7 +135,7 @@ gdl_object_get_bounds (const GdlObject *object)
 }
 
 static void
-draw_rotated_box (const GdlScene *scene, const GdlObject *object, GdlInk ink)
+draw_rotated_box (const GdlVisualization *vis, const GdlObject *object, GdlInk ink)
 {
   static const gint signs[] = {-1, -1, 1, 1, -1, -1};
   gfloat x0, y0, x1, y1;
@@ -143,39 +143,40 @@ draw_rotated_box (const GdlScene *scene, const GdlObject *object, GdlInk ink)
   for (gint side = 0; side < 4; side++) {
     find_corner (object, signs[side + 1], signs[side], &x0, &y0);
     find_corner (object, signs[side + 2], signs[side + 1], &x1, &y1);
-    gdl_sketch_line (scene->page.sketch, x0, y0, x1, y1, scene->line_width / 2.0F, ink);
+    gdl_display_list_line (vis->target.list, x0, y0, x1, y1, vis->line_width / 2.0F, ink);
   }
 }
 
 /* The outline lies inside the box, so that all four sides show at the frame's edge. */
 static void
-draw_box (const GdlScene *scene, const GdlObject *object)
+draw_box (const GdlVisualization *vis, const GdlObject *object)
 {
-  const GdlInk ink = ink_of (scene, colour_of (object));
-  GdlSketch *sketch = scene->page.sketch;
+  const GdlInk ink = ink_of (vis, colour_of (object));
+  GdlDisplayList *list = vis->target.list;
   gint across, down;
   GdlRect box;
 
-  if (!gdl_rect_intersect (gdl_object_get_bounds (object), sketch->picture, &box))
+  if (!gdl_rect_intersect (gdl_object_get_bounds (object), list->picture, &box))
     return;
   if (object->rotation != 0) {
-    draw_rotated_box (scene, object, ink);
+    draw_rotated_box (vis, object, ink);
     return;
   }
-  across = MIN (scene->line_width, box.width);
-  down = MIN (scene->line_width, box.height);
-  gdl_sketch_fill (sketch, (GdlRect){box.x, box.y, box.width, down}, ink);
-  gdl_sketch_fill (sketch, (GdlRect){box.x, box.y + box.height - down, box.width, down}, ink);
-  gdl_sketch_fill (sketch, (GdlRect){box.x, box.y, across, box.height}, ink);
-  gdl_sketch_fill (sketch, (GdlRect){box.x + box.width - across, box.y, across, box.height}, ink);
+  across = MIN (vis->line_width, box.width);
+  down = MIN (vis->line_width, box.height);
+  gdl_display_list_fill (list, (GdlRect){box.x, box.y, box.width, down}, ink);
+  gdl_display_list_fill (list, (GdlRect){box.x, box.y + box.height - down, box.width, down}, ink);
+  gdl_display_list_fill (list, (GdlRect){box.x, box.y, across, box.height}, ink);
+  gdl_display_list_fill (list, (GdlRect){box.x + box.width - across, box.y, across, box.height},
+                         ink);
 }
 
 static void
-draw_keypoints (const GdlScene *scene, const GdlObject *object, const GdlKeypoint *points)
+draw_keypoints (const GdlVisualization *vis, const GdlObject *object, const GdlKeypoint *points)
 {
-  const GdlInk ink = ink_of (scene, colour_of (object));
-  const gfloat width = scene->line_width;
-  GdlSketch *sketch = scene->page.sketch;
+  const GdlInk ink = ink_of (vis, colour_of (object));
+  const gfloat width = vis->line_width;
+  GdlDisplayList *list = vis->target.list;
   guint n_limbs;
   const GdlLimb *limbs = gdl_keypoints_get_skeleton (object->n_keypoints, &n_limbs);
 
@@ -183,25 +184,25 @@ draw_keypoints (const GdlScene *scene, const GdlObject *object, const GdlKeypoin
     const GdlKeypoint from = points[limbs[i].from], to = points[limbs[i].to];
 
     if (from.score >= LEAST_KEYPOINT_SCORE && to.score >= LEAST_KEYPOINT_SCORE)
-      gdl_sketch_line (sketch, from.x, from.y, to.x, to.y, width / 2, ink);
+      gdl_display_list_line (list, from.x, from.y, to.x, to.y, width / 2, ink);
   }
   for (const GdlKeypoint *point = points; point < points + object->n_keypoints; point++) {
     if (!(point->score >= LEAST_KEYPOINT_SCORE))
       continue;
-    gdl_sketch_line (sketch, point->x, point->y, point->x, point->y, width * 1.5F + 0.5F, ink);
-    gdl_sketch_line (sketch, point->x, point->y, point->x, point->y, width * 0.75F + 0.25F,
-                     ink_of (scene, WHITE));
+    gdl_display_list_line (list, point->x, point->y, point->x, point->y, width * 1.5F + 0.5F, ink);
+    gdl_display_list_line (list, point->x, point->y, point->x, point->y, width * 0.75F + 0.25F,
+                           ink_of (vis, WHITE));
   }
 }
 
 static gboolean
-shows_class (const GdlScene *scene, const gchar *label)
+shows_class (const GdlVisualization *vis, const gchar *label)
 {
-  return !gdl_label_is_background (label) && !gdl_labels_match (scene->hidden, label);
+  return !gdl_label_is_background (label) && !gdl_labels_match (vis->hidden, label);
 }
 
 static void
-draw_class_map (const GdlScene *scene, const GdlMask *map)
+draw_class_map (const GdlVisualization *vis, const GdlMask *map)
 {
   GdlInk inks[GDL_MASK_IDS];
   gboolean shows_any = FALSE;
@@ -209,98 +210,98 @@ draw_class_map (const GdlScene *scene, const GdlMask *map)
   if (!map->pixels)
     return;
   for (guint id = 0; id < GDL_MASK_IDS; id++) {
-    const gboolean shows = shows_class (scene, map->labels[id]);
+    const gboolean shows = shows_class (vis, map->labels[id]);
 
-    inks[id] = shows ? gdl_ink_thin (ink_of (scene, choose_colour (id)), scene->mask_opacity)
-                     : (GdlInk){0};
+    inks[id] =
+        shows ? gdl_ink_scale (ink_of (vis, choose_colour (id)), vis->mask_opacity) : (GdlInk){0};
     shows_any |= shows;
   }
   if (shows_any)
-    gdl_sketch_classes (scene->page.sketch, map, inks);
+    gdl_display_list_classes (vis->target.list, map, inks);
 }
 
 static void
-draw_masks (const GdlScene *scene, const GdlObject *object)
+draw_masks (const GdlVisualization *vis, const GdlObject *object)
 {
   if (object->mask.pixels)
-    gdl_sketch_mask (scene->page.sketch, &object->mask,
-                     gdl_ink_thin (ink_of (scene, colour_of (object)), scene->mask_opacity));
-  draw_class_map (scene, &object->class_map);
+    gdl_display_list_mask (vis->target.list, &object->mask,
+                           gdl_ink_scale (ink_of (vis, colour_of (object)), vis->mask_opacity));
+  draw_class_map (vis, &object->class_map);
 }
 
 /* Under the object's own line, one for the best class of each model that ran on it. */
 static void
-write_object (const GdlScene *scene, const GdlObject *object, const GArray *classes)
+write_object (const GdlVisualization *vis, const GdlObject *object, const GArray *classes)
 {
   GdlCaption lines[MOST_LINES];
   guint n_lines;
 
-  lines[0] = make_caption (scene, scene->show & GDL_SHOW_LABELS ? object->label : "", object->score,
+  lines[0] = make_caption (vis, vis->show & GDL_SHOW_LABELS ? object->label : "", object->score,
                            colour_of (object));
-  lines[0].has_track = object->is_tracked && (scene->show & GDL_SHOW_TRACKS);
+  lines[0].has_track = object->is_tracked && (vis->show & GDL_SHOW_TRACKS);
   lines[0].track = object->track;
   n_lines = *lines[0].label || lines[0].has_track || lines[0].score >= 0;
-  for (guint i = 0; (scene->show & GDL_SHOW_CLASSES) && i < object->n_classes; i++) {
+  for (guint i = 0; (vis->show & GDL_SHOW_CLASSES) && i < object->n_classes; i++) {
     const GdlClass found = g_array_index (classes, GdlClass, object->first_class + i);
 
     if (found.rank == 0 && n_lines < MOST_LINES)
-      lines[n_lines++] = make_caption (scene, found.label, found.score, colour_of (object));
+      lines[n_lines++] = make_caption (vis, found.label, found.score, colour_of (object));
   }
-  gdl_page_write (&scene->page, gdl_object_get_bounds (object), lines, n_lines);
+  gdl_captions_draw (&vis->target, gdl_object_get_bounds (object), lines, n_lines);
 }
 
 /* The frame's best classes, and then the key to its class map. */
 static void
-write_frame (const GdlScene *scene, const GdlAnnotations *annotations)
+write_frame (const GdlVisualization *vis, const GdlAnnotations *annotations)
 {
   const GdlShow for_key = GDL_SHOW_MASKS | GDL_SHOW_LABELS;
   const GdlMask *map = &annotations->class_map;
   GdlCaption lines[MOST_LINES];
   guint n_lines = 0;
 
-  for (guint i = 0; (scene->show & GDL_SHOW_CLASSES) && i < annotations->classes->len; i++) {
+  for (guint i = 0; (vis->show & GDL_SHOW_CLASSES) && i < annotations->classes->len; i++) {
     const GdlClass found = g_array_index (annotations->classes, GdlClass, i);
 
     if (found.rank < MOST_FRAME_RANKS && n_lines < MOST_LINES)
       lines[n_lines++] =
-          make_caption (scene, found.label, found.score, found.rank ? CHARCOAL : choose_colour (1));
+          make_caption (vis, found.label, found.score, found.rank ? CHARCOAL : choose_colour (1));
   }
-  for (guint id = 0; (scene->show & for_key) == for_key && map->pixels && id < GDL_MASK_IDS; id++)
-    if (shows_class (scene, map->labels[id]) && n_lines < MOST_LINES)
-      lines[n_lines++] = make_caption (scene, map->labels[id], NO_SCORE, choose_colour (id));
-  gdl_page_write_footer (&scene->page, lines, n_lines);
+  for (guint id = 0; (vis->show & for_key) == for_key && map->pixels && id < GDL_MASK_IDS; id++)
+    if (shows_class (vis, map->labels[id]) && n_lines < MOST_LINES)
+      lines[n_lines++] = make_caption (vis, map->labels[id], NO_SCORE, choose_colour (id));
+  gdl_captions_draw_footer (&vis->target, lines, n_lines);
 }
 
 /* The best objects come first and are drawn last, so that they end up in front. */
 static void
-draw_layer (const GdlScene *scene, const GdlAnnotations *annotations, GdlShow layer)
+draw_layer (const GdlVisualization *vis, const GdlAnnotations *annotations, GdlShow layer)
 {
-  for (guint i = annotations->objects->len; (scene->show & layer) && i-- > 0;) {
+  for (guint i = annotations->objects->len; (vis->show & layer) && i-- > 0;) {
     const GdlObject *object = &g_array_index (annotations->objects, GdlObject, i);
 
-    if (gdl_labels_match (scene->hidden, object->label))
+    if (gdl_labels_match (vis->hidden, object->label))
       continue;
     if (layer == GDL_SHOW_MASKS)
-      draw_masks (scene, object);
+      draw_masks (vis, object);
     else if (layer == GDL_SHOW_BOXES)
-      draw_box (scene, object);
+      draw_box (vis, object);
     else if (layer == GDL_SHOW_TEXT)
-      write_object (scene, object, annotations->object_classes);
+      write_object (vis, object, annotations->object_classes);
     else if (object->n_keypoints > 0)
-      draw_keypoints (scene, object,
+      draw_keypoints (vis, object,
                       &g_array_index (annotations->keypoints, GdlKeypoint, object->first_keypoint));
   }
 }
 
 void
-gdl_scene_draw (const GdlScene *scene, const GdlAnnotations *annotations)
+gdl_visualization_draw (const GdlVisualization *vis, const GdlAnnotations *annotations)
 {
-  if (scene->show & GDL_SHOW_MASKS)
-    draw_class_map (scene, &annotations->class_map);
-  draw_layer (scene, annotations, GDL_SHOW_MASKS);
-  draw_layer (scene, annotations, GDL_SHOW_BOXES);
-  draw_layer (scene, annotations, GDL_SHOW_KEYPOINTS);
-  draw_layer (scene, annotations, GDL_SHOW_TEXT);
-  if (scene->show & GDL_SHOW_TEXT)
-    write_frame (scene, annotations);
+  if (vis->show & GDL_SHOW_MASKS)
+    draw_class_map (vis, &annotations->class_map);
+  draw_layer (vis, annotations, GDL_SHOW_MASKS);
+  draw_layer (vis, annotations, GDL_SHOW_BOXES);
+  draw_layer (vis, annotations, GDL_SHOW_KEYPOINTS);
+  draw_layer (vis, annotations, GDL_SHOW_TEXT);
+  if (vis->show & GDL_SHOW_TEXT)
+    write_frame (vis, annotations);
 }
