@@ -33,7 +33,7 @@ write_line (GstDLPackJson *self, GstBuffer *buffer)
 {
   const GstVideoCropMeta *crop = gst_buffer_get_video_crop_meta (buffer);
   GdlJsonFrame frame = self->frame;
-  GdlRect picture = {0, 0, frame.width, frame.height};
+  GdlRect picture = {0, 0, self->parent.width, self->parent.height};
 
   /* The line must be the same whether upstream cropped the pixels or only said where to. */
   if (crop)
@@ -71,19 +71,6 @@ transform (GstDLPackFilter *filter, GstBuffer *buffer, GError **error)
   return line;
 }
 
-static void
-read_caps (GstDLPackJson *self, GstEvent *event)
-{
-  const GstStructure *structure;
-  GstCaps *caps;
-
-  gst_event_parse_caps (event, &caps);
-  structure = gst_caps_get_structure (caps, 0);
-  if (!gst_structure_get_int (structure, "width", &self->frame.width) ||
-      !gst_structure_get_int (structure, "height", &self->frame.height))
-    self->frame.width = self->frame.height = 0;
-}
-
 /* Our caps never change, so they need not wait for upstream's, which a silent source lacks. */
 static gboolean
 push_segment (GstDLPackJson *self, GstEvent *event)
@@ -115,14 +102,12 @@ sink_event (GstDLPackFilter *filter, GstEvent *event)
 
   if (GST_EVENT_TYPE (event) == GST_EVENT_SEGMENT)
     return push_segment (self, event);
-  if (GST_EVENT_TYPE (event) == GST_EVENT_CAPS)
-    read_caps (self, event);
-  else if (dropped > 0)
+  if (dropped > 0)
     self->frame.dropped += dropped;
   else if (gst_event_has_name (event, "dlpack-stream"))
     g_set_str (&self->source_name,
                gst_structure_get_string (gst_event_get_structure (event), "name"));
-  else if (GST_EVENT_TYPE (event) != GST_EVENT_TAG)
+  else if (GST_EVENT_TYPE (event) != GST_EVENT_CAPS && GST_EVENT_TYPE (event) != GST_EVENT_TAG)
     return gst_pad_event_default (filter->sinkpad, GST_OBJECT (filter), event);
 
   /* These describe the video, and a funnel would send them again with every line. */

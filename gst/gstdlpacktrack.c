@@ -46,18 +46,6 @@ transform (GstDLPackFilter *filter, GstBuffer *buffer, GError **error)
   return gdl_tracking_process (self->tracking, &options, buffer, time);
 }
 
-static void
-read_caps (GstDLPackTrack *self, GstEvent *event)
-{
-  gint width = 0, height = 0;
-  GstCaps *caps;
-
-  gst_event_parse_caps (event, &caps);
-  gst_structure_get_int (gst_caps_get_structure (caps, 0), "width", &width);
-  gst_structure_get_int (gst_caps_get_structure (caps, 0), "height", &height);
-  gdl_tracking_set_size (self->tracking, width, height);
-}
-
 static gboolean
 sink_event (GstDLPackFilter *filter, GstEvent *event)
 {
@@ -70,7 +58,7 @@ sink_event (GstDLPackFilter *filter, GstEvent *event)
       gdl_tracking_reset (self->tracking);
       break;
     case GST_EVENT_CAPS:
-      read_caps (self, event);
+      gdl_tracking_set_size (self->tracking, filter->width, filter->height);
       break;
     case GST_EVENT_EOS:
       if (gdl_tracking_lacks_detector (self->tracking))

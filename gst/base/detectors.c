@@ -6,22 +6,14 @@
 #include "base/detectors.h"
 
 #include "base/links.h"
+#include "base/negotiation.h"
 #include "common/text.h"
 #include "draw/blur.h"
 #include "draw/visualization.h"
 #include "meta/marks.h"
 #include "meta/tensors.h"
 
-#define QUERY_NAME "dlpack-detectors"
 #define QUERY_FIELD "answers"
-
-gboolean
-gdl_query_is_for_detectors (GstQuery *query)
-{
-  const GstStructure *structure = gst_query_get_structure (query);
-
-  return structure && gst_structure_has_name (structure, QUERY_NAME);
-}
 
 static void
 add_classes (GdlDetectors *detectors, const GdlLabels *labels, GdlHeadInfo traits)
@@ -65,7 +57,7 @@ gdl_detectors_answer (GstQuery *query, const GdlProcessor *processor)
 {
   GdlDetectors *detectors;
 
-  if (!gdl_query_is_for_detectors (query) ||
+  if (!gdl_query_has_name (query, GDL_DETECTORS_QUERY) ||
       !gst_structure_get (gst_query_get_structure (query), QUERY_FIELD, G_TYPE_POINTER, &detectors,
                           NULL))
     return;
@@ -115,7 +107,7 @@ find (GstPad *sinkpad, gboolean is_for_regions)
   GdlDetectors *detectors = g_new0 (GdlDetectors, 1);
   g_autoptr (GPtrArray) upstream = gdl_pad_list_linked (sinkpad);
   g_autoptr (GstQuery) query =
-      gst_query_new_custom (GST_QUERY_CUSTOM, gst_structure_new (QUERY_NAME, QUERY_FIELD,
+      gst_query_new_custom (GST_QUERY_CUSTOM, gst_structure_new (GDL_DETECTORS_QUERY, QUERY_FIELD,
                                                                  G_TYPE_POINTER, detectors, NULL));
 
   detectors->is_for_regions = is_for_regions;

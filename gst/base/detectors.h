@@ -6,6 +6,9 @@
 
 #include "engine/processor.h"
 
+/* The custom query that gdl_detectors_find() sends. */
+#define GDL_DETECTORS_QUERY "dlpack-detectors"
+
 typedef struct {
   gboolean is_for_regions; /* which are boxes, and whose labels match exactly */
 
@@ -25,9 +28,6 @@ typedef struct {
 /* Asks upstream of @sinkpad, from any thread. Hold no lock of its element's. */
 GdlDetectors *gdl_detectors_find (GstPad *sinkpad);
 void gdl_detectors_free (GdlDetectors *detectors);
-
-/* Whether @query is the one that gdl_detectors_find() sends. */
-gboolean gdl_query_is_for_detectors (GstQuery *query);
 
 /* Adds a dlpackinfer or dlpackconvert to @query, if it is that one. @processor is NULL
  * until it has started. */

@@ -35,22 +35,15 @@ gdl_field_store (GObject *object, guint offset, const GValue *value)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (object));
   gpointer field = G_STRUCT_MEMBER_P (object, offset);
+  GValue whole = G_VALUE_INIT;
 
   if (G_VALUE_HOLDS_STRING (value))
     g_set_str (field,
                g_strcmp0 (g_value_get_string (value), "") ? g_value_get_string (value) : NULL);
   else if (G_VALUE_HOLDS_DOUBLE (value))
     *(gdouble *)field = g_value_get_double (value);
-  else if (G_VALUE_HOLDS_BOOLEAN (value))
-    *(gboolean *)field = g_value_get_boolean (value);
-  else if (G_VALUE_HOLDS_ENUM (value))
-    *(gint *)field = g_value_get_enum (value);
-  else if (G_VALUE_HOLDS_FLAGS (value))
-    *(guint *)field = g_value_get_flags (value);
-  else if (G_VALUE_HOLDS_UINT (value))
-    *(guint *)field = g_value_get_uint (value);
-  else
-    *(gint *)field = g_value_get_int (value);
+  else if (g_value_transform (value, g_value_init (&whole, G_TYPE_INT)))
+    *(gint *)field = g_value_get_int (&whole);
 }
 
 void
@@ -65,21 +58,16 @@ gdl_field_get (GObject *object, guint offset, GValue *value, GParamSpec *spec)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (object));
   gpointer field = G_STRUCT_MEMBER_P (object, offset);
+  GValue whole = G_VALUE_INIT;
 
-  if (G_VALUE_HOLDS_STRING (value))
+  if (G_VALUE_HOLDS_STRING (value)) {
     g_value_set_string (value, *(gchar **)field);
-  else if (G_VALUE_HOLDS_DOUBLE (value))
+  } else if (G_VALUE_HOLDS_DOUBLE (value)) {
     g_value_set_double (value, *(gdouble *)field);
-  else if (G_VALUE_HOLDS_BOOLEAN (value))
-    g_value_set_boolean (value, *(gboolean *)field);
-  else if (G_VALUE_HOLDS_ENUM (value))
-    g_value_set_enum (value, *(gint *)field);
-  else if (G_VALUE_HOLDS_FLAGS (value))
-    g_value_set_flags (value, *(guint *)field);
-  else if (G_VALUE_HOLDS_UINT (value))
-    g_value_set_uint (value, *(guint *)field);
-  else
-    g_value_set_int (value, *(gint *)field);
+  } else {
+    g_value_set_int (g_value_init (&whole, G_TYPE_INT), *(gint *)field);
+    g_value_transform (&whole, value);
+  }
 }
 
 void

@@ -6,9 +6,9 @@
 
 #include "common/param-spec.h"
 
-/* Installs @spec for the field at @offset, which starts with the default. The field has the C type
- * of the spec's values. An empty string is stored as NULL. The property's id is @offset, so it is
- * above those that are counted from 1. */
+/* Installs @spec for the field at @offset, which starts with the default. The field is a string, a
+ * double or anything of the size of an int. An empty string is stored as NULL. The property's id is
+ * @offset, so it is above those that are counted from 1. */
 void gdl_class_add_field (gpointer klass, gsize offset, GParamSpec *spec);
 gboolean gdl_param_spec_is_field (GParamSpec *spec);
 

@@ -146,18 +146,35 @@ chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
   return GST_FLOW_FLUSHING;
 }
 
+void
+gdl_filter_read_event (GstDLPackFilter *filter, GstEvent *event)
+{
+  const GstStructure *format;
+  GstCaps *caps;
+
+  if (GST_EVENT_TYPE (event) == GST_EVENT_SEGMENT)
+    gst_event_copy_segment (event, &filter->segment);
+  if (GST_EVENT_TYPE (event) != GST_EVENT_CAPS)
+    return;
+  gst_event_parse_caps (event, &caps);
+  GDL_FILTER_LOG (DEBUG, filter, "the input is %" GST_PTR_FORMAT, caps);
+  format = gst_caps_get_structure (caps, 0);
+  if (!gst_structure_get_int (format, "width", &filter->width) ||
+      !gst_structure_get_int (format, "height", &filter->height))
+    filter->width = filter->height = 0;
+  filter->fps_n = 0;
+  filter->fps_d = 1;
+  gst_structure_get_fraction (format, "framerate", &filter->fps_n, &filter->fps_d);
+}
+
 static gboolean
 take_event (GstPad *pad, GstObject *parent, GstEvent *event)
 {
   GstDLPackFilter *filter = (GstDLPackFilter *)parent;
   const GstDLPackFilterClass *klass = GST_DLPACK_FILTER_GET_CLASS (filter);
 
-  if (GST_EVENT_TYPE (event) == GST_EVENT_CAPS)
-    GDL_FILTER_LOG (DEBUG, filter, "the input is %" GST_PTR_FORMAT,
-                    gst_event_get_structure (event));
-  else if (GST_EVENT_TYPE (event) == GST_EVENT_SEGMENT)
-    gst_event_copy_segment (event, &filter->segment);
-  else if (GST_EVENT_TYPE (event) == GST_EVENT_EOS && has_device (filter))
+  gdl_filter_read_event (filter, event);
+  if (GST_EVENT_TYPE (event) == GST_EVENT_EOS && has_device (filter))
     gdl_filter_post_stats (filter);
   return klass->sink_event ? klass->sink_event (filter, event)
                            : gst_pad_event_default (pad, parent, event);
@@ -215,6 +232,8 @@ start (GstDLPackFilter *filter, GError **error)
   g_atomic_int_set (&filter->has_changed, FALSE);
   g_atomic_int_set (&filter->failed, FALSE);
   gst_segment_init (&filter->segment, GST_FORMAT_UNDEFINED);
+  filter->width = filter->height = filter->fps_n = 0;
+  filter->fps_d = 1;
   /* The device again, because the property may have changed in READY. */
   if (!gdl_object_check_numbers (filter, error) || !gdl_filter_open_device (filter, error))
     return FALSE;

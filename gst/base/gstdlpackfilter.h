@@ -32,6 +32,7 @@ typedef struct {
 
   /* The upstream thread's, while the pads are active. */
   GstSegment segment;
+  gint width, height, fps_n, fps_d; /* of the input's caps; 0, and 0/1, where they do not say */
   GdlCopyCounter *counter;
   GdlTransfer *transfer; /* only in a class with change_device() */
 } GstDLPackFilter;
@@ -95,6 +96,9 @@ void gdl_filter_set_device (GstDLPackFilter *filter, GdlDevice *device);
 /* Posts @error and sends EOS, which lets this branch's sink preroll and finish, so that other
  * branches can. Upstream must then be told FLUSHING: ERROR would make it post a second error. */
 void gdl_filter_end_with_error (GstDLPackFilter *filter, const GError *error);
+
+/* Keeps the segment, and what caps say. The base class's own event function calls it. */
+void gdl_filter_read_event (GstDLPackFilter *filter, GstEvent *event);
 
 /* At the end of the stream. */
 void gdl_filter_post_stats (GstDLPackFilter *filter);

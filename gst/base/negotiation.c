@@ -9,6 +9,14 @@
 #include "common/report.h"
 #include "device/context.h"
 
+gboolean
+gdl_query_has_name (GstQuery *query, const gchar *name)
+{
+  const GstStructure *structure = gst_query_get_structure (query);
+
+  return structure && gst_structure_has_name (structure, name);
+}
+
 static void
 explain_device (GstElement *element, GdlDevice *device, const gchar *reason)
 {

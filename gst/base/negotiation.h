@@ -19,6 +19,8 @@
 /* A custom query, answered by an element downstream that reads upstream tensors. */
 #define GDL_TENSORS_QUERY "dlpack-wants-tensors"
 
+gboolean gdl_query_has_name (GstQuery *query, const gchar *name);
+
 /* The device for the property's value @choice. Its context is offered to the pipeline, unless it is
  * the @previous (nullable) one. */
 GdlDevice *gdl_open_device (GstElement *element, const gchar *choice, GdlDevice *previous,

@@ -28,16 +28,13 @@ static gboolean
 sink_event (GstDLPackFilter *filter, GstEvent *event)
 {
   g_autoptr (GstCaps) caps = NULL;
-  GstCaps *given;
-  gint width, height;
 
   if (GST_EVENT_TYPE (event) != GST_EVENT_CAPS)
     return gst_pad_event_default (filter->sinkpad, GST_OBJECT (filter), event);
-  gst_event_parse_caps (event, &given);
   caps = gst_caps_new_empty_simple (SRC_CAPS);
-  if (gst_structure_get (gst_caps_get_structure (given, 0), "width", G_TYPE_INT, &width, "height",
-                         G_TYPE_INT, &height, NULL))
-    gst_caps_set_simple (caps, "width", G_TYPE_INT, width, "height", G_TYPE_INT, height, NULL);
+  if (filter->width > 0)
+    gst_caps_set_simple (caps, "width", G_TYPE_INT, filter->width, "height", G_TYPE_INT,
+                         filter->height, NULL);
   gst_event_unref (event);
   return gdl_filter_set_src_caps (filter, caps, NULL);
 }

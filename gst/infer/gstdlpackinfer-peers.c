@@ -86,14 +86,6 @@ gdl_infer_ask_peers (GstDLPackInfer *self)
 }
 
 static gboolean
-is_query (GstQuery *query, const gchar *name)
-{
-  const GstStructure *structure = gst_query_get_structure (query);
-
-  return structure && gst_structure_has_name (structure, name);
-}
-
-static gboolean
 binds_tensors (GstDLPackInfer *self)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (GST_OBJECT_GET_LOCK (self));
@@ -104,7 +96,7 @@ binds_tensors (GstDLPackInfer *self)
 gboolean
 gdl_infer_answer_upstream (GstDLPackInfer *self, GstQuery *query)
 {
-  return (is_query (query, GDL_TENSORS_QUERY) && binds_tensors (self)) ||
+  return (gdl_query_has_name (query, GDL_TENSORS_QUERY) && binds_tensors (self)) ||
          gst_pad_peer_query (self->parent.srcpad, query);
 }
 

@@ -233,11 +233,10 @@ gdl_infer_chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
 static void
 take_caps (GstDLPackInfer *self, GstEvent *event)
 {
+  const gint frames = self->parent.fps_n, seconds = self->parent.fps_d;
   GstCaps *caps;
-  gint frames = 0, seconds = 1;
 
   gst_event_parse_caps (event, &caps);
-  gst_structure_get_fraction (gst_caps_get_structure (caps, 0), "framerate", &frames, &seconds);
   GST_OBJECT_LOCK (self);
   self->frame_duration = frames > 0 ? gst_util_uint64_scale_int (GST_SECOND, seconds, frames) : 0;
   GST_OBJECT_UNLOCK (self);
@@ -251,13 +250,13 @@ take_event (GstDLPackInfer *self, GstEvent *event)
 {
   GstTagList *tags;
 
+  gdl_filter_read_event (&self->parent, event);
   switch (GST_EVENT_TYPE (event)) {
     case GST_EVENT_STREAM_START:
       gdl_processor_begin_stream (self->processor);
       g_atomic_int_compare_and_exchange (&self->flow, GST_FLOW_EOS, GST_FLOW_OK);
       break;
     case GST_EVENT_SEGMENT:
-      gst_event_copy_segment (event, &self->parent.segment);
       g_atomic_int_compare_and_exchange (&self->flow, GST_FLOW_EOS, GST_FLOW_OK);
       break;
     case GST_EVENT_CAPS:

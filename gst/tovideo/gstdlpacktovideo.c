@@ -19,7 +19,6 @@ struct _GstDLPackToVideo {
 
   /* The streaming thread's. */
   GdlToVideo *converter;
-  gint rate_n, rate_d;
   GdlPictureKind kind; /* that the output was negotiated for; all 0 where it must be again */
   GdlVideo video;
   gboolean sends_cuda;
@@ -77,7 +76,7 @@ begin_without_tensor (GstDLPackToVideo *self)
 {
   GstDLPackFilter *filter = &self->parent;
   g_autoptr (GstCaps) taken = gst_pad_peer_query_caps (filter->srcpad, NULL);
-  g_autoptr (GstCaps) caps = gdl_picture_guess_caps (self->rate_n, self->rate_d,
+  g_autoptr (GstCaps) caps = gdl_picture_guess_caps (self->parent.fps_n, self->parent.fps_d,
                                                      gdl_device_is_cuda (filter->device), taken);
 
   if (caps)
@@ -94,7 +93,7 @@ negotiate (GstDLPackToVideo *self, GdlPictureKind kind, GError **error)
   if (!gst_pad_check_reconfigure (srcpad) && memcmp (&kind, &self->kind, sizeof kind) == 0)
     return TRUE;
   taken = gst_pad_peer_query_caps (srcpad, NULL);
-  caps = gdl_picture_choose_caps (kind, self->rate_n, self->rate_d, taken, error);
+  caps = gdl_picture_choose_caps (kind, self->parent.fps_n, self->parent.fps_d, taken, error);
   if (!caps || !gdl_video_set_caps (&self->video, caps, NULL, error))
     return FALSE;
   self->kind = kind;
@@ -170,14 +169,8 @@ static gboolean
 sink_event (GstDLPackFilter *filter, GstEvent *event)
 {
   GstDLPackToVideo *self = GST_DLPACK_TO_VIDEO (filter);
-  GstCaps *caps;
 
   if (GST_EVENT_TYPE (event) == GST_EVENT_CAPS) {
-    gst_event_parse_caps (event, &caps);
-    self->rate_n = 0;
-    self->rate_d = 1;
-    gst_structure_get_fraction (gst_caps_get_structure (caps, 0), "framerate", &self->rate_n,
-                                &self->rate_d);
     self->kind = (GdlPictureKind){0};
   } else if (self->has_begun || !follows_caps (event)) {
     if (!self->has_begun &&
@@ -193,14 +186,13 @@ static gboolean
 answer_query (GstDLPackFilter *filter, GstPad *pad, GstQuery *query)
 {
   GdlDevice *device = gdl_filter_get_device (filter);
-  const GstStructure *structure = gst_query_get_structure (query);
   g_autoptr (GstCaps) caps = NULL;
   GstCaps *wanted;
 
-  if (structure && gst_structure_has_name (structure, GDL_TENSORS_QUERY))
+  if (gdl_query_has_name (query, GDL_TENSORS_QUERY))
     return TRUE;
   /* What was found upstream is not passed on. */
-  if (gdl_query_is_for_detectors (query))
+  if (gdl_query_has_name (query, GDL_DETECTORS_QUERY))
     return FALSE;
   switch (GST_QUERY_TYPE (query)) {
     case GST_QUERY_CAPS:
@@ -229,11 +221,7 @@ make_converter (GstDLPackFilter *filter, GError **error)
 static gboolean
 start (GstDLPackFilter *filter, GError **error)
 {
-  GstDLPackToVideo *self = GST_DLPACK_TO_VIDEO (filter);
-
-  self->has_begun = FALSE;
-  self->rate_n = 0;
-  self->rate_d = 1;
+  GST_DLPACK_TO_VIDEO (filter)->has_begun = FALSE;
   return make_converter (filter, error);
 }
 
