@@ -28,7 +28,7 @@ gdl_kernel_launch (GdlDevice *device, GdlStream stream, const GdlKernel *kernel,
 }
 
 GdlGraph *
-gdl_graph_capture (GdlDevice *device, GdlStream stream, GdlFrameQueueFunc queue, gpointer user_data,
+gdl_graph_capture (GdlDevice *device, GdlStream stream, GdlCaptureFunc queue, gpointer user_data,
                    GError **error)
 {
   refuse (error);

@@ -110,7 +110,7 @@ gdl_graph_exclude_captures (void)
 }
 
 GdlGraph *
-gdl_graph_capture (GdlDevice *device, GdlStream stream, GdlFrameQueueFunc queue, gpointer user_data,
+gdl_graph_capture (GdlDevice *device, GdlStream stream, GdlCaptureFunc queue, gpointer user_data,
                    GError **error)
 {
   g_autoptr (GdlEntered) entered = gdl_entered (device);

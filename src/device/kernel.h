@@ -30,12 +30,12 @@ gboolean gdl_kernel_launch (GdlDevice *device, GdlStream stream, const GdlKernel
                             GError **error);
 
 typedef struct GdlGraph GdlGraph;
-typedef gboolean (*GdlFrameQueueFunc) (gpointer user_data, GError **error);
+typedef gboolean (*GdlCaptureFunc) (gpointer user_data, GError **error);
 
 /* Records, without running it, what @queue puts on @stream. Other threads are not affected. Fails
  * when the work cannot be replayed safely: when it calls the host, copies to it, or reads its
  * pageable memory. Pinned memory that it reads must stay as it is. */
-GdlGraph *gdl_graph_capture (GdlDevice *device, GdlStream stream, GdlFrameQueueFunc queue,
+GdlGraph *gdl_graph_capture (GdlDevice *device, GdlStream stream, GdlCaptureFunc queue,
                              gpointer user_data, GError **error);
 
 /* For calls that may wait for the whole device, which would spoil another thread's capture. None

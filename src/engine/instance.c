@@ -60,7 +60,7 @@ host_allocate (const GdlBackendHost *host, const GdlTensorInfo *info, GError **e
 }
 
 static gpointer
-host_capture (const GdlBackendHost *host, GdlFrameQueueFunc queue, gpointer user_data,
+host_capture (const GdlBackendHost *host, GdlCaptureFunc queue, gpointer user_data,
               GError **error)
 {
   return gdl_graph_capture (((GdlInstance *)host)->device, host->stream, queue, user_data, error);
