@@ -56,6 +56,12 @@ typedef struct {
   gint64 alarm; /* when a sleeping worker wakes by itself; G_MAXINT64 where none is known to */
   gint64 last_finish;
   GdlInstanceCheck check;
+
+  /* For running a live frame on the thread that brings it. */
+  GdlWorker *callers; /* there while it has workers, and counted among them while it runs */
+  gint quick_width,
+      quick_height; /* of the last batch, if that was one frame and replayed quickly */
+  gint64 idle_from; /* when it will have rested for much longer than that batch took */
 } GdlWorkers;
 
 struct GdlScheduler {
@@ -113,6 +119,9 @@ void gdl_scheduler_free (GdlScheduler *scheduler);
 
 /* After any change to its queue. */
 void gdl_scheduler_wake (GdlScheduler *scheduler);
+
+/* The same after a submission, with the result of gdl_client_submit(). */
+GdlWorker *gdl_scheduler_dispatch (GdlScheduler *scheduler);
 gboolean gdl_scheduler_is_idle (const GdlScheduler *scheduler);
 
 /* Ends its workers, and sends the requests that wait where they now belong. */
@@ -122,8 +131,14 @@ void gdl_scheduler_retire (GdlScheduler *scheduler);
  * 0 where the worker is to end. @batch has the one before, which is finished. */
 guint64 gdl_scheduler_wait_for_batch (GdlWorkers *workers, GPtrArray *batch);
 
+/* Moves the next requests into the empty @batch, and gives its turn on the instance. */
+guint64 gdl_scheduler_take_batch (GdlWorkers *workers, GPtrArray *batch);
+
 /* worker.c. @workers has its instance. */
 void gdl_workers_start (GdlWorkers *workers);
+
+/* The worker for the calling thread, with @request as its batch; or NULL where it may be slow. */
+GdlWorker *gdl_workers_lend (GdlWorkers *workers, const GdlRequest *request);
 
 /* instances.c. The instance opens on a thread of its own, unless @instance is given. */
 void gdl_scheduler_add_instance (GdlScheduler *scheduler, const GdlInstanceOptions *options,

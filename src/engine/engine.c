@@ -8,6 +8,9 @@
 /* How long stopping waits for a call of the user's code, which may never return. */
 #define PATIENCE_MICROSECONDS (3 * G_TIME_SPAN_SECOND)
 
+/* And for Python to set up a prepared model, which cannot be interrupted and is of no use now. */
+#define PATIENCE_WHILE_PREPARING (50 * G_TIME_SPAN_MILLISECOND)
+
 /* Guarded by the engine's lock. */
 struct GdlClient {
   GdlEngine *engine;
@@ -109,15 +112,30 @@ stop_work (GdlEngine *engine)
   }
 }
 
+static gboolean
+is_preparing (const GdlEngine *engine)
+{
+  for (guint i = 1; i < engine->schedulers->len; i++) {
+    const GdlScheduler *scheduler = engine->schedulers->pdata[i];
+
+    if (!scheduler->is_retired &&
+        (scheduler->instances[scheduler->n_instances - 1].is_loading ||
+         (!scheduler->has_delivered && scheduler->instances[0].n_running > 0)))
+      return TRUE;
+  }
+  return FALSE;
+}
+
 /* Where a thread is stuck in the user's code, it frees the engine if it ever comes back. */
 static void
 engine_close (GdlEngine *engine)
 {
-  const gint64 deadline = g_get_monotonic_time () + PATIENCE_MICROSECONDS;
+  gint64 deadline = g_get_monotonic_time ();
   g_autoptr (GPtrArray) threads = g_ptr_array_ref (engine->threads);
   gboolean abandoned = FALSE;
 
   g_mutex_lock (&engine->lock);
+  deadline += is_preparing (engine) ? PATIENCE_WHILE_PREPARING : PATIENCE_MICROSECONDS;
   stop_work (engine);
   while (engine->runs_user_code && engine->n_threads > 0 && !abandoned)
     abandoned = !g_cond_wait_until (&engine->thread_ended, &engine->lock, deadline) &&
@@ -254,21 +272,7 @@ gdl_client_count_members (const GdlClient *client)
   return (guint)g_atomic_int_get (&client->engine->n_members);
 }
 
-void
-gdl_client_announce (GdlClient *client)
-{
-  GdlScheduler *scheduler;
-  gboolean is_idle;
-
-  g_mutex_lock (&client->engine->lock);
-  scheduler = client->scheduler;
-  is_idle = gdl_scheduler_is_idle (scheduler);
-  g_mutex_unlock (&client->engine->lock);
-  if (is_idle)
-    g_cond_signal (&scheduler->instances[0].due);
-}
-
-void
+GdlWorker *
 gdl_client_submit (GdlClient *client, const GPtrArray *requests)
 {
   GdlEngine *engine = client->engine;
@@ -284,7 +288,7 @@ gdl_client_submit (GdlClient *client, const GPtrArray *requests)
     gdl_line_set_capacity (client->line, request->capacity * requests->len);
     gdl_line_add (client->line, request);
   }
-  gdl_scheduler_wake (client->scheduler);
+  return gdl_scheduler_dispatch (client->scheduler);
 }
 
 gboolean

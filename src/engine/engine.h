@@ -26,11 +26,14 @@ GdlInstance *gdl_client_get_instance (const GdlClient *client);
 /* The clients of its engine, and those that are joining it. */
 guint gdl_client_count_members (const GdlClient *client);
 
-/* Says that a live frame is about to be submitted. A thread takes longer to wake than that does. */
-void gdl_client_announce (GdlClient *client);
+typedef struct GdlWorker GdlWorker;
 
-/* One frame's requests. Takes references of its own. */
-void gdl_client_submit (GdlClient *client, const GPtrArray *requests);
+/* One frame's requests. Takes references of its own. Usually NULL: for a live frame that is sure to
+ * be quick, it gives the work to the caller, who passes it to gdl_worker_run_once() with no lock
+ * held. Waking a thread would add a tenth to that frame's latency. */
+G_GNUC_WARN_UNUSED_RESULT GdlWorker *gdl_client_submit (GdlClient *client,
+                                                        const GPtrArray *requests);
+void gdl_worker_run_once (GdlWorker *worker);
 
 /* Those of one frame's @requests that have not started never will. With @all_or_none, it does
  * nothing and returns FALSE where one has. */

@@ -225,9 +225,12 @@ is_backed_up (const GdlFrameQueue *queue)
   return is_ready (queue) && is_frame (queue->entries.head->data);
 }
 
-static void
+/* Gives what gdl_client_submit() does. */
+static GdlWorker *
 append (GdlFrameQueue *queue, GdlEntry *entry, guint capacity)
 {
+  GdlWorker *worker = NULL;
+
   entry->n_dropped = queue->n_dropped;
   queue->n_dropped = 0;
   g_queue_push_tail (&queue->entries, entry);
@@ -242,19 +245,21 @@ append (GdlFrameQueue *queue, GdlEntry *entry, guint capacity)
     request->user_data_free = queue_unref;
   }
   if (entry->requests)
-    gdl_client_submit (queue->client, entry->requests);
+    worker = gdl_client_submit (queue->client, entry->requests);
   if (is_frame (entry) && queue->n_frames >= capacity)
     gdl_client_set_supply (queue->client,
                            is_backed_up (queue) ? GDL_SUPPLY_BACKED_UP : GDL_SUPPLY_STALLED);
   else if (!is_frame (entry) && (!entry->object || GST_EVENT_TYPE (entry->object) == GST_EVENT_EOS))
     gdl_client_set_supply (queue->client, GDL_SUPPLY_STALLED);
   wake_if_ready (queue);
+  return worker;
 }
 
 gboolean
 gdl_frame_queue_push (GdlFrameQueue *queue, GdlEntry *entry, guint capacity, GstBuffer **dropped)
 {
   GdlEntry *added = g_memdup2 (entry, sizeof *entry), *removed = NULL;
+  GdlWorker *worker = NULL;
   gboolean flushing;
 
   *entry = (GdlEntry){0};
@@ -270,8 +275,10 @@ gdl_frame_queue_push (GdlFrameQueue *queue, GdlEntry *entry, guint capacity, Gst
     removed = removed ? removed : added;
   }
   if (removed != added)
-    append (queue, added, capacity);
+    worker = append (queue, added, capacity);
   g_mutex_unlock (&queue->lock);
+  if (worker)
+    gdl_worker_run_once (worker);
 
   /* Outside the lock: releasing a frame can take the decoder's. */
   if (removed && dropped && !flushing)

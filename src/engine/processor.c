@@ -431,8 +431,6 @@ gdl_processor_prepare (GdlProcessor *processor, GstBuffer *buffer, const GdlDema
 
   if (!takes_turn (processor, buffer))
     return TRUE;
-  if (demands->is_live && gdl_device_is_cuda (processor->setup->device))
-    gdl_client_announce (processor->setup->client);
   made = g_ptr_array_new_with_free_func ((GDestroyNotify)gdl_request_unref);
   if (gdl_cropper_takes_regions (processor->cropper) || gdl_cropper_takes_tiles (processor->cropper)
           ? prepare_crops (processor, buffer, demands, stats, made, &failure)

@@ -61,8 +61,8 @@ struct GdlRequest {
   gboolean keep_tensors;
   guint object; /* for a region: as in GdlCrop */
 
-  /* Called on an engine thread, with no lock held. A live request may first be told that it is
-   * worth polling for until @deadline, in monotonic microseconds. */
+  /* Called on the thread that ran it, with no lock held. A live request may first be told that it
+   * is worth polling for until @deadline, in monotonic microseconds. */
   void (*nearly_done) (gpointer user_data, gint64 deadline);
   void (*done) (gpointer user_data);
   gpointer user_data;

@@ -140,8 +140,24 @@ gdl_scheduler_wake (GdlScheduler *scheduler)
     g_cond_signal (&workers->due);
 }
 
-static guint64
-take_batch (GdlWorkers *workers, GPtrArray *batch)
+GdlWorker *
+gdl_scheduler_dispatch (GdlScheduler *scheduler)
+{
+  const GdlRequest *request = gdl_batch_queue_peek (&scheduler->queue);
+  const gboolean is_alone =
+      scheduler->queue.n_waiting == 1 && request->is_live && !is_any_running (scheduler);
+  GdlWorkers *workers = is_alone ? find_next (scheduler, NULL) : NULL;
+  GdlWorker *worker = workers && find_start_time (workers) <= request->submitted
+                          ? gdl_workers_lend (workers, request)
+                          : NULL;
+
+  if (!worker)
+    gdl_scheduler_wake (scheduler);
+  return worker;
+}
+
+guint64
+gdl_scheduler_take_batch (GdlWorkers *workers, GPtrArray *batch)
 {
   GdlScheduler *scheduler = workers->scheduler;
   const guint most_rows = workers->options.most_rows;
@@ -177,7 +193,7 @@ gdl_scheduler_wait_for_batch (GdlWorkers *workers, GPtrArray *batch)
     const gint64 start = is_next ? find_start_time (workers) : G_MAXINT64;
 
     if (start <= g_get_monotonic_time ())
-      return take_batch (workers, batch);
+      return gdl_scheduler_take_batch (workers, batch);
     if (!is_next)
       gdl_scheduler_wake (scheduler);
     if (start == G_MAXINT64) {

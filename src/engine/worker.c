@@ -5,13 +5,20 @@
 
 #include "engine/engine-private.h"
 
-typedef struct {
+/* A frame holds up its own stream's thread only for a short model that is mostly idle. So decoding
+ * never falls behind for it. */
+#define QUICK_MICROSECONDS 4000
+#define REST_BEFORE_LENDING 4
+
+struct GdlWorker {
   GdlWorkers *workers;
   GdlScheduler *scheduler;
   GdlBatchRunner *runner;
   GPtrArray *batch; /* has a reference to each request, until it is handed back or on */
   GArray *large_steps;
-} Worker;
+  guint64 turn;
+  gint64 started; /* monotonic microseconds */
+};
 
 static gboolean
 is_prepared (const GdlWorkers *workers)
@@ -21,7 +28,7 @@ is_prepared (const GdlWorkers *workers)
 
 /* Without the lock. */
 static GdlVerdict
-run (Worker *worker, guint64 turn, GError **reason)
+run (GdlWorker *worker, GError **reason)
 {
   GdlWorkers *workers = worker->workers;
   GdlScheduler *scheduler = worker->scheduler;
@@ -29,7 +36,7 @@ run (Worker *worker, guint64 turn, GError **reason)
 
   if (is_prepared (workers))
     gdl_model_check_choose (scheduler->model_check, &workers->check, worker->batch);
-  gdl_batch_check_run (scheduler->batch_check, worker->runner, workers->instance, turn,
+  gdl_batch_check_run (scheduler->batch_check, worker->runner, workers->instance, worker->turn,
                        (GdlRequest **)worker->batch->pdata, worker->batch->len);
   if (!is_prepared (workers))
     return GDL_VERDICT_AGREES;
@@ -115,9 +122,24 @@ describe (const GdlWorkers *workers, const GdlRequest *request)
   return state;
 }
 
+static void
+note_duration (const GdlWorker *worker)
+{
+  GdlWorkers *workers = worker->workers;
+  const GdlRequest *request = worker->batch->pdata[0];
+  const gint64 now = g_get_monotonic_time (), duration = now - worker->started;
+  const gboolean is_quick = worker->batch->len == 1 && duration < QUICK_MICROSECONDS &&
+                            !request->error && gdl_instance_get_info (workers->instance) &&
+                            gdl_batch_is_transient (workers->instance, request);
+
+  workers->quick_width = is_quick ? request->geometry.width : 0;
+  workers->quick_height = is_quick ? request->geometry.height : 0;
+  workers->idle_from = now + REST_BEFORE_LENDING * duration;
+}
+
 /* Whether the batch's results may go out. If not, its requests have been handed on. */
 static gboolean
-conclude (Worker *worker, GdlVerdict verdict, const GError *reason)
+conclude (GdlWorker *worker, GdlVerdict verdict, const GError *reason)
 {
   GdlWorkers *workers = worker->workers;
   GdlScheduler *scheduler = worker->scheduler;
@@ -137,6 +159,7 @@ conclude (Worker *worker, GdlVerdict verdict, const GError *reason)
     return FALSE;
   }
   scheduler->has_delivered = TRUE;
+  note_duration (worker);
   warn_of_single_frames (scheduler);
   if (scheduler->variant)
     approve (workers);
@@ -155,7 +178,7 @@ conclude (Worker *worker, GdlVerdict verdict, const GError *reason)
 
 /* All are finished before the first client hears, so that each is woken once for all of its own. */
 static void
-hand_back (const Worker *worker)
+hand_back (const GdlWorker *worker)
 {
   const GPtrArray *batch = worker->batch;
 
@@ -175,41 +198,99 @@ hand_back (const Worker *worker)
   }
 }
 
-/* The last worker of an instance that is no longer wanted gives its memory back. */
+static GdlWorker *
+worker_new (GdlWorkers *workers)
+{
+  const GdlWorker worker = {workers, workers->scheduler, gdl_batch_runner_new (workers->instance),
+                            g_ptr_array_new (), g_array_new (FALSE, FALSE, sizeof (guint))};
+
+  return g_memdup2 (&worker, sizeof worker);
+}
+
+static void
+worker_free (GdlWorker *worker)
+{
+  gdl_batch_runner_free (worker->runner);
+  g_ptr_array_unref (worker->batch);
+  g_array_unref (worker->large_steps);
+  g_free (worker);
+}
+
+/* Without the lock. The last worker of an instance that is no longer wanted gives its memory back.
+ */
 static void
 leave (GdlWorkers *workers)
 {
   g_autoptr (GdlInstance) instance = NULL;
+  GdlWorker *callers = NULL;
 
   g_mutex_lock (&workers->scheduler->engine->lock);
-  if (--workers->n_workers == 0 && workers->is_retired)
-    instance = g_steal_pointer (&workers->instance);
+  if (--workers->n_workers == 0) {
+    callers = g_steal_pointer (&workers->callers);
+    instance = workers->is_retired ? g_steal_pointer (&workers->instance) : NULL;
+  }
   g_mutex_unlock (&workers->scheduler->engine->lock);
+  g_clear_pointer (&callers, worker_free);
+}
+
+/* Without the lock. */
+static void
+run_and_conclude (GdlWorker *worker)
+{
+  g_autoptr (GError) reason = NULL;
+  GdlVerdict verdict;
+
+  worker->started = g_get_monotonic_time ();
+  verdict = run (worker, &reason);
+  if (conclude (worker, verdict, reason))
+    hand_back (worker);
 }
 
 static void
 work (gpointer data)
 {
   GdlWorkers *workers = data;
-  g_autoptr (GPtrArray) batch = g_ptr_array_new ();
-  g_autoptr (GArray) large_steps = g_array_new (FALSE, FALSE, sizeof (guint));
-  Worker worker = {workers, workers->scheduler, gdl_batch_runner_new (workers->instance), batch,
-                   large_steps};
+  GdlWorker *worker = worker_new (workers);
 
-  for (guint64 turn; (turn = gdl_scheduler_wait_for_batch (workers, batch));) {
-    g_autoptr (GError) reason = NULL;
-    const GdlVerdict verdict = run (&worker, turn, &reason);
-
-    if (conclude (&worker, verdict, reason))
-      hand_back (&worker);
-  }
-  gdl_batch_runner_free (worker.runner);
+  while ((worker->turn = gdl_scheduler_wait_for_batch (workers, worker->batch)))
+    run_and_conclude (worker);
+  worker_free (worker);
   leave (workers);
 }
 
 void
 gdl_workers_start (GdlWorkers *workers)
 {
+  workers->callers = worker_new (workers);
   for (; workers->n_workers < GDL_WORKERS_PER_INSTANCE; workers->n_workers++)
     gdl_engine_start_thread (workers->scheduler->engine, work, workers);
+}
+
+GdlWorker *
+gdl_workers_lend (GdlWorkers *workers, const GdlRequest *request)
+{
+  GdlWorker *worker = workers->callers;
+
+  if (workers->quick_width == 0 || request->geometry.width != workers->quick_width ||
+      request->geometry.height != workers->quick_height ||
+      request->submitted < workers->idle_from ||
+      !gdl_batch_is_transient (workers->instance, request))
+    return NULL;
+  workers->n_workers++;
+  worker->turn = gdl_scheduler_take_batch (workers, worker->batch);
+  return worker;
+}
+
+void
+gdl_worker_run_once (GdlWorker *worker)
+{
+  GdlWorkers *workers = worker->workers;
+
+  run_and_conclude (worker);
+  g_ptr_array_set_size (worker->batch, 0);
+  g_mutex_lock (&worker->scheduler->engine->lock);
+  workers->n_running--;
+  gdl_scheduler_wake (worker->scheduler);
+  g_mutex_unlock (&worker->scheduler->engine->lock);
+  leave (workers);
 }

@@ -13,13 +13,14 @@
 #define LONGEST_DELAY (30 * GST_USECOND)
 
 /* The linker sends the queue's calls here. */
-void ignore_requests (GdlClient *client,
-                      const GPtrArray *requests) __asm__ ("__wrap_gdl_client_submit");
+GdlWorker *ignore_requests (GdlClient *client,
+                            const GPtrArray *requests) __asm__ ("__wrap_gdl_client_submit");
 void ignore_supply (GdlClient *client, GdlSupply supply) __asm__ ("__wrap_gdl_client_set_supply");
 
-void
+GdlWorker *
 ignore_requests (GdlClient *client, const GPtrArray *requests)
 {
+  return NULL;
 }
 
 void
