@@ -39,8 +39,9 @@ typedef struct {
   const guint *large_steps;
   guint n_large_steps;
 
-  /* The GPU and the settings that the outputs are judged with, for the key of a cache. */
-  const gchar *circumstances;
+  /* A text that names the GPU and the settings that the outputs are judged with, for a cache's key.
+   */
+  const gchar *fingerprint;
 
   /* As given, and open for longer than this one. It may be running on another thread. */
   gpointer given_model;
@@ -83,6 +84,13 @@ struct GdlBackendHost {
   /* Atomic. Once it is set nobody waits for the model, so open() should fail at its next step. */
   gint cancelled;
 };
+
+/* Sets @error to the host's code `error_KIND`. Always FALSE, so that a caller can return it. */
+#define GDL_BACKEND_FAIL(host, error, kind, ...)                                  \
+  ({                                                                              \
+    g_set_error (error, (host)->error_domain, (host)->error_##kind, __VA_ARGS__); \
+    FALSE;                                                                        \
+  })
 
 typedef struct {
   /* None are listed where the model does not declare them: it then takes what it is given. */

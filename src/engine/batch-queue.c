@@ -18,46 +18,47 @@
 static GdlRequest *
 peek_request (const GList *turn)
 {
-  return g_queue_peek_head (&((GdlLine *)turn->data)->requests);
+  return g_queue_peek_head (&((GdlSubqueue *)turn->data)->requests);
 }
 
 void
-gdl_line_add (GdlLine *line, GdlRequest *request)
+gdl_subqueue_add (GdlSubqueue *subqueue, GdlRequest *request)
 {
-  GdlBatchQueue *queue = line->queue;
+  GdlBatchQueue *queue = subqueue->queue;
 
-  request->line = line;
-  line->turn.data = line;
-  if (line->requests.length == 0)
-    g_queue_push_tail_link (&queue->turns, &line->turn);
-  g_queue_push_tail_link (&line->requests, &gdl_request_ref (request)->link);
+  request->subqueue = subqueue;
+  subqueue->turn.data = subqueue;
+  if (subqueue->requests.length == 0)
+    g_queue_push_tail_link (&queue->turns, &subqueue->turn);
+  g_queue_push_tail_link (&subqueue->requests, &gdl_request_ref (request)->link);
   queue->n_waiting++;
   queue->last_arrival = MAX (queue->last_arrival, request->submitted);
 }
 
 void
-gdl_line_remove (GdlRequest *request)
+gdl_subqueue_remove (GdlRequest *request)
 {
-  GdlLine *line = g_steal_pointer (&request->line);
+  GdlSubqueue *subqueue = g_steal_pointer (&request->subqueue);
 
-  g_queue_unlink (&line->requests, &request->link);
-  line->queue->n_waiting--;
-  if (line->requests.length == 0)
-    g_queue_unlink (&line->queue->turns, &line->turn);
+  g_queue_unlink (&subqueue->requests, &request->link);
+  subqueue->queue->n_waiting--;
+  if (subqueue->requests.length == 0)
+    g_queue_unlink (&subqueue->queue->turns, &subqueue->turn);
 }
 
 void
-gdl_line_set_supply (GdlLine *line, GdlSupply supply)
+gdl_subqueue_set_state (GdlSubqueue *subqueue, GdlClientState state)
 {
-  line->queue->n_flowing += (supply == GDL_SUPPLY_FLOWING) - (line->supply == GDL_SUPPLY_FLOWING);
-  line->supply = supply;
+  subqueue->queue->n_flowing +=
+      (state == GDL_CLIENT_FLOWING) - (subqueue->state == GDL_CLIENT_FLOWING);
+  subqueue->state = state;
 }
 
 void
-gdl_line_set_capacity (GdlLine *line, guint capacity)
+gdl_subqueue_set_capacity (GdlSubqueue *subqueue, guint capacity)
 {
-  line->queue->capacity += capacity - line->capacity;
-  line->capacity = capacity;
+  subqueue->queue->capacity += capacity - subqueue->capacity;
+  subqueue->capacity = capacity;
 }
 
 GdlRequest *
@@ -94,21 +95,21 @@ gdl_batch_queue_find_start_time (const GdlBatchQueue *queue, gboolean instance_i
   if (instance_is_busy)
     return G_MAXINT64;
   for (GList *turn = queue->turns.head; turn; turn = turn->next) {
-    const GdlLine *line = turn->data;
+    const GdlSubqueue *subqueue = turn->data;
     const GdlRequest *request = peek_request (turn);
 
-    /* A line that is only backed up gains nothing from a small batch now. */
-    if (queue->n_flowing == 0 && line->supply == GDL_SUPPLY_STALLED)
+    /* A subqueue that is only backed up gains nothing from a small batch now. */
+    if (queue->n_flowing == 0 && subqueue->state == GDL_CLIENT_STALLED)
       return 0;
-    start = MIN (start, line->max_wait == GDL_AUTOMATIC_WAIT
+    start = MIN (start, subqueue->max_wait == GDL_AUTOMATIC_WAIT
                             ? find_automatic_start (queue, request, any_is_busy)
-                            : request->submitted + line->max_wait);
+                            : request->submitted + subqueue->max_wait);
   }
   return start;
 }
 
-/* One frame from each line in turn, so that no stream starves another and a frame's crops are
- * neighbours. Lines that do not fit this batch stay at the front, and begin the next. */
+/* One frame from each subqueue in turn, so that no stream starves another and a frame's crops are
+ * neighbours. Subqueues that do not fit this batch stay at the front, and begin the next. */
 void
 gdl_batch_queue_take_batch (GdlBatchQueue *queue, GPtrArray *batch)
 {
@@ -116,16 +117,16 @@ gdl_batch_queue_take_batch (GdlBatchQueue *queue, GPtrArray *batch)
   guint limit = queue->limit;
 
   while (turn && batch->len < limit) {
-    GdlLine *line = turn->data;
+    GdlSubqueue *subqueue = turn->data;
     GdlRequest *request = peek_request (turn);
 
     if (batch->len == 0 ||
         (batch->len < request->max_batch && gdl_batch_accepts (batch->pdata[0], request))) {
       g_ptr_array_add (batch, request);
       limit = MIN (limit, request->max_batch);
-      request->holds_up_source = line->supply == GDL_SUPPLY_STALLED;
-      gdl_line_remove (request);
-      if (line->requests.length > 0 && !peek_request (turn)->continues_frame) {
+      request->holds_up_source = subqueue->state == GDL_CLIENT_STALLED;
+      gdl_subqueue_remove (request);
+      if (subqueue->requests.length > 0 && !peek_request (turn)->continues_frame) {
         g_queue_unlink (&queue->turns, turn);
         g_queue_push_tail_link (&queue->turns, turn);
       }

@@ -56,12 +56,12 @@ static gdouble
 measure (Comparison *comparison, guint frame, guint output, GstMemory *other)
 {
   const GdlTrial *trial = comparison->trial;
-  GdlLikeness likeness = {0};
+  GdlSimilarity similarity = {0};
 
   if (!comparison->error)
     gdl_tensor_compare (get_output (trial->alone[frame], output), other, comparison->model->sorts,
-                        gdl_instance_get_stream (trial->instance), &likeness, &comparison->error);
-  return likeness.distance;
+                        gdl_instance_get_stream (trial->instance), &similarity, &comparison->error);
+  return similarity.distance;
 }
 
 static gdouble

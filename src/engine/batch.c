@@ -15,7 +15,7 @@ struct GdlBatchRunner {
   GdlDevice *device;
   GdlStream stream;
   GdlPreprocessor *preprocessor;
-  GdlPostprocessor *decoder;
+  GdlPostprocessor *postprocessor;
   gint64 last_wait, last_wait_ended; /* microseconds */
 
   /* The batch at hand. */
@@ -40,7 +40,7 @@ gdl_batch_runner_new (GdlInstance *instance)
   runner->device = gdl_instance_get_device (instance);
   runner->stream = gdl_instance_get_stream (instance);
   runner->preprocessor = gdl_preprocessor_new (runner->device);
-  runner->decoder = gdl_postprocessor_new (runner->device);
+  runner->postprocessor = gdl_postprocessor_new (runner->device);
   runner->outputs = gdl_named_tensors_new ();
   runner->in_use = g_ptr_array_new_with_free_func ((GDestroyNotify)gst_memory_unref);
   return runner;
@@ -50,7 +50,7 @@ void
 gdl_batch_runner_free (GdlBatchRunner *runner)
 {
   gdl_preprocessor_free (runner->preprocessor);
-  gdl_postprocessor_free (runner->decoder);
+  gdl_postprocessor_free (runner->postprocessor);
   g_array_unref (runner->outputs);
   g_ptr_array_unref (runner->in_use);
   g_free (runner);
@@ -173,7 +173,7 @@ queue_pictures (GdlBatchRunner *runner, guint input, GError **error)
   runner->pictures_info = shape_pictures (runner, declared);
   if (runner->transient && runner->requests[0]->is_live && runner->rows > 1 &&
       gdl_get_fixed_batch (declared) == 0)
-    gdl_instance_rehearse_smaller_batches (runner->instance, info);
+    gdl_instance_warm_up_smaller_batches (runner->instance, info);
   runner->pictures = gdl_instance_acquire_input (runner->instance, info, &runner->transient, error);
   if (!runner->pictures)
     return FALSE;
@@ -230,7 +230,7 @@ queue_decoding (GdlBatchRunner *runner, GError **error)
   for (guint i = 0; i < runner->n_requests; i++)
     options[i] = &runner->requests[i]->decode;
   return options[0]->head == GDL_HEAD_NONE ||
-         gdl_postprocessor_launch (runner->decoder, runner->stream, &batch, error);
+         gdl_postprocessor_launch (runner->postprocessor, runner->stream, &batch, error);
 }
 
 static GArray *
@@ -382,7 +382,7 @@ gdl_batch_run (GdlBatchRunner *runner, const GdlBatch *batch)
       continue;
     }
     if (request->decode.head != GDL_HEAD_NONE)
-      request->results = gdl_postprocessor_collect (runner->decoder, row, &request->error);
+      request->results = gdl_postprocessor_collect (runner->postprocessor, row, &request->error);
     if (request->keep_tensors && !request->tensors)
       request->tensors = share_outputs (runner, row);
   }

@@ -59,7 +59,7 @@ sum_on_gpu (GdlDevice *device, GdlStream stream, GdlCompareJob *job, GdlCompareS
 
 gboolean
 gdl_tensor_compare (GstMemory *a, GstMemory *b, gboolean any_order, GdlStream stream,
-                    GdlLikeness *likeness, GError **error)
+                    GdlSimilarity *similarity, GError **error)
 {
   const DLTensor *first = gst_dlpack_memory_get_tensor (a),
                  *second = gst_dlpack_memory_get_tensor (b);
@@ -70,10 +70,10 @@ gdl_tensor_compare (GstMemory *a, GstMemory *b, gboolean any_order, GdlStream st
   gdouble mean;
 
   shape.dtype = second->dtype;
-  *likeness = gdl_tensor_fits (second, &shape)
-                  ? (GdlLikeness){.cosine = 1}
-                  : (GdlLikeness){.distance = 1, .difference = INFINITY};
-  if (likeness->distance > 0 || job.n_terms == 0)
+  *similarity = gdl_tensor_fits (second, &shape)
+                    ? (GdlSimilarity){.cosine = 1}
+                    : (GdlSimilarity){.distance = 1, .difference = INFINITY};
+  if (similarity->distance > 0 || job.n_terms == 0)
     return TRUE;
   job.sides[0] = get_numbers (first);
   job.sides[1] = get_numbers (second);
@@ -85,13 +85,13 @@ gdl_tensor_compare (GstMemory *a, GstMemory *b, gboolean any_order, GdlStream st
     total = gdl_compare_terms (&job, 0, 1);
   else if (!sum_on_gpu (device, stream, &job, &total, error))
     return FALSE;
-  likeness->distance = total.difference / MAX (total.count, 1);
+  similarity->distance = total.difference / MAX (total.count, 1);
   if (total.squares[0] > 0 || total.squares[1] > 0)
-    likeness->cosine =
+    similarity->cosine =
         total.products / MAX (sqrt (total.squares[0]) * sqrt (total.squares[1]), G_MINDOUBLE);
-  likeness->difference = sqrt (MAX (total.squares[0] + total.squares[1] - 2 * total.products, 0) /
-                               MAX (total.count, 1));
+  similarity->difference = sqrt (MAX (total.squares[0] + total.squares[1] - 2 * total.products, 0) /
+                                 MAX (total.count, 1));
   mean = total.first / (gdouble)job.n_terms;
-  likeness->deviation = sqrt (MAX (total.squares[0] / (gdouble)job.n_terms - mean * mean, 0));
+  similarity->deviation = sqrt (MAX (total.squares[0] / (gdouble)job.n_terms - mean * mean, 0));
   return TRUE;
 }

@@ -13,7 +13,7 @@ typedef struct {
   gdouble cosine;
   gdouble difference; /* the root of the mean square; infinite where the shapes differ */
   gdouble deviation;  /* the standard one, of a's values; not with @any_order */
-} GdlLikeness;
+} GdlSimilarity;
 
 /* With @any_order, a list such as [1,boxes] or [1,boxes,6] has each item compared with the nearest
  * of the other list, since rounding reorders items whose scores are nearly equal.
@@ -21,4 +21,4 @@ typedef struct {
  * The tensors are compact, on one device and ready for @stream. Their types may differ, and are not
  * complex. It waits for @stream, and only the sums reach the host. */
 gboolean gdl_tensor_compare (GstMemory *a, GstMemory *b, gboolean any_order, GdlStream stream,
-                             GdlLikeness *likeness, GError **error);
+                             GdlSimilarity *similarity, GError **error);

@@ -28,16 +28,16 @@ typedef struct GdlVariant GdlVariant;
 
 /* The sizes of batch that an instance runs on zeros, before it takes frames. */
 typedef enum {
-  GDL_REHEARSE_NONE,
-  GDL_REHEARSE_LARGEST,
-  GDL_REHEARSE_EXTREMES, /* and 1 */
-  GDL_REHEARSE_ALL,
-} GdlRehearsal;
+  GDL_WARM_UP_NONE,
+  GDL_WARM_UP_LARGEST,
+  GDL_WARM_UP_EXTREMES, /* and 1 */
+  GDL_WARM_UP_ALL,
+} GdlWarmUp;
 
 /* How an instance is to be opened. */
 typedef struct {
   gboolean is_fused;
-  GdlRehearsal rehearsal;
+  GdlWarmUp warm_up;
   GdlTensorInfo input; /* of the largest batch */
   gboolean keeps_tensors;
   guint most_rows; /* 0 for no limit of its own */
@@ -75,14 +75,14 @@ struct GdlScheduler {
   GdlModelCheck *model_check; /* NULL without a model */
 
   GdlBatchQueue queue;
-  GdlLine moved; /* requests from elsewhere, whose clients may have left */
-  GdlWorkers instances[GDL_INSTANCE_SLOTS];
+  GdlSubqueue moved; /* requests from elsewhere, whose clients may have left */
+  GdlWorkers workers[GDL_INSTANCE_SLOTS];
   guint n_instances;
   gboolean is_retired, has_delivered, has_warned;
   guint approved_rows;
   guint64 serial; /* as in GdlModelState */
 
-  /* For instances.c. */
+  /* For scaling.c. */
   guint64 n_batches;
   guint backlog;     /* how many more batches have had to queue than not, of late */
   gint64 batch_time; /* microseconds, while they queue */
@@ -140,7 +140,7 @@ void gdl_workers_start (GdlWorkers *workers);
 /* The worker for the calling thread, with @request as its batch; or NULL where it may be slow. */
 GdlWorker *gdl_workers_lend (GdlWorkers *workers, const GdlRequest *request);
 
-/* instances.c. The instance opens on a thread of its own, unless @instance is given. */
+/* scaling.c. The instance opens on a thread of its own, unless @instance is given. */
 void gdl_scheduler_add_instance (GdlScheduler *scheduler, const GdlInstanceOptions *options,
                                  GdlInstance *instance);
 
@@ -148,7 +148,7 @@ void gdl_scheduler_add_instance (GdlScheduler *scheduler, const GdlInstanceOptio
 void gdl_scheduler_grow (GdlWorkers *workers, const GdlRequest *request,
                          const GdlTensorInfo *input);
 
-/* Whether the instances that share out the CPU's cores stand in for the first. */
+/* Whether the instances that share out the CPU's cores take the place of the first. */
 gboolean gdl_scheduler_shares_cores (const GdlScheduler *scheduler);
 
 /* @workers has failed to open or to agree. @large_steps is nullable. */

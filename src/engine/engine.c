@@ -14,10 +14,10 @@
 /* Guarded by the engine's lock. */
 struct GdlClient {
   GdlEngine *engine;
-  gint64 max_wait;         /* as in GdlLine */
-  GPtrArray *lines;        /* one for each scheduler that it has used */
+  gint64 max_wait;         /* as in GdlSubqueue */
+  GPtrArray *subqueues;    /* one for each scheduler that it has used */
   GdlScheduler *scheduler; /* that of its latest request */
-  GdlLine *line;
+  GdlSubqueue *subqueue;
 };
 
 typedef struct {
@@ -103,8 +103,8 @@ stop_work (GdlEngine *engine)
   for (guint i = 0; i < engine->schedulers->len; i++) {
     GdlScheduler *scheduler = engine->schedulers->pdata[i];
 
-    for (GdlWorkers *each = scheduler->instances;
-         each < scheduler->instances + scheduler->n_instances; each++) {
+    for (GdlWorkers *each = scheduler->workers; each < scheduler->workers + scheduler->n_instances;
+         each++) {
       g_cond_broadcast (&each->due);
       if (each->loading_instance)
         gdl_instance_cancel (each->loading_instance);
@@ -119,8 +119,8 @@ is_preparing (const GdlEngine *engine)
     const GdlScheduler *scheduler = engine->schedulers->pdata[i];
 
     if (!scheduler->is_retired &&
-        (scheduler->instances[scheduler->n_instances - 1].is_loading ||
-         (!scheduler->has_delivered && scheduler->instances[0].n_running > 0)))
+        (scheduler->workers[scheduler->n_instances - 1].is_loading ||
+         (!scheduler->has_delivered && scheduler->workers[0].n_running > 0)))
       return TRUE;
   }
   return FALSE;
@@ -196,31 +196,31 @@ engine_release (GdlEngine *engine)
 
 /* So that no batch there waits for it. */
 static void
-leave_line (GdlClient *client)
+leave_subqueue (GdlClient *client)
 {
-  gdl_line_set_supply (client->line, GDL_SUPPLY_STALLED);
-  gdl_line_set_capacity (client->line, 0);
+  gdl_subqueue_set_state (client->subqueue, GDL_CLIENT_STALLED);
+  gdl_subqueue_set_capacity (client->subqueue, 0);
   gdl_scheduler_wake (client->scheduler);
 }
 
 static void
-enter_line (GdlClient *client, GdlScheduler *scheduler)
+enter_subqueue (GdlClient *client, GdlScheduler *scheduler)
 {
   if (client->scheduler != scheduler) {
-    if (client->line)
-      leave_line (client);
+    if (client->subqueue)
+      leave_subqueue (client);
     client->scheduler = scheduler;
-    client->line = NULL;
+    client->subqueue = NULL;
   }
-  for (guint i = 0; !client->line && i < client->lines->len; i++)
-    if (((GdlLine *)client->lines->pdata[i])->queue == &scheduler->queue)
-      client->line = client->lines->pdata[i];
-  if (!client->line) {
-    client->line = g_new (GdlLine, 1);
-    *client->line = (GdlLine){.queue = &scheduler->queue, .max_wait = client->max_wait};
-    g_ptr_array_add (client->lines, client->line);
+  for (guint i = 0; !client->subqueue && i < client->subqueues->len; i++)
+    if (((GdlSubqueue *)client->subqueues->pdata[i])->queue == &scheduler->queue)
+      client->subqueue = client->subqueues->pdata[i];
+  if (!client->subqueue) {
+    client->subqueue = g_new (GdlSubqueue, 1);
+    *client->subqueue = (GdlSubqueue){.queue = &scheduler->queue, .max_wait = client->max_wait};
+    g_ptr_array_add (client->subqueues, client->subqueue);
   }
-  gdl_line_set_supply (client->line, GDL_SUPPLY_FLOWING);
+  gdl_subqueue_set_state (client->subqueue, GDL_CLIENT_FLOWING);
 }
 
 GdlClient *
@@ -240,11 +240,11 @@ gdl_client_join (GdlDevice *device, const GdlRuntime *runtime, GstClockTime max_
   }
   client = g_new0 (GdlClient, 1);
   client->engine = engine;
-  client->lines = g_ptr_array_new_with_free_func (g_free);
+  client->subqueues = g_ptr_array_new_with_free_func (g_free);
   client->max_wait = GST_CLOCK_TIME_IS_VALID (max_wait) ? (gint64)GST_TIME_AS_USECONDS (max_wait)
                                                         : GDL_AUTOMATIC_WAIT;
   g_mutex_lock (&engine->lock);
-  enter_line (client, engine->schedulers->pdata[0]);
+  enter_subqueue (client, engine->schedulers->pdata[0]);
   g_mutex_unlock (&engine->lock);
   return client;
 }
@@ -253,10 +253,10 @@ void
 gdl_client_leave (GdlClient *client)
 {
   g_mutex_lock (&client->engine->lock);
-  leave_line (client);
+  leave_subqueue (client);
   g_mutex_unlock (&client->engine->lock);
   engine_release (client->engine);
-  g_ptr_array_unref (client->lines);
+  g_ptr_array_unref (client->subqueues);
   g_free (client);
 }
 
@@ -284,9 +284,9 @@ gdl_client_submit (GdlClient *client, const GPtrArray *requests)
 
     request->submitted = now;
     request->continues_frame = i > 0;
-    enter_line (client, gdl_engine_route (engine, request, i > 0 ? client->scheduler : NULL));
-    gdl_line_set_capacity (client->line, request->capacity * requests->len);
-    gdl_line_add (client->line, request);
+    enter_subqueue (client, gdl_engine_route (engine, request, i > 0 ? client->scheduler : NULL));
+    gdl_subqueue_set_capacity (client->subqueue, request->capacity * requests->len);
+    gdl_subqueue_add (client->subqueue, request);
   }
   return gdl_scheduler_dispatch (client->scheduler);
 }
@@ -297,13 +297,13 @@ gdl_client_cancel (GdlClient *client, const GPtrArray *requests, gboolean all_or
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&client->engine->lock);
 
   for (guint i = 0; all_or_none && i < requests->len; i++)
-    if (!((GdlRequest *)requests->pdata[i])->line)
+    if (!((GdlRequest *)requests->pdata[i])->subqueue)
       return FALSE;
   for (guint i = 0; i < requests->len; i++) {
     GdlRequest *request = requests->pdata[i];
 
-    if (request->line) {
-      gdl_line_remove (request);
+    if (request->subqueue) {
+      gdl_subqueue_remove (request);
       gdl_request_unref (request); /* never the last reference: @requests has one */
     }
   }
@@ -313,10 +313,10 @@ gdl_client_cancel (GdlClient *client, const GPtrArray *requests, gboolean all_or
 }
 
 void
-gdl_client_set_supply (GdlClient *client, GdlSupply supply)
+gdl_client_set_state (GdlClient *client, GdlClientState state)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&client->engine->lock);
 
-  gdl_line_set_supply (client->line, supply);
+  gdl_subqueue_set_state (client->subqueue, state);
   gdl_scheduler_wake (client->scheduler);
 }

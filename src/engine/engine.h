@@ -41,4 +41,4 @@ gboolean gdl_client_cancel (GdlClient *client, const GPtrArray *requests, gboole
 
 /* Says why the client will submit nothing for now, so that no batch waits for it. The next
  * submission ends that. */
-void gdl_client_set_supply (GdlClient *client, GdlSupply supply);
+void gdl_client_set_state (GdlClient *client, GdlClientState state);

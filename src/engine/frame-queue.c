@@ -247,10 +247,10 @@ append (GdlFrameQueue *queue, GdlEntry *entry, guint capacity)
   if (entry->requests)
     worker = gdl_client_submit (queue->client, entry->requests);
   if (is_frame (entry) && queue->n_frames >= capacity)
-    gdl_client_set_supply (queue->client,
-                           is_backed_up (queue) ? GDL_SUPPLY_BACKED_UP : GDL_SUPPLY_STALLED);
+    gdl_client_set_state (queue->client,
+                          is_backed_up (queue) ? GDL_CLIENT_BACKED_UP : GDL_CLIENT_STALLED);
   else if (!is_frame (entry) && (!entry->object || GST_EVENT_TYPE (entry->object) == GST_EVENT_EOS))
-    gdl_client_set_supply (queue->client, GDL_SUPPLY_STALLED);
+    gdl_client_set_state (queue->client, GDL_CLIENT_STALLED);
   wake_if_ready (queue);
   return worker;
 }
@@ -321,7 +321,7 @@ gdl_frame_queue_drain (GdlFrameQueue *queue)
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&queue->lock);
 
   if (queue->n_frames > 0)
-    gdl_client_set_supply (queue->client, GDL_SUPPLY_STALLED);
+    gdl_client_set_state (queue->client, GDL_CLIENT_STALLED);
   while (!queue->flushing && (queue->entries.head || queue->busy))
     wait_for_room (queue);
   return !queue->flushing;

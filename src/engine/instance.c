@@ -10,7 +10,7 @@
 
 #include <glib/gstdio.h>
 
-GDL_DEFINE_DEBUG_CATEGORY ("dlpackengine", "Batching and running models")
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackbackend", "The runtimes of models")
 
 /* Each costs an input tensor and a graph. Further shapes run without a graph. */
 #define MAX_TRANSIENT_SHAPES 32
@@ -19,7 +19,7 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpackengine", "Batching and running models")
 #define PADDING_WORTH_A_SIZE 4096
 
 /* TorchScript compiles during the first few runs of each shape. */
-#define RUNS_IN_A_REHEARSAL 4
+#define RUNS_TO_WARM_UP 4
 
 struct GdlInstance {
   GdlBackendHost host; /* first, so that the back end's calls find the instance */
@@ -60,8 +60,7 @@ host_allocate (const GdlBackendHost *host, const GdlTensorInfo *info, GError **e
 }
 
 static gpointer
-host_capture (const GdlBackendHost *host, GdlCaptureFunc queue, gpointer user_data,
-              GError **error)
+host_capture (const GdlBackendHost *host, GdlCaptureFunc queue, gpointer user_data, GError **error)
 {
   return gdl_graph_capture (((GdlInstance *)host)->device, host->stream, queue, user_data, error);
 }
@@ -172,10 +171,10 @@ check_wanted (GdlInstance *instance, GError **error)
 }
 
 gboolean
-gdl_instance_rehearse (GdlInstance *instance, const GdlTensorInfo *info, gboolean transient,
-                       GError **error)
+gdl_instance_warm_up (GdlInstance *instance, const GdlTensorInfo *info, gboolean transient,
+                      GError **error)
 {
-  const guint n_runs = transient ? RUNS_IN_A_REHEARSAL : 1;
+  const guint n_runs = transient ? RUNS_TO_WARM_UP : 1;
   g_autoptr (GstMemory) input = gdl_instance_acquire_input (instance, info, &transient, error);
   g_autoptr (GArray) outputs = gdl_named_tensors_new ();
   gboolean queued =
@@ -391,7 +390,7 @@ gdl_instance_choose_rows (GdlInstance *instance, guint n_frames, guint limit, gb
 }
 
 void
-gdl_instance_rehearse_smaller_batches (GdlInstance *instance, const GdlTensorInfo *input)
+gdl_instance_warm_up_smaller_batches (GdlInstance *instance, const GdlTensorInfo *input)
 {
   GdlTensorInfo smaller = *input;
 
@@ -403,7 +402,7 @@ gdl_instance_rehearse_smaller_batches (GdlInstance *instance, const GdlTensorInf
        rows = gdl_round_up_rows (rows + 1)) {
     smaller.shape[0] = rows;
     if (!find_transient_input (instance, &smaller) &&
-        !gdl_instance_rehearse (instance, &smaller, TRUE, NULL))
+        !gdl_instance_warm_up (instance, &smaller, TRUE, NULL))
       return;
   }
 }

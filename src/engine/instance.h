@@ -21,10 +21,10 @@ GdlInstance *gdl_instance_new_another (GdlInstance *first, const GdlPreparation 
 gboolean gdl_instance_load (GdlInstance *instance, GError **error);
 
 /* Runs the model on zeros, so that frames of this shape will not wait for its first run. */
-gboolean gdl_instance_rehearse (GdlInstance *instance, const GdlTensorInfo *input,
-                                gboolean transient, GError **error);
+gboolean gdl_instance_warm_up (GdlInstance *instance, const GdlTensorInfo *input,
+                               gboolean transient, GError **error);
 
-/* From another thread: makes loading and rehearsing fail soon, and the instance useless. */
+/* From another thread: makes loading and warming up fail soon, and the instance useless. */
 void gdl_instance_cancel (GdlInstance *instance);
 
 /* As approve() of GdlBackend. */
@@ -65,7 +65,7 @@ guint gdl_instance_choose_rows (GdlInstance *instance, guint n_frames, guint lim
 
 /* The first transient run of each batch size can take a second. This pays for all sizes below
  * @input's at once, so that live streams are held up when they start and not again later. */
-void gdl_instance_rehearse_smaller_batches (GdlInstance *instance, const GdlTensorInfo *input);
+void gdl_instance_warm_up_smaller_batches (GdlInstance *instance, const GdlTensorInfo *input);
 
 /* An input tensor. @transient is cleared where it cannot be the one that such runs always get. */
 GstMemory *gdl_instance_acquire_input (GdlInstance *instance, const GdlTensorInfo *info,

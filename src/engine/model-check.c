@@ -45,7 +45,7 @@ struct GdlModelCheck {
 
   GMutex lock; /* guards what follows and each GdlInstanceCheck; taken after the engine's */
   gboolean is_waived;
-  GPtrArray *circumstances; /* those that frames have come with */
+  GPtrArray *fingerprints; /* those that frames have come with */
   guint64 n_frames, n_with_content, n_without_content;
   GdlAgreement agreements[2]; /* by is_fused: what fusing misses must not count against the rest */
   guint n_since_sample;
@@ -62,7 +62,7 @@ gdl_model_check_new (GdlReference *reference, const GdlPreparation *preparation,
   check->reference = reference;
   check->preparation = preparation;
   check->picture = picture;
-  check->circumstances = g_ptr_array_new ();
+  check->fingerprints = g_ptr_array_new ();
   check->last_sample = g_get_monotonic_time ();
   return check;
 }
@@ -70,7 +70,7 @@ gdl_model_check_new (GdlReference *reference, const GdlPreparation *preparation,
 void
 gdl_model_check_free (GdlModelCheck *check)
 {
-  g_ptr_array_unref (check->circumstances);
+  g_ptr_array_unref (check->fingerprints);
   g_mutex_clear (&check->lock);
   g_free (check);
 }
@@ -110,11 +110,11 @@ gdl_model_check_waive (GdlModelCheck *check)
 
 /* Another normalisation or head is not what has been compared. */
 static void
-note_circumstances (GdlModelCheck *check, const gchar *circumstances)
+note_fingerprint (GdlModelCheck *check, const gchar *fingerprint)
 {
-  if (g_ptr_array_find (check->circumstances, circumstances, NULL))
+  if (g_ptr_array_find (check->fingerprints, fingerprint, NULL))
     return;
-  g_ptr_array_add (check->circumstances, (gpointer)circumstances);
+  g_ptr_array_add (check->fingerprints, (gpointer)fingerprint);
   check->n_with_content = check->n_without_content = 0;
 }
 
@@ -136,7 +136,7 @@ gdl_model_check_choose (GdlModelCheck *check, const GdlInstanceCheck *instance, 
   GdlRequest **requests = (GdlRequest **)batch->pdata;
 
   for (guint i = 0; i < batch->len; i++)
-    note_circumstances (check, requests[i]->permissions.circumstances);
+    note_fingerprint (check, requests[i]->permissions.fingerprint);
   if (check->is_waived)
     return;
   for (guint i = 0; i < batch->len; i++) {
@@ -208,18 +208,18 @@ find_large_steps (const GdlPreparation *preparation, const GdlRequest *expected,
 
 /* A sorted list has no cosine to speak of: its last items are others. */
 static gboolean
-check_likeness (const GdlLikeness *likeness, gboolean sorts, GError **reason)
+check_similarity (const GdlSimilarity *similarity, gboolean sorts, GError **reason)
 {
   gchar number[G_ASCII_DTOSTR_BUF_SIZE];
 
-  if (!sorts && likeness->cosine < LEAST_COSINE)
+  if (!sorts && similarity->cosine < LEAST_COSINE)
     return gdl_fail (reason, GST_DLPACK_ERROR_MODEL,
                      "An output has a cosine of %s with that of the model as given.",
-                     g_ascii_formatd (number, sizeof number, "%.4f", likeness->cosine));
-  return likeness->distance <= GREATEST_DISTANCE ||
+                     g_ascii_formatd (number, sizeof number, "%.4f", similarity->cosine));
+  return similarity->distance <= GREATEST_DISTANCE ||
          gdl_fail (reason, GST_DLPACK_ERROR_MODEL,
                    "An output's values differ from those of the model as given by %.0f%%.",
-                   200 * likeness->distance);
+                   200 * similarity->distance);
 }
 
 static gboolean
@@ -237,10 +237,10 @@ record (GdlModelCheck *check, GdlInstanceCheck *instance, const GdlRequest *requ
                          agreement);
   GST_DEBUG ("Against the model as given: distance %g, cosine %.6f, %s; %" G_GUINT64_FORMAT
              " of %" G_GUINT64_FORMAT " results missed so far",
-             comparison->likeness.distance, comparison->likeness.cosine,
+             comparison->similarity.distance, comparison->similarity.cosine,
              comparison->has_content ? "content" : "no content", agreement->n_missed,
              agreement->n_compared);
-  if (!check_likeness (&comparison->likeness, comparison->sorts, reason))
+  if (!check_similarity (&comparison->similarity, comparison->sorts, reason))
     return FALSE;
   if (agreement->has_wrong_class)
     return gdl_fail (reason, GST_DLPACK_ERROR_MODEL,

@@ -7,6 +7,8 @@
 
 #include "config/preprocessing.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackengine", "Batching and running models")
+
 /* A batch that we chose may take an eighth of the GPU's memory. For each pixel of its input, a
  * detector of medium size needs about so many bytes in float32. */
 #define SHARE_OF_MEMORY 8
@@ -28,7 +30,7 @@ choose_max_batch (const GdlSetup *setup)
 }
 
 static const gchar *
-describe_circumstances (const GdlSetup *setup)
+describe_fingerprint (const GdlSetup *setup)
 {
   g_autoptr (GstStructure) settings =
       gst_structure_new ("settings", "gpu", G_TYPE_STRING, gdl_device_get_product (setup->device),
@@ -114,10 +116,14 @@ gdl_permissions_settle (GdlSetup *setup, const GdlTensorInfo *input, GError **er
     permissions->changes |= GDL_CHANGE_FLOAT16;
   if (permissions->changes == 0)
     return TRUE;
-  permissions->circumstances = describe_circumstances (setup);
+  permissions->fingerprint = describe_fingerprint (setup);
   permissions->max_batch = choose_max_batch (setup);
   if (permissions->max_batch <= setup->max_batch || !setup->checks_batches)
     permissions->changes &= ~GDL_CHANGE_BATCH;
+  GST_INFO ("Of the changes that the back end offers (%s), the settings allow (%s). The GPU's "
+            "memory and max-batch allow batches of %u",
+            gdl_changes_to_string (possible), gdl_changes_to_string (permissions->changes),
+            permissions->max_batch);
   return TRUE;
 }
 
@@ -155,15 +161,10 @@ gdl_permissions_check_outcome (const GdlRequest *request, GError **error)
 void
 gdl_model_state_describe (const GdlModelState *state, GstStructure *description)
 {
-  g_autoptr (GString) changes = g_string_new (NULL);
-
-  for (GdlChanges change = 1; change < GDL_CHANGE_PEAKS; change <<= 1)
-    if (state->changes & change)
-      g_string_append_printf (changes, "%s%s", changes->len ? ", " : "",
-                              gdl_change_get_name (change));
   gst_structure_set (description, "batch-size", G_TYPE_UINT, state->max_batch, "instances",
-                     G_TYPE_UINT, state->n_instances, "changes", G_TYPE_STRING, changes->str,
-                     "pending", G_TYPE_BOOLEAN, state->is_pending, NULL);
+                     G_TYPE_UINT, state->n_instances, "changes", G_TYPE_STRING,
+                     gdl_changes_to_string (state->changes), "pending", G_TYPE_BOOLEAN,
+                     state->is_pending, NULL);
   if (state->precision)
     gst_structure_set (description, "precision", G_TYPE_STRING, state->precision, NULL);
   if (state->rejections)

@@ -556,7 +556,7 @@ gdl_processor_finish (GdlProcessor *processor, const GPtrArray *requests, GstBuf
     attach_results (processor, requests, buffer);
   else if (processor->setup->model && requests->len > 0)
     gdl_buffer_add_mark (buffer, GDL_MARK_INFERRED);
-  /* gst/detectors.c counts the same models, and expects a mark from each. */
+  /* gst/base/detectors.c counts the same models, and expects a mark from each. */
   if (processor->setup->decode.head == GDL_HEAD_NONE
           ? processor->setup->model && gdl_settings_get_demand (processor->setup->settings)
           : processor->setup->decode.head != GDL_HEAD_CLASSIFY)

@@ -83,7 +83,7 @@ is_cancelled (GdlReference *reference)
 }
 
 static gboolean
-rehearse (GdlInstance *instance, const GdlTensorInfo *picture, gboolean transient, GError **error)
+warm_up (GdlInstance *instance, const GdlTensorInfo *picture, gboolean transient, GError **error)
 {
   const GdlModelInfo *model = gdl_instance_get_info (instance);
   const guint64 turn = gdl_instance_take_turn (instance);
@@ -94,7 +94,7 @@ rehearse (GdlInstance *instance, const GdlTensorInfo *picture, gboolean transien
   if (fixed > 0)
     input.shape[0] = fixed;
   gdl_instance_wait_for_turn (instance, turn);
-  has_run = gdl_instance_rehearse (instance, &input, model->replays && transient, error);
+  has_run = gdl_instance_warm_up (instance, &input, model->replays && transient, error);
   gdl_instance_end_turn (instance, turn);
   return has_run;
 }
@@ -103,7 +103,7 @@ static void
 load_own (GdlReference *reference, const GdlPreparation *preparation, GdlChanges peaks)
 {
   const GdlPreparation own = {
-      .changes = peaks, .input = preparation->input, .circumstances = preparation->circumstances};
+      .changes = peaks, .input = preparation->input, .fingerprint = preparation->fingerprint};
   g_autoptr (GError) error = NULL;
   g_autoptr (GdlInstance) instance = gdl_instance_new_another (reference->given, &own, 0, &error);
 
@@ -135,7 +135,7 @@ gdl_reference_load (GdlReference *reference, const GdlPreparation *preparation,
   /* A shape that fails here says why when a frame has it. */
   if (gdl_device_is_cuda (gdl_instance_get_device (reference->instance)) &&
       !is_cancelled (reference))
-    rehearse (reference->instance, picture, transient, NULL);
+    warm_up (reference->instance, picture, transient, NULL);
 }
 
 static gboolean
@@ -154,7 +154,7 @@ find_content (GdlReference *reference, const GdlRequest *request, gboolean *has_
   g_autoptr (GstMemory) thumbnail =
       gdl_pool_acquire (gdl_instance_get_pool (reference->instance), GDL_UINT8, 2, shape, error);
   GdlPreprocessItem item = request->picture;
-  GdlLikeness likeness;
+  GdlSimilarity similarity;
 
   if (!thumbnail)
     return FALSE;
@@ -163,9 +163,9 @@ find_content (GdlReference *reference, const GdlRequest *request, gboolean *has_
   item.geometry.placed = (GdlRect){0, 0, THUMBNAIL_SIDE, THUMBNAIL_SIDE};
   item.output = gst_dlpack_memory_get_tensor (thumbnail)->data;
   if (!gdl_preprocessor_run (reference->preprocessor, stream, &item, 1, error) ||
-      !gdl_tensor_compare (thumbnail, thumbnail, FALSE, stream, &likeness, error))
+      !gdl_tensor_compare (thumbnail, thumbnail, FALSE, stream, &similarity, error))
     return FALSE;
-  *has_content = likeness.deviation >= LEAST_DEVIATION;
+  *has_content = similarity.deviation >= LEAST_DEVIATION;
   return TRUE;
 }
 
@@ -174,26 +174,26 @@ compare_outputs (GdlReference *reference, const GArray *outputs, GdlComparison *
                  GError **error)
 {
   const GArray *expected = comparison->request->outputs;
-  GdlLikeness *worst = &comparison->likeness, likeness;
+  GdlSimilarity *worst = &comparison->similarity, similarity;
 
   if (outputs->len != expected->len)
-    *worst = (GdlLikeness){.distance = 1};
+    *worst = (GdlSimilarity){.distance = 1};
   for (guint i = 0; outputs->len == expected->len && i < outputs->len; i++) {
     GstMemory *right = g_array_index (expected, GdlNamedTensor, i).memory;
     const DLTensor *tensor = gst_dlpack_memory_get_tensor (right);
 
     if (!gdl_tensor_compare (right, g_array_index (outputs, GdlNamedTensor, i).memory,
                              comparison->sorts, gdl_instance_get_stream (reference->instance),
-                             &likeness, error))
+                             &similarity, error))
       return FALSE;
     /* One value that is near 0 would decide both measures. */
     if (gdl_shape_count (tensor->ndim, tensor->shape) < FEW_VALUES &&
-        isfinite (likeness.difference)) {
-      likeness.distance = 0;
-      likeness.cosine = likeness.difference <= NEGLIGIBLE_DIFFERENCE ? 1 : likeness.cosine;
+        isfinite (similarity.difference)) {
+      similarity.distance = 0;
+      similarity.cosine = similarity.difference <= NEGLIGIBLE_DIFFERENCE ? 1 : similarity.cosine;
     }
-    worst->distance = MAX (worst->distance, likeness.distance);
-    worst->cosine = MIN (worst->cosine, likeness.cosine);
+    worst->distance = MAX (worst->distance, similarity.distance);
+    worst->cosine = MIN (worst->cosine, similarity.cosine);
   }
   return TRUE;
 }
@@ -212,7 +212,7 @@ gdl_reference_compare (GdlReference *reference, const GdlRequest *request,
   turn = gdl_instance_take_turn (reference->instance);
   same = gdl_request_new_like (request);
   *comparison = (GdlComparison){.request = same,
-                                .likeness.cosine = 1,
+                                .similarity.cosine = 1,
                                 .sorts = gdl_instance_get_info (reference->given)->sorts};
   same->decode = gdl_head_options_widen (&request->decode);
   same->wants_outputs = request->outputs != NULL;

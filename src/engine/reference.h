@@ -30,7 +30,7 @@ typedef struct {
   GdlRequest *request;
 
   /* The worst over the outputs, where the request had any. Otherwise they are those of equals. */
-  GdlLikeness likeness;
+  GdlSimilarity similarity;
   gboolean sorts; /* as in GdlModelInfo */
 
   gboolean has_content; /* the picture is neither dark nor flat */

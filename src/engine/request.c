@@ -6,11 +6,15 @@
 #include "engine/request.h"
 
 const gchar *
-gdl_change_get_name (GdlChanges change)
+gdl_changes_to_string (GdlChanges changes)
 {
   static const gchar *const names[] = {"dynamic batch", "folded shapes", "float16", "fused"};
+  g_autoptr (GString) text = g_string_new (NULL);
 
-  return names[g_bit_nth_lsf (change, -1)];
+  for (guint i = 0; i < G_N_ELEMENTS (names); i++)
+    if (changes & 1U << i)
+      g_string_append_printf (text, "%s%s", text->len ? ", " : "", names[i]);
+  return g_intern_string (text->str);
 }
 
 GdlRequest *

@@ -17,7 +17,7 @@ typedef struct {
   gboolean needs_float16;     /* the user has stated it */
   gboolean size_varies;       /* from one picture to another */
   guint max_batch;            /* with GDL_CHANGE_BATCH */
-  const gchar *circumstances; /* interned; as in GdlPreparation */
+  const gchar *fingerprint;   /* interned; as in GdlPreparation */
 } GdlPermissions;
 
 /* How the model runs, for its description. The texts are interned. */
@@ -30,10 +30,10 @@ typedef struct {
   gboolean is_pending; /* a further change or instance is being loaded */
 } GdlModelState;
 
-/* Of one change, for the user. */
-const gchar *gdl_change_get_name (GdlChanges change);
+/* For the user, with commas between them. Interned. */
+const gchar *gdl_changes_to_string (GdlChanges changes);
 
-typedef struct GdlLine GdlLine;
+typedef struct GdlSubqueue GdlSubqueue;
 
 /* Reference counted, and complete in itself, so that its element can stop while it runs. From its
  * submission until it is @finished, only the engine touches it. */
@@ -80,7 +80,7 @@ struct GdlRequest {
 
   /* The engine's own. */
   GList link;
-  GdlLine *line; /* where it waits; NULL once it has started */
+  GdlSubqueue *subqueue; /* where it waits; NULL once it has started */
   guint max_batch;
   gboolean continues_frame;
   gboolean holds_up_source; /* its element could send no more when it started */

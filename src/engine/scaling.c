@@ -2,7 +2,7 @@
  *
  * A small model that takes one frame at a time leaves most of a GPU unused, and gets further
  * instances while frames pile up. On the CPU such a model spreads badly over the cores. There the
- * further instances share the cores out, and stand in for the first, which has them all.
+ * further instances share the cores out, and take the place of the first, which has them all.
  *
  * Where full batches keep queueing, the model is what limits the rate. Then fused instances take
  * those batches over, and a model with short batches gets two, whose gaps fill each other.
@@ -54,7 +54,7 @@ frames_pile_up (const GdlScheduler *scheduler)
   guint n_frames = scheduler->queue.n_waiting;
 
   for (guint i = 0; i < scheduler->n_instances; i++)
-    n_frames += scheduler->instances[i].n_running;
+    n_frames += scheduler->workers[i].n_running;
   return n_frames >= FRAMES_IN_A_PILE;
 }
 
@@ -65,12 +65,12 @@ gdl_scheduler_shares_cores (const GdlScheduler *scheduler)
   guint n_open = 0;
 
   for (guint i = 1; i < scheduler->n_instances; i++)
-    n_open += scheduler->instances[i].instance && scheduler->instances[i].options.n_cores > 0;
+    n_open += scheduler->workers[i].instance && scheduler->workers[i].options.n_cores > 0;
   return n_open == count_sharing_cores () && frames_pile_up (scheduler);
 }
 
 static gboolean
-rehearse (GdlInstance *instance, const GdlInstanceOptions *options, GError **error)
+warm_up (GdlInstance *instance, const GdlInstanceOptions *options, GError **error)
 {
   const GdlModelInfo *model = gdl_instance_get_info (instance);
   const gboolean transient = model->replays && !options->keeps_tensors;
@@ -78,18 +78,18 @@ rehearse (GdlInstance *instance, const GdlInstanceOptions *options, GError **err
                                   (model->n_inputs == 0 || model->inputs[0].shape[0] <= 0);
   GdlTensorInfo input = options->input;
 
-  if (options->rehearsal == GDL_REHEARSE_NONE ||
+  if (options->warm_up == GDL_WARM_UP_NONE ||
       !gdl_device_is_cuda (gdl_instance_get_device (instance)))
     return TRUE;
   for (guint rows = 1; transient && takes_any_rows && rows < options->input.shape[0];
        rows = gdl_round_up_rows (rows + 1)) {
     input.shape[0] = rows;
-    if ((options->rehearsal == GDL_REHEARSE_ALL ||
-         (options->rehearsal == GDL_REHEARSE_EXTREMES && rows == 1)) &&
-        !gdl_instance_rehearse (instance, &input, TRUE, error))
+    if ((options->warm_up == GDL_WARM_UP_ALL ||
+         (options->warm_up == GDL_WARM_UP_EXTREMES && rows == 1)) &&
+        !gdl_instance_warm_up (instance, &input, TRUE, error))
       return FALSE;
   }
-  return gdl_instance_rehearse (instance, &options->input, transient, error);
+  return gdl_instance_warm_up (instance, &options->input, transient, error);
 }
 
 static gboolean
@@ -121,7 +121,7 @@ begin_work (GdlWorkers *workers, GdlInstance *instance)
 {
   GdlScheduler *scheduler = workers->scheduler;
 
-  if (scheduler->variant && workers == scheduler->instances) {
+  if (scheduler->variant && workers == scheduler->workers) {
     scheduler->serial = ++scheduler->engine->serial;
     scheduler->approved_rows = gdl_instance_get_info (instance)->approved_rows;
     gdl_batch_check_trust (scheduler->batch_check, scheduler->approved_rows);
@@ -140,7 +140,7 @@ give_up (GdlWorkers *workers, const GError *error)
   GdlScheduler *scheduler = workers->scheduler;
   g_autofree gchar *text = NULL;
 
-  if (workers->options.is_fused || workers == scheduler->instances) {
+  if (workers->options.is_fused || workers == scheduler->workers) {
     gdl_workers_reject (workers, GDL_VERDICT_FAILS, error, NULL);
     return;
   }
@@ -171,10 +171,10 @@ open_instance (gpointer data)
   instance = gdl_instance_new_another (engine->instance, &preparation, options->n_cores, &error);
   if (instance)
     set_loading_instance (workers, instance);
-  if (instance && gdl_instance_load (instance, &error) && rehearse (instance, options, &error) &&
-      preparation.changes && options->rehearsal != GDL_REHEARSE_NONE)
+  if (instance && gdl_instance_load (instance, &error) && warm_up (instance, options, &error) &&
+      preparation.changes && options->warm_up != GDL_WARM_UP_NONE)
     load_reference (workers);
-  GST_INFO ("An instance with the changes 0x%x: %s", preparation.changes,
+  GST_INFO ("An instance with the changes (%s): %s", gdl_changes_to_string (preparation.changes),
             error ? error->message : "open");
 
   g_mutex_lock (&engine->lock);
@@ -191,7 +191,7 @@ void
 gdl_scheduler_add_instance (GdlScheduler *scheduler, const GdlInstanceOptions *options,
                             GdlInstance *instance)
 {
-  GdlWorkers *workers = &scheduler->instances[scheduler->n_instances++];
+  GdlWorkers *workers = &scheduler->workers[scheduler->n_instances++];
 
   *workers = (GdlWorkers){
       .scheduler = scheduler,
@@ -223,8 +223,8 @@ gdl_workers_reject (GdlWorkers *workers, GdlVerdict verdict, const GError *reaso
   }
   gdl_engine_note_rejection (scheduler->engine, GDL_CHANGE_FUSE, reason);
   scheduler->cannot_fuse = TRUE;
-  for (GdlWorkers *each = scheduler->instances;
-       each < scheduler->instances + scheduler->n_instances; each++) {
+  for (GdlWorkers *each = scheduler->workers; each < scheduler->workers + scheduler->n_instances;
+       each++) {
     each->is_retired |= each->options.is_fused;
     g_cond_broadcast (&each->due);
   }
@@ -243,8 +243,8 @@ count_instances (const GdlScheduler *scheduler, gboolean are_fused)
   guint count = 0;
 
   for (guint i = 0; i < scheduler->n_instances; i++)
-    count += scheduler->instances[i].options.is_fused == are_fused &&
-             scheduler->instances[i].options.most_rows == 0;
+    count += scheduler->workers[i].options.is_fused == are_fused &&
+             scheduler->workers[i].options.most_rows == 0;
   return count;
 }
 
@@ -258,7 +258,7 @@ count_for_single_frames (const GdlScheduler *scheduler, gboolean has_graph)
                      : 1;
   /* Another element has stated the number of instances. */
   if (scheduler->n_instances > 1 &&
-      scheduler->instances[scheduler->n_instances - 1].options.n_cores == 0)
+      scheduler->workers[scheduler->n_instances - 1].options.n_cores == 0)
     return 1;
   if (count_sharing_cores () == 1 || !frames_pile_up (scheduler) ||
       scheduler->n_batches < BATCHES_BEFORE_SHARING_CORES)
@@ -309,7 +309,7 @@ choose_instance (const GdlWorkers *workers, const GdlRequest *request, GdlInstan
       request->max_batch == 1 || gdl_batch_check_get_failure (scheduler->batch_check);
 
   if (n_plain == 0) {
-    options->rehearsal = GDL_REHEARSE_ALL;
+    options->warm_up = GDL_WARM_UP_ALL;
     options->input.shape[0] = request->max_batch;
     return scheduler->backlog >= BACKLOG_FOR_LARGER_BATCHES || request->instances > 1;
   }
@@ -347,17 +347,21 @@ gdl_scheduler_grow (GdlWorkers *workers, const GdlRequest *request, const GdlTen
   time_batch (workers);
   if (!scheduler->model_check || scheduler->cannot_grow || scheduler->engine->stopping ||
       scheduler->n_instances == GDL_INSTANCE_SLOTS ||
-      scheduler->instances[scheduler->n_instances - 1].is_loading || request->error ||
+      scheduler->workers[scheduler->n_instances - 1].is_loading || request->error ||
       (request->awaits_loading && request->instances == 0))
     return;
   if (gdl_batch_is_transient (workers->instance, request))
-    options.rehearsal = GDL_REHEARSE_LARGEST;
+    options.warm_up = GDL_WARM_UP_LARGEST;
   if (!choose_instance (workers, request, &options))
     return;
-  if (options.is_fused && !scheduler->variant && !scheduler->preparation.circumstances) {
+  if (options.is_fused && !scheduler->variant && !scheduler->preparation.fingerprint) {
     scheduler->picture = gdl_engine_describe_picture (scheduler->engine, request);
     scheduler->preparation.input = scheduler->picture;
-    scheduler->preparation.circumstances = request->permissions.circumstances;
+    scheduler->preparation.fingerprint = request->permissions.fingerprint;
   }
+  GST_INFO ("Adding instance %u%s: %u frames wait, a batch takes %" G_GINT64_FORMAT
+            " us, and instances is %u (0 is automatic)",
+            scheduler->n_instances + 1, options.is_fused ? ", fused" : "",
+            scheduler->queue.n_waiting, scheduler->batch_time, request->instances);
   gdl_scheduler_add_instance (scheduler, &options, NULL);
 }

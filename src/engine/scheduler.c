@@ -8,6 +8,8 @@
 
 #include "engine/engine-private.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackengine", "Batching and running models")
+
 /* Of the instances that can take the next batch, only those of the highest rank do. */
 typedef enum {
   RANK_UNFIT,
@@ -40,13 +42,13 @@ void
 gdl_scheduler_free (GdlScheduler *scheduler)
 {
   for (GdlRequest *request; (request = gdl_batch_queue_peek (&scheduler->queue));) {
-    gdl_line_remove (request);
+    gdl_subqueue_remove (request);
     gdl_request_unref (request);
   }
   for (guint i = 0; i < scheduler->n_instances; i++) {
-    if (scheduler->instances[i].instance != scheduler->engine->instance)
-      g_clear_pointer (&scheduler->instances[i].instance, gdl_instance_close);
-    g_cond_clear (&scheduler->instances[i].due);
+    if (scheduler->workers[i].instance != scheduler->engine->instance)
+      g_clear_pointer (&scheduler->workers[i].instance, gdl_instance_close);
+    g_cond_clear (&scheduler->workers[i].due);
   }
   gdl_batch_check_free (scheduler->batch_check);
   g_clear_pointer (&scheduler->model_check, gdl_model_check_free);
@@ -89,8 +91,8 @@ find_next (GdlScheduler *scheduler, const GdlWorkers *preferred)
   GdlWorkers *best = NULL;
   Rank best_rank = RANK_UNFIT;
 
-  for (GdlWorkers *each = scheduler->instances;
-       each < scheduler->instances + scheduler->n_instances; each++) {
+  for (GdlWorkers *each = scheduler->workers; each < scheduler->workers + scheduler->n_instances;
+       each++) {
     const Rank rank = get_rank (each, shares_cores);
 
     if (rank > best_rank ||
@@ -106,7 +108,7 @@ static gboolean
 is_any_running (const GdlScheduler *scheduler)
 {
   for (guint i = 0; i < scheduler->n_instances; i++)
-    if (scheduler->instances[i].n_running > 0)
+    if (scheduler->workers[i].n_running > 0)
       return TRUE;
   return FALSE;
 }
@@ -163,6 +165,8 @@ gdl_scheduler_take_batch (GdlWorkers *workers, GPtrArray *batch)
   const guint most_rows = workers->options.most_rows;
 
   gdl_batch_queue_take_batch (&scheduler->queue, batch);
+  GST_LOG ("A batch of %u; %u more frames wait, of %u that can be in flight", batch->len,
+           scheduler->queue.n_waiting, scheduler->queue.capacity);
   scheduler->n_batches++;
   scheduler->engine->n_batches++;
   for (guint i = 0; i < batch->len; i++) {
@@ -212,15 +216,15 @@ void
 gdl_scheduler_retire (GdlScheduler *scheduler)
 {
   scheduler->is_retired = TRUE;
-  for (GdlWorkers *each = scheduler->instances;
-       each < scheduler->instances + scheduler->n_instances; each++) {
+  for (GdlWorkers *each = scheduler->workers; each < scheduler->workers + scheduler->n_instances;
+       each++) {
     each->is_retired = TRUE;
     g_cond_broadcast (&each->due);
     if (each->loading_instance)
       gdl_instance_cancel (each->loading_instance);
   }
   for (GdlRequest *request; (request = gdl_batch_queue_peek (&scheduler->queue));) {
-    gdl_line_remove (request);
+    gdl_subqueue_remove (request);
     gdl_engine_reroute (scheduler->engine, request);
     gdl_request_unref (request);
   }

@@ -8,6 +8,8 @@
 #include "config/preprocessing.h"
 #include "engine/permissions.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackengine", "Batching and running models")
+
 #define MAX_FIXED_BATCH 65536
 
 static gboolean
@@ -128,8 +130,9 @@ settle_decoding (GdlSetup *setup, GError **error)
                          &setup->traits, error);
 }
 
-/* Ultralytics traces its NMS for so many pictures, whatever batch the export declares, and further
- * rows come back empty. 0 for any other model. */
+/* Upstream fault: Ultralytics traces its NMS for so many pictures, whatever batch the export
+ * declares, and further rows come back empty. Seen in 8.4. This is 0 for any other model.
+ * https://github.com/ultralytics/ultralytics/blob/main/ultralytics/engine/exporter.py */
 static guint
 find_traced_batch (const GdlModelInfo *model)
 {
@@ -198,6 +201,16 @@ settle (GdlSetup *setup, GError **error)
                      "Export it with a dynamic batch, or a smaller one.",
                      gdl_get_fixed_batch (input), MAX_FIXED_BATCH);
   settle_batch (setup, input);
+  if (setup->model)
+    GST_INFO ("Batches of up to %u for the model as given: max-batch is %u (%s), the input's batch "
+              "is %" G_GINT64_FORMAT
+              " (0 is dynamic), its NMS was traced for %u (0 is none), and batches are %s",
+              MAX (setup->max_batch, 1), gdl_settings_get_uint (setup->settings, "max-batch"),
+              is_stated (setup, "max-batch") ? "stated" : "the default",
+              gdl_get_fixed_batch (input), find_traced_batch (setup->model),
+              setup->max_batch == 0   ? "unsafe, since output lengths vary"
+              : setup->checks_batches ? "checked against single frames"
+                                      : "trusted");
   return gdl_tuning_settle (&setup->tuning, setup->settings, error) &&
          (!setup->model ||
           (settle_decoding (setup, error) && gdl_permissions_settle (setup, input, error)));

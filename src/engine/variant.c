@@ -36,7 +36,7 @@ struct GdlVariant {
   /* From the request that it was started for. */
   GdlInstanceOptions options;
   GdlTensorInfo picture;
-  const gchar *circumstances;
+  const gchar *fingerprint;
   guint max_batch, max_batch_as_given;
   gboolean is_awaited, is_started;
 
@@ -74,7 +74,7 @@ try_changes (GdlVariant *variant, GdlChanges changes)
       .input = variant->input,
       .large_steps = (const guint *)variant->large_steps->data,
       .n_large_steps = changes & GDL_CHANGE_FLOAT16 ? variant->large_steps->len : 0,
-      .circumstances = variant->circumstances,
+      .fingerprint = variant->fingerprint,
   };
   const GdlModelInfo *given = gdl_instance_get_info (variant->engine->instance);
   const guint rows = changes & GDL_CHANGE_BATCH ? variant->max_batch : variant->max_batch_as_given;
@@ -87,7 +87,7 @@ try_changes (GdlVariant *variant, GdlChanges changes)
   variant->scheduler->picture = variant->picture;
   variant->scheduler->is_awaited = variant->is_awaited && (variant->allowed & GDL_CHANGE_FLOAT16);
   if (variant->scheduler->is_awaited)
-    options.rehearsal = GDL_REHEARSE_NONE;
+    options.warm_up = GDL_WARM_UP_NONE;
   if (variant->scheduler->is_awaited || options.most_rows >= rows)
     options.most_rows = 0;
   options.input.shape[0] = options.most_rows > 0 ? options.most_rows : rows;
@@ -108,11 +108,11 @@ start (GdlVariant *variant, const GdlRequest *request, gboolean is_awaited)
   variant->is_started = TRUE;
   variant->is_awaited = is_awaited;
   variant->picture = gdl_engine_describe_picture (variant->engine, request);
-  variant->circumstances = request->permissions.circumstances;
+  variant->fingerprint = request->permissions.fingerprint;
   variant->max_batch = request->permissions.max_batch;
   variant->max_batch_as_given = request->max_batch_as_given;
   variant->options = (GdlInstanceOptions){
-      .rehearsal = request->is_live ? GDL_REHEARSE_ALL : GDL_REHEARSE_EXTREMES,
+      .warm_up = request->is_live ? GDL_WARM_UP_ALL : GDL_WARM_UP_EXTREMES,
       .input = variant->picture,
       .keeps_tensors = request->keep_tensors,
       .most_rows = request->is_live && !request->is_crop ? gdl_round_up_rows (2 * n_members) : 0,
@@ -171,10 +171,9 @@ count_sizes_loaded (const GdlEngine *engine)
 static gboolean
 is_ready (GdlScheduler *scheduler)
 {
-  return scheduler->instances[0].instance &&
-         (gdl_model_check_has_passed (scheduler->model_check) ||
-          ((!scheduler->is_awaited || scheduler->has_delivered) &&
-           gdl_scheduler_is_idle (scheduler)));
+  return scheduler->workers[0].instance && (gdl_model_check_has_passed (scheduler->model_check) ||
+                                            ((!scheduler->is_awaited || scheduler->has_delivered) &&
+                                             gdl_scheduler_is_idle (scheduler)));
 }
 
 /* Where sizes vary, a few get a model of their own, and the rest share one. NULL for no changes. */
@@ -208,7 +207,7 @@ find_scheduler (GdlEngine *engine, GdlRequest *request, GdlChanges changes)
     return variant->scheduler;
   request->is_provisional = variant->scheduler || !variant->is_started;
   request->awaits_loading =
-      variant->scheduler ? variant->scheduler->instances[0].is_loading : !variant->is_started;
+      variant->scheduler ? variant->scheduler->workers[0].is_loading : !variant->is_started;
   return NULL;
 }
 
@@ -255,14 +254,14 @@ gdl_engine_reroute (GdlEngine *engine, GdlRequest *request)
 
   gdl_request_clear_outcome (request);
   request->wants_outputs = FALSE;
-  gdl_line_add (&scheduler->moved, request);
+  gdl_subqueue_add (&scheduler->moved, request);
   gdl_scheduler_wake (scheduler);
 }
 
 void
 gdl_engine_note_rejection (GdlEngine *engine, GdlChanges changes, const GError *reason)
 {
-  GST_INFO ("Giving up the changes 0x%x: %s", changes, reason->message);
+  GST_INFO ("Giving up the changes (%s): %s", gdl_changes_to_string (changes), reason->message);
   for (guint i = 0; i < GDL_N_CHANGES; i++)
     if (changes & 1U << i)
       engine->rejections[i] = g_intern_string (reason->message);

@@ -89,7 +89,7 @@ describe_rejections (const GdlEngine *engine, GdlChanges unused)
     if (!(unused & 1U << i) || !engine->rejections[i])
       continue;
     text = text ? g_string_append_c (text, ' ') : g_string_new (NULL);
-    g_string_append_printf (text, "Not %s: %s", gdl_change_get_name (1U << i),
+    g_string_append_printf (text, "Not %s: %s", gdl_changes_to_string (1U << i),
                             engine->rejections[i]);
   }
   return text ? g_intern_string (text->str) : NULL;
@@ -109,8 +109,8 @@ describe (const GdlWorkers *workers, const GdlRequest *request)
       .is_pending = request->is_provisional,
   };
 
-  for (const GdlWorkers *each = scheduler->instances;
-       each < scheduler->instances + scheduler->n_instances; each++) {
+  for (const GdlWorkers *each = scheduler->workers;
+       each < scheduler->workers + scheduler->n_instances; each++) {
     const gboolean is_open = each->instance && !each->is_retired;
 
     state.n_instances += is_open;
@@ -188,7 +188,7 @@ hand_back (const GdlWorker *worker)
     g_clear_pointer (&request->frame, gdl_frame_free);
     g_clear_pointer (&request->outputs, g_array_unref);
     g_clear_pointer (&request->peaks, gst_memory_unref);
-    request->instance = (guint)(worker->workers - worker->scheduler->instances);
+    request->instance = (guint)(worker->workers - worker->scheduler->workers);
     g_atomic_int_set (&request->finished, TRUE);
   }
   for (guint i = 0; i < batch->len; i++) {

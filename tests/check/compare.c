@@ -28,12 +28,12 @@ make_tensor (DLDataType dtype, gconstpointer values, gint64 n_items, gint64 size
 static void
 assert_distance (GstMemory *a, GstMemory *b, gboolean any_order, gdouble right)
 {
-  GdlLikeness likeness;
+  GdlSimilarity similarity;
 
   fail_unless (gdl_tensor_compare (a, b, any_order, gdl_stream_get_shared (test_device ()),
-                                   &likeness, NULL));
-  fail_unless (fabs (likeness.distance - right) < 1e-12, "%.15g is not %.15g", likeness.distance,
-               right);
+                                   &similarity, NULL));
+  fail_unless (fabs (similarity.distance - right) < 1e-12, "%.15g is not %.15g",
+               similarity.distance, right);
   gst_memory_unref (a);
   gst_memory_unref (b);
 }

@@ -82,7 +82,7 @@ wrapped_decoders_dep = declare_dependency(
   link_args: '-Wl,--wrap=gdl_nvdec_count_engines,--wrap=gdl_frame_decoder_new,--wrap=gdl_frame_decoder_send',
 )
 no_engine_dep = declare_dependency(
-  link_args: '-Wl,--wrap=gdl_client_submit,--wrap=gdl_client_set_supply',
+  link_args: '-Wl,--wrap=gdl_client_submit,--wrap=gdl_client_set_state',
 )
 extra_deps = {
   'chaos': stamps_dep,

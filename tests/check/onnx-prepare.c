@@ -9,7 +9,7 @@
 #include <stdio.h>
 
 static gint changes, rows, large = -1, height = -1, width = -1;
-static gchar *option, *circumstances, *picture, *replacement;
+static gchar *option, *fingerprint, *picture, *replacement;
 static gboolean cancel, interrupt;
 
 static const GOptionEntry entries[] = {
@@ -19,7 +19,7 @@ static const GOptionEntry entries[] = {
     {"width", 0, 0, G_OPTION_ARG_INT, &width, "Of a dynamic input"},
     {"approve", 0, 0, G_OPTION_ARG_INT, &rows, "Rows to approve"},
     {"option", 0, 0, G_OPTION_ARG_STRING, &option, "KEY=VALUE"},
-    {"circumstances", 0, 0, G_OPTION_ARG_STRING, &circumstances, "For the cache"},
+    {"fingerprint", 0, 0, G_OPTION_ARG_STRING, &fingerprint, "For the cache"},
     {"picture", 0, 0, G_OPTION_ARG_FILENAME, &picture, "Raw input, whose peaks are printed"},
     {"replace", 0, 0, G_OPTION_ARG_FILENAME, &replacement, "Takes the open file's place"},
     {"cancel", 0, 0, G_OPTION_ARG_NONE, &cancel, "Before opening"},
@@ -81,7 +81,7 @@ prepare (const GdlBackend *backend, GdlBackendHost host, gpointer given, const g
 {
   const guint step = (guint)large;
   GdlPreparation preparation = {
-      changes, backend->describe (given)->inputs[0], &step, large >= 0, circumstances, given};
+      changes, backend->describe (given)->inputs[0], &step, large >= 0, fingerprint, given};
   const GdlModelInfo *info;
   gpointer model;
   gboolean done;

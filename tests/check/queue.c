@@ -15,7 +15,7 @@
 /* The linker sends the queue's calls here. */
 GdlWorker *ignore_requests (GdlClient *client,
                             const GPtrArray *requests) __asm__ ("__wrap_gdl_client_submit");
-void ignore_supply (GdlClient *client, GdlSupply supply) __asm__ ("__wrap_gdl_client_set_supply");
+void ignore_state (GdlClient *client, GdlClientState state) __asm__ ("__wrap_gdl_client_set_state");
 
 GdlWorker *
 ignore_requests (GdlClient *client, const GPtrArray *requests)
@@ -24,7 +24,7 @@ ignore_requests (GdlClient *client, const GPtrArray *requests)
 }
 
 void
-ignore_supply (GdlClient *client, GdlSupply supply)
+ignore_state (GdlClient *client, GdlClientState state)
 {
 }
 

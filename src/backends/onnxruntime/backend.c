@@ -16,7 +16,7 @@ typedef struct {
   GdlOrtSignature signature;
   GdlOrtSessions *sessions;
   GdlModelInfo info; /* owns its runtime, metadata and warning */
-  GdlOrtSurvey survey;
+  GdlOrtSummary summary;
   GdlOrtSource *source;    /* of a model as given */
   GdlOrtCacheEntry *entry; /* of a prepared one; nullable */
 } Model;
@@ -79,7 +79,7 @@ warn_of_cpu_nodes (Model *model, gboolean wants_graphs)
                                "model without those nodes, or with another operator set."
                              : " and uploads the results, which rules out CUDA graphs. Export the "
                                "model with fixed sizes, or set backend-options=graphs=off.");
-  if (model->host->preparation || model->survey.reads_shapes)
+  if (model->host->preparation || model->summary.reads_shapes)
     model->info.lasting_warning = g_strdup (text->str);
   else
     gdl_ort_session_warn (session, text->str);
@@ -120,12 +120,12 @@ static gboolean
 describe (Model *model, gboolean has_peaks, GError **error)
 {
   const GdlOrtOptions *options = &model->options;
-  const GdlOrtSurvey *survey = &model->survey;
+  const GdlOrtSummary *summary = &model->summary;
   const GdlOrtSession *session = model->session;
   const GdlOrtSignature *signature = &model->signature;
-  gboolean varying = survey->varying_operator || returns_an_input (signature);
+  gboolean varying = summary->varying_operator || returns_an_input (signature);
   gboolean wants_graphs = session->is_cuda && options->graphs && !options->tensorrt && !varying &&
-                          !survey->eager_operator;
+                          !summary->eager_operator;
   /* A replay would skip the nodes on the CPU. */
   gboolean graphs = wants_graphs && !session->uploads && !session->downloads;
 
@@ -138,19 +138,19 @@ describe (Model *model, gboolean has_peaks, GError **error)
       .replays = graphs,
       /* A convolution keeps one cuDNN plan, and builds it again whenever its input changes shape.
        */
-      .prefers_few_shapes = graphs || (session->is_cuda && survey->has_convolutions),
+      .prefers_few_shapes = graphs || (session->is_cuda && summary->has_convolutions),
       .keeps_one_shape = session->is_fused,
-      .is_cheap_to_repeat = survey->n_weights <= MOST_WEIGHTS_TO_REPEAT &&
+      .is_cheap_to_repeat = summary->n_weights <= MOST_WEIGHTS_TO_REPEAT &&
                             (session->is_cuda || !options->states_threads),
       .runtime = describe_runtime (session, options, graphs),
       .metadata = gdl_ort_metadata_read (session, error),
       .needs_batch_check = TRUE,
-      .is_coarse = survey->is_coarse || has_16_bits (signature->inputs, signature->n_inputs) ||
+      .is_coarse = summary->is_coarse || has_16_bits (signature->inputs, signature->n_inputs) ||
                    has_16_bits (signature->outputs, signature->n_outputs) ||
                    (session->is_cuda && (options->tf32 || options->tensorrt)),
-      .sorts = survey->sorts,
-      .has_varying_shapes = survey->varying_operator != NULL,
-      .precision = survey->precision,
+      .sorts = summary->sorts,
+      .has_varying_shapes = summary->varying_operator != NULL,
+      .precision = summary->precision,
       .has_peaks = has_peaks,
   };
   if (!model->info.metadata)
@@ -158,7 +158,8 @@ describe (Model *model, gboolean has_peaks, GError **error)
   warn_of_cpu_nodes (model, wants_graphs);
   model->sessions = gdl_ort_sessions_new (
       session, signature, varying, graphs,
-      graphs && survey->has_convolutions && !session->is_fused ? open_session : NULL, model, error);
+      graphs && summary->has_convolutions && !session->is_fused ? open_session : NULL, model,
+      error);
   return model->sessions != NULL;
 }
 
@@ -166,22 +167,22 @@ static GdlChanges
 find_possible_changes (const Model *model)
 {
   const GdlOrtOptions *options = &model->options;
-  const GdlOrtSurvey *survey = &model->survey;
+  const GdlOrtSummary *summary = &model->summary;
   const GdlTensorInfo *input = &model->signature.inputs[0];
   GdlChanges changes = 0;
 
-  if (!survey->is_rewritable || options->tensorrt || model->signature.n_inputs != 1 ||
+  if (!summary->is_rewritable || options->tensorrt || model->signature.n_inputs != 1 ||
       input->ndim != 4 || returns_an_input (&model->signature))
     return 0;
   if (input->shape[0] > 0)
     changes |= GDL_CHANGE_BATCH;
   if (input->shape[1] < 0 || input->shape[2] < 0 || input->shape[3] < 0 ||
-      (input->shape[0] < 0 && survey->reads_shapes))
+      (input->shape[0] < 0 && summary->reads_shapes))
     changes |= GDL_CHANGE_SIZE;
-  if (g_strcmp0 (survey->precision, "float32") == 0 && survey->has_layers &&
+  if (g_strcmp0 (summary->precision, "float32") == 0 && summary->has_layers &&
       (options->tf32 || !options->states_tf32) && model->signature.n_outputs < GDL_MAX_TENSORS)
     changes |= GDL_CHANGE_FLOAT16 | GDL_CHANGE_PEAKS;
-  if (model->session->is_cuda && survey->has_convolutions && !options->states_fuse &&
+  if (model->session->is_cuda && summary->has_convolutions && !options->states_fuse &&
       (options->tf32 || !options->states_tf32))
     changes |= GDL_CHANGE_FUSE;
   return changes;
@@ -195,15 +196,15 @@ read_file (gpointer data)
   g_auto (GStrv) external_files = NULL;
   GError *error = NULL;
 
-  if (gdl_ort_survey (model->host, model->path, &model->survey, &external_files, &error))
+  if (gdl_ort_summarise (model->host, model->path, &model->summary, &external_files, &error))
     model->source = gdl_ort_source_new (model->path, (const gchar *const *)external_files);
   return error;
 }
 
 static void
-start_session (Model *model, const GdlOrtSurvey *survey, GHashTable *given, GError **error)
+start_session (Model *model, const GdlOrtSummary *summary, GHashTable *given, GError **error)
 {
-  if (gdl_ort_options_parse (&model->options, model->host, survey, given, error))
+  if (gdl_ort_options_parse (&model->options, model->host, summary, given, error))
     model->session = gdl_ort_session_new (model->host, model->path, NULL, &model->options, error);
 }
 
@@ -216,15 +217,15 @@ open_as_given (Model *model, GHashTable *given, GError **error)
   GError *unreadable;
   GThread *reader = g_thread_new ("dlpack-onnx", read_file, model);
 
-  /* The file is surveyed while the runtime loads; the session reports a failure of that. On the
-   * CPU, where the survey decides no setting, the session is made meanwhile too. */
+  /* The file is summarised while the runtime loads; the session reports a failure of that. On the
+   * CPU, where the summary decides no setting, the session is made meanwhile too. */
   if (is_cuda)
     gdl_ort_library_get (host, NULL);
   else
-    start_session (model, &(GdlOrtSurvey){0}, given, &cause);
+    start_session (model, &(GdlOrtSummary){0}, given, &cause);
   unreadable = g_thread_join (reader);
   if (is_cuda && !unreadable)
-    start_session (model, &model->survey, given, &cause);
+    start_session (model, &model->summary, given, &cause);
   if (unreadable || cause) {
     g_propagate_error (error, unreadable ? unreadable : g_steal_pointer (&cause));
     return FALSE;
@@ -246,9 +247,8 @@ stays_on_device (const Model *model, const Model *original, GError **error)
   if (!model->session->downloads || original->session->downloads ||
       (host->preparation->changes & GDL_CHANGE_PEAKS))
     return TRUE;
-  g_set_error_literal (error, host->error_domain, host->error_model,
-                       "ONNX Runtime would run part of the changed model on the CPU.");
-  return FALSE;
+  return GDL_BACKEND_FAIL (host, error, model,
+                           "ONNX Runtime would run part of the changed model on the CPU.");
 }
 
 static gboolean
@@ -260,12 +260,12 @@ open_prepared (Model *model, GHashTable *given, GError **error)
   const GdlChanges changes = host->preparation->changes;
   const gboolean has_peaks = (changes & (GDL_CHANGE_FLOAT16 | GDL_CHANGE_PEAKS)) != 0;
 
-  model->survey = original->survey;
+  model->summary = original->summary;
   if (changes & GDL_CHANGE_FLOAT16) {
-    model->survey.is_half = model->survey.is_coarse = TRUE;
-    model->survey.precision = "float16";
+    model->summary.is_half = model->summary.is_coarse = TRUE;
+    model->summary.precision = "float16";
   }
-  if (!gdl_ort_options_parse (&model->options, host, &model->survey, given, error))
+  if (!gdl_ort_options_parse (&model->options, host, &model->summary, given, error))
     return FALSE;
   /* A model with its peaks is as large as the file, and little quicker to read than to make. */
   if (!(changes & GDL_CHANGE_PEAKS)) {

@@ -82,8 +82,7 @@ gdl_onnx_read (const GdlBackendHost *host, const gchar *path, GError **error)
   gsize size;
 
   if (!file) {
-    g_set_error (error, host->error_domain, host->error_not_found, "Cannot read the model: %s",
-                 cause->message);
+    GDL_BACKEND_FAIL (host, error, not_found, "Cannot read the model: %s", cause->message);
     return NULL;
   }
   data = g_mapped_file_get_contents (file);

@@ -84,9 +84,9 @@ gdl_ort_check (const OrtApi *api, const GdlBackendHost *host, OrtStatus *status,
   host->debug (host, message);
   text = tidy_message (message);
   if (means_no_memory (message))
-    g_set_error (error, host->error_domain, host->error_no_memory,
-                 "Out of %smemory. Lower max-batch or the input size, or free some. (%s)",
-                 host->device.device_type == kDLCUDA ? "GPU " : "", text);
+    GDL_BACKEND_FAIL (host, error, no_memory,
+                      "Out of %smemory. Lower max-batch or the input size, or free some. (%s)",
+                      host->device.device_type == kDLCUDA ? "GPU " : "", text);
   else
     g_set_error_literal (error, host->error_domain, code, text);
   api->ReleaseStatus (status);

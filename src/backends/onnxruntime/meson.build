@@ -86,7 +86,7 @@ if onnxruntime_option.allowed()
       'sessions.c',
       'signature.c',
       'steps.c',
-      'survey.c',
+      'summary.c',
       'values.c',
     ),
     onnx_messages,

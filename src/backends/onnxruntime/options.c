@@ -74,10 +74,10 @@ default_threads (const GdlBackendHost *host)
 
 gboolean
 gdl_ort_options_parse (GdlOrtOptions *options, const GdlBackendHost *host,
-                       const GdlOrtSurvey *survey, GHashTable *given, GError **error)
+                       const GdlOrtSummary *summary, GHashTable *given, GError **error)
 {
   /* Without TF32 the provider refuses cuDNN's tensor-core engines for every type, float16 too. */
-  gboolean needs_tensor_cores = survey->is_half && survey->has_convolutions;
+  gboolean needs_tensor_cores = summary->is_half && summary->has_convolutions;
   gboolean is_cuda = host->device.device_type == kDLCUDA;
   GHashTableIter iter;
   gpointer key, value;
@@ -92,25 +92,21 @@ gdl_ort_options_parse (GdlOrtOptions *options, const GdlBackendHost *host,
   while (given && g_hash_table_iter_next (&iter, &key, &value)) {
     const gchar *problem = parse_option (options, key, value);
 
-    if (problem) {
-      g_set_error (error, host->error_domain, host->error_invalid,
-                   "Cannot use `%s=%s` in backend-options: %s.", (const gchar *)key,
-                   (const gchar *)value, problem);
-      return FALSE;
-    }
+    if (problem)
+      return GDL_BACKEND_FAIL (host, error, invalid, "Cannot use `%s=%s` in backend-options: %s.",
+                               (const gchar *)key, (const gchar *)value, problem);
   }
   options->states_tf32 = given && g_hash_table_contains (given, "tf32");
   options->states_fuse = given && g_hash_table_contains (given, "fuse");
   if (host->preparation && (host->preparation->changes & (GDL_CHANGE_FUSE | GDL_CHANGE_PEAKS)))
     options->fuse = (host->preparation->changes & GDL_CHANGE_FUSE) != 0;
-  options->fuse &= is_cuda && survey->has_convolutions && !options->tensorrt;
+  options->fuse &= is_cuda && summary->has_convolutions && !options->tensorrt;
   /* Where the provider finds no fused kernel, it takes an unfused one with TF32 on regardless. */
-  if (options->fuse && !options->tf32) {
-    g_set_error (error, host->error_domain, host->error_invalid,
-                 "Cannot use `fuse=on` in backend-options: fused convolutions need the tensor "
-                 "cores. Set tf32=on too.");
-    return FALSE;
-  }
+  if (options->fuse && !options->tf32)
+    return GDL_BACKEND_FAIL (
+        host, error, invalid,
+        "Cannot use `fuse=on` in backend-options: fused convolutions need the tensor "
+        "cores. Set tf32=on too.");
   options->states_threads = options->threads > 0;
   if (!options->states_threads)
     options->threads = default_threads (host);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "survey.h"
+#include "summary.h"
 
 typedef struct {
   gboolean tf32;
@@ -22,7 +22,7 @@ typedef struct {
 /* Reads @given (nullable), with defaults that suit the model and the host's preparation. Clear
  * @options on failure too. */
 gboolean gdl_ort_options_parse (GdlOrtOptions *options, const GdlBackendHost *host,
-                                const GdlOrtSurvey *survey, GHashTable *given, GError **error);
+                                const GdlOrtSummary *summary, GHashTable *given, GError **error);
 void gdl_ort_options_clear (GdlOrtOptions *options);
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (GdlOrtOptions, gdl_ort_options_clear)

@@ -30,8 +30,7 @@ gdl_ort_is_wanted (const GdlBackendHost *host, GError **error)
 {
   if (!g_atomic_int_get (&host->cancelled))
     return TRUE;
-  g_set_error_literal (error, host->error_domain, host->error_model, "Loading was cancelled.");
-  return FALSE;
+  return GDL_BACKEND_FAIL (host, error, model, "Loading was cancelled.");
 }
 
 static gchar *
@@ -79,9 +78,8 @@ gdl_ort_source_check (const GdlOrtSource *source, const GdlBackendHost *host, GE
 
   if (g_str_equal (stamp, source->stamp))
     return TRUE;
-  g_set_error (error, host->error_domain, host->error_model, "%s has changed since it was loaded.",
-               source->paths[0]);
-  return FALSE;
+  return GDL_BACKEND_FAIL (host, error, model, "%s has changed since it was loaded.",
+                           source->paths[0]);
 }
 
 static void
@@ -127,7 +125,7 @@ gdl_ort_source_open_entry (GdlOrtSource *source, const GdlBackendHost *host,
     return NULL;
   g_string_append_printf (key, "\n%s\n%d\n%s\n%d\nshape", library->version,
                           host->device.device_type,
-                          preparation->circumstances ? preparation->circumstances : "",
+                          preparation->fingerprint ? preparation->fingerprint : "",
                           preparation->changes & GDL_ORT_REWRITES);
   for (gint i = 0; i < preparation->input.ndim; i++)
     g_string_append_printf (key, " %" G_GINT64_FORMAT, preparation->input.shape[i]);

@@ -61,8 +61,7 @@ gdl_ort_cuda_copy (const GdlBackendHost *host, gpointer to, gconstpointer from, 
   int status = driver.copy (to, from, size, host->stream);
 
   if (status != 0)
-    g_set_error (error, host->error_domain, host->error_model,
-                 "Copying an input failed with CUDA error %d", status);
+    GDL_BACKEND_FAIL (host, error, model, "Copying an input failed with CUDA error %d", status);
   return status == 0;
 }
 
@@ -121,9 +120,12 @@ try_with_toolkit (Provider *provider)
   return try_provider (provider);
 }
 
-/* A provider calls back into the runtime through a pointer that it takes, as it loads, from the
- * first bridge library in the process. Python's onnxruntime package contains a runtime of its own
- * and loads a bridge on import, so that pointer must be made ours. */
+/* Upstream fault: a provider calls back into the runtime through a pointer that it takes, as it
+ * loads, from the first bridge library in the process. Python's onnxruntime package contains a
+ * runtime of its own and loads a bridge on import, so that pointer must be made ours. Seen in ONNX
+ * Runtime 1.30.
+ * https://github.com/microsoft/onnxruntime/blob/main/onnxruntime/core/providers/shared/common.cc
+ */
 static gboolean
 claim_bridge (const OrtApi *api, const gchar *folder)
 {
@@ -168,33 +170,30 @@ gdl_ort_cuda_load_provider (GdlOrtLibrary *library, const GdlBackendHost *host, 
   g_autofree gchar *path = g_build_filename (folder, PROVIDER_FILE, NULL);
   Provider provider = {.path = path};
 
-  if (!load_driver ()) {
-    g_set_error (error, host->error_domain, host->error_no_device,
-                 "The CUDA driver cannot be loaded. Install it, or set device=cpu.");
-    return FALSE;
-  }
+  if (!load_driver ())
+    return GDL_BACKEND_FAIL (host, error, no_device,
+                             "The CUDA driver cannot be loaded. Install it, or set device=cpu.");
   /* The provider may be linked in. If it is missing, the runtime says so when asked for it. */
   if (!g_file_test (path, G_FILE_TEST_EXISTS))
     return TRUE;
-  if (is_used_by_python (folder, path)) {
-    g_set_error (error, host->error_domain, host->error_no_device,
-                 "Python's onnxruntime package already uses %s, which cannot serve two runtimes in "
-                 "one process. Run one of them in another process, or on the CPU.",
-                 path);
-    return FALSE;
-  }
-  if (!claim_bridge (library->api, folder)) {
-    g_set_error (error, host->error_domain, host->error_no_device,
-                 "%s cannot load " BRIDGE_FILE " from its folder. Install ONNX Runtime again.",
-                 library->path);
-    return FALSE;
-  }
+  if (is_used_by_python (folder, path))
+    return GDL_BACKEND_FAIL (
+        host, error, no_device,
+        "Python's onnxruntime package already uses %s, which cannot serve two runtimes in "
+        "one process. Run one of them in another process, or on the CPU.",
+        path);
+  if (!claim_bridge (library->api, folder))
+    return GDL_BACKEND_FAIL (host, error, no_device,
+                             "%s cannot load " BRIDGE_FILE
+                             " from its folder. Install ONNX Runtime again.",
+                             library->path);
   if (!try_with_wheels (packages, &provider) && !try_with_toolkit (&provider) &&
       !gdl_ort_search_python (try_with_wheels, &provider)) {
-    g_set_error (error, host->error_domain, host->error_no_device,
-                 "The CUDA provider of %s cannot be loaded: %s. Install its libraries (pip install "
-                 "'onnxruntime-gpu[cuda,cudnn]'), or add their folder to LD_LIBRARY_PATH.",
-                 library->path, provider.problem);
+    GDL_BACKEND_FAIL (
+        host, error, no_device,
+        "The CUDA provider of %s cannot be loaded: %s. Install its libraries (pip install "
+        "'onnxruntime-gpu[cuda,cudnn]'), or add their folder to LD_LIBRARY_PATH.",
+        library->path, provider.problem);
     g_free (provider.problem);
     return FALSE;
   }

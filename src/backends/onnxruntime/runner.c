@@ -1,4 +1,4 @@
-/* Running a session: where its outputs go, and when a CUDA graph stands in for it.
+/* Running a session: where its outputs go, and when a CUDA graph replaces it.
  *
  * Declared output shapes are often wrong, so the first run of each input shape lets the runtime
  * allocate, and shows the real ones. From then on the outputs are tensors of the engine's pool. The
@@ -22,9 +22,6 @@
 
 /* Kernels pass tables through pinned buffers, which only a synchronising run gives back. */
 #define RUNS_BETWEEN_SWEEPS 512
-
-/* From this version on, a sweep spares the pinned buffers that graphs read. */
-#define SWEEP_SPARES_GRAPHS 30
 
 /* cuDNN and the provider's vectorised kernels assume it. */
 #define CUDA_ALIGNMENT 16
@@ -204,10 +201,13 @@ is_time_to_sweep (const GdlOrtRunner *runner)
   return runner->session->is_cuda && runner->runs_since_sweep >= RUNS_BETWEEN_SWEEPS;
 }
 
+/* Upstream fault: before ONNX Runtime 1.30, a sweep also frees the pinned buffers that graphs read.
+ * https://github.com/microsoft/onnxruntime/blob/main/onnxruntime/core/providers/cuda/cuda_stream_handle.cc
+ */
 static gboolean
 sweep_harms_graphs (const GdlOrtRunner *runner)
 {
-  return runner->has_graphs && runner->session->library->minor_version < SWEEP_SPARES_GRAPHS;
+  return runner->has_graphs && runner->session->library->minor_version < 30;
 }
 
 static gboolean
@@ -389,15 +389,11 @@ dispatch (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
   g_autoptr (GBytes) key = NULL;
   Plan *plan;
 
-  if (g_atomic_int_get (&runner->is_interrupted)) {
-    g_set_error_literal (error, host->error_domain, host->error_model, "it was interrupted");
-    return FALSE;
-  }
-  if (run->n_inputs != runner->signature->n_inputs) {
-    g_set_error (error, host->error_domain, host->error_invalid, "it takes %u inputs, not %u",
-                 runner->signature->n_inputs, run->n_inputs);
-    return FALSE;
-  }
+  if (g_atomic_int_get (&runner->is_interrupted))
+    return GDL_BACKEND_FAIL (host, error, model, "it was interrupted");
+  if (run->n_inputs != runner->signature->n_inputs)
+    return GDL_BACKEND_FAIL (host, error, invalid, "it takes %u inputs, not %u",
+                             runner->signature->n_inputs, run->n_inputs);
   for (guint i = 0; runner->session->is_cuda && i < run->n_inputs; i++)
     if (!align_input (runner, &run->inputs[i], error))
       return FALSE;
@@ -418,13 +414,12 @@ dispatch_fused (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
 {
   g_autoptr (GBytes) shapes = gdl_ort_run_get_shapes (run);
 
-  if (runner->fused_shapes && !g_bytes_equal (shapes, runner->fused_shapes)) {
-    g_set_error (error, runner->host->error_domain, runner->host->error_invalid,
-                 "fuse=on has compiled it for an input of another shape. Give all its elements the "
-                 "same max-batch, width and height, and a fit other than shortest-edge; or leave "
-                 "fuse=on out of backend-options.");
-    return FALSE;
-  }
+  if (runner->fused_shapes && !g_bytes_equal (shapes, runner->fused_shapes))
+    return GDL_BACKEND_FAIL (
+        runner->host, error, invalid,
+        "fuse=on has compiled it for an input of another shape. Give all its elements the "
+        "same max-batch, width and height, and a fit other than shortest-edge; or leave "
+        "fuse=on out of backend-options.");
   if (!dispatch (runner, run, error))
     return FALSE;
   if (!runner->fused_shapes)

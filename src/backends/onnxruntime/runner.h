@@ -1,4 +1,4 @@
-/* Running a session: where its outputs go, and when a CUDA graph stands in for it.
+/* Running a session: where its outputs go, and when a CUDA graph replaces it.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */

@@ -263,8 +263,11 @@ create_handle (GdlOrtSession *session, const gchar *path, const GdlOrtOptions *o
   return created;
 }
 
-/* A closing session queues a callback that returns its pinned buffers to their arena. Were that to
- * drop the last reference to the arena, it would call CUDA where that is forbidden. */
+/* Upstream fault: a closing session queues a callback that returns its pinned buffers to their
+ * arena. Were that to drop the last reference to the arena, it would call CUDA where that is
+ * forbidden. Seen in ONNX Runtime 1.30.
+ * https://github.com/microsoft/onnxruntime/blob/main/onnxruntime/core/providers/cuda/cuda_stream_handle.cc
+ */
 static void
 release_cuda_handle (GdlOrtSession *session)
 {
@@ -287,8 +290,11 @@ release_cuda_handle (GdlOrtSession *session)
   api->ReleaseMemoryInfo (pinned);
 }
 
-/* The provider's fused channels-first convolution clears its output on the default stream, out of
- * order with ours and out of any graph. Only the rewritten model shows whether one is left. */
+/* Upstream fault: the provider's fused channels-first convolution clears its output on the default
+ * stream, out of order with ours and out of any graph. Only the rewritten model shows whether one
+ * is left. Seen in ONNX Runtime 1.30.
+ * https://github.com/microsoft/onnxruntime/blob/main/onnxruntime/core/providers/cuda/nn/conv.cc
+ */
 static gboolean
 create_fused_handle (GdlOrtSession *session, const gchar *path, const GdlOrtOptions *options,
                      GError **error)
@@ -297,20 +303,18 @@ create_fused_handle (GdlOrtSession *session, const gchar *path, const GdlOrtOpti
   g_autofree gchar *rewritten = NULL;
   /* It has no name in any folder, so a process that is killed leaves nothing behind. */
   const gint file = memfd_create ("gst-dlpack.onnx", MFD_CLOEXEC);
-  GdlOrtSurvey survey;
+  GdlOrtSummary summary;
   gboolean usable;
 
-  if (file < 0) {
-    g_set_error (error, host->error_domain, host->error_model, "No file can be made for it: %s.",
-                 g_strerror (errno));
-    return FALSE;
-  }
+  if (file < 0)
+    return GDL_BACKEND_FAIL (host, error, model, "No file can be made for it: %s.",
+                             g_strerror (errno));
   rewritten = g_strdup_printf ("/proc/self/fd/%d", file);
   usable = create_handle (session, path, options, rewritten, error) &&
-           gdl_ort_survey (host, rewritten, &survey, NULL, error);
+           gdl_ort_summarise (host, rewritten, &summary, NULL, error);
   g_close (file, NULL);
-  if (usable && survey.fusing_obstacle) {
-    g_set_error_literal (error, host->error_domain, host->error_model, survey.fusing_obstacle);
+  if (usable && summary.fusing_obstacle) {
+    g_set_error_literal (error, host->error_domain, host->error_model, summary.fusing_obstacle);
     usable = FALSE;
   }
   if (!usable && session->handle)

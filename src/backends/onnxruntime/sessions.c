@@ -1,8 +1,10 @@
 /* The sessions of one model: one for each shape that is replayed as a CUDA graph.
  *
- * A convolution keeps one cuDNN plan, and destroys it when its input changes shape. That unloads
- * any kernel which cuDNN compiled for the plan, fused or not, and the driver then crashes in a
- * graph that launches it. So a session with a graph never sees another shape.
+ * Upstream fault: a convolution keeps one cuDNN plan, and destroys it when its input changes shape.
+ * That unloads any kernel which cuDNN compiled for the plan, fused or not, and the driver then
+ * crashes in a graph that launches it. So a session with a graph never sees another shape. Seen in
+ * ONNX Runtime 1.30.
+ * https://github.com/microsoft/onnxruntime/blob/main/onnxruntime/core/providers/cuda/nn/conv.cc
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -87,23 +89,37 @@ add_slot (GdlOrtSessions *sessions)
   return slot;
 }
 
-/* Where no further session can be had, the last gives up its graph. */
+/* The first session serves the first run, whatever its shape. NULL where no further one can be had.
+ */
+static Slot *
+take_unused_slot (GdlOrtSessions *sessions)
+{
+  const gboolean is_first = !sessions->has_run;
+
+  sessions->has_run = TRUE;
+  if (is_first)
+    return sessions->slots;
+  return sessions->is_full ? NULL : add_slot (sessions);
+}
+
+/* A run that can be replayed gets a session for its shapes while there is room. All other runs
+ * share one session without a graph. Where there is no room for that either, the last gives up its
+ * graph. */
 static Slot *
 choose_slot (GdlOrtSessions *sessions, const GdlBackendRun *run, GError **error)
 {
   g_autoptr (GBytes) shapes = gdl_ort_run_get_shapes (run);
-  Slot *slot = sessions->has_run ? find_slot (sessions, shapes) : NULL;
+  Slot *shared = sessions->has_run ? find_slot (sessions, NULL) : NULL;
+  Slot *slot = find_slot (sessions, shapes);
 
-  if (!slot && sessions->has_run && (!run->transient || sessions->is_full))
-    slot = find_slot (sessions, NULL);
   if (slot)
     return slot;
-  slot = !sessions->has_run ? sessions->slots : sessions->is_full ? NULL : add_slot (sessions);
-  sessions->has_run = TRUE;
+  slot = run->transient || !shared ? take_unused_slot (sessions) : NULL;
+  /* The last that there is room for stays without a graph. */
   if (slot && run->transient && !sessions->is_full)
     slot->shapes = g_steal_pointer (&shapes);
-  if (slot || (slot = find_slot (sessions, NULL)))
-    return slot;
+  if (slot || shared)
+    return slot ? slot : shared;
   slot = &sessions->slots[sessions->n_slots - 1];
   g_clear_pointer (&slot->shapes, g_bytes_unref);
   return gdl_ort_runner_forget_graphs (slot->runner, error) ? slot : NULL;

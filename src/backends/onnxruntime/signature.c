@@ -50,12 +50,11 @@ read_type (const GdlOrtSession *session, const OrtTypeInfo *type, GdlTensorInfo 
 
   if (!gdl_ort_session_check (session, api->GetOnnxTypeFromTypeInfo (type, &kind), error))
     return FALSE;
-  if (kind != ONNX_TYPE_TENSOR) {
-    g_set_error (error, session->host->error_domain, session->host->error_model,
-                 "it is not a tensor but a sequence, a map or the like. Export the model with "
-                 "plain tensors.");
-    return FALSE;
-  }
+  if (kind != ONNX_TYPE_TENSOR)
+    return GDL_BACKEND_FAIL (
+        session->host, error, model,
+        "it is not a tensor but a sequence, a map or the like. Export the model with "
+        "plain tensors.");
   if (!gdl_ort_session_check (session, api->CastTypeInfoToTensorInfo (type, &tensor), error) ||
       !gdl_ort_read_shape (session, tensor, info, error) ||
       !gdl_ort_session_check (
@@ -103,12 +102,10 @@ read_side (const GdlOrtSession *session, const Side *side, GdlTensorInfo *infos,
 
   if (!gdl_ort_session_check (session, side->get_count (session->handle, &count), error))
     return FALSE;
-  if (count == 0 || count > GDL_MAX_TENSORS) {
-    g_set_error (error, session->host->error_domain, session->host->error_model,
-                 "The model has %zu %ss. Export it with 1 to %d.", count, side->word,
-                 GDL_MAX_TENSORS);
-    return FALSE;
-  }
+  if (count == 0 || count > GDL_MAX_TENSORS)
+    return GDL_BACKEND_FAIL (session->host, error, model,
+                             "The model has %zu %ss. Export it with 1 to %d.", count, side->word,
+                             GDL_MAX_TENSORS);
   for (size_t i = 0; i < count; i++)
     if (!read_tensor (session, side, i, &infos[i],
                       side->has_peaks && i == count - 1 ? &of_peaks : rows, error))

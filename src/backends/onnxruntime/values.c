@@ -68,18 +68,15 @@ gdl_ort_read_shape (const GdlOrtSession *session, const OrtTensorTypeAndShapeInf
   for (gsize i = 0; i < G_N_ELEMENTS (types); i++)
     if (types[i].onnx == type)
       info->dtype = types[i].dlpack;
-  if (info->dtype.bits == 0) {
-    g_set_error (error, host->error_domain, host->error_model,
-                 "it holds %s (ONNX type %d). Export the model with plain numbers there.",
-                 type == ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING ? "strings" : "an unsupported type",
-                 type);
-    return FALSE;
-  }
-  if (ndim > GDL_MAX_DIMS) {
-    g_set_error (error, host->error_domain, host->error_model,
-                 "it has %zu dimensions. Export the model with at most %d.", ndim, GDL_MAX_DIMS);
-    return FALSE;
-  }
+  if (info->dtype.bits == 0)
+    return GDL_BACKEND_FAIL (
+        host, error, model,
+        "it holds %s (ONNX type %d). Export the model with plain numbers there.",
+        type == ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING ? "strings" : "an unsupported type", type);
+  if (ndim > GDL_MAX_DIMS)
+    return GDL_BACKEND_FAIL (host, error, model,
+                             "it has %zu dimensions. Export the model with at most %d.", ndim,
+                             GDL_MAX_DIMS);
   info->ndim = (gint)ndim;
   return gdl_ort_session_check (session, api->GetDimensions (shape, info->shape, ndim), error);
 }

@@ -209,7 +209,7 @@ close_job (Model *model)
 static void
 set_exiting (const GdlBackendHost *host, GError **error)
 {
-  g_set_error_literal (error, host->error_domain, host->error_model, "Python is exiting.");
+  GDL_BACKEND_FAIL (host, error, model, "Python is exiting.");
 }
 
 static gpointer
@@ -326,8 +326,8 @@ open_model (const GdlBackendHost *host, const gchar *path, GHashTable *options, 
     return NULL;
   if (host->preparation &&
       !gdl_dtype_equal (host->preparation->input.dtype, (DLDataType){kDLFloat, 32, 1})) {
-    g_set_error_literal (error, host->error_domain, host->error_invalid,
-                         "With this dtype the model runs under autocast. Leave dtype unset.");
+    GDL_BACKEND_FAIL (host, error, invalid,
+                      "With this dtype the model runs under autocast. Leave dtype unset.");
     return NULL;
   }
 

@@ -94,10 +94,11 @@ ask_program (const GdlBackendHost *host, GError **error)
   }
 
   g_autofree gchar *reason = g_utf8_make_valid (failure ? failure->message : complaint, -1);
-  g_set_error (error, host->error_domain, host->error_not_found,
-               "`%s` is not a Python that can run the model. Activate a virtual environment, or "
-               "set GST_DLPACK_PYTHON to a Python executable.\n%s",
-               program, g_strstrip (reason));
+  GDL_BACKEND_FAIL (
+      host, error, not_found,
+      "`%s` is not a Python that can run the model. Activate a virtual environment, or "
+      "set GST_DLPACK_PYTHON to a Python executable.\n%s",
+      program, g_strstrip (reason));
   return NULL;
 }
 
@@ -108,11 +109,11 @@ load_library (const GdlBackendHost *host, const gchar *program, gchar **paths, G
   for (gchar **path = paths; *path; path++)
     if (dlopen (*path, RTLD_NOW | RTLD_GLOBAL))
       return TRUE;
-  g_set_error (error, host->error_domain, host->error_not_found,
-               "%s has no shared library to embed (%s). Install it (on Debian and Ubuntu, "
-               "libpython3-dev), or set GST_DLPACK_PYTHON to another Python.",
-               program, dlerror ());
-  return FALSE;
+  return GDL_BACKEND_FAIL (
+      host, error, not_found,
+      "%s has no shared library to embed (%s). Install it (on Debian and Ubuntu, "
+      "libpython3-dev), or set GST_DLPACK_PYTHON to another Python.",
+      program, dlerror ());
 }
 
 static gboolean
@@ -121,12 +122,10 @@ look_up_symbols (const GdlBackendHost *host, GError **error)
   for (gsize i = 0; i < G_N_ELEMENTS (symbols); i++) {
     gpointer address = dlsym (RTLD_DEFAULT, symbols[i].name);
 
-    if (!address) {
-      g_set_error (error, host->error_domain, host->error_not_found,
-                   "The Python in this process lacks %s. Use CPython 3.10 or newer.",
-                   symbols[i].name);
-      return FALSE;
-    }
+    if (!address)
+      return GDL_BACKEND_FAIL (host, error, not_found,
+                               "The Python in this process lacks %s. Use CPython 3.10 or newer.",
+                               symbols[i].name);
     G_STRUCT_MEMBER (gpointer, &gdl_python, symbols[i].offset) = address;
   }
   return TRUE;
@@ -202,7 +201,7 @@ gdl_python_start (const GdlBackendHost *host, GError **error)
   /* Both stay true after finalisation. The first is the name since Python 3.13. */
   if (python_says ("Py_IsFinalizing") || python_says ("_Py_IsFinalizing") ||
       !gdl_exit_gate_enter ()) {
-    g_set_error_literal (error, host->error_domain, host->error_model, "Python is exiting.");
+    GDL_BACKEND_FAIL (host, error, model, "Python is exiting.");
     return NULL;
   }
   if (python_says ("Py_IsInitialized") ? look_up_symbols (host, error) : embed (host, error))

@@ -94,10 +94,8 @@ code_of (const GdlBackendHost *host, const std::exception &exception)
 gboolean
 attempt (const GdlBackendHost *host, GError **error, const std::function<void ()> &work)
 {
-  if (!gdl_exit_gate_enter ()) {
-    g_set_error_literal (error, host->error_domain, host->error_model, "The process is exiting.");
-    return FALSE;
-  }
+  if (!gdl_exit_gate_enter ())
+    return GDL_BACKEND_FAIL (host, error, model, "The process is exiting.");
   auto leave = c10::make_scope_exit (gdl_exit_gate_leave);
 
   try {

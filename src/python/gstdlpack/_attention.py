@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """Keeps attention on its fused kernels while a CUDA graph is recorded.
 
-transformers 5.17 takes a recording for tracing, and then gives attention a mask that hides nothing.
-It is one value for all keys, which only PyTorch's unfused kernel accepts. 5.27 builds none.
+Upstream fault: transformers 5.17 takes a recording for tracing, and then gives attention a mask
+that hides nothing. It is one value for all keys, which only PyTorch's unfused kernel accepts. 5.27
+builds none.
+https://github.com/huggingface/transformers/blob/main/src/transformers/masking_utils.py
 """
 
 from __future__ import annotations

@@ -2,7 +2,7 @@
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
-#include "survey.h"
+#include "summary.h"
 
 #include "graph.h"
 
@@ -20,7 +20,7 @@
 #define MOST_BYTES_TO_REWRITE 2e9
 
 typedef struct {
-  GdlOrtSurvey *survey;
+  GdlOrtSummary *summary;
   const gchar *path;
   gdouble weights[GDL_ONNX_TYPE (BFLOAT16) + 1]; /* by type */
   gdouble bytes;
@@ -44,57 +44,57 @@ read_weights (Reader *reader, const GdlOnnxTensor *tensor)
 }
 
 static void
-note_operator (GdlOrtSurvey *survey, const GdlOnnxNode *node)
+note_operator (GdlOrtSummary *summary, const GdlOnnxNode *node)
 {
-  survey->has_convolutions |= gdl_onnx_is (node, "Conv ConvTranspose");
-  survey->has_layers |= gdl_onnx_is (node, "Conv ConvTranspose Gemm MatMul");
-  survey->reads_shapes |= gdl_onnx_is (node, "Shape");
-  survey->sorts |= gdl_onnx_is (node, "TopK NonMaxSuppression");
-  survey->is_coarse |= gdl_onnx_is (node, "QuantizeLinear");
-  survey->is_quantised |= gdl_onnx_is (node, QUANTISED);
-  if (!survey->varying_operator && gdl_onnx_is (node, VARYING))
-    survey->varying_operator = g_intern_string (node->op_type);
-  if (!survey->eager_operator && gdl_onnx_is (node, VARYING " " EAGER))
-    survey->eager_operator = g_intern_string (node->op_type);
+  summary->has_convolutions |= gdl_onnx_is (node, "Conv ConvTranspose");
+  summary->has_layers |= gdl_onnx_is (node, "Conv ConvTranspose Gemm MatMul");
+  summary->reads_shapes |= gdl_onnx_is (node, "Shape");
+  summary->sorts |= gdl_onnx_is (node, "TopK NonMaxSuppression");
+  summary->is_coarse |= gdl_onnx_is (node, "QuantizeLinear");
+  summary->is_quantised |= gdl_onnx_is (node, QUANTISED);
+  if (!summary->varying_operator && gdl_onnx_is (node, VARYING))
+    summary->varying_operator = g_intern_string (node->op_type);
+  if (!summary->eager_operator && gdl_onnx_is (node, VARYING " " EAGER))
+    summary->eager_operator = g_intern_string (node->op_type);
 }
 
 static void
 read_node (Reader *reader, const GdlOnnxNode *node)
 {
-  GdlOrtSurvey *survey = reader->survey;
+  GdlOrtSummary *summary = reader->summary;
   /* The runtime has operators of these names in domains of its own. */
   const GdlOnnxNode plain = {.op_type = node->op_type};
   guint n_inputs = 0;
 
   for (gsize i = 0; i < node->n_attribute; i++) {
     if (node->attribute[i]->g) {
-      survey->fusing_obstacle = "It has a subgraph, whose convolutions are not checked.";
-      survey->is_rewritable = FALSE;
+      summary->fusing_obstacle = "It has a subgraph, whose convolutions are not checked.";
+      summary->is_rewritable = FALSE;
     }
     if (node->attribute[i]->t)
       read_weights (reader, node->attribute[i]->t);
   }
-  note_operator (survey, &plain);
+  note_operator (summary, &plain);
   if (!gdl_onnx_is (&plain, "Conv"))
     return;
   for (gsize i = 0; i < node->n_input; i++)
     n_inputs += *node->input[i] != '\0';
   if (n_inputs > 2 && g_strcmp0 (node->domain, "com.ms.internal.nhwc") != 0)
-    survey->fusing_obstacle = "It has a convolution that cannot run channels-last.";
+    summary->fusing_obstacle = "It has a convolution that cannot run channels-last.";
   /* A node is listed after those that it depends on. */
-  else if (survey->varying_operator)
-    survey->fusing_obstacle = "The shape of a convolution's input can depend on the data.";
+  else if (summary->varying_operator)
+    summary->fusing_obstacle = "The shape of a convolution's input can depend on the data.";
 }
 
 static void
 read_model (Reader *reader, const GdlOnnx *model)
 {
-  GdlOrtSurvey *survey = reader->survey;
+  GdlOrtSummary *summary = reader->summary;
   const gdouble *weights = reader->weights;
   gdouble half;
 
-  survey->is_rewritable = model->proto->n_functions == 0 &&
-                          model->graph->n_sparse_initializer == 0 && model->opset >= 7;
+  summary->is_rewritable = model->proto->n_functions == 0 &&
+                           model->graph->n_sparse_initializer == 0 && model->opset >= 7;
   for (gsize i = 0; i < model->graph->n_node; i++)
     read_node (reader, model->graph->node[i]);
   for (gsize i = 0; i < model->proto->n_functions; i++)
@@ -104,32 +104,32 @@ read_model (Reader *reader, const GdlOnnx *model)
     read_weights (reader, model->graph->initializer[i]);
 
   half = weights[GDL_ONNX_TYPE (FLOAT16)] + weights[GDL_ONNX_TYPE (BFLOAT16)];
-  survey->n_weights = half + weights[GDL_ONNX_TYPE (FLOAT)];
-  survey->is_half = half > weights[GDL_ONNX_TYPE (FLOAT)];
-  survey->is_coarse |= half > 0;
-  survey->is_rewritable &=
-      reader->bytes < MOST_BYTES_TO_REWRITE && !survey->eager_operator && !survey->is_quantised;
-  if (survey->is_quantised)
-    survey->precision = NULL;
-  else if (weights[GDL_ONNX_TYPE (DOUBLE)] > survey->n_weights)
-    survey->precision = "float64";
-  else if (survey->is_half)
-    survey->precision = weights[GDL_ONNX_TYPE (FLOAT16)] > half / 2 ? "float16" : "bfloat16";
-  else if (survey->n_weights > 0)
-    survey->precision = "float32";
+  summary->n_weights = half + weights[GDL_ONNX_TYPE (FLOAT)];
+  summary->is_half = half > weights[GDL_ONNX_TYPE (FLOAT)];
+  summary->is_coarse |= half > 0;
+  summary->is_rewritable &=
+      reader->bytes < MOST_BYTES_TO_REWRITE && !summary->eager_operator && !summary->is_quantised;
+  if (summary->is_quantised)
+    summary->precision = NULL;
+  else if (weights[GDL_ONNX_TYPE (DOUBLE)] > summary->n_weights)
+    summary->precision = "float64";
+  else if (summary->is_half)
+    summary->precision = weights[GDL_ONNX_TYPE (FLOAT16)] > half / 2 ? "float16" : "bfloat16";
+  else if (summary->n_weights > 0)
+    summary->precision = "float32";
 }
 
 gboolean
-gdl_ort_survey (const GdlBackendHost *host, const gchar *path, GdlOrtSurvey *survey,
-                GStrv *external_files, GError **error)
+gdl_ort_summarise (const GdlBackendHost *host, const gchar *path, GdlOrtSummary *summary,
+                   GStrv *external_files, GError **error)
 {
   g_autoptr (GdlOnnx) model = gdl_onnx_read (host, path, error);
   g_autoptr (GPtrArray) files = g_ptr_array_new_with_free_func (g_free);
-  Reader reader = {.survey = survey, .path = path, .external_files = files};
+  Reader reader = {.summary = summary, .path = path, .external_files = files};
 
   if (!model)
     return FALSE;
-  *survey = (GdlOrtSurvey){0};
+  *summary = (GdlOrtSummary){0};
   read_model (&reader, model);
   g_ptr_array_add (files, NULL);
   if (external_files)

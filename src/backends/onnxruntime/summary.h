@@ -25,8 +25,8 @@ typedef struct {
   /* An operator of the model, as a static string, or NULL. */
   const gchar *varying_operator; /* the shape of its result can depend on the data */
   const gchar *eager_operator;   /* it cannot be replayed; varying ones are such, too */
-} GdlOrtSurvey;
+} GdlOrtSummary;
 
 /* Fails for a file that is not a whole ONNX model. @external_files is optional. */
-gboolean gdl_ort_survey (const GdlBackendHost *host, const gchar *path, GdlOrtSurvey *survey,
-                         GStrv *external_files, GError **error);
+gboolean gdl_ort_summarise (const GdlBackendHost *host, const gchar *path, GdlOrtSummary *summary,
+                            GStrv *external_files, GError **error);
