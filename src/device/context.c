@@ -7,9 +7,9 @@
 
 #if GDL_HAVE_CUDA
 #include <gst/cuda/gstcuda.h>
+#endif
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackdevice", "Devices, streams and copies")
-#endif
 
 #define CONTEXT_TYPE "gst.cuda.context"
 

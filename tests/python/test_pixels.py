@@ -49,7 +49,7 @@ def convert_any(request, tmp_path):
 
 
 def test_every_format_has_a_reference():
-    header = (ROOT / "src" / "preprocess" / "video.h").read_text()
+    header = (ROOT / "src" / "video" / "video.h").read_text()
     listed = re.search(r'"\{(.*?)\}"', header, re.S)[1]
     assert set(re.findall(r"\w+", listed)) == set(FORMATS)
 

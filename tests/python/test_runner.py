@@ -119,7 +119,7 @@ def test_an_ordinary_error_ends_by_eos_and_not_by_waiting():
     script = f"""
         import os
         os.dup2(1, 2)
-        os.environ["GST_DEBUG"] = "dlpack:5"
+        os.environ["GST_DEBUG"] = "dlpack*:5"
         import gstdlpack
         for description in {description!r}, {description + " t. ! valve drop=true ! fakesink"!r}:
             try:

@@ -217,7 +217,7 @@ def test_a_key_frame_with_lost_slices_shows_nothing_of_another_stream(device, su
     )
     done = subprocess.run(
         [sys.executable, "-c", AFTER_ANOTHER, device, lose_slices(whole), *others],
-        env={**os.environ, "GST_DEBUG": "dlpack:5"},
+        env={**os.environ, "GST_DEBUG": "dlpack*:5"},
         capture_output=True,
         text=True,
         check=True,
