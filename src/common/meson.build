@@ -7,3 +7,4 @@ core_sources += files(
   'report.c',
   'text.c',
 )
+core_deps += dependency('gstreamer-tag-1.0', version: gst_version, include_type: 'system')

@@ -6,11 +6,16 @@
 #include "common/text.h"
 
 #include <errno.h>
+#include <gst/tag/tag.h>
 #include <math.h>
 #include <stdio.h>
 
 #define BYTE_ORDER_MARK "\ufeff"
 #define LONGEST_WORD 64
+
+/* Two bytes that are blank lines in UTF-8, and the character that they are in UTF-16. */
+#define PADDING "\n\n"
+#define PADDING_AS_UTF16 "\u0a0a"
 
 /* Reads in pieces, because the size of a pipe or a device is not known beforehand. */
 static GString *
@@ -41,49 +46,48 @@ read_file (const gchar *path, guint most_megabytes, const gchar *remedy, GError 
   return NULL;
 }
 
-/* Converts UTF-16, which Windows writes with a byte order mark. Other text is left as it is. */
-static gboolean
-convert_utf16 (GString *text, GError **error)
+/* Upstream fault: the call cuts off zero bytes at the end, and so the last letter of UTF-16LE. Seen
+ * in 1.28.1. The padding keeps that letter.
+ * https://gitlab.freedesktop.org/gstreamer/gstreamer/-/blob/1.28.1/subprojects/gst-plugins-base/gst-libs/gst/tag/tags.c
+ *
+ * It also guesses at what is not Unicode, by the locale or as Windows-1252, and stops at a NUL.
+ * That would give wrong names in silence, so its result counts only for UTF-8, and for UTF-16 that
+ * was read through to the padding. */
+static gchar *
+decode (GString *bytes, GError **error)
 {
-  const gboolean little = g_str_has_prefix (text->str, "\xff\xfe");
-  g_autofree gchar *converted = NULL;
-  gsize length;
-
-  if (!little && !g_str_has_prefix (text->str, "\xfe\xff"))
-    return TRUE;
-  converted = g_convert (text->str, text->len, "UTF-8", little ? "UTF-16LE" : "UTF-16BE", NULL,
-                         &length, NULL);
-  if (!converted)
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "it starts as UTF-16 text but is damaged. Save it as UTF-8.");
-  g_string_append_len (g_string_truncate (text, 0), converted, length);
-  return TRUE;
-}
-
-static gboolean
-check_utf8 (const GString *text, GError **error)
-{
+  g_autofree gchar *text = NULL;
   const gchar *end;
   guint line = 1;
 
-  if (g_utf8_validate_len (text->str, text->len, &end))
-    return TRUE;
-  for (const gchar *at = text->str; at < end; at++)
+  g_string_append (bytes, PADDING);
+  text = gst_tag_freeform_string_to_utf8 (bytes->str, (gint)bytes->len, NULL);
+  if (g_utf8_validate_len (bytes->str, bytes->len, &end))
+    return g_strdup (text ? text : "");
+  if (text && g_str_has_suffix (text, PADDING_AS_UTF16))
+    return g_strndup (text, strlen (text) - strlen (PADDING_AS_UTF16));
+
+  for (const gchar *at = bytes->str; at < end; at++)
     line += at[0] == '\n' || (at[0] == '\r' && at[1] != '\n');
-  return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                   "line %u is not UTF-8 text. Save the file as UTF-8.", line);
+  gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+            "line %u is not UTF-8 text, nor whole UTF-16 with a byte order mark. Save the file as "
+            "UTF-8.",
+            line);
+  return NULL;
 }
 
 gchar *
 gdl_text_load (const gchar *path, guint most_megabytes, const gchar *remedy, GError **error)
 {
-  g_autoptr (GString) text = read_file (path, most_megabytes, remedy, error);
+  g_autoptr (GString) bytes = read_file (path, most_megabytes, remedy, error);
+  g_autofree gchar *text = bytes ? decode (bytes, error) : NULL;
+  g_autoptr (GRegex) ending = g_regex_new ("\\r\\n?", G_REGEX_RAW, 0, NULL);
 
-  if (!text || !convert_utf16 (text, error) || !check_utf8 (text, error))
+  if (!text)
     return NULL;
-  if (g_str_has_prefix (text->str, BYTE_ORDER_MARK))
-    g_string_erase (text, 0, strlen (BYTE_ORDER_MARK));
-  return g_string_free (g_steal_pointer (&text), FALSE);
+  return g_regex_replace_literal (
+      ending, g_str_has_prefix (text, BYTE_ORDER_MARK) ? g_utf8_next_char (text) : text, -1, 0,
+      "\n", 0, NULL);
 }
 
 static gboolean
@@ -104,26 +108,6 @@ gdl_text_trim (gchar *text)
     end = g_utf8_prev_char (end);
   *end = '\0';
   return text;
-}
-
-GPtrArray *
-gdl_text_split_lines (gchar *text)
-{
-  GPtrArray *lines = g_ptr_array_new ();
-  guint n_used = 0;
-
-  while (*text) {
-    gchar *end = text + strcspn (text, "\r\n");
-    gchar *next = end + (end[0] != '\0') + (end[0] == '\r' && end[1] == '\n');
-
-    *end = '\0';
-    text = gdl_text_trim (text);
-    g_ptr_array_add (lines, text);
-    n_used = *text ? lines->len : n_used;
-    text = next;
-  }
-  g_ptr_array_set_size (lines, n_used);
-  return lines;
 }
 
 gchar *

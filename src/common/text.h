@@ -6,12 +6,10 @@
 
 #include "common/common.h"
 
-/* A file in UTF-8, or in UTF-16 with a byte order mark, as UTF-8 without the mark. The error does
- * not name the file. @remedy ends it where the file is unreadable or too large. */
+/* A file in UTF-8, or in UTF-16 with a byte order mark, as UTF-8 without the mark and with \n for
+ * each line ending. The error does not name the file. @remedy ends it where the file is unreadable
+ * or too large. */
 gchar *gdl_text_load (const gchar *path, guint most_megabytes, const gchar *remedy, GError **error);
-
-/* Cuts @text into trimmed lines, in place, without the blank ones at the end. */
-GPtrArray *gdl_text_split_lines (gchar *text);
 
 /* These take UTF-8 and work in place. Unquoting trims too, and knows a word processor's quotes. */
 gchar *gdl_text_trim (gchar *text);

@@ -95,9 +95,9 @@ static void
 merge_implied (GdlSettings *settings, GdlModelinfo *info)
 {
   static const gchar *const normalisation[] = {"scale", "mean", "std", NULL};
-  const gchar *activation = NULL, *origin = info->head->values[GDL_KEY_GROUP_ID].origin;
+  const gchar *activation = NULL, *origin = info->head.values[GDL_KEY_GROUP_ID].origin;
   const gchar *head =
-      gdl_tensor_group_get_head (gdl_modelinfo_get (info->head, GDL_KEY_GROUP_ID), &activation);
+      gdl_tensor_group_get_head (gdl_modelinfo_get (&info->head, GDL_KEY_GROUP_ID), &activation);
 
   if (head)
     gdl_config_set (info->implied, origin, "postprocess", head);
@@ -176,7 +176,7 @@ check_count (GdlLabels *labels, const GdlLabels *own, const GdlSettings *setting
   if (!own || gdl_settings_get_enum (settings, "postprocess") == GDL_HEAD_NONE)
     return TRUE;
   if (gdl_labels_count (labels) == gdl_labels_count (own)) {
-    gdl_labels_set_doubt (labels, NULL);
+    gdl_labels_set_ambiguity (labels, NULL);
     return TRUE;
   }
   gdl_fail (error, GST_DLPACK_ERROR_INVALID,

@@ -8,6 +8,7 @@
 
 /* The config.json of an ImageNet-21k classifier has 2 MB. */
 #define MOST_MEGABYTES 8
+#define REMEDY "Get the model's own file again."
 
 static void
 on_syntax_error (JsonParser *parser, gpointer error, gpointer data)
@@ -22,86 +23,78 @@ on_syntax_error (JsonParser *parser, gpointer error, gpointer data)
                    json_parser_get_current_pos (parser));
 }
 
-GdlHubFile *
+GdlHubFile
 gdl_hub_file_load (GdlConfig *config, const gchar *folder, const gchar *name)
 {
   g_autofree gchar *path = g_build_filename (folder, name, NULL);
-  g_autoptr (GdlHubFile) file = NULL;
+  g_autofree gchar *shown = g_filename_display_name (path);
+  g_autoptr (JsonParser) parser = json_parser_new ();
   g_autoptr (GError) error = NULL;
+  GdlHubFile file = {config, g_intern_string (shown)};
   JsonNode *root = NULL;
 
   if (!g_file_test (path, G_FILE_TEST_IS_REGULAR))
-    return NULL;
-  file = g_new (GdlHubFile, 1);
-  *file = (GdlHubFile){
-      .config = config,
-      .shown = g_filename_display_name (path),
-      .text = gdl_text_load (path, MOST_MEGABYTES, "Get the model's own file again.", &error),
-      .parser = json_parser_new (),
-      .origins = g_ptr_array_new_with_free_func (g_free),
-  };
-  if (!file->text) {
-    gdl_config_fail (config, file->shown, "%s", error->message);
-    return NULL;
-  }
-  g_signal_connect (file->parser, "error", G_CALLBACK (on_syntax_error), file);
-  if (json_parser_load_from_data (file->parser, file->text, -1, NULL))
-    root = json_parser_get_root (file->parser);
-  if (!root || !JSON_NODE_HOLDS_OBJECT (root)) {
-    gdl_config_fail (config, file->shown,
-                     "This is no JSON object. Get the model's own file again.");
-    return NULL;
-  }
-  file->root = json_node_get_object (root);
-  return g_steal_pointer (&file);
+    return file;
+  file.text = gdl_text_load (path, MOST_MEGABYTES, REMEDY, &error);
+  g_signal_connect (parser, "error", G_CALLBACK (on_syntax_error), &file);
+  if (file.text && json_parser_load_from_data (parser, file.text, -1, NULL))
+    root = json_parser_get_root (parser);
+  if (root && JSON_NODE_HOLDS_OBJECT (root))
+    file.root = json_node_dup_object (root);
+  else
+    gdl_config_fail (config, shown, "%s",
+                     error ? error->message : "This is no JSON object. " REMEDY);
+  return file;
 }
 
 void
-gdl_hub_file_free (GdlHubFile *file)
+gdl_hub_file_clear (GdlHubFile *file)
 {
-  g_free (file->shown);
   g_free (file->text);
-  g_object_unref (file->parser);
-  g_ptr_array_unref (file->origins);
-  g_free (file);
+  g_clear_pointer (&file->root, json_object_unref);
 }
 
+/* json-glib's nodes do not know where they stand. */
 static const gchar *
 find_key (const GdlHubFile *file, const gchar *key)
 {
   g_autofree gchar *quoted = g_strdup_printf ("\"%s\"", key);
 
-  return strstr (file->text + file->start, quoted);
+  return file->root ? strstr (file->text + file->start, quoted) : NULL;
 }
 
 const gchar *
 gdl_hub_origin (GdlHubFile *file, const gchar *key)
 {
   const gchar *found = find_key (file, key);
+  g_autofree gchar *origin = NULL;
   guint line = 1;
 
   if (!found)
     return file->shown;
   for (const gchar *at = file->text; at < found; at++)
     line += *at == '\n';
-  g_ptr_array_add (file->origins, g_strdup_printf ("%s:%u", file->shown, line));
-  return file->origins->pdata[file->origins->len - 1];
+  origin = g_strdup_printf ("%s:%u", file->shown, line);
+  return g_intern_string (origin);
 }
 
 JsonNode *
-gdl_hub_get (JsonObject *object, const gchar *key)
+gdl_hub_get (GdlHubFile *file, const gchar *key)
 {
-  JsonNode *node = object ? json_object_get_member (object, key) : NULL;
+  JsonNode *node = file->root ? json_object_get_member (file->root, key) : NULL;
 
   return node && !JSON_NODE_HOLDS_NULL (node) ? node : NULL;
 }
 
-JsonObject *
-gdl_hub_get_object (JsonObject *object, const gchar *key)
+GdlHubFile
+gdl_hub_get_object (GdlHubFile *file, const gchar *key)
 {
-  JsonNode *node = gdl_hub_get (object, key);
+  JsonNode *node = gdl_hub_get (file, key);
+  const gchar *found = find_key (file, key);
 
-  return node && JSON_NODE_HOLDS_OBJECT (node) ? json_node_get_object (node) : NULL;
+  return (GdlHubFile){file->config, file->shown, file->text,
+                      node && JSON_NODE_HOLDS_OBJECT (node) ? json_node_get_object (node) : NULL,
+                      found ? (gsize)(found - file->text) : 0};
 }
 
 static gboolean
@@ -128,36 +121,23 @@ static gboolean
 expect (GdlHubFile *file, const gchar *key, JsonNode *node, gboolean is_right, const gchar *kind)
 {
   if (node && !is_right)
-    gdl_config_fail (file->config, gdl_hub_origin (file, key), "%s must be %s.", key, kind);
+    gdl_hub_fail (file, key, "%s must be %s.", key, kind);
   return is_right;
 }
 
-gboolean
-gdl_hub_file_enter (GdlHubFile *file, const gchar *key)
-{
-  JsonObject *inner = gdl_hub_get_object (file->root, key);
-  const gchar *found = find_key (file, key);
-
-  if (!expect (file, key, gdl_hub_get (file->root, key), inner != NULL, "an object in braces"))
-    return FALSE;
-  file->root = inner;
-  file->start = found ? (gsize)(found - file->text) : 0;
-  return TRUE;
-}
-
 const gchar *
-gdl_hub_get_string (GdlHubFile *file, JsonObject *object, const gchar *key, const gchar *fallback)
+gdl_hub_get_string (GdlHubFile *file, const gchar *key, const gchar *fallback)
 {
-  JsonNode *node = gdl_hub_get (object, key);
+  JsonNode *node = gdl_hub_get (file, key);
   const gchar *text = gdl_hub_as_string (node);
 
   return expect (file, key, node, text != NULL, "text in double quotes") ? text : fallback;
 }
 
 gboolean
-gdl_hub_get_flag (GdlHubFile *file, JsonObject *object, const gchar *key, gboolean fallback)
+gdl_hub_get_flag (GdlHubFile *file, const gchar *key, gboolean fallback)
 {
-  JsonNode *node = gdl_hub_get (object, key);
+  JsonNode *node = gdl_hub_get (file, key);
 
   return expect (file, key, node, holds (node, G_TYPE_BOOLEAN), "true or false, without quotes")
              ? json_node_get_boolean (node)
@@ -165,9 +145,9 @@ gdl_hub_get_flag (GdlHubFile *file, JsonObject *object, const gchar *key, gboole
 }
 
 gdouble
-gdl_hub_get_number (GdlHubFile *file, JsonObject *object, const gchar *key, gdouble fallback)
+gdl_hub_get_number (GdlHubFile *file, const gchar *key, gdouble fallback)
 {
-  JsonNode *node = gdl_hub_get (object, key);
+  JsonNode *node = gdl_hub_get (file, key);
 
   return expect (file, key, node, is_number (node), "a number, without quotes")
              ? json_node_get_double (node)
@@ -175,9 +155,9 @@ gdl_hub_get_number (GdlHubFile *file, JsonObject *object, const gchar *key, gdou
 }
 
 guint
-gdl_hub_get_numbers (GdlHubFile *file, JsonObject *object, const gchar *key, gdouble numbers[3])
+gdl_hub_get_numbers (GdlHubFile *file, const gchar *key, gdouble numbers[3])
 {
-  JsonNode *node = gdl_hub_get (object, key);
+  JsonNode *node = gdl_hub_get (file, key);
   JsonArray *list = node && JSON_NODE_HOLDS_ARRAY (node) ? json_node_get_array (node) : NULL;
   const guint count = list ? json_array_get_length (list) : 1;
   gboolean is_right = count >= 1 && count <= 3;

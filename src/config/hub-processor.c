@@ -93,9 +93,9 @@ static const Processor *
 find_processor (GdlHubFile *file, const gchar *model_type)
 {
   static const Processor unknown = {"", "", &halves, BILINEAR};
-  const gchar *key = gdl_hub_get (file->root, "image_processor_type") ? "image_processor_type"
-                                                                      : "feature_extractor_type";
-  const gchar *class = gdl_hub_get_string (file, file->root, key, NULL);
+  const gchar *key = gdl_hub_get (file, "image_processor_type") ? "image_processor_type"
+                                                                : "feature_extractor_type";
+  const gchar *class = gdl_hub_get_string (file, key, NULL);
   g_autofree gchar *spaced = g_strdup_printf (" %s ", model_type ? model_type : "");
 
   for (gsize i = 0; i < G_N_ELEMENTS (processors); i++) {
@@ -106,24 +106,23 @@ find_processor (GdlHubFile *file, const gchar *model_type)
               : strstr (processors[i].model_types, spaced) != NULL)
       return &processors[i];
   }
-  gdl_config_warn (file->config, gdl_hub_origin (file, key),
-                   "The image processor %s is not known, so only its usual keys are read. " REMEDY,
-                   class ? class : "of this model");
+  gdl_hub_warn (file, key,
+                "The image processor %s is not known, so only its usual keys are read. " REMEDY,
+                class ? class : "of this model");
   return &unknown;
 }
 
 static Size
 read_size (GdlHubFile *file, const gchar *key, gboolean keeps_ratio, gdouble fallback)
 {
-  JsonObject *sides = gdl_hub_get_object (file->root, key);
+  GdlHubFile sides = gdl_hub_get_object (file, key);
   gdouble numbers[3] = {fallback};
 
-  if (sides)
-    return (Size){gdl_hub_get_number (file, sides, "width", 0),
-                  gdl_hub_get_number (file, sides, "height", 0),
-                  gdl_hub_get_number (file, sides, "shortest_edge", 0),
-                  gdl_hub_get_number (file, sides, "longest_edge", 0)};
-  if (gdl_hub_get_numbers (file, file->root, key, numbers) > 1)
+  if (sides.root)
+    return (Size){gdl_hub_get_number (&sides, "width", 0), gdl_hub_get_number (&sides, "height", 0),
+                  gdl_hub_get_number (&sides, "shortest_edge", 0),
+                  gdl_hub_get_number (&sides, "longest_edge", 0)};
+  if (gdl_hub_get_numbers (file, key, numbers) > 1)
     return (Size){numbers[1], numbers[0]};
   return keeps_ratio ? (Size){.shortest = numbers[0]} : (Size){numbers[0], numbers[0]};
 }
@@ -131,11 +130,9 @@ read_size (GdlHubFile *file, const gchar *key, gboolean keeps_ratio, gdouble fal
 static void
 state_fit (GdlHubFile *file, const gchar *key, const gchar *fit, gdouble width, gdouble height)
 {
-  const gchar *origin = gdl_hub_origin (file, key);
-
-  gdl_config_set (file->config, origin, "fit", fit);
-  gdl_config_set_number (file->config, origin, "width", width);
-  gdl_config_set_number (file->config, origin, "height", height);
+  gdl_hub_set (file, key, "fit", fit);
+  gdl_hub_set_number (file, key, "width", width);
+  gdl_hub_set_number (file, key, "height", height);
 }
 
 /* @size is the picture's before the crop. */
@@ -147,27 +144,25 @@ state_crop (GdlHubFile *file, const gchar *key, Size size, Size crop)
 
   state_fit (file, key, size.shortest ? "crop" : "stretch-crop", crop.width, crop.height);
   if (across != down || across > 1)
-    gdl_config_warn (file->config, gdl_hub_origin (file, key),
-                     "A crop that is larger than the resized picture, or of another shape, is not "
-                     "reproduced exactly. " REMEDY);
-  gdl_config_set_number (file->config, gdl_hub_origin (file, key), "crop-fraction",
-                         fmin (1, fmax (across, down)));
+    gdl_hub_warn (file, key,
+                  "A crop that is larger than the resized picture, or of another shape, is not "
+                  "reproduced exactly. " REMEDY);
+  gdl_hub_set_number (file, key, "crop-fraction", fmin (1, fmax (across, down)));
   gdl_config_set (file->config, file->shown, "crop-rounding", "down");
 }
 
 static gdouble
 read_factor (GdlHubFile *file)
 {
-  return gdl_hub_get_flag (file, file->root, "do_rescale", TRUE)
-             ? gdl_hub_get_number (file, file->root, "rescale_factor", 1.0 / 255)
+  return gdl_hub_get_flag (file, "do_rescale", TRUE)
+             ? gdl_hub_get_number (file, "rescale_factor", 1.0 / 255)
              : 1;
 }
 
 static void
 read_statistic (GdlHubFile *file, const Processor *processor, gboolean is_mean, gdouble values[3])
 {
-  const gboolean applies =
-      gdl_hub_get_flag (file, file->root, "do_normalize", !processor->skips_normalising);
+  const gboolean applies = gdl_hub_get_flag (file, "do_normalize", !processor->skips_normalising);
 
   memcpy (values, is_mean ? processor->statistics->mean : processor->statistics->std,
           3 * sizeof *values);
@@ -175,22 +170,20 @@ read_statistic (GdlHubFile *file, const Processor *processor, gboolean is_mean, 
     values[0] = !is_mean;
 
   const gchar *key = is_mean ? "image_mean" : "image_std";
-  const guint count = applies ? gdl_hub_get_numbers (file, file->root, key, values) : 1;
+  const guint count = applies ? gdl_hub_get_numbers (file, key, values) : 1;
 
   if (count == 1)
     values[1] = values[2] = values[0];
   else if (count == 2)
-    gdl_config_fail (file->config, gdl_hub_origin (file, key), "%s must have one number or three.",
-                     key);
+    gdl_hub_fail (file, key, "%s must have one number or three.", key);
 }
 
 /* The size that the picture is padded to; all 0 where it is not. */
 static Size
 read_padding (GdlHubFile *file, const Processor *processor)
 {
-  return gdl_hub_get_flag (file, file->root, "do_pad", processor->pads)
-             ? read_size (file, "pad_size", FALSE, 0)
-             : (Size){0};
+  return gdl_hub_get_flag (file, "do_pad", processor->pads) ? read_size (file, "pad_size", FALSE, 0)
+                                                            : (Size){0};
 }
 
 /* Fine-tuned detectors fit the picture into max_width and max_height, and pad it to that size with
@@ -198,21 +191,21 @@ read_padding (GdlHubFile *file, const Processor *processor)
 static gboolean
 read_padded_geometry (GdlHubFile *file, const Processor *processor)
 {
-  JsonObject *sides = gdl_hub_get_object (file->root, "size");
+  GdlHubFile sides = gdl_hub_get_object (file, "size");
   const Size padded = read_padding (file, processor);
   gdouble mean[3];
 
-  if (!padded.width || padded.width != gdl_hub_get_number (file, sides, "max_width", 0) ||
-      padded.height != gdl_hub_get_number (file, sides, "max_height", 0))
+  if (!padded.width || padded.width != gdl_hub_get_number (&sides, "max_width", 0) ||
+      padded.height != gdl_hub_get_number (&sides, "max_height", 0))
     return FALSE;
   read_statistic (file, processor, TRUE, mean);
   state_fit (file, "pad_size", "letterbox-top-left", padded.width, padded.height);
-  gdl_config_set_number (file->config, gdl_hub_origin (file, "pad_size"), "pad-value",
-                         (mean[0] + mean[1] + mean[2]) / 3 / read_factor (file));
+  gdl_hub_set_number (file, "pad_size", "pad-value",
+                      (mean[0] + mean[1] + mean[2]) / 3 / read_factor (file));
   if (mean[0] != mean[1] || mean[1] != mean[2])
-    gdl_config_warn (file->config, gdl_hub_origin (file, "pad_size"),
-                     "The padding is grey, where the model's own pipeline has the colour of "
-                     "image_mean. Scores may differ slightly.");
+    gdl_hub_warn (file, "pad_size",
+                  "The padding is grey, where the model's own pipeline has the colour of "
+                  "image_mean. Scores may differ slightly.");
   return TRUE;
 }
 
@@ -221,19 +214,16 @@ static gboolean
 read_closest_geometry (GdlHubFile *file, const Processor *processor)
 {
   const Size size = read_size (file, "size", FALSE, processor->size);
-  const gdouble multiple = gdl_hub_get_number (file, file->root, "ensure_multiple_of", 1);
-  const gdouble divisor = gdl_hub_get_number (file, file->root, "size_divisor", 0);
+  const gdouble multiple = gdl_hub_get_number (file, "ensure_multiple_of", 1);
+  const gdouble divisor = gdl_hub_get_number (file, "size_divisor", 0);
 
   if (!processor->has_keep_aspect_ratio || !size.width || !size.height ||
-      !gdl_hub_get_flag (file, file->root, "keep_aspect_ratio", FALSE))
+      !gdl_hub_get_flag (file, "keep_aspect_ratio", FALSE))
     return FALSE;
   state_fit (file, "keep_aspect_ratio", "closest-edge", size.width, size.height);
-  gdl_config_set_number (file->config, gdl_hub_origin (file, "ensure_multiple_of"), "size-multiple",
-                         multiple);
-  if (divisor > 1 && fmod (multiple, divisor) &&
-      gdl_hub_get_flag (file, file->root, "do_pad", FALSE))
-    gdl_config_warn (file->config, gdl_hub_origin (file, "size_divisor"),
-                     "size_divisor is not reproduced. " REMEDY);
+  gdl_hub_set_number (file, "ensure_multiple_of", "size-multiple", multiple);
+  if (divisor > 1 && fmod (multiple, divisor) && gdl_hub_get_flag (file, "do_pad", FALSE))
+    gdl_hub_warn (file, "size_divisor", "size_divisor is not reproduced. " REMEDY);
   return TRUE;
 }
 
@@ -241,26 +231,23 @@ read_closest_geometry (GdlHubFile *file, const Processor *processor)
 static Size
 adjust_size (GdlHubFile *file, const Processor *processor, Size size)
 {
-  const gdouble multiple = gdl_hub_get_number (file, file->root, "ensure_multiple_of", 1);
-  const gdouble divisor = gdl_hub_get_number (file, file->root, "size_divisor", 0);
+  const gdouble multiple = gdl_hub_get_number (file, "ensure_multiple_of", 1);
+  const gdouble divisor = gdl_hub_get_number (file, "size_divisor", 0);
   const Size padded = read_padding (file, processor);
 
   if (processor->crop_pct)
-    size.shortest = floor (size.shortest /
-                           gdl_hub_get_number (file, file->root, "crop_pct", processor->crop_pct));
+    size.shortest =
+        floor (size.shortest / gdl_hub_get_number (file, "crop_pct", processor->crop_pct));
   if (multiple > 1) {
     size.width = nearbyint (size.width / multiple) * multiple;
     size.height = nearbyint (size.height / multiple) * multiple;
   }
   if (padded.width && (padded.width != size.width || padded.height != size.height))
-    gdl_config_warn (file->config, gdl_hub_origin (file, "pad_size"),
-                     "pad_size is not reproduced. " REMEDY);
+    gdl_hub_warn (file, "pad_size", "pad_size is not reproduced. " REMEDY);
   if (divisor > 1 && (size.shortest || fmod (size.width, divisor) || fmod (size.height, divisor)))
-    gdl_config_warn (file->config, gdl_hub_origin (file, "size_divisor"),
-                     "size_divisor is not reproduced. " REMEDY);
-  if (gdl_hub_get_flag (file, file->root, "keep_aspect_ratio", FALSE))
-    gdl_config_warn (file->config, gdl_hub_origin (file, "keep_aspect_ratio"),
-                     "keep_aspect_ratio is not reproduced. " REMEDY);
+    gdl_hub_warn (file, "size_divisor", "size_divisor is not reproduced. " REMEDY);
+  if (gdl_hub_get_flag (file, "keep_aspect_ratio", FALSE))
+    gdl_hub_warn (file, "keep_aspect_ratio", "keep_aspect_ratio is not reproduced. " REMEDY);
   return size;
 }
 
@@ -272,23 +259,20 @@ read_geometry (GdlHubFile *file, const Processor *processor)
   const Size crop = read_size (file, "crop_size", FALSE, processor->crop_size);
   const gdouble edge = size.shortest;
 
-  if (processor->longest_edge && !gdl_hub_get_object (file->root, "size"))
-    size.longest = gdl_hub_get_number (file, file->root, "max_size", processor->longest_edge);
+  if (processor->longest_edge && !gdl_hub_get_object (file, "size").root)
+    size.longest = gdl_hub_get_number (file, "max_size", processor->longest_edge);
   if (!edge && !(size.width && size.height)) {
-    gdl_config_warn (file->config, gdl_hub_origin (file, "size"),
-                     "size has neither width and height nor shortest_edge. " REMEDY);
+    gdl_hub_warn (file, "size", "size has neither width and height nor shortest_edge. " REMEDY);
   } else if (processor->has_crop_pct && edge >= CONVNEXT_STRETCHES) {
     state_fit (file, "size", "stretch", edge, edge);
   } else if (processor->has_crop_pct && edge) {
-    size.shortest = floor (edge / gdl_hub_get_number (file, file->root, "crop_pct", 0.875));
+    size.shortest = floor (edge / gdl_hub_get_number (file, "crop_pct", 0.875));
     state_crop (file, "size", size, (Size){edge, edge});
-  } else if (gdl_hub_get_flag (file, file->root, "do_center_crop", processor->crops) &&
-             crop.width) {
+  } else if (gdl_hub_get_flag (file, "do_center_crop", processor->crops) && crop.width) {
     state_crop (file, "crop_size", size, crop);
   } else if (edge) {
     state_fit (file, "size", "shortest-edge", edge, edge);
-    gdl_config_set_number (file->config, gdl_hub_origin (file, "size"), "longest-edge",
-                           size.longest);
+    gdl_hub_set_number (file, "size", "longest-edge", size.longest);
   } else {
     state_fit (file, "size", "stretch", size.width, size.height);
   }
@@ -297,32 +281,30 @@ read_geometry (GdlHubFile *file, const Processor *processor)
 static void
 read_interpolation (GdlHubFile *file, const Processor *processor)
 {
-  const gdouble resample = gdl_hub_get_number (file, file->root, "resample", processor->resample);
-  const gchar *origin = gdl_hub_origin (file, "resample");
+  const gdouble resample = gdl_hub_get_number (file, "resample", processor->resample);
 
   if (resample != NEAREST && resample != BILINEAR && resample != BICUBIC)
-    gdl_config_warn (file->config, origin,
-                     "This resample filter is not available, so bicubic stands in for it. Scores "
-                     "may differ slightly from those of the model's own pipeline.");
-  gdl_config_set (file->config, origin, "interpolation",
-                  resample == NEAREST    ? "nearest"
-                  : resample == BILINEAR ? "antialias-8bit"
-                                         : "bicubic-8bit");
+    gdl_hub_warn (file, "resample",
+                  "This resample filter is not available, so bicubic stands in for it. Scores "
+                  "may differ slightly from those of the model's own pipeline.");
+  gdl_hub_set (file, "resample", "interpolation",
+               resample == NEAREST    ? "nearest"
+               : resample == BILINEAR ? "antialias-8bit"
+                                      : "bicubic-8bit");
 }
 
 static void
 state_statistic (GdlHubFile *file, const gchar *key, const gchar *name, const gdouble *values)
 {
-  gdl_config_set_numbers (
-      file->config, gdl_hub_origin (file, gdl_hub_get (file->root, key) ? key : "do_normalize"),
-      name, values, values[0] == values[1] && values[1] == values[2] ? 1 : 3);
+  gdl_config_set_numbers (file->config,
+                          gdl_hub_origin (file, gdl_hub_get (file, key) ? key : "do_normalize"),
+                          name, values, values[0] == values[1] && values[1] == values[2] ? 1 : 3);
 }
 
 static void
 read_values (GdlHubFile *file, const Processor *processor)
 {
-  JsonObject *root = file->root;
-  const gboolean rescales = gdl_hub_get_flag (file, root, "do_rescale", TRUE);
+  const gboolean rescales = gdl_hub_get_flag (file, "do_rescale", TRUE);
   gdouble mean[3], std[3];
 
   read_statistic (file, processor, TRUE, mean);
@@ -330,21 +312,19 @@ read_values (GdlHubFile *file, const Processor *processor)
   if (processor->divides_twice) {
     gdouble again[3] = {0.5, 0.5, 0.5};
 
-    if (gdl_hub_get_numbers (file, root, "image_std", again) == 1)
+    if (gdl_hub_get_numbers (file, "image_std", again) == 1)
       again[1] = again[2] = again[0];
     for (guint i = 0; i < 3; i++) {
-      mean[i] += rescales && gdl_hub_get_flag (file, root, "rescale_offset", FALSE);
-      std[i] *= gdl_hub_get_flag (file, root, "include_top", TRUE) ? again[i] : 1;
+      mean[i] += rescales && gdl_hub_get_flag (file, "rescale_offset", FALSE);
+      std[i] *= gdl_hub_get_flag (file, "include_top", TRUE) ? again[i] : 1;
     }
   }
-  gdl_config_set_number (file->config,
-                         gdl_hub_origin (file, rescales ? "rescale_factor" : "do_rescale"), "scale",
-                         read_factor (file));
+  gdl_hub_set_number (file, rescales ? "rescale_factor" : "do_rescale", "scale",
+                      read_factor (file));
   state_statistic (file, "image_mean", "mean", mean);
   state_statistic (file, "image_std", "std", std);
-  if (gdl_hub_get_flag (file, root, "do_flip_channel_order", processor->flips_channels))
-    gdl_config_set (file->config, gdl_hub_origin (file, "do_flip_channel_order"), "channels",
-                    "bgr");
+  if (gdl_hub_get_flag (file, "do_flip_channel_order", processor->flips_channels))
+    gdl_hub_set (file, "do_flip_channel_order", "channels", "bgr");
 }
 
 /* transformers passes over a misspelt key in silence, and uses the default. */
@@ -360,10 +340,9 @@ check_keys (GdlHubFile *file)
   for (const GList *item = keys; item; item = item->next) {
     const gchar *key = item->data, *meant = gdl_text_suggest (key, read);
 
-    if (meant && !gdl_hub_get (file->root, meant) && !g_str_equal (key, meant) &&
-        g_str_is_ascii (key) && !file->config->error)
-      gdl_config_fail (file->config, gdl_hub_origin (file, key),
-                       "There is no key '%s'. Did you mean %s?", key, meant);
+    if (meant && !gdl_hub_get (file, meant) && !g_str_equal (key, meant) && g_str_is_ascii (key) &&
+        !file->config->error)
+      gdl_hub_fail (file, key, "There is no key '%s'. Did you mean %s?", key, meant);
   }
 }
 
@@ -373,8 +352,8 @@ gdl_hub_read_processor (GdlHubFile *file, const gchar *model_type)
   const Processor *processor = find_processor (file, model_type);
 
   check_keys (file);
-  if (gdl_hub_get_flag (file, file->root, "do_resize", TRUE) &&
-      !read_padded_geometry (file, processor) && !read_closest_geometry (file, processor))
+  if (gdl_hub_get_flag (file, "do_resize", TRUE) && !read_padded_geometry (file, processor) &&
+      !read_closest_geometry (file, processor))
     read_geometry (file, processor);
   read_interpolation (file, processor);
   read_values (file, processor);

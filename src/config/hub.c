@@ -13,30 +13,29 @@ static const gchar *const softmax_detectors[] = {"detr", "table-transformer", "y
 static void
 read_labels (GdlHubFile *file, const gchar *key)
 {
-  JsonNode *node = gdl_hub_get (file->root, key);
+  JsonNode *node = gdl_hub_get (file, key);
   g_autoptr (GdlLabels) labels = gdl_labels_new ();
   g_autoptr (GError) error = NULL;
 
   if (node && gdl_labels_read_node (labels, node, &error))
     gdl_config_set_labels (file->config, gdl_hub_origin (file, key), g_steal_pointer (&labels));
   else if (node)
-    gdl_config_fail (file->config, gdl_hub_origin (file, key),
-                     "%s must give a name to each class, but %s", key, error->message);
+    gdl_hub_fail (file, key, "%s must give a name to each class, but %s", key, error->message);
 }
 
 static void
 state_head (GdlHubFile *file, const gchar *key, const gchar *head, const gchar *activation)
 {
-  gdl_config_set (file->config, gdl_hub_origin (file, key), "postprocess", head);
+  gdl_hub_set (file, key, "postprocess", head);
   if (activation)
-    gdl_config_set (file->config, gdl_hub_origin (file, key), "activation", activation);
+    gdl_hub_set (file, key, "activation", activation);
 }
 
 /* As transformers' image-classification pipeline chooses it. */
 static const gchar *
 choose_activation (GdlHubFile *file)
 {
-  const gchar *problem = gdl_hub_get_string (file, file->root, "problem_type", "");
+  const gchar *problem = gdl_hub_get_string (file, "problem_type", "");
 
   if (g_str_equal (problem, "regression"))
     return "none";
@@ -49,7 +48,7 @@ choose_activation (GdlHubFile *file)
 static void
 read_transformers (GdlHubFile *file, const gchar *model_type)
 {
-  JsonNode *node = gdl_hub_get (file->root, "architectures");
+  JsonNode *node = gdl_hub_get (file, "architectures");
   JsonArray *list = node && JSON_NODE_HOLDS_ARRAY (node) ? json_node_get_array (node) : NULL;
   const gchar *class = list && json_array_get_length (list) > 0
                            ? gdl_hub_as_string (json_array_get_element (list, 0))
@@ -70,46 +69,44 @@ read_transformers (GdlHubFile *file, const gchar *model_type)
 }
 
 static void
-read_timm_geometry (GdlHubFile *file, JsonObject *cfg)
+read_timm_geometry (GdlHubFile *file)
 {
-  const gchar *mode = gdl_hub_get_string (file, cfg, "crop_mode", "center");
-  const gchar *filter = gdl_hub_get_string (file, cfg, "interpolation", "bicubic");
+  const gchar *mode = gdl_hub_get_string (file, "crop_mode", "center");
+  const gchar *filter = gdl_hub_get_string (file, "interpolation", "bicubic");
   const gchar *ours = g_str_equal (filter, "bicubic") ? "bicubic-8bit" : filter;
   gdouble size[3] = {3, 224, 224};
 
-  if (gdl_hub_get_numbers (file, cfg, "input_size", size) % 3 != 0)
-    gdl_config_fail (file->config, gdl_hub_origin (file, "input_size"),
-                     "input_size must have three numbers: channels, height and width.");
+  if (gdl_hub_get_numbers (file, "input_size", size) % 3 != 0)
+    gdl_hub_fail (file, "input_size",
+                  "input_size must have three numbers: channels, height and width.");
   if (size[0] == 1)
-    gdl_config_set (file->config, gdl_hub_origin (file, "input_size"), "channels", "gray");
-  gdl_config_set_number (file->config, gdl_hub_origin (file, "input_size"), "height", size[1]);
-  gdl_config_set_number (file->config, gdl_hub_origin (file, "input_size"), "width", size[2]);
-  gdl_config_set_number (file->config, gdl_hub_origin (file, "crop_pct"), "crop-fraction",
-                         gdl_hub_get_number (file, cfg, "crop_pct", 0.875));
-  gdl_config_set (file->config, gdl_hub_origin (file, "crop_mode"), "fit",
-                  g_str_equal (mode, "squash") ? "stretch-crop" : "crop");
+    gdl_hub_set (file, "input_size", "channels", "gray");
+  gdl_hub_set_number (file, "input_size", "height", size[1]);
+  gdl_hub_set_number (file, "input_size", "width", size[2]);
+  gdl_hub_set_number (file, "crop_pct", "crop-fraction",
+                      gdl_hub_get_number (file, "crop_pct", 0.875));
+  gdl_hub_set (file, "crop_mode", "fit", g_str_equal (mode, "squash") ? "stretch-crop" : "crop");
   if (!g_str_equal (mode, "center") && !g_str_equal (mode, "squash"))
-    gdl_config_warn (file->config, gdl_hub_origin (file, "crop_mode"),
-                     "crop_mode '%s' is not reproduced, so the centre is cropped. Set fit.", mode);
-  gdl_config_set (file->config, gdl_hub_origin (file, "interpolation"), "interpolation",
-                  g_str_equal (filter, "bilinear") ? "antialias-8bit" : ours);
+    gdl_hub_warn (file, "crop_mode",
+                  "crop_mode '%s' is not reproduced, so the centre is cropped. Set fit.", mode);
+  gdl_hub_set (file, "interpolation", "interpolation",
+               g_str_equal (filter, "bilinear") ? "antialias-8bit" : ours);
 }
 
 static void
-read_timm (GdlHubFile *file, JsonObject *cfg)
+read_timm (GdlHubFile *file, GdlHubFile *cfg)
 {
   static const gchar *const keys[] = {"mean", "std"};
   gdouble numbers[][3] = {{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}};
   const gboolean has_classes =
-      gdl_hub_get_number (file, file->root, "num_classes",
-                          gdl_hub_get_number (file, cfg, "num_classes", 0)) > 0;
+      gdl_hub_get_number (file, "num_classes", gdl_hub_get_number (cfg, "num_classes", 0)) > 0;
 
-  read_timm_geometry (file, cfg);
+  read_timm_geometry (cfg);
   gdl_config_set (file->config, file->shown, "scale", "1/255");
   for (gsize i = 0; i < G_N_ELEMENTS (keys); i++) {
-    const guint count = gdl_hub_get_numbers (file, cfg, keys[i], numbers[i]);
+    const guint count = gdl_hub_get_numbers (cfg, keys[i], numbers[i]);
 
-    gdl_config_set_numbers (file->config, gdl_hub_origin (file, keys[i]), keys[i], numbers[i],
+    gdl_config_set_numbers (file->config, gdl_hub_origin (cfg, keys[i]), keys[i], numbers[i],
                             count ? count : 3);
   }
   read_labels (file, "label_names");
@@ -117,30 +114,26 @@ read_timm (GdlHubFile *file, JsonObject *cfg)
               has_classes ? choose_activation (file) : NULL);
 }
 
-/* As in transformers, an image processor within processor_config.json comes first. */
-static GdlHubFile *
-load_processor (GdlConfig *config, const gchar *folder)
-{
-  g_autoptr (GdlHubFile) file = gdl_hub_file_load (config, folder, "processor_config.json");
-
-  if (file && gdl_hub_file_enter (file, "image_processor"))
-    return g_steal_pointer (&file);
-  return gdl_hub_file_load (config, folder, "preprocessor_config.json");
-}
-
 void
 gdl_hub_read (GdlConfig *config, const gchar *folder)
 {
-  g_autoptr (GdlHubFile) model = gdl_hub_file_load (config, folder, "config.json");
-  g_autoptr (GdlHubFile) processor = load_processor (config, folder);
-  JsonObject *timm = model ? gdl_hub_get_object (model->root, "pretrained_cfg") : NULL;
-  const gchar *model_type =
-      model ? gdl_hub_get_string (model, model->root, "model_type", NULL) : NULL;
+  g_auto (GdlHubFile) model = gdl_hub_file_load (config, folder, "config.json");
+  g_auto (GdlHubFile) file = gdl_hub_file_load (config, folder, "processor_config.json");
+  GdlHubFile processor = gdl_hub_get_object (&file, "image_processor");
+  GdlHubFile timm = gdl_hub_get_object (&model, "pretrained_cfg");
+  const gchar *model_type = gdl_hub_get_string (&model, "model_type", NULL);
 
-  if (timm)
-    read_timm (model, timm);
+  /* As in transformers, an image processor within processor_config.json comes first. */
+  if (!processor.root) {
+    if (gdl_hub_get (&file, "image_processor"))
+      gdl_hub_fail (&file, "image_processor", "image_processor must be an object in braces.");
+    gdl_hub_file_clear (&file);
+    processor = file = gdl_hub_file_load (config, folder, "preprocessor_config.json");
+  }
+  if (timm.root)
+    read_timm (&model, &timm);
   else if (model_type)
-    read_transformers (model, model_type);
-  if (processor && !timm)
-    gdl_hub_read_processor (processor, model_type);
+    read_transformers (&model, model_type);
+  if (processor.root && !timm.root)
+    gdl_hub_read_processor (&processor, model_type);
 }

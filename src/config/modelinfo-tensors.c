@@ -199,7 +199,7 @@ read_section (GdlModelinfo *info, GdlModelinfoSection *section)
 void
 gdl_modelinfo_interpret (GdlModelinfo *info)
 {
-  const GdlModelinfoValue *version = &info->head->values[GDL_KEY_VERSION];
+  const GdlModelinfoValue *version = &info->head.values[GDL_KEY_VERSION];
   const GdlModelinfoSection *picture = NULL;
 
   if (version->text && g_ascii_strtoll (version->text, NULL, 10) != 1)

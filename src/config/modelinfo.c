@@ -1,6 +1,7 @@
-/* Reading a .modelinfo file's lines.
+/* Reading a .modelinfo file.
  *
- * GKeyFile is not used: it knows no line numbers, and lets a repeated key replace the first.
+ * GKeyFile reads it, as in upstream's onnxinference, but a line at a time: given the whole file it
+ * tells no line numbers, and lets a repeated key replace the first in silence.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -21,120 +22,115 @@ static const gchar *const element_only[] = {
     "model", "device", "zero-copy", "backend-options", NULL,
 };
 
+/* What GKeyFile does not take for a comment: a line that starts with a semicolon, and a # that
+ * follows a blank, outside a value's quotes. */
+#define COMMENT "^[#;].*|^(?:[^[=][^=]*+=[ \\t]*+(?:\"[^\"]*+\"|'[^']*+'))?+.*?\\K[ \\t]#.*"
+
+/* GKeyFile needs a group above a key, and gives the key Encoding a meaning in the first group. */
+#define PREAMBLE "[*]\n[**]\n"
+#define N_PREAMBLE_GROUPS 2
+
 typedef struct {
   GdlModelinfo *info;
+  GdlConfig *config; /* the info's stated one */
   const gchar *folder;
   const gchar *const *settings;
-  GHashTable *seen; /* our keys, to their values */
+  GHashTable *seen; /* our keys, to their GdlModelinfoValue */
 
-  gchar *title, *title_origin; /* of the current section */
-  const gchar *origin;         /* of the current line */
-} Parser;
+  GdlModelinfoValue group; /* the current one */
+  const gchar *origin;     /* of the current line */
+} Loader;
 
-static void
-section_free (gpointer data)
+static GdlModelinfoValue
+keep (const Loader *loader, const gchar *text)
 {
-  GdlModelinfoSection *section = data;
-
-  for (guint key = 0; key < GDL_N_KEYS; key++) {
-    g_free (section->values[key].text);
-    g_free (section->values[key].origin);
-  }
-  g_free (section->name);
-  g_free (section->origin);
-  g_free (section);
+  return (GdlModelinfoValue){g_string_chunk_insert (loader->info->strings, text),
+                             g_string_chunk_insert (loader->info->strings, loader->origin)};
 }
 
 /* Made at its first key of upstream's, so that other sections may group our keys. */
 static GdlModelinfoSection *
-get_tensor_section (Parser *parser, const gchar *key)
+get_tensor_section (Loader *loader, const gchar *key)
 {
-  GPtrArray *sections = parser->info->sections;
-  GdlModelinfoSection *section;
+  GPtrArray *sections = loader->info->sections;
+  const GdlModelinfoSection section = {loader->group.text, loader->group.origin};
 
-  if (!parser->title || g_ascii_strcasecmp (parser->title, "modelinfo") == 0) {
-    gdl_config_fail (parser->info->stated, parser->origin,
+  if (!section.name || g_ascii_strcasecmp (section.name, "modelinfo") == 0) {
+    gdl_config_fail (loader->config, loader->origin,
                      "%s describes a tensor. Put it under a line with the tensor's name, such as "
                      "[images].",
                      key);
     return NULL;
   }
   for (guint i = 0; i < sections->len; i++)
-    if (g_str_equal (((GdlModelinfoSection *)sections->pdata[i])->name, parser->title))
+    if (g_str_equal (((GdlModelinfoSection *)sections->pdata[i])->name, section.name))
       return sections->pdata[i];
-  if (sections->len == MOST_SECTIONS) {
+  if (sections->len == MOST_SECTIONS)
     gdl_config_fail (
-        parser->info->stated, parser->origin,
+        loader->config, loader->origin,
         "There are more than %d sections. Keep those of the model's inputs and outputs.",
         MOST_SECTIONS);
-    return NULL;
-  }
-  section = g_new0 (GdlModelinfoSection, 1);
-  section->name = g_strdup (parser->title);
-  section->origin = g_strdup (parser->title_origin);
-  g_ptr_array_add (sections, section);
-  return section;
+  g_ptr_array_add (sections, g_memdup2 (&section, sizeof section));
+  return sections->pdata[sections->len - 1];
 }
 
-static void
-refuse_repeat (Parser *parser, const gchar *key, const gchar *text, const gchar *earlier,
-               const gchar *earlier_origin)
+/* A key may come again, but only with the same text. Returns whether this is the first time. */
+static gboolean
+store (Loader *loader, GdlModelinfoValue *value, const gchar *key, const gchar *text)
 {
-  if (!g_str_equal (text, earlier))
-    gdl_config_fail (parser->info->stated, parser->origin, "%s is '%s', but '%s' at %s. Keep one.",
-                     key, text, earlier, earlier_origin);
+  const gboolean is_first = !value->text;
+
+  if (is_first)
+    *value = keep (loader, text);
+  else if (!g_str_equal (text, value->text))
+    gdl_config_fail (loader->config, loader->origin, "%s is '%s', but '%s' at %s. Keep one.", key,
+                     text, value->text, value->origin);
+  return is_first;
 }
 
 static void
-take_upstream_key (Parser *parser, GdlModelinfoKey key, const gchar *text)
+take_upstream_key (Loader *loader, GdlModelinfoKey key, const gchar *text)
 {
   GdlModelinfoSection *section =
-      key < GDL_KEY_VERSION ? get_tensor_section (parser, keys[key]) : parser->info->head;
-  GdlModelinfoValue *value = section ? &section->values[key] : NULL;
+      key < GDL_KEY_VERSION ? get_tensor_section (loader, keys[key]) : &loader->info->head;
 
-  if (value && value->text)
-    refuse_repeat (parser, keys[key], text, value->text, value->origin);
-  else if (value)
-    *value = (GdlModelinfoValue){g_strdup (text), g_strdup (parser->origin)};
+  if (section)
+    store (loader, &section->values[key], keys[key], text);
 }
 
 static void
-take_setting (Parser *parser, const gchar *key, const gchar *text)
+take_setting (Loader *loader, const gchar *key, const gchar *text)
 {
-  GdlConfig *config = parser->info->stated;
-  const gchar *earlier = g_hash_table_lookup (parser->seen, key);
   g_autofree gchar *path = NULL;
 
-  if (earlier) {
-    refuse_repeat (parser, key, text, earlier, gdl_settings_get_origin (config->settings, key));
-    return;
-  }
-  g_hash_table_insert (parser->seen, g_strdup (key), g_strdup (text));
+  if (!g_hash_table_contains (loader->seen, key))
+    g_hash_table_insert (loader->seen, g_strdup (key), g_new0 (GdlModelinfoValue, 1));
   if (g_str_equal (key, "labels") && !g_path_is_absolute (text))
-    path = g_build_filename (parser->folder, text, NULL);
-  gdl_config_set (config, parser->origin, key, path ? path : text);
+    path = g_build_filename (loader->folder, text, NULL);
+  if (store (loader, g_hash_table_lookup (loader->seen, key), key, text))
+    gdl_config_set (loader->config, loader->origin, key, path ? path : text);
 }
 
 /* Upstream ignores keys that it does not know, so only a likely slip is an error. */
 static void
-take_unknown_key (Parser *parser, const gchar *key)
+take_unknown_key (Loader *loader, const gchar *key)
 {
-  const gchar *meant = gdl_text_suggest (key, parser->settings);
+  const gchar *meant = gdl_text_suggest (key, loader->settings);
 
   if (!meant)
     meant = gdl_text_suggest (key, keys);
   if (meant)
-    gdl_config_fail (parser->info->stated, parser->origin, "There is no key '%s'. Did you mean %s?",
-                     key, meant);
+    gdl_config_fail (loader->config, loader->origin, "There is no key '%s'. Did you mean %s?", key,
+                     meant);
   else
-    gdl_config_warn (parser->info->stated, parser->origin,
+    gdl_config_warn (loader->config, loader->origin,
                      "There is no key '%s', so the line is ignored. gst-inspect-1.0 dlpackinfer "
                      "lists the properties, which are keys too.",
                      key);
 }
 
 static void
-take_pair (Parser *parser, const gchar *typed_key, const gchar *text)
+take_pair (Loader *loader, const gchar *typed_key, const gchar *text)
 {
   g_autofree gchar *key = g_strdelimit (g_ascii_strdown (typed_key, -1), "_ ", '-');
   GdlModelinfoKey known = 0;
@@ -142,84 +138,75 @@ take_pair (Parser *parser, const gchar *typed_key, const gchar *text)
   while (keys[known] && !g_str_equal (keys[known], key))
     known++;
   if (g_strv_contains (element_only, key))
-    gdl_config_fail (parser->info->stated, parser->origin,
+    gdl_config_fail (loader->config, loader->origin,
                      "%s cannot be set in this file. Set it on the element.", key);
-  else if (!keys[known] && !g_strv_contains (parser->settings, key))
-    take_unknown_key (parser, key);
+  else if (!keys[known] && !g_strv_contains (loader->settings, key))
+    take_unknown_key (loader, key);
   else if (!*text)
-    gdl_config_fail (parser->info->stated, parser->origin,
+    gdl_config_fail (loader->config, loader->origin,
                      "%s has no value. Give it one, or remove the line.", key);
   else if (keys[known])
-    take_upstream_key (parser, known, text);
+    take_upstream_key (loader, known, text);
   else
-    take_setting (parser, key, text);
+    take_setting (loader, key, text);
 }
 
-/* In place. A comment starts with a # that follows a blank, outside quotes. */
+/* GKeyFile refuses names that are empty or have brackets within, as those of tensors can. So they
+ * are escaped, and a group's gets a blank in front. */
 static gchar *
-drop_comment (gchar *text)
+to_key_file (const gchar *line)
 {
-  const gchar *start = text + strspn (text, " \t");
-  gchar *closing = *start == '"' || *start == '\'' ? strchr (start + 1, *start) : NULL;
+  const gboolean is_group = line[0] == '[';
+  const gsize length =
+      is_group ? strlen (line + 1) - g_str_has_suffix (line, "]") : strcspn (line, "=");
+  g_autofree gchar *name = g_strndup (line + is_group, length);
+  g_autofree gchar *escaped = g_uri_escape_string (name, NULL, TRUE);
 
-  for (gchar *at = closing ? closing : text; *at; at++) {
-    if (g_ascii_isspace (at[0]) && at[1] == '#') {
-      *at = '\0';
-      break;
-    }
-  }
-  return gdl_text_trim (text);
+  return g_strconcat (PREAMBLE, is_group ? "[ " : "", escaped, line + is_group + length, NULL);
 }
 
+/* Values are taken raw, since a backslash in a path is no escape. */
 static void
-take_title (Parser *parser, gchar *line)
+take_line (Loader *loader, const gchar *line)
 {
-  line = drop_comment (line);
-  if (!g_str_has_suffix (line, "]")) {
-    gdl_config_fail (parser->info->stated, parser->origin,
-                     "The section's name is not closed. End the line with ].");
-    return;
-  }
-  line[strlen (line) - 1] = '\0';
-  g_set_str (&parser->title, gdl_text_unquote (line + 1));
-  g_set_str (&parser->title_origin, parser->origin);
-}
+  g_autoptr (GKeyFile) file = g_key_file_new ();
+  g_autofree gchar *data = to_key_file (line), *name = NULL, *value = NULL;
+  g_auto (GStrv) groups = NULL, names = NULL;
 
-static void
-take_line (Parser *parser, gchar *line)
-{
-  gchar *equals = strchr (line, '=');
-
-  if (!*line || *line == '#' || *line == ';')
-    return;
-  if (*line == '[') {
-    take_title (parser, line);
-  } else if (equals && equals > line) {
-    *equals = '\0';
-    take_pair (parser, gdl_text_unquote (line), gdl_text_unquote (drop_comment (equals + 1)));
-  } else {
-    gdl_config_fail (parser->info->stated, parser->origin,
+  if (!g_key_file_load_from_data (file, data, strlen (data), G_KEY_FILE_NONE, NULL)) {
+    gdl_config_fail (loader->config, loader->origin,
                      "This line is not understood. Write key=value, [section] or # comment.");
+    return;
+  }
+  groups = g_key_file_get_groups (file, NULL);
+  names = g_key_file_get_keys (file, groups[N_PREAMBLE_GROUPS - 1], NULL, NULL);
+  name = g_uri_unescape_string (names[0] ? names[0] : groups[N_PREAMBLE_GROUPS], NULL);
+  if (names[0]) {
+    value = g_key_file_get_value (file, groups[N_PREAMBLE_GROUPS - 1], names[0], NULL);
+    take_pair (loader, gdl_text_unquote (name), gdl_text_unquote (value));
+  } else {
+    loader->group = keep (loader, gdl_text_unquote (name));
   }
 }
 
 static void
-parse (GdlModelinfo *info, gchar *text, const gchar *path, const gchar *shown)
+take_lines (GdlModelinfo *info, gchar *text, const gchar *path, const gchar *shown)
 {
-  g_autoptr (GPtrArray) lines = gdl_text_split_lines (text);
+  g_autoptr (GRegex) comment = g_regex_new (COMMENT, G_REGEX_RAW | G_REGEX_DOTALL, 0, NULL);
   g_autofree gchar *folder = g_path_get_dirname (path);
   g_autofree const gchar **settings = gdl_settings_list (GDL_SETTINGS_DESCRIBED);
   g_autoptr (GHashTable) seen = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, g_free);
-  Parser parser = {info, folder, settings, seen};
+  Loader loader = {info, info->stated, folder, settings, seen};
 
-  for (guint i = 0; i < lines->len && !info->stated->error; i++) {
-    g_autofree gchar *origin = g_strdup_printf ("%s:%u", shown, i + 1);
+  for (guint number = 1; text && !info->stated->error; number++) {
+    g_autofree gchar *origin = g_strdup_printf ("%s:%u", shown, number);
+    g_autofree gchar *line =
+        g_regex_replace_literal (comment, gdl_text_trim (strsep (&text, "\n")), -1, 0, "", 0, NULL);
 
-    parser.origin = origin;
-    take_line (&parser, lines->pdata[i]);
+    loader.origin = origin;
+    if (*line)
+      take_line (&loader, gdl_text_trim (line));
   }
-  g_free (parser.title);
-  g_free (parser.title_origin);
 }
 
 GdlModelinfo *
@@ -234,9 +221,9 @@ gdl_modelinfo_load (const gchar *path, GError **error)
     return NULL;
   }
   info = g_new (GdlModelinfo, 1);
-  *info = (GdlModelinfo){gdl_config_new (), gdl_config_new (), g_new0 (GdlModelinfoSection, 1),
-                         g_ptr_array_new_with_free_func (section_free)};
-  parse (info, text, path, shown);
+  *info = (GdlModelinfo){gdl_config_new (), gdl_config_new (),
+                         g_ptr_array_new_with_free_func (g_free), g_string_chunk_new (1024)};
+  take_lines (info, text, path, shown);
   gdl_modelinfo_interpret (info);
   if (!gdl_config_check (info->stated, error) || !gdl_config_check (info->implied, error))
     return NULL;
@@ -248,8 +235,8 @@ gdl_modelinfo_free (GdlModelinfo *info)
 {
   gdl_config_free (info->stated);
   gdl_config_free (info->implied);
-  section_free (info->head);
   g_ptr_array_unref (info->sections);
+  g_string_chunk_free (info->strings);
   g_free (info);
 }
 

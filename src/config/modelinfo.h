@@ -8,7 +8,7 @@
 #include "config/config.h"
 
 typedef struct {
-  gchar *text, *origin; /* both NULL where the key is absent */
+  const gchar *text, *origin; /* both NULL where the key is absent */
 } GdlModelinfoValue;
 
 /* Upstream's keys. Those before GDL_KEY_VERSION describe a tensor. */
@@ -26,7 +26,7 @@ typedef enum {
 } GdlModelinfoKey;
 
 typedef struct {
-  gchar *name, *origin;
+  const gchar *name, *origin;
   GdlModelinfoValue values[GDL_N_KEYS];
 
   /* From the values. */
@@ -35,10 +35,11 @@ typedef struct {
 } GdlModelinfoSection;
 
 typedef struct {
-  GdlConfig *stated;         /* our keys; also has the file's errors and warnings */
-  GdlConfig *implied;        /* what follows from upstream's keys */
-  GdlModelinfoSection *head; /* version and group-id */
-  GPtrArray *sections;       /* of tensors */
+  GdlConfig *stated;        /* our keys; also has the file's errors and warnings */
+  GdlConfig *implied;       /* what follows from upstream's keys */
+  GPtrArray *sections;      /* of tensors */
+  GStringChunk *strings;    /* owns the text of sections and values */
+  GdlModelinfoSection head; /* version and group-id */
 } GdlModelinfo;
 
 GdlModelinfo *gdl_modelinfo_load (const gchar *path, GError **error);

@@ -271,7 +271,7 @@ gdl_tensor_ids_new (const GdlModelInfo *model, const GdlModelinfo *info,
 {
   g_autoptr (GdlTensorIds) ids = g_new0 (GdlTensorIds, 1);
   const GstCaps *demand = gdl_settings_get_demand (settings);
-  const gchar *group = info ? gdl_modelinfo_get (info->head, GDL_KEY_GROUP_ID) : NULL;
+  const gchar *group = info ? gdl_modelinfo_get (&info->head, GDL_KEY_GROUP_ID) : NULL;
 
   list_outputs (ids, model, info, sections);
   /* A Hugging Face classifier, which the Python back end loads without declaring anything. */

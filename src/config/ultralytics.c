@@ -23,16 +23,14 @@ get (const GdlModelInfo *model, const gchar *key)
 static void
 read_labels (GdlConfig *config, const gchar *names)
 {
-  gsize failed_at = 0;
   GdlLabels *labels = NULL;
 
   if (strlen (names) > MOST_NAMES_BYTES || !g_utf8_validate (names, -1, NULL))
     gdl_config_warn (config, ORIGIN, "names is larger than 8 MB or not UTF-8. Set labels.");
-  else if ((labels = gdl_names_parse (names, &failed_at)))
+  else if ((labels = gdl_labels_parse_python (names)))
     gdl_config_set_labels (config, ORIGIN, labels);
   else
-    gdl_config_warn (config, ORIGIN, "names cannot be read beyond byte %zu. Set labels.",
-                     failed_at);
+    gdl_config_warn (config, ORIGIN, "names cannot be read as a Python list or dict. Set labels.");
 }
 
 static void

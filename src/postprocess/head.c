@@ -46,9 +46,9 @@ gdl_head_check_labels (const gchar *head, const GdlModelShape *model, gint64 n_c
 gboolean
 gdl_head_check_uncounted_labels (const GdlModelShape *model, gboolean counts_from_1, GError **error)
 {
-  if (!model->labels.doubt && (counts_from_1 || !model->labels.starts_at_1))
+  if (!model->labels.ambiguity && (counts_from_1 || !model->labels.starts_at_1))
     return TRUE;
-  return gdl_labels_refuse_doubt (model->labels, error);
+  return gdl_labels_refuse_ambiguity (model->labels, error);
 }
 
 gboolean

@@ -6,25 +6,10 @@
 #include "common/text.h"
 #include "postprocess/labels-forms.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackconfig", "A model's settings, and where they come from")
+
 /* Names become quarks, which are never freed. ImageNet-21k's file has 0.5 MB. */
 #define MOST_MEGABYTES 8
-
-gboolean
-gdl_labels_add (GdlLabels *labels, guint64 index, const gchar *name, GError **error)
-{
-  if (index >= GDL_MOST_CLASSES)
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "an index is negative, or %d or more. Number the classes from 0.",
-                     GDL_MOST_CLASSES);
-  if (gdl_labels_has (labels, (guint)index))
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "it names class %u a second time. Give each class one name.", (guint)index);
-  if (!g_utf8_validate (name, -1, NULL))
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "the escapes in the name of class %u are not UTF-8. Write its letters out.",
-                     (guint)index);
-  return gdl_labels_set (labels, index, name);
-}
 
 /* @scanner is behind `item {`. Blocks within, such as keypoints, have ids of their own. */
 static gboolean
@@ -83,12 +68,11 @@ read_brackets (const gchar *text, GError **error)
 {
   g_autoptr (GdlLabels) labels = gdl_labels_new ();
   g_autoptr (GError) failure = NULL;
-  gsize failed_at;
 
   if (gdl_labels_read_json (labels, text, &failure))
     return g_steal_pointer (&labels);
   if (g_error_matches (failure, GST_DLPACK_ERROR, GST_DLPACK_ERROR_UNSUPPORTED)) {
-    GdlLabels *printed = gdl_names_parse (text, &failed_at);
+    GdlLabels *printed = gdl_labels_parse_python (text);
 
     /* YAML would also take JSON that has lost a quote. */
     if (printed || (!strchr (text, '"') && gdl_labels_read_yaml (labels, text, NULL)))
@@ -107,9 +91,9 @@ matches (const gchar *pattern, const gchar *text, GRegexMatchFlags flags)
 static const gchar *
 skip_comments (const gchar *text)
 {
-  for (text += strspn (text, " \t\r\n"); *text == '#' || g_str_has_prefix (text, "// ");
-       text += strspn (text, " \t\r\n"))
-    text += strcspn (text, "\r\n");
+  for (text += strspn (text, " \t\n"); *text == '#' || g_str_has_prefix (text, "// ");
+       text += strspn (text, " \t\n"))
+    text += strcspn (text, "\n");
   return text;
 }
 
@@ -122,10 +106,10 @@ read_any_form (const gchar *path, gchar *text, GError **error)
   g_autoptr (GdlLabels) labels = gdl_labels_new ();
   gboolean is_read;
 
-  if (matches ("\\[\\s*[\"'{]|\\{\\s*(\"[^\"\\r\\n]*\"|'[^'\\r\\n]*'|\\w+) *:|"
+  if (matches ("\\[\\s*[\"'{]|\\{\\s*(\"[^\"\\n]*\"|'[^'\\n]*'|\\w+) *:|"
                "\\[[^],]*+,[^]]*+\\]\\s*\\z|\\[\\s*\\]\\s*\\z|\\{\\s*\\}\\s*\\z",
                start, at_start) &&
-      !matches ("[[{]\\r?\\n[^ \\t]\\r?$", start, at_start))
+      !matches ("[[{]\\n[^ \\t]$", start, at_start))
     return read_brackets (start, error);
   if (matches ("item[\\s:]*+\\{", start, at_start))
     is_read = read_label_map (labels, text, error);
@@ -156,6 +140,7 @@ gdl_labels_load (const gchar *path, GError **error)
     g_prefix_error (error, "Cannot read the labels in %s: ", origin);
     return NULL;
   }
+  GST_INFO ("%s names %u classes", origin, gdl_labels_count (labels));
   gdl_labels_set_origin (labels, origin);
   return g_steal_pointer (&labels);
 }

@@ -19,6 +19,3 @@ gboolean gdl_labels_read_node (GdlLabels *labels, JsonNode *node, GError **error
  * GST_DLPACK_ERROR_UNSUPPORTED and leaves @labels alone. */
 gboolean gdl_labels_read_json (GdlLabels *labels, const gchar *text, GError **error);
 gboolean gdl_labels_read_yaml (GdlLabels *labels, const gchar *text, GError **error);
-
-/* labels-file.c: refuses an index that is beyond the limit or already has a name. */
-gboolean gdl_labels_add (GdlLabels *labels, guint64 index, const gchar *name, GError **error);

@@ -1,7 +1,7 @@
 /* Labels on lines: names alone, or in a table with their indices.
  *
- * Any text can be a name. A line that may be something else is read as a name and leaves a doubt,
- * which the model's number of classes must settle.
+ * Any text can be a name. A line that may be something else is read as a name and is noted as
+ * ambiguous, which the model's number of classes must settle.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -12,6 +12,7 @@
 #include <math.h>
 
 #define SEPARATORS ",;:\t"
+#define SYNSET_LENGTH 9 /* of a WordNet id, which starts each line of ImageNet's synsets */
 #define QUOTE_IT "If it is a name, put it in double quotes."
 
 #define NAME_HEADING                                                                \
@@ -25,12 +26,21 @@
 #define SYNTAX \
   "^[^\\P{P}_]++ |[,;:([{]$|^'.*'$|(?<![<>])=|[|\\t]| #+ |</|://|\\D[,;:]\\d++[,;]|\\D[,;]\\d++$"
 
+/* A table's heading can start with the column `#`. */
+#define COMMENT "^(//|#++) |^###++$"
+#define QUOTED "^\"([^\"]++|\"\")*+\"$"
+
+/* Spreadsheets write an empty row as its separators. */
+#define EMPTY_ROW "^[,;:\\t]*+$"
+
 /* What stands between an index and its name. `0 - 1` is a range. */
 #define NUMBERING "(?: ++[-–—=|>]++ ++(?!\\d)|[.)]? ++(?![-–—=|>]++ )|[=|])"
 
 typedef struct {
   gchar *text;
   guint number;
+  gchar *rest; /* what follows the index and its separator in `index,name`, or else NULL */
+  gdouble index;
 } Line;
 
 static Line *
@@ -39,10 +49,23 @@ line_at (const GArray *lines, guint i)
   return &g_array_index (lines, Line, i);
 }
 
+/* Each @pattern is a literal. It is compiled once, since a file can have a million lines. */
+static const GRegex *
+get_regex (const gchar *pattern)
+{
+  static GMutex lock; /* guards compiled */
+  static GData *compiled;
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&lock);
+
+  if (!g_datalist_get_data (&compiled, pattern))
+    g_datalist_set_data (&compiled, pattern, g_regex_new (pattern, 0, 0, NULL));
+  return g_datalist_get_data (&compiled, pattern);
+}
+
 static gboolean
 matches (const gchar *pattern, const gchar *text)
 {
-  return g_regex_match_simple (pattern, text, 0, 0);
+  return g_regex_match (get_regex (pattern), text, 0, NULL);
 }
 
 /* In place. A name that is quoted as a whole, as spreadsheets do it, loses the quotes. Others keep
@@ -50,15 +73,13 @@ matches (const gchar *pattern, const gchar *text)
 static gchar *
 unquote (gchar *name)
 {
-  g_autoptr (GString) unquoted = g_string_new (NULL);
+  gchar *to = name;
 
-  for (const gchar *at = name + 1; name[0] == '"' && *at; at++) {
-    if (at[0] == '"' && at[1] == '\0')
-      return memcpy (name, unquoted->str, unquoted->len + 1);
-    if (at[0] == '"' && *++at != '"')
-      break;
-    g_string_append_c (unquoted, *at);
-  }
+  if (!matches (QUOTED, name))
+    return name;
+  for (const gchar *at = name + 1; at[1]; at += 1 + (*at == '"'))
+    *to++ = *at;
+  *to = '\0';
   return name;
 }
 
@@ -81,13 +102,6 @@ split_fields (gchar *text, gchar separator)
     }
   }
   return fields;
-}
-
-/* Spreadsheets write an empty row as its separators. */
-static gboolean
-is_empty_row (const gchar *line)
-{
-  return line[strspn (line, SEPARATORS)] == '\0';
 }
 
 /* What follows the index in a line of the form `index,name`, or NULL. */
@@ -118,32 +132,25 @@ drop_empty_columns (gchar *name, gchar separator)
   return gdl_text_trim (name);
 }
 
-static gboolean
-is_comment (const gchar *text)
-{
-  const gsize mark = g_str_has_prefix (text, "//") ? 2 : strspn (text, "#");
-
-  /* A table's heading can start with the column `#`. */
-  return mark > 0 && (text[mark] == ' ' || (mark > 2 && text[mark] == '\0'));
-}
-
 /* Without comments, and without the blank lines and lone `#` that touch them. */
 static GArray *
 list_lines (gchar *text)
 {
-  g_autoptr (GPtrArray) all = gdl_text_split_lines (text);
   GArray *lines = g_array_new (FALSE, FALSE, sizeof (Line));
   gboolean follows_comment = FALSE;
   guint n_sure = 0;
 
-  for (guint i = 0; i < all->len; i++) {
-    const Line line = {all->pdata[i], i + 1};
+  /* This cuts off the blank lines at the end. Those at the start are classes. */
+  text = *gdl_text_trim (text) ? text : NULL;
+  for (guint number = 1; text; number++) {
+    Line line = {gdl_text_trim (strsep (&text, "\n")), number};
     const gboolean is_filler = !*line.text || g_str_equal (line.text, "#");
 
-    if (is_comment (line.text)) {
+    if (!is_filler && matches (COMMENT, line.text)) {
       g_array_set_size (lines, n_sure);
       follows_comment = TRUE;
     } else if (!is_filler || !follows_comment) {
+      line.rest = split_index (line.text, &line.index);
       g_array_append_val (lines, line);
       follows_comment = FALSE;
       n_sure = is_filler ? n_sure : lines->len;
@@ -152,48 +159,30 @@ list_lines (gchar *text)
   return lines;
 }
 
-static gboolean
-is_one_character (const gchar *text)
-{
-  return *text && !*g_utf8_next_char (text);
-}
-
-/* Double quotes insist that it is a name, and any one character can be a class of text. */
-static gboolean
-may_be_no_name (const gchar *text, const GRegex *syntax)
-{
-  g_autofree gchar *bare = unquote (g_strdup (text));
-
-  return g_str_equal (bare, text) && !is_one_character (text) &&
-         g_regex_match (syntax, text, 0, NULL);
-}
-
-/* Leaves a doubt for the first @name, of @line, that has such punctuation. */
+/* Notes the first @name, of @line, that has such punctuation. Double quotes insist that it is a
+ * name, and any one character can be a class of text. */
 static void
-check_name (GdlLabels *labels, const Line *line, const gchar *name, const GRegex *syntax)
+check_name (GdlLabels *labels, const Line *line, const gchar *name)
 {
-  g_autofree gchar *doubt = NULL;
+  g_autofree gchar *ambiguity = NULL;
 
-  if (gdl_labels_get_source (labels).doubt || !may_be_no_name (name, syntax))
+  if (gdl_labels_get_source (labels).ambiguity || !matches (SYNTAX, name) ||
+      matches (QUOTED "|^.$", name))
     return;
-  doubt = g_strdup_printf ("Line %u has punctuation that the names of classes do not have. Write "
-                           "one name on each line, and nothing else. " QUOTE_IT,
-                           line->number);
-  gdl_labels_set_doubt (labels, doubt);
+  ambiguity =
+      g_strdup_printf ("Line %u has punctuation that the names of classes do not have. Write "
+                       "one name on each line, and nothing else. " QUOTE_IT,
+                       line->number);
+  gdl_labels_set_ambiguity (labels, ambiguity);
 }
 
 static gboolean
 add (GdlLabels *labels, const Line *line, gdouble index, const gchar *name, GError **error)
 {
-  if (index >= GDL_MOST_CLASSES)
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "the index on line %u is %d or more. Number the classes from 0.", line->number,
-                     GDL_MOST_CLASSES);
-  if (gdl_labels_has (labels, (guint)index))
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "line %u names class %u a second time. Give each class one line.",
-                     line->number, (guint)index);
-  return gdl_labels_set (labels, (guint)index, name);
+  if (gdl_labels_add (labels, (guint)MIN (index, GDL_MOST_CLASSES), name, error))
+    return TRUE;
+  g_prefix_error (error, "on line %u, ", line->number);
+  return FALSE;
 }
 
 static gboolean
@@ -209,16 +198,11 @@ refuse_unindexed (const Line *line, GError **error)
 static gboolean
 is_indexed (const GArray *lines)
 {
-  guint n_indexed = 0, n_plain = 0;
-  gdouble index;
+  gint surplus = 0;
 
-  for (guint i = 0; i < lines->len; i++) {
-    if (split_index (line_at (lines, i)->text, &index))
-      n_indexed++;
-    else
-      n_plain += !is_empty_row (line_at (lines, i)->text);
-  }
-  return n_indexed > n_plain;
+  for (guint i = 0; i < lines->len; i++)
+    surplus += line_at (lines, i)->rest ? 1 : -!matches (EMPTY_ROW, line_at (lines, i)->text);
+  return surplus > 0;
 }
 
 static gboolean
@@ -237,15 +221,13 @@ check_heading (const GdlLabels *labels, const Line *heading, GError **error)
 static gboolean
 read_indexed (GdlLabels *labels, const GArray *lines, GError **error)
 {
-  g_autoptr (GRegex) syntax = g_regex_new (SYNTAX, 0, 0, NULL);
   const Line *heading = NULL;
 
   for (guint i = 0; i < lines->len; i++) {
     const Line *line = line_at (lines, i);
-    gdouble index = 0;
-    gchar *name = split_index (line->text, &index);
+    gchar *name = line->rest;
 
-    if (is_empty_row (line->text) || line->text[0] == '#')
+    if (matches (EMPTY_ROW "|^#", line->text))
       continue;
     if (!name && gdl_labels_count (labels) > 0)
       return refuse_unindexed (line, error);
@@ -254,8 +236,8 @@ read_indexed (GdlLabels *labels, const GArray *lines, GError **error)
       continue;
     }
     name = drop_empty_columns (name, name[-1]);
-    check_name (labels, line, name, syntax);
-    if (!add (labels, line, index, unquote (name), error))
+    check_name (labels, line, name);
+    if (!add (labels, line, line->index, unquote (name), error))
       return FALSE;
   }
   return !heading || check_heading (labels, heading, error);
@@ -295,17 +277,15 @@ read_heading (const gchar *text, Table *table)
 static gboolean
 find_table (const GArray *lines, Table *table)
 {
-  gdouble index;
-
   for (table->heading = 0; table->heading + 1 < MIN (lines->len, 6); table->heading++) {
-    if (split_index (line_at (lines, table->heading)->text, &index))
+    if (line_at (lines, table->heading)->rest)
       return FALSE;
     if (!read_heading (line_at (lines, table->heading)->text, table))
       continue;
     if (table->index >= 0)
       return TRUE;
     table->index = 0;
-    return split_index (line_at (lines, table->heading + 1)->text, &index) != NULL;
+    return line_at (lines, table->heading + 1)->rest != NULL;
   }
   return FALSE;
 }
@@ -318,7 +298,7 @@ read_table (GdlLabels *labels, const GArray *lines, const Table *table, GError *
     g_autoptr (GPtrArray) fields = NULL;
     gdouble index = -1;
 
-    if (is_empty_row (line->text) || line->text[0] == '#')
+    if (matches (EMPTY_ROW "|^#", line->text))
       continue;
     fields = split_fields (drop_empty_columns (line->text, table->separator), table->separator);
     if (fields->len > table->n_columns || (guint)MAX (table->name, table->index) >= fields->len)
@@ -340,7 +320,6 @@ read_table (GdlLabels *labels, const GArray *lines, const Table *table, GError *
 static gboolean
 read_numbered (GdlLabels *labels, const GArray *lines, const gchar *pattern)
 {
-  g_autoptr (GRegex) regex = g_regex_new (pattern, 0, 0, NULL);
   g_autoptr (GHashTable) distinct = g_hash_table_new (g_str_hash, g_str_equal);
   g_autoptr (GHashTable) names = g_hash_table_new_full (NULL, NULL, NULL, g_free);
   GHashTableIter iter;
@@ -352,7 +331,7 @@ read_numbered (GdlLabels *labels, const GArray *lines, const gchar *pattern)
 
     if (!*line_at (lines, i)->text)
       continue;
-    if (!g_regex_match (regex, line_at (lines, i)->text, 0, &match))
+    if (!g_regex_match (get_regex (pattern), line_at (lines, i)->text, 0, &match))
       return FALSE;
     digits = g_match_info_fetch_named (match, "index");
     index = GSIZE_TO_POINTER (g_ascii_strtoull (digits, NULL, 10));
@@ -369,7 +348,7 @@ read_numbered (GdlLabels *labels, const GArray *lines, const gchar *pattern)
     return FALSE;
   g_hash_table_iter_init (&iter, names);
   while (g_hash_table_iter_next (&iter, &index, &name))
-    gdl_labels_set (labels, GPOINTER_TO_SIZE (index), name);
+    gdl_labels_add (labels, GPOINTER_TO_SIZE (index), name, NULL);
   return TRUE;
 }
 
@@ -400,7 +379,7 @@ has_odd_first_line (const GArray *lines)
   gboolean is_number = matches ("^\\d+$", first);
   gboolean is_marked = starts_with_mark (first) && matches ("^\\W++\\pL", first);
 
-  if (*first == '"' || is_one_character (second))
+  if (*first == '"' || matches ("^.$", second))
     return FALSE;
   if (lines->len > 2 && matches ("(?i)^_+background_+$", second))
     return TRUE;
@@ -412,7 +391,7 @@ has_odd_first_line (const GArray *lines)
 }
 
 static gchar *
-find_doubt (const GArray *lines)
+find_ambiguity (const GArray *lines)
 {
   const Line *first = line_at (lines, 0), *hashed = NULL;
   guint n_hashed = 0, n_spacing = 0;
@@ -438,30 +417,19 @@ find_doubt (const GArray *lines)
   return NULL;
 }
 
-/* The length of the WordNet id and the space that start a line of ImageNet's synsets, or 0. */
-static gsize
-measure_synset (const gchar *text)
-{
-  const gsize gap = text[0] == 'n' && strspn (text + 1, "0123456789") == 8
-                        ? strspn (text + 9, SEPARATORS " ")
-                        : 0;
-
-  return gap > 0 ? 9 + gap : 0;
-}
-
 static void
 read_names (GdlLabels *labels, const GArray *lines)
 {
-  g_autoptr (GRegex) syntax = g_regex_new (SYNTAX, 0, 0, NULL);
-  g_autofree gchar *doubt = find_doubt (lines);
+  g_autofree gchar *ambiguity = find_ambiguity (lines);
 
-  gdl_labels_set_doubt (labels, doubt);
+  gdl_labels_set_ambiguity (labels, ambiguity);
   for (guint i = 0; i < lines->len; i++) {
     gchar *text = line_at (lines, i)->text;
 
-    text += measure_synset (text);
-    check_name (labels, line_at (lines, i), text, syntax);
-    gdl_labels_set (labels, i, unquote (text));
+    if (matches ("^n[0-9]{8}[,;:\\t ]", text))
+      text += SYNSET_LENGTH + strspn (text + SYNSET_LENGTH, SEPARATORS " ");
+    check_name (labels, line_at (lines, i), text);
+    gdl_labels_add (labels, i, unquote (text), NULL);
   }
 }
 

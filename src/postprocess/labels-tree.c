@@ -1,4 +1,5 @@
-/* Labels in JSON and YAML. Both become json-glib's nodes, so they have the same forms.
+/* Labels in JSON, in YAML and as Python prints them. All become json-glib's nodes, so they have the
+ * same forms.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -9,6 +10,10 @@
 
 /* libyaml's time grows with the square of the depth. */
 #define DEEPEST 32
+
+/* One of Python's strings, or else a character that a printed list or dict has only within one. */
+#define PYTHON_TOKEN \
+  "'(?:[^'\\\\]++|(\\\\[\\\\'\"/nrtxuU]))*+'|\"(?:[^\"\\\\]++|(?1))*+\"|[^][{}:,\\s\\d]"
 
 /* The first that is there counts. */
 static const gchar *const list_keys[] = {
@@ -187,98 +192,119 @@ gdl_labels_read_json (GdlLabels *labels, const gchar *text, GError **error)
   return read_document (labels, json_parser_get_root (parser), error);
 }
 
-/* Scalars stay text, so that the classes `no` and `007` keep their names. */
+static gboolean
+refuse_yaml (yaml_mark_t mark, const gchar *fault, GError **error)
+{
+  return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                   "line %zu is not valid YAML: %s. Check its indentation and quotes.",
+                   mark.line + 1, fault);
+}
+
+/* NULL for an event that starts none. The stream is a list of its documents. Scalars stay text, so
+ * that the classes `no` and `007` keep their names. */
 static JsonNode *
 start_node (const yaml_event_t *event)
 {
-  JsonNode *node = json_node_alloc ();
+  g_autoptr (JsonArray) list = json_array_new ();
+  g_autoptr (JsonObject) map = json_object_new ();
 
-  if (event->type == YAML_SEQUENCE_START_EVENT)
-    json_node_take_array (json_node_init (node, JSON_NODE_ARRAY), json_array_new ());
-  else if (event->type == YAML_MAPPING_START_EVENT)
-    json_node_take_object (json_node_init (node, JSON_NODE_OBJECT), json_object_new ());
-  else if (event->type == YAML_SCALAR_EVENT &&
-           (event->data.scalar.length > 0 || event->data.scalar.style != YAML_PLAIN_SCALAR_STYLE))
-    json_node_init_string (node, (const gchar *)event->data.scalar.value);
-  else
-    json_node_init_null (node);
+  if (event->type == YAML_SEQUENCE_START_EVENT || event->type == YAML_STREAM_START_EVENT)
+    return json_node_init_array (json_node_alloc (), list);
+  if (event->type == YAML_MAPPING_START_EVENT)
+    return json_node_init_object (json_node_alloc (), map);
+  if (event->type != YAML_SCALAR_EVENT)
+    return event->type == YAML_ALIAS_EVENT ? json_node_new (JSON_NODE_NULL) : NULL;
+  if (event->data.scalar.length == 0 && event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE)
+    return json_node_new (JSON_NODE_NULL);
+  return json_node_init_string (json_node_alloc (), (const gchar *)event->data.scalar.value);
+}
+
+/* The next node, with what it holds; NULL at the end of its parent. It stops once @error is set.
+ * yaml_parser_load() is not used, since it has no limit on the depth. */
+static JsonNode *
+parse_node (yaml_parser_t *parser, guint depth, GError **error)
+{
+  yaml_event_t event;
+  JsonNode *node, *child;
+
+  if (*error || !(yaml_parser_parse (parser, &event) ||
+                  refuse_yaml (parser->problem_mark, parser->problem, error)))
+    return NULL;
+
+  const yaml_event_type_t type = event.type;
+  const yaml_mark_t mark = event.start_mark;
+
+  node = start_node (&event);
+  yaml_event_delete (&event);
+  if (type == YAML_DOCUMENT_START_EVENT || type == YAML_DOCUMENT_END_EVENT)
+    return parse_node (parser, depth, error);
+  if (depth > DEEPEST)
+    refuse_yaml (mark, "it is nested too deeply", error);
+  while (node && JSON_NODE_HOLDS_ARRAY (node) && (child = parse_node (parser, depth + 1, error)))
+    json_array_add_element (json_node_get_array (node), child);
+  while (type == YAML_MAPPING_START_EVENT && (child = parse_node (parser, depth + 1, error))) {
+    g_autofree gchar *key = to_text (child);
+
+    json_node_unref (child);
+    if (!*error && (!key || json_object_has_member (json_node_get_object (node), key)))
+      refuse_yaml (parser->mark, "a key is empty or comes twice", error);
+    if ((child = parse_node (parser, depth + 1, error)))
+      json_object_set_member (json_node_get_object (node), key, child);
+  }
   return node;
-}
-
-typedef struct {
-  JsonNode *node; /* a list or a map, which its parent owns */
-  gchar *key;     /* of a map, where the value is yet to come */
-} Level;
-
-/* Takes @node. FALSE for a key that is no scalar, or that the map already has. */
-static gboolean
-add_node (Level *level, JsonNode *node)
-{
-  if (JSON_NODE_HOLDS_ARRAY (level->node)) {
-    json_array_add_element (json_node_get_array (level->node), node);
-  } else if (level->key) {
-    json_object_set_member (json_node_get_object (level->node), level->key, node);
-    g_clear_pointer (&level->key, g_free);
-  } else {
-    level->key = to_text (node);
-    json_node_unref (node);
-    return level->key && !json_object_has_member (json_node_get_object (level->node), level->key);
-  }
-  return TRUE;
-}
-
-/* Adds each document to the list in @levels[0]. Returns the fault and sets @mark, or NULL. */
-static const gchar *
-parse_yaml (yaml_parser_t *parser, Level *levels, yaml_mark_t *mark)
-{
-  for (guint depth = 0;;) {
-    yaml_event_t event;
-
-    if (!yaml_parser_parse (parser, &event)) {
-      *mark = parser->problem_mark;
-      return parser->problem;
-    }
-
-    const yaml_event_type_t type = event.type;
-    const gboolean opens = type == YAML_SEQUENCE_START_EVENT || type == YAML_MAPPING_START_EVENT;
-    JsonNode *node =
-        opens || type == YAML_SCALAR_EVENT || type == YAML_ALIAS_EVENT ? start_node (&event) : NULL;
-
-    *mark = event.start_mark;
-    yaml_event_delete (&event);
-    if (type == YAML_STREAM_END_EVENT)
-      return NULL;
-    if (node && !add_node (&levels[depth], node))
-      return "a key is empty or comes twice";
-    if (opens && ++depth == DEEPEST)
-      return "it is nested too deeply";
-    if (opens)
-      levels[depth].node = node;
-    depth -= type == YAML_SEQUENCE_END_EVENT || type == YAML_MAPPING_END_EVENT;
-  }
 }
 
 gboolean
 gdl_labels_read_yaml (GdlLabels *labels, const gchar *text, GError **error)
 {
-  g_autoptr (JsonArray) documents = json_array_new ();
-  g_autoptr (JsonNode) root = json_node_init_array (json_node_alloc (), documents);
-  Level levels[DEEPEST] = {{root}};
+  g_autoptr (JsonNode) stream = NULL;
+  g_autoptr (GError) failure = NULL;
   yaml_parser_t parser;
-  yaml_mark_t mark;
-  const gchar *fault;
+  JsonArray *documents;
 
   yaml_parser_initialize (&parser);
   yaml_parser_set_input_string (&parser, (const guchar *)text, strlen (text));
-  fault = parse_yaml (&parser, levels, &mark);
+  stream = parse_node (&parser, 0, &failure);
   yaml_parser_delete (&parser);
-  for (guint i = 0; i < DEEPEST; i++)
-    g_free (levels[i].key);
-  if (fault)
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "line %zu is not valid YAML: %s. Check its indentation and quotes.",
-                     mark.line + 1, fault);
+  if (failure)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "%s", failure->message);
+  documents = json_node_get_array (stream);
   return read_document (
       labels, json_array_get_length (documents) ? json_array_get_element (documents, 0) : NULL,
       error);
+}
+
+/* YAML has Python's escapes, but only between double quotes. Tabs and line breaks become spaces. */
+static gboolean
+requote (const GMatchInfo *match, GString *yaml, gpointer is_python)
+{
+  g_autofree gchar *token = g_match_info_fetch (match, 0);
+
+  if (!token[1]) {
+    *(gboolean *)is_python = FALSE;
+    return TRUE;
+  }
+  g_string_append (yaml, " \"");
+  for (const gchar *at = token + 1; at[1]; at++) {
+    const gboolean is_escaped = *at == '\\';
+
+    at += is_escaped;
+    if (*at == '"' || (is_escaped && !strchr ("'nrt", *at)))
+      g_string_append_c (yaml, '\\');
+    g_string_append_c (yaml, is_escaped && strchr ("nrt", *at) ? ' ' : *at);
+  }
+  g_string_append_c (yaml, '"');
+  return FALSE;
+}
+
+GdlLabels *
+gdl_labels_parse_python (const gchar *text)
+{
+  g_autoptr (GRegex) token = g_regex_new (PYTHON_TOKEN, G_REGEX_RAW, 0, NULL);
+  g_autoptr (GdlLabels) labels = gdl_labels_new ();
+  gboolean is_python = TRUE;
+  g_autofree gchar *yaml = g_regex_replace_eval (token, text, -1, 0, 0, requote, &is_python, NULL);
+
+  return yaml && is_python && gdl_labels_read_yaml (labels, yaml, NULL) ? g_steal_pointer (&labels)
+                                                                        : NULL;
 }

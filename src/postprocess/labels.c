@@ -12,8 +12,8 @@
   "as the background, name that too."
 
 struct GdlLabels {
-  GArray *names;               /* GQuark; 0 for a class that the file leaves out */
-  const gchar *origin, *doubt; /* interned */
+  GArray *names;                   /* GQuark; 0 for a class that the file leaves out */
+  const gchar *origin, *ambiguity; /* interned */
 };
 
 GdlLabels *
@@ -26,13 +26,22 @@ gdl_labels_new (void)
 }
 
 gboolean
-gdl_labels_set (GdlLabels *labels, guint64 class_index, const gchar *name)
+gdl_labels_add (GdlLabels *labels, guint64 index, const gchar *name, GError **error)
 {
-  if (class_index >= GDL_MOST_CLASSES)
-    return FALSE;
-  if (class_index >= labels->names->len)
-    g_array_set_size (labels->names, (guint)class_index + 1);
-  g_array_index (labels->names, GQuark, class_index) = *name ? g_quark_from_string (name) : 0;
+  if (index >= GDL_MOST_CLASSES)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "an index is negative, or %d or more. Number the classes from 0.",
+                     GDL_MOST_CLASSES);
+  if (gdl_labels_has (labels, (guint)index))
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "it names class %u a second time. Give each class one name.", (guint)index);
+  if (!g_utf8_validate (name, -1, NULL))
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "the escapes in the name of class %u are not UTF-8. Write its letters out.",
+                     (guint)index);
+  if (index >= labels->names->len)
+    g_array_set_size (labels->names, (guint)index + 1);
+  g_array_index (labels->names, GQuark, index) = *name ? g_quark_from_string (name) : 0;
   return TRUE;
 }
 
@@ -65,9 +74,9 @@ gdl_labels_set_origin (GdlLabels *labels, const gchar *origin)
 }
 
 void
-gdl_labels_set_doubt (GdlLabels *labels, const gchar *doubt)
+gdl_labels_set_ambiguity (GdlLabels *labels, const gchar *ambiguity)
 {
-  labels->doubt = g_intern_string (doubt);
+  labels->ambiguity = g_intern_string (ambiguity);
 }
 
 GdlLabelsSource
@@ -75,7 +84,7 @@ gdl_labels_get_source (const GdlLabels *labels)
 {
   if (!labels)
     return (GdlLabelsSource){0};
-  return (GdlLabelsSource){labels->origin, labels->doubt,
+  return (GdlLabelsSource){labels->origin, labels->ambiguity,
                            !gdl_labels_has (labels, 0) && gdl_labels_has (labels, 1)};
 }
 
@@ -88,8 +97,8 @@ gdl_labels_explain (GdlLabelsSource source, GError **error)
     return FALSE;
   message = g_string_new_take ((*error)->message);
   g_string_append_printf (message, " The labels are from %s.", source.origin);
-  if (source.doubt)
-    g_string_append_printf (message, " %s", source.doubt);
+  if (source.ambiguity)
+    g_string_append_printf (message, " %s", source.ambiguity);
   else if (source.starts_at_1)
     g_string_append (message, " " STARTS_AT_1);
   (*error)->message = g_string_free (message, FALSE);
@@ -97,9 +106,9 @@ gdl_labels_explain (GdlLabelsSource source, GError **error)
 }
 
 gboolean
-gdl_labels_refuse_doubt (GdlLabelsSource source, GError **error)
+gdl_labels_refuse_ambiguity (GdlLabelsSource source, GError **error)
 {
-  const gchar *cause = source.doubt ? source.doubt : STARTS_AT_1;
+  const gchar *cause = source.ambiguity ? source.ambiguity : STARTS_AT_1;
 
   return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                    "Cannot use the labels from %s: %c%s The model does not declare its number of "

@@ -16,12 +16,12 @@ void gdl_labels_free (GdlLabels *labels);
 /* A file in any of the forms of docs/reference/model-description.md. The error names it. */
 GdlLabels *gdl_labels_load (const gchar *path, GError **error);
 
-/* Class names as Python prints them: `{0: 'cat', 1: "hen's egg"}` or `['cat', 'dog']`. NULL, with
- * @failed_at set to a byte's offset, for anything else. @text is UTF-8. */
-GdlLabels *gdl_names_parse (const gchar *text, gsize *failed_at);
+/* Class names as Python prints them: `{0: 'cat', 1: "hen's egg"}` or `['cat', 'dog']`. NULL for
+ * anything else. @text is UTF-8. */
+GdlLabels *gdl_labels_parse_python (const gchar *text);
 
-/* FALSE for an index beyond the limit. */
-gboolean gdl_labels_set (GdlLabels *labels, guint64 class_index, const gchar *name);
+/* Refuses an index that is beyond the limit or already has a name. The error is a clause. */
+gboolean gdl_labels_add (GdlLabels *labels, guint64 index, const gchar *name, GError **error);
 
 /* 0 for NULL. */
 guint gdl_labels_count (const GdlLabels *labels);
@@ -37,12 +37,12 @@ typedef struct {
 
   /* Interned sentences with the cause and the remedy, where the file can be read in two ways, or
    * NULL. Such labels are only for a model whose number of classes bears them out. */
-  const gchar *doubt;
+  const gchar *ambiguity;
   gboolean starts_at_1;
 } GdlLabelsSource;
 
 void gdl_labels_set_origin (GdlLabels *labels, const gchar *origin);
-void gdl_labels_set_doubt (GdlLabels *labels, const gchar *doubt);
+void gdl_labels_set_ambiguity (GdlLabels *labels, const gchar *ambiguity);
 
 /* Zeroed for NULL. */
 GdlLabelsSource gdl_labels_get_source (const GdlLabels *labels);
@@ -50,7 +50,7 @@ GdlLabelsSource gdl_labels_get_source (const GdlLabels *labels);
 /* Ends an error about the number of labels with their origin and any likely cause. Always FALSE. */
 gboolean gdl_labels_explain (GdlLabelsSource source, GError **error);
 
-/* For labels that have a doubt or start at 1, where nothing can bear them out. Always FALSE. */
-gboolean gdl_labels_refuse_doubt (GdlLabelsSource source, GError **error);
+/* For labels that are ambiguous or start at 1, where nothing can bear them out. Always FALSE. */
+gboolean gdl_labels_refuse_ambiguity (GdlLabelsSource source, GError **error);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlLabels, gdl_labels_free)

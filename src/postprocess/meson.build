@@ -8,7 +8,6 @@ core_sources += files(
   'head.c',
   'labels-file.c',
   'labels-lines.c',
-  'labels-python.c',
   'labels-tree.c',
   'labels.c',
   'mask-image.c',

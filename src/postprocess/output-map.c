@@ -194,7 +194,7 @@ prefer_plain_boxes (const GdlModelShape *model, GdlOutputMap *named)
 }
 
 static gboolean
-refuse_doubt (const gchar *head, const GdlModelShape *model, GdlOutputKind kind, GError **error)
+refuse_ambiguity (const gchar *head, const GdlModelShape *model, GdlOutputKind kind, GError **error)
 {
   return gdl_head_refuse (head, model, error,
                           "more than one could hold the %s. Set outputs, as in "
@@ -209,7 +209,8 @@ find_boxes (const gchar *head, const GdlModelShape *model, GdlOutputMap *named, 
   assign (model, named, GDL_OUTPUT_BOXES, BY_WORD);
   if (assign (model, named, GDL_OUTPUT_BOXES, BY_SHAPE) > 1) {
     prefer_plain_boxes (model, named);
-    return named->of[GDL_OUTPUT_BOXES] >= 0 || refuse_doubt (head, model, GDL_OUTPUT_BOXES, error);
+    return named->of[GDL_OUTPUT_BOXES] >= 0 ||
+           refuse_ambiguity (head, model, GDL_OUTPUT_BOXES, error);
   }
   if (named->of[GDL_OUTPUT_BOXES] >= 0 &&
       has_shape (model, named, GDL_OUTPUT_BOXES, named->of[GDL_OUTPUT_BOXES]))
@@ -237,7 +238,7 @@ gdl_output_map_find (const gchar *head, const GdlModelShape *model, const GdlHea
       if (evidence == BY_SHAPE && kind == GDL_OUTPUT_SCORES && has_scores)
         continue;
       if (assign (model, named, kind, evidence) > 1 && evidence == BY_SHAPE)
-        return refuse_doubt (head, model, kind, error);
+        return refuse_ambiguity (head, model, kind, error);
     }
   }
   for (GdlOutputKind kind = GDL_OUTPUT_SCORES; kind < GDL_N_OUTPUT_KINDS; kind++)

@@ -116,6 +116,7 @@ GST_START_TEST (every_way_of_saving_gives_the_clean_result)
       {"[images]", "[the input]"},
       {"[images]", "[ \"images\" ] # the [only] input"},
       {"[images]", "[inputs[0]]"},
+      {"[images]", "[]"},
       {"\n", "\n\t"},
       {"type=", "[modelinfo]\n\ufeff[images]\ntype="},
       {"threshold", "\"threshold\""},
@@ -340,15 +341,13 @@ GST_START_TEST (names_are_read_as_python_prints_them)
   };
 
   for (gsize i = 0; i < G_N_ELEMENTS (cases); i++) {
-    gsize failed_at = 0;
-    g_autoptr (GdlLabels) labels = gdl_names_parse (cases[i][0], &failed_at);
+    g_autoptr (GdlLabels) labels = gdl_labels_parse_python (cases[i][0]);
     g_autoptr (GString) names = g_string_new (NULL);
 
     for (guint k = 0; k < gdl_labels_count (labels); k++)
       g_string_append_printf (names, "%s|", g_quark_to_string (gdl_labels_get (labels, k)));
     fail_unless (g_strcmp0 (labels ? names->str : NULL, cases[i][1]) == 0, "%s gave %s",
                  cases[i][0], names->str);
-    fail_unless (failed_at <= strlen (cases[i][0]));
   }
 }
 GST_END_TEST

@@ -162,10 +162,12 @@ GST_START_TEST (bad_files_are_refused)
   assert_refused ("cat\n\0\0\0\0", 8, "line 2 is not UTF-8");
   assert_refused ("\xff\xfez\0\0\0z\0", 8, "UTF-8");
   assert_refused ("\xff\xfez\0\0\xd8z\0", 8, "UTF-16");
-  assert_refused ("0,cat\n1,dog\n1,hen\n", -1, "line 3 names class 1 a second time");
+  assert_refused ("0,cat\n1,dog\n1,hen\n", -1, "on line 3, it names class 1 a second time");
   assert_refused ("O,cat\n1,dog\n2,hen\n", -1, "line 1 has no index");
   assert_refused ("0,cat\ndog\n2,hen\n", -1, "line 2 has no index");
-  assert_refused ("0,cat\n99999999999999999999999,dog\n", -1, "index on line 2");
+  assert_refused ("0,cat\n99999999999999999999999,dog\n", -1, "on line 2, an index");
+  assert_refused ("\u00a0\n\u00a0\n", -1, "0 labels");
+  assert_refused ("[\"cat\", dog\"]", -1, "line 1 is not valid");
   assert_refused ("# nothing\n", -1, "0 labels");
   assert_refused ("[]", -1, "0 labels");
   assert_refused ("[\"cat\",\n\"dog\" \"hen\"]", -1, "line 2 is not valid");
@@ -191,7 +193,7 @@ GST_START_TEST (bad_files_are_refused)
 }
 GST_END_TEST
 
-GST_START_TEST (a_line_that_may_be_no_name_leaves_a_doubt)
+GST_START_TEST (a_line_that_may_be_no_name_is_ambiguous)
 {
   static const gchar *const cases[][3] = {
       {"#pets\ncat\n", "#pets|cat|", "Line 1 may be a comment"},
@@ -204,15 +206,16 @@ GST_START_TEST (a_line_that_may_be_no_name_leaves_a_doubt)
 
   for (gsize i = 0; i < G_N_ELEMENTS (cases); i++) {
     g_autoptr (GdlLabels) labels = load (cases[i][0], -1, NULL);
-    const gchar *doubt = gdl_labels_get_source (labels).doubt;
+    const gchar *ambiguity = gdl_labels_get_source (labels).ambiguity;
 
     assert_reads (cases[i][0], -1, cases[i][1]);
-    fail_unless (cases[i][2] ? doubt && strstr (doubt, cases[i][2]) : !doubt, "%s", cases[i][0]);
+    fail_unless (cases[i][2] ? ambiguity && strstr (ambiguity, cases[i][2]) : !ambiguity, "%s",
+                 cases[i][0]);
   }
 }
 GST_END_TEST
 
-GST_START_TEST (what_does_not_look_like_a_name_leaves_a_doubt)
+GST_START_TEST (what_does_not_look_like_a_name_is_ambiguous)
 {
   static const gchar *const cases[][2] = {
       {"; my classes\ncat\n", "Line 1"},
@@ -236,14 +239,14 @@ GST_START_TEST (what_does_not_look_like_a_name_leaves_a_doubt)
 
   for (gsize i = 0; i < G_N_ELEMENTS (cases); i++) {
     g_autoptr (GdlLabels) labels = load (cases[i][0], -1, NULL);
-    const gchar *doubt = gdl_labels_get_source (labels).doubt;
+    const gchar *ambiguity = gdl_labels_get_source (labels).ambiguity;
 
-    fail_unless (doubt && g_str_has_prefix (doubt, cases[i][1]), "%s", cases[i][0]);
+    fail_unless (ambiguity && g_str_has_prefix (ambiguity, cases[i][1]), "%s", cases[i][0]);
   }
 }
 GST_END_TEST
 
-GST_START_TEST (names_of_real_sets_leave_no_doubt)
+GST_START_TEST (names_of_real_sets_are_unambiguous)
 {
   static const gchar *const cases[] = {
       "tench, Tinca tinca\njack-o'-lantern\nCD player\nSt. Bernard\n",
@@ -269,9 +272,9 @@ GST_START_TEST (names_of_real_sets_leave_no_doubt)
     g_autofree gchar *names = g_strdelimit (g_strdup (cases[i]), "\n", '|');
 
     assert_reads (cases[i], -1, names);
-    fail_if (gdl_labels_get_source (labels).doubt, "%s", cases[i]);
+    fail_if (gdl_labels_get_source (labels).ambiguity, "%s", cases[i]);
   }
-  fail_unless (quoted && !gdl_labels_get_source (quoted).doubt);
+  fail_unless (quoted && !gdl_labels_get_source (quoted).ambiguity);
 }
 GST_END_TEST
 
@@ -305,9 +308,9 @@ make_suite (void)
   tcase_add_test (tests, names_stay_as_written);
   tcase_add_test (tests, a_class_without_a_name_has_its_number);
   tcase_add_test (tests, bad_files_are_refused);
-  tcase_add_test (tests, a_line_that_may_be_no_name_leaves_a_doubt);
-  tcase_add_test (tests, what_does_not_look_like_a_name_leaves_a_doubt);
-  tcase_add_test (tests, names_of_real_sets_leave_no_doubt);
+  tcase_add_test (tests, a_line_that_may_be_no_name_is_ambiguous);
+  tcase_add_test (tests, what_does_not_look_like_a_name_is_ambiguous);
+  tcase_add_test (tests, names_of_real_sets_are_unambiguous);
   tcase_add_test (tests, long_lines_take_time_in_proportion);
   return suite;
 }
