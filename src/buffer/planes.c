@@ -12,24 +12,24 @@
 /* The owner of one frame's views. */
 typedef struct {
   GdlFrame *frame;
-} Lent;
+} SharedFrame;
 
 static void
-lent_clear (gpointer data)
+shared_clear (gpointer data)
 {
-  gdl_frame_free (((Lent *)data)->frame);
+  gdl_frame_free (((SharedFrame *)data)->frame);
 }
 
 static void
-lent_unref (gpointer lent)
+shared_unref (gpointer shared)
 {
-  g_atomic_rc_box_release_full (lent, lent_clear);
+  g_atomic_rc_box_release_full (shared, shared_clear);
 }
 
 static void
-lent_written (gpointer data, GdlEvent *event)
+shared_written (gpointer data, GdlEvent *event)
 {
-  GdlFrame *frame = ((Lent *)data)->frame;
+  GdlFrame *frame = ((SharedFrame *)data)->frame;
 
   gdl_cuda_frame_mark_written (frame->buffer, frame->device, event);
 }
@@ -72,9 +72,9 @@ count_samples (const GstVideoFormatInfo *format, guint plane)
 }
 
 static GstMemory *
-view_plane (Lent *lent, guint plane, GstMapFlags access)
+view_plane (SharedFrame *shared, guint plane, GstMapFlags access)
 {
-  const GdlFrame *frame = lent->frame;
+  const GdlFrame *frame = shared->frame;
   const DLDataType dtype = get_sample_type (frame->format);
   const gint64 samples = count_samples (frame->format, plane),
                size = (gint64)gdl_dtype_size (dtype);
@@ -93,10 +93,10 @@ view_plane (Lent *lent, guint plane, GstMapFlags access)
   shape[2] = samples;
   view =
       gdl_memory_new (frame->device, &tensor, access & GST_MAP_WRITE ? 0 : GST_MEMORY_FLAG_READONLY,
-                      g_atomic_rc_box_acquire (lent), lent_unref);
+                      g_atomic_rc_box_acquire (shared), shared_unref);
   gdl_memory_add_event (view, frame->ready);
   if ((access & GST_MAP_WRITE) && gdl_device_is_cuda (frame->device))
-    gdl_memory_set_return_notify (view, lent_written);
+    gdl_memory_set_return_notify (view, shared_written);
   return view;
 }
 
@@ -114,16 +114,16 @@ static GPtrArray *
 view_planes (GdlFrame *frame, GstMapFlags access)
 {
   GPtrArray *planes;
-  Lent *lent;
+  SharedFrame *shared;
 
   if (!frame)
     return NULL;
-  lent = g_atomic_rc_box_new (Lent);
-  lent->frame = frame;
+  shared = g_atomic_rc_box_new (SharedFrame);
+  shared->frame = frame;
   planes = g_ptr_array_new_with_free_func ((GDestroyNotify)gst_memory_unref);
   for (guint plane = 0; plane < frame->format->n_planes; plane++)
-    g_ptr_array_add (planes, view_plane (lent, plane, access));
-  lent_unref (lent);
+    g_ptr_array_add (planes, view_plane (shared, plane, access));
+  shared_unref (shared);
   return planes;
 }
 

@@ -5,6 +5,8 @@
 
 #include "config/config.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackconfig", "A model's settings, and where they come from")
+
 #define MOST_WARNINGS 10
 
 GdlConfig *
@@ -32,6 +34,7 @@ gdl_config_set (GdlConfig *config, const gchar *origin, const gchar *name, const
 {
   if (config->error)
     return;
+  GST_DEBUG ("%s gives %s=%s", origin, name, text);
   if (gdl_settings_set_text (config->settings, GDL_SETTINGS_DESCRIBED, name, text, &config->error))
     gdl_settings_set_origin (config->settings, name, origin);
   else

@@ -11,13 +11,21 @@
 #include "config/hub.h"
 #include "config/ultralytics.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackconfig", "A model's settings, and where they come from")
+
 #define DOWNSTREAM "the tensor decoder downstream"
 
+#define NAMES(...) ((const gchar *const[]){__VA_ARGS__, NULL})
+
 static void
-unset_all (GdlSettings *settings, const gchar *const *names)
+drop (GdlSettings *settings, const gchar *const *names, const gchar *reason)
 {
-  for (; *names; names++)
+  for (; *names; names++) {
+    if (gdl_settings_is_stated (settings, *names))
+      GST_INFO ("%s from %s is left out, because %s", *names,
+                gdl_settings_get_origin (settings, *names), reason);
     gdl_settings_unset (settings, *names);
+  }
 }
 
 static gboolean
@@ -48,14 +56,14 @@ merge (GdlSettings *settings, GdlSettings *lower)
 
   drop_questions (settings);
   if (overrides (settings, lower, "fit"))
-    unset_all (lower, (const gchar *[]){"crop-fraction", "longest-edge", "size-multiple", NULL});
+    drop (lower, NAMES ("crop-fraction", "longest-edge", "size-multiple"), "fit is overridden");
   if (overrides (settings, lower, "postprocess") &&
       gdl_settings_get_enum (settings, "postprocess") != GDL_HEAD_NONE)
-    gdl_settings_unset (lower, "activation");
+    drop (lower, NAMES ("activation"), "postprocess is overridden");
   /* There, either side alone is the edge's length. */
   if (gdl_settings_get_enum (fit_from, "fit") == GDL_FIT_SHORTEST_EDGE &&
       (gdl_settings_is_stated (settings, "width") || gdl_settings_is_stated (settings, "height")))
-    unset_all (lower, (const gchar *[]){"width", "height", NULL});
+    drop (lower, NAMES ("width", "height"), "the shortest edge is overridden");
   gdl_settings_fill (settings, lower);
 }
 
@@ -70,6 +78,8 @@ gdl_description_new (GdlSettings *settings, GError **error)
       gdl_model_files_find (gdl_settings_get_string (settings, "model"), error);
   if (!files)
     return NULL;
+  GST_INFO ("the model is %s, with the .modelinfo file %s and the configuration in %s",
+            files->model, GST_STR_NULL (files->modelinfo), GST_STR_NULL (files->folder));
   if (files->modelinfo) {
     description->modelinfo = gdl_modelinfo_load (files->modelinfo, error);
     if (!description->modelinfo)
@@ -106,7 +116,7 @@ merge_implied (GdlSettings *settings, GdlModelinfo *info)
   /* The three that `ranges` gives mean something only together. */
   for (const gchar *const *name = normalisation; *name; name++)
     if (gdl_settings_is_stated (settings, *name))
-      unset_all (info->implied->settings, normalisation);
+      drop (info->implied->settings, normalisation, "scale, mean or std is stated");
   merge (settings, info->implied->settings);
 }
 
@@ -141,17 +151,18 @@ static void
 yield_to_input (GdlConfig *bundled, const GdlSettings *settings, const GdlTensorInfo *input)
 {
   if (input && gdl_dtype_equal (input->dtype, GDL_UINT8))
-    unset_all (bundled->settings, (const gchar *[]){"scale", "mean", "std", NULL});
+    drop (bundled->settings, NAMES ("scale", "mean", "std"), "the input is uint8");
   if (!has_fixed_size (input))
     return;
-  unset_all (bundled->settings, (const gchar *[]){"width", "height", NULL});
+  drop (bundled->settings, NAMES ("width", "height"), "the input has a fixed size");
   if (!gdl_fit_varies (gdl_settings_get_enum (bundled->settings, "fit")))
     return;
   if (!gdl_settings_is_stated (settings, "fit"))
     gdl_config_warn (bundled, gdl_settings_get_origin (bundled->settings, "fit"),
                      "The model's pipeline keeps the picture's shape, but this export has a fixed "
                      "size, so pictures are stretched. Export it with a dynamic size, or set fit.");
-  unset_all (bundled->settings, (const gchar *[]){"fit", "longest-edge", "size-multiple", NULL});
+  drop (bundled->settings, NAMES ("fit", "longest-edge", "size-multiple"),
+        "the input has a fixed size");
 }
 
 /* Two decoders would report everything twice, so ours runs only where the user named it. */
@@ -264,7 +275,7 @@ gdl_description_add_origins (const GdlDescription *description, const GdlSetting
   for (const gchar **name = names; *name; name++) {
     const gboolean is_stated = gdl_settings_is_stated (settings, *name);
     const gchar *origin = gdl_settings_get_origin (settings, *name);
-    g_autofree gchar *field = g_strconcat (*name, "-from", NULL);
+    g_autofree gchar *field = g_strconcat (*name, "-from", NULL), *value = NULL;
 
     if (is_stated && !gst_structure_has_field (fields, *name))
       gdl_settings_describe (settings, *name, fields);
@@ -275,6 +286,9 @@ gdl_description_add_origins (const GdlDescription *description, const GdlSetting
     else if (!origin)
       origin = has_default (settings, fields, *name) ? "default" : "the model";
     gst_structure_set (fields, field, G_TYPE_STRING, origin, NULL);
+    value = gst_value_serialize (gst_structure_get_value (fields, *name));
+    GST_INFO ("%s=%s, from %s", *name, g_str_equal (*name, "backend-options") ? "..." : value,
+              origin);
   }
   if (description->labels_origin)
     gst_structure_set (fields, "labels-from", G_TYPE_STRING, description->labels_origin, NULL);

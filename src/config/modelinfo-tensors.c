@@ -281,16 +281,11 @@ static void
 refuse_stray (GdlModelinfo *info, const GdlModelinfoSection *section, const GdlTensorInfo *tensors,
               guint count)
 {
-  g_autoptr (GString) list = g_string_new (NULL);
+  g_autofree gchar *list = gdl_tensors_to_string (tensors, count);
 
-  for (guint i = 0; i < count; i++) {
-    g_autofree gchar *shape = gdl_tensor_info_to_string (&tensors[i]);
-
-    g_string_append_printf (list, "%s'%s' (%s)", i ? ", " : "", tensors[i].name, shape);
-  }
   gdl_config_fail (info->stated, section->origin,
                    "[%s] fits none of the model's %s, which are %s. Give it the name of one.",
-                   section->name, section->is_input ? "inputs" : "outputs", list->str);
+                   section->name, section->is_input ? "inputs" : "outputs", list);
 }
 
 static gboolean

@@ -9,6 +9,8 @@
 
 #include <math.h>
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackpreprocess", "Frames to model input")
+
 static DLDataType
 to_dl (GdlDType dtype)
 {
@@ -207,11 +209,16 @@ gdl_preprocess_config_settle (GdlPreprocessConfig *config, const GdlSettings *se
       .tone_map = gdl_settings_get_boolean (settings, "tone-map"),
       .deinterlace = gdl_settings_get_boolean (settings, "deinterlace"),
   };
-  return check_fit (&config->framing, error) &&
-         (!input || input->ndim < 0 || settle_shape (config, settings, input, error)) &&
-         settle_dtype (config, settings, input, error) &&
-         check_size (&config->framing, input, error) &&
-         settle_normalisation (config, settings, error);
+  if (!check_fit (&config->framing, error) ||
+      (input && input->ndim >= 0 && !settle_shape (config, settings, input, error)) ||
+      !settle_dtype (config, settings, input, error) ||
+      !check_size (&config->framing, input, error))
+    return FALSE;
+  GST_INFO ("tensors are %dx%d %s %s, by the settings%s", config->framing.width,
+            config->framing.height, gdl_dtype_name (config->dtype),
+            gdl_settings_get_nick ("layout", config->layout),
+            input && input->ndim >= 0 ? " and the model's declared input" : " alone");
+  return settle_normalisation (config, settings, error);
 }
 
 gboolean

@@ -9,6 +9,8 @@
 #include <errno.h>
 #include <glib/gstdio.h>
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackconfig", "A model's settings, and where they come from")
+
 #define FORMATS                                                                             \
   ".onnx, .pt2 (AOTInductor) or .pt (TorchScript) file, a downloaded Hugging Face folder, " \
   "or file.py:callable"
@@ -55,6 +57,7 @@ load_module (const gchar *path, GError **error)
   gpointer module = dlopen (path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   const GdlBackend *(*get) (void) = module ? dlsym (module, "gdl_backend_get") : NULL;
 
+  GST_INFO ("the model's file name asks for the back end %s", path);
   if (!get) {
     gdl_fail (error, GST_DLPACK_ERROR_NOT_FOUND,
               "A back end cannot be loaded: %s. Install the runtime that it was built against, or "

@@ -78,16 +78,11 @@ static const GEnumValue dtype_values[] = {
     {0},
 };
 
+#define HEAD_VALUE(constant, name, blurb) {GDL_HEAD_##constant, blurb, #name},
 static const GEnumValue head_values[] = {
     {GDL_HEAD_AUTO, "What can be identified for certain, or else nothing", "auto"},
     {GDL_HEAD_NONE, "Nothing: attach the raw tensors", "none"},
-    {GDL_HEAD_CLASSIFY, "Class scores", "classify"},
-    {GDL_HEAD_YOLO, "Boxes, masks and poses of YOLOv5, v8, 11 and end-to-end exports", "yolo"},
-    {GDL_HEAD_YOLOX, "Boxes of YOLOX", "yolox"},
-    {GDL_HEAD_DETR, "Boxes of DETR, RT-DETR and their kin", "detr"},
-    {GDL_HEAD_BOXES, "Boxes and scores, with or without classes and a count", "boxes"},
-    {GDL_HEAD_SEGMENT, "A class for each pixel", "segment"},
-    {0},
+    GDL_HEADS (HEAD_VALUE){0},
 };
 
 static const GEnumValue activation_values[] = {

@@ -30,6 +30,13 @@ struct GdlCopyCounter {
 
 static Counts process_counts;
 
+static const gchar *const fields[GDL_COPY_N_KINDS][2] = {
+    [GDL_COPY_UPLOAD] = {"upload-copies", "upload-bytes"},
+    [GDL_COPY_DOWNLOAD] = {"download-copies", "download-bytes"},
+    [GDL_COPY_DEVICE] = {"device-copies", "device-bytes"},
+    [GDL_COPY_HOST] = {"host-copies", "host-bytes"},
+};
+
 GdlCopyCounter *
 gdl_copy_counter_new (GstElement *element, GdlZeroCopy policy)
 {
@@ -100,6 +107,7 @@ gdl_copy_counter_warn_once (GdlCopyCounter *counter, const gchar *text)
 
   if (!is_new (counter, text))
     return;
+  GST_INFO ("%s warns: %s", counter->name, text);
   element = g_weak_ref_get (&counter->element);
   if (counter->warn)
     counter->warn (counter->user_data, text);
@@ -120,17 +128,20 @@ gdl_copy_counter_report (GdlCopyCounter *counter, const GError *error)
     gdl_report_error (element, error);
 }
 
-static void
+/* Returns whether it is the first of its kind. */
+static gboolean
 count (Counts *counts, GdlCopyKind kind, gsize bytes)
 {
-  counts->copies[kind]++;
   counts->bytes[kind] += bytes;
+  return counts->copies[kind]++ == 0;
 }
 
 gboolean
 gdl_copy_counter_admit (GdlCopyCounter *counter, GdlCopyKind kind, gsize bytes, const gchar *cause,
                         GError **error)
 {
+  gboolean is_first;
+
   if (counter && cause) {
     if (counter->policy == GDL_ZERO_COPY_REQUIRE)
       return gdl_fail (
@@ -139,21 +150,18 @@ gdl_copy_counter_admit (GdlCopyCounter *counter, GdlCopyKind kind, gsize bytes, 
           counter->name, cause);
     gdl_copy_counter_warn_once (counter, cause);
   }
+  is_first = count (&process_counts, kind, bytes);
   if (counter)
-    count (&counter->counts, kind, bytes);
-  count (&process_counts, kind, bytes);
+    is_first = count (&counter->counts, kind, bytes);
+  GST_CAT_LEVEL_LOG (GST_CAT_DEFAULT, is_first ? GST_LEVEL_INFO : GST_LEVEL_LOG, NULL,
+                     "%s adds %zu to %s. %s", counter ? counter->name : "the process", bytes,
+                     fields[kind][1], cause ? cause : "The copy was asked for.");
   return TRUE;
 }
 
 void
 gdl_copy_counter_describe (GdlCopyCounter *counter, GstStructure *stats)
 {
-  static const gchar *const fields[GDL_COPY_N_KINDS][2] = {
-      [GDL_COPY_UPLOAD] = {"upload-copies", "upload-bytes"},
-      [GDL_COPY_DOWNLOAD] = {"download-copies", "download-bytes"},
-      [GDL_COPY_DEVICE] = {"device-copies", "device-bytes"},
-      [GDL_COPY_HOST] = {"host-copies", "host-bytes"},
-  };
   Counts *counts = counter ? &counter->counts : &process_counts;
   guint64 all_copies = 0, all_bytes = 0;
 

@@ -7,6 +7,8 @@
 
 #include <unistd.h>
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdevice", "Devices, streams and copies")
+
 #define MAX_DEVICES 64
 #define POLL_MICROSECONDS 100
 
@@ -74,6 +76,8 @@ choose_automatically (gchar **reason, GError **refusal)
               error->message);
     return NULL;
   }
+  GST_INFO ("device=auto chose %s: %s", device ? device->name : "cpu",
+            device ? device->product : error->message);
   if (reason)
     *reason = device ? g_strdup_printf ("It is the first GPU: %s.", device->product)
                      : g_strdup (error->message);
@@ -89,6 +93,9 @@ gdl_device_choose (const gchar *choice, gchar **reason, GError **error)
 
   if (!choice || g_str_equal (choice, "auto"))
     return choose_automatically (reason, error);
+  /* Those that ask for no reason copy a tensor, perhaps for each frame. */
+  GST_CAT_LEVEL_LOG (GST_CAT_DEFAULT, reason ? GST_LEVEL_INFO : GST_LEVEL_LOG, NULL,
+                     "device=%s was asked for", choice);
   if (g_str_equal (choice, "cpu"))
     return gdl_device_get_host ();
   if (!g_str_equal (choice, "cuda") &&

@@ -190,7 +190,10 @@ name_ids (const Entry *entry)
   return labels;
 }
 
-/* Upstream's YOLO decoder narrows a pooled mask and packs its rows, but leaves the old stride. */
+/* Upstream fault: its YOLO decoder narrows a pooled mask and packs its rows, but leaves the old
+ * stride. Seen in 1.28.1, and fixed on the main branch:
+ * https://gitlab.freedesktop.org/gstreamer/gstreamer/-/commit/e723940e11fad8ec2a4eb0ce41b4f3c031547bd8
+ */
 static gint
 stride_of (const GstVideoMeta *layout, GstBuffer *buffer)
 {

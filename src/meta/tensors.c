@@ -35,7 +35,10 @@ element_quark (void)
   return g_quark_from_static_string ("gst-dlpack-element");
 }
 
-/* By hand, because gst_tensor_new_simple() refuses bool and complex. */
+/* Upstream fault: gst_tensor_new_simple() aborts on bool and complex, so this is done by hand. Seen
+ * in 1.28.1.
+ * https://gitlab.freedesktop.org/gstreamer/gstreamer/-/blob/1.28.1/subprojects/gst-plugins-bad/gst-libs/gst/analytics/gsttensor.c
+ */
 void
 gdl_tensor_fill_description (GstTensor *tensor, const GdlNamedTensor *named)
 {
@@ -157,7 +160,10 @@ mapped_free (gpointer data)
   g_free (mapped);
 }
 
-/* The dimension order is not read: upstream labels row-major bytes as column-major. */
+/* Upstream fault: its decoders label row-major bytes as column-major, so the order is not read.
+ * Seen in 1.28.1.
+ * https://gitlab.freedesktop.org/gstreamer/gstreamer/-/blob/1.28.1/subprojects/gst-plugins-bad/gst/tensordecoders/gstyolotensordecoder.c
+ */
 static GstMemory *
 wrap_stock_tensor (const GstTensor *tensor, GError **error)
 {

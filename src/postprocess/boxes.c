@@ -6,8 +6,6 @@
 #include "postprocess/detect.h"
 #include "postprocess/output-map.h"
 
-#define HEAD "boxes"
-
 /* The lists, whose columns lack their values until those exist. */
 typedef struct {
   GdlLists lists;
@@ -30,10 +28,10 @@ plan_boxes (const GdlModelShape *model, Plan *plan, GError **error)
   const gint64 n_boxes = gdl_count_values (boxes, plan->batched) / plan->n_fields;
 
   if (n_boxes > G_MAXINT32)
-    return gdl_head_refuse (HEAD, model, error, "there are too many boxes.");
+    return gdl_head_refuse (model, error, "there are too many boxes.");
   plan->lists.n_anchors = n_boxes;
   plan->lists.boxes = gdl_column_of (n_boxes, plan->n_fields, transposed);
-  return gdl_head_check_batch (HEAD, model, plan->batched ? boxes->shape[0] : 1, error);
+  return gdl_head_check_batch (model, plan->batched ? boxes->shape[0] : 1, error);
 }
 
 /* A fifth value of a box is its score, and a sixth its class. */
@@ -57,10 +55,10 @@ plan_scores (const GdlModelShape *model, Plan *plan, GError **error)
     return TRUE;
   }
   if (of[GDL_OUTPUT_SCORES] < 0 || plan->n_fields > 4)
-    return gdl_head_refuse (HEAD, model, error,
-                            "beside boxes as [batch,boxes,4] it needs scores as [batch,boxes] or "
-                            "[batch,boxes,classes], in float32, float16 or bfloat16. Set "
-                            "postprocess to the model's kind, or to none for the raw tensors.");
+    return gdl_head_refuse (
+        model, error,
+        "beside boxes as [batch,boxes,4] it needs scores as [batch,boxes] or "
+        "[batch,boxes,classes], in float32, float16 or bfloat16. " GDL_OTHER_HEAD);
 
   const GdlTensorInfo *scores = &model->outputs[of[GDL_OUTPUT_SCORES]];
   const gboolean transposed = scores->shape[plan->batched] != lists->n_anchors;
@@ -73,7 +71,7 @@ plan_scores (const GdlModelShape *model, Plan *plan, GError **error)
   lists->scores = gdl_column_of (lists->n_anchors, lists->n_scores, transposed);
   if (lists->n_scores == 1 || (lists->n_scores > 1 && of[GDL_OUTPUT_CLASSES] < 0))
     return TRUE;
-  return gdl_head_refuse (HEAD, model, error,
+  return gdl_head_refuse (model, error,
                           "it needs one score and a class for each box, or else a score for each "
                           "class. Set outputs to the right names.");
 }
@@ -91,8 +89,8 @@ plan_background (const GdlModelShape *model, GdlBackground stated, Plan *plan, G
     return gdl_head_check_uncounted_labels (model, counts_from_1, error);
   if (lists->n_scores == 1)
     return reading->background == GDL_BACKGROUND_NONE
-               ? gdl_head_check_labels (HEAD, model, 1, error)
-               : gdl_head_refuse (HEAD, model, error,
+               ? gdl_head_check_labels (model, 1, error)
+               : gdl_head_refuse (model, error,
                                   "it has one score for each box, and so none for the background. "
                                   "Leave background-class unset.");
 
@@ -106,7 +104,7 @@ plan_background (const GdlModelShape *model, GdlBackground stated, Plan *plan, G
   }
   if (lists->labels_lack_background)
     return gdl_head_check_uncounted_labels (model, FALSE, error);
-  return gdl_head_check_labels (HEAD, model, lists->n_scores, error);
+  return gdl_head_check_labels (model, lists->n_scores, error);
 }
 
 static void
@@ -121,8 +119,8 @@ plan_format (const GdlModelShape *model, GdlBoxFormat stated, Plan *plan)
   }
   plan->lists.format = GDL_BOX_FORMAT_XYXY;
   plan->assumption =
-      "Nothing says how this model writes its boxes, so box-format=xyxy (left, top, "
-      "right, bottom) is assumed. Set box-format to that, or to yxyx, cxcywh or xywh.";
+      "Nothing says how this model writes its boxes, so box-format=xyxy (left, top, right, bottom) "
+      "is assumed. Set box-format to that, or to yxyx, cxcywh or xywh.";
 }
 
 static gboolean
@@ -130,7 +128,7 @@ make_plan (const GdlModelShape *model, const GdlHeadOptions *options, Plan *plan
 {
   GdlLists *lists = &plan->lists;
 
-  if (!gdl_output_map_find (HEAD, model, options, &plan->named, error) ||
+  if (!gdl_output_map_find (model, options, &plan->named, error) ||
       !plan_boxes (model, plan, error) || !plan_scores (model, plan, error) ||
       (lists->n_scores == 1 && !gdl_detect_check_options (options, error)))
     return FALSE;

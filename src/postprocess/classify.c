@@ -7,8 +7,6 @@
 #include "postprocess/classify-math.h"
 #include "postprocess/head.h"
 
-#define HEAD "classify"
-
 extern const guint8 gdl_fatbin_classify[];
 
 /* The length of the one dimension, after the batch's, that is not 1. It is 0 for an output that is
@@ -58,15 +56,14 @@ find_scores (const GdlModelShape *model, guint *output, gint64 *n_classes, GErro
     n_labelled += count == model->n_labels;
   }
   if (n_vectors == 0)
-    return gdl_head_refuse (HEAD, model, error,
-                            "it needs [batch,classes], in float32, float16 or bfloat16. Set "
-                            "postprocess to the model's kind, or to none for the raw tensors.");
+    return gdl_head_refuse (
+        model, error, "it needs [batch,classes], in float32, float16 or bfloat16. " GDL_OTHER_HEAD);
   if (n_vectors > 1 && n_labelled != 1)
-    return gdl_head_refuse (HEAD, model, error,
+    return gdl_head_refuse (model, error,
                             "%u of them could be the class scores. Set labels to a file that has "
                             "the length of exactly one, or postprocess=none for the raw tensors.",
                             n_vectors);
-  return gdl_head_check_labels (HEAD, model, *n_classes, error);
+  return gdl_head_check_labels (model, *n_classes, error);
 }
 
 static gboolean
@@ -75,9 +72,9 @@ check_activation (const GdlModelShape *model, gint64 n_classes, GdlActivation ac
 {
   if (n_classes != 1 || activation == GDL_ACTIVATION_NONE || activation == GDL_ACTIVATION_SIGMOID)
     return TRUE;
-  return gdl_head_refuse (HEAD, model, error,
-                          "the softmax of a single score is always 1. Set activation=sigmoid for "
-                          "a logit, or activation=none for a probability.");
+  return gdl_head_refuse (model, error,
+                          "the softmax of a single score is always 1. Set activation=sigmoid for a "
+                          "logit, or activation=none for a probability.");
 }
 
 static gboolean

@@ -12,7 +12,7 @@
 extern const guint8 gdl_fatbin_detect[];
 
 gboolean
-gdl_table_find (const gchar *head, const GdlModelShape *model, GdlTable *table, GError **error)
+gdl_table_find (const GdlModelShape *model, GdlTable *table, GError **error)
 {
   guint n_tables = 0;
 
@@ -28,18 +28,17 @@ gdl_table_find (const gchar *head, const GdlModelShape *model, GdlTable *table, 
   }
   if (n_tables == 1 && table->lines <= G_MAXINT32 && table->columns <= G_MAXINT32)
     return TRUE;
-  return gdl_head_refuse (head, model, error,
-                          "it needs one table of boxes with their scores, such as "
-                          "[batch,anchors,5+classes], in float32, float16 or bfloat16. Set "
-                          "postprocess to the model's kind, or to none for the raw tensors.");
+  return gdl_head_refuse (
+      model, error,
+      "it needs one table of boxes with their scores, such as [batch,anchors,5+classes], in "
+      "float32, float16 or bfloat16. " GDL_OTHER_HEAD);
 }
 
 gboolean
-gdl_table_check_batch (const gchar *head, const GdlModelShape *model, const GdlTable *table,
-                       GError **error)
+gdl_table_check_batch (const GdlModelShape *model, const GdlTable *table, GError **error)
 {
-  return gdl_head_check_batch (head, model,
-                               table->batched ? model->outputs[table->output].shape[0] : 1, error);
+  return gdl_head_check_batch (model, table->batched ? model->outputs[table->output].shape[0] : 1,
+                               error);
 }
 
 GdlAnchors
@@ -84,8 +83,8 @@ gdl_detect_check_options (const GdlHeadOptions *options, GError **error)
   if (options->activation != GDL_ACTIVATION_SOFTMAX)
     return TRUE;
   return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                   "activation=softmax does not apply to this detector, which scores each class "
-                   "by itself. Leave activation unset, or set sigmoid if its scores are logits.");
+                   "activation=softmax does not apply to this detector, which scores each class by "
+                   "itself. Leave activation unset, or set sigmoid if its scores are logits.");
 }
 
 GdlHeadInfo
@@ -202,7 +201,7 @@ launch (GdlWorkspace *workspace, const GdlHeadBatch *batch, GdlAnchors anchors, 
                      GDL_ROWS_PER_LAUNCH * sizeof (GdlReading);
   GdlDetectParams params = {.anchors = anchors, .rows = workspace->rows.data};
 
-  if (!gdl_workspace_reserve_scratch (workspace, size, error))
+  if (!gdl_workspace_reserve (workspace, &workspace->scratch, size, error))
     return FALSE;
   params.ranks = workspace->scratch.data;
   params.candidates = (GdlPrediction *)(params.ranks + n_slots);

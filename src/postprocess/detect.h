@@ -16,12 +16,10 @@ typedef struct {
 } GdlTable;
 
 /* The model's only table. Outputs of other ranks, such as feature maps, are passed over. */
-gboolean gdl_table_find (const gchar *head, const GdlModelShape *model, GdlTable *table,
-                         GError **error);
+gboolean gdl_table_find (const GdlModelShape *model, GdlTable *table, GError **error);
 
 /* Refuses a table without a batch dimension where the model ran on several frames. */
-gboolean gdl_table_check_batch (const gchar *head, const GdlModelShape *model,
-                                const GdlTable *table, GError **error);
+gboolean gdl_table_check_batch (const GdlModelShape *model, const GdlTable *table, GError **error);
 
 /* A table with an anchor on each line or, where @transposed, in each column. */
 GdlAnchors gdl_table_to_anchors (const GdlTable *table, GdlAnchorForm form, gboolean transposed);

@@ -6,8 +6,6 @@
 #include "postprocess/detect.h"
 #include "postprocess/output-map.h"
 
-#define HEAD "detr"
-
 /* The lists, whose columns lack their values until those exist. */
 typedef struct {
   GdlLists lists;
@@ -22,15 +20,13 @@ plan_table (const GdlModelShape *model, const GdlHeadOptions *options, Plan *pla
   GdlLists *lists = &plan->lists;
   GdlTable table = {0};
 
-  if (!gdl_table_find (HEAD, model, &table, error) ||
-      !gdl_table_check_batch (HEAD, model, &table, error) ||
+  if (!gdl_table_find (model, &table, error) || !gdl_table_check_batch (model, &table, error) ||
       !gdl_detect_check_options (options, error))
     return FALSE;
   if (table.columns < 5)
     return gdl_head_refuse (
-        HEAD, model, error,
-        "it needs [batch,queries,4+classes], or logits and boxes as two outputs. "
-        "Set postprocess to the model's kind, or to none for the raw tensors.");
+        model, error,
+        "it needs [batch,queries,4+classes], or logits and boxes as two outputs. " GDL_OTHER_HEAD);
   plan->form = GDL_ANCHOR_FINISHED;
   plan->boxes = plan->scores = table.output;
   lists->n_anchors = table.lines;
@@ -42,7 +38,7 @@ plan_table (const GdlModelShape *model, const GdlHeadOptions *options, Plan *pla
       options->activation == GDL_ACTIVATION_SIGMOID ? GDL_ACTIVATION_SIGMOID : GDL_ACTIVATION_NONE,
       GDL_BACKGROUND_NONE, lists->n_scores == 2};
   if (lists->n_scores != 2)
-    return gdl_head_check_labels (HEAD, model, lists->n_scores, error);
+    return gdl_head_check_labels (model, lists->n_scores, error);
   if (model->n_labels == 0 || model->n_labels == 2)
     lists->question = GDL_QUESTION_CLASSES;
   return gdl_head_check_uncounted_labels (model, FALSE, error);
@@ -70,11 +66,11 @@ plan_activation (const GdlModelShape *model, GdlActivation activation, GdlLists 
   const gboolean softmax = activation == GDL_ACTIVATION_SOFTMAX;
 
   if (softmax && lists->n_scores == 1)
-    return gdl_head_refuse (HEAD, model, error,
+    return gdl_head_refuse (model, error,
                             "the softmax of a single score is always 1. Set activation=sigmoid.");
   lists->reading.activation = activation;
   lists->reading.background = softmax ? GDL_BACKGROUND_LAST : GDL_BACKGROUND_NONE;
-  return (softmax && one_unnamed) || gdl_head_check_labels (HEAD, model, lists->n_scores, error);
+  return (softmax && one_unnamed) || gdl_head_check_labels (model, lists->n_scores, error);
 }
 
 static gboolean
@@ -84,17 +80,17 @@ plan_pairs (const GdlModelShape *model, const GdlHeadOptions *options, Plan *pla
   const GdlTensorInfo *boxes, *scores;
   GdlOutputMap named;
 
-  if (!gdl_output_map_find (HEAD, model, options, &named, error))
+  if (!gdl_output_map_find (model, options, &named, error))
     return FALSE;
   boxes = &model->outputs[named.of[GDL_OUTPUT_BOXES]];
   scores = &model->outputs[MAX (named.of[GDL_OUTPUT_SCORES], 0)];
   if (named.of[GDL_OUTPUT_SCORES] < 0 || boxes->ndim != 3 || boxes->shape[2] != 4 ||
       scores->ndim != 3 || scores->shape[1] != boxes->shape[1] || scores->shape[2] < 1 ||
       gdl_count_values (scores, TRUE) > G_MAXINT32)
-    return gdl_head_refuse (HEAD, model, error,
-                            "it needs logits as [batch,queries,classes] and boxes as "
-                            "[batch,queries,4]. For an export that picks its own classes, set "
-                            "postprocess=boxes.");
+    return gdl_head_refuse (
+        model, error,
+        "it needs logits as [batch,queries,classes] and boxes as [batch,queries,4]. For an export "
+        "that picks its own classes, set postprocess=boxes.");
   plan->form = GDL_ANCHOR_PAIRS;
   plan->boxes = named.of[GDL_OUTPUT_BOXES];
   plan->scores = named.of[GDL_OUTPUT_SCORES];
@@ -102,7 +98,7 @@ plan_pairs (const GdlModelShape *model, const GdlHeadOptions *options, Plan *pla
   lists->n_scores = scores->shape[2];
   lists->boxes = gdl_column_of (lists->n_anchors, 4, FALSE);
   lists->scores = gdl_column_of (lists->n_anchors, lists->n_scores, FALSE);
-  return gdl_head_check_batch (HEAD, model, boxes->shape[0], error) &&
+  return gdl_head_check_batch (model, boxes->shape[0], error) &&
          plan_activation (model, options->activation, lists, error);
 }
 

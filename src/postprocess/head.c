@@ -5,40 +5,47 @@
 
 #include "postprocess/head.h"
 
-gboolean
-gdl_head_refuse (const gchar *head, const GdlModelShape *model, GError **error, const gchar *reason,
-                 ...)
+gchar *
+gdl_tensors_to_string (const GdlTensorInfo *tensors, guint count)
 {
-  g_autoptr (GString) text = NULL;
+  GString *text = g_string_new (NULL);
+
+  for (guint i = 0; i < count; i++) {
+    g_autofree gchar *shape = gdl_tensor_info_to_string (&tensors[i]);
+
+    g_string_append_printf (text, "%s'%s' (%s)", i ? ", " : "", tensors[i].name, shape);
+  }
+  return g_string_free (text, FALSE);
+}
+
+gboolean
+gdl_head_refuse (const GdlModelShape *model, GError **error, const gchar *format, ...)
+{
+  g_autofree gchar *outputs = NULL, *reason = NULL;
   va_list arguments;
 
   if (!error)
     return FALSE;
-  text = g_string_new (model->n_outputs == 1 ? "output" : "outputs");
-  for (guint i = 0; i < model->n_outputs; i++) {
-    g_autofree gchar *shape = gdl_tensor_info_to_string (&model->outputs[i]);
-
-    g_string_append_printf (text, "%s '%s' (%s)", i ? "," : "", model->outputs[i].name, shape);
-  }
-  g_string_append (text, ": ");
-  va_start (arguments, reason);
-  g_string_append_vprintf (text, reason, arguments);
+  outputs = gdl_tensors_to_string (model->outputs, model->n_outputs);
+  va_start (arguments, format);
+  reason = g_strdup_vprintf (format, arguments);
   va_end (arguments);
-  return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "postprocess=%s cannot decode the model's %s",
-                   head, text->str);
+  return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                   "postprocess=%s cannot decode the model's %s %s: %s", model->head,
+                   model->n_outputs == 1 ? "output" : "outputs", outputs, reason);
 }
 
 gboolean
-gdl_head_check_labels (const gchar *head, const GdlModelShape *model, gint64 n_classes,
-                       GError **error)
+gdl_head_check_labels (const GdlModelShape *model, gint64 n_classes, GError **error)
 {
   if (model->info)
     model->info->end_class = (gint32)MIN (n_classes, G_MAXINT32);
   if (model->n_labels == 0 || model->n_labels == n_classes)
     return TRUE;
-  gdl_head_refuse (head, model, error,
-                   "the model has %" G_GINT64_FORMAT " classes, but there are %u labels. "
-                   "Set labels to this model's file, with one line for each class.",
+  gdl_head_refuse (model, error,
+                   "the model has %" G_GINT64_FORMAT
+                   " classes, but there are %u labels. Set labels to this model's file, with one "
+                   "line for each class.",
                    n_classes, model->n_labels);
   return gdl_labels_explain (model->labels, error);
 }
@@ -52,11 +59,11 @@ gdl_head_check_uncounted_labels (const GdlModelShape *model, gboolean counts_fro
 }
 
 gboolean
-gdl_head_check_batch (const gchar *head, const GdlModelShape *model, gint64 n_rows, GError **error)
+gdl_head_check_batch (const GdlModelShape *model, gint64 n_rows, GError **error)
 {
   if (model->model_rows == 0 || model->model_rows == n_rows)
     return TRUE;
-  return gdl_head_refuse (head, model, error,
+  return gdl_head_refuse (model, error,
                           "the model was given %u frames and has results for %" G_GINT64_FORMAT
                           ". Set max-batch=1, or export it with a batch dimension.",
                           model->model_rows, n_rows);

@@ -1,6 +1,6 @@
 /* The seam behind which each kind of model output is decoded, and what heads have in common.
  *
- * A new head is a file that defines a GdlHeadFuncs, a GdlHead value, and a line in postprocess.c.
+ * A new head is a file that defines a GdlHeadFuncs, and a line in GDL_HEADS.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -18,6 +18,7 @@ typedef struct {
   gint width, height; /* of the input; 0 where unknown */
   GdlLabelsSource labels;
   GdlHeadInfo *info; /* gets what the shapes tell; NULL while a head is being identified */
+  const gchar *head; /* its name, for messages */
 } GdlModelShape;
 
 typedef struct {
@@ -34,16 +35,18 @@ typedef struct {
                       const GdlHeadBatch *batch, GError **error);
 } GdlHeadFuncs;
 
-extern const GdlHeadFuncs gdl_head_classify, gdl_head_yolo, gdl_head_yolox, gdl_head_detr,
-    gdl_head_boxes, gdl_head_segment;
+#define GDL_DECLARE_HEAD(constant, name, blurb) extern const GdlHeadFuncs gdl_head_##name;
+GDL_HEADS (GDL_DECLARE_HEAD)
+
+#define GDL_OTHER_HEAD "Set postprocess to the model's kind, or to none for the raw tensors."
+#define GDL_NO_HEAD "Set postprocess=none for the raw tensors."
 
 /* Refuses the model, as "postprocess=HEAD cannot decode OUTPUTS: REASON". Always FALSE. */
-gboolean gdl_head_refuse (const gchar *head, const GdlModelShape *model, GError **error,
-                          const gchar *reason, ...) G_GNUC_PRINTF (4, 5);
+gboolean gdl_head_refuse (const GdlModelShape *model, GError **error, const gchar *format, ...)
+    G_GNUC_PRINTF (3, 4);
 
 /* Passes where there are no labels. It notes @n_classes in the head info. */
-gboolean gdl_head_check_labels (const gchar *head, const GdlModelShape *model, gint64 n_classes,
-                                GError **error);
+gboolean gdl_head_check_labels (const GdlModelShape *model, gint64 n_classes, GError **error);
 
 /* For a model that does not declare how many classes it has, or not exactly. Refuses labels that
  * only that number could bear out. @counts_from_1 where the model is known to have no class 0. */
@@ -51,8 +54,7 @@ gboolean gdl_head_check_uncounted_labels (const GdlModelShape *model, gboolean c
                                           GError **error);
 
 /* Refuses results for @n_rows frames where the model ran on another number. */
-gboolean gdl_head_check_batch (const gchar *head, const GdlModelShape *model, gint64 n_rows,
-                               GError **error);
+gboolean gdl_head_check_batch (const GdlModelShape *model, gint64 n_rows, GError **error);
 
 /* Whether heads can read scores of this type. */
 gboolean gdl_head_reads (DLDataType dtype);

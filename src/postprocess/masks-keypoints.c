@@ -27,8 +27,9 @@ gdl_extras_launch (GdlWorkspace *workspace, guint n_rows, GdlExtrasParams params
   static const GdlKernel kernel = {.fatbin = gdl_fatbin_extras, .name = "write_extras"};
   const GdlLaunch boxes = {.grid = {BLOCKS_PER_ROW, n_rows}, .block = {GDL_HEAD_THREADS}};
 
-  if (!gdl_workspace_reserve_extras (
-          workspace, bytes_per_box (params.n_keypoints) * GDL_MAX_WITH_EXTRAS * n_rows, error))
+  if (!gdl_workspace_reserve (workspace, &workspace->extras,
+                              bytes_per_box (params.n_keypoints) * GDL_MAX_WITH_EXTRAS * n_rows,
+                              error))
     return FALSE;
   workspace->layout.n_keypoints = params.n_keypoints;
   workspace->layout.has_masks = params.n_keypoints == 0;

@@ -52,18 +52,17 @@ gdl_count_values (const GdlTensorInfo *output, gboolean batched)
 }
 
 gboolean
-gdl_output_map_read (const gchar *head, const GdlModelShape *model, const GdlHeadOptions *options,
-                     GdlOutputMap *named, GError **error)
+gdl_output_map_read (const GdlModelShape *model, const GdlHeadOptions *options, GdlOutputMap *named,
+                     GError **error)
 {
   for (GdlOutputKind kind = 0; kind < GDL_N_OUTPUT_KINDS; kind++) {
     const gchar *name = options->outputs[kind];
 
     named->of[kind] = name ? gdl_find_output (model, name) : -1;
     if (name && named->of[kind] < 0)
-      return gdl_head_refuse (head, model, error,
-                              "outputs names '%s', and there is none of that name. Name one of "
-                              "these.",
-                              name);
+      return gdl_head_refuse (
+          model, error, "outputs names '%s', and there is none of that name. Name one of these.",
+          name);
   }
   return TRUE;
 }
@@ -194,38 +193,34 @@ prefer_plain_boxes (const GdlModelShape *model, GdlOutputMap *named)
 }
 
 static gboolean
-refuse_ambiguity (const gchar *head, const GdlModelShape *model, GdlOutputKind kind, GError **error)
+refuse_ambiguity (const GdlModelShape *model, GdlOutputKind kind, GError **error)
 {
-  return gdl_head_refuse (head, model, error,
+  return gdl_head_refuse (model, error,
                           "more than one could hold the %s. Set outputs, as in "
                           "boxes=NAME,scores=NAME,classes=NAME,count=NAME.",
                           gdl_output_kind_get_name (kind));
 }
 
 static gboolean
-find_boxes (const gchar *head, const GdlModelShape *model, GdlOutputMap *named, GError **error)
+find_boxes (const GdlModelShape *model, GdlOutputMap *named, GError **error)
 {
   assign (model, named, GDL_OUTPUT_BOXES, BY_NAME);
   assign (model, named, GDL_OUTPUT_BOXES, BY_WORD);
   if (assign (model, named, GDL_OUTPUT_BOXES, BY_SHAPE) > 1) {
     prefer_plain_boxes (model, named);
-    return named->of[GDL_OUTPUT_BOXES] >= 0 ||
-           refuse_ambiguity (head, model, GDL_OUTPUT_BOXES, error);
+    return named->of[GDL_OUTPUT_BOXES] >= 0 || refuse_ambiguity (model, GDL_OUTPUT_BOXES, error);
   }
   if (named->of[GDL_OUTPUT_BOXES] >= 0 &&
       has_shape (model, named, GDL_OUTPUT_BOXES, named->of[GDL_OUTPUT_BOXES]))
     return TRUE;
-  return gdl_head_refuse (head, model, error,
-                          "it needs boxes as [batch,boxes,4]. Set postprocess to the model's kind, "
-                          "or to none for the raw tensors.");
+  return gdl_head_refuse (model, error, "it needs boxes as [batch,boxes,4]. " GDL_OTHER_HEAD);
 }
 
 gboolean
-gdl_output_map_find (const gchar *head, const GdlModelShape *model, const GdlHeadOptions *options,
-                     GdlOutputMap *named, GError **error)
+gdl_output_map_find (const GdlModelShape *model, const GdlHeadOptions *options, GdlOutputMap *named,
+                     GError **error)
 {
-  if (!gdl_output_map_read (head, model, options, named, error) ||
-      !find_boxes (head, model, named, error))
+  if (!gdl_output_map_read (model, options, named, error) || !find_boxes (model, named, error))
     return FALSE;
 
   const GdlTensorInfo *boxes = &model->outputs[named->of[GDL_OUTPUT_BOXES]];
@@ -238,16 +233,16 @@ gdl_output_map_find (const gchar *head, const GdlModelShape *model, const GdlHea
       if (evidence == BY_SHAPE && kind == GDL_OUTPUT_SCORES && has_scores)
         continue;
       if (assign (model, named, kind, evidence) > 1 && evidence == BY_SHAPE)
-        return refuse_ambiguity (head, model, kind, error);
+        return refuse_ambiguity (model, kind, error);
     }
   }
   for (GdlOutputKind kind = GDL_OUTPUT_SCORES; kind < GDL_N_OUTPUT_KINDS; kind++)
     if (named->of[kind] >= 0 && !has_shape (model, named, kind, named->of[kind]))
-      return gdl_head_refuse (
-          head, model, error,
-          "'%s' has not the shape or type of the %s of those boxes. Set outputs "
-          "to the right names.",
-          model->outputs[named->of[kind]].name, gdl_output_kind_get_name (kind));
+      return gdl_head_refuse (model, error,
+                              "'%s' has not the shape or type of the %s of those boxes. Set "
+                              "outputs to the right names.",
+                              model->outputs[named->of[kind]].name,
+                              gdl_output_kind_get_name (kind));
   return TRUE;
 }
 

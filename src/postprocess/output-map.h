@@ -14,13 +14,13 @@ typedef struct {
 gint gdl_find_output (const GdlModelShape *model, const gchar *name);
 
 /* The outputs that the user stated. */
-gboolean gdl_output_map_read (const gchar *head, const GdlModelShape *model,
-                              const GdlHeadOptions *options, GdlOutputMap *named, GError **error);
+gboolean gdl_output_map_read (const GdlModelShape *model, const GdlHeadOptions *options,
+                              GdlOutputMap *named, GError **error);
 
 /* Those, and the rest as far as names and shapes leave no doubt. It always finds boxes: an output
  * of 2 to 4 dimensions. */
-gboolean gdl_output_map_find (const gchar *head, const GdlModelShape *model,
-                              const GdlHeadOptions *options, GdlOutputMap *named, GError **error);
+gboolean gdl_output_map_find (const GdlModelShape *model, const GdlHeadOptions *options,
+                              GdlOutputMap *named, GError **error);
 
 /* Whether the outputs are named as those of TensorFlow's detectors. */
 gboolean gdl_output_map_is_tensorflow (const GdlModelShape *model, const GdlOutputMap *named);

@@ -6,17 +6,18 @@
 #include "postprocess/head.h"
 #include "postprocess/masks-keypoints.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackpostprocess", "Decoding the outputs of models")
+
 /* A box in pixels that lay within this of the origin would be no object. */
 #define LARGEST_NORMALIZED 2
 
 /* YOLOX's offsets and logarithms, read as pixels, lie within this of the origin. */
 #define LARGEST_UNDECODED 8
 
-static const GdlHeadFuncs *const heads[] = {
-    [GDL_HEAD_CLASSIFY] = &gdl_head_classify, [GDL_HEAD_YOLO] = &gdl_head_yolo,
-    [GDL_HEAD_YOLOX] = &gdl_head_yolox,       [GDL_HEAD_DETR] = &gdl_head_detr,
-    [GDL_HEAD_BOXES] = &gdl_head_boxes,       [GDL_HEAD_SEGMENT] = &gdl_head_segment,
-};
+#define FUNCS(constant, name, blurb) [GDL_HEAD_##constant] = &gdl_head_##name,
+#define NAME(constant, name, blurb) [GDL_HEAD_##constant] = #name,
+static const GdlHeadFuncs *const heads[] = {GDL_HEADS (FUNCS)};
+static const gchar *const names[] = {"auto", "none", GDL_HEADS (NAME)};
 
 struct GdlPostprocessor {
   GdlWorkspace workspace;
@@ -40,11 +41,15 @@ gdl_head_identify (const GdlTensorInfo *outputs, guint n_outputs, guint n_labels
                    GHashTable *metadata)
 {
   const GdlModelShape model = {.outputs = outputs, .n_outputs = n_outputs, .n_labels = n_labels};
+  g_autofree gchar *shapes = gdl_tensors_to_string (outputs, n_outputs);
+  GdlHead found = GDL_HEAD_NONE;
 
-  for (GdlHead head = 0; head < G_N_ELEMENTS (heads); head++)
+  for (GdlHead head = 0; head < G_N_ELEMENTS (heads) && found == GDL_HEAD_NONE; head++)
     if (heads[head] && heads[head]->identify && heads[head]->identify (&model, metadata))
-      return head;
-  return GDL_HEAD_NONE;
+      found = head;
+  GST_INFO ("postprocess=auto chose %s, by %u labels, %u keys of metadata and the outputs %s",
+            names[found], n_labels, metadata ? g_hash_table_size (metadata) : 0, shapes);
+  return found;
 }
 
 static gboolean
@@ -61,10 +66,14 @@ gdl_head_check (const GdlHeadOptions *options, const GdlTensorInfo *outputs, gui
                 gint width, gint height, GdlHeadInfo *info, GError **error)
 {
   GdlHeadInfo unwanted = {0};
-  const GdlModelShape model = {
-      outputs,        n_outputs,       options->n_labels, 0,
-      MAX (width, 0), MAX (height, 0), options->labels,   info ? info : &unwanted,
-  };
+  const GdlModelShape model = {outputs,
+                               n_outputs,
+                               options->n_labels,
+                               .width = MAX (width, 0),
+                               .height = MAX (height, 0),
+                               .labels = options->labels,
+                               .info = info ? info : &unwanted,
+                               .head = names[options->head]};
 
   *model.info = (GdlHeadInfo){.is_finished = options->head == GDL_HEAD_DETR};
   if (!gdl_head_options_check (options, error))
@@ -74,7 +83,12 @@ gdl_head_check (const GdlHeadOptions *options, const GdlTensorInfo *outputs, gui
   for (guint i = 0; i < n_outputs; i++)
     if (!is_known (&outputs[i]))
       return TRUE;
-  return heads[options->head]->check (&model, options, error);
+  if (!heads[options->head]->check (&model, options, error))
+    return FALSE;
+  GST_INFO ("postprocess=%s fits the declared outputs, which have %d classes (0 if unknown)%s",
+            model.head, model.info->end_class,
+            model.info->is_finished ? " and boxes that need no suppression" : "");
+  return TRUE;
 }
 
 GdlPostprocessor *
@@ -110,6 +124,7 @@ describe_batch (GdlPostprocessor *self, const GdlHeadBatch *batch)
       .n_labels = batch->options[0]->n_labels,
       .labels = batch->options[0]->labels,
       .info = &self->info,
+      .head = names[batch->options[0]->head],
       .model_rows = batch->model_rows,
       .width = MAX (batch->width, 0),
       .height = MAX (batch->height, 0),
@@ -133,7 +148,8 @@ gdl_postprocessor_launch (GdlPostprocessor *self, GdlStream stream, const GdlHea
   self->workspace.stream = stream;
   self->workspace.layout =
       (GdlRowLayout){.width = model.width, .height = model.height, .units = GDL_BOX_UNITS_PIXELS};
-  if (!gdl_workspace_reserve_rows (&self->workspace, batch->n_rows, error) ||
+  if (!gdl_workspace_reserve (&self->workspace, &self->workspace.rows,
+                              batch->n_rows * sizeof (GdlRow), error) ||
       !self->head->launch (&self->workspace, &model, batch, error))
     return FALSE;
   self->n_rows = batch->n_rows;
@@ -147,9 +163,8 @@ check_class (gint class_index, guint n_labels, GdlLabelsSource labels, GError **
   if (class_index == GDL_NOT_A_CLASS)
     return gdl_fail (
         error, GST_DLPACK_ERROR_INVALID,
-        "The model's output is not laid out as its shape suggests: a box's class is "
-        "not a whole number from 0 up, or its scores are not those of one class. Set labels, whose "
-        "number "
+        "The model's output is not laid out as its shape suggests: a box's class is not a whole "
+        "number from 0 up, or its scores are not those of one class. Set labels, whose number "
         "tells the layout, or postprocess to the model's kind, or to none for the raw tensors.");
   if (n_labels > 0 && (guint)class_index >= n_labels)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
@@ -181,7 +196,7 @@ scale_to_pixels (GdlResults *results, const GdlRowLayout *layout, GError **error
   if (layout->width == 0 || layout->height == 0)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "The model's boxes run from 0 to 1, and its input is no picture that could "
-                     "give their size. Set postprocess=none for the raw tensors.");
+                     "give their size. " GDL_NO_HEAD);
   for (GdlPrediction *box = results->predictions; box < results->predictions + results->count;
        box++) {
     box->left *= (gfloat)layout->width;

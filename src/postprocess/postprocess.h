@@ -11,18 +11,27 @@
 
 #include <gst/analytics/analytics.h>
 
+/* Each head: its constant, its value of `postprocess`, which also names its GdlHeadFuncs, and what
+ * gst-inspect-1.0 says of it. Where several identify a model, the first wins. */
+#define GDL_HEADS(HEAD)                                                                \
+  HEAD (CLASSIFY, classify, "Class scores")                                            \
+  HEAD (YOLO, yolo, "Boxes, masks and poses of YOLOv5, v8, 11 and end-to-end exports") \
+  HEAD (YOLOX, yolox, "Boxes of YOLOX")                                                \
+  HEAD (DETR, detr, "Boxes of DETR, RT-DETR and their kin")                            \
+  HEAD (BOXES, boxes, "Boxes and scores, with or without classes and a count")         \
+  HEAD (SEGMENT, segment, "A class for each pixel")
+
+#define GDL_HEAD_CONSTANT(constant, name, blurb) GDL_HEAD_##constant,
 typedef enum {
   GDL_HEAD_AUTO,
   GDL_HEAD_NONE,
-  GDL_HEAD_CLASSIFY,
-  GDL_HEAD_YOLO,
-  GDL_HEAD_YOLOX,
-  GDL_HEAD_DETR,
-  GDL_HEAD_BOXES,
-  GDL_HEAD_SEGMENT,
+  GDL_HEADS (GDL_HEAD_CONSTANT)
 } GdlHead;
 
 gboolean gdl_head_finds_boxes (GdlHead head);
+
+/* For messages: `'NAME' (float32 [1,4]), ...`. */
+gchar *gdl_tensors_to_string (const GdlTensorInfo *tensors, guint count);
 
 /* What an output can hold. */
 typedef enum {

@@ -5,6 +5,9 @@
 
 #include "postprocess/results.h"
 
+#define MOST_BOXES G_STRINGIFY (GDL_MAX_DETECTIONS)
+#define MOST_WITH_EXTRAS G_STRINGIFY (GDL_MAX_WITH_EXTRAS)
+
 GdlResults *
 gdl_results_new (const GdlRow *row, gboolean are_boxes)
 {
@@ -51,6 +54,21 @@ gdl_results_update_head_info (const GdlResults *results, GdlHeadInfo *info)
          info->is_finished != before.is_finished;
 }
 
+static const gchar *const warnings[GDL_WARNING_NOT_AN_ID + 1] = {
+    [GDL_WARNING_INVERTED_BOXES] = "Boxes that end before they begin were dropped. If the model "
+                                   "gives a position and a size, set box-format to cxcywh or xywh.",
+    [GDL_WARNING_TOO_MANY_EXTRAS] =
+        "Only a frame's best " MOST_WITH_EXTRAS
+        " boxes get their masks or keypoints, and one has more. Raise threshold.",
+    [GDL_WARNING_TOO_MANY_BOXES] =
+        "A frame has more than " MOST_BOXES
+        " boxes, and only that many of the best are kept. Raise threshold.",
+    [GDL_WARNING_DOUBTFUL_SOFTMAX] =
+        "The class scores lie between 0 and 1 but do not add up to 1, so they were taken for "
+        "logits. Set activation=softmax if they are, or activation=none if each is a probability "
+        "by itself.",
+};
+
 const gchar *
 gdl_results_get_warning (const GdlResults *results)
 {
@@ -59,20 +77,7 @@ gdl_results_get_warning (const GdlResults *results)
     return "The detector's scores exceed 1. If they are logits, set activation=sigmoid or softmax; "
            "for a YOLO pose model, set keypoint-shape; otherwise the model's output is not what "
            "postprocess expects.";
-  if (results->warning == GDL_WARNING_INVERTED_BOXES)
-    return "Boxes that end before they begin were dropped. If the model gives a position and a "
-           "size, set box-format to cxcywh or xywh.";
-  if (results->warning == GDL_WARNING_TOO_MANY_EXTRAS)
-    return "Only a frame's best " G_STRINGIFY (
-        GDL_MAX_WITH_EXTRAS) " boxes get their masks or keypoints, and one has more. Raise "
-                             "threshold.";
-  if (results->warning == GDL_WARNING_TOO_MANY_BOXES)
-    return "A frame has more than " G_STRINGIFY (
-        GDL_MAX_DETECTIONS) " boxes, and only that many "
-                            "of the best are kept. Raise threshold.";
-  if (results->warning == GDL_WARNING_DOUBTFUL_SOFTMAX)
-    return "The class scores lie between 0 and 1 but do not add up to 1, so they were taken for "
-           "logits. Set activation=softmax if they are, or activation=none if each is a "
-           "probability by itself.";
+  if (warnings[results->warning])
+    return warnings[results->warning];
   return results->count > 0 ? results->assumption : NULL;
 }

@@ -8,8 +8,6 @@
 #include "postprocess/output-map.h"
 #include "postprocess/segment-math.h"
 
-#define HEAD "segment"
-
 extern const guint8 gdl_fatbin_segment[];
 
 typedef struct {
@@ -37,7 +35,7 @@ find_output (const GdlModelShape *model, const GdlHeadOptions *options, Map *map
   GdlOutputMap named;
   gint found;
 
-  if (!gdl_output_map_read (HEAD, model, options, &named, error))
+  if (!gdl_output_map_read (model, options, &named, error))
     return FALSE;
   map->holds_ids = named.of[GDL_OUTPUT_CLASSES] >= 0;
   found = named.of[map->holds_ids ? GDL_OUTPUT_CLASSES : GDL_OUTPUT_SCORES];
@@ -50,17 +48,17 @@ find_output (const GdlModelShape *model, const GdlHeadOptions *options, Map *map
     }
   }
   if (n_maps > 1)
-    return gdl_head_refuse (HEAD, model, error,
+    return gdl_head_refuse (model, error,
                             "%u of them could be the class map. Set outputs to scores=NAME, or to "
                             "classes=NAME for one that holds ids.",
                             n_maps);
   if (n_maps == 0)
-    return gdl_head_refuse (HEAD, model, error,
-                            "it needs scores as [batch,classes,height,width] or "
-                            "[batch,height,width,classes], or ids as [batch,height,width]. Set "
-                            "postprocess to the model's kind, or to none for the raw tensors.");
+    return gdl_head_refuse (
+        model, error,
+        "it needs scores as [batch,classes,height,width] or [batch,height,width,classes], or ids "
+        "as [batch,height,width]. " GDL_OTHER_HEAD);
   map->holds_ids |= !gdl_head_reads (model->outputs[map->output].dtype);
-  return gdl_head_check_batch (HEAD, model, model->outputs[map->output].shape[0], error);
+  return gdl_head_check_batch (model, model->outputs[map->output].shape[0], error);
 }
 
 /* How well a layout fits: by its channels above all, and then by the input's proportions, which
@@ -87,7 +85,7 @@ find_layout (const GdlModelShape *model, Map *map, GError **error)
 
   for (gint i = 1; i < output->ndim; i++)
     if (shape[i] < 1 || shape[i] > GDL_MAX_TENSOR_SIDE)
-      return gdl_head_refuse (HEAD, model, error, "a class map has 1 to %d cells along a side.",
+      return gdl_head_refuse (model, error, "a class map has 1 to %d cells along a side.",
                               GDL_MAX_TENSOR_SIDE);
   if (output->ndim == 3 || rate_layout (model, map, last) > rate_layout (model, map, first))
     map->layout = last;
@@ -96,9 +94,9 @@ find_layout (const GdlModelShape *model, Map *map, GError **error)
     map->layout = first;
   else if (model->model_rows > 0)
     return gdl_head_refuse (
-               HEAD, model, error,
-               "for an input of %dx%d, the shape does not tell which dimension has the "
-               "classes. Set labels, whose number does, or have the model give ids.",
+               model, error,
+               "for an input of %dx%d, the shape does not tell which dimension has the classes. "
+               "Set labels, whose number does, or have the model give ids.",
                model->width, model->height) ||
            gdl_labels_explain (model->labels, error);
   return TRUE;
@@ -115,22 +113,18 @@ check_channels (const GdlModelShape *model, const Map *map, GdlActivation activa
   if (map->holds_ids && channels == 1)
     return gdl_head_check_uncounted_labels (model, FALSE, error);
   if (map->holds_ids)
-    return gdl_head_refuse (
-        HEAD, model, error,
-        "ids need one value for each pixel, and scores need float32, float16 or "
-        "bfloat16. Set postprocess=none for the raw tensors.");
+    return gdl_head_refuse (model, error,
+                            "ids need one value for each pixel, and scores need float32, float16 "
+                            "or bfloat16. " GDL_NO_HEAD);
   if (channels > GDL_MASK_IDS)
-    return gdl_head_refuse (
-        HEAD, model, error,
-        "a class map holds at most %d classes. Set postprocess=none for the raw "
-        "tensors.",
-        GDL_MASK_IDS);
+    return gdl_head_refuse (model, error, "a class map holds at most %d classes. " GDL_NO_HEAD,
+                            GDL_MASK_IDS);
   if (channels == 1 && activation != GDL_ACTIVATION_NONE && activation != GDL_ACTIVATION_SIGMOID)
-    return gdl_head_refuse (HEAD, model, error,
+    return gdl_head_refuse (model, error,
                             "it has one number for each pixel. Set activation=sigmoid for a logit, "
                             "activation=none for a probability, or outputs=classes=%s for an id.",
                             model->outputs[map->output].name);
-  return gdl_head_check_labels (HEAD, model, MAX (channels, 2), error);
+  return gdl_head_check_labels (model, MAX (channels, 2), error);
 }
 
 static gboolean
@@ -179,9 +173,10 @@ write_maps (GdlWorkspace *workspace, GdlSegmentParams *params, guint n_rows, GEr
   GdlIdMap *result = enlarge ? &params->fine : &params->coarse;
   const gsize word_bytes = n_rows * sizeof (guint32);
 
-  if (!gdl_workspace_reserve_extras (workspace, word_bytes * gdl_count_words (*result), error) ||
-      (enlarge && !gdl_workspace_reserve_scratch (
-                      workspace, word_bytes * gdl_count_words (params->coarse), error)))
+  if (!gdl_workspace_reserve (workspace, &workspace->extras, word_bytes * gdl_count_words (*result),
+                              error) ||
+      (enlarge && !gdl_workspace_reserve (workspace, &workspace->scratch,
+                                          word_bytes * gdl_count_words (params->coarse), error)))
     return FALSE;
   params->coarse.words = workspace->scratch.data;
   result->words = workspace->extras.data;

@@ -6,54 +6,40 @@
 #include "postprocess/workspace.h"
 
 /* Enough for the usual batches, so that their rows are allocated once. */
-#define SMALLEST_AREA ((gsize)1 << 20)
+#define SMALLEST_BUFFER ((gsize)1 << 20)
+
+static GdlSpace
+get_space (const GdlWorkspace *workspace, const GdlWorkBuffer *buffer)
+{
+  return buffer == &workspace->scratch ? GDL_SPACE_DEVICE : GDL_SPACE_PINNED;
+}
 
 static void
-area_clear (GdlWorkBuffer *area, GdlDevice *device, GdlSpace space)
+release (GdlWorkspace *workspace, GdlWorkBuffer *buffer)
 {
-  if (area->data)
-    gdl_device_free (device, space, area->data);
-  *area = (GdlWorkBuffer){0};
+  if (buffer->data)
+    gdl_device_free (workspace->device, get_space (workspace, buffer), buffer->data);
+  *buffer = (GdlWorkBuffer){0};
 }
 
-static gboolean
-area_reserve (GdlWorkBuffer *area, GdlDevice *device, GdlSpace space, gsize size, GError **error)
+gboolean
+gdl_workspace_reserve (GdlWorkspace *workspace, GdlWorkBuffer *buffer, gsize size, GError **error)
 {
-  gsize rounded = SMALLEST_AREA;
-
-  if (area->data && size <= area->size)
+  if (buffer->data && size <= buffer->size)
     return TRUE;
-  while (rounded < size)
-    rounded *= 2;
-  area_clear (area, device, space);
-  area->data = gdl_device_alloc (device, space, rounded, error);
-  area->size = rounded;
-  return area->data != NULL;
-}
-
-gboolean
-gdl_workspace_reserve_rows (GdlWorkspace *workspace, guint n_rows, GError **error)
-{
-  return area_reserve (&workspace->rows, workspace->device, GDL_SPACE_PINNED,
-                       n_rows * sizeof (GdlRow), error);
-}
-
-gboolean
-gdl_workspace_reserve_extras (GdlWorkspace *workspace, gsize size, GError **error)
-{
-  return area_reserve (&workspace->extras, workspace->device, GDL_SPACE_PINNED, size, error);
-}
-
-gboolean
-gdl_workspace_reserve_scratch (GdlWorkspace *workspace, gsize size, GError **error)
-{
-  return area_reserve (&workspace->scratch, workspace->device, GDL_SPACE_DEVICE, size, error);
+  release (workspace, buffer);
+  buffer->size = SMALLEST_BUFFER;
+  while (buffer->size < size)
+    buffer->size *= 2;
+  buffer->data =
+      gdl_device_alloc (workspace->device, get_space (workspace, buffer), buffer->size, error);
+  return buffer->data != NULL;
 }
 
 void
 gdl_workspace_clear (GdlWorkspace *workspace)
 {
-  area_clear (&workspace->rows, workspace->device, GDL_SPACE_PINNED);
-  area_clear (&workspace->extras, workspace->device, GDL_SPACE_PINNED);
-  area_clear (&workspace->scratch, workspace->device, GDL_SPACE_DEVICE);
+  release (workspace, &workspace->rows);
+  release (workspace, &workspace->extras);
+  release (workspace, &workspace->scratch);
 }

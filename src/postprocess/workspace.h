@@ -34,9 +34,7 @@ typedef struct {
   GdlRowLayout layout;
 } GdlWorkspace;
 
-/* All forget what the area held. No work may be using it. */
-gboolean gdl_workspace_reserve_rows (GdlWorkspace *workspace, guint n_rows, GError **error);
-gboolean gdl_workspace_reserve_extras (GdlWorkspace *workspace, gsize size, GError **error);
-gboolean gdl_workspace_reserve_scratch (GdlWorkspace *workspace, gsize size, GError **error);
-
+/* @buffer is one of @workspace's, and forgets what it held. No work may be using it. */
+gboolean gdl_workspace_reserve (GdlWorkspace *workspace, GdlWorkBuffer *buffer, gsize size,
+                                GError **error);
 void gdl_workspace_clear (GdlWorkspace *workspace);

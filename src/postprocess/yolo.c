@@ -10,7 +10,6 @@
 #include "postprocess/detect.h"
 #include "postprocess/masks-keypoints.h"
 
-#define HEAD "yolo"
 #define V5_ANCHORS_PER_CELL 3
 #define COCO_KEYPOINT_VALUES (17 * 3)
 
@@ -78,18 +77,16 @@ settle_by_labels (const GdlModelShape *model, const GdlTable *table, GdlAnchors 
   const gboolean on_lines = table->columns == n_fields || table->columns == n_fields + 1;
 
   if (model->n_labels == 0)
-    return gdl_head_refuse (HEAD, model, error,
-                            "for an input of %dx%d, the shape does not tell which YOLO layout "
-                            "this is. Set labels, whose number does; for YOLOX set "
-                            "postprocess=yolox.",
+    return gdl_head_refuse (model, error,
+                            "for an input of %dx%d, the shape does not tell which YOLO layout this "
+                            "is. Set labels, whose number does; for YOLOX set postprocess=yolox.",
                             model->width, model->height);
   if (in_columns == on_lines)
-    return gdl_head_refuse (
-               HEAD, model, error,
-               "with %u labels it needs one of [batch,%u,anchors], [batch,anchors,%u], "
-               "[batch,anchors,%u] and [batch,boxes,%u]. Set labels to this model's "
-               "file, or postprocess to the model's kind.",
-               model->n_labels, n_fields, n_fields, n_fields + 1, 6 + extras) ||
+    return gdl_head_refuse (model, error,
+                            "with %u labels it needs one of [batch,%u,anchors], "
+                            "[batch,anchors,%u], [batch,anchors,%u] and [batch,boxes,%u]. Set "
+                            "labels to this model's file, or postprocess to the model's kind.",
+                            model->n_labels, n_fields, n_fields, n_fields + 1, 6 + extras) ||
            gdl_labels_explain (model->labels, error);
   if (in_columns || table->columns == n_fields)
     *anchors = gdl_table_to_anchors (table, GDL_ANCHOR_CLASSES, in_columns);
@@ -130,7 +127,7 @@ settle_layout (const GdlModelShape *model, const GdlHeadOptions *options, const 
     *anchors = gdl_table_to_anchors (table, GDL_ANCHOR_LISTED, FALSE);
     return gdl_head_check_uncounted_labels (model, FALSE, error);
   }
-  if (!gdl_table_check_batch (HEAD, model, table, error))
+  if (!gdl_table_check_batch (model, table, error))
     return FALSE;
   if (is_end_to_end (model, table)) {
     *anchors = gdl_table_to_anchors (table, GDL_ANCHOR_FINAL, FALSE);
@@ -163,11 +160,11 @@ settle_layout (const GdlModelShape *model, const GdlHeadOptions *options, const 
       return TRUE;
   }
   if (model->n_labels == 1 && table->extras == 0 && anchors->n_classes == 1 + COCO_KEYPOINT_VALUES)
-    return gdl_head_refuse (HEAD, model, error,
+    return gdl_head_refuse (model, error,
                             "it has room for one class and 17 keypoints. If that is what it holds, "
                             "set keypoint-shape=17,3; if not, set labels to this model's file.") ||
            gdl_labels_explain (model->labels, error);
-  return gdl_head_check_labels (HEAD, model, anchors->n_classes, error);
+  return gdl_head_check_labels (model, anchors->n_classes, error);
 }
 
 static gboolean
@@ -176,12 +173,11 @@ find_table (const GdlModelShape *model, const GdlHeadOptions *options, GdlTable 
 {
   const gboolean has_masks = find_prototypes (model) >= 0;
 
-  if (!gdl_table_find (HEAD, model, table, error))
+  if (!gdl_table_find (model, table, error))
     return FALSE;
   if (has_masks && options->n_keypoints > 0)
-    return gdl_head_refuse (HEAD, model, error,
-                            "it has mask prototypes, and so no keypoints. Leave keypoint-shape "
-                            "unset.");
+    return gdl_head_refuse (
+        model, error, "it has mask prototypes, and so no keypoints. Leave keypoint-shape unset.");
   table->extras = has_masks ? GDL_MASK_PROTOTYPES : options->n_keypoints * options->keypoint_size;
   return TRUE;
 }
@@ -193,7 +189,7 @@ identify (const GdlModelShape *model, GHashTable *metadata)
   const gboolean has_masks = find_prototypes (model) >= 0;
   GdlTable table = {0};
 
-  if (!gdl_table_find (HEAD, model, &table, NULL) || !table.batched)
+  if (!gdl_table_find (model, &table, NULL) || !table.batched)
     return FALSE;
   if (gdl_metadata_get (metadata, "stride") && gdl_metadata_get (metadata, "names"))
     return !task || g_str_equal (task, has_masks ? "segment" : "detect") ||
@@ -228,14 +224,14 @@ add_prototypes (const GdlModelShape *model, const GdlHeadBatch *batch, GdlExtras
 
   if (model->width == 0 || model->height == 0 || MIN (shape[2], shape[3]) < 1 ||
       MAX (shape[2], shape[3]) > GDL_MAX_TENSOR_SIDE)
-    return gdl_head_refuse (HEAD, model, error,
+    return gdl_head_refuse (model, error,
                             "masks need a picture as the input, and prototypes of 1 to %d cells "
-                            "along a side. Set postprocess=none for the raw tensors.",
+                            "along a side. " GDL_NO_HEAD,
                             GDL_MAX_TENSOR_SIDE);
   params->prototypes = gdl_head_get_values (batch, output);
   params->prototype_height = shape[2];
   params->prototype_width = shape[3];
-  return gdl_head_check_batch (HEAD, model, shape[0], error);
+  return gdl_head_check_batch (model, shape[0], error);
 }
 
 static gboolean

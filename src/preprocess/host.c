@@ -16,6 +16,8 @@
 
 #ifdef __SSE__
 #include <xmmintrin.h>
+
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackpreprocess", "Frames to model input")
 #endif
 
 /* A smaller cache only means that some lines are filtered again. */
@@ -29,6 +31,7 @@ typedef struct {
 } Offsets;
 
 struct GdlHostPath {
+  const gchar *logged; /* how the last item was run */
   GdlPreprocessParams params;
   GdlStyle style;
   GdlTone tone;
@@ -387,6 +390,14 @@ gdl_host_path_run_plain (GdlHostPath *path, const GdlPreprocessItem *item)
 void
 gdl_host_path_run (GdlHostPath *path, const GdlPreprocessItem *item)
 {
-  if (!gdl_host_avx2_run (path->scratch, item))
+  const gboolean has_run = gdl_host_avx2_run (path->scratch, item);
+  const gchar *how = has_run ? "AVX2"
+                             : "plain C: AVX2 needs such a CPU, 8-bit SDR, bilinear or nearest, no "
+                               "quarter turn and a moderate scale";
+
+  if (how != path->logged)
+    GST_DEBUG ("%s is converted by %s", item->frame->format->name, how);
+  path->logged = how;
+  if (!has_run)
     gdl_host_path_run_plain (path, item);
 }

@@ -12,7 +12,9 @@ component_of (const GstVideoFormatInfo *format, guint index)
   return GST_VIDEO_FORMAT_INFO_IS_GRAY (format) ? 0 : index;
 }
 
-/* GStreamer's table puts the V of P010 and its kin at 1, counting words; elsewhere it counts bytes.
+/* Upstream fault: GStreamer's table puts the V of P010 and its kin at 1, counting words; elsewhere
+ * it counts bytes. Seen in 1.28.1.
+ * https://gitlab.freedesktop.org/gstreamer/gstreamer/-/blob/1.28.1/subprojects/gst-plugins-base/gst-libs/gst/video/video-format.c
  */
 static guint
 first_sample_offset (const GstVideoFormatInfo *format, guint component)

@@ -5,6 +5,8 @@
 
 #include "preprocess/paths.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackpreprocess", "Frames to model input")
+
 struct GdlPreprocessor {
   GdlDevice *device;
   GdlHostPath *host; /* NULL on a CUDA device */
@@ -27,6 +29,8 @@ gdl_preprocessor_new (GdlDevice *device)
 {
   GdlPreprocessor *preprocessor = g_new0 (GdlPreprocessor, 1);
 
+  GST_INFO ("preprocessing runs %s, since the device is %s",
+            gdl_device_is_cuda (device) ? "in CUDA kernels" : "in C", gdl_device_get_name (device));
   preprocessor->device = device;
   if (!gdl_device_is_cuda (device))
     preprocessor->host = gdl_host_path_new ();

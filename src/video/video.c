@@ -5,7 +5,7 @@
 
 #include "video/video.h"
 
-GDL_DEFINE_DEBUG_CATEGORY ("dlpack", "The element")
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackvideo", "What caps say about pictures")
 
 #define MAX_STANDARD_DEFINITION_LINES 576
 
@@ -142,6 +142,11 @@ gdl_video_set_caps (GdlVideo *video, const GstCaps *caps, const gchar *colorimet
     return FALSE;
 
   fill_colorimetry (&colour, &info);
+  GST_DEBUG ("%dx%d %s is read as %s range with matrix %d and transfer %d: the caps say %s, "
+             "colorimetry says %s, and the rest follows from the height",
+             info.width, info.height, GST_VIDEO_INFO_NAME (&info),
+             colour.range == GST_VIDEO_COLOR_RANGE_0_255 ? "full" : "limited", colour.matrix,
+             colour.transfer, tagged ? tagged : "nothing", colorimetry ? colorimetry : "nothing");
   video->info = info;
   video->matrix = colour.matrix;
   video->full_range = colour.range == GST_VIDEO_COLOR_RANGE_0_255;

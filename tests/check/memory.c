@@ -212,6 +212,27 @@ GST_START_TEST (mapping_downloads_once_and_again_after_a_loan)
 }
 GST_END_TEST
 
+GST_START_TEST (every_copy_is_logged_with_its_cause)
+{
+  g_autoptr (GdlCopyCounter) counter = gdl_copy_counter_new (NULL, GDL_ZERO_COPY_PREFER);
+  g_auto (GStrv) logs = NULL;
+  g_autofree gchar *log = NULL;
+
+  gst_debug_add_ring_buffer_logger (4096, 0);
+  gst_debug_set_threshold_from_string ("dlpackdevice:LOG", FALSE);
+  gdl_copy_counter_admit (counter, GDL_COPY_UPLOAD, 12, "It is far.", NULL);
+  gdl_copy_counter_admit (counter, GDL_COPY_UPLOAD, 34, "It is far.", NULL);
+  logs = gst_debug_ring_buffer_logger_get_logs ();
+  gst_debug_remove_ring_buffer_logger ();
+  gst_debug_unset_threshold_for_name ("dlpackdevice");
+  log = g_strjoinv (NULL, logs);
+  fail_unless (g_regex_match_simple (
+                   "INFO.* 12 to upload-bytes. It is far.\n.*LOG.* 34 to upload-bytes. It is far",
+                   log, 0, 0),
+               "%s", log);
+}
+GST_END_TEST
+
 GST_START_TEST (an_explicit_copy_packs_pitched_and_transposed_tensors)
 {
   g_autoptr (GstMemory) storage = make_ramp (4, 8);
@@ -355,6 +376,7 @@ make_suite (void)
   tcase_add_test (tests, a_pool_reuses_only_what_nobody_holds);
   tcase_add_test (tests, running_out_of_memory_names_the_remedy_and_loses_nothing);
   tcase_add_test (tests, mapping_downloads_once_and_again_after_a_loan);
+  tcase_add_test (tests, every_copy_is_logged_with_its_cause);
   tcase_add_test (tests, an_explicit_copy_packs_pitched_and_transposed_tensors);
   tcase_add_test (tests, tensors_of_one_name_are_told_apart_by_element);
   tcase_add_test (tests, detections_survive_making_a_buffer_writable);

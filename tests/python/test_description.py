@@ -334,3 +334,25 @@ def test_a_missing_package_is_named(tmp_path):
     (error,) = result.errors
     assert "pip install transformers" in error
     assert "Traceback" not in error
+
+
+def test_the_log_gives_each_decision_with_its_reason(tmp_path):
+    model = described.save(tmp_path / "net.onnx", [1, 3, 24, 32], {"scores": [[0.1, 0.9]]})
+    (tmp_path / "pets.txt").write_text("cat\ndog\n")
+    (tmp_path / "net.modelinfo").write_text("labels=pets.txt\nfit=crop\ncrop-fraction=0.5\n")
+    log = launch(
+        "videotestsrc num-buffers=1 ! video/x-raw,format=NV12,width=64,height=48"
+        f" ! dlpackinfer model={model} device=cpu fit=stretch ! fakesink",
+        env={"GST_DEBUG": "dlpack*:5"},
+    ).check()
+    for category, words in [
+        ("config", "fit=stretch, from property"),
+        ("config", "width=32, from the model"),
+        ("config", r"crop-fraction from \S+modelinfo:3 is left out, because fit is overridden"),
+        ("postprocess", "auto chose classify, by 2 labels.*'scores'"),
+        ("preprocess", "32x24 float32 nchw, by the settings and the model's declared input"),
+        ("preprocess", "NV12 is converted by"),
+        ("video", "NV12 is read as limited range"),
+        ("device", "device=cpu was asked for"),
+    ]:
+        assert re.search(f"dlpack{category} .*{words}", log.stderr), words
