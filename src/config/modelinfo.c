@@ -24,7 +24,7 @@ static const gchar *const element_only[] = {
 
 /* What GKeyFile does not take for a comment: a line that starts with a semicolon, and a # that
  * follows a blank, outside a value's quotes. */
-#define COMMENT "^[#;].*|^(?:[^[=][^=]*+=[ \\t]*+(?:\"[^\"]*+\"|'[^']*+'))?+.*?\\K[ \\t]#.*"
+#define COMMENT "^[#;].*|^(?:[^[=][^=]*+=(?:[ \\t]*+(?:\"[^\"]*+\"|'[^']*+'))?+)?+.*?\\K[ \\t]#.*"
 
 /* GKeyFile needs a group above a key, and gives the key Encoding a meaning in the first group. */
 #define PREAMBLE "[*]\n[**]\n"

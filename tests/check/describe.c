@@ -180,7 +180,7 @@ GST_START_TEST (stored_values_stay_as_written)
       {"labels=/ਊ", "/ਊ"},
       {"\ufeff  LABELS\u00a0=\u00a0/a b\u00a0\r\n", "/a b"},
       {"#labels=/a\n;labels=/b\n  # [c\nlabels=/d\r[x]\rlabels=\"/d\"", "/d"},
-      {"[x]\nEncoding=BGR\nname[de]=Netz\nmade by=me\nlabels=/a", "/a"},
+      {"[x]\nEncoding=BGR\nname[de]=Netz\nmade by #2=me\nlabels=/a", "/a"},
   };
   g_autofree gchar *beside = g_build_filename (folder, "a\\b.txt", NULL);
 
