@@ -17,22 +17,25 @@
 static GQuark
 contents_quark (void)
 {
-  return g_quark_from_static_string ("gst-dlpack-envelope-contents");
+  return g_quark_from_static_string ("gst-dlpack-wrapper-contents");
 }
 
-/* An appsink keeps the buffer that was pulled last until the next pull, which would pin a decoder
- * surface and make every frame look shared. So it is given an envelope to keep. */
+/* Upstream fault: an appsink keeps the buffer that was pulled last until the next pull; seen in
+ * 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/main/subprojects/gst-plugins-base/gst-libs/gst/app/gstappsink.c
+ * That would pin a decoder surface and make every frame look shared. So it is given an empty
+ * wrapper to keep. */
 static GstPadProbeReturn
-put_in_envelope (GstPad *pad, GstPadProbeInfo *info, gpointer unused)
+wrap_buffer (GstPad *pad, GstPadProbeInfo *info, gpointer unused)
 {
   GstBuffer *buffer = GST_PAD_PROBE_INFO_BUFFER (info);
-  GstBuffer *envelope = gst_buffer_new ();
+  GstBuffer *wrapper = gst_buffer_new ();
 
-  gst_buffer_copy_into (envelope, buffer, GST_BUFFER_COPY_FLAGS | GST_BUFFER_COPY_TIMESTAMPS, 0,
+  gst_buffer_copy_into (wrapper, buffer, GST_BUFFER_COPY_FLAGS | GST_BUFFER_COPY_TIMESTAMPS, 0,
                         (gsize)-1);
-  gst_mini_object_set_qdata (GST_MINI_OBJECT (envelope), contents_quark (), buffer,
+  gst_mini_object_set_qdata (GST_MINI_OBJECT (wrapper), contents_quark (), buffer,
                              (GDestroyNotify)gst_buffer_unref);
-  GST_PAD_PROBE_INFO_DATA (info) = envelope;
+  GST_PAD_PROBE_INFO_DATA (info) = wrapper;
   return GST_PAD_PROBE_OK;
 }
 
@@ -61,8 +64,10 @@ is_flushing (GstPad *pad)
   return GST_PAD_IS_FLUSHING (pad);
 }
 
-/* A sink whose first buffer comes as it is being set playing takes buffers before that call is
- * over. Once full it would wait with a lock that the call needs, and the caller may be the one who
+/* Upstream fault: a sink whose first buffer comes as it is being set playing takes buffers before
+ * that call is over; seen in 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/main/subprojects/gstreamer/libs/gst/base/gstbasesink.c
+ * Once full it would wait with a lock that the call needs, and the caller may be the one who
  * pulls. So a buffer waits here, where it holds no such lock. */
 static GstPadProbeReturn
 let_state_change_finish (GstPad *pad, GstPadProbeInfo *info, gpointer sink)
@@ -100,7 +105,7 @@ gst_dlpack_app_sink_prepare (GstElement *sink)
   GstPad *pad;
 
   g_return_if_fail (GST_IS_APP_SINK (sink));
-  /* A second envelope would hide the first. */
+  /* A second wrapper would hide the first. */
   if (!g_object_replace_data (G_OBJECT (sink), "dlpack-prepared", NULL, sink, NULL, NULL))
     return;
   pad = GST_BASE_SINK_PAD (sink);
@@ -110,9 +115,9 @@ gst_dlpack_app_sink_prepare (GstElement *sink)
   gst_pad_add_probe (pad, GST_PAD_PROBE_TYPE_QUERY_DOWNSTREAM | GST_PAD_PROBE_TYPE_PUSH,
                      propose_allocation, sink, NULL);
   gst_pad_add_probe (pad, GST_PAD_PROBE_TYPE_BUFFER, let_state_change_finish, sink, NULL);
-  /* Envelopes are empty, so a queue that is bounded in bytes needs the real buffers. */
+  /* Wrappers are empty, so a queue that is bounded in bytes needs the real buffers. */
   if (gst_app_sink_get_max_bytes (GST_APP_SINK (sink)) == 0)
-    gst_pad_add_probe (pad, GST_PAD_PROBE_TYPE_BUFFER, put_in_envelope, NULL, NULL);
+    gst_pad_add_probe (pad, GST_PAD_PROBE_TYPE_BUFFER, wrap_buffer, NULL, NULL);
 }
 
 GstBuffer *

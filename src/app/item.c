@@ -1,9 +1,9 @@
-/* GstDLPackItem.
+/* GstDLPackItem: the next thing that a runner has for its user.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "app/item.h"
+#include "app/runner.h"
 
 struct _GstDLPackItem {
   GstDLPackItemKind kind;
@@ -16,24 +16,24 @@ struct _GstDLPackItem {
 G_DEFINE_BOXED_TYPE (GstDLPackItem, gst_dlpack_item, gst_dlpack_item_ref, gst_dlpack_item_unref)
 
 GstDLPackItem *
-gdl_item_new (gchar *stream, GstDLPackItemKind kind, GstMessage *message)
+gdl_runner_take_item (GstDLPackRunner *runner)
 {
-  GstDLPackItem *item = g_atomic_rc_box_new0 (GstDLPackItem);
+  /* The end is read first, so that no message can slip in between the last look and it. */
+  const gboolean has_ended = gst_dlpack_runner_has_ended (runner);
+  GstDLPackItem item = {.message = gst_dlpack_runner_pop_message (runner)};
 
-  item->kind = kind;
-  item->stream = g_ref_string_acquire (stream);
-  item->message = message;
-  return item;
-}
-
-GstDLPackItem *
-gdl_item_new_frame (gchar *stream, GstBuffer *buffer, GstCaps *caps)
-{
-  GstDLPackItem *item = gdl_item_new (stream, GST_DLPACK_ITEM_FRAME, NULL);
-
-  item->buffer = buffer;
-  item->caps = caps;
-  return item;
+  if (item.message) {
+    item.kind = GST_DLPACK_ITEM_MESSAGE;
+  } else if ((item.buffer = gst_dlpack_runner_pull (runner, &item.caps, NULL))) {
+    item.kind = GST_DLPACK_ITEM_FRAME;
+  } else if (has_ended) {
+    item.kind = GST_DLPACK_ITEM_END;
+    gst_message_replace (&item.message, gst_dlpack_runner_get_error (runner));
+  } else {
+    return NULL;
+  }
+  item.stream = g_ref_string_acquire (gdl_runner_get_name (runner));
+  return g_atomic_rc_box_dup (sizeof item, &item);
 }
 
 static void

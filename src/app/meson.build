@@ -9,3 +9,7 @@ core_sources += files(
   'runner.c',
   'streams.c',
 )
+
+# The library does not export it, so the Python extension has a copy.
+source_scheduler = files('source-scheduler.c')
+core_sources += source_scheduler

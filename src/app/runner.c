@@ -84,8 +84,9 @@ on_appsrc_buffer (GstPad *pad, GstPadProbeInfo *info, gpointer self)
   return GST_PAD_PROBE_OK;
 }
 
-/* An appsrc's caps may state only a frame rate, and get the rest from the first frame. Until then
- * they are no format, and videoconvert divides by their missing height. */
+/* Upstream fault: videoconvert divides by a height that the caps lack; seen in 1.28.1.
+ * https://github.com/GStreamer/gstreamer/blob/main/subprojects/gst-plugins-base/gst/videoconvertscale/gstvideoconvertscale.c
+ * An appsrc's caps may state only a frame rate, and get the rest from the first frame. */
 static GstPadProbeReturn
 drop_partial_caps (GstPad *pad, GstPadProbeInfo *info, gpointer unused)
 {

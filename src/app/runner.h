@@ -22,6 +22,9 @@ void gdl_runner_unref (GstDLPackRunner *runner);
 /* A GRefString. */
 gchar *gdl_runner_get_name (const GstDLPackRunner *runner);
 
+/* A message, else a frame, else the end. It does not wait, and gives NULL where there is none. */
+GstDLPackItem *gdl_runner_take_item (GstDLPackRunner *runner);
+
 /* The monotonic time at which to ask for the end again even with no notification, or G_MAXINT64. */
 gint64 gdl_runner_get_deadline (GstDLPackRunner *runner);
 

@@ -11,7 +11,6 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "app/item.h"
 #include "app/pipeline-factory.h"
 #include "app/runner.h"
 
@@ -26,7 +25,7 @@ typedef struct {
   GstDLPackStreams *streams;
   GstDLPackRunner *runner;
   GList link;
-  GQueue *line; /* the queue that has @link, if any */
+  GQueue *queue; /* the queue that has @link, if any */
   gint64 retry;
 } Member;
 
@@ -47,15 +46,15 @@ G_DEFINE_FINAL_TYPE (GstDLPackStreams, gst_dlpack_streams, G_TYPE_OBJECT)
 /* The functions up to on_activity() are called with the lock. */
 
 static void
-move_to (Member *member, GQueue *line)
+move_to (Member *member, GQueue *queue)
 {
-  if (member->line == line)
+  if (member->queue == queue)
     return;
-  if (member->line)
-    g_queue_unlink (member->line, &member->link);
-  if (line)
-    g_queue_push_tail_link (line, &member->link);
-  member->line = line;
+  if (member->queue)
+    g_queue_unlink (member->queue, &member->link);
+  if (queue)
+    g_queue_push_tail_link (queue, &member->link);
+  member->queue = queue;
 }
 
 /* NULL where @runner has been removed, even if its name has been used again. */
@@ -69,7 +68,7 @@ find_member (GstDLPackStreams *self, GstDLPackRunner *runner)
 
 /* Returns the member's reference. */
 static GstDLPackRunner *
-expel (GstDLPackStreams *self, Member *member)
+forget (GstDLPackStreams *self, Member *member)
 {
   GstDLPackRunner *runner = member->runner;
 
@@ -121,7 +120,7 @@ fail_as_closed (GError **error)
 }
 
 static gboolean
-admit (GstDLPackStreams *self, GstDLPackRunner *runner, GError **error)
+add_member (GstDLPackStreams *self, GstDLPackRunner *runner, GError **error)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
   const gchar *name = gdl_runner_get_name (runner);
@@ -162,7 +161,7 @@ gst_dlpack_streams_add_element (GstDLPackStreams *self, const gchar *name, GstEl
   if (!pipeline)
     return FALSE;
   runner = gdl_runner_new (pipeline, name, on_activity, self);
-  if (!admit (self, runner, error)) {
+  if (!add_member (self, runner, error)) {
     gst_dlpack_runner_stop (runner);
     return FALSE;
   }
@@ -224,7 +223,7 @@ gst_dlpack_streams_remove (GstDLPackStreams *self, const gchar *name)
   else
     stop_member (member);
   g_mutex_lock (&self->lock);
-  while (member->line && is_in_time)
+  while (member->queue && is_in_time)
     is_in_time = g_cond_wait_until (&self->stopped, &self->lock, deadline);
   g_mutex_unlock (&self->lock);
   g_atomic_rc_box_release (member);
@@ -308,32 +307,11 @@ wait_for_turn (GstDLPackStreams *self, gint64 deadline)
   return NULL;
 }
 
-static GstDLPackItem *
-take_item (GstDLPackRunner *runner)
-{
-  /* The end is read first, so that no message can slip in between the last look and it. */
-  const gboolean has_ended = gst_dlpack_runner_has_ended (runner);
-  GstMessage *message = gst_dlpack_runner_pop_message (runner);
-  gchar *name = gdl_runner_get_name (runner);
-  GstBuffer *buffer;
-  GstCaps *caps;
-
-  if (message)
-    return gdl_item_new (name, GST_DLPACK_ITEM_MESSAGE, message);
-  buffer = gst_dlpack_runner_pull (runner, &caps, NULL);
-  if (buffer)
-    return gdl_item_new_frame (name, buffer, caps);
-  if (!has_ended)
-    return NULL;
-  message = gst_dlpack_runner_get_error (runner);
-  return gdl_item_new (name, GST_DLPACK_ITEM_END, message ? gst_message_ref (message) : NULL);
-}
-
 /* NULL where @runner had nothing, or was removed meanwhile. */
 static GstDLPackItem *
 take_turn (GstDLPackStreams *self, GstDLPackRunner *runner)
 {
-  g_autoptr (GstDLPackItem) item = take_item (runner);
+  g_autoptr (GstDLPackItem) item = gdl_runner_take_item (runner);
   const gint64 retry = item ? G_MAXINT64 : gdl_runner_get_deadline (runner);
   GstDLPackRunner *ended = NULL;
   gboolean is_member;
@@ -343,10 +321,10 @@ take_turn (GstDLPackStreams *self, GstDLPackRunner *runner)
   member = find_member (self, runner);
   is_member = member != NULL;
   if (member && item && gst_dlpack_item_get_kind (item) == GST_DLPACK_ITEM_END) {
-    ended = expel (self, member);
+    ended = forget (self, member);
   } else if (member && item) {
     give_turn (self, member);
-  } else if (member && !member->line && retry != G_MAXINT64) {
+  } else if (member && !member->queue && retry != G_MAXINT64) {
     member->retry = retry;
     move_to (member, &self->retries);
     g_cond_signal (&self->changed);

@@ -6,9 +6,8 @@ if not python_dep.found()
   subdir_done()
 endif
 
-# The extension. A new file exports one gdl_py_add_*() function, which native/module.c calls.
+# The extension. A new file defines one GdlPyBinding, which native/module.c lists.
 native_sources = files(
-  'native/audit.c',
   'native/capsule.c',
   'native/element.c',
   'native/file.c',
@@ -16,9 +15,9 @@ native_sources = files(
   'native/memory.c',
   'native/module.c',
   'native/pipeline.c',
-  'native/properties.c',
   'native/reader.c',
   'native/sample.c',
+  'native/scheduler.c',
   'native/streams.c',
   'native/values.c',
   'native/video.c',

@@ -1,4 +1,4 @@
-/* The runner, removing a stream, a prepared appsink, and the reader's properties.
+/* The runner, the scheduler, removing a stream, a prepared appsink, and the reader's properties.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -6,6 +6,7 @@
 #include "support.h"
 
 #include "app/runner.h"
+#include "app/source-scheduler.h"
 #include "common/report.h"
 
 #include <glib/gstdio.h>
@@ -230,6 +231,30 @@ GST_START_TEST (a_removal_waits_for_no_element_and_closing_waits_for_all)
 }
 GST_END_TEST
 
+GST_START_TEST (each_part_of_a_file_counts_as_open_and_a_live_source_does_not)
+{
+  g_autofree GdlSourceScheduler *scheduler = gdl_source_scheduler_new (4, 2, FALSE);
+  guint position;
+
+  fail_unless (gdl_source_scheduler_open_next (scheduler, &position) && position == 0);
+  fail_if (gdl_source_scheduler_may_split (scheduler));
+  fail_unless (gdl_source_scheduler_update (scheduler, 0, 1, FALSE));
+  fail_if (gdl_source_scheduler_update (scheduler, 0, 2, FALSE));
+  fail_if (gdl_source_scheduler_open_next (scheduler, &position));
+
+  gdl_source_scheduler_update (scheduler, 0, 1, TRUE);
+  fail_unless (gdl_source_scheduler_open_next (scheduler, &position) && position == 1);
+  fail_unless (gdl_source_scheduler_open_next (scheduler, &position) && position == 2);
+  fail_if (gdl_source_scheduler_open_next (scheduler, &position));
+
+  gdl_source_scheduler_skip_to (scheduler, G_MAXUINT);
+  gdl_source_scheduler_close (scheduler, 0);
+  gdl_source_scheduler_close (scheduler, 1);
+  fail_if (gdl_source_scheduler_open_next (scheduler, &position));
+  fail_unless (gdl_source_scheduler_may_split (scheduler));
+}
+GST_END_TEST
+
 GST_START_TEST (a_reader_that_has_started_refuses_every_property)
 {
   static const gchar *const settings[][2] = {{"batch", "7"}, {"max-fps", "7"}, {"width", "7"}};
@@ -267,6 +292,7 @@ make_suite (void)
   tcase_add_test (tests, a_source_bin_that_fails_delivers_what_it_holds);
   tcase_add_loop_test (tests, a_removal_waits_for_no_element_and_closing_waits_for_all, 0,
                        N_PLACES);
+  tcase_add_test (tests, each_part_of_a_file_counts_as_open_and_a_live_source_does_not);
   tcase_add_test (tests, a_reader_that_has_started_refuses_every_property);
   return suite;
 }

@@ -6,6 +6,8 @@ import gc
 import itertools
 import os
 import shutil
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -161,6 +163,16 @@ def test_clips_come_from_one_source_and_tails_repeat_their_last_frame(device, ro
     assert_pixels(batches, [resized(decoded(path)) for path in paths])
 
 
+def test_the_log_gives_the_reasons(monkeypatch):
+    script = (
+        "import gstdlpack, sys; list(gstdlpack.open([sys.argv[1]] * 3, device='cpu', max_open=2))"
+    )
+    monkeypatch.setenv("GST_DEBUG", "dlpackreader:5,dlpacksources:5")
+    log = subprocess.run([sys.executable, "-c", script, video(3)], capture_output=True, text=True)
+    for decision in "on cpu", "2 at a time, as max-open says", "is a file", "up to 1 decoders":
+        assert decision in log.stderr
+
+
 def test_mean_and_std_as_sequences(device):
     path, mean, std = video(3), (0.485, 0.456, 0.406), np.array([0.229, 0.224, 0.225])
     (batch,) = gstdlpack.open(path, size=SIZE, batch=3, device=device, mean=mean, std=std)
@@ -206,12 +218,20 @@ def test_shortest_edge_starts_a_batch_where_the_size_changes(device, clip):
     assert_pixels([wide, tall], references)
 
 
-def test_reading_ahead_is_bounded_and_a_held_batch_is_never_overwritten(device):
+@pytest.mark.parametrize("prefetch", [1, 3])
+def test_reading_ahead_stops_after_prefetch_batches(prefetch):
+    with read(video(60), "cpu", batch=2, prefetch=prefetch) as reader:
+        next(reader)
+        # However busy the machine is, this gives the first reader time to get far too far.
+        assert len(list(read([video(60)] * 3, "cpu", batch=60, max_open=1))) == 3
+    # The batch that was taken, those ahead, and the frame that waits for room.
+    assert reader.reports[0].frames == 2 + 2 * prefetch + 1
+
+
+def test_a_held_batch_is_never_overwritten_and_the_others_are_reused(device):
     path = video(60)
     with read([path] * 4, device, batch=2, prefetch=2, max_open=1) as reader:
         held = next(reader)
-        time.sleep(0.3)
-        assert reader.stats["sources-closed"] == 0
         pointers = {batch.data_ptr for batch in reader}
     assert held.data_ptr not in pointers
     # Two ahead, two in this loop's hands, and eight that are on their way back.

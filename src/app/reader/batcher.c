@@ -21,7 +21,7 @@ typedef struct {
   guint n_reserved; /* slots */
   guint n_open;     /* those of them that are not committed yet */
   gboolean sealed;
-} Draft;
+} PendingBatch;
 
 struct GdlBatcher {
   guint rows, clip, depth;
@@ -30,7 +30,7 @@ struct GdlBatcher {
   GMutex lock; /* guards what follows; never held while a tensor is released */
   GCond has_room, has_batch;
   GdlPool *pool;
-  GQueue drafts; /* the oldest first; all but the last are sealed */
+  GQueue queue; /* the oldest first; all but the last are sealed */
   guint n_retiring;
   gboolean allocating, finished, stopped;
   GError *error;
@@ -87,16 +87,16 @@ gdl_batcher_unref (GdlBatcher *batcher)
 }
 
 static gboolean
-is_complete (const Draft *draft)
+is_complete (const PendingBatch *pending)
 {
-  return draft && draft->sealed && draft->n_open == 0;
+  return pending && pending->sealed && pending->n_open == 0;
 }
 
 /* This and the next two are called with the lock. */
 static void
 seal_last (GdlBatcher *batcher)
 {
-  Draft *last = g_queue_peek_tail (&batcher->drafts);
+  PendingBatch *last = g_queue_peek_tail (&batcher->queue);
 
   if (last)
     last->sealed = TRUE;
@@ -114,12 +114,12 @@ set_error (GdlBatcher *batcher, const GError *error)
 
 /* It drops the lock meanwhile, because an allocation can wait for the GPU. */
 static void
-add_draft (GdlBatcher *batcher, const GdlTensorInfo *image)
+add_pending (GdlBatcher *batcher, const GdlTensorInfo *image)
 {
   GdlTensorInfo whole = {.dtype = image->dtype, .ndim = 1, .shape = {batcher->rows}};
   g_autoptr (GError) error = NULL;
   GstMemory *memory;
-  Draft *draft;
+  PendingBatch *pending;
 
   if (batcher->clip)
     whole.shape[whole.ndim++] = batcher->clip;
@@ -146,29 +146,30 @@ add_draft (GdlBatcher *batcher, const GdlTensorInfo *image)
     set_error (batcher, error);
     return;
   }
-  draft = g_new (Draft, 1);
-  *draft = (Draft){.batch = gdl_batch_new (memory, MAX (batcher->clip, 1)), .image = *image};
-  g_queue_push_tail (&batcher->drafts, draft);
+  pending = g_new (PendingBatch, 1);
+  *pending =
+      (PendingBatch){.batch = gdl_batch_new (memory, MAX (batcher->clip, 1)), .image = *image};
+  g_queue_push_tail (&batcher->queue, pending);
 }
 
 /* This and the next are called with the lock. */
 static gboolean
 may_go_ahead (GdlBatcher *batcher)
 {
-  const Draft *last = g_queue_peek_tail (&batcher->drafts);
-  const guint64 n_drafts = batcher->drafts.length + 1;
+  const PendingBatch *last = g_queue_peek_tail (&batcher->queue);
+  const guint64 n_pending = batcher->queue.length + 1;
 
-  return !is_complete (g_queue_peek_nth (&batcher->drafts, batcher->depth - 1)) &&
-         n_drafts * batcher->rows <= MOST_FRAMES_AHEAD &&
-         n_drafts * last->batch->memory->size <= MOST_BYTES_AHEAD;
+  return !is_complete (g_queue_peek_nth (&batcher->queue, batcher->depth - 1)) &&
+         n_pending * batcher->rows <= MOST_FRAMES_AHEAD &&
+         n_pending * last->batch->memory->size <= MOST_BYTES_AHEAD;
 }
 
 /* NULL once the batcher has failed or stopped. */
-static Draft *
+static PendingBatch *
 wait_for_room (GdlBatcher *batcher, const GdlTensorInfo *image, const gint *is_aborted)
 {
   while (!batcher->stopped && !batcher->error && !(is_aborted && g_atomic_int_get (is_aborted))) {
-    Draft *last = g_queue_peek_tail (&batcher->drafts);
+    PendingBatch *last = g_queue_peek_tail (&batcher->queue);
 
     if (last && !last->sealed) {
       if (memcmp (last->image.shape, image->shape, sizeof image->shape) == 0)
@@ -176,39 +177,33 @@ wait_for_room (GdlBatcher *batcher, const GdlTensorInfo *image, const gint *is_a
       seal_last (batcher);
     }
     if (batcher->allocating || batcher->n_retiring >= MOST_RETIRING ||
-        (batcher->drafts.length >= batcher->depth && !(is_aborted && may_go_ahead (batcher))))
+        (batcher->queue.length >= batcher->depth && !(is_aborted && may_go_ahead (batcher))))
       g_cond_wait (&batcher->has_room, &batcher->lock);
     else
-      add_draft (batcher, image);
+      add_pending (batcher, image);
   }
   return NULL;
 }
 
 gboolean
-gdl_batcher_reserve_ahead (GdlBatcher *batcher, const GdlTensorInfo *image, guint n_frames,
-                           const gint *is_aborted, GdlSpan *span)
+gdl_batcher_reserve (GdlBatcher *batcher, const GdlTensorInfo *image, guint n_frames,
+                     const gint *is_aborted, GdlSpan *span)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&batcher->lock);
   const guint n_slots = batcher->rows * MAX (batcher->clip, 1);
   const guint wanted = batcher->is_for_one ? n_slots : batcher->clip ? batcher->clip : n_frames;
-  Draft *draft = wait_for_room (batcher, image, is_aborted);
+  PendingBatch *pending = wait_for_room (batcher, image, is_aborted);
 
-  if (!draft)
+  if (!pending)
     return FALSE;
-  span->batch = gst_dlpack_batch_ref (draft->batch);
-  span->next = draft->n_reserved;
+  span->batch = gst_dlpack_batch_ref (pending->batch);
+  span->next = pending->n_reserved;
   span->end = MIN (span->next + wanted, n_slots);
   span->length = span->end - span->next;
-  draft->n_reserved = span->end;
-  draft->n_open += span->length;
-  draft->sealed = span->end == n_slots;
+  pending->n_reserved = span->end;
+  pending->n_open += span->length;
+  pending->sealed = span->end == n_slots;
   return TRUE;
-}
-
-gboolean
-gdl_batcher_reserve (GdlBatcher *batcher, const GdlTensorInfo *image, guint n_frames, GdlSpan *span)
-{
-  return gdl_batcher_reserve_ahead (batcher, image, n_frames, NULL, span);
 }
 
 void
@@ -225,13 +220,13 @@ gdl_batcher_commit (GdlBatcher *batcher, GdlSpan *span)
   g_autoptr (GstDLPackBatch) batch = g_steal_pointer (&span->batch);
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&batcher->lock);
 
-  for (GList *link = batcher->drafts.head; link; link = link->next) {
-    Draft *draft = link->data;
+  for (GList *link = batcher->queue.head; link; link = link->next) {
+    PendingBatch *pending = link->data;
 
-    if (draft->batch != batch)
+    if (pending->batch != batch)
       continue;
-    draft->n_open -= span->length;
-    if (is_complete (draft) && !link->prev)
+    pending->n_open -= span->length;
+    if (is_complete (pending) && !link->prev)
       g_cond_broadcast (&batcher->has_batch);
     break;
   }
@@ -255,19 +250,19 @@ gdl_batcher_fail (GdlBatcher *batcher, const GError *error)
 }
 
 static void
-draft_free (gpointer data)
+pending_free (gpointer data)
 {
-  Draft *draft = data;
+  PendingBatch *pending = data;
 
-  gst_dlpack_batch_unref (draft->batch);
-  g_free (draft);
+  gst_dlpack_batch_unref (pending->batch);
+  g_free (pending);
 }
 
 void
 gdl_batcher_stop (GdlBatcher *batcher)
 {
   g_autoptr (GdlPool) pool = NULL;
-  GQueue drafts;
+  GQueue queue;
 
   g_mutex_lock (&batcher->lock);
   batcher->stopped = TRUE;
@@ -276,10 +271,10 @@ gdl_batcher_stop (GdlBatcher *batcher)
   while (batcher->allocating)
     g_cond_wait (&batcher->has_room, &batcher->lock);
   pool = batcher->is_for_one ? NULL : g_steal_pointer (&batcher->pool);
-  drafts = batcher->drafts;
-  g_queue_init (&batcher->drafts);
+  queue = batcher->queue;
+  g_queue_init (&batcher->queue);
   g_mutex_unlock (&batcher->lock);
-  g_queue_clear_full (&drafts, draft_free);
+  g_queue_clear_full (&queue, pending_free);
 }
 
 static void
@@ -304,21 +299,21 @@ on_retired (gpointer data, GstMiniObject *whole)
 }
 
 /* The consumer gets a slice, even of a full batch: the slice goes when the consumer drops it, and
- * the whole only when the consumer's work has finished too. Takes @draft. */
+ * the whole only when the consumer's work has finished too. Takes @pending. */
 static GstDLPackBatch *
-publish (GdlBatcher *batcher, Draft *draft)
+publish (GdlBatcher *batcher, PendingBatch *pending)
 {
-  GstDLPackBatch *batch = draft->batch;
+  GstDLPackBatch *batch = pending->batch;
   g_autoptr (GstMemory) whole = batch->memory;
 
-  batch->memory = gdl_memory_slice (whole, 0, draft->n_reserved / batch->slots_per_row);
+  batch->memory = gdl_memory_slice (whole, 0, pending->n_reserved / batch->slots_per_row);
   gst_mini_object_weak_ref (GST_MINI_OBJECT_CAST (batch->memory), on_dropped, batcher);
   gst_mini_object_weak_ref (GST_MINI_OBJECT_CAST (whole), on_retired,
                             g_atomic_rc_box_acquire (batcher));
   batcher->n_batches++;
-  for (guint slot = 0; slot < draft->n_reserved; slot++)
+  for (guint slot = 0; slot < pending->n_reserved; slot++)
     batcher->n_frames += batch->origins[slot].is_filled && !batch->origins[slot].is_padding;
-  g_free (draft);
+  g_free (pending);
   return batch;
 }
 
@@ -328,7 +323,7 @@ pop_until (GdlBatcher *batcher, gint64 deadline, gboolean *ended, GError **error
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&batcher->lock);
 
   *ended = FALSE;
-  while (batcher->stopped || !is_complete (g_queue_peek_head (&batcher->drafts))) {
+  while (batcher->stopped || !is_complete (g_queue_peek_head (&batcher->queue))) {
     *ended = batcher->stopped || batcher->error || batcher->finished;
     if (batcher->error && !batcher->stopped)
       g_propagate_error (error, g_error_copy (batcher->error));
@@ -338,7 +333,7 @@ pop_until (GdlBatcher *batcher, gint64 deadline, gboolean *ended, GError **error
   g_cond_broadcast (&batcher->has_room);
   /* Another consumer may be waiting for the next. */
   g_cond_broadcast (&batcher->has_batch);
-  return publish (batcher, g_queue_pop_head (&batcher->drafts));
+  return publish (batcher, g_queue_pop_head (&batcher->queue));
 }
 
 GstDLPackBatch *

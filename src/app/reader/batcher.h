@@ -25,15 +25,13 @@ GdlBatcher *gdl_batcher_new_for_one (GdlPool *pool, guint rows);
 void gdl_batcher_unref (GdlBatcher *batcher);
 
 /* Waits for room for pictures like @image, and gives one clip, or else from 1 to @n_frames slots.
- * FALSE once the batcher has failed or stopped. */
+ * FALSE once the batcher has failed or stopped.
+ *
+ * @is_aborted is NULL except for a decoder that is far ahead of the others of its source. That may
+ * go beyond the depth, up to a limit on memory, for as long as the batches before are not complete.
+ * FALSE too once @is_aborted, which is atomic, has been set and gdl_batcher_wake() called. */
 gboolean gdl_batcher_reserve (GdlBatcher *batcher, const GdlTensorInfo *image, guint n_frames,
-                              GdlSpan *span);
-
-/* The same for a decoder that is far ahead of the others of its source. It may go beyond the depth,
- * up to a limit on memory, for as long as the batches before are not complete. FALSE too once
- * @is_aborted, which is atomic, has been set and gdl_batcher_wake() called. */
-gboolean gdl_batcher_reserve_ahead (GdlBatcher *batcher, const GdlTensorInfo *image, guint n_frames,
-                                    const gint *is_aborted, GdlSpan *span);
+                              const gint *is_aborted, GdlSpan *span);
 void gdl_batcher_wake (GdlBatcher *batcher);
 
 /* The work that fills @span is queued, and the batch's memory knows of it. Clears @span. */

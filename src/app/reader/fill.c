@@ -12,6 +12,8 @@
 #include "audit/flow.h"
 #include "decode/parallel.h"
 
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackreader", "Reading sources into batches")
+
 typedef struct {
   GdlFill *fill;
   GdlSlots *slots; /* NULL where frames come in order */
@@ -35,16 +37,19 @@ gdl_fill_share_device (GdlFill *fill, GdlIndex *index, guint n_sources)
 
   /* Two more than there are engines cover the gaps between the decoders' runs. */
   fill->n_decoders =
-      n_engines == 0 || fill->reading->clip ? 1 : (n_engines + 1 + n_sources) / n_sources;
+      n_engines == 0 || fill->context->clip ? 1 : (n_engines + 1 + n_sources) / n_sources;
   fill->decoding->is_one_of_many = n_sources >= 2 * n_engines;
   fill->decoding->n_threads = gdl_decoding_share_cores (n_sources * fill->n_decoders);
+  GST_DEBUG ("source %u gets up to %u decoders: %u sources share %u hardware decoders%s",
+             fill->source, fill->n_decoders, n_sources, n_engines,
+             fill->context->clip ? ", and clips need their frames in order" : "");
 }
 
 static gpointer
 open_output (gpointer data, GError **error)
 {
   const Shared *shared = data;
-  GdlWriter *writer = gdl_writer_new (shared->fill->reading, shared->slots, error);
+  GdlWriter *writer = gdl_writer_new (shared->fill->context, shared->slots, error);
   const Output output = {shared->fill, shared->slots, writer};
 
   gdl_audit_note_start ();
@@ -97,7 +102,7 @@ take_format (Output *output, const GdlFrameFormat *format, GError **error)
   output->format = *format;
   output->video.orientation = format->orientation;
   caps = gdl_frame_format_to_caps (format);
-  return gdl_video_set_caps (&output->video, caps, output->fill->reading->transform.colorimetry,
+  return gdl_video_set_caps (&output->video, caps, output->fill->context->transform.colorimetry,
                              error);
 }
 
@@ -106,9 +111,9 @@ add (Output *output, const GdlPlannedFrame *frame, GstBuffer *buffer, guint64 po
      GError **error)
 {
   GdlFill *fill = output->fill;
-  const guint clip = MAX (fill->reading->clip, 1);
+  const guint clip = MAX (fill->context->clip, 1);
   /* A clip is of the frames that are there, and a sample of those that were planned. */
-  const guint64 place = output->slots || fill->reading->n_samples ? position : output->n_added;
+  const guint64 place = output->slots || fill->context->n_samples ? position : output->n_added;
   const GdlPlacement placement = {
       .origin = {.source = fill->source, .number = frame->number, .pts = frame->time},
       .position = position,
@@ -150,7 +155,7 @@ gdl_fill_run (GdlFill *fill, GdlPlan *plan, GError **error)
 {
   static const GdlParallelSink sink = {
       {count_surfaces, take_frame}, open_output, flush_output, close_output, abort_outputs};
-  Shared shared = {fill, fill->n_decoders > 1 || fill->rows ? gdl_slots_new (fill->reading->batcher)
+  Shared shared = {fill, fill->n_decoders > 1 || fill->rows ? gdl_slots_new (fill->context->batcher)
                                                             : NULL};
   g_autoptr (GError) failure = NULL;
   const gboolean is_done =

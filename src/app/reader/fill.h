@@ -4,11 +4,11 @@
  */
 #pragma once
 
-#include "app/reader/reading.h"
+#include "app/reader/context.h"
 #include "decode/decoder.h"
 
 typedef struct {
-  const GdlReading *reading;
+  const GdlReaderContext *context;
   GdlDecoding *decoding;
   guint source;     /* its place in the reader's list */
   guint n_decoders; /* the most to use at once; only 1 with clips */

@@ -27,7 +27,7 @@
 #define LARGEST_UNIT 16
 
 typedef struct {
-  gchar *file; /* NULL for one that is left to a feed */
+  gchar *file; /* NULL for one that is left to be read alone */
   GdlFrameFormat format;
   gsize offsets[3]; /* of its planes in the block */
   GdlNvjpegJob job;
@@ -36,11 +36,11 @@ typedef struct {
 } Picture;
 
 struct GdlJpegs {
-  const GdlReading *reading;
+  const GdlReaderContext *context;
   const GdlSourceList *sources;
   GdlPool *pool;
   GdlNvjpeg *nvjpeg;
-  guint first, loaded, end; /* turns */
+  guint first, loaded, end; /* positions */
   Picture *pictures;        /* from the first on */
 
   GdlPreprocessor *preprocessor;
@@ -52,15 +52,15 @@ struct GdlJpegs {
 };
 
 static guint
-get_source (const GdlSourceList *sources, guint turn)
+get_source (const GdlSourceList *sources, guint position)
 {
-  return g_array_index (sources->order, guint, turn);
+  return g_array_index (sources->order, guint, position);
 }
 
 static gboolean
-is_named_jpeg (const GdlSourceList *sources, guint turn)
+is_named_jpeg (const GdlSourceList *sources, guint position)
 {
-  const guint source = get_source (sources, turn);
+  const guint source = get_source (sources, position);
 
   return av_match_ext (sources->locations[source], GDL_JPEG_SUFFIXES) &&
          !g_hash_table_contains (sources->streams, GUINT_TO_POINTER (source));
@@ -68,35 +68,36 @@ is_named_jpeg (const GdlSourceList *sources, guint turn)
 
 /* Whether each picture is to give one row, and nothing else. */
 static gboolean
-suits (const GdlReading *reading)
+suits (const GdlReaderContext *context)
 {
-  return gdl_device_is_cuda (reading->device) && !reading->clip && !reading->n_samples &&
-         reading->video_track <= 0 && reading->selection.start == 0 && reading->selection.end > 0;
+  return gdl_device_is_cuda (context->device) && !context->clip && !context->n_samples &&
+         context->video_track <= 0 && context->selection.start == 0 && context->selection.end > 0;
 }
 
 GdlJpegs *
-gdl_jpegs_new (const GdlReading *reading, const GdlSourceList *sources, GdlPool *pool, guint turn,
-               guint n_workers)
+gdl_jpegs_new (const GdlReaderContext *context, const GdlSourceList *sources, GdlPool *pool,
+               guint position, guint n_workers)
 {
   const guint share = MIN (MOST_PICTURES, (sources->order->len + n_workers - 1) / n_workers);
-  GdlJpegs self = {reading, sources, pool, .first = turn, .loaded = turn, .end = turn};
+  GdlJpegs self = {context, sources, pool, .first = position, .loaded = position, .end = position};
 
-  if (sources->order->len < LEAST_SOURCES || !suits (reading))
+  if (sources->order->len < LEAST_SOURCES || !suits (context))
     return NULL;
-  while (self.end < MIN (turn + share, sources->order->len) && is_named_jpeg (sources, self.end))
+  while (self.end < MIN (position + share, sources->order->len) &&
+         is_named_jpeg (sources, self.end))
     self.end++;
-  if (self.end == turn)
+  if (self.end == position)
     return NULL;
-  if (!(self.nvjpeg = gdl_nvjpeg_get (reading->device))) {
+  if (!(self.nvjpeg = gdl_nvjpeg_get (context->device))) {
     gdl_copy_counter_warn_once (
-        reading->counter,
+        context->counter,
         "JPEG pictures are decoded on the CPU, since this GPU has no JPEG engines, or no nvJPEG "
         "works with its driver. If it has them, install the CUDA Toolkit, or the nvidia-nvjpeg "
         "wheel (nvidia-nvjpeg-cu12 for CUDA 12).");
     return NULL;
   }
-  self.pictures = g_new0 (Picture, self.end - turn);
-  self.preprocessor = gdl_preprocessor_new (reading->device);
+  self.pictures = g_new0 (Picture, self.end - position);
+  self.preprocessor = gdl_preprocessor_new (context->device);
   return g_memdup2 (&self, sizeof self);
 }
 
@@ -105,7 +106,7 @@ gdl_jpegs_free (GdlJpegs *self)
 {
   g_clear_pointer (&self->block, gst_memory_unref);
   if (self->has_stream)
-    gdl_stream_free (self->reading->device, self->stream);
+    gdl_stream_free (self->context->device, self->stream);
   gdl_preprocessor_free (self->preprocessor);
   g_free (self->pictures);
   g_free (self);
@@ -118,9 +119,9 @@ gdl_jpegs_get_end (const GdlJpegs *self)
 }
 
 static Picture *
-get_picture (const GdlJpegs *self, guint turn)
+get_picture (const GdlJpegs *self, guint position)
 {
-  return &self->pictures[turn - self->first];
+  return &self->pictures[position - self->first];
 }
 
 /* A named pipe is not opened, since it can be read only once. Gives the file's size. */
@@ -169,7 +170,7 @@ lay_out (Picture *picture, gsize offset)
 static guint8 *
 make_block (GdlJpegs *self, gsize size)
 {
-  GdlDevice *device = self->reading->device;
+  GdlDevice *device = self->context->device;
   guint8 *data;
 
   g_clear_pointer (&self->block, gst_memory_unref);
@@ -202,12 +203,12 @@ decode_batch (GdlJpegs *self, guint first)
       size = lay_out (picture, size);
   }
   block = size > 0 ? make_block (self, size) : NULL;
-  for (guint turn = first; block && turn < self->loaded; turn++) {
-    Picture *picture = get_picture (self, turn);
+  for (guint position = first; block && position < self->loaded; position++) {
+    Picture *picture = get_picture (self, position);
 
     if (!picture->file)
       continue;
-    picture->frame.device = self->reading->device;
+    picture->frame.device = self->context->device;
     for (guint plane = 0; plane < G_N_ELEMENTS (picture->offsets); plane++) {
       picture->job.image.planes[plane] = picture->frame.planes[plane] =
           block + picture->offsets[plane];
@@ -217,17 +218,17 @@ decode_batch (GdlJpegs *self, guint first)
   }
   if (jobs->len > 0)
     gdl_nvjpeg_decode (self->nvjpeg, self->stream, (GdlNvjpegJob *const *)jobs->pdata, jobs->len);
-  for (guint turn = first; turn < self->loaded; turn++)
-    g_clear_pointer (&get_picture (self, turn)->file, g_free);
+  for (guint position = first; position < self->loaded; position++)
+    g_clear_pointer (&get_picture (self, position)->file, g_free);
 }
 
-/* With the seed that a feed gives its first frame. */
+/* With the seed that it would have if it were read alone. */
 static gboolean
-plan (GdlJpegs *self, guint turn, GdlPreprocessItem *item)
+plan (GdlJpegs *self, guint position, GdlPreprocessItem *item)
 {
-  const GdlReading *reading = self->reading;
-  const guint64 seed = gdl_seed_mix (reading->seed, get_source (self->sources, turn));
-  Picture *picture = get_picture (self, turn);
+  const GdlReaderContext *context = self->context;
+  const guint64 seed = gdl_seed_mix (context->seed, get_source (self->sources, position));
+  Picture *picture = get_picture (self, position);
 
   if (!picture->job.is_decoded)
     return FALSE;
@@ -235,58 +236,58 @@ plan (GdlJpegs *self, guint turn, GdlPreprocessItem *item)
   if (memcmp (&self->format, &picture->format, sizeof self->format) != 0) {
     g_autoptr (GstCaps) caps = gdl_frame_format_to_caps (&picture->format);
 
-    if (!gdl_video_set_caps (&self->video, caps, reading->transform.colorimetry, NULL))
+    if (!gdl_video_set_caps (&self->video, caps, context->transform.colorimetry, NULL))
       return FALSE;
     self->format = picture->format;
     self->video.orientation = picture->format.orientation;
   }
-  return gdl_transform_plan (&reading->transform, &self->video, &picture->frame,
+  return gdl_transform_plan (&context->transform, &self->video, &picture->frame,
                              gdl_seed_mix (seed, 0), &picture->config, item, NULL);
 }
 
 /* As many of @items as the batch that is being filled has room for. */
 static guint
-launch (GdlJpegs *self, guint turn, GdlPreprocessItem *items, guint count)
+launch (GdlJpegs *self, guint position, GdlPreprocessItem *items, guint count)
 {
-  const GdlReading *reading = self->reading;
+  const GdlReaderContext *context = self->context;
   const GdlTensorInfo image = gdl_preprocess_config_describe (items->config, &items->geometry);
   g_autoptr (GdlEvent) written = NULL;
   g_autoptr (GError) error = NULL;
   GdlSpan span;
 
-  if (!gdl_batcher_reserve (reading->batcher, &image, count, &span))
+  if (!gdl_batcher_reserve (context->batcher, &image, count, NULL, &span))
     return 0;
   count = span.length;
   gdl_audit_note_frames (count);
   for (guint i = 0; i < count; i++, span.next++) {
     items[i].output = gdl_batch_get_slot (span.batch, span.next);
     span.batch->origins[span.next] =
-        (GdlFrameOrigin){.source = get_source (self->sources, turn + i), .is_filled = TRUE};
+        (GdlFrameOrigin){.source = get_source (self->sources, position + i), .is_filled = TRUE};
   }
   if (!gdl_preprocessor_run (self->preprocessor, self->stream, items, count, &error) ||
-      !gdl_event_record (reading->device, self->stream, &written, &error)) {
-    gdl_batcher_fail (reading->batcher, error);
-    gdl_stream_synchronize (reading->device, self->stream, NULL);
+      !gdl_event_record (context->device, self->stream, &written, &error)) {
+    gdl_batcher_fail (context->batcher, error);
+    gdl_stream_synchronize (context->device, self->stream, NULL);
     gst_dlpack_batch_unref (span.batch);
     return 0;
   }
   gdl_memory_add_event (self->block, written);
   gdl_memory_add_event (span.batch->memory, written);
-  gdl_batcher_commit (reading->batcher, &span);
+  gdl_batcher_commit (context->batcher, &span);
   return count;
 }
 
 guint
-gdl_jpegs_write (GdlJpegs *self, guint turn)
+gdl_jpegs_write (GdlJpegs *self, guint position)
 {
-  g_autofree GdlPreprocessItem *items = g_new (GdlPreprocessItem, self->end - turn);
+  g_autofree GdlPreprocessItem *items = g_new (GdlPreprocessItem, self->end - position);
   guint count = 0;
 
-  if (turn >= self->loaded)
-    decode_batch (self, turn);
-  while (turn + count < self->loaded && plan (self, turn + count, &items[count]) &&
+  if (position >= self->loaded)
+    decode_batch (self, position);
+  while (position + count < self->loaded && plan (self, position + count, &items[count]) &&
          items[count].geometry.width == items->geometry.width &&
          items[count].geometry.height == items->geometry.height)
     count++;
-  return count > 0 ? launch (self, turn, items, count) : 0;
+  return count > 0 ? launch (self, position, items, count) : 0;
 }

@@ -76,38 +76,38 @@ gdl_reader_options_install (GObjectClass *klass)
 }
 
 gboolean
-gdl_reader_options_settle (const GValue *values, GdlReading *reading, GError **error)
+gdl_reader_options_settle (const GValue *values, GdlReaderContext *context, GError **error)
 {
   const gdouble start = g_value_get_double (&values[GDL_READER_START]);
   const gdouble end = g_value_get_double (&values[GDL_READER_END]);
   const gint64 seed = g_value_get_int64 (&values[GDL_READER_SEED]);
 
-  reading->selection = gdl_select_range (start, end);
-  reading->selection.keyframes_only = g_value_get_boolean (&values[GDL_READER_KEYFRAMES_ONLY]);
-  reading->selection.max_fps = g_value_get_double (&values[GDL_READER_MAX_FPS]);
-  reading->selection.every = g_value_get_uint (&values[GDL_READER_EVERY]);
-  reading->video_track = g_value_get_int (&values[GDL_READER_VIDEO_TRACK]);
-  reading->clip = g_value_get_uint (&values[GDL_READER_CLIP]);
-  reading->n_samples = g_value_get_uint (&values[GDL_READER_SAMPLE]);
-  reading->shuffles = g_value_get_boolean (&values[GDL_READER_SHUFFLE]);
-  reading->skips_broken = g_value_get_enum (&values[GDL_READER_ON_ERROR]) == ON_ERROR_SKIP;
-  reading->transform.flip_chance = g_value_get_double (&values[GDL_READER_RANDOM_FLIP]);
+  context->selection = gdl_select_range (start, end);
+  context->selection.keyframes_only = g_value_get_boolean (&values[GDL_READER_KEYFRAMES_ONLY]);
+  context->selection.max_fps = g_value_get_double (&values[GDL_READER_MAX_FPS]);
+  context->selection.every = g_value_get_uint (&values[GDL_READER_EVERY]);
+  context->video_track = g_value_get_int (&values[GDL_READER_VIDEO_TRACK]);
+  context->clip = g_value_get_uint (&values[GDL_READER_CLIP]);
+  context->n_samples = g_value_get_uint (&values[GDL_READER_SAMPLE]);
+  context->shuffles = g_value_get_boolean (&values[GDL_READER_SHUFFLE]);
+  context->skips_broken = g_value_get_enum (&values[GDL_READER_ON_ERROR]) == ON_ERROR_SKIP;
+  context->transform.flip_chance = g_value_get_double (&values[GDL_READER_RANDOM_FLIP]);
   if (seed >= 0) {
-    reading->seed = (guint64)seed;
+    context->seed = (guint64)seed;
   } else {
     /* Not GLib's shared generator, which would give all forked workers the same. */
     GRand *fresh = g_rand_new ();
 
-    reading->seed = gdl_seed_mix (g_rand_int (fresh), g_rand_int (fresh));
+    context->seed = gdl_seed_mix (g_rand_int (fresh), g_rand_int (fresh));
     g_rand_free (fresh);
   }
-  if ((guint64)g_value_get_uint (&values[GDL_READER_BATCH]) * reading->clip >
+  if ((guint64)g_value_get_uint (&values[GDL_READER_BATCH]) * context->clip >
       GDL_MAX_FRAMES_IN_BATCH)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "A batch holds at most %d frames. Lower batch or clip.",
                      GDL_MAX_FRAMES_IN_BATCH);
   return gdl_check_range (start, end, error) &&
-         gdl_transform_parse_crop (&reading->transform,
+         gdl_transform_parse_crop (&context->transform,
                                    g_value_get_string (&values[GDL_READER_RANDOM_CROP]), error);
 }
 
@@ -130,10 +130,10 @@ parse_shard (const gchar *text, guint64 *rank, guint64 *n_shards, GError **error
 /* The shares are dealt before the shuffle, so they never overlap, whatever seed each process has.
  */
 GArray *
-gdl_reader_options_order (const GValue *values, const GdlReading *reading, guint n_sources,
+gdl_reader_options_order (const GValue *values, const GdlReaderContext *context, guint n_sources,
                           GError **error)
 {
-  guint64 rank = 0, n_shards = 1, seed = ~reading->seed;
+  guint64 rank = 0, n_shards = 1, seed = ~context->seed;
   GArray *order;
 
   if (!parse_shard (g_value_get_string (&values[GDL_READER_SHARD]), &rank, &n_shards, error))
@@ -141,7 +141,7 @@ gdl_reader_options_order (const GValue *values, const GdlReading *reading, guint
   order = g_array_new (FALSE, FALSE, sizeof (guint));
   for (guint64 place = rank; place < n_sources; place += n_shards)
     g_array_append_vals (order, &(guint){(guint)place}, 1);
-  for (guint left = order->len; reading->shuffles && left > 1; left--) {
+  for (guint left = order->len; context->shuffles && left > 1; left--) {
     const guint chosen = (guint)(gdl_seed_draw (&seed) * left);
 
     FFSWAP (guint, g_array_index (order, guint, chosen), g_array_index (order, guint, left - 1));

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "app/reader/reading.h"
+#include "app/reader/context.h"
 
 typedef enum {
   GDL_READER_BATCH = 1,
@@ -30,9 +30,10 @@ typedef enum {
 /* They are construct properties, with these ids. */
 void gdl_reader_options_install (GObjectClass *klass);
 
-/* @values are by id. Fills what @reading has of them. */
-gboolean gdl_reader_options_settle (const GValue *values, GdlReading *reading, GError **error);
+/* @values are by id. Fills what @context has of them. */
+gboolean gdl_reader_options_settle (const GValue *values, GdlReaderContext *context,
+                                    GError **error);
 
 /* The places in the list of the sources to read, in their order, as an array of guint. */
-GArray *gdl_reader_options_order (const GValue *values, const GdlReading *reading, guint n_sources,
-                                  GError **error);
+GArray *gdl_reader_options_order (const GValue *values, const GdlReaderContext *context,
+                                  guint n_sources, GError **error);

@@ -4,13 +4,12 @@
  */
 
 #include "app/reader/options.h"
-#include "app/reader/schedule.h"
+#include "app/reader/workers.h"
 #include "common/property.h"
 
 #define SETTINGS (GDL_SETTINGS_DEVICE | GDL_SETTINGS_PREPROCESS)
 
-/* Enough to keep the seven decoders of the largest GPUs busy while some files open and close. */
-#define AUTOMATIC_MAX_OPEN 16
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackreader", "Reading sources into batches")
 
 enum {
   PROP_SOURCES = GDL_READER_N_OPTIONS,
@@ -20,14 +19,13 @@ enum {
 
 struct _GstDLPackReader {
   GObject parent;
-  GAsyncQueue *warnings;
 
   GMutex lock;                          /* guards what follows */
   GValue options[GDL_READER_N_OPTIONS]; /* by property id */
   GdlSettings *settings;
-  GdlSourceList sources; /* this and the next are constant once there is a schedule */
-  GdlReading reading;
-  GdlSchedule *schedule;
+  GdlSourceList sources; /* this and the next are constant once there are workers */
+  GdlReaderContext context;
+  GdlReaderWorkers *workers;
   gboolean ended;
   gint failed_source;
 };
@@ -44,22 +42,22 @@ gboolean
 gst_dlpack_reader_check_process (GstDLPackReader *self, GError **error)
 {
   g_return_val_if_fail (GST_IS_DLPACK_READER (self), FALSE);
-  return gdl_reading_check_process (&self->reading, error);
+  return gdl_reader_context_check_process (&self->context, error);
 }
 
 /* NULL in a forked child. */
 static GMutexLocker *
 lock (GstDLPackReader *self, GError **error)
 {
-  return gdl_reading_check_process (&self->reading, error) ? g_mutex_locker_new (&self->lock)
-                                                           : NULL;
+  return gdl_reader_context_check_process (&self->context, error) ? g_mutex_locker_new (&self->lock)
+                                                                  : NULL;
 }
 
 /* Called with the lock. */
 static gboolean
 check_not_started (GstDLPackReader *self, const gchar *name, GError **error)
 {
-  return !self->schedule ||
+  return !self->workers ||
          gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                    "%s cannot change once the reader has started. Set it before the start.", name);
 }
@@ -118,7 +116,7 @@ gst_dlpack_reader_set_stream (GstDLPackReader *self, guint source, GInputStream 
 static gboolean
 check_can_start (GstDLPackReader *self, GError **error)
 {
-  if (self->schedule || self->ended)
+  if (self->workers || self->ended)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "A reader starts only once. Make a new one.");
   if (!self->sources.locations || !self->sources.locations[0])
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
@@ -132,61 +130,49 @@ get_count (const GstDLPackReader *self, GdlReaderOption option)
   return g_value_get_uint (&self->options[option]);
 }
 
-/* Even an empty share has a worker, which ends the reading. */
-static guint
-settle_max_open (GstDLPackReader *self)
-{
-  guint max_open = get_count (self, GDL_READER_MAX_OPEN);
-
-  if (max_open == 0)
-    max_open = gdl_device_is_cuda (self->reading.device)
-                   ? AUTOMATIC_MAX_OPEN
-                   : MIN (g_get_num_processors (), AUTOMATIC_MAX_OPEN);
-  return MIN (max_open, MAX (self->sources.order->len, 1));
-}
-
-static void
-keep_warning (gpointer self, const gchar *text)
-{
-  g_async_queue_push (GST_DLPACK_READER (self)->warnings, g_strdup (text));
-}
-
 gboolean
 gst_dlpack_reader_start (GstDLPackReader *self, GError **error)
 {
   g_autoptr (GMutexLocker) locker = NULL;
-  GdlReading *reading;
-  guint max_open, rows, depth;
+  GdlReaderContext *context;
+  GdlSourceScheduler *scheduler;
+  guint n_at_once, rows, depth;
 
   g_return_val_if_fail (GST_IS_DLPACK_READER (self), FALSE);
   locker = lock (self, error);
-  reading = &self->reading;
+  context = &self->context;
   if (!locker || !check_can_start (self, error) ||
-      !gdl_reader_options_settle (self->options, reading, error))
+      !gdl_reader_options_settle (self->options, context, error))
     return FALSE;
   g_clear_pointer (&self->sources.order, g_array_unref);
-  self->sources.order = gdl_reader_options_order (self->options, reading,
+  self->sources.order = gdl_reader_options_order (self->options, context,
                                                   g_strv_length (self->sources.locations), error);
   if (!self->sources.order ||
-      !gdl_reading_open (reading, self->settings, "The reader", keep_warning, self, error))
+      !gdl_reader_context_open (context, self->settings, "The reader", error))
     return FALSE;
 
-  max_open = settle_max_open (self);
+  scheduler =
+      gdl_source_scheduler_new (self->sources.order->len, get_count (self, GDL_READER_MAX_OPEN),
+                                gdl_device_is_cuda (context->device));
+  /* Even an empty share has a worker, which ends the reading. */
+  n_at_once = CLAMP (scheduler->n_sources, 1, scheduler->max_open);
   rows = get_count (self, GDL_READER_BATCH);
   /* A source that is writing a clip occupies a row, and all open sources should have one. */
-  depth = get_count (self, GDL_READER_PREFETCH) + (reading->clip ? (max_open - 1) / rows : 0);
-  reading->skips_broken &= self->sources.order->len > 1;
-  reading->batcher = gdl_batcher_new (reading->device, rows, reading->clip, depth);
-  self->schedule = gdl_schedule_new (reading, &self->sources, max_open);
+  depth = get_count (self, GDL_READER_PREFETCH) + (context->clip ? (n_at_once - 1) / rows : 0);
+  GST_INFO ("batches of %u rows, of which %u are made ahead: prefetch%s", rows, depth,
+            context->clip ? ", and a row for each open source's clip" : "");
+  context->skips_broken &= self->sources.order->len > 1;
+  context->batcher = gdl_batcher_new (context->device, rows, context->clip, depth);
+  self->workers = gdl_reader_workers_new (context, &self->sources, scheduler, n_at_once);
   return TRUE;
 }
 
-static GdlSchedule *
-get_schedule (GstDLPackReader *self)
+static GdlReaderWorkers *
+get_workers (GstDLPackReader *self)
 {
   g_autoptr (GMutexLocker) locker = lock (self, NULL);
 
-  return locker ? self->schedule : NULL;
+  return locker ? self->workers : NULL;
 }
 
 GstDLPackBatch *
@@ -198,8 +184,8 @@ gst_dlpack_reader_next (GstDLPackReader *self, GstClockTime timeout, GError **er
 
   if (!gst_dlpack_reader_check_process (self, error))
     return NULL;
-  g_return_val_if_fail (get_schedule (self), NULL);
-  batch = gdl_batcher_pop (self->reading.batcher, timeout, &ended, &failure);
+  g_return_val_if_fail (get_workers (self), NULL);
+  batch = gdl_batcher_pop (self->context.batcher, timeout, &ended, &failure);
   if (!ended)
     return batch;
 
@@ -207,7 +193,7 @@ gst_dlpack_reader_next (GstDLPackReader *self, GstClockTime timeout, GError **er
   if (failure)
     g_propagate_error (error, failure);
   else if (!self->ended)
-    self->failed_source = gdl_schedule_get_failure (self->schedule, error);
+    self->failed_source = gdl_reader_workers_get_failure (self->workers, error);
   self->ended = TRUE;
   g_mutex_unlock (&self->lock);
   return NULL;
@@ -236,18 +222,17 @@ gst_dlpack_reader_get_failed_source (GstDLPackReader *self)
 gchar *
 gst_dlpack_reader_pop_warning (GstDLPackReader *self)
 {
-  return gst_dlpack_reader_check_process (self, NULL) ? g_async_queue_try_pop (self->warnings)
-                                                      : NULL;
+  return gdl_reader_context_pop_warning (&self->context);
 }
 
 GstStructure *
 gst_dlpack_reader_pop_report (GstDLPackReader *self)
 {
-  GdlSchedule *schedule;
+  GdlReaderWorkers *workers;
 
   g_return_val_if_fail (GST_IS_DLPACK_READER (self), NULL);
-  schedule = get_schedule (self);
-  return schedule ? gdl_schedule_pop_report (schedule) : NULL;
+  workers = get_workers (self);
+  return workers ? gdl_reader_workers_pop_report (workers) : NULL;
 }
 
 void
@@ -260,9 +245,9 @@ gst_dlpack_reader_stop (GstDLPackReader *self)
   if (!locker)
     return;
   self->ended = TRUE;
-  if (self->schedule)
-    gdl_schedule_stop (self->schedule);
-  g_clear_pointer (&self->reading.transfer, gdl_transfer_free);
+  if (self->workers)
+    gdl_reader_workers_stop (self->workers);
+  g_clear_pointer (&self->context.transfer, gdl_transfer_free);
 }
 
 static GstStructure *
@@ -271,12 +256,12 @@ make_stats (GstDLPackReader *self)
   g_autoptr (GMutexLocker) locker = lock (self, NULL);
   GstStructure *stats = gst_structure_new_empty ("dlpack-stats");
 
-  if (!locker || !self->schedule)
+  if (!locker || !self->workers)
     return stats;
-  gdl_copy_counter_describe (self->reading.counter, stats);
-  gdl_schedule_describe (self->schedule, stats);
-  gdl_batcher_describe (self->reading.batcher, stats);
-  gst_structure_set (stats, "device", G_TYPE_STRING, gdl_device_get_name (self->reading.device),
+  gdl_copy_counter_describe (self->context.counter, stats);
+  gdl_reader_workers_describe (self->workers, stats);
+  gdl_batcher_describe (self->context.batcher, stats);
+  gst_structure_set (stats, "device", G_TYPE_STRING, gdl_device_get_name (self->context.device),
                      NULL);
   return stats;
 }
@@ -315,9 +300,8 @@ gst_dlpack_reader_get_property (GObject *object, guint id, GValue *value, GParam
 static void
 clear (GstDLPackReader *self)
 {
-  g_clear_pointer (&self->schedule, gdl_schedule_free);
-  gdl_reading_clear (&self->reading);
-  g_async_queue_unref (self->warnings);
+  g_clear_pointer (&self->workers, gdl_reader_workers_free);
+  gdl_reader_context_clear (&self->context);
   gdl_settings_free (self->settings);
   for (guint id = 0; id < GDL_READER_N_OPTIONS; id++)
     g_value_unset (&self->options[id]);
@@ -359,7 +343,6 @@ gst_dlpack_reader_class_init (GstDLPackReaderClass *klass)
 static void
 gst_dlpack_reader_init (GstDLPackReader *self)
 {
-  self->warnings = g_async_queue_new_full (g_free);
   self->sources.streams = g_hash_table_new_full (NULL, NULL, NULL, g_object_unref);
   self->settings = gdl_settings_new ();
   self->failed_source = -1;

@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "app/reader/reading.h"
+#include "app/reader/context.h"
 
-/* The reading's samples of @index, as arrays of GdlPlannedFrame. Within each the frames rise, so it
+/* The samples of @index, as arrays of GdlPlannedFrame. Within each the frames rise, so it
  * makes a plan; a clip that overlaps the one before begins the next. Only an array's last clip can
  * be short. */
-GPtrArray *gdl_sample_choose (const GdlReading *reading, GdlIndex *index, guint64 seed);
+GPtrArray *gdl_sample_choose (const GdlReaderContext *context, GdlIndex *index, guint64 seed);

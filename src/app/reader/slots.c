@@ -91,7 +91,7 @@ reserve_more (GdlSlots *self, const GdlTensorInfo *image, guint64 end)
 
   self->is_reserving = TRUE;
   g_mutex_unlock (&self->lock);
-  has_room = gdl_batcher_reserve_ahead (self->batcher, image, n_frames, &self->is_aborted, &span);
+  has_room = gdl_batcher_reserve (self->batcher, image, n_frames, &self->is_aborted, &span);
   g_mutex_lock (&self->lock);
   self->is_reserving = FALSE;
   g_cond_broadcast (&self->changed);

@@ -4,6 +4,7 @@
  */
 
 #include "app/reader/fill.h"
+#include "common/property.h"
 #include "urisrc/location.h"
 
 #define SETTINGS (GDL_SETTINGS_DEVICE | GDL_SETTINGS_PREPROCESS)
@@ -15,12 +16,11 @@ struct _GstDLPackVideo {
   gchar *location, *name;
   GdlInput *input;
   GdlPool *pool;
-  GAsyncQueue *warnings;
   GstStructure *description;
   guint n_frames;
 
-  GMutex lock;        /* guards what follows */
-  GdlReading reading; /* with a batcher during a request */
+  GMutex lock;              /* guards what follows */
+  GdlReaderContext context; /* with a batcher during a request */
   GdlDecoding decoding;
   GdlIndex *index;
   gchar *damage;
@@ -28,26 +28,21 @@ struct _GstDLPackVideo {
 
 G_DEFINE_FINAL_TYPE (GstDLPackVideo, gst_dlpack_video, G_TYPE_OBJECT)
 
-static void
-keep_warning (gpointer self, const gchar *text)
-{
-  g_async_queue_push (GST_DLPACK_VIDEO (self)->warnings, g_strdup (text));
-}
-
 static gboolean
 apply_setting (GstDLPackVideo *self, GdlSettings *settings, const gchar *setting, GError **error)
 {
   g_auto (GStrv) sides = g_strsplit (setting, "=", 2);
-  guint64 track;
+  g_autoptr (GParamSpec) spec =
+      g_param_spec_int ("video-track", NULL, NULL, 0, G_MAXINT16, 0, G_PARAM_WRITABLE);
+  g_auto (GValue) track = G_VALUE_INIT;
 
   if (g_strv_length (sides) != 2)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "Each setting must be name=value.");
-  if (!g_str_equal (g_strdelimit (sides[0], "_", '-'), "video-track"))
+  if (!g_str_equal (g_strdelimit (sides[0], "_", '-'), spec->name))
     return gdl_settings_set_text (settings, SETTINGS, sides[0], sides[1], error);
-  if (!g_ascii_string_to_unsigned (sides[1], 10, 0, G_MAXINT16, &track, NULL))
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "'%s' is not a value of video-track. Give a whole number from 0.", sides[1]);
-  self->reading.video_track = (gint)track;
+  if (!gdl_property_parse (spec, sides[1], &track, error))
+    return FALSE;
+  self->context.video_track = g_value_get_int (&track);
   return TRUE;
 }
 
@@ -55,15 +50,15 @@ static gboolean
 configure (GstDLPackVideo *self, const gchar *const *texts, GError **error)
 {
   g_autoptr (GdlSettings) settings = gdl_settings_new ();
-  GdlReading *reading = &self->reading;
+  GdlReaderContext *context = &self->context;
 
   for (; texts && *texts; texts++)
     if (!apply_setting (self, settings, *texts, error))
       return FALSE;
-  if (!gdl_reading_open (reading, settings, "The video", keep_warning, self, error))
+  if (!gdl_reader_context_open (context, settings, "The video", error))
     return FALSE;
-  self->pool = gdl_pool_new (reading->device, GDL_SPACE_DEVICE, 0);
-  gdl_decoding_init (&self->decoding, reading->device, reading->counter, self->name);
+  self->pool = gdl_pool_new (context->device, GDL_SPACE_DEVICE, 0);
+  gdl_decoding_init (&self->decoding, context->device, context->counter, self->name);
   return TRUE;
 }
 
@@ -83,7 +78,7 @@ note_damage (GstDLPackVideo *self, GError *cause)
   g_autoptr (GError) damage = NULL;
 
   fail_to_read (self, cause, &damage);
-  gdl_copy_counter_warn_once (self->reading.counter, damage->message);
+  gdl_copy_counter_warn_once (self->context.counter, damage->message);
   if (!self->damage)
     self->damage = g_strdup (damage->message);
 }
@@ -117,7 +112,7 @@ find_format (GstDLPackVideo *self, const GdlTrack *track, GdlFrameFormat *format
   if (!track->is_picture && format->width > 0 && format->height > 0)
     return TRUE;
   gdl_index_get_frame (self->index, 0, &first);
-  gdl_decoding_init (&decoding, gdl_device_get_host (), self->reading.counter, self->name);
+  gdl_decoding_init (&decoding, gdl_device_get_host (), self->context.counter, self->name);
   plan = gdl_plan_new (self->index, &(GdlSelection){.end = first.time + 1});
   decoder = gdl_frame_decoder_new (&decoding, &sink, format);
   return gdl_frame_decoder_run (decoder, plan, error) &&
@@ -162,7 +157,7 @@ describe (GstDLPackVideo *self, GError **error)
       G_TYPE_INT, height, "fps", G_TYPE_DOUBLE, av_q2d (format.frame_rate), "duration-ns",
       G_TYPE_UINT64, last.time + last.duration, "codec", G_TYPE_STRING,
       avcodec_get_name (packet.track->codec->codec_id), "device", G_TYPE_STRING,
-      gdl_device_get_name (self->reading.device), NULL);
+      gdl_device_get_name (self->context.device), NULL);
   list_keyframes (self);
   return TRUE;
 }
@@ -172,7 +167,7 @@ read_index (GstDLPackVideo *self, GError **error)
 {
   GError *damage = NULL;
 
-  self->index = gdl_index_open (self->input, self->reading.video_track, error);
+  self->index = gdl_index_open (self->input, self->context.video_track, error);
   if (!self->index)
     return FALSE;
   if (!self->input->can_seek)
@@ -220,7 +215,7 @@ gboolean
 gst_dlpack_video_check_process (GstDLPackVideo *self, GError **error)
 {
   g_return_val_if_fail (GST_IS_DLPACK_VIDEO (self), FALSE);
-  return gdl_reading_check_process (&self->reading, error);
+  return gdl_reader_context_check_process (&self->context, error);
 }
 
 GstStructure *
@@ -239,7 +234,7 @@ gst_dlpack_video_describe (GstDLPackVideo *self)
   locker = g_mutex_locker_new (&self->lock);
   gst_structure_set (description, "error", G_TYPE_STRING, self->damage, "decoded", G_TYPE_UINT64,
                      (guint64)self->decoding.n_decoded, NULL);
-  gdl_copy_counter_describe (self->reading.counter, description);
+  gdl_copy_counter_describe (self->context.counter, description);
   return description;
 }
 
@@ -300,7 +295,7 @@ decode (GstDLPackVideo *self, const guint64 *numbers, guint count, GError **erro
   g_autoptr (GArray) frames = list_frames (self, numbers, count, rows);
   g_autoptr (GdlPlan) plan = gdl_plan_new_for_frames (self->index, frames);
   g_autoptr (GstDLPackBatch) batch = NULL;
-  GdlFill fill = {&self->reading, &self->decoding, .rows = rows};
+  GdlFill fill = {&self->context, &self->decoding, .rows = rows};
   GError *cause = NULL;
   gboolean has_ended;
 
@@ -312,8 +307,8 @@ decode (GstDLPackVideo *self, const guint64 *numbers, guint count, GError **erro
       !gdl_decoding_check (&self->decoding, self->index, plan, &cause) && fill.n_taken == count)
     note_damage (self, g_steal_pointer (&cause));
   if (!cause) {
-    gdl_batcher_finish (self->reading.batcher);
-    batch = gdl_batcher_pop (self->reading.batcher, 0, &has_ended, &cause);
+    gdl_batcher_finish (self->context.batcher);
+    batch = gdl_batcher_pop (self->context.batcher, 0, &has_ended, &cause);
   }
   if (batch && gst_dlpack_batch_get_n_rows (batch) == count)
     return g_steal_pointer (&batch);
@@ -336,10 +331,10 @@ fetch (GstDLPackVideo *self, const guint64 *numbers, guint count, GError **error
     fail_to_read (self, cause, error);
     return NULL;
   }
-  self->reading.batcher = gdl_batcher_new_for_one (self->pool, count);
+  self->context.batcher = gdl_batcher_new_for_one (self->pool, count);
   batch = decode (self, numbers, count, error);
-  gdl_batcher_stop (self->reading.batcher);
-  g_clear_pointer (&self->reading.batcher, gdl_batcher_unref);
+  gdl_batcher_stop (self->context.batcher);
+  g_clear_pointer (&self->context.batcher, gdl_batcher_unref);
   return batch;
 }
 
@@ -378,8 +373,7 @@ gst_dlpack_video_get_frames (GstDLPackVideo *self, const guint64 *numbers, guint
 gchar *
 gst_dlpack_video_pop_warning (GstDLPackVideo *self)
 {
-  return gst_dlpack_video_check_process (self, NULL) ? g_async_queue_try_pop (self->warnings)
-                                                     : NULL;
+  return gdl_reader_context_pop_warning (&self->context);
 }
 
 static void
@@ -388,9 +382,8 @@ clear (GstDLPackVideo *self)
   g_clear_pointer (&self->index, gdl_index_free);
   g_clear_pointer (&self->input, gdl_input_free);
   g_clear_pointer (&self->pool, gdl_pool_free);
-  gdl_reading_clear (&self->reading);
+  gdl_reader_context_clear (&self->context);
   gst_clear_structure (&self->description);
-  g_async_queue_unref (self->warnings);
   g_mutex_clear (&self->lock);
   g_free (self->location);
   g_free (self->name);
@@ -414,7 +407,6 @@ gst_dlpack_video_class_init (GstDLPackVideoClass *klass)
 static void
 gst_dlpack_video_init (GstDLPackVideo *self)
 {
-  self->warnings = g_async_queue_new_full (g_free);
-  self->reading.video_track = -1;
+  self->context.video_track = -1;
   g_mutex_init (&self->lock);
 }

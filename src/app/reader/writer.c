@@ -18,7 +18,7 @@ typedef struct {
 } Picture;
 
 struct GdlWriter {
-  const GdlReading *reading;
+  const GdlReaderContext *context;
   GdlSlots *slots;
   GdlPreprocessor *preprocessor;
   GdlStream stream;
@@ -28,15 +28,15 @@ struct GdlWriter {
 };
 
 GdlWriter *
-gdl_writer_new (const GdlReading *reading, GdlSlots *slots, GError **error)
+gdl_writer_new (const GdlReaderContext *context, GdlSlots *slots, GError **error)
 {
   g_autofree GdlWriter *writer = g_new0 (GdlWriter, 1);
 
-  if (!gdl_stream_new (reading->device, &writer->stream, error))
+  if (!gdl_stream_new (context->device, &writer->stream, error))
     return NULL;
-  writer->reading = reading;
+  writer->context = context;
   writer->slots = slots;
-  writer->preprocessor = gdl_preprocessor_new (reading->device);
+  writer->preprocessor = gdl_preprocessor_new (context->device);
   return g_steal_pointer (&writer);
 }
 
@@ -73,8 +73,8 @@ launch (GdlWriter *writer, Picture *const *pictures, guint count)
     span->batch->origins[span->next].is_filled = TRUE;
   }
   if (!gdl_preprocessor_run (writer->preprocessor, writer->stream, items, count, &error) ||
-      !gdl_event_record (writer->reading->device, writer->stream, &written, &error)) {
-    gdl_batcher_fail (writer->reading->batcher, error);
+      !gdl_event_record (writer->context->device, writer->stream, &written, &error)) {
+    gdl_batcher_fail (writer->context->batcher, error);
     return FALSE;
   }
   for (guint i = 0; i < count; i++) {
@@ -83,7 +83,7 @@ launch (GdlWriter *writer, Picture *const *pictures, guint count)
   }
   gdl_memory_add_event (span->batch->memory, written);
   if (span->next == span->end)
-    gdl_batcher_commit (writer->reading->batcher, span);
+    gdl_batcher_commit (writer->context->batcher, span);
   return TRUE;
 }
 
@@ -108,7 +108,7 @@ pad_clip (GdlWriter *writer)
 static gboolean
 launch_some (GdlWriter *writer, GError **error)
 {
-  const GdlReading *reading = writer->reading;
+  const GdlReaderContext *context = writer->context;
   Picture *first = g_queue_peek_head (&writer->waiting), *pictures[FRAMES_PER_LAUNCH];
   const GdlTensorInfo image =
       gdl_preprocess_config_describe (&first->config, &first->item.geometry);
@@ -123,8 +123,9 @@ launch_some (GdlWriter *writer, GError **error)
   if (span->batch && !have_same_size (first, g_queue_peek_tail (&writer->launched)) &&
       !pad_clip (writer))
     return FALSE;
-  if (writer->slots ? !gdl_slots_take (writer->slots, &image, first->position, count, span, error)
-                    : !span->batch && !gdl_batcher_reserve (reading->batcher, &image, count, span))
+  if (writer->slots
+          ? !gdl_slots_take (writer->slots, &image, first->position, count, span, error)
+          : !span->batch && !gdl_batcher_reserve (context->batcher, &image, count, NULL, span))
     return FALSE;
 
   count = MIN (count, span->end - span->next);
@@ -173,14 +174,14 @@ gboolean
 gdl_writer_add (GdlWriter *writer, GstBuffer *buffer, const GdlVideo *video,
                 const GdlPlacement *placement, gboolean urgent, GError **error)
 {
-  const GdlReading *reading = writer->reading;
+  const GdlReaderContext *context = writer->context;
   g_autoptr (GdlFrame) frame = NULL;
   g_autofree Picture *picture = g_new0 (Picture, 1);
 
   if (writer->refused)
     return FALSE;
-  frame = gdl_transfer_frame (reading->transfer, buffer, &video->info, error);
-  if (!frame || !gdl_transform_plan (&reading->transform, video, frame, placement->seed,
+  frame = gdl_transfer_frame (context->transfer, buffer, &video->info, error);
+  if (!frame || !gdl_transform_plan (&context->transform, video, frame, placement->seed,
                                      &picture->config, &picture->item, error))
     return FALSE;
   picture->frame = g_steal_pointer (&frame);
@@ -188,7 +189,7 @@ gdl_writer_add (GdlWriter *writer, GstBuffer *buffer, const GdlVideo *video,
   picture->position = placement->position;
   g_queue_push_tail (&writer->waiting, g_steal_pointer (&picture));
 
-  if (!urgent && gdl_device_is_cuda (reading->device) && writer->waiting.length < FRAMES_PER_LAUNCH)
+  if (!urgent && gdl_device_is_cuda (context->device) && writer->waiting.length < FRAMES_PER_LAUNCH)
     return release_written (writer, error);
   return gdl_writer_flush (writer, error) && release_written (writer, error);
 }
@@ -196,12 +197,12 @@ gdl_writer_add (GdlWriter *writer, GstBuffer *buffer, const GdlVideo *video,
 void
 gdl_writer_finish_and_free (GdlWriter *writer)
 {
-  GdlDevice *device = writer->reading->device;
+  GdlDevice *device = writer->context->device;
   g_autoptr (GError) error = NULL;
 
   gdl_writer_end_clip (writer, NULL);
   if (!gdl_stream_synchronize (device, writer->stream, &error))
-    gdl_batcher_fail (writer->reading->batcher, error);
+    gdl_batcher_fail (writer->context->batcher, error);
   g_queue_clear_full (&writer->waiting, picture_free);
   g_queue_clear_full (&writer->launched, picture_free);
   g_clear_pointer (&writer->span.batch, gst_dlpack_batch_unref);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "app/reader/reading.h"
+#include "app/reader/context.h"
 #include "app/reader/slots.h"
 
 /* The most frames that a writer holds between calls. */
@@ -20,7 +20,7 @@ typedef struct {
 } GdlPlacement;
 
 /* Without @slots, which are borrowed, frames follow each other as they are added. */
-GdlWriter *gdl_writer_new (const GdlReading *reading, GdlSlots *slots, GError **error);
+GdlWriter *gdl_writer_new (const GdlReaderContext *context, GdlSlots *slots, GError **error);
 
 /* Writes the frames that wait, fills a short clip, and waits until no frame is in use. */
 void gdl_writer_finish_and_free (GdlWriter *writer);

@@ -3,15 +3,18 @@
 
 import os
 import re
+from collections.abc import Sequence
 
 
 def to_text(value: object) -> str:
     """A Python value as GStreamer reads a property's."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
-    if isinstance(value, tuple | list):
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return ",".join(map(to_text, value))
     return str(value)
 

@@ -3,10 +3,8 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import difflib
-import os
 import re
 import time
 import warnings
@@ -16,15 +14,12 @@ from typing import Any, Protocol
 from . import _native
 from ._description import quote, to_text
 from ._errors import PipelineError, PipelineWarning
-from ._parts import Job, Part, Reading
+from ._parts import Job, Part, Splitter
 from ._pipeline import Message, Pipeline
 from ._streams import Streams
 from ._tracker import Tracker
 
-# As in the reader: enough to keep seven hardware decoders busy while some files open and close.
-MAX_OPEN_ON_GPU = 16
-# One more than a GPU has decoders, since a part takes a while to open.
-_MOST_OPEN_PARTS = 8
+_LARGEST_COUNT = (1 << 31) - 1
 _TICK, _TICK_WHILE_INDEXING = 0.1, 0.005
 # What a run sets by itself, or takes from dlpackinfer's settings.
 _NOT_FOR_USERS = {"dlpackurisrc": ("uri", "stream-name", "on-error", "device", "zero-copy")}
@@ -47,7 +42,7 @@ def properties_of(element: str) -> list[Property]:
 
 def check(element: str, properties: Mapping[str, object]) -> None:
     """Refuses a wrong name or value now, and not once for each input when it starts."""
-    sample = _native.parse(f"{element} name={element}").element(element)
+    sample = _native.parse(f"{element} name={element}").bin().child(element)
     for name, value in properties.items():
         sample.set(name, to_text(value))
 
@@ -163,15 +158,16 @@ class Inference:
             raise
         self._settings = settings
         self._every = int(str(settings.infer.get("every") or settled.fields.get("every", 1)))
-        on_cpu = settled["device"] == "cpu"
-        most = len(os.sched_getaffinity(0)) if on_cpu else MAX_OPEN_ON_GPU
-        self._max_open = max_open or min(most, MAX_OPEN_ON_GPU)
+        self._on_gpu = settled["device"] != "cpu"
+        self._max_open = min(max_open or 0, _LARGEST_COUNT)
         # A software decoder has threads of its own, and an encoder needs the frames in order.
-        self._may_split = ending == "dlpackjson" and (bool(max_open) or not on_cpu)
-        self._waiting: collections.deque[Job] = collections.deque()
-        self._readings: list[Reading] = []
-        self._open: dict[str, tuple[Reading, Part]] = {}
+        self._may_split = ending == "dlpackjson" and (bool(max_open) or self._on_gpu)
+        self._jobs: Sequence[Job] = ()
+        self._scheduler: _native.Scheduler
+        # The jobs that are open, by their position, with the settings of their streams.
+        self._splitters: dict[int, Splitter] = {}
         self._stream_settings: dict[int, Mapping[str, object]] = {}
+        self._open: dict[str, tuple[Splitter, Part]] = {}
         self._listener: Listener
 
     @property
@@ -186,21 +182,22 @@ class Inference:
 
     def run(self, jobs: Sequence[Job], listener: Listener) -> None:
         """Returns when every job has ended. If `listener` raises, the jobs are dropped."""
-        self._listener = listener
-        self._waiting.extend(jobs)
+        self._listener, self._jobs = listener, jobs
+        self._scheduler = _native.scheduler_new(len(jobs), self._max_open, self._on_gpu)
         if self.tracks and all(map(self._is_worth_splitting, jobs)):
             self._streams = self._make_streams(self._settings.describe_results())
         try:
-            while self._waiting or self._readings:
+            while True:
                 self._look_at_sources()
-                listener.tick([each.job for each in self._readings])
+                listener.tick([each.job for each in self._splitters.values()])
                 self._open_more()
-                is_indexing = any(each.is_waiting for each in self._readings)
+                if not self._splitters:
+                    break
+                is_indexing = any(each.is_waiting for each in self._splitters.values())
                 self._deliver(time.monotonic() + (_TICK_WHILE_INDEXING if is_indexing else _TICK))
         finally:
-            self._waiting.clear()
-            while self._readings:
-                self._drop(self._readings[-1])
+            for position in [*self._splitters]:
+                self._drop(position)
             if self._streams is not self._for_lines:
                 self._streams.close()
                 self._streams = self._for_lines
@@ -208,12 +205,12 @@ class Inference:
     def stop(self, *, live_only: bool = False) -> None:
         """For a listener: ends inputs in good order. Those that have not begun never will."""
         if not live_only:
-            self._waiting.clear()
-        for reading in self._readings:
-            job = reading.job
+            self._scheduler.cancel()
+        for splitter in self._splitters.values():
+            job = splitter.job
             if job.was_stopped or (live_only and not job.is_live):
                 continue
-            reading.stop()
+            splitter.stop()
             for name in self._names_of(job):
                 self._streams.end(name)
                 # A source that is ended from outside posts no stats.
@@ -225,99 +222,96 @@ class Inference:
             self._streams.set(stream, element, name, value)
 
     def _names_of(self, job: Job) -> list[str]:
-        return [name for name, (reading, _) in self._open.items() if reading.job is job]
+        return [name for name, (splitter, _) in self._open.items() if splitter.job is job]
 
     def _deliver(self, deadline: float) -> None:
-        while self._readings and (remaining := deadline - time.monotonic()) > 0:
+        while self._splitters and (remaining := deadline - time.monotonic()) > 0:
             try:
                 taken = self._streams.pull(remaining)
             except TimeoutError:
                 return
             if taken is None:
                 raise ValueError("the run was closed")
-            reading, part = self._open[taken[0]]
-            reading.take(part, taken[1])
+            splitter, part = self._open[taken[0]]
+            splitter.take(part, taken[1])
             if part.is_dropped:
                 self._open_more()
 
     def _look_at_sources(self) -> None:
         source = self._settings.source
         start, end = (float(str(source.get(name, 0))) * 1e9 for name in ("start", "end"))
-        for name, (reading, _) in self._open.items():
-            if not (job := reading.job).is_live:
+        for name, (splitter, _) in self._open.items():
+            if not (job := splitter.job).is_live:
                 stats = self._streams.stats(name)
                 job.is_live, duration = stats["live"], stats["duration-ns"]
                 span = (min(duration, end) if end > 0 else duration) - start
                 job.progress = min(max((job.pts_ns - start) / span, 0), 1) if span > 0 else 0
 
     def _is_worth_splitting(self, job: Job) -> bool:
-        """`job` is among those that are waiting."""
-        has_room = 2 * (len(self._waiting) + len(self._readings)) <= self._max_open
         may_drop = "yes" in (self._settings.source.get("live"), self._settings.infer.get("leaky"))
-        return self._may_split and has_room and job.input.is_file and not may_drop
+        has_room = self._may_split and self._scheduler.may_split()
+        return has_room and job.input.is_file and not may_drop
 
-    def _count_places(self) -> int:
-        """A camera would keep its place for ever, so it takes none."""
-        return sum(max(each.n_open, 1) for each in self._readings if not each.job.is_live)
+    def _update_scheduler(self, position: int) -> bool:
+        """Returns whether that job may open another part."""
+        splitter = self._splitters[position]
+        return self._scheduler.update(position, splitter.n_open, splitter.job.is_live)
 
     def _open_more(self) -> None:
         for name in [name for name, (_, part) in self._open.items() if part.is_dropped]:
             self._streams.remove(name)
             del self._open[name]
-        for reading in [*self._readings]:
-            self._open_parts(reading)
-        while self._waiting and self._count_places() < self._max_open:
-            self._begin()
+        for each in self._splitters:
+            self._update_scheduler(each)
+        for each in [*self._splitters]:
+            self._open_parts(each)
+        while (position := self._scheduler.open_next()) is not None:
+            self._begin(position)
 
-    def _begin(self) -> None:
-        splits = self._is_worth_splitting(self._waiting[0])
-        job = self._waiting.popleft()
+    def _begin(self, position: int) -> None:
+        job = self._jobs[position]
         job.error = job.input.error
         try:
             if not job.error:
-                self._stream_settings[job.index] = self._listener.begin(job)
+                self._stream_settings[position] = self._listener.begin(job)
         except OSError as error:
             job.error = f"Cannot write the output of '{job.input.name}': {error}."
         if job.error:
+            self._scheduler.close(position)
             self._listener.finish(job)
             return
         tracker = None
         if self._streams is not self._for_lines:
             description = describe("dlpacktrack", self._settings.tracker or {})
             tracker = Tracker(description, job.input.name)
-        elif self.tracks:
-            splits = False
+        splits = self._is_worth_splitting(job) and (tracker is not None or not self.tracks)
         selection = {**self._settings.source, "every": self._every}
-        self._readings.append(Reading(job, selection, self._listener.take, splits, tracker))
-        self._open_parts(self._readings[-1])
+        self._splitters[position] = Splitter(job, selection, self._listener.take, splits, tracker)
+        self._open_parts(position)
 
-    def _open_parts(self, reading: Reading) -> None:
-        job = reading.job
-        while reading.n_open == 0 or (
-            reading.n_open < _MOST_OPEN_PARTS and self._count_places() < self._max_open
-        ):
-            if not (part := reading.make_part()):
-                break
+    def _open_parts(self, position: int) -> None:
+        splitter, job = self._splitters[position], self._jobs[position]
+        while self._update_scheduler(position) and (part := splitter.make_part()):
             name = job.input.name + (f" (part {part.number})" if part.number else "")
             name += f"#{job.index}" if name in self._open else ""
-            settings = {**self._stream_settings[job.index], "stream-name": job.input.name}
+            settings = {**self._stream_settings[position], "stream-name": job.input.name}
             self._streams.add(name, job.input.uri, settings, **(self._settings.source | part.times))
-            self._open[name] = reading, part
-        if reading.is_over:
-            self._drop(reading)
+            self._open[name] = splitter, part
+        if splitter.is_over:
+            self._drop(position)
             self._listener.finish(job)
 
-    def _drop(self, reading: Reading) -> None:
-        for name in self._names_of(reading.job):
+    def _drop(self, position: int) -> None:
+        for name in self._names_of(self._jobs[position]):
             self._streams.remove(name)
             del self._open[name]
-        self._readings.remove(reading)
-        del self._stream_settings[reading.job.index]
-        reading.close()
+        del self._stream_settings[position]
+        self._scheduler.close(position)
+        self._splitters.pop(position).close()
 
     def _on_end(self, name: str, error: PipelineError | None) -> None:
-        reading, part = self._open.pop(name)
-        reading.end(part, _explain(reading.job, error))
+        splitter, part = self._open.pop(name)
+        splitter.end(part, _explain(splitter.job, error))
         self._open_more()
 
     def _on_message(self, name: str, message: Message) -> None:

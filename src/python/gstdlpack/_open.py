@@ -18,10 +18,9 @@ from typing import Any, Literal
 from . import _arrays, _description, _locations, _native
 from ._errors import PipelineError, PipelineWarning
 from ._locations import Location
+from ._pipeline import SIGNAL_INTERVAL
 from ._tensor import Tensor
 
-# Python handles Ctrl-C only between calls into C, so no call waits for longer than this.
-_SIGNAL_INTERVAL = 0.1
 # The library's seeds have 63 bits, and PyTorch's have 64.
 _N_SEEDS = 1 << 63
 
@@ -116,6 +115,7 @@ class Reader:
     @property
     def stats(self) -> dict[str, Any]:
         """The `device`, the `frames` and `batches` delivered, sources, and copies by kind."""
+        self._native.check_process()
         return self._native.stats()
 
     @property
@@ -134,9 +134,10 @@ class Reader:
         return sorted((each for each in self.reports if each.error), key=lambda each: each.index)
 
     def _pull(self, timeout: float | None) -> Batch | None:
+        self._native.check_process()
         deadline = float("inf") if timeout is None else time.monotonic() + timeout
         while True:
-            seconds = min(max(deadline - time.monotonic(), 0), _SIGNAL_INTERVAL)
+            seconds = min(max(deadline - time.monotonic(), 0), SIGNAL_INTERVAL)
             try:
                 fields, ended, failure = self._native.next(seconds)
             except Exception:
@@ -217,16 +218,20 @@ def open(
     properties |= {name: _count(name, value) for name, value in counts.items() if value is not None}
     if isinstance(seed := properties.get("seed"), Integral) and int(seed) > 0:
         properties["seed"] = int(seed) % _N_SEEDS
-    settings = to_settings(
-        "open", _native.reader_settings(), size, properties | {"on_error": on_error}
-    )
-    native = _native.reader_start(
-        [location for location, _ in encoded],
-        [file for _, file in encoded],
-        [name.encode() for name in settings],
-        [text.encode() for text in settings.values()],
-    )
+    settings = to_settings("open", list_settings(), size, properties | {"on_error": on_error})
+    native = _native.reader_new([location for location, _ in encoded])
+    for index, (_, file) in enumerate(encoded):
+        if file:
+            native.set_file(index, file)
+    for name, text in settings.items():
+        native.configure(name, text)
+    native.start()
     return Reader(native, listed)
+
+
+def list_settings(element: str | None = None) -> set[str]:
+    """Those of an element, or else of the reader."""
+    return {name for name, *_ in _native.element_properties(element) or []}
 
 
 def to_settings(
@@ -267,10 +272,6 @@ def _settle_size(size: Any, stated: dict[str, Any]) -> dict[str, int]:
 def _to_text(name: str, value: Any) -> str:
     if name == "dtype" and not isinstance(value, str):
         return _arrays.dtype_name(_arrays.parse_dtype(value))
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    elif isinstance(value, Sequence) and not isinstance(value, str | bytes):
-        value = list(value)
     text = _description.to_text(value)
     if not text:
         raise ValueError(f"{name} is empty; give a value, or None for the default")

@@ -95,7 +95,7 @@ class Part:
         self._lines.close()
 
 
-class Reading:
+class Splitter:
     """Says which streams to open for a job, and gives their lines to `give` in order.
 
     `selection` has the properties that choose frames. With a `tracker`, the streams give results

@@ -63,12 +63,11 @@ class Pipeline:
             self._native = _native.parse(description)
         except ValueError as error:
             raise PipelineError(str(error)) from None
+        self._bin = self._native.bin()
         elements = self._native.elements()
         self._sinks = [name for name, factory in elements if factory == "appsink"]
         self._sources = {
-            name: Source(self._native.element(name))
-            for name, factory in elements
-            if factory == "appsrc"
+            name: Source(self._bin.child(name)) for name, factory in elements if factory == "appsrc"
         }
         self._on_message = on_message
         self._has_raised = False
@@ -108,7 +107,7 @@ class Pipeline:
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         """Completes what the pipeline writes, unless the block has failed."""
         try:
-            if kind in ORDERLY_EXITS and not self._has_raised and self._native.has_output():
+            if kind in ORDERLY_EXITS and not self._has_raised and self._bin.has_output():
                 self._native.end()
                 self.wait()
         finally:
@@ -191,11 +190,11 @@ class Pipeline:
 
     def get(self, element: str, name: str) -> Any:
         """A property of the element that has `name=element`. A structure comes as a dict."""
-        return self._native.element(element).get(name)
+        return self._bin.child(element).get(name)
 
     def set(self, element: str, name: str, value: object) -> None:
         """Raises `ValueError` where the value is wrong, or the property cannot change any more."""
-        self._native.element(element).set(name, _description.to_text(value))
+        self._bin.child(element).set(name, _description.to_text(value))
 
     def stats(self, element: str) -> dict[str, Any]:
         """The element's `stats`: frames, drops, batches, latency and copies."""

@@ -59,7 +59,7 @@ class Streams:
         """
         pairs = {**(settings or {}), **source}.items()
         texts = [f"{key}={_description.to_text(value)}" for key, value in pairs]
-        self._native.add(os.fsencode(name), os.fsencode(uri), *map(os.fsencode, texts))
+        self._native.add(os.fsencode(name), os.fsencode(uri), [*map(os.fsencode, texts)])
 
     def remove(self, name: str) -> bool:
         """Stops a stream at once, with no call of `on_end`. False if it had gone already."""
@@ -100,11 +100,11 @@ class Streams:
 
     def get(self, stream: str, element: str, name: str) -> Any:
         """A property of a stream's element. Its `dlpackurisrc` is called `source`."""
-        return self._native.element(os.fsencode(stream), element).get(name)
+        return self._element(stream, element).get(name)
 
     def set(self, stream: str, element: str, name: str, value: object) -> None:
         """Raises `ValueError` where the value is wrong, or the property cannot change any more."""
-        self._native.element(os.fsencode(stream), element).set(name, _description.to_text(value))
+        self._element(stream, element).set(name, _description.to_text(value))
 
     def stats(self, stream: str, element: str = "source") -> dict[str, Any]:
         return dict(self.get(stream, element, "stats"))
@@ -140,6 +140,12 @@ class Streams:
                 return found
         raise StopIteration
 
+    def _element(self, stream: str, name: str) -> _native.Element:
+        if pipeline := self._native.bin(os.fsencode(stream)):
+            return pipeline.child(name)
+        shown = _native.redact_uris(os.fsencode(stream))
+        raise KeyError(f"no stream is called '{shown}'; it may have ended")
+
     def _stop(self) -> None:
         self._closed = True
         self._native.close()
@@ -151,7 +157,8 @@ class Streams:
         while names := self._native.names():
             # Another thread may still be adding streams.
             for name in frozenset(names) - ending:
-                if self._native.has_output(name) and self._native.end(name):
+                pipeline = self._native.bin(name)
+                if pipeline and pipeline.has_output() and self._native.end(name):
                     self._native.set_paused(name, False)
                 else:
                     self._native.remove(name)

@@ -14,7 +14,7 @@ from typing import Any, SupportsIndex, overload
 from . import _locations, _native
 from ._errors import PipelineWarning
 from ._locations import Location
-from ._open import Batch, SourceError, make_batch, to_settings
+from ._open import Batch, SourceError, list_settings, make_batch, to_settings
 from ._tensor import Tensor
 
 # Each request decodes from a key frame, so a loop over single frames is served from these.
@@ -22,12 +22,6 @@ _MOST_BYTES_AHEAD = 256 << 20
 _MOST_FRAMES_AHEAD = 256
 # A frame's time, printed to the microsecond, must not pass for a time before it.
 _TOLERANCE_NS = 500
-
-
-def _settings() -> list[str]:
-    """Those of the reader that dlpackconvert has too, and the track."""
-    of_frames = {name for name, *_ in _native.element_properties("dlpackconvert") or []} - {"every"}
-    return [*of_frames.intersection(_native.reader_settings()), "video-track"]
 
 
 class Video:
@@ -54,7 +48,8 @@ class Video:
         self, source: Location, size: Sequence[int] | int | None = None, **properties: Any
     ) -> None:
         self.source = source
-        settings = to_settings("Video", _settings(), size, properties)
+        names = (list_settings() & list_settings("dlpackconvert")) - {"every"} | {"video-track"}
+        settings = to_settings("Video", names, size, properties)
         texts = [f"{name}={value}".encode() for name, value in settings.items()]
         location, self._bytes = _locations.encode(source)
         with self._reporting():
@@ -126,6 +121,7 @@ class Video:
     def _open(self) -> _native.Video:
         if (native := self._native) is None:
             raise ValueError("the video is closed")
+        native.check_process()
         return native
 
     @contextlib.contextmanager
@@ -169,8 +165,8 @@ class Video:
 
     def _fetch_one(self, number: int) -> Tensor:
         """A frame is handed out only once, since its taker may write to it."""
-        # Before the lock, which a forked child may have inherited while it was held.
-        self._open().check_process()
+        # This refuses a forked child, which may have inherited the lock while it was held.
+        self._open()
         with self._lock:
             ahead = self._ahead
             if number not in ahead:

@@ -46,7 +46,8 @@ python.install_sources(package_files, subdir: 'gstdlpack')
 
 python.extension_module(
   '_native',
-  native_sources,
+  native_sources + source_scheduler,
+  include_directories: core_includes,
   dependencies: [python_dep, gstdlpack_dep, dependency('gstreamer-app-1.0', include_type: 'system')],
   limited_api: '3.10',
   install: true,

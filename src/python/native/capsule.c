@@ -112,16 +112,13 @@ to_capsule (PyObject *module, PyObject *arguments)
   g_autoptr (GError) error = NULL;
   gpointer stream, managed;
   int versioned, copied;
-  PyThreadState *thread;
   GstMemory *memory;
   PyObject *capsule;
 
   if (!PyArg_ParseTuple (arguments, "O&O&pp", gdl_py_to_memory, &memory, gdl_py_to_stream, &stream,
                          &versioned, &copied))
     return NULL;
-  thread = PyEval_SaveThread ();
-  managed = lend (memory, stream, versioned, copied, &error);
-  PyEval_RestoreThread (thread);
+  GDL_PY_WITHOUT_GIL (managed = lend (memory, stream, versioned, copied, &error));
   if (!managed)
     return gdl_py_raise (error);
   capsule = PyCapsule_New (managed, versioned ? VERSIONED : LEGACY, destroy_capsule);
@@ -157,17 +154,13 @@ from_capsule (PyObject *module, PyObject *arguments)
     memory = gst_dlpack_memory_import_legacy (wrap_legacy (managed, return_borrowed_legacy), stream,
                                               &error);
   PyEval_RestoreThread (thread);
-  return gdl_py_from_memory (memory, error);
+  return gdl_py_wrap (&gdl_py_memory, memory, error);
 }
 
-gboolean
-gdl_py_add_capsule (PyObject *module)
-{
-  static PyMethodDef functions[] = {
-      {"to_capsule", to_capsule, METH_VARARGS},
-      {"from_capsule", from_capsule, METH_VARARGS},
-      {NULL},
-  };
+static PyMethodDef functions[] = {
+    {"to_capsule", to_capsule, METH_VARARGS},
+    {"from_capsule", from_capsule, METH_VARARGS},
+    {NULL},
+};
 
-  return PyModule_AddFunctions (module, functions) == 0;
-}
+GdlPyBinding gdl_py_capsule = {.functions = functions};

@@ -1,4 +1,4 @@
-/* The type Element: an element's properties, and feeding it where it is an appsrc.
+/* The type Element: an element's properties, a pipeline's children, and feeding an appsrc.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -7,29 +7,18 @@
 
 #include <gst/app/gstappsrc.h>
 
-typedef struct {
-  PyObject base;
-  GstElement *element;
-} Element;
-
-static PyTypeObject *element_type;
-
-PyObject *
-gdl_py_find_element (GstElement *pipeline, const gchar *name)
+static PyObject *
+element_child (GdlPyObject *self, PyObject *arguments)
 {
-  PyThreadState *thread = PyEval_SaveThread ();
-  GstElement *element = gst_bin_get_by_name (GST_BIN (pipeline), name);
-  Element *self;
+  GstElement *child;
+  const gchar *name;
 
-  PyEval_RestoreThread (thread);
-  if (!element)
+  if (!PyArg_ParseTuple (arguments, "s", &name))
+    return NULL;
+  GDL_PY_WITHOUT_GIL (child = gst_bin_get_by_name (GST_BIN (self->element), name));
+  if (!child)
     return PyErr_Format (PyExc_KeyError, "no element is called '%s'; give it name=%s", name, name);
-  self = PyObject_New (Element, element_type);
-  if (self)
-    self->element = element;
-  else
-    gdl_py_drop (gst_object_unref, element);
-  return (PyObject *)self;
+  return gdl_py_wrap (&gdl_py_element, child, NULL);
 }
 
 static gint
@@ -44,11 +33,11 @@ compare_output (gconstpointer item, gconstpointer unused)
                           GST_OBJECT_NAME (factory));
 }
 
-PyObject *
-gdl_py_has_output (GstElement *pipeline)
+static PyObject *
+element_has_output (GdlPyObject *self, PyObject *unused)
 {
   PyThreadState *thread = PyEval_SaveThread ();
-  GstIterator *elements = gst_bin_iterate_recurse (GST_BIN (pipeline));
+  GstIterator *elements = gst_bin_iterate_recurse (GST_BIN (self->element));
   GValue sink = G_VALUE_INIT;
   const gboolean found = gst_iterator_find_custom (elements, compare_output, &sink, NULL);
 
@@ -58,15 +47,8 @@ gdl_py_has_output (GstElement *pipeline)
   return PyBool_FromLong (found);
 }
 
-static void
-element_dealloc (Element *self)
-{
-  gdl_py_drop (gst_object_unref, self->element);
-  gdl_py_free (&self->base);
-}
-
 static GParamSpec *
-find_property (const Element *self, const gchar *name, GParamFlags access)
+find_property (const GdlPyObject *self, const gchar *name, GParamFlags access)
 {
   GParamSpec *property = g_object_class_find_property (G_OBJECT_GET_CLASS (self->element), name);
 
@@ -79,40 +61,31 @@ find_property (const Element *self, const gchar *name, GParamFlags access)
 }
 
 static PyObject *
-element_get (Element *self, PyObject *arguments)
+element_get (GdlPyObject *self, PyObject *arguments)
 {
   GValue value = G_VALUE_INIT;
-  PyThreadState *thread;
   const gchar *name;
   PyObject *result;
 
   if (!PyArg_ParseTuple (arguments, "s", &name) || !find_property (self, name, G_PARAM_READABLE))
     return NULL;
-  thread = PyEval_SaveThread ();
-  g_object_get_property (G_OBJECT (self->element), name, &value);
-  PyEval_RestoreThread (thread);
+  GDL_PY_WITHOUT_GIL (g_object_get_property (G_OBJECT (self->element), name, &value));
   result = gdl_py_from_value (&value);
   gdl_py_drop ((GDestroyNotify)g_value_unset, &value);
   return result;
 }
 
 static PyObject *
-element_set (Element *self, PyObject *arguments)
+element_set (GdlPyObject *self, PyObject *arguments)
 {
   g_autoptr (GError) error = NULL;
   const gchar *name, *text;
-  PyThreadState *thread;
-  gboolean was_set;
 
   if (!PyArg_ParseTuple (arguments, "ss", &name, &text) ||
       !find_property (self, name, G_PARAM_WRITABLE))
     return NULL;
-  thread = PyEval_SaveThread ();
-  was_set = gst_dlpack_element_set_property (self->element, name, text, &error);
-  PyEval_RestoreThread (thread);
-  if (!was_set)
-    return gdl_py_raise (error);
-  Py_RETURN_NONE;
+  GDL_PY_WITHOUT_GIL (gst_dlpack_element_set_property (self->element, name, text, &error));
+  return gdl_py_none_or_raise (error);
 }
 
 static gboolean
@@ -143,7 +116,7 @@ complete_caps (GstCaps *caps, const gchar *stated)
 }
 
 static gboolean
-push_sample (GstAppSrc *source, PyObject *sample, const gchar *stated_caps)
+push_sample (GstAppSrc *source, GdlPySample *sample, const gchar *stated_caps)
 {
   g_autoptr (GstCaps) caps = NULL;
   GstBuffer *buffer = gdl_py_sample_take (sample, &caps);
@@ -156,43 +129,92 @@ push_sample (GstAppSrc *source, PyObject *sample, const gchar *stated_caps)
 }
 
 static PyObject *
-element_push (Element *self, PyObject *arguments)
+element_push (GdlPyObject *self, PyObject *arguments)
 {
   const gchar *stated_caps;
-  PyThreadState *thread;
   gboolean accepted;
-  PyObject *sample;
+  GdlPySample *sample;
+  PyObject *object;
 
-  if (!PyArg_ParseTuple (arguments, "O&z", gdl_py_to_sample, &sample, &stated_caps))
+  if (!PyArg_ParseTuple (arguments, "Oz", &object, &stated_caps) ||
+      !(sample = gdl_py_unwrap (&gdl_py_sample, object)))
     return NULL;
-  thread = PyEval_SaveThread ();
-  accepted = push_sample (GST_APP_SRC (self->element), sample, stated_caps);
-  PyEval_RestoreThread (thread);
+  GDL_PY_WITHOUT_GIL (accepted = push_sample (GST_APP_SRC (self->element), sample, stated_caps));
   return PyBool_FromLong (accepted);
 }
 
 static PyObject *
-element_end (Element *self, PyObject *unused)
+element_end (GdlPyObject *self, PyObject *unused)
 {
-  PyThreadState *thread = PyEval_SaveThread ();
-
-  gst_app_src_end_of_stream (GST_APP_SRC (self->element));
-  PyEval_RestoreThread (thread);
+  GDL_PY_WITHOUT_GIL (gst_app_src_end_of_stream (GST_APP_SRC (self->element)));
   Py_RETURN_NONE;
 }
 
-gboolean
-gdl_py_add_element (PyObject *module)
+static PyObject *
+from_choices (GParamSpec *spec)
 {
-  static PyMethodDef methods[] = {
-      {"get", (PyCFunction)element_get, METH_VARARGS},
-      {"set", (PyCFunction)element_set, METH_VARARGS},
-      {"push", (PyCFunction)element_push, METH_VARARGS},
-      {"end", (PyCFunction)element_end, METH_NOARGS},
-      {NULL},
-  };
-  PyType_Slot slots[] = {{Py_tp_dealloc, element_dealloc}, {Py_tp_methods, methods}, {0}};
+  const GEnumClass *values =
+      G_IS_PARAM_SPEC_ENUM (spec) ? G_PARAM_SPEC_ENUM (spec)->enum_class : NULL;
+  PyObject *choices = PyList_New (0);
 
-  element_type = gdl_py_add_type (module, "gstdlpack._native.Element", sizeof (Element), slots);
-  return element_type != NULL;
+  for (guint i = 0; choices && values && i < values->n_values; i++)
+    gdl_py_append (&choices, gdl_py_from_text (values->values[i].value_nick));
+  return choices;
 }
+
+/* Those of the reader where there is no @factory. */
+static GParamSpec **
+list_specs (const gchar *factory)
+{
+  g_autoptr (GObject) object = factory ? (GObject *)gst_element_factory_make (factory, NULL)
+                                       : g_object_new (GST_TYPE_DLPACK_READER, NULL);
+
+  return object ? g_object_class_list_properties (G_OBJECT_GET_CLASS (object), NULL) : NULL;
+}
+
+static PyObject *
+element_properties (PyObject *module, PyObject *arguments)
+{
+  g_autofree GParamSpec **specs = NULL;
+  const gchar *factory;
+  PyObject *list;
+
+  if (!PyArg_ParseTuple (arguments, "z", &factory))
+    return NULL;
+  GDL_PY_WITHOUT_GIL (specs = list_specs (factory));
+  if (!specs)
+    Py_RETURN_NONE;
+  list = PyList_New (0);
+  /* Only the settings of our own classes, and not those that every bin or transform has. */
+  for (GParamSpec **spec = specs; list && *spec; spec++)
+    if (((*spec)->flags & (G_PARAM_WRITABLE | G_PARAM_CONSTRUCT_ONLY)) == G_PARAM_WRITABLE &&
+        g_str_has_prefix (g_type_name ((*spec)->owner_type), "GstDLPack"))
+      gdl_py_append (&list,
+                     Py_BuildValue ("(sNNN)", (*spec)->name,
+                                    gdl_py_from_text (g_param_spec_get_blurb (*spec)),
+                                    gdl_py_from_value (g_param_spec_get_default_value (*spec)),
+                                    from_choices (*spec)));
+  return list;
+}
+
+static PyMethodDef methods[] = {
+    {"child", (PyCFunction)element_child, METH_VARARGS},
+    {"has_output", (PyCFunction)element_has_output, METH_NOARGS},
+    {"get", (PyCFunction)element_get, METH_VARARGS},
+    {"set", (PyCFunction)element_set, METH_VARARGS},
+    {"push", (PyCFunction)element_push, METH_VARARGS},
+    {"end", (PyCFunction)element_end, METH_NOARGS},
+    {NULL},
+};
+
+static PyMethodDef functions[] = {
+    {"element_properties", element_properties, METH_VARARGS},
+    {NULL},
+};
+
+GdlPyBinding gdl_py_element = {
+    .type_name = "gstdlpack._native.Element",
+    .release = gst_object_unref,
+    .methods = methods,
+    .functions = functions,
+};

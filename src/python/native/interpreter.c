@@ -106,13 +106,9 @@ shut_down (PyObject *module, PyObject *unused)
   Py_RETURN_NONE;
 }
 
-gboolean
-gdl_py_add_interpreter (PyObject *module)
-{
-  static PyMethodDef functions[] = {
-      {"shut_down", shut_down, METH_NOARGS},
-      {NULL},
-  };
+static PyMethodDef functions[] = {
+    {"shut_down", shut_down, METH_NOARGS},
+    {NULL},
+};
 
-  return PyModule_AddFunctions (module, functions) == 0;
-}
+GdlPyBinding gdl_py_interpreter = {.functions = functions};

@@ -5,62 +5,6 @@
 
 #include "native.h"
 
-typedef struct {
-  PyObject base;
-  GstMemory *memory;
-} Memory;
-
-static PyTypeObject *memory_type;
-
-PyObject *
-gdl_py_from_memory (GstMemory *memory, const GError *error)
-{
-  Memory *self;
-
-  if (!memory)
-    return gdl_py_raise (error);
-  self = PyObject_New (Memory, memory_type);
-  if (self)
-    self->memory = memory;
-  else
-    gdl_py_drop ((GDestroyNotify)gst_mini_object_unref, memory);
-  return (PyObject *)self;
-}
-
-int
-gdl_py_to_memory (PyObject *object, void *memory)
-{
-  if (!Py_IS_TYPE (object, memory_type)) {
-    PyErr_SetString (PyExc_TypeError, "expected a Memory");
-    return FALSE;
-  }
-  *(GstMemory **)memory = ((Memory *)object)->memory;
-  return TRUE;
-}
-
-int
-gdl_py_to_pointer (PyObject *object, void *pointer)
-{
-  *(gpointer *)pointer = PyLong_AsVoidPtr (object);
-  return !PyErr_Occurred ();
-}
-
-int
-gdl_py_to_stream (PyObject *object, void *stream)
-{
-  if (object != Py_None)
-    return gdl_py_to_pointer (object, stream);
-  *(gpointer *)stream = GST_DLPACK_NO_STREAM;
-  return TRUE;
-}
-
-static void
-memory_dealloc (Memory *self)
-{
-  gdl_py_drop ((GDestroyNotify)gst_mini_object_unref, self->memory);
-  gdl_py_free (&self->base);
-}
-
 static PyObject *
 from_sizes (const gint64 *sizes, gint count)
 {
@@ -76,7 +20,7 @@ from_sizes (const gint64 *sizes, gint count)
 }
 
 static PyObject *
-memory_describe (Memory *self, PyObject *unused)
+memory_describe (GdlPyObject *self, PyObject *unused)
 {
   const DLTensor *tensor = gst_dlpack_memory_get_tensor (self->memory);
 
@@ -88,64 +32,52 @@ memory_describe (Memory *self, PyObject *unused)
 }
 
 static PyObject *
-memory_wait (Memory *self, PyObject *argument)
+memory_wait (GdlPyObject *self, PyObject *argument)
 {
   g_autoptr (GError) error = NULL;
-  PyThreadState *thread;
   gpointer stream;
 
   if (!gdl_py_to_stream (argument, &stream))
     return NULL;
-  thread = PyEval_SaveThread ();
-  gst_dlpack_memory_wait (self->memory, stream, &error);
-  PyEval_RestoreThread (thread);
-  return error ? gdl_py_raise (error) : Py_NewRef (Py_None);
+  GDL_PY_WITHOUT_GIL (gst_dlpack_memory_wait (self->memory, stream, &error));
+  return gdl_py_none_or_raise (error);
 }
 
 static PyObject *
-memory_record_stream (Memory *self, PyObject *argument)
+memory_record_stream (GdlPyObject *self, PyObject *argument)
 {
-  PyThreadState *thread;
   gpointer stream;
 
   if (!gdl_py_to_pointer (argument, &stream))
     return NULL;
-  thread = PyEval_SaveThread ();
-  gst_dlpack_memory_record_stream (self->memory, stream);
-  PyEval_RestoreThread (thread);
+  GDL_PY_WITHOUT_GIL (gst_dlpack_memory_record_stream (self->memory, stream));
   Py_RETURN_NONE;
 }
 
 static PyObject *
-memory_row (Memory *self, PyObject *arguments)
+memory_row (GdlPyObject *self, PyObject *arguments)
 {
-  PyThreadState *thread;
   GstMemory *view;
   unsigned int row;
 
   if (!PyArg_ParseTuple (arguments, "I", &row))
     return NULL;
-  thread = PyEval_SaveThread ();
-  view = gst_dlpack_memory_get_row (self->memory, row);
-  PyEval_RestoreThread (thread);
-  return view ? gdl_py_from_memory (view, NULL)
+  GDL_PY_WITHOUT_GIL (view = gst_dlpack_memory_get_row (self->memory, row));
+  return view ? gdl_py_wrap (&gdl_py_memory, view, NULL)
               : PyErr_Format (PyExc_IndexError, "there is no row %u", row);
 }
 
 static PyObject *
-memory_copy (Memory *self, PyObject *arguments)
+memory_copy (GdlPyObject *self, PyObject *arguments)
 {
   g_autoptr (GError) error = NULL;
-  PyThreadState *thread;
   const gchar *device;
   GstMemory *copy;
 
   if (!PyArg_ParseTuple (arguments, "z", &device))
     return NULL;
-  thread = PyEval_SaveThread ();
-  copy = gst_dlpack_memory_copy (self->memory, device, &error);
-  PyEval_RestoreThread (thread);
-  return gdl_py_from_memory (copy, error);
+  GDL_PY_WITHOUT_GIL (copy = gst_dlpack_memory_copy (self->memory, device, &error));
+  return gdl_py_wrap (&gdl_py_memory, copy, error);
 }
 
 /* Gives an array of gint64 for a tuple of ints, or NULL with an exception. */
@@ -175,7 +107,6 @@ wrap (PyObject *module, PyObject *arguments)
   PyObject *shape_tuple, *strides_tuple, *owner;
   DLTensor tensor = {.dtype.lanes = 1};
   int device_type, readonly;
-  PyThreadState *thread;
   GstMemory *memory;
   gpointer stream;
 
@@ -197,30 +128,29 @@ wrap (PyObject *module, PyObject *arguments)
   tensor.strides = &g_array_index (strides, gint64, 0);
 
   Py_INCREF (owner);
-  thread = PyEval_SaveThread ();
-  memory = gst_dlpack_memory_new_wrapped (&tensor, readonly ? GST_MEMORY_FLAG_READONLY : 0, stream,
-                                          owner, gdl_py_release, &error);
-  PyEval_RestoreThread (thread);
-  return gdl_py_from_memory (memory, error);
+  GDL_PY_WITHOUT_GIL (
+      memory = gst_dlpack_memory_new_wrapped (&tensor, readonly ? GST_MEMORY_FLAG_READONLY : 0,
+                                              stream, owner, gdl_py_release, &error));
+  return gdl_py_wrap (&gdl_py_memory, memory, error);
 }
 
-gboolean
-gdl_py_add_memory (PyObject *module)
-{
-  static PyMethodDef methods[] = {
-      {"describe", (PyCFunction)memory_describe, METH_NOARGS},
-      {"wait", (PyCFunction)memory_wait, METH_O},
-      {"record_stream", (PyCFunction)memory_record_stream, METH_O},
-      {"row", (PyCFunction)memory_row, METH_VARARGS},
-      {"copy", (PyCFunction)memory_copy, METH_VARARGS},
-      {NULL},
-  };
-  static PyMethodDef functions[] = {
-      {"wrap", wrap, METH_VARARGS},
-      {NULL},
-  };
-  PyType_Slot slots[] = {{Py_tp_dealloc, memory_dealloc}, {Py_tp_methods, methods}, {0}};
+static PyMethodDef methods[] = {
+    {"describe", (PyCFunction)memory_describe, METH_NOARGS},
+    {"wait", (PyCFunction)memory_wait, METH_O},
+    {"record_stream", (PyCFunction)memory_record_stream, METH_O},
+    {"row", (PyCFunction)memory_row, METH_VARARGS},
+    {"copy", (PyCFunction)memory_copy, METH_VARARGS},
+    {NULL},
+};
 
-  memory_type = gdl_py_add_type (module, "gstdlpack._native.Memory", sizeof (Memory), slots);
-  return memory_type && PyModule_AddFunctions (module, functions) == 0;
-}
+static PyMethodDef functions[] = {
+    {"wrap", wrap, METH_VARARGS},
+    {NULL},
+};
+
+GdlPyBinding gdl_py_memory = {
+    .type_name = "gstdlpack._native.Memory",
+    .release = (GDestroyNotify)gst_mini_object_unref,
+    .methods = methods,
+    .functions = functions,
+};

@@ -1,4 +1,5 @@
-/* The module gstdlpack._native: start-up, and errors as exceptions.
+/* The module gstdlpack._native: start-up, its types, errors as exceptions, and what concerns the
+ * whole process.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -34,39 +35,100 @@ gdl_py_raise (const GError *error)
   return PyErr_Format (exception_for (error), "%s", text);
 }
 
-PyTypeObject *
-gdl_py_add_type (PyObject *module, const gchar *name, gsize size, PyType_Slot *slots)
+PyObject *
+gdl_py_none_or_raise (const GError *error)
 {
-  PyType_Spec spec = {
-      .name = name,
-      .basicsize = (int)size,
-      .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-      .slots = slots,
-  };
-  PyTypeObject *type = (PyTypeObject *)PyType_FromSpec (&spec);
-
-  if (type && PyModule_AddType (module, type) < 0)
-    Py_CLEAR (type);
-  return type;
+  return error ? gdl_py_raise (error) : Py_NewRef (Py_None);
 }
 
-void
-gdl_py_free (PyObject *self)
+PyObject *
+gdl_py_wrap (const GdlPyBinding *binding, gpointer wrapped, const GError *error)
 {
-  PyTypeObject *type = Py_TYPE (self);
+  GdlPyObject *self;
 
+  if (!wrapped)
+    return gdl_py_raise (error);
+  self = PyObject_New (GdlPyObject, binding->type);
+  if (!self) {
+    gdl_py_drop (binding->release, wrapped);
+    return NULL;
+  }
+  self->binding = binding;
+  self->wrapped = wrapped;
+  return &self->base;
+}
+
+gpointer
+gdl_py_unwrap (const GdlPyBinding *binding, PyObject *object)
+{
+  if (Py_IS_TYPE (object, binding->type))
+    return ((GdlPyObject *)object)->wrapped;
+  return PyErr_Format (PyExc_TypeError, "expected a %s", binding->type_name);
+}
+
+static void
+dealloc (GdlPyObject *self)
+{
+  PyTypeObject *type = Py_TYPE (&self->base);
+
+  gdl_py_drop (self->binding->release, self->wrapped);
   PyObject_Free (self);
   Py_DECREF (type);
+}
+
+static gboolean
+add_binding (PyObject *module, GdlPyBinding *binding)
+{
+  PyType_Spec spec = {
+      .name = binding->type_name,
+      .basicsize = sizeof (GdlPyObject),
+      .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+      .slots = (PyType_Slot[]){{Py_tp_dealloc, dealloc}, {Py_tp_methods, binding->methods}, {0}},
+  };
+
+  if (PyModule_AddFunctions (module, binding->functions) < 0)
+    return FALSE;
+  if (!binding->type_name)
+    return TRUE;
+  binding->type = (PyTypeObject *)PyType_FromSpec (&spec);
+  return binding->type && PyModule_AddType (module, binding->type) == 0;
 }
 
 static PyObject *
 copy_stats (PyObject *module, PyObject *unused)
 {
-  PyThreadState *thread = PyEval_SaveThread ();
-  g_autoptr (GstStructure) stats = gst_dlpack_get_copy_stats ();
+  g_autoptr (GstStructure) stats = NULL;
 
-  PyEval_RestoreThread (thread);
+  GDL_PY_WITHOUT_GIL (stats = gst_dlpack_get_copy_stats ());
   return gdl_py_from_structure (stats);
+}
+
+static PyObject *
+audit_start (PyObject *module, PyObject *unused)
+{
+  g_autoptr (GError) error = NULL;
+  guint audit;
+
+  GDL_PY_WITHOUT_GIL (audit = gst_dlpack_audit_start (&error));
+  /* Whatever is missing, it is gstdlpack.Error and not the exception for a tensor's fault. */
+  return audit ? PyLong_FromUnsignedLong (audit) : PyErr_Format (error_type, "%s", error->message);
+}
+
+static PyObject *
+audit_stop (PyObject *module, PyObject *arguments)
+{
+  g_autoptr (GstStructure) report = NULL;
+  guint audit;
+
+  if (!PyArg_ParseTuple (arguments, "I", &audit))
+    return NULL;
+  GDL_PY_WITHOUT_GIL (report = gst_dlpack_audit_stop (audit));
+  if (!report)
+    return PyErr_Format (PyExc_ValueError, "audit %u is not running", audit);
+
+  g_autofree gchar *json = gst_dlpack_audit_to_json (report);
+  g_autofree gchar *text = gst_dlpack_audit_to_text (report);
+  return Py_BuildValue ("NN", gdl_py_from_text (json), gdl_py_from_text (text));
 }
 
 static PyObject *
@@ -96,21 +158,9 @@ start_gstreamer (void)
   return started;
 }
 
-static gboolean
-add_error (PyObject *module)
-{
-  error_type = PyErr_NewExceptionWithDoc (
-      "gstdlpack.Error", "A pipeline, a device or a model failed.", PyExc_RuntimeError, NULL);
-  return PyModule_AddObjectRef (module, "Error", error_type) == 0;
-}
-
-static gboolean
-add_version (PyObject *module)
-{
-  return PyModule_AddStringConstant (module, "VERSION", GDL_VERSION) == 0;
-}
-
 static PyMethodDef functions[] = {
+    {"audit_start", audit_start, METH_NOARGS},
+    {"audit_stop", audit_stop, METH_VARARGS},
     {"copy_stats", copy_stats, METH_NOARGS},
     {"redact_uris", redact_uris, METH_VARARGS},
     {NULL},
@@ -128,17 +178,21 @@ PyMODINIT_FUNC PyInit__native (void);
 PyMODINIT_FUNC
 PyInit__native (void)
 {
-  static gboolean (*const parts[]) (PyObject *module) = {
-      add_error,         gdl_py_add_interpreter, gdl_py_add_memory,   gdl_py_add_capsule,
-      gdl_py_add_sample, gdl_py_add_element,     gdl_py_add_pipeline, gdl_py_add_audit,
-      gdl_py_add_reader, gdl_py_add_properties,  gdl_py_add_streams,  gdl_py_add_video,
-      add_version,
+  static GdlPyBinding *const bindings[] = {
+      &gdl_py_capsule, &gdl_py_element, &gdl_py_interpreter, &gdl_py_memory,  &gdl_py_pipeline,
+      &gdl_py_reader,  &gdl_py_sample,  &gdl_py_scheduler,   &gdl_py_streams, &gdl_py_video,
   };
   PyObject *module = start_gstreamer () ? PyModule_Create (&definition) : NULL;
 
-  for (gsize i = 0; module && i < G_N_ELEMENTS (parts); i++) {
-    if (!parts[i](module))
+  if (!module)
+    return NULL;
+  error_type = PyErr_NewExceptionWithDoc (
+      "gstdlpack.Error", "A pipeline, a device or a model failed.", PyExc_RuntimeError, NULL);
+  if (PyModule_AddObjectRef (module, "Error", error_type) < 0 ||
+      PyModule_AddStringConstant (module, "VERSION", GDL_VERSION) < 0)
+    Py_CLEAR (module);
+  for (gsize i = 0; module && i < G_N_ELEMENTS (bindings); i++)
+    if (!add_binding (module, bindings[i]))
       Py_CLEAR (module);
-  }
   return module;
 }

@@ -10,18 +10,62 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include <gst/dlpack/dlpack.h>
+#include "app/source-scheduler.h"
+
+/* @statement must not leave by a jump. */
+#define GDL_PY_WITHOUT_GIL(statement)             \
+  G_STMT_START                                    \
+  {                                               \
+    PyThreadState *thread = PyEval_SaveThread (); \
+    statement;                                    \
+    PyEval_RestoreThread (thread);                \
+  }                                               \
+  G_STMT_END
+
+/* What one file adds to the module: functions, and maybe a type that only C code can instantiate.
+ */
+typedef struct {
+  const gchar *type_name;
+  GDestroyNotify release; /* of what an instance wraps; called without the GIL */
+  PyMethodDef *methods, *functions;
+  PyTypeObject *type; /* made as the module loads, and never released */
+} GdlPyBinding;
+
+extern GdlPyBinding gdl_py_capsule, gdl_py_element, gdl_py_interpreter, gdl_py_memory,
+    gdl_py_pipeline, gdl_py_reader, gdl_py_sample, gdl_py_scheduler, gdl_py_streams, gdl_py_video;
+
+typedef struct GdlPySample GdlPySample;
+
+/* An instance of any of those types. */
+typedef struct {
+  PyObject base;
+  const GdlPyBinding *binding;
+  union {
+    gpointer wrapped;
+    GstElement *element;
+    GstMemory *memory;
+    GstDLPackRunner *runner;
+    GstDLPackReader *reader;
+    GdlPySample *sample;
+    GdlSourceScheduler *scheduler;
+    GstDLPackStreams *streams;
+    GstDLPackVideo *video;
+  };
+} GdlPyObject;
 
 /* module.c */
 
 /* Raises the exception that suits @error, and returns NULL. */
 PyObject *gdl_py_raise (const GError *error);
 
-/* Adds a type that only C code can instantiate. The result is never released. */
-PyTypeObject *gdl_py_add_type (PyObject *module, const gchar *name, gsize size, PyType_Slot *slots);
+/* Raises @error, or gives None where there is none. */
+PyObject *gdl_py_none_or_raise (const GError *error);
 
-/* The last step of such a type's tp_dealloc. */
-void gdl_py_free (PyObject *self);
+/* Takes @wrapped. Where it is NULL, raises @error. */
+PyObject *gdl_py_wrap (const GdlPyBinding *binding, gpointer wrapped, const GError *error);
+
+/* What @object wraps, borrowed. NULL with an exception where it is of another type. */
+gpointer gdl_py_unwrap (const GdlPyBinding *binding, PyObject *object);
 
 /* interpreter.c */
 
@@ -39,93 +83,44 @@ void gdl_py_call_unlocked (GDestroyNotify function, gpointer data);
 /* Drops a reference to a PyObject. */
 void gdl_py_release (gpointer object);
 
-gboolean gdl_py_add_interpreter (PyObject *module);
-
 /* values.c */
+
+/* Takes @item. Where that is NULL with an exception, or there is no room, it clears *@list. */
+void gdl_py_append (PyObject **list, PyObject *item);
 
 /* Text that may be NULL, or not UTF-8. */
 PyObject *gdl_py_from_text (const gchar *text);
 /* The same, without the secrets of any URI in it. */
 PyObject *gdl_py_from_redacted (const gchar *text);
+PyObject *gdl_py_from_time (GstClockTime time);
 PyObject *gdl_py_from_value (const GValue *value);
+/* None for NULL. */
 PyObject *gdl_py_from_structure (const GstStructure *structure);
 
-/* Its type, its element, its text or structure name, and its fields. */
+/* Its type, its element, its text or structure name, and its fields. None for NULL. */
 PyObject *gdl_py_from_message (GstMessage *message);
 
-/* memory.c */
+/* Its memory, each row's source and length, and each frame's number and time. None for NULL. */
+PyObject *gdl_py_from_batch (GstDLPackBatch *batch);
 
-/* Takes @memory. Where it is NULL, raises @error. */
-PyObject *gdl_py_from_memory (GstMemory *memory, const GError *error);
-
-/* Converters for `O&`: a borrowed GstMemory; a gpointer from an int; a stream, None for none. */
+/* Converters for `O&`: a GStrv, for the caller to free, from a list of bytes; a GstClockTime from
+ * seconds; a borrowed GstMemory; a gpointer from an int; a stream, None for none. */
+int gdl_py_to_strings (PyObject *list, void *strings);
+int gdl_py_to_timeout (PyObject *seconds, void *timeout);
 int gdl_py_to_memory (PyObject *object, void *memory);
 int gdl_py_to_pointer (PyObject *object, void *pointer);
 int gdl_py_to_stream (PyObject *object, void *stream);
-
-gboolean gdl_py_add_memory (PyObject *module);
-
-/* audit.c */
-
-gboolean gdl_py_add_audit (PyObject *module);
-
-/* capsule.c */
-
-gboolean gdl_py_add_capsule (PyObject *module);
 
 /* sample.c */
 
 /* Takes @buffer and @caps (nullable). */
 PyObject *gdl_py_from_sample (GstBuffer *buffer, GstCaps *caps);
 
-/* Takes the buffer out of a Sample, so that elements find it writable, and leaves an empty one.
+/* Takes the buffer out of @sample, so that elements find it writable, and leaves an empty one.
  * @caps gets a new reference or NULL. Call it without the GIL. */
-GstBuffer *gdl_py_sample_take (PyObject *sample, GstCaps **caps);
-
-/* A converter for `O&` that checks the type and gives the borrowed PyObject. */
-int gdl_py_to_sample (PyObject *object, void *sample);
-
-gboolean gdl_py_add_sample (PyObject *module);
-
-/* element.c */
-
-PyObject *gdl_py_find_element (GstElement *pipeline, const gchar *name);
-
-/* Whether @pipeline has a sink whose output outlasts it, such as a file. */
-PyObject *gdl_py_has_output (GstElement *pipeline);
-
-gboolean gdl_py_add_element (PyObject *module);
+GstBuffer *gdl_py_sample_take (GdlPySample *sample, GstCaps **caps);
 
 /* file.c */
 
 /* @object is a _locations.Bytes. NULL with an exception. */
 GInputStream *gdl_py_to_input_stream (PyObject *object);
-
-/* pipeline.c */
-
-gboolean gdl_py_add_pipeline (PyObject *module);
-
-/* properties.c */
-
-gboolean gdl_py_add_properties (PyObject *module);
-
-/* reader.c */
-
-/* Raises @error, which is that of a reader or a video in a forked child, and gives FALSE. */
-gboolean gdl_py_refuse_inherited (const GError *error);
-
-/* Copies a list of bytes. NULL with an exception. */
-gchar **gdl_py_to_strings (PyObject *list);
-
-/* Its memory, each row's source and length, and each frame's number and time. */
-PyObject *gdl_py_from_batch (GstDLPackBatch *batch);
-
-gboolean gdl_py_add_reader (PyObject *module);
-
-/* streams.c */
-
-gboolean gdl_py_add_streams (PyObject *module);
-
-/* video.c */
-
-gboolean gdl_py_add_video (PyObject *module);

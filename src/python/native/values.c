@@ -1,9 +1,23 @@
-/* GValues, GstStructures and GstMessages as Python values.
+/* The library's values as Python's, and back.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
 #include "native.h"
+
+void
+gdl_py_append (PyObject **list, PyObject *item)
+{
+  if (!item || (*list && PyList_Append (*list, item) < 0))
+    Py_CLEAR (*list);
+  Py_XDECREF (item);
+}
+
+PyObject *
+gdl_py_from_time (GstClockTime time)
+{
+  return GST_CLOCK_TIME_IS_VALID (time) ? PyLong_FromUnsignedLongLong (time) : Py_NewRef (Py_None);
+}
 
 PyObject *
 gdl_py_from_text (const gchar *text)
@@ -16,14 +30,10 @@ gdl_py_from_text (const gchar *text)
 static PyObject *
 from_items (const GValue *value, guint size, const GValue *(*get_item) (const GValue *, guint))
 {
-  PyObject *list = PyList_New (size);
+  PyObject *list = PyList_New (0);
 
-  for (guint i = 0; list && i < size; i++) {
-    PyObject *item = gdl_py_from_value (get_item (value, i));
-
-    if (!item || PyList_SetItem (list, i, item) < 0)
-      Py_CLEAR (list);
-  }
+  for (guint i = 0; list && i < size; i++)
+    gdl_py_append (&list, gdl_py_from_value (get_item (value, i)));
   return list;
 }
 
@@ -82,7 +92,7 @@ from_other (const GValue *value)
   if (GST_VALUE_HOLDS_STRUCTURE (value))
     return gdl_py_from_structure (gst_value_get_structure (value));
   if (G_VALUE_HOLDS (value, GST_TYPE_MEMORY) && gst_is_dlpack_memory (g_value_get_boxed (value)))
-    return gdl_py_from_memory (g_value_dup_boxed (value), NULL);
+    return gdl_py_wrap (&gdl_py_memory, g_value_dup_boxed (value), NULL);
   text = GST_VALUE_HOLDS_CAPS (value) ? gst_caps_to_string (gst_value_get_caps (value))
                                       : gst_value_serialize (value);
   if (!text)
@@ -123,9 +133,9 @@ gdl_py_from_value (const GValue *value)
 PyObject *
 gdl_py_from_structure (const GstStructure *structure)
 {
-  PyObject *fields = PyDict_New ();
+  PyObject *fields = structure ? PyDict_New () : Py_NewRef (Py_None);
 
-  for (gint i = 0; fields && i < gst_structure_n_fields (structure); i++) {
+  for (gint i = 0; structure && fields && i < gst_structure_n_fields (structure); i++) {
     const gchar *name = gst_structure_nth_field_name (structure, i);
     PyObject *value = gdl_py_from_value (gst_structure_get_value (structure, name));
 
@@ -147,6 +157,9 @@ gdl_py_from_redacted (const gchar *text)
 PyObject *
 gdl_py_from_message (GstMessage *message)
 {
+  if (!message)
+    Py_RETURN_NONE;
+
   const gchar *source = GST_MESSAGE_SRC (message) ? GST_MESSAGE_SRC_NAME (message) : "";
   const GstStructure *structure = gst_message_get_structure (message);
   const gchar *kind = GST_MESSAGE_TYPE_NAME (message);
@@ -163,4 +176,76 @@ gdl_py_from_message (GstMessage *message)
   return Py_BuildValue ("(sNN{sN})", kind, gdl_py_from_text (source),
                         gdl_py_from_redacted (error ? error->message : ""), "debug",
                         gdl_py_from_redacted (debug));
+}
+
+PyObject *
+gdl_py_from_batch (GstDLPackBatch *batch)
+{
+  if (!batch)
+    Py_RETURN_NONE;
+
+  GstMemory *memory = gst_dlpack_batch_get_memory (batch);
+  const DLTensor *tensor = gst_dlpack_memory_get_tensor (memory);
+  PyObject *sources = PyList_New (0), *lengths = PyList_New (0);
+  PyObject *numbers = PyList_New (0), *times = PyList_New (0);
+
+  for (guint row = 0; row < tensor->shape[0]; row++) {
+    GstClockTime pts;
+    guint source;
+
+    gdl_py_append (&lengths,
+                   PyLong_FromUnsignedLong (gst_dlpack_batch_get_row (batch, row, &source)));
+    gdl_py_append (&sources, PyLong_FromUnsignedLong (source));
+    for (guint i = 0; i < (tensor->ndim == 5 ? tensor->shape[1] : 1); i++) {
+      gdl_py_append (
+          &numbers, PyLong_FromUnsignedLongLong (gst_dlpack_batch_get_frame (batch, row, i, &pts)));
+      gdl_py_append (&times, gdl_py_from_time (pts));
+    }
+  }
+  return Py_BuildValue ("(NNNNN)", gdl_py_wrap (&gdl_py_memory, gst_memory_ref (memory), NULL),
+                        sources, lengths, numbers, times);
+}
+
+int
+gdl_py_to_strings (PyObject *list, void *strings)
+{
+  const Py_ssize_t count = PyList_Size (list);
+  GStrv copies = *(GStrv *)strings = g_new0 (gchar *, MAX (count, 0) + 1);
+  gchar *text;
+
+  for (Py_ssize_t i = 0;
+       i < count && PyBytes_AsStringAndSize (PyList_GetItem (list, i), &text, NULL) == 0; i++)
+    copies[i] = g_strdup (text);
+  return !PyErr_Occurred ();
+}
+
+int
+gdl_py_to_timeout (PyObject *seconds, void *timeout)
+{
+  const double value = PyFloat_AsDouble (seconds);
+
+  *(GstClockTime *)timeout = (GstClockTime)(MAX (value, 0) * GST_SECOND);
+  return !PyErr_Occurred ();
+}
+
+int
+gdl_py_to_memory (PyObject *object, void *memory)
+{
+  return (*(GstMemory **)memory = gdl_py_unwrap (&gdl_py_memory, object)) != NULL;
+}
+
+int
+gdl_py_to_pointer (PyObject *object, void *pointer)
+{
+  *(gpointer *)pointer = PyLong_AsVoidPtr (object);
+  return !PyErr_Occurred ();
+}
+
+int
+gdl_py_to_stream (PyObject *object, void *stream)
+{
+  if (object != Py_None)
+    return gdl_py_to_pointer (object, stream);
+  *(gpointer *)stream = GST_DLPACK_NO_STREAM;
+  return TRUE;
 }

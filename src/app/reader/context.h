@@ -23,17 +23,22 @@ typedef struct {
   guint64 seed;
   gboolean skips_broken;
 
+  GAsyncQueue *warnings;
   GdlCopyCounter *counter; /* also takes the sources' warnings */
   GdlTransfer *transfer;
   GdlBatcher *batcher;
-} GdlReading;
+} GdlReaderContext;
 
 /* Settles the transform and the device, and makes the counter and the transfer. @name is for
- * messages, which go to @warn. */
-gboolean gdl_reading_open (GdlReading *reading, const GdlSettings *settings, const gchar *name,
-                           GdlWarnFunc warn, gpointer user_data, GError **error);
-void gdl_reading_clear (GdlReading *reading);
+ * messages. */
+gboolean gdl_reader_context_open (GdlReaderContext *context, const GdlSettings *settings,
+                                  const gchar *name, GError **error);
+void gdl_reader_context_clear (GdlReaderContext *context);
+
+/* The oldest warning that has not been taken. NULL too before the opening, and in a forked child.
+ */
+gchar *gdl_reader_context_pop_warning (GdlReaderContext *context);
 
 /* FALSE in a forked child, which must leave all of it alone: the child has none of the threads, its
  * locks may be held for ever, and it shares the parent's connections and places in files. */
-gboolean gdl_reading_check_process (const GdlReading *reading, GError **error);
+gboolean gdl_reader_context_check_process (const GdlReaderContext *context, GError **error);
