@@ -418,3 +418,15 @@ def test_raw_tensors_are_checked_without_recording_a_graph(network):
     ).check()
     assert "Against the model as given" in result.stderr
     assert "CUDA graph" not in result.stderr
+
+
+def test_the_log_says_why_a_batch_size_was_chosen(network):
+    result = launch(
+        f"videotestsrc num-buffers=4 pattern=snow ! video/x-raw,format=RGB,width={SIDE},"
+        f"height={SIDE} ! dlpackinfer model={network.save()} device=cpu mean=0 max-batch=16"
+        " postprocess=classify precision=float32 ! fakesink",
+        env={"GST_DEBUG": "dlpackengine:5"},
+    ).check()
+    assert "max-batch is 16 (stated), the input's batch is 1" in result.stderr
+    assert "offers (dynamic batch, float16), the settings allow (dynamic batch)" in result.stderr
+    assert "allow batches of 16" in result.stderr

@@ -3,6 +3,7 @@
 
 import copy
 import json
+import threading
 
 import numpy as np
 import pytest
@@ -186,3 +187,30 @@ def test_a_folder_runs_in_float16_and_its_replays_run_no_python(device, tmp_path
     assert {each["precision"] for each in descriptions} == {"float16"}
     with pytest.raises(gstdlpack.PipelineError, match="dtype makes it float16"):
         run(tmp_path, f"{stated} precision=float32", images[:2])
+
+
+@models.needs_backend("python")
+def test_stopping_does_not_wait_for_a_folder_to_be_prepared(tmp_path, monkeypatch):
+    from gstdlpack._pretrained import Pretrained
+
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "patch_size": 8}
+    config = transformers.ViTConfig(**sizes, num_hidden_layers=1, image_size=(HEIGHT, WIDTH))
+    transformers.ViTForImageClassification(config).save_pretrained(tmp_path)
+    began, may_go_on, has_ended = threading.Event(), threading.Event(), threading.Event()
+
+    def never_ready(*args, **kwargs):
+        began.set()
+        # Less than the time that a stop gives a model which is at work.
+        may_go_on.wait(2.5)
+        has_ended.set()
+        raise RuntimeError("it is no longer wanted")
+
+    monkeypatch.setattr(Pretrained, "another", never_ready)
+    stage = f"dlpackinfer model={gstdlpack.quote(tmp_path)} device=cpu {SIZE} {CLASSIFY}"
+    with gstdlpack.Pipeline(f"appsrc ! {stage} ! appsink async=false") as pipeline:
+        pipeline.push(pictures(1)[0], format="RGB", pts_ns=1)
+        assert began.wait(60)
+    assert not has_ended.is_set()
+    may_go_on.set()
+    assert has_ended.wait(60)
