@@ -357,6 +357,28 @@ def test_what_another_file_has_shown_proves_nothing(device, network):
         assert check(model, device, [bright()] * 24).last["precision"] == "float32"
 
 
+def test_frames_are_sampled_long_after_the_start(device, network):
+    """Only bright pixels show the loss, and they come once every other check has passed."""
+    excess = network.graph("Relu", network.graph("Sub", "image", 0.7))
+    model = network.save(loses_precision(network, excess))
+    frames = pictures(200) + [bright()] * 4200
+    result = run(model, device, frames)
+    assert "float16" in [each["precision"] for each in result.descriptions]
+    assert result.last["precision"] == "float32"
+    np.testing.assert_allclose(result.scores[-1:], scores_of(model, frames[-1:]), atol=1e-4)
+
+
+def test_small_values_that_are_lost_beside_large_ones_are_noticed(device, network):
+    """As a detector's scores are beside its coordinates: the cosine and the best class agree."""
+    graph = network.graph
+    lost = graph("Sub", loses_precision(network), network.features)
+    small = graph("MatMul", lost, np.full((16, 300), 1e-3, np.float32))
+    large = graph("MatMul", network.features, 10 * weights(16, CLASSES))
+    model = graph.save(network.path, graph("Concat", large, small, axis=1), [1, CLASSES + 300])
+    result = run(model, device, pictures(24), "postprocess=classify activation=softmax top-k=1")
+    assert "Not float16: An output's values differ" in result.last["rejected"]
+
+
 def test_float16_that_is_stated_is_used_with_a_warning_where_it_differs(device, network):
     model = network.save(loses_precision(network))
     result = run(model, device, pictures(24), "precision=float16")
