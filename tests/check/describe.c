@@ -16,7 +16,7 @@
   "[images]\ndir=input\ntype=float32\ndims=1,3,24,32\n"
 
 static const gchar *const file_names[] = {"model.modelinfo", "config.json",
-                                          "preprocessor_config.json"};
+                                          "preprocessor_config.json", "processor_config.json"};
 static gchar *folder;
 
 static void
@@ -240,6 +240,7 @@ GST_START_TEST (a_fault_in_modelinfo_is_named_with_its_line)
       {"# caf\xe9", "model.modelinfo|line 10 is not UTF-8"},
   };
   g_autofree gchar *large = g_strnfill ((1 << 20) + 1, '#');
+  g_autoptr (GString) many = g_string_new (NULL);
 
   for (gsize i = 0; i < G_N_ELEMENTS (faults); i++) {
     g_autofree gchar *text = g_strconcat (CLEAN, faults[i][0], NULL);
@@ -253,6 +254,10 @@ GST_START_TEST (a_fault_in_modelinfo_is_named_with_its_line)
   assert_outcome (NULL, ":2:|points for decimals");
   save (file_names[0], "[images]\nranges=PLACEHOLDER-RANGES-REQUIRED", -1);
   assert_outcome (NULL, ":2:|Give min,max");
+  for (guint i = 0; i <= 256; i++)
+    g_string_append_printf (many, "[%u]\ndir=output\n", i);
+  save (file_names[0], many->str, -1);
+  assert_outcome (NULL, ":514:|more than 256 sections");
   save (file_names[0], large, -1);
   assert_outcome (NULL, "model.modelinfo|larger than 1 MB");
 }
@@ -284,6 +289,11 @@ GST_START_TEST (a_fault_in_json_is_named_with_its_line)
   }
   save (file_names[2], "{\"image_processor_type\": \"NewImageProcessor\", \"size\": 8}", -1);
   assert_outcome (NULL, "warning|NewImageProcessor is not known");
+  save (file_names[3], "{\"size\": 8,\n\"image_processor\": {\n\"size\": \"8\"}}", -1);
+  assert_outcome (NULL, "/processor_config.json:3:|size");
+  save (file_names[3], "{\"image_processor\": \"vit\"}", -1);
+  assert_outcome (NULL, "/processor_config.json:1:|an object");
+  save (file_names[3], "{}", -1);
   save (file_names[1], "{\"model_type\": \"vit\",\n\"id2label\": {\"cat\": \"dog\"}}", -1);
   assert_outcome (NULL, "/config.json:2:|id2label");
   save (file_names[1], "", -1);

@@ -307,6 +307,32 @@ GST_START_TEST (detections_survive_making_a_buffer_writable)
 }
 GST_END_TEST
 
+GST_START_TEST (detections_and_marks_survive_the_copies_that_others_make)
+{
+  g_autoptr (GstBuffer) buffer = gst_buffer_new ();
+  g_autoptr (GstBuffer) copy = NULL;
+  g_autoptr (GstBuffer) second = NULL;
+  gpointer state = NULL;
+  GstAnalyticsMtd mtd;
+
+  gdl_buffer_add_detector_mark (buffer);
+  gst_analytics_relation_meta_add_od_mtd (gst_buffer_get_analytics_relation_meta (buffer), 1, 2, 3,
+                                          4, 5, 1, &mtd);
+  gdl_buffer_add_mark (buffer, GDL_MARK_INCOMPLETE);
+  gdl_buffer_set_missing (buffer, GDL_MISSING_BOXES);
+  gdl_buffer_set_missing (buffer, GDL_MISSING_CLASS_MAP);
+  copy = gst_buffer_copy (buffer);
+  second = gst_buffer_copy (copy);
+  fail_unless (gst_analytics_relation_meta_iterate (gst_buffer_get_analytics_relation_meta (second),
+                                                    &state, gst_analytics_od_mtd_get_mtd_type (),
+                                                    &mtd));
+  fail_unless (gdl_buffer_has_mark (second, GDL_MARK_INCOMPLETE));
+  fail_if (gdl_buffer_is_skipped (second));
+  assert_equals_int (gdl_buffer_count_detector_marks (second), 1);
+  assert_equals_int (gdl_buffer_get_missing (second), GDL_MISSING_CLASS_MAP);
+}
+GST_END_TEST
+
 GST_START_TEST (a_tensor_becomes_a_frame_and_its_planes_are_the_tensor)
 {
   g_autoptr (GstMemory) storage = make_ramp (6, 8);
@@ -380,6 +406,7 @@ make_suite (void)
   tcase_add_test (tests, an_explicit_copy_packs_pitched_and_transposed_tensors);
   tcase_add_test (tests, tensors_of_one_name_are_told_apart_by_element);
   tcase_add_test (tests, detections_survive_making_a_buffer_writable);
+  tcase_add_test (tests, detections_and_marks_survive_the_copies_that_others_make);
   tcase_add_test (tests, a_tensor_becomes_a_frame_and_its_planes_are_the_tensor);
   tcase_add_test (tests, writable_planes_copy_only_a_shared_frame);
   if (gdl_device_is_cuda (test_device ()))
