@@ -7,7 +7,7 @@
  */
 
 #include "base/gstdlpackfilter.h"
-#include "common/drops.h"
+#include "common/events.h"
 #include "meta/json.h"
 
 G_DECLARE_FINAL_TYPE (GstDLPackJson, gst_dlpack_json, GST, DLPACK_JSON, GstDLPackFilter)

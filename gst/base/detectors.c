@@ -101,8 +101,8 @@ carries_frames (GstPad *pad)
   return !caps || gst_structure_has_name (gst_caps_get_structure (caps, 0), "video/x-raw");
 }
 
-static GdlDetectors *
-find (GstPad *sinkpad, gboolean is_for_regions)
+GdlDetectors *
+gdl_detectors_find (GstPad *sinkpad, gboolean is_for_regions)
 {
   GdlDetectors *detectors = g_new0 (GdlDetectors, 1);
   g_autoptr (GPtrArray) upstream = gdl_pad_list_linked (sinkpad);
@@ -122,12 +122,6 @@ find (GstPad *sinkpad, gboolean is_for_regions)
     detectors->merges |= element->numsinkpads > 1;
   }
   return detectors;
-}
-
-GdlDetectors *
-gdl_detectors_find (GstPad *sinkpad)
-{
-  return find (sinkpad, FALSE);
 }
 
 void
@@ -279,7 +273,7 @@ gboolean
 gdl_detectors_check_regions (GstPad *sinkpad, const gchar *const *labels, GstBuffer *buffer,
                              GError **error)
 {
-  g_autoptr (GdlDetectors) detectors = find (sinkpad, TRUE);
+  g_autoptr (GdlDetectors) detectors = gdl_detectors_find (sinkpad, TRUE);
 
   /* Without a detector of ours, the boxes may be the application's. Where streams join, more
    * detectors may come. */

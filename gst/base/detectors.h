@@ -26,7 +26,7 @@ typedef struct {
 } GdlDetectors;
 
 /* Asks upstream of @sinkpad, from any thread. Hold no lock of its element's. */
-GdlDetectors *gdl_detectors_find (GstPad *sinkpad);
+GdlDetectors *gdl_detectors_find (GstPad *sinkpad, gboolean is_for_regions);
 void gdl_detectors_free (GdlDetectors *detectors);
 
 /* Adds a dlpackinfer or dlpackconvert to @query, if it is that one. @processor is NULL

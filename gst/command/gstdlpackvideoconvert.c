@@ -354,15 +354,14 @@ answer_query (GstDLPackFilter *filter, GstPad *pad, GstQuery *query)
 }
 
 static void
-finalize (GObject *object)
+stop (GstDLPackFilter *filter)
 {
-  GstDLPackVideoConvert *self = GST_DLPACK_VIDEO_CONVERT (object);
+  GstDLPackVideoConvert *self = GST_DLPACK_VIDEO_CONVERT (filter);
 
   clear_converters (self);
   g_clear_pointer (&self->rgb_pool, gdl_target_pool_free);
   g_clear_pointer (&self->unturned_pool, gdl_target_pool_free);
   g_clear_pointer (&self->upright_pool, gdl_target_pool_free);
-  G_OBJECT_CLASS (gst_dlpack_video_convert_parent_class)->finalize (object);
 }
 
 static void
@@ -378,11 +377,11 @@ gst_dlpack_video_convert_class_init (GstDLPackVideoConvertClass *klass)
   };
   GstDLPackFilterClass *filter_class = &klass->parent_class;
 
+  filter_class->stop = stop;
   filter_class->transform = transform;
   filter_class->sink_event = sink_event;
   filter_class->query = answer_query;
   gdl_filter_class_setup (filter_class, &details);
-  G_OBJECT_CLASS (klass)->finalize = finalize;
   gdl_class_add_field (klass, offsetof (GstDLPackVideoConvert, colorimetry),
                        g_param_spec_string ("colorimetry", NULL,
                                             "Overrides the stream's colour tags", NULL,

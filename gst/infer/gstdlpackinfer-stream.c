@@ -6,7 +6,7 @@
 #include "infer/gstdlpackinfer.h"
 
 #include "base/detectors.h"
-#include "common/drops.h"
+#include "common/events.h"
 #include "meta/tensors.h"
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackinfer", "DLPack inference")

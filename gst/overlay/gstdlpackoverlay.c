@@ -92,7 +92,7 @@ configure (GstDLPackOverlay *self, GstBuffer *buffer, GError **error)
   /* The pad is being stopped. */
   if (!caps)
     return FALSE;
-  detectors = gdl_detectors_find (filter->sinkpad);
+  detectors = gdl_detectors_find (filter->sinkpad, FALSE);
   sees_others = gdl_detectors_see_others (detectors, buffer);
   /* A model that is being stopped does not say its labels, but its last frames still come. */
   detectors->has_others |= detectors->is_loading;
@@ -240,7 +240,7 @@ stop (GstDLPackFilter *filter)
 static gboolean
 check_blur (GstDLPackOverlay *self, const gchar *blur, GError **error)
 {
-  g_autoptr (GdlDetectors) detectors = gdl_detectors_find (self->parent.sinkpad);
+  g_autoptr (GdlDetectors) detectors = gdl_detectors_find (self->parent.sinkpad, FALSE);
 
   GST_OBJECT_LOCK (self);
   detectors->has_others |= self->has_seen_others || detectors->is_loading ||

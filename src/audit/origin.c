@@ -25,14 +25,6 @@ static GPrivate thread_stack = G_PRIVATE_INIT (g_free);
 static _Atomic GdlFrameFunc frame_func;
 static gboolean running; /* atomic */
 
-G_DECLARE_FINAL_TYPE (GdlOriginHooks, gdl_origin_hooks, GDL, ORIGIN_HOOKS, GstTracer)
-
-struct _GdlOriginHooks {
-  GstTracer parent;
-};
-
-G_DEFINE_FINAL_TYPE (GdlOriginHooks, gdl_origin_hooks, GST_TYPE_TRACER)
-
 static Stack *
 get_stack (void)
 {
@@ -216,8 +208,11 @@ gdl_origin_watch (GdlFrameFunc count_frame)
 
   if (!g_once_init_enter (&done))
     return;
-  g_autoptr (GstTracer) hooks =
-      gst_object_ref_sink (g_object_new (gdl_origin_hooks_get_type (), NULL));
+  /* GstTracer is abstract. */
+  const GType type =
+      g_type_register_static_simple (GST_TYPE_TRACER, "GdlOriginHooks", sizeof (GstTracerClass),
+                                     NULL, sizeof (GstTracer), NULL, 0);
+  g_autoptr (GstTracer) hooks = gst_object_ref_sink (g_object_new (type, NULL));
 
   /* Upstream fault: running pipelines read GStreamer's table of hooks without a lock. It has room
    * for seven before it is moved, so add none. Seen in 1.28.1.
@@ -232,14 +227,4 @@ gdl_origin_watch (GdlFrameFunc count_frame)
   gst_tracing_register_hook (hooks, "pad-send-event-pre", G_CALLBACK (before_event));
   gst_tracing_register_hook (hooks, "element-change-state-pre", G_CALLBACK (before_state));
   g_once_init_leave (&done, 1);
-}
-
-static void
-gdl_origin_hooks_class_init (GdlOriginHooksClass *klass)
-{
-}
-
-static void
-gdl_origin_hooks_init (GdlOriginHooks *self)
-{
 }

@@ -1,9 +1,11 @@
-/* Event functions that tell a flush or a stop from a failure.
+/* Our own event, and event functions that tell a flush from an error.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
 #include "common/events.h"
+
+#define DROPPED "dlpack-dropped"
 
 typedef struct {
   GstPadEventFunction function;
@@ -42,4 +44,21 @@ gdl_pad_set_event_function (GstPad *sink, GstPadEventFunction function, GstPad *
 
   gst_pad_set_event_full_function_full (sink, handle_event, g_memdup2 (&handler, sizeof handler),
                                         g_free);
+}
+
+GstEvent *
+gdl_event_new_dropped (guint64 frames)
+{
+  return gst_event_new_custom (GST_EVENT_CUSTOM_DOWNSTREAM,
+                               gst_structure_new (DROPPED, "frames", G_TYPE_UINT64, frames, NULL));
+}
+
+guint64
+gdl_event_get_dropped (GstEvent *event)
+{
+  guint64 frames = 0;
+
+  if (GST_EVENT_TYPE (event) == GST_EVENT_CUSTOM_DOWNSTREAM && gst_event_has_name (event, DROPPED))
+    gst_structure_get_uint64 (gst_event_get_structure (event), "frames", &frames);
+  return frames;
 }

@@ -1,4 +1,4 @@
-/* Event functions that tell a flush or a stop from a failure.
+/* Our own event, and event functions that tell a flush from an error.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -16,3 +16,10 @@
  * which a failed element ends its branch. @src is borrowed, so both pads must belong to one
  * element. */
 void gdl_pad_set_event_function (GstPad *sink, GstPadEventFunction function, GstPad *src);
+
+/* The serialized custom event `dlpack-dropped`, with the field `frames`. It takes the place of the
+ * dropped frames: whoever drops sends it before the next frame, or before EOS. */
+GstEvent *gdl_event_new_dropped (guint64 frames);
+
+/* 0 for any other event. */
+guint64 gdl_event_get_dropped (GstEvent *event);

@@ -1,6 +1,5 @@
 core_sources += files(
   'common.c',
-  'drops.c',
   'events.c',
   'param-spec.c',
   'property.c',

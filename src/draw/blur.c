@@ -197,12 +197,6 @@ gdl_blur_draw (GdlBlur *blur, GstBuffer *buffer, const GdlAnnotations *annotatio
     add_class_map (blur, &g_array_index (annotations->class_maps, GdlMask, i));
 }
 
-static gint
-compare_labels (gconstpointer a, gconstpointer b)
-{
-  return strcmp (a, b);
-}
-
 void
 gdl_blur_finish (GdlBlur *blur)
 {
@@ -211,7 +205,7 @@ gdl_blur_finish (GdlBlur *blur)
 
   if (!blur->sources.has_others && !blur->sources.has_numbers)
     return;
-  g_ptr_array_sort_values (seen, compare_labels);
+  g_ptr_array_sort_values (seen, (GCompareFunc)g_strcmp0);
   names = gdl_blur_name_labels (seen);
   for (gchar **label = blur->labels; *label; label++) {
     g_autofree gchar *text = NULL, *valid = NULL;

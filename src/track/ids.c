@@ -22,18 +22,6 @@ struct GdlTrackIds {
 /* Guards every GdlTrackIds, and the making of one. */
 static GMutex lock;
 
-static GstObject *
-find_pipeline (GstElement *element)
-{
-  GstObject *top = gst_object_ref (GST_OBJECT (element)), *parent;
-
-  while ((parent = gst_object_get_parent (top))) {
-    gst_object_unref (top);
-    top = parent;
-  }
-  return top;
-}
-
 static gboolean
 has_stock_tracker (GstObject *pipeline)
 {
@@ -61,7 +49,7 @@ GdlTrackIds *
 gdl_track_ids_join (GstElement *tracker)
 {
   const GQuark key = g_quark_from_static_string ("gst-dlpack-track-ids");
-  g_autoptr (GstObject) pipeline = find_pipeline (tracker);
+  g_autoptr (GstObject) pipeline = gst_object_get_toplevel (GST_OBJECT (tracker));
   const guint64 least = has_stock_tracker (pipeline) ? LEFT_TO_OTHERS : 0;
   const gboolean joins_late = is_running (pipeline);
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&lock);

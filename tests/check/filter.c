@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "common/drops.h"
+#include "common/events.h"
 #include "support.h"
 
 #include <gst/check/gstharness.h>

@@ -7,7 +7,7 @@
 
 #include "support.h"
 
-#include "common/drops.h"
+#include "common/events.h"
 #include "urisrc/live/pacer.h"
 #include "urisrc/live/timeline.h"
 

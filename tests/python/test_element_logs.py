@@ -15,7 +15,10 @@ def test_each_element_says_what_it_chose_and_why():
     ).check()
     for category, words in [
         ("dlpackconvert", "running on cpu, for device=cpu"),
-        ("dlpackconvert", "10 frames of a file (max-in-flight=0 every=2), and then making upstream"),
+        (
+            "dlpackconvert",
+            "10 frames of a file (max-in-flight=0 every=2), and then making upstream",
+        ),
         ("dlpackconvert", "downstream reads tensors, and wants weak boxes from a score of 0.1"),
         ("dlpacktrack", "ids begin after 0"),
         ("dlpackoverlay", "the output is video/x-raw"),

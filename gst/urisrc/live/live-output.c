@@ -5,7 +5,7 @@
 
 #include "urisrc/live/live-output.h"
 
-#include "common/drops.h"
+#include "common/events.h"
 #include "meta/tensors.h"
 #include "urisrc/decoder/decode-bin.h"
 
