@@ -5,6 +5,8 @@
 
 #include "config/runtime.h"
 
+#include "backends/backends.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <glib/gstdio.h>
@@ -15,26 +17,20 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpackconfig", "A model's settings, and where they c
   ".onnx, .pt2 (AOTInductor) or .pt (TorchScript) file, a downloaded Hugging Face folder, " \
   "or file.py:callable"
 
+#define BACKEND_ENTRY(name, ...) {#name, (const gchar *const[]){__VA_ARGS__, NULL}},
 static const struct {
-  const gchar *suffix, *backend;
-} formats[] = {
-    {".onnx", "onnxruntime"},
-    {".pt2", "torch"},
-    {".pt", "torch"},
-    {".torchscript", "torch"},
-    {".py", "python"},
-    {".safetensors", "python"},
-    {".safetensors.index.json", "python"},
-};
+  const gchar *name, *const *suffixes;
+} backends[] = {GDL_BACKENDS (BACKEND_ENTRY)};
 
 static const gchar *
 find_backend_name (const gchar *path)
 {
   g_autofree gchar *lower = g_ascii_strdown (path, -1);
 
-  for (gsize i = 0; i < G_N_ELEMENTS (formats); i++)
-    if (g_str_has_suffix (lower, formats[i].suffix))
-      return formats[i].backend;
+  for (gsize i = 0; i < G_N_ELEMENTS (backends); i++)
+    for (const gchar *const *suffix = backends[i].suffixes; *suffix; suffix++)
+      if (g_str_has_suffix (lower, *suffix))
+        return backends[i].name;
   return NULL;
 }
 
@@ -46,7 +42,7 @@ get_search_path (void)
   g_autofree gchar *folder = NULL;
   Dl_info library = {.dli_fname = ""};
 
-  dladdr (formats, &library);
+  dladdr (backends, &library);
   folder = g_path_get_dirname (library.dli_fname);
   return g_strconcat (chosen ? chosen : "", chosen ? ":" : "", folder, "/gst-dlpack", NULL);
 }

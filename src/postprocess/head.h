@@ -1,6 +1,6 @@
 /* The seam behind which each kind of model output is decoded, and what heads have in common.
  *
- * A new head is a file that defines a GdlHeadFuncs, and a line in GDL_HEADS.
+ * A new head is a file that defines a GdlHeadFuncs, and a line in heads.h.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */

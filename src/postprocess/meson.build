@@ -1,10 +1,7 @@
 core_sources += files(
   'agreement.c',
   'attach.c',
-  'boxes.c',
-  'classify.c',
   'detect.c',
-  'detr.c',
   'head.c',
   'labels-file.c',
   'labels-lines.c',
@@ -17,11 +14,13 @@ core_sources += files(
   'output-map.c',
   'postprocess.c',
   'results.c',
-  'segment.c',
   'workspace.c',
-  'yolo.c',
-  'yolox.c',
 )
+foreach line : fs.read('heads.h').split('\n')
+  if line.startswith('  HEAD (')
+    core_sources += files(line.split(', ')[1] + '.c')
+  endif
+endforeach
 core_deps += dependency('yaml-0.1', include_type: 'system')
 cuda_kernels += {
   'classify': files('classify.cu'),

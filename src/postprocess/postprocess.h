@@ -4,22 +4,13 @@
  */
 #pragma once
 
+#include "postprocess/heads.h"
 #include "postprocess/labels.h"
 #include "postprocess/row.h"
 #include "tensor/memory.h"
 #include "video/geometry.h"
 
 #include <gst/analytics/analytics.h>
-
-/* Each head: its constant, its value of `postprocess`, which also names its GdlHeadFuncs, and what
- * gst-inspect-1.0 says of it. Where several identify a model, the first wins. */
-#define GDL_HEADS(HEAD)                                                                \
-  HEAD (CLASSIFY, classify, "Class scores")                                            \
-  HEAD (YOLO, yolo, "Boxes, masks and poses of YOLOv5, v8, 11 and end-to-end exports") \
-  HEAD (YOLOX, yolox, "Boxes of YOLOX")                                                \
-  HEAD (DETR, detr, "Boxes of DETR, RT-DETR and their kin")                            \
-  HEAD (BOXES, boxes, "Boxes and scores, with or without classes and a count")         \
-  HEAD (SEGMENT, segment, "A class for each pixel")
 
 #define GDL_HEAD_CONSTANT(constant, name, blurb) GDL_HEAD_##constant,
 typedef enum {
