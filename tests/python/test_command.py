@@ -250,6 +250,15 @@ def test_ctrl_c_leaves_playable_files_that_are_marked_partial(start):
     )
 
 
+def test_no_input_begins_after_ctrl_c(start):
+    Path("empty").mkdir()
+    process = start(long_video(), "empty", "--max-open=1")
+    process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    said = process.communicate(timeout=60)[1]
+    assert process.returncode == 130 and b"empty" not in said
+
+
 def test_a_named_pipe_in_a_folder_is_passed_over(start):
     put("in/a.mp4", video(5))
     os.mkfifo("in/pipe.ts")
