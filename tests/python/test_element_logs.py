@@ -10,7 +10,8 @@ def test_each_element_says_what_it_chose_and_why():
     result = launch(
         "videotestsrc num-buffers=2 ! video/x-raw,format=RGB,width=32,height=32 "
         "! dlpackconvert device=cpu width=8 height=8 every=2 ! dlpacktrack "
-        "! dlpackoverlay device=cpu font=built-in ! dlpacktovideo device=cpu ! dlpackjson ! fakesink",
+        "! dlpackoverlay device=cpu font=built-in ! dlpacktovideo device=cpu "
+        "! dlpackjson ! fakesink",
         env={"GST_DEBUG": "dlpack*:5", "GST_DEBUG_NO_COLOR": "1"},
     ).check()
     for category, words in [
