@@ -364,6 +364,26 @@ GST_START_TEST (a_short_buffer_is_one_error_after_the_good_frames)
 }
 GST_END_TEST
 
+GST_START_TEST (an_error_is_posted_once_and_ends_the_branch)
+{
+  GstHarness *harness = gst_harness_new ("dlpacktovideo");
+  g_autoptr (GstBus) bus = gst_bus_new ();
+  g_autoptr (GstMessage) error = NULL;
+  g_autoptr (GstEvent) end = NULL;
+
+  gst_element_set_bus (harness->element, bus);
+  gst_harness_set_src_caps_str (harness, "application/x-dlpack");
+  /* A buffer without a tensor. */
+  for (gint i = 0; i < 2; i++)
+    assert_equals_int (gst_harness_push (harness, gst_buffer_new ()), GST_FLOW_FLUSHING);
+  error = gst_bus_pop_filtered (bus, GST_MESSAGE_ERROR);
+  fail_unless (error && !gst_bus_pop_filtered (bus, GST_MESSAGE_ERROR));
+  end = gst_pad_get_sticky_event (harness->sinkpad, GST_EVENT_EOS, 0);
+  fail_unless (end);
+  gst_harness_teardown (harness);
+}
+GST_END_TEST
+
 static Suite *
 make_suite (void)
 {
@@ -384,6 +404,7 @@ make_suite (void)
   tcase_add_test (tests, other_formats_and_media_are_refused);
   tcase_add_test (tests, a_gap_passes_before_any_caps);
   tcase_add_test (tests, a_short_buffer_is_one_error_after_the_good_frames);
+  tcase_add_test (tests, an_error_is_posted_once_and_ends_the_branch);
   return suite;
 }
 
