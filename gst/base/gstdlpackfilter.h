@@ -82,7 +82,7 @@ typedef struct {
   const gchar *name; /* the element's, and so its debug category's */
   const gchar *long_name, *classification, *description;
   const gchar *sink_caps, *src_caps;
-  GdlSettingsGroup settings; /* GDL_SETTINGS_DEVICE also brings a device and `stats` */
+  guint settings; /* of GdlSettingsGroup; GDL_SETTINGS_DEVICE also brings a device and `stats` */
 } GdlFilterDetails;
 
 /* For class_init, after it has set the functions and before it calls gdl_class_add_field(). */

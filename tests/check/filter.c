@@ -384,6 +384,17 @@ GST_START_TEST (an_error_is_posted_once_and_ends_the_branch)
 }
 GST_END_TEST
 
+GST_START_TEST (a_setting_out_of_range_is_an_error_outside_elements_too)
+{
+  g_autoptr (GstDLPackReader) reader = gst_dlpack_reader_new ((const gchar *[]){"/no/file", NULL});
+  g_autoptr (GError) error = NULL;
+
+  g_object_set (reader, "device", "cpu", "width", 8, "height", 8, "pad-value", 256.0, NULL);
+  fail_if (gst_dlpack_reader_start (reader, &error));
+  assert_equals_string (error->message, "pad-value is 256. Give a number from 0 to 255.");
+}
+GST_END_TEST
+
 static Suite *
 make_suite (void)
 {
@@ -405,6 +416,7 @@ make_suite (void)
   tcase_add_test (tests, a_gap_passes_before_any_caps);
   tcase_add_test (tests, a_short_buffer_is_one_error_after_the_good_frames);
   tcase_add_test (tests, an_error_is_posted_once_and_ends_the_branch);
+  tcase_add_test (tests, a_setting_out_of_range_is_an_error_outside_elements_too);
   return suite;
 }
 

@@ -69,7 +69,7 @@ gdl_transform_settle (GdlTransform *self, const GdlSettings *stated, GError **er
       (self->keeps_size || gdl_settings_get_enum (settings, "fit") != GDL_FIT_STRETCH))
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "A random crop is stretched to the size. Give a size, and no fit.");
-  return check_colorimetry (self->colorimetry, error) &&
+  return gdl_settings_check (settings, error) && check_colorimetry (self->colorimetry, error) &&
          (!self->keeps_size || keep_size (settings, error)) &&
          gdl_preprocess_config_settle (&self->config, settings, NULL, error) &&
          gdl_roi_settle (&self->roi, settings, error);
