@@ -66,12 +66,21 @@ announce (GstElement *element, const gchar *kind, const gchar *text)
 }
 
 void
-gdl_report_warning (GstElement *element, const gchar *text)
+gdl_report_copy (GstElement *element, const gchar *text, const gchar *kind)
 {
   g_autoptr (GError) posted = announce (element, "WARNING", text);
+  GstStructure *details =
+      kind ? gst_structure_new ("details", "copy", G_TYPE_STRING, kind, NULL) : NULL;
 
   GST_WARNING_OBJECT (element, "%s", text);
-  gst_element_post_message (element, gst_message_new_warning (GST_OBJECT (element), posted, NULL));
+  gst_element_post_message (
+      element, gst_message_new_warning_with_details (GST_OBJECT (element), posted, NULL, details));
+}
+
+void
+gdl_report_warning (GstElement *element, const gchar *text)
+{
+  gdl_report_copy (element, text, NULL);
 }
 
 void

@@ -12,3 +12,6 @@ void gdl_report_error (GstElement *element, const GError *error);
 /* Under gst-launch-1.0, which shows neither with -q, these two also print to standard error. */
 void gdl_report_warning (GstElement *element, const gchar *text);
 void gdl_report_info (GstElement *element, const gchar *text);
+
+/* A warning of a copy. Its details have @kind, the field of `stats` that counts it, as `copy`. */
+void gdl_report_copy (GstElement *element, const gchar *text, const gchar *kind);

@@ -100,8 +100,9 @@ is_new (GdlCopyCounter *counter, const gchar *text)
          g_hash_table_add (counter->warned, g_strdup (text));
 }
 
-void
-gdl_copy_counter_warn_once (GdlCopyCounter *counter, const gchar *text)
+/* @kind is NULL where it is not about a copy. */
+static void
+warn_once (GdlCopyCounter *counter, const gchar *text, const gchar *kind)
 {
   g_autoptr (GstElement) element = NULL;
 
@@ -112,9 +113,15 @@ gdl_copy_counter_warn_once (GdlCopyCounter *counter, const gchar *text)
   if (counter->warn)
     counter->warn (counter->user_data, text);
   else if (element)
-    gdl_report_warning (element, text);
+    gdl_report_copy (element, text, kind);
   else
     GST_WARNING ("%s: %s", counter->name, text);
+}
+
+void
+gdl_copy_counter_warn_once (GdlCopyCounter *counter, const gchar *text)
+{
+  warn_once (counter, text, NULL);
 }
 
 void
@@ -148,7 +155,7 @@ gdl_copy_counter_admit (GdlCopyCounter *counter, GdlCopyKind kind, gsize bytes, 
           error, GST_DLPACK_ERROR_COPY,
           "%s has zero-copy=require, but a copy is needed. %s Or set zero-copy=prefer.",
           counter->name, cause);
-    gdl_copy_counter_warn_once (counter, cause);
+    warn_once (counter, cause, fields[kind][0]);
   }
   is_first = count (&process_counts, kind, bytes);
   if (counter)

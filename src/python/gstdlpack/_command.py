@@ -192,7 +192,7 @@ class Command:
         """What names its input is always shown, and what holds for many inputs only once."""
         text = str(message)
         # The encoder runs on the CPU, and the user has no pipeline to change.
-        if "because the next element takes only system memory" in text:
+        if getattr(message, "_copy", None) == ("dlpackoverlay", "download-copies"):
             return
         self._hide_bar()
         text, of_part = re.subn(r" \(part \d+\): ", ": ", text, count=1)

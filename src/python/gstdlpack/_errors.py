@@ -22,3 +22,6 @@ class ContextError(Error):
 
 class PipelineWarning(UserWarning):
     """A warning on a pipeline's bus."""
+
+    # From a set of streams: the element that warns, and the kind of copy that it warns of.
+    _copy: tuple[str, str | None] = ("", None)

@@ -186,7 +186,9 @@ class Streams:
         elif kind == "warning":
             # Python shows a text once, so a remark on the model is not repeated for each stream.
             text = f"{_native.redact_uris(stream)}: {text}" if element == "source" else text
-            warnings.warn(text, PipelineWarning, stacklevel=3)
+            warning = PipelineWarning(text)
+            warning._copy = element, fields["copy"]
+            warnings.warn(warning, stacklevel=3)
         return None
 
 

@@ -90,7 +90,7 @@ def _group(
     if not videos:
         return {"dlpackjson": inputs}
     check("dlpackoverlay", overlay)
-    drawing = describe("dlpackoverlay", overlay)
+    drawing = describe("dlpackoverlay name=dlpackoverlay", overlay)
     groups = collections.defaultdict(list)
     for each in sorted(inputs, key=lambda each: not _outputs.is_picture(videos[each])):
         video = _outputs.encoder(videos[each], overlay.get("colorimetry"))

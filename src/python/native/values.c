@@ -165,6 +165,7 @@ gdl_py_from_message (GstMessage *message)
   const gchar *kind = GST_MESSAGE_TYPE_NAME (message);
   g_autoptr (GError) error = NULL;
   g_autofree gchar *debug = NULL;
+  const GstStructure *details = gst_message_get_details (message);
 
   if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_ELEMENT && structure)
     return Py_BuildValue ("(sNsN)", kind, gdl_py_from_text (source),
@@ -173,9 +174,10 @@ gdl_py_from_message (GstMessage *message)
     gst_message_parse_error (message, &error, &debug);
   else if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_WARNING)
     gst_message_parse_warning (message, &error, &debug);
-  return Py_BuildValue ("(sNN{sN})", kind, gdl_py_from_text (source),
+  return Py_BuildValue ("(sNN{sNsz})", kind, gdl_py_from_text (source),
                         gdl_py_from_redacted (error ? error->message : ""), "debug",
-                        gdl_py_from_redacted (debug));
+                        gdl_py_from_redacted (debug), "copy",
+                        details ? gst_structure_get_string (details, "copy") : NULL);
 }
 
 PyObject *
