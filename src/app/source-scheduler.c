@@ -9,8 +9,8 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpacksources", "Which sources of a list are open")
 
 /* Enough to keep the seven decoders of the largest GPUs busy while some files open and close. */
 #define MAX_OPEN_ON_GPU 16
-/* One more than a GPU has decoders, since a part takes a while to open. */
-#define MAX_OPEN_PARTS 8
+/* Two for each decoder, since a part takes a while to open and then often waits for the model. */
+#define MAX_OPEN_PARTS 14
 
 GdlSourceScheduler *
 gdl_source_scheduler_new (guint n_sources, guint max_open, gboolean on_gpu)

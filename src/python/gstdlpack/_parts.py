@@ -22,7 +22,7 @@ from ._inputs import Input
 from ._pipeline import Pipeline
 from ._tracker import Tracker
 
-_MOST_PARTS = 16
+_MOST_PARTS = 32
 _MOST_BYTES_IN_MEMORY = 4 << 20
 # Results that wait for a tracker cannot go to a file.
 _MOST_RESULTS_IN_PART = 2000
