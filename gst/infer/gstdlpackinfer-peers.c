@@ -14,8 +14,9 @@
 #define LIVE_FRAMES_IN_FLIGHT 3
 #define MOST_AUTOMATIC_FRAMES_IN_FLIGHT 32
 
-/* Fewer files than this cannot fill a model's batches with 8 frames each. */
-#define MANY_FILES 6
+/* A model's files share these out: enough for two instances to have two full batches each, while
+ * as many again are being decoded or pushed. */
+#define FRAMES_IN_FLIGHT_OF_A_MODEL 288
 #define FRAMES_IN_FLIGHT_OF_FEW_FILES 24
 
 /* Then no other branch needs the decoder's surfaces, and no other model takes more of them. */
@@ -33,11 +34,11 @@ choose_file_capacity (GstDLPackInfer *self)
 {
   const GdlSetup *setup = gdl_processor_get_setup (self->processor);
   const gboolean batches = setup->max_batch > 1 || (setup->permissions.changes & GDL_CHANGE_BATCH);
+  const guint share = FRAMES_IN_FLIGHT_OF_A_MODEL / gdl_client_count_members (setup->client);
 
-  return setup->permissions.adds_instances && batches && follows_decoder (self) &&
-                 gdl_client_count_members (setup->client) < MANY_FILES
-             ? FRAMES_IN_FLIGHT_OF_FEW_FILES
-             : FILE_FRAMES_IN_FLIGHT;
+  if (!setup->permissions.adds_instances || !batches || !follows_decoder (self))
+    return FILE_FRAMES_IN_FLIGHT;
+  return CLAMP (share, FILE_FRAMES_IN_FLIGHT, FRAMES_IN_FLIGHT_OF_FEW_FILES);
 }
 
 static void

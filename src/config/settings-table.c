@@ -220,7 +220,7 @@ add_flow (GArray *table)
                              0, 10 * GST_SECOND, 0, GDL_PARAM_READY),
       whole (
           "max-in-flight", 0, MAX_IN_FLIGHT, 0,
-          "The most frames that this element holds; 0 is 8 or 24 for files and 3 for live sources"),
+          "The most frames that this element holds; 0 is 8 to 24 for files and 3 for live sources"),
       tunable (whole ("every", 1, G_MAXINT, 1,
                       "Work on every Nth frame, and pass the others on as they are")),
       choice ("leaky", "GstDLPackLeaky", leaky_values, "Whether frames are dropped under overload"),
