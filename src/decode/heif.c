@@ -11,9 +11,10 @@
 
 #include "decode/format.h"
 
+#include <libavutil/intreadwrite.h>
 #include <math.h>
 
-#define IS(code, name) ((code) == GST_READ_UINT32_BE (name))
+#define IS(code, name) ((code) == AV_RB32 (name))
 
 /* Each is several times what the largest picture needs in the smallest tiles that phones use. */
 #define MOST_ITEMS 16384
@@ -79,7 +80,7 @@ static Box
 find_box (Box parent, const gchar *type)
 {
   for (Box box; next_box (&parent, &box);)
-    if (box.type == GST_READ_UINT32_BE (type))
+    if (box.type == AV_RB32 (type))
       return box;
   return (Box){0};
 }

@@ -57,7 +57,7 @@ gdl_jpeg_next_segment (GdlJpegSegment *segment, const guint8 *end)
       *segment = (GdlJpegSegment){marker, at + 2, 0};
       return TRUE;
     }
-    length = end - at >= 4 ? GST_READ_UINT16_BE (at + 2) : 0;
+    length = end - at >= 4 ? AV_RB16 (at + 2) : 0;
     if (length < 2 || length > end - at - 2)
       break;
     *segment = (GdlJpegSegment){marker, at + 4, length - 2};

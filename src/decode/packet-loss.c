@@ -6,6 +6,7 @@
 
 #include "decode/packet-loss.h"
 
+#include <libavutil/intreadwrite.h>
 #include <libavutil/opt.h>
 #include <math.h>
 
@@ -70,8 +71,7 @@ follows_lost_ts_packets (const GdlLossDetector *loss, GdlAvDemuxer *demuxer, con
 static gint64
 read_pts (const guint8 *at)
 {
-  return (gint64)(at[0] >> 1 & 7) << 30 | (GST_READ_UINT16_BE (at + 1) >> 1) << 15 |
-         GST_READ_UINT16_BE (at + 3) >> 1;
+  return (gint64)(at[0] >> 1 & 7) << 30 | (AV_RB16 (at + 1) >> 1) << 15 | AV_RB16 (at + 3) >> 1;
 }
 
 /* A frame may go on in further PES packets, which have no time, or one within its own. */
@@ -82,12 +82,12 @@ begins_another_frame (const GdlLossDetector *loss, const guint8 *packet, gint pi
   const gboolean begins_unit = packet[0] == 0x47 && (packet[1] & 0x40) && (packet[3] & 0x10);
   const guint8 *pes;
 
-  if (!begins_unit || (GST_READ_UINT16_BE (packet + 1) & 0x1fff) != pid)
+  if (!begins_unit || (AV_RB16 (packet + 1) & 0x1fff) != pid)
     return FALSE;
   if (offset > TS_PACKET - PES_HEADER_WITH_PTS)
     return offset > TS_PACKET;
   pes = packet + offset;
-  if (GST_READ_UINT24_BE (pes) != 1 || pes[3] >> 4 < 0xe || pes[6] >> 6 != 2)
+  if (AV_RB24 (pes) != 1 || pes[3] >> 4 < 0xe || pes[6] >> 6 != 2)
     return TRUE;
   return (pes[7] & 0x80) && (gint64)(((guint64)read_pts (pes + 9) - loss->last_pts) % PTS_PERIOD) >=
                                 loss->last_duration;

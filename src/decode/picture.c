@@ -8,6 +8,7 @@
 #include "decode/jpeg.h"
 
 #include <libavutil/avstring.h>
+#include <libavutil/intreadwrite.h>
 
 #define WEBP_IS_ANIMATED 2
 #define TIFF_COMPRESSION 0x103
@@ -177,8 +178,7 @@ check_jpeg (const AVPacket *file, GError **error)
     if (segment.marker == GDL_JPEG_EOI)
       return TRUE;
     if (segment.marker < GDL_JPEG_DHT && segment.size >= 5 &&
-        !gdl_check_frame_size (GST_READ_UINT16_BE (segment.data + 3),
-                               GST_READ_UINT16_BE (segment.data + 1), error))
+        !gdl_check_frame_size (AV_RB16 (segment.data + 3), AV_RB16 (segment.data + 1), error))
       return FALSE;
   }
   return gdl_picture_fail (NULL, error);
@@ -203,8 +203,7 @@ check_file (enum AVCodecID codec, const AVPacket *file, GError **error)
   if (memcmp (file->data + 12, "VP8X", 4) == 0 && (file->data[20] & WEBP_IS_ANIMATED))
     return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
                      "it is an animated WebP, which cannot be decoded. Convert it to GIF or MP4.");
-  return GST_READ_UINT32_LE (file->data + 4) <= (guint)file->size - 8 ||
-         gdl_picture_fail (NULL, error);
+  return AV_RL32 (file->data + 4) <= (guint)file->size - 8 || gdl_picture_fail (NULL, error);
 }
 
 /* Upstream fault: a PNG is refused for a fault in its EXIF. Needed for FFmpeg 8.

@@ -38,7 +38,9 @@ typedef enum {
   "videotestsrc pattern=ball num-buffers=" #count " ! video/x-raw,format=I420,width=64,height=64 " \
   "! "
 #define H264 FRAMES (12) "x264enc bframes=3 b-adapt=0 b-pyramid=1 ref=3 key-int-max=8 threads=1 ! "
-#define HEVC FRAMES (12) "x265enc option-string=info=0:pools=none key-int-max=8 ! h265parse ! "
+#define HEVC                                                                              \
+  "ffmpeg -nostdin -v error -f lavfi -i testsrc2=64x64:d=0.48 -c:v libx265 -x265-params " \
+  "info=0:pools=none:log-level=none:keyint=8 -f matroska"
 #define EXIF "II*\0\10\0\0\0\1\0\x12\1\3\0\1\0\0\0\6\0\0\0\0\0\0\0"
 
 static const enum AVCodecID codecs[] = {AV_CODEC_ID_H264, AV_CODEC_ID_HEVC, AV_CODEC_ID_MPEG4,
@@ -53,7 +55,7 @@ static const struct {
     {VIDEO, H264 "mp4mux"},
     {VIDEO, H264 "mpegtsmux"},
     {VIDEO, H264 "avimux"},
-    {VIDEO, HEVC "matroskamux"},
+    {VIDEO, HEVC},
     {PIPE, H264 "mp4mux"},
     {PIPE, H264 "mpegtsmux"},
     {PLAYLIST, NULL,
@@ -61,7 +63,7 @@ static const struct {
               "#EXTINF:1,\n./segment.ts\n#EXT-X-ENDLIST\n")},
     {PACKETS, H264 "mp4mux"},
     {PACKETS, H264 "mpegtsmux"},
-    {PACKETS, HEVC "matroskamux"},
+    {PACKETS, HEVC},
     {PACKETS, FRAMES (6) "avenc_mpeg4 ! avimux"},
     {PACKETS, FRAMES (6) "vp9enc deadline=1 ! webmmux"},
     {PICTURE, FRAMES (1) "jpegenc"},
@@ -267,15 +269,12 @@ try_input (const guint8 *bytes, gsize size)
 
 /* FALSE where an element is not installed. */
 static gboolean
-append_output (GString *seed, const gchar *description)
+run_pipeline (const gchar *description, const gchar *path)
 {
-  g_autofree gchar *path = g_build_filename (folder, "made", NULL);
   g_autofree gchar *whole = g_strdup_printf ("%s ! filesink location=\"%s\"", description, path);
   g_autoptr (GError) error = NULL;
   g_autoptr (GstElement) pipeline =
       gst_parse_launch_full (whole, NULL, GST_PARSE_FLAG_FATAL_ERRORS, &error);
-  g_autofree gchar *content = NULL;
-  gsize size;
 
   if (g_error_matches (error, GST_PARSE_ERROR, GST_PARSE_ERROR_NO_SUCH_ELEMENT))
     return FALSE;
@@ -284,6 +283,23 @@ append_output (GString *seed, const gchar *description)
   gst_message_unref (gst_bus_timed_pop_filtered (GST_ELEMENT_BUS (pipeline), GST_CLOCK_TIME_NONE,
                                                  GST_MESSAGE_EOS | GST_MESSAGE_ERROR));
   gst_element_set_state (pipeline, GST_STATE_NULL);
+  return TRUE;
+}
+
+/* @description is a pipeline or FFmpeg's command, without its output. FALSE where it cannot run. */
+static gboolean
+append_output (GString *seed, const gchar *description)
+{
+  g_autofree gchar *path = g_build_filename (folder, "made", NULL);
+  g_autofree gchar *command = g_strdup_printf ("%s '%s'", description, path);
+  g_autofree gchar *content = NULL;
+  gint status = 0;
+  gsize size;
+
+  if (g_str_has_prefix (description, "ffmpeg")
+          ? !g_spawn_command_line_sync (command, NULL, NULL, &status, NULL) || status != 0
+          : !run_pipeline (description, path))
+    return FALSE;
   if (!g_file_get_contents (path, &content, &size, NULL))
     g_error ("%s wrote nothing", description);
   g_string_append_len (seed, content, (gssize)size);
@@ -454,6 +470,19 @@ GST_START_TEST (damage_gives_a_result_or_a_message)
 }
 GST_END_TEST
 
+/* Only a GPU's decoder would show it otherwise. */
+GST_START_TEST (a_jpeg_that_lacks_blocks_is_not_taken_for_whole)
+{
+  g_autoptr (GString) file = g_string_new (NULL);
+  GdlFrameFormat format;
+
+  fail_unless (append_output (file, FRAMES (1) "jpegenc"));
+  fail_unless (gdl_jpeg_check_baseline ((guint8 *)file->str, file->len, &format) > 0);
+  g_string_erase (file, (gssize)file->len - 34, 32);
+  assert_equals_int (gdl_jpeg_check_baseline ((guint8 *)file->str, file->len, &format), 0);
+}
+GST_END_TEST
+
 static Suite *
 make_suite (void)
 {
@@ -466,6 +495,7 @@ make_suite (void)
   tests = tcase_create ("fuzz-media");
   suite_add_tcase (suite, tests);
   tcase_add_checked_fixture (tests, set_up, tear_down);
+  tcase_add_test (tests, a_jpeg_that_lacks_blocks_is_not_taken_for_whole);
   tcase_add_loop_test (tests, damage_gives_a_result_or_a_message, 0, G_N_ELEMENTS (seeds));
   return suite;
 }

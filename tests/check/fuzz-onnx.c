@@ -9,6 +9,16 @@
 
 int LLVMFuzzerTestOneInput (const guint8 *bytes, gsize size);
 
+/* ONNX Runtime keeps what it has learnt of the CPU. NOLINTBEGIN(bugprone-reserved-identifier) */
+const gchar *__lsan_default_suppressions (void);
+
+const gchar *
+__lsan_default_suppressions (void)
+{
+  return "leak:cpuinfo_";
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
 static void
 ignore (const GdlBackendHost *host, const gchar *text)
 {
