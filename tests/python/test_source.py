@@ -430,3 +430,16 @@ def test_the_log_says_why(is_file):
 
     for words in [*(of_a_file if is_file else of_a_stream), "format=(string)RGB"]:
         assert words in result.stderr
+
+
+@pytest.mark.parametrize("suffix", ["ts", "flv"])
+@pytest.mark.parametrize("encoding", [H264, HEVC], ids=["H.264", "HEVC"])
+@pytest.mark.parametrize("levels", ["pc", "tv"])
+def test_a_streams_decoder_is_told_of_a_full_range(suffix, encoding, levels):
+    """NVIDIA's decoders go by these caps alone."""
+    need("avdec_h264", "avdec_h265")
+    path = ffmpeg(f"source-range.{suffix}", *pattern(frames=2), *encoding, "-color_range", levels)
+    result, _ = play(as_stream(path), "live=no", "device=cpu", "!", "fakesink", "-v")
+    caps = re.findall(r"avdec_h26\S+:sink: caps = (.*)", result.log)[-1]
+
+    assert ("colorimetry=(string)1:" in caps) == (levels == "pc")
