@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
 import itertools
+import re
 from fractions import Fraction
 
 import numpy as np
@@ -204,3 +205,15 @@ def test_the_caps_state_the_new_rate(settings, rate):
     source = f"dlpackurisrc uri={make(*CLIPS['VP8'])} device=cpu {settings}"
     with gstdlpack.Pipeline(f"{source} ! appsink") as pipeline:
         assert f"framerate=(fraction){rate}" in pipeline.pull().caps
+
+
+@pytest.mark.parametrize("uri", ["{}", "pushfile://{} live=no"], ids=["file", "stream"])
+@pytest.mark.parametrize(
+    ("settings", "duration"), [("max-fps=2", "0:00:00.500000000"), ("keyframes-only=true", "none")]
+)
+def test_a_frame_lasts_until_the_next_that_is_given(uri, settings, duration):
+    need("pushfilesrc")
+    source = uri.format(make(*CLIPS["H.264 in TS, open groups"]))
+    result = launch(f"-v dlpackurisrc uri={source} device=cpu {settings} ! fakesink silent=false")
+
+    assert set(re.findall(r"chain .* duration: ([^,]+),", result.check().log)) == {duration}
