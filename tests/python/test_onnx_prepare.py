@@ -373,7 +373,7 @@ def test_an_approval_holds_for_the_same_content_and_settings(backend, plain, tmp
         path.stat().st_mode & 0o077 == 0 for path in [backend.cache, *backend.cache.iterdir()]
     )
 
-    for other in ({"circumstances": "another GPU"}, {"option": "graphs=off"}, {"large": 2}):
+    for other in ({"fingerprint": "another GPU"}, {"option": "graphs=off"}, {"large": 2}):
         assert approved(backend, tmp_path / "moved.onnx", **other) == 0
     assert approved(backend, between_layers(tmp_path / "moved.onnx", silu)) == 0
 
@@ -428,7 +428,7 @@ def test_leftovers_and_the_least_recently_used_go(backend, plain):
     put("killed.onnx.AB12CD", 10, 2)
     put("under-way.onnx.AB12CD", 10, 0)
     assert approved(backend, plain) == 8
-    backend.open(plain, changes=FLOAT16, approve=8, circumstances="another GPU")
+    backend.open(plain, changes=FLOAT16, approve=8, fingerprint="another GPU")
     names = {path.name for path in backend.cache.iterdir()}
     assert {name for name in names if len(name) < 32} == {"recent.onnx", "under-way.onnx.AB12CD"}
     assert len(names) == 6
