@@ -192,6 +192,17 @@ typedef struct {
   void (*approve) (gpointer model, guint rows);
 } GdlBackend;
 
+/* Calls the deleters of the tensors that are there, and leaves NULL in their places. */
+static inline void
+gdl_backend_clear_tensors (DLManagedTensorVersioned **tensors, guint count)
+{
+  for (guint i = 0; i < count; i++) {
+    if (tensors[i] && tensors[i]->deleter)
+      tensors[i]->deleter (tensors[i]);
+    tensors[i] = NULL;
+  }
+}
+
 /* For the value of an option that is on or off. FALSE where it is neither. */
 static inline gboolean
 gdl_backend_parse_switch (const gchar *text, gboolean *value)

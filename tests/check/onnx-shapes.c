@@ -12,14 +12,13 @@ ignore (const GdlBackendHost *host, const gchar *text)
 }
 
 static gboolean
-fold (GdlOnnx **model, const GdlBackendHost *host, gchar **size, GError **error)
+fold (GdlOnnx *model, gchar **size, GError **error)
 {
-  const GdlOrtLibrary *library = gdl_ort_library_get (host, error);
   const GdlTensorInfo input = {
       .ndim = 4,
       .shape = {1, 3, g_ascii_strtoll (size[0], NULL, 10), g_ascii_strtoll (size[1], NULL, 10)}};
 
-  return library && gdl_onnx_fold_shapes (model, library, host, &input, error);
+  return gdl_onnx_fold_shapes (model, &input, error);
 }
 
 static gboolean
@@ -28,8 +27,8 @@ change (const GdlBackendHost *host, gchar **arguments, GError **error)
   g_autoptr (GdlOnnx) model = gdl_onnx_load (host, arguments[0], error);
   g_autoptr (GBytes) bytes = NULL;
 
-  if (model && (arguments[2] ? fold (&model, host, arguments + 2, error)
-                             : gdl_onnx_lift_batch (model, error)))
+  if (model &&
+      (arguments[2] ? fold (model, arguments + 2, error) : gdl_onnx_lift_batch (model, error)))
     bytes = gdl_onnx_serialise (model, error);
   return bytes && g_file_set_contents (arguments[1], g_bytes_get_data (bytes, NULL),
                                        (gssize)g_bytes_get_size (bytes), error);

@@ -13,22 +13,14 @@
 #define INTS(model, ...) \
   gdl_onnx_add_ints (model, (gint64[]){__VA_ARGS__}, G_N_ELEMENTS (((gint64[]){__VA_ARGS__})))
 
-static Onnx__TypeProto__Tensor *
-tensor_type_of (const GdlOnnxValue *value)
-{
-  return value->type && value->type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE
-             ? value->type->tensor_type
-             : NULL;
-}
-
 gboolean
 gdl_onnx_get_input_shape (const GdlOnnx *model, GdlOnnxShape *shape, GError **error)
 {
   const Onnx__TypeProto__Tensor *type =
-      model->graph->n_input == 1 ? tensor_type_of (model->graph->input[0]) : NULL;
+      model->graph->n_input == 1 ? gdl_onnx_tensor_type (model->graph->input[0]) : NULL;
 
   if (!type || !type->shape || type->shape->n_dim == 0 || type->shape->n_dim > GDL_MAX_DIMS)
-    return gdl_onnx_fail (model, error, "It does not have a single input of a stated rank.");
+    return GDL_ONNX_FAIL (model, error, "It does not have a single input of a stated rank.");
   *shape = (GdlOnnxShape){type->elem_type, (gint)type->shape->n_dim, {0}};
   for (gint i = 0; i < shape->ndim; i++) {
     const Onnx__TensorShapeProto__Dimension *size = type->shape->dim[i];
@@ -43,8 +35,7 @@ gdl_onnx_get_input_shape (const GdlOnnx *model, GdlOnnxShape *shape, GError **er
 void
 gdl_onnx_declare_shape (GdlOnnx *model, GdlOnnxValue *value, const GdlOnnxShape *shape)
 {
-  value->type = gdl_onnx_add_output (model, "", shape->type, shape->dims, shape->ndim)->type;
-  model->graph->n_output--;
+  value->type = gdl_onnx_new_value (model, "", shape->type, shape->dims, shape->ndim)->type;
   if (shape->dims[0] < 0) {
     Onnx__TensorShapeProto__Dimension *first = value->type->tensor_type->shape->dim[0];
 
@@ -129,7 +120,7 @@ gdl_onnx_rows_are_equal (const guint8 *data, const GdlOnnxShape *shape, GdlOnnxB
                          gint64 rows)
 {
   const gsize item = gdl_onnx_type_size (shape->type);
-  const gsize size = item * gdl_shape_count (shape->ndim, shape->dims);
+  const gsize size = item * gdl_onnx_count_elements (shape);
   const gsize stride = item * row_stride (shape, place);
 
   for (gsize at = 0; at < size; at += stride * rows)
@@ -171,15 +162,6 @@ add_first_column (GdlOnnx *model, const gchar *name)
   return node->output[0];
 }
 
-static const gchar *
-add_cast (GdlOnnx *model, const gchar *name, gint type, const gchar *output)
-{
-  GdlOnnxNode *node = gdl_onnx_add_node (model, "Cast", output, name, NULL);
-
-  gdl_onnx_set_int (model, node, "to", type);
-  return node->output[0];
-}
-
 /* Booleans of the shape [batch, 1], whose values mean nothing. */
 static const gchar *
 batch_column (GdlOnnx *model)
@@ -187,7 +169,7 @@ batch_column (GdlOnnx *model)
   if (!gdl_onnx_producer (model, BATCH_COLUMN)) {
     const gchar *rows = add_reshape (model, model->graph->input[0]->name, INTS (model, 0, -1));
 
-    add_cast (model, add_first_column (model, rows), GDL_ONNX_TYPE (BOOL), BATCH_COLUMN);
+    gdl_onnx_add_cast (model, add_first_column (model, rows), BATCH_COLUMN, GDL_ONNX_TYPE (BOOL));
   }
   return BATCH_COLUMN;
 }
@@ -205,12 +187,12 @@ gdl_onnx_repeat_for_batch (GdlOnnx *model, const gchar *name, const GdlOnnxShape
   if (rows > 1)
     name = add_first_column (model, name);
   if (is_boolean)
-    name = add_cast (model, name, GDL_ONNX_TYPE (UINT8), NULL);
+    name = gdl_onnx_add_cast (model, name, NULL, GDL_ONNX_TYPE (UINT8));
   /* Unlike adding zeros made of the input, this broadcasts exactly whatever the input holds. */
   name =
       gdl_onnx_add_node (model, "Where", NULL, batch_column (model), name, name, NULL)->output[0];
   if (is_boolean)
-    name = add_cast (model, name, GDL_ONNX_TYPE (BOOL), NULL);
+    name = gdl_onnx_add_cast (model, name, NULL, GDL_ONNX_TYPE (BOOL));
   return gdl_onnx_add_node (model, "Reshape", NULL, name,
                             add_dims_with (model, shape, place.axis, -1), NULL);
 }

@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 #include "prepare.h"
-#include "sessions.h"
+#include "runner.h"
 
 /* A larger model fills a GPU with one frame, and its copies would fill the memory. */
 #define MOST_WEIGHTS_TO_REPEAT 30e6
@@ -31,7 +31,7 @@ model_free (Model *model)
   g_clear_pointer (&model->info.metadata, g_hash_table_unref);
   g_free ((gchar *)model->info.runtime);
   g_free ((gchar *)model->info.lasting_warning);
-  gdl_ort_options_clear (&model->options);
+  g_clear_pointer (&model->options.provider, g_hash_table_unref);
   g_free (model->path);
   g_free (model);
 }
@@ -106,8 +106,7 @@ open_session (gpointer data, GError **error)
   g_autoptr (GBytes) content = NULL;
 
   if (host->preparation && (host->preparation->changes & GDL_ORT_REWRITES)) {
-    content = gdl_ort_source_rewrite (original->source, host, original->session->library,
-                                      model->entry, error);
+    content = gdl_ort_source_rewrite (original->source, host, model->entry, error);
     if (!content)
       return NULL;
   } else if (!gdl_ort_source_check (original->source, host, error)) {
@@ -123,9 +122,9 @@ describe (Model *model, gboolean has_peaks, GError **error)
   const GdlOrtSummary *summary = &model->summary;
   const GdlOrtSession *session = model->session;
   const GdlOrtSignature *signature = &model->signature;
-  gboolean varying = summary->varying_operator || returns_an_input (signature);
-  gboolean wants_graphs = session->is_cuda && options->graphs && !options->tensorrt && !varying &&
-                          !summary->eager_operator;
+  gboolean varying = summary->has_varying_shapes || returns_an_input (signature);
+  gboolean wants_graphs =
+      session->is_cuda && options->graphs && !options->tensorrt && !varying && !summary->is_eager;
   /* A replay would skip the nodes on the CPU. */
   gboolean graphs = wants_graphs && !session->uploads && !session->downloads;
 
@@ -149,7 +148,7 @@ describe (Model *model, gboolean has_peaks, GError **error)
                    has_16_bits (signature->outputs, signature->n_outputs) ||
                    (session->is_cuda && (options->tf32 || options->tensorrt)),
       .sorts = summary->sorts,
-      .has_varying_shapes = summary->varying_operator != NULL,
+      .has_varying_shapes = summary->has_varying_shapes,
       .precision = summary->precision,
       .has_peaks = has_peaks,
   };
@@ -193,11 +192,11 @@ static gpointer
 read_file (gpointer data)
 {
   Model *model = data;
-  g_auto (GStrv) external_files = NULL;
+  GStrv files;
   GError *error = NULL;
 
-  if (gdl_ort_summarise (model->host, model->path, &model->summary, &external_files, &error))
-    model->source = gdl_ort_source_new (model->path, (const gchar *const *)external_files);
+  if (gdl_ort_summarise (model->host, model->path, &model->summary, &files, &error))
+    model->source = gdl_ort_source_new (files);
   return error;
 }
 
@@ -316,12 +315,6 @@ backend_run (gpointer data, GdlBackendRun *run, GError **error)
 }
 
 static void
-backend_close (gpointer model)
-{
-  model_free (model);
-}
-
-static void
 backend_interrupt (gpointer model)
 {
   gdl_ort_sessions_interrupt (((Model *)model)->sessions);
@@ -344,7 +337,7 @@ gdl_backend_get (void)
       .open = backend_open,
       .describe = backend_describe,
       .run = backend_run,
-      .close = backend_close,
+      .close = (GDestroyNotify)model_free,
       .interrupt = backend_interrupt,
       .approve = backend_approve,
   };

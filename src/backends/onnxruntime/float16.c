@@ -7,17 +7,11 @@
  */
 #include "float16.h"
 
-#include "overflow.h"
+#include "steps.h"
 
 #include <string.h>
 
 #define NOTHING_TO_ROUND "None of its steps can run in float16."
-
-typedef struct {
-  GdlOnnx *model;
-  const GdlOnnxSteps *steps;
-  GHashTable *halves; /* the name of a tensor to that of its float16 form */
-} Rewrite;
 
 /* To the nearest, with ties to even; @value is within the range. It has no branches, so that it is
  * vectorised on any processor. */
@@ -55,52 +49,41 @@ round_constant (GdlOnnx *model, const GdlOnnxTensor *single)
 }
 
 static gchar *
-add_cast (GdlOnnx *model, const gchar *from, const gchar *to, gint type)
+half_form (const GdlOnnxSteps *steps, const gchar *name)
 {
-  GdlOnnxNode *cast = gdl_onnx_add_node (model, "Cast", to, from, NULL);
+  const GdlOnnxTensor *constant = gdl_onnx_constant (steps->model, name);
+  GdlOnnxFacts *facts = gdl_onnx_facts (steps, name);
 
-  gdl_onnx_set_int (model, cast, "to", type);
-  return cast->output[0];
-}
-
-static gchar *
-half_form (const Rewrite *rewrite, gchar *name)
-{
-  const GdlOnnxTensor *constant = gdl_onnx_constant (rewrite->model, name);
-  gchar *half = g_hash_table_lookup (rewrite->halves, name);
-
-  if (half)
-    return half;
-  half = constant && constant->data_type == GDL_ONNX_TYPE (FLOAT)
-             ? round_constant (rewrite->model, constant)
-             : add_cast (rewrite->model, name, NULL, GDL_ONNX_TYPE (FLOAT16));
-  g_hash_table_insert (rewrite->halves, name, half);
-  return half;
+  if (!facts->half_name)
+    facts->half_name = constant && constant->data_type == GDL_ONNX_TYPE (FLOAT)
+                           ? round_constant (steps->model, constant)
+                           : gdl_onnx_add_cast (steps->model, name, NULL, GDL_ONNX_TYPE (FLOAT16));
+  return facts->half_name;
 }
 
 static void
-rewrite_node (const Rewrite *rewrite, GdlOnnxNode *node)
+rewrite_node (const GdlOnnxSteps *steps, GdlOnnxNode *node)
 {
-  GdlOnnx *model = rewrite->model;
+  GdlOnnx *model = steps->model;
 
   if (gdl_onnx_is (node, "Shape Size") && node->n_input == 1 &&
-      gdl_onnx_facts (rewrite->steps, node->input[0])->is_half)
-    node->input[0] = half_form (rewrite, node->input[0]);
-  if (!gdl_onnx_runs_in_half (rewrite->steps, node))
+      gdl_onnx_facts (steps, node->input[0])->is_half)
+    node->input[0] = half_form (steps, node->input[0]);
+  if (!gdl_onnx_runs_in_half (steps, node))
     return;
   for (gsize i = 0; i < node->n_input; i++)
     if (gdl_onnx_is_operand (node, i))
-      node->input[i] = half_form (rewrite, node->input[i]);
+      node->input[i] = half_form (steps, node->input[i]);
   if (gdl_onnx_is (node, "Cast"))
     gdl_onnx_set_int (model, node, "to", GDL_ONNX_TYPE (FLOAT16));
   for (gsize i = 0; i < node->n_output; i++) {
     gchar *name = node->output[i];
 
-    if (!gdl_onnx_facts (rewrite->steps, name)->is_half)
+    if (!gdl_onnx_facts (steps, name)->is_half)
       continue;
     node->output[i] = gdl_onnx_new_name (model, name);
-    g_hash_table_insert (rewrite->halves, name, node->output[i]);
-    add_cast (model, node->output[i], name, GDL_ONNX_TYPE (FLOAT));
+    gdl_onnx_facts (steps, name)->half_name = node->output[i];
+    gdl_onnx_add_cast (model, node->output[i], name, GDL_ONNX_TYPE (FLOAT));
   }
 }
 
@@ -127,7 +110,9 @@ add_vector_output (GdlOnnx *model, const GPtrArray *scalars)
 
     GDL_ONNX_APPEND (model, vector, input, item->output[0]);
   }
-  gdl_onnx_add_output (model, vector->output[0], GDL_ONNX_TYPE (FLOAT), &length, 1);
+  GDL_ONNX_APPEND (
+      model, model->graph, output,
+      gdl_onnx_new_value (model, vector->output[0], GDL_ONNX_TYPE (FLOAT), &length, 1));
   gdl_onnx_tidy (model);
 }
 
@@ -160,8 +145,6 @@ gdl_onnx_to_float16 (GdlOnnx *model, const gchar *const *large, GError **error)
 {
   g_autoptr (GdlOnnxSteps) steps = find_steps (model, large);
   g_autoptr (GPtrArray) watched = gdl_onnx_watched_tensors (steps);
-  g_autoptr (GHashTable) halves = g_hash_table_new (g_str_hash, g_str_equal);
-  const Rewrite rewrite = {model, steps, halves};
   const gsize n_nodes = model->graph->n_node;
   gchar *last = NULL;
 
@@ -170,10 +153,10 @@ gdl_onnx_to_float16 (GdlOnnx *model, const gchar *const *large, GError **error)
 
     if (gdl_onnx_runs_in_half (steps, node))
       last = node->output[0];
-    rewrite_node (&rewrite, node);
+    rewrite_node (steps, node);
   }
   if (!last)
-    return gdl_onnx_fail (model, error, NOTHING_TO_ROUND);
+    return GDL_ONNX_FAIL (model, error, NOTHING_TO_ROUND);
   if (watched->len == 0)
     g_ptr_array_add (watched, last);
 
@@ -193,7 +176,7 @@ gdl_onnx_add_peaks (GdlOnnx *model, GError **error)
   g_autoptr (GPtrArray) peaks = g_ptr_array_new ();
 
   if (!names[0])
-    return gdl_onnx_fail (model, error, NOTHING_TO_ROUND);
+    return GDL_ONNX_FAIL (model, error, NOTHING_TO_ROUND);
   for (GStrv name = names; *name; name++) {
     const GdlOnnxNode *magnitudes = gdl_onnx_add_node (model, "Abs", NULL, *name, NULL);
 
@@ -213,7 +196,7 @@ gdl_onnx_peak_names (GdlOnnx *model, const guint *places, guint n_places, GError
 
   for (guint i = 0; i < n_places; i++) {
     if (places[i] >= n_names) {
-      gdl_onnx_fail (model, error, "It has no step %u.", places[i]);
+      GDL_ONNX_FAIL (model, error, "It has no step %u.", places[i]);
       return NULL;
     }
     g_strv_builder_add (chosen, names[places[i]]);

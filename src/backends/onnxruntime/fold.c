@@ -23,7 +23,6 @@
 
 typedef struct {
   GdlOnnx *model;
-  const GdlOrtLibrary *library;
   /* For a batch of 1 and for OTHER_BATCH. With a fixed batch, both are for that. */
   GHashTable *shapes[2], *arrays[2];
   gboolean has_unknown_shapes, has_folded;
@@ -193,7 +192,7 @@ replace_target_shape (const Pass *pass, GdlOnnxNode *node)
 
   if (!gdl_onnx_is (node, "Reshape Expand Resize") || !gdl_onnx_producer (pass->model, target) ||
       !get_shapes (pass, node->input[0], in) || !get_shapes (pass, node->output[0], out) ||
-      gdl_shape_count (out[0]->ndim, out[0]->dims) == 0)
+      gdl_onnx_count_elements (out[0]) == 0)
     return;
   axis = varying_axis (out[0], out[1]);
   in_axis = axis - out[0]->ndim + in[0]->ndim;
@@ -247,9 +246,8 @@ run_pass (Pass *pass, const GdlOnnxShape *input, GError **error)
 
     if (is_dynamic)
       shape.dims[0] = i == 0 ? 1 : OTHER_BATCH;
-    pass->shapes[i] = i == 0 || is_dynamic
-                          ? gdl_onnx_infer_shapes (pass->model, pass->library, &shape, error)
-                          : g_hash_table_ref (pass->shapes[0]);
+    pass->shapes[i] = i == 0 || is_dynamic ? gdl_onnx_infer_shapes (pass->model, &shape, error)
+                                           : g_hash_table_ref (pass->shapes[0]);
     if (!pass->shapes[i])
       return FALSE;
   }
@@ -257,9 +255,9 @@ run_pass (Pass *pass, const GdlOnnxShape *input, GError **error)
   if (nodes->len == 0)
     return TRUE;
   for (gint i = 0; i < 2; i++) {
-    pass->arrays[i] = i == 0 || is_dynamic ? gdl_onnx_evaluate (pass->model, pass->library, nodes,
-                                                                pass->shapes[i], error)
-                                           : g_hash_table_ref (pass->arrays[0]);
+    pass->arrays[i] = i == 0 || is_dynamic
+                          ? gdl_onnx_evaluate (pass->model, nodes, pass->shapes[i], error)
+                          : g_hash_table_ref (pass->arrays[0]);
     if (!pass->arrays[i])
       return FALSE;
   }
@@ -292,11 +290,10 @@ declare_shapes (const Pass *pass, const GdlOnnxShape *input)
 }
 
 GHashTable *
-gdl_onnx_fold_for (GdlOnnx *model, const GdlOrtLibrary *library, const GdlOnnxShape *input,
-                   GError **error)
+gdl_onnx_fold_for (GdlOnnx *model, const GdlOnnxShape *input, GError **error)
 {
   for (gint count = 1;; count++) {
-    g_auto (Pass) pass = {.model = model, .library = library};
+    g_auto (Pass) pass = {.model = model};
 
     if (!run_pass (&pass, input, error))
       return NULL;
@@ -308,21 +305,19 @@ gdl_onnx_fold_for (GdlOnnx *model, const GdlOrtLibrary *library, const GdlOnnxSh
 }
 
 gboolean
-gdl_onnx_fold_shapes (GdlOnnx **model, const GdlOrtLibrary *library,
-                      G_GNUC_UNUSED const GdlBackendHost *host, const GdlTensorInfo *input,
-                      GError **error)
+gdl_onnx_fold_shapes (GdlOnnx *model, const GdlTensorInfo *input, GError **error)
 {
   g_autoptr (GHashTable) shapes = NULL;
   GdlOnnxShape shape = {0};
 
-  if (!gdl_onnx_get_input_shape (*model, &shape, error))
+  if (!gdl_onnx_get_input_shape (model, &shape, error))
     return FALSE;
   for (gint i = 1; i < shape.ndim; i++) {
     if (input->ndim != shape.ndim || input->shape[i] <= 0 ||
         (shape.dims[i] > 0 && shape.dims[i] != input->shape[i]))
-      return gdl_onnx_fail (*model, error, "Its input does not have the size to fold for.");
+      return GDL_ONNX_FAIL (model, error, "Its input does not have the size to fold for.");
     shape.dims[i] = input->shape[i];
   }
-  shapes = gdl_onnx_fold_for (*model, library, &shape, error);
+  shapes = gdl_onnx_fold_for (model, &shape, error);
   return shapes != NULL;
 }

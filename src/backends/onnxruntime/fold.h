@@ -9,11 +9,8 @@
 /* Fixes the only input at the size of @input. A dynamic batch stays dynamic, and so does any
  * arithmetic on it that constants cannot replace. The model is tidy before and after; on failure it
  * is only fit to be freed. */
-gboolean gdl_onnx_fold_shapes (GdlOnnx **model, const GdlOrtLibrary *library,
-                               const GdlBackendHost *host, const GdlTensorInfo *input,
-                               GError **error);
+gboolean gdl_onnx_fold_shapes (GdlOnnx *model, const GdlTensorInfo *input, GError **error);
 
 /* The same for the shape @input, whose batch may be -1. Returns the shapes as
  * gdl_onnx_infer_shapes() does, for 1 row where the batch is dynamic. */
-GHashTable *gdl_onnx_fold_for (GdlOnnx *model, const GdlOrtLibrary *library,
-                               const GdlOnnxShape *input, GError **error);
+GHashTable *gdl_onnx_fold_for (GdlOnnx *model, const GdlOnnxShape *input, GError **error);

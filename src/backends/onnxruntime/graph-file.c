@@ -90,7 +90,7 @@ gdl_onnx_read (const GdlBackendHost *host, const gchar *path, GError **error)
   if (size > 0 && size <= MOST_BYTES)
     model->proto = onnx__model_proto__unpack (&allocator, size, (const guint8 *)data);
   if (!model->proto || !model->proto->graph) {
-    gdl_onnx_fail (model, error, "%s is not an ONNX model: %s.", path,
+    GDL_ONNX_FAIL (model, error, "%s is not an ONNX model: %s.", path,
                    explain_bad_file (data, size));
     return NULL;
   }
@@ -178,13 +178,13 @@ load_tensor (GdlOnnx *model, GdlOnnxTensor *tensor, const gchar *path, gsize *ro
   if (tensor->data_type == GDL_ONNX_TYPE (STRING))
     return TRUE;
   if (item_size == 0)
-    return gdl_onnx_fail (model, error, "It has a constant of an unusual type.");
+    return GDL_ONNX_FAIL (model, error, "It has a constant of an unusual type.");
   for (gsize i = 0; i < tensor->n_dims; i++)
     if (!g_size_checked_mul (&size, size, (gsize)tensor->dims[i]) || size > *room)
-      return gdl_onnx_fail (model, error, "It is larger than 2 GB.");
+      return GDL_ONNX_FAIL (model, error, "It is larger than 2 GB.");
   *room -= MIN (size, *room);
   if (external && !read_external (model, tensor, external, size))
-    return gdl_onnx_fail (model, error, "Its weights cannot be read from %s.", external);
+    return GDL_ONNX_FAIL (model, error, "Its weights cannot be read from %s.", external);
   if (!external && !tensor->has_raw_data)
     read_listed (tensor, item_size);
   tensor->has_raw_data = TRUE;
@@ -193,7 +193,7 @@ load_tensor (GdlOnnx *model, GdlOnnxTensor *tensor, const gchar *path, gsize *ro
   tensor->n_external_data = tensor->n_float_data = tensor->n_int32_data = tensor->n_int64_data =
       tensor->n_uint64_data = tensor->n_double_data = 0;
   return tensor->raw_data.len == size ||
-         gdl_onnx_fail (model, error, "One of its constants has the wrong length.");
+         GDL_ONNX_FAIL (model, error, "One of its constants has the wrong length.");
 }
 
 /* Gives the value of a Constant node an initializer, which gdl_onnx_tidy() prefers to the node. */
@@ -226,12 +226,12 @@ load_node (GdlOnnx *model, const GdlOnnxNode *node, const gchar *path, gsize *ro
     return TRUE;
   }
   if (!node->op_type || node->n_output == 0)
-    return gdl_onnx_fail (model, error, "One of its nodes is incomplete.");
+    return GDL_ONNX_FAIL (model, error, "One of its nodes is incomplete.");
   for (gsize i = 0; i < node->n_attribute; i++) {
     const GdlOnnxAttribute *attribute = node->attribute[i];
 
     if (attribute->g || attribute->n_graphs > 0)
-      return gdl_onnx_fail (model, error, "It has a subgraph.");
+      return GDL_ONNX_FAIL (model, error, "It has a subgraph.");
     if (attribute->t && !load_tensor (model, attribute->t, path, room, error))
       return FALSE;
   }
@@ -276,7 +276,7 @@ load_graph (GdlOnnx *model, const gchar *path, GError **error)
   gsize room = MOST_BYTES;
 
   if (model->proto->n_functions > 0 || graph->n_sparse_initializer > 0 || !has_all_names (graph))
-    return gdl_onnx_fail (model, error, "It has functions, sparse weights or unnamed tensors.");
+    return GDL_ONNX_FAIL (model, error, "It has functions, sparse weights or unnamed tensors.");
   for (gsize i = 0; i < graph->n_node; i++)
     if (!load_node (model, graph->node[i], path, &room, error))
       return FALSE;
@@ -304,7 +304,7 @@ gdl_onnx_serialise (const GdlOnnx *model, GError **error)
 
   buffer.data = size <= MOST_BYTES ? g_try_malloc (size) : NULL;
   if (!buffer.data) {
-    gdl_onnx_fail (model, error, "It is too large to be written.");
+    GDL_ONNX_FAIL (model, error, "It is too large to be written.");
     return NULL;
   }
   /* Packing straight into memory would move the weights once for each level of nesting. */

@@ -7,19 +7,11 @@
 #include <string.h>
 
 gpointer
-gdl_onnx_alloc (GdlOnnx *model, gsize size)
+gdl_onnx_memdup (GdlOnnx *model, gconstpointer data, gsize size)
 {
   gpointer block = g_malloc0 (MAX (size, 1));
 
   g_ptr_array_add (model->blocks, block);
-  return block;
-}
-
-gpointer
-gdl_onnx_memdup (GdlOnnx *model, gconstpointer data, gsize size)
-{
-  gpointer block = gdl_onnx_alloc (model, size);
-
   return data && size > 0 ? memcpy (block, data, size) : block;
 }
 
@@ -32,7 +24,7 @@ gdl_onnx_strdup (GdlOnnx *model, const gchar *text)
 gpointer
 gdl_onnx_new_message (GdlOnnx *model, const ProtobufCMessageDescriptor *descriptor)
 {
-  gpointer message = gdl_onnx_alloc (model, descriptor->sizeof_message);
+  gpointer message = gdl_onnx_memdup (model, NULL, descriptor->sizeof_message);
 
   protobuf_c_message_init (descriptor, message);
   return message;
@@ -48,7 +40,7 @@ gdl_onnx_append (GdlOnnx *model, gpointer array, size_t *length, gconstpointer i
   if (list < 0 || array != model->spare[list].array || *length >= model->spare[list].room) {
     gsize room = list < 0 ? *length + 1 : 2 * *length + 1;
 
-    items = gdl_onnx_alloc (model, room * sizeof *items);
+    items = gdl_onnx_memdup (model, NULL, room * sizeof *items);
     if (*length > 0)
       memcpy (items, array, *length * sizeof *items);
     if (list >= 0) {
@@ -58,18 +50,6 @@ gdl_onnx_append (GdlOnnx *model, gpointer array, size_t *length, gconstpointer i
   }
   items[(*length)++] = item;
   return items;
-}
-
-gboolean
-gdl_onnx_fail (const GdlOnnx *model, GError **error, const gchar *format, ...)
-{
-  va_list arguments;
-
-  va_start (arguments, format);
-  g_propagate_error (error, g_error_new_valist (model->host->error_domain, model->host->error_model,
-                                                format, arguments));
-  va_end (arguments);
-  return FALSE;
 }
 
 GdlOnnxNode *
@@ -100,6 +80,12 @@ gdl_onnx_is_output (const GdlOnnx *model, const gchar *name)
     if (g_strcmp0 (model->graph->output[i]->name, name) == 0)
       return TRUE;
   return FALSE;
+}
+
+gboolean
+gdl_onnx_is_read (const GdlOnnx *model, const gchar *name)
+{
+  return gdl_onnx_consumers (model, name)->len > 0 || gdl_onnx_is_output (model, name);
 }
 
 gboolean
@@ -138,28 +124,45 @@ gdl_onnx_get_int (const GdlOnnxNode *node, const gchar *name, gint64 otherwise)
   return attribute ? attribute->i : otherwise;
 }
 
-gsize
-gdl_onnx_type_size (gint type)
+GdlOnnxInts
+gdl_onnx_get_ints (const GdlOnnx *model, const GdlOnnxNode *node, const gchar *attribute,
+                   gsize index)
 {
-  static const guint8 sizes[] = {
-      [GDL_ONNX_TYPE (BOOL)] = 1,     [GDL_ONNX_TYPE (INT8)] = 1,   [GDL_ONNX_TYPE (UINT8)] = 1,
-      [GDL_ONNX_TYPE (INT16)] = 2,    [GDL_ONNX_TYPE (UINT16)] = 2, [GDL_ONNX_TYPE (FLOAT16)] = 2,
-      [GDL_ONNX_TYPE (BFLOAT16)] = 2, [GDL_ONNX_TYPE (INT32)] = 4,  [GDL_ONNX_TYPE (UINT32)] = 4,
-      [GDL_ONNX_TYPE (FLOAT)] = 4,    [GDL_ONNX_TYPE (INT64)] = 8,  [GDL_ONNX_TYPE (UINT64)] = 8,
-      [GDL_ONNX_TYPE (DOUBLE)] = 8,
-  };
+  const GdlOnnxAttribute *listed = gdl_onnx_attribute (node, attribute);
+  const GdlOnnxTensor *tensor = gdl_onnx_constant (model, gdl_onnx_input (node, index));
+  const gsize item = tensor ? gdl_onnx_type_size (tensor->data_type) : 0;
+  const gsize count = listed ? listed->n_ints : item ? tensor->raw_data.len / item : 0;
+  GdlOnnxInts ints = {count <= GDL_MAX_DIMS ? count : 0, {0}};
 
-  return (guint)type < G_N_ELEMENTS (sizes) ? sizes[type] : 0;
+  for (gsize i = 0; i < ints.count; i++) {
+    gint32 narrow;
+
+    if (listed) {
+      ints.values[i] = listed->ints[i];
+    } else if (item == sizeof narrow) {
+      memcpy (&narrow, tensor->raw_data.data + i * item, item);
+      ints.values[i] = narrow;
+    } else {
+      memcpy (&ints.values[i], tensor->raw_data.data + i * item, item);
+    }
+  }
+  return ints;
 }
 
-gsize
-gdl_onnx_count (const GdlOnnxTensor *tensor)
+DLDataType
+gdl_onnx_dtype (gint type)
 {
-  gsize count = 1;
+  static const DLDataType types[GDL_ONNX_N_TYPES] = {
+      [GDL_ONNX_TYPE (FLOAT)] = {kDLFloat, 32, 1},  [GDL_ONNX_TYPE (FLOAT16)] = {kDLFloat, 16, 1},
+      [GDL_ONNX_TYPE (DOUBLE)] = {kDLFloat, 64, 1}, [GDL_ONNX_TYPE (BFLOAT16)] = {kDLBfloat, 16, 1},
+      [GDL_ONNX_TYPE (UINT8)] = {kDLUInt, 8, 1},    [GDL_ONNX_TYPE (UINT16)] = {kDLUInt, 16, 1},
+      [GDL_ONNX_TYPE (UINT32)] = {kDLUInt, 32, 1},  [GDL_ONNX_TYPE (UINT64)] = {kDLUInt, 64, 1},
+      [GDL_ONNX_TYPE (INT8)] = {kDLInt, 8, 1},      [GDL_ONNX_TYPE (INT16)] = {kDLInt, 16, 1},
+      [GDL_ONNX_TYPE (INT32)] = {kDLInt, 32, 1},    [GDL_ONNX_TYPE (INT64)] = {kDLInt, 64, 1},
+      [GDL_ONNX_TYPE (BOOL)] = {kDLBool, 8, 1},
+  };
 
-  for (gsize i = 0; i < tensor->n_dims; i++)
-    count *= (gsize)tensor->dims[i];
-  return count;
+  return (guint)type < GDL_ONNX_N_TYPES ? types[type] : (DLDataType){0};
 }
 
 static void
@@ -267,7 +270,7 @@ gdl_onnx_tidy (GdlOnnx *model)
 
     if (gdl_onnx_constant (model, tensor->name) != tensor)
       continue;
-    if (gdl_onnx_consumers (model, tensor->name)->len || gdl_onnx_is_output (model, tensor->name))
+    if (gdl_onnx_is_read (model, tensor->name))
       graph->initializer[kept++] = tensor;
     else
       g_hash_table_remove (model->constants, tensor->name);
@@ -311,9 +314,8 @@ gdl_onnx_add_node (GdlOnnx *model, const gchar *op_type, const gchar *output, ..
   return node;
 }
 
-static GdlOnnxAttribute *
-set_attribute (GdlOnnx *model, GdlOnnxNode *node, const gchar *name,
-               Onnx__AttributeProto__AttributeType type)
+void
+gdl_onnx_set_int (GdlOnnx *model, GdlOnnxNode *node, const gchar *name, gint64 value)
 {
   GdlOnnxAttribute *attribute = gdl_onnx_attribute (node, name);
 
@@ -322,30 +324,18 @@ set_attribute (GdlOnnx *model, GdlOnnxNode *node, const gchar *name,
     attribute->name = gdl_onnx_strdup (model, name);
     GDL_ONNX_APPEND (model, node, attribute, attribute);
   }
-  attribute->has_type = TRUE;
-  attribute->type = type;
-  return attribute;
-}
-
-void
-gdl_onnx_set_int (GdlOnnx *model, GdlOnnxNode *node, const gchar *name, gint64 value)
-{
-  GdlOnnxAttribute *attribute =
-      set_attribute (model, node, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT);
-
-  attribute->has_i = TRUE;
+  attribute->has_type = attribute->has_i = TRUE;
+  attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT;
   attribute->i = value;
 }
 
-void
-gdl_onnx_set_ints (GdlOnnx *model, GdlOnnxNode *node, const gchar *name, const gint64 *values,
-                   gsize count)
+gchar *
+gdl_onnx_add_cast (GdlOnnx *model, const gchar *from, const gchar *to, gint type)
 {
-  GdlOnnxAttribute *attribute =
-      set_attribute (model, node, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS);
+  GdlOnnxNode *cast = gdl_onnx_add_node (model, "Cast", to, from, NULL);
 
-  attribute->ints = gdl_onnx_memdup (model, values, count * sizeof *values);
-  attribute->n_ints = count;
+  gdl_onnx_set_int (model, cast, "to", type);
+  return cast->output[0];
 }
 
 GdlOnnxTensor *
@@ -375,8 +365,7 @@ gdl_onnx_add_ints (GdlOnnx *model, const gint64 *values, gsize count)
 }
 
 GdlOnnxValue *
-gdl_onnx_add_output (GdlOnnx *model, const gchar *name, gint type, const gint64 *dims,
-                     gssize n_dims)
+gdl_onnx_new_value (GdlOnnx *model, const gchar *name, gint type, const gint64 *dims, gsize n_dims)
 {
   GdlOnnxValue *value = gdl_onnx_new_message (model, &onnx__value_info_proto__descriptor);
   Onnx__TypeProto__Tensor *tensor =
@@ -388,9 +377,8 @@ gdl_onnx_add_output (GdlOnnx *model, const gchar *name, gint type, const gint64 
   value->type->tensor_type = tensor;
   tensor->has_elem_type = TRUE;
   tensor->elem_type = type;
-  if (n_dims >= 0)
-    tensor->shape = gdl_onnx_new_message (model, &onnx__tensor_shape_proto__descriptor);
-  for (gssize i = 0; i < n_dims; i++) {
+  tensor->shape = gdl_onnx_new_message (model, &onnx__tensor_shape_proto__descriptor);
+  for (gsize i = 0; i < n_dims; i++) {
     Onnx__TensorShapeProto__Dimension *size =
         gdl_onnx_new_message (model, &onnx__tensor_shape_proto__dimension__descriptor);
 
@@ -400,6 +388,5 @@ gdl_onnx_add_output (GdlOnnx *model, const gchar *name, gint type, const gint64 
     }
     GDL_ONNX_APPEND (model, tensor->shape, dim, size);
   }
-  GDL_ONNX_APPEND (model, model->graph, output, value);
   return value;
 }

@@ -16,6 +16,7 @@ typedef Onnx__AttributeProto GdlOnnxAttribute;
 typedef Onnx__ValueInfoProto GdlOnnxValue;
 
 #define GDL_ONNX_TYPE(NAME) ONNX__TENSOR_PROTO__DATA_TYPE__##NAME
+#define GDL_ONNX_N_TYPES (GDL_ONNX_TYPE (BFLOAT16) + 1) /* we handle none of the later ones */
 
 typedef struct {
   const GdlBackendHost *host; /* for errors */
@@ -54,7 +55,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlOnnx, gdl_onnx_free)
 
 /* graph.c: memory. */
 
-gpointer gdl_onnx_alloc (GdlOnnx *model, gsize size); /* zeroed */
+/* With NULL @data, zeros. */
 gpointer gdl_onnx_memdup (GdlOnnx *model, gconstpointer data, gsize size);
 gchar *gdl_onnx_strdup (GdlOnnx *model, const gchar *text);
 gpointer gdl_onnx_new_message (GdlOnnx *model, const ProtobufCMessageDescriptor *descriptor);
@@ -65,8 +66,7 @@ gpointer gdl_onnx_new_message (GdlOnnx *model, const ProtobufCMessageDescriptor 
 gpointer gdl_onnx_append (GdlOnnx *model, gpointer array, size_t *length, gconstpointer item);
 
 /* Sets an error of the host's, and returns FALSE. */
-gboolean gdl_onnx_fail (const GdlOnnx *model, GError **error, const gchar *format, ...)
-    G_GNUC_PRINTF (3, 4);
+#define GDL_ONNX_FAIL(onnx, error, ...) GDL_BACKEND_FAIL ((onnx)->host, error, model, __VA_ARGS__)
 
 /* Looking up. What is added through this header is found at once. After changing the inputs or
  * outputs of a node, producers and consumers are those of before until gdl_onnx_tidy(). */
@@ -80,6 +80,7 @@ GdlOnnxTensor *gdl_onnx_constant (const GdlOnnx *model, const gchar *name); /* n
 /* Of GdlOnnxNode, once for each use; never NULL. */
 const GPtrArray *gdl_onnx_consumers (const GdlOnnx *model, const gchar *name);
 gboolean gdl_onnx_is_output (const GdlOnnx *model, const gchar *name);
+gboolean gdl_onnx_is_read (const GdlOnnx *model, const gchar *name); /* or is an output */
 
 /* Whether @node (nullable) is of the default domain, and among the space-separated @operators. */
 gboolean gdl_onnx_is (const GdlOnnxNode *node, const gchar *operators);
@@ -88,8 +89,28 @@ const gchar *gdl_onnx_input (const GdlOnnxNode *node, gsize index);
 GdlOnnxAttribute *gdl_onnx_attribute (const GdlOnnxNode *node, const gchar *name); /* nullable */
 gint64 gdl_onnx_get_int (const GdlOnnxNode *node, const gchar *name, gint64 otherwise);
 
-gsize gdl_onnx_type_size (gint type); /* 0 for strings and types of less than a byte */
-gsize gdl_onnx_count (const GdlOnnxTensor *tensor);
+static inline const Onnx__TypeProto__Tensor *
+gdl_onnx_tensor_type (const GdlOnnxValue *value)
+{
+  const Onnx__TypeProto *type = value->type;
+
+  return type && type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE ? type->tensor_type : NULL;
+}
+
+typedef struct {
+  gsize count; /* 0 where they are absent, too many or not constant */
+  gint64 values[GDL_MAX_DIMS];
+} GdlOnnxInts;
+
+/* What older operator sets have in @attribute, and newer ones in the input at @index. */
+GdlOnnxInts gdl_onnx_get_ints (const GdlOnnx *model, const GdlOnnxNode *node,
+                               const gchar *attribute, gsize index);
+
+/* It has 0 bits for strings, complex numbers and types of less than a byte. The runtime numbers its
+ * types as the schema does. */
+DLDataType gdl_onnx_dtype (gint type);
+#define gdl_onnx_type_size(type) gdl_dtype_size (gdl_onnx_dtype (type))
+#define gdl_onnx_count(tensor) gdl_shape_count ((gint)(tensor)->n_dims, (tensor)->dims)
 
 /* Adding. */
 
@@ -100,8 +121,9 @@ gchar *gdl_onnx_new_name (GdlOnnx *model, const gchar *stem);
 GdlOnnxNode *gdl_onnx_add_node (GdlOnnx *model, const gchar *op_type, const gchar *output,
                                 ...) G_GNUC_NULL_TERMINATED;
 void gdl_onnx_set_int (GdlOnnx *model, GdlOnnxNode *node, const gchar *name, gint64 value);
-void gdl_onnx_set_ints (GdlOnnx *model, GdlOnnxNode *node, const gchar *name, const gint64 *values,
-                        gsize count);
+
+/* Returns @to, or with NULL a new name. */
+gchar *gdl_onnx_add_cast (GdlOnnx *model, const gchar *from, const gchar *to, gint type);
 
 /* With @name NULL, it gets a new one. @data is copied; with NULL the values are 0. */
 GdlOnnxTensor *gdl_onnx_add_constant (GdlOnnx *model, const gchar *name, gint type,
@@ -109,6 +131,6 @@ GdlOnnxTensor *gdl_onnx_add_constant (GdlOnnx *model, const gchar *name, gint ty
 /* A vector of int64. Returns its name. */
 gchar *gdl_onnx_add_ints (GdlOnnx *model, const gint64 *values, gsize count);
 
-/* Makes @name the last output. With @n_dims -1 its shape is not stated, nor is a size of -1. */
-GdlOnnxValue *gdl_onnx_add_output (GdlOnnx *model, const gchar *name, gint type, const gint64 *dims,
-                                   gssize n_dims);
+/* For an input or an output; it is not added to the graph. A size of -1 is not stated. */
+GdlOnnxValue *gdl_onnx_new_value (GdlOnnx *model, const gchar *name, gint type, const gint64 *dims,
+                                  gsize n_dims);

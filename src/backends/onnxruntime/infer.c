@@ -43,10 +43,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (Excerpt, excerpt_clear)
 static void
 add_input (Excerpt *excerpt, const gchar *name, gint type, const gint64 *dims, gsize n_dims)
 {
-  GdlOnnxValue *value = gdl_onnx_add_output (&excerpt->model, name, type, dims, (gssize)n_dims);
-
-  excerpt->graph.n_output--;
-  GDL_ONNX_APPEND (&excerpt->model, &excerpt->graph, input, value);
+  GDL_ONNX_APPEND (&excerpt->model, &excerpt->graph, input,
+                   gdl_onnx_new_value (&excerpt->model, name, type, dims, n_dims));
 }
 
 /* Makes an output of all that @nodes produce. The runtime fills in the types. */
@@ -62,8 +60,7 @@ set_outputs (Excerpt *excerpt, GdlOnnxNode *const *nodes, gsize n_nodes)
 
       value->name = nodes[i]->output[k];
       /* An unused output may be one that costs extra, or has no kernel. */
-      if (gdl_onnx_consumers (&excerpt->model, value->name)->len > 0 ||
-          gdl_onnx_is_output (&excerpt->model, value->name) || k == 0)
+      if (k == 0 || gdl_onnx_is_read (&excerpt->model, value->name))
         g_ptr_array_add (outputs, value);
     }
   excerpt->graph.n_output = outputs->len;
@@ -83,16 +80,18 @@ check (const Excerpt *excerpt, OrtStatus *status, GError **error)
 }
 
 static gboolean
-open_session (Excerpt *excerpt, const GdlOrtLibrary *library, GraphOptimizationLevel level,
-              GError **error)
+open_session (Excerpt *excerpt, GraphOptimizationLevel level, GError **error)
 {
-  const OrtApi *api = excerpt->api = library->api;
+  const GdlOrtLibrary *library = gdl_ort_library_get (excerpt->model.host, error);
+  const OrtApi *api = excerpt->api = library ? library->api : NULL;
   g_autoptr (GBytes) bytes = NULL;
   OrtSessionOptions *options = NULL;
   OrtStatus *status;
 
+  if (!library)
+    return FALSE;
   if (g_atomic_int_get (&excerpt->model.host->cancelled))
-    return gdl_onnx_fail (&excerpt->model, error, "The preparation was cancelled.");
+    return GDL_ONNX_FAIL (&excerpt->model, error, "The preparation was cancelled.");
   bytes = gdl_onnx_serialise (&excerpt->model, error);
   if (!bytes)
     return FALSE;
@@ -173,8 +172,7 @@ note_constants (const GdlOnnx *model, GHashTable *shapes)
 }
 
 GHashTable *
-gdl_onnx_infer_shapes (GdlOnnx *model, const GdlOrtLibrary *library, const GdlOnnxShape *input,
-                       GError **error)
+gdl_onnx_infer_shapes (GdlOnnx *model, const GdlOnnxShape *input, GError **error)
 {
   const Onnx__GraphProto *graph = model->graph;
   g_auto (Excerpt) excerpt;
@@ -194,7 +192,7 @@ gdl_onnx_infer_shapes (GdlOnnx *model, const GdlOrtLibrary *library, const GdlOn
   }
   set_outputs (&excerpt, graph->node, graph->n_node);
   /* Constant folding is what carries the inference past Shape nodes. */
-  if (!open_session (&excerpt, library, ORT_ENABLE_BASIC, error))
+  if (!open_session (&excerpt, ORT_ENABLE_BASIC, error))
     return NULL;
 
   shapes = g_hash_table_new_full (g_str_hash, g_str_equal, NULL, g_free);
@@ -302,8 +300,7 @@ run (const Excerpt *excerpt, GError **error)
 }
 
 GHashTable *
-gdl_onnx_evaluate (GdlOnnx *model, const GdlOrtLibrary *library, const GPtrArray *nodes,
-                   GHashTable *shapes, GError **error)
+gdl_onnx_evaluate (GdlOnnx *model, const GPtrArray *nodes, GHashTable *shapes, GError **error)
 {
   g_autoptr (GHashTable) added_constants = g_hash_table_new (NULL, NULL);
   g_auto (Excerpt) excerpt;
@@ -319,5 +316,5 @@ gdl_onnx_evaluate (GdlOnnx *model, const GdlOrtLibrary *library, const GPtrArray
       add_node (&excerpt, node, added_constants);
   }
   set_outputs (&excerpt, (GdlOnnxNode **)nodes->pdata, nodes->len);
-  return open_session (&excerpt, library, ORT_DISABLE_ALL, error) ? run (&excerpt, error) : NULL;
+  return open_session (&excerpt, ORT_DISABLE_ALL, error) ? run (&excerpt, error) : NULL;
 }

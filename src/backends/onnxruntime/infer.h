@@ -19,6 +19,8 @@ typedef struct {
   guint8 data[];
 } GdlOnnxArray;
 
+#define gdl_onnx_count_elements(shape) gdl_shape_count ((shape)->ndim, (shape)->dims)
+
 /* The product of the dimensions from @first up to, but without, @end. */
 static inline gint64
 gdl_onnx_shape_span (const GdlOnnxShape *shape, gint first, gint end)
@@ -29,11 +31,10 @@ gdl_onnx_shape_span (const GdlOnnxShape *shape, gint first, gint end)
 /* The shapes in a tidy model whose only input has the shape @input, as a table from names to
  * GdlOnnxShape. Nothing runs, and the weights are not read. Scalars are left out, and so are
  * shapes that depend on the data. */
-GHashTable *gdl_onnx_infer_shapes (GdlOnnx *model, const GdlOrtLibrary *library,
-                                   const GdlOnnxShape *input, GError **error);
+GHashTable *gdl_onnx_infer_shapes (GdlOnnx *model, const GdlOnnxShape *input, GError **error);
 
 /* Runs @nodes, which are in order and read only constants and each other's outputs, apart from
  * Shape and Size nodes whose inputs are in @shapes. Returns a table from the names of their outputs
  * to GdlOnnxArray, without those that are not tensors of numbers. */
-GHashTable *gdl_onnx_evaluate (GdlOnnx *model, const GdlOrtLibrary *library, const GPtrArray *nodes,
-                               GHashTable *shapes, GError **error);
+GHashTable *gdl_onnx_evaluate (GdlOnnx *model, const GPtrArray *nodes, GHashTable *shapes,
+                               GError **error);

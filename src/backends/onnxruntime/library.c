@@ -4,9 +4,6 @@
  */
 #include "library.h"
 
-#include "provider.h"
-#include "search.h"
-
 #include <dlfcn.h>
 #include <link.h>
 #include <string.h>
@@ -15,6 +12,8 @@
 #define API_VERSION 23
 
 #define MAX_MESSAGE_CHARACTERS 700
+#define NO_MEMORY \
+  "Failed to allocate memory|Available memory of|out of memory|ALLOC_FAILED|bad_alloc"
 
 typedef struct {
   gboolean wants_cuda;
@@ -38,18 +37,6 @@ on_log (void *unused, OrtLoggingLevel severity, const char *category, const char
 {
   if (log_host)
     log_host->debug (log_host, message);
-}
-
-static gboolean
-means_no_memory (const gchar *message)
-{
-  static const gchar *const signs[] = {"Failed to allocate memory", "Available memory of",
-                                       "out of memory", "ALLOC_FAILED", "bad_alloc"};
-
-  for (gsize i = 0; i < G_N_ELEMENTS (signs); i++)
-    if (strstr (message, signs[i]))
-      return TRUE;
-  return FALSE;
 }
 
 /* One line, without the source positions and C++ signatures that the runtime puts before its
@@ -83,7 +70,7 @@ gdl_ort_check (const OrtApi *api, const GdlBackendHost *host, OrtStatus *status,
   message = api->GetErrorMessage (status);
   host->debug (host, message);
   text = tidy_message (message);
-  if (means_no_memory (message))
+  if (g_regex_match_simple (NO_MEMORY, message, G_REGEX_RAW, 0))
     GDL_BACKEND_FAIL (host, error, no_memory,
                       "Out of %smemory. Lower max-batch or the input size, or free some. (%s)",
                       host->device.device_type == kDLCUDA ? "GPU " : "", text);
@@ -203,6 +190,7 @@ load_library (const GdlBackendHost *host, gboolean wants_cuda, GError **error)
 {
   GdlOrtLibrary *library;
   const OrtApi *api;
+  OrtStatus *status;
 
   /* Recent builds start an uploader with their environment, and only this variable stops that. */
   g_setenv ("ORT_DISABLE_TELEMETRY", "1", FALSE);
@@ -211,10 +199,11 @@ load_library (const GdlBackendHost *host, gboolean wants_cuda, GError **error)
   if (!library)
     return NULL;
   api = library->api;
-  if (!gdl_ort_check (api, host,
-                      api->CreateEnvWithCustomLogger (on_log, NULL, ORT_LOGGING_LEVEL_WARNING,
-                                                      "gst-dlpack", &library->env),
-                      host->error_model, error)) {
+  status = api->CreateEnvWithCustomLogger (on_log, NULL, ORT_LOGGING_LEVEL_WARNING, "gst-dlpack",
+                                           &library->env);
+  if (!status)
+    status = api->GetAllocatorWithDefaultOptions (&library->allocator);
+  if (!gdl_ort_check (api, host, status, host->error_model, error)) {
     g_prefix_error (error, "%s cannot start: ", library->path);
     g_free (library->path);
     g_free (library);

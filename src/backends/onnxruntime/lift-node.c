@@ -2,13 +2,14 @@
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
-#include "lift-node.h"
+#include "lift.h"
 
 #include <string.h>
 
 /* A node that reads the batch. */
 typedef struct {
   const GdlOnnxLift *lift;
+  GdlOnnx *model;
   GdlOnnxNode *node;
   gsize index;            /* of its first input that has the batch */
   const GdlOnnxShape *in; /* of that input */
@@ -16,37 +17,6 @@ typedef struct {
   const GdlOnnxShape *out;
   GdlOnnxBatchAxis to; /* in its outputs; as @from until a rule says otherwise */
 } Step;
-
-typedef struct {
-  gsize count; /* 0 where they are absent, too many or not constant */
-  gint64 values[GDL_MAX_DIMS];
-} Ints;
-
-/* What older operator sets have in @attribute, and newer ones in the input at @index. */
-static Ints
-get_ints (const Step *step, const gchar *attribute, gsize index)
-{
-  const GdlOnnxAttribute *listed = gdl_onnx_attribute (step->node, attribute);
-  const GdlOnnxTensor *tensor =
-      gdl_onnx_constant (step->lift->model, gdl_onnx_input (step->node, index));
-  const gsize item = tensor ? gdl_onnx_type_size (tensor->data_type) : 0;
-  const gsize count = listed ? listed->n_ints : item ? tensor->raw_data.len / item : 0;
-  Ints ints = {count <= GDL_MAX_DIMS ? count : 0, {0}};
-
-  for (gsize i = 0; i < ints.count; i++) {
-    gint32 narrow;
-
-    if (listed) {
-      ints.values[i] = listed->ints[i];
-    } else if (item == sizeof narrow) {
-      memcpy (&narrow, tensor->raw_data.data + i * item, item);
-      ints.values[i] = narrow;
-    } else {
-      memcpy (&ints.values[i], tensor->raw_data.data + i * item, item);
-    }
-  }
-  return ints;
-}
 
 static gint
 wrap_axis (gint64 axis, gint ndim)
@@ -62,18 +32,12 @@ get_axis (const Step *step, gint64 otherwise)
 
 /* The place of @axis among @axes, or -1. */
 static gint
-find_axis (const Ints *axes, gint axis, gint ndim)
+find_axis (const GdlOnnxInts *axes, gint axis, gint ndim)
 {
   for (gsize i = 0; i < axes->count; i++)
     if (wrap_axis (axes->values[i], ndim) == axis)
       return (gint)i;
   return -1;
-}
-
-static gboolean
-is_read (const GdlOnnxLift *lift, const gchar *name)
-{
-  return gdl_onnx_consumers (lift->model, name)->len > 0 || gdl_onnx_is_output (lift->model, name);
 }
 
 static gboolean
@@ -91,7 +55,7 @@ repeat_input (const Step *step, gsize index, const GdlOnnxShape *shape, GdlOnnxB
 {
   const GdlOnnxLift *lift = step->lift;
   const GdlOnnxTensor *constant = gdl_onnx_constant (lift->model, step->node->input[index]);
-  const gsize count = gdl_shape_count (shape->ndim, shape->dims);
+  const gsize count = gdl_onnx_count_elements (shape);
   const GdlOnnxNode *repeated;
 
   if (count == 0 ||
@@ -195,12 +159,12 @@ lift_reshape (Step *step)
   if (chosen < 0 || !is_only_batch_input (step, 0))
     return FALSE;
   step->to = (GdlOnnxBatchAxis){chosen, stride / gdl_onnx_shape_span (out, chosen + 1, out->ndim)};
-  gdl_onnx_reshape_any_batch (step->lift->model, step->node, out, chosen);
+  gdl_onnx_reshape_any_batch (step->model, step->node, out, chosen);
   return TRUE;
 }
 
 static void
-drop_axes (Step *step, const Ints *axes)
+drop_axes (Step *step, const GdlOnnxInts *axes)
 {
   for (gsize i = 0; i < axes->count; i++)
     step->to.axis -= wrap_axis (axes->values[i], step->in->ndim) < step->from.axis;
@@ -209,7 +173,7 @@ drop_axes (Step *step, const Ints *axes)
 static gboolean
 lift_squeeze (Step *step)
 {
-  const Ints axes = get_ints (step, "axes", 1);
+  const GdlOnnxInts axes = gdl_onnx_get_ints (step->model, step->node, "axes", 1);
 
   if (axes.count == 0 || find_axis (&axes, step->from.axis, step->in->ndim) >= 0)
     return lift_reshape (step);
@@ -220,8 +184,8 @@ lift_squeeze (Step *step)
 static gboolean
 lift_unsqueeze (Step *step)
 {
-  const Ints axes = get_ints (step, "axes", 1);
-  const GPtrArray *readers = gdl_onnx_consumers (step->lift->model, step->node->output[0]);
+  const GdlOnnxInts axes = gdl_onnx_get_ints (step->model, step->node, "axes", 1);
+  const GPtrArray *readers = gdl_onnx_consumers (step->model, step->node->output[0]);
 
   /* The new axis may be the one that the batch has lost, unless tensors are stacked on it. */
   if (step->in->dims[step->from.axis] != step->lift->rows &&
@@ -235,7 +199,7 @@ lift_unsqueeze (Step *step)
 static gboolean
 lift_transpose (Step *step)
 {
-  const Ints order = get_ints (step, "perm", 1);
+  const GdlOnnxInts order = gdl_onnx_get_ints (step->model, step->node, "perm", 1);
 
   step->to.axis = order.count > 0 ? find_axis (&order, step->from.axis, step->in->ndim)
                                   : step->in->ndim - 1 - step->from.axis;
@@ -245,8 +209,9 @@ lift_transpose (Step *step)
 static gboolean
 lift_reduction (Step *step)
 {
-  const Ints axes = gdl_onnx_is (step->node, "ArgMax ArgMin") ? (Ints){1, {get_axis (step, 0)}}
-                                                              : get_ints (step, "axes", 1);
+  const GdlOnnxInts axes = gdl_onnx_is (step->node, "ArgMax ArgMin")
+                               ? (GdlOnnxInts){1, {get_axis (step, 0)}}
+                               : gdl_onnx_get_ints (step->model, step->node, "axes", 1);
 
   if (step->out->ndim < step->in->ndim)
     drop_axes (step, &axes);
@@ -259,11 +224,11 @@ lift_gather_by_frame (Step *step, const GdlOnnxBatchAxis *place)
 {
   const GdlOnnxShape *indices = g_hash_table_lookup (step->lift->shapes, step->node->input[1]);
 
-  if (step->lift->rows != 1 || step->lift->model->opset < 11 || step->from.axis != 0 ||
+  if (step->lift->rows != 1 || step->model->opset < 11 || step->from.axis != 0 ||
       step->from.inner != step->in->dims[0] || place->axis != 0 || place->inner != indices->dims[0])
     return FALSE;
   step->to = *place;
-  gdl_onnx_gather_any_batch (step->lift->model, step->node, step->in, indices, step->out);
+  gdl_onnx_gather_any_batch (step->model, step->node, step->in, indices, step->out);
   return TRUE;
 }
 
@@ -293,24 +258,25 @@ lift_gather (Step *step)
 static gboolean
 lift_slice (Step *step)
 {
-  const Ints axes = get_ints (step, "axes", 3), steps = get_ints (step, "steps", 4);
-  const GdlOnnxTensor *listed =
-      gdl_onnx_constant (step->lift->model, gdl_onnx_input (step->node, 2));
+  const GdlOnnxInts axes = gdl_onnx_get_ints (step->model, step->node, "axes", 3),
+                    steps = gdl_onnx_get_ints (step->model, step->node, "steps", 4);
+  const GdlOnnxTensor *listed = gdl_onnx_constant (step->model, gdl_onnx_input (step->node, 2));
   const gint at =
       axes.count > 0 ? find_axis (&axes, step->from.axis, step->in->ndim) : step->from.axis;
-  Ints ends = get_ints (step, "ends", 2);
+  GdlOnnxInts ends = gdl_onnx_get_ints (step->model, step->node, "ends", 2);
 
   if (ends.count == 0 || !is_only_batch_input (step, 0))
     return FALSE;
   if (at < 0 || (gsize)at >= ends.count)
     return TRUE;
-  if (get_ints (step, "starts", 1).values[at] != 0 || (steps.count > 0 && steps.values[at] != 1))
+  if (gdl_onnx_get_ints (step->model, step->node, "starts", 1).values[at] != 0 ||
+      (steps.count > 0 && steps.values[at] != 1))
     return FALSE;
   ends.values[at] = G_MAXINT64;
   if (!listed)
-    gdl_onnx_set_ints (step->lift->model, step->node, "ends", ends.values, ends.count);
+    gdl_onnx_attribute (step->node, "ends")->ints[at] = G_MAXINT64;
   else if (listed->data_type == GDL_ONNX_TYPE (INT64))
-    step->node->input[2] = gdl_onnx_add_ints (step->lift->model, ends.values, ends.count);
+    step->node->input[2] = gdl_onnx_add_ints (step->model, ends.values, ends.count);
   return !listed || listed->data_type == GDL_ONNX_TYPE (INT64);
 }
 
@@ -320,7 +286,7 @@ lift_expand (Step *step)
   step->to.axis += step->out->ndim - step->in->ndim;
   if (step->to.axis < 0 || !is_only_batch_input (step, 0))
     return FALSE;
-  gdl_onnx_expand_any_batch (step->lift->model, step->node, step->out, step->to.axis);
+  gdl_onnx_expand_any_batch (step->model, step->node, step->out, step->to.axis);
   return TRUE;
 }
 
@@ -329,22 +295,22 @@ lift_resize (Step *step)
 {
   const GdlOnnxShape *sizes =
       g_hash_table_lookup (step->lift->shapes, gdl_onnx_input (step->node, 3));
-  const Ints axes = get_ints (step, "axes", G_MAXSIZE);
+  const GdlOnnxInts axes = gdl_onnx_get_ints (step->model, step->node, "axes", G_MAXSIZE);
 
   if (!is_only_batch_input (step, 0))
     return FALSE;
   if (!sizes || sizes->dims[0] == 0 ||
       (axes.count > 0 && find_axis (&axes, step->from.axis, step->in->ndim) < 0))
     return TRUE;
-  return gdl_onnx_resize_any_batch (step->lift->model, step->node, step->in, step->out);
+  return gdl_onnx_resize_any_batch (step->model, step->node, step->in, step->out);
 }
 
 static gboolean
 lift_softmax (Step *step)
 {
   /* Before operator set 13, it works on all the axes from its own to the last. */
-  return step->lift->model->opset < 13 ? get_axis (step, 1) > step->from.axis
-                                       : get_axis (step, -1) != step->from.axis;
+  return step->model->opset < 13 ? get_axis (step, 1) > step->from.axis
+                                 : get_axis (step, -1) != step->from.axis;
 }
 
 static gboolean
@@ -357,8 +323,9 @@ static gboolean
 lift_along_axis (Step *step)
 {
   const gint64 otherwise = gdl_onnx_is (step->node, "Split") ? 0 : -1;
-  const Ints axis = gdl_onnx_is (step->node, "CumSum") ? get_ints (step, "axis", 1)
-                                                       : (Ints){1, {get_axis (step, otherwise)}};
+  const GdlOnnxInts axis = gdl_onnx_is (step->node, "CumSum")
+                               ? gdl_onnx_get_ints (step->model, step->node, "axis", 1)
+                               : (GdlOnnxInts){1, {get_axis (step, otherwise)}};
 
   return axis.count == 1 && find_axis (&axis, step->from.axis, step->in->ndim) < 0 &&
          is_only_batch_input (step, 0);
@@ -418,18 +385,12 @@ lift_recurrent (Step *step)
     return FALSE;
   step->to.axis = 2;
   for (gsize i = 1; i < step->node->n_output; i++)
-    if (is_read (step->lift, step->node->output[i]))
+    if (gdl_onnx_is_read (step->model, step->node->output[i]))
       return FALSE;
   for (gsize i = HIDDEN_STATE; i <= CELL_STATE; i++)
     if (*gdl_onnx_input (step->node, i) && !align_input (step, i, FALSE))
       return FALSE;
   return TRUE;
-}
-
-static gboolean
-refuse (G_GNUC_UNUSED Step *step)
-{
-  return FALSE;
 }
 
 /* Any other operator is taken to leave the batch where it is. */
@@ -449,7 +410,7 @@ static gboolean
 apply_rule (Step *step)
 {
   static const struct {
-    gboolean (*apply) (Step *step);
+    gboolean (*apply) (Step *step); /* NULL where the batch cannot be followed */
     const gchar *operators;
   } rules[] = {
       {lift_broadcast,
@@ -478,12 +439,12 @@ apply_rule (Step *step)
       {lift_along_axis, "Split TopK CumSum LpNormalization"},
       {lift_einsum, "Einsum"},
       {lift_recurrent, "LSTM GRU RNN"},
-      {refuse, "GatherND ScatterND RoiAlign MeanVarianceNormalization"},
+      {NULL, "GatherND ScatterND RoiAlign MeanVarianceNormalization"},
   };
 
   for (gsize i = 0; i < G_N_ELEMENTS (rules); i++)
     if (gdl_onnx_is (step->node, rules[i].operators))
-      return rules[i].apply (step);
+      return rules[i].apply && rules[i].apply (step);
   return lift_other (step);
 }
 
@@ -496,7 +457,7 @@ note_outputs (const Step *step)
     gchar *name = step->node->output[i];
     const GdlOnnxShape *shape = g_hash_table_lookup (lift->shapes, name);
 
-    if (!is_read (lift, name))
+    if (!gdl_onnx_is_read (lift->model, name))
       continue;
     if (!shape || step->to.axis < 0 || step->to.axis >= shape->ndim ||
         (shape->dims[step->to.axis] != step->in->dims[step->from.axis] &&
@@ -507,16 +468,10 @@ note_outputs (const Step *step)
   return TRUE;
 }
 
-static gboolean
-has_elements (const GdlOnnxShape *shape)
-{
-  return shape && gdl_shape_count (shape->ndim, shape->dims) > 0;
-}
-
 gboolean
 gdl_onnx_lift_node (const GdlOnnxLift *lift, GdlOnnxNode *node, GError **error)
 {
-  Step step = {.lift = lift, .node = node};
+  Step step = {.lift = lift, .model = lift->model, .node = node};
   const GdlOnnxBatchAxis *place = NULL;
 
   while (step.index < node->n_input &&
@@ -527,9 +482,9 @@ gdl_onnx_lift_node (const GdlOnnxLift *lift, GdlOnnxNode *node, GError **error)
   step.from = step.to = *place;
   step.in = g_hash_table_lookup (lift->shapes, node->input[step.index]);
   step.out = g_hash_table_lookup (lift->shapes, node->output[0]);
-  if (has_elements (step.in) && has_elements (step.out) && apply_rule (&step) &&
-      note_outputs (&step))
+  if (step.in && gdl_onnx_count_elements (step.in) > 0 && step.out &&
+      gdl_onnx_count_elements (step.out) > 0 && apply_rule (&step) && note_outputs (&step))
     return TRUE;
-  return gdl_onnx_fail (lift->model, error, "The %s that gives \"%s\" ties the batch to %d.",
+  return GDL_ONNX_FAIL (lift->model, error, "The %s that gives \"%s\" ties the batch to %d.",
                         node->op_type, node->output[0], (gint)lift->rows);
 }

@@ -8,7 +8,6 @@
 #include "lift.h"
 
 #include "fold.h"
-#include "lift-node.h"
 
 static gboolean
 declare_batch (const GdlOnnxLift *lift, GdlOnnxValue *value, GError **error)
@@ -18,7 +17,7 @@ declare_batch (const GdlOnnxLift *lift, GdlOnnxValue *value, GError **error)
   GdlOnnxShape shape;
 
   if (!place || place->axis != 0 || fixed->dims[0] != lift->rows)
-    return gdl_onnx_fail (lift->model, error,
+    return GDL_ONNX_FAIL (lift->model, error,
                           "The output \"%s\" does not have a row for each frame.", value->name);
   shape = *fixed;
   shape.dims[0] = -1;
@@ -34,7 +33,7 @@ lift_graph (const GdlOnnxLift *lift, GError **error)
   const GdlOnnxBatchAxis first = {0, 1};
 
   if (!g_hash_table_contains (lift->shapes, graph->input[0]->name))
-    return gdl_onnx_fail (lift->model, error, "Its input is too large.");
+    return GDL_ONNX_FAIL (lift->model, error, "Its input is too large.");
   g_hash_table_insert (lift->places, graph->input[0]->name, g_memdup2 (&first, sizeof first));
   for (gsize i = 0; i < n_given; i++)
     if (!gdl_onnx_lift_node (lift, graph->node[i], error))
@@ -51,16 +50,15 @@ gdl_onnx_lift_batch (GdlOnnx *model, GError **error)
 {
   g_autoptr (GHashTable) places = g_hash_table_new_full (g_str_hash, g_str_equal, NULL, g_free);
   g_autoptr (GHashTable) shapes = NULL;
-  const GdlOrtLibrary *library = gdl_ort_library_get (model->host, error);
   GdlOnnxShape input = {0};
 
-  if (!library || !gdl_onnx_get_input_shape (model, &input, error))
+  if (!gdl_onnx_get_input_shape (model, &input, error))
     return FALSE;
   if (input.dims[0] < 0)
     return TRUE;
   for (gint i = 1; i < input.ndim; i++)
     if (input.dims[i] < 0)
-      return gdl_onnx_fail (model, error, "Its batch is fixed, but its size is not.");
-  shapes = gdl_onnx_fold_for (model, library, &input, error);
+      return GDL_ONNX_FAIL (model, error, "Its batch is fixed, but its size is not.");
+  shapes = gdl_onnx_fold_for (model, &input, error);
   return shapes && lift_graph (&(GdlOnnxLift){model, input.dims[0], shapes, places}, error);
 }

@@ -116,9 +116,3 @@ gdl_ort_options_parse (GdlOrtOptions *options, const GdlBackendHost *host,
                   !options->tensorrt && !g_hash_table_contains (options->provider, "prefer_nhwc");
   return TRUE;
 }
-
-void
-gdl_ort_options_clear (GdlOrtOptions *options)
-{
-  g_clear_pointer (&options->provider, g_hash_table_unref);
-}

@@ -19,10 +19,7 @@ typedef struct {
   GHashTable *provider;
 } GdlOrtOptions;
 
-/* Reads @given (nullable), with defaults that suit the model and the host's preparation. Clear
- * @options on failure too. */
+/* Reads @given (nullable), with defaults that suit the model and the host's preparation. Unref
+ * options->provider afterwards, on failure too. */
 gboolean gdl_ort_options_parse (GdlOrtOptions *options, const GdlBackendHost *host,
                                 const GdlOrtSummary *summary, GHashTable *given, GError **error);
-void gdl_ort_options_clear (GdlOrtOptions *options);
-
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (GdlOrtOptions, gdl_ort_options_clear)

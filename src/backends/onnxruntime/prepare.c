@@ -22,7 +22,6 @@ struct GdlOrtSource {
 typedef struct {
   const GdlOrtSource *source;
   const GdlBackendHost *host;
-  const GdlOrtLibrary *library;
 } Request;
 
 gboolean
@@ -47,16 +46,12 @@ stamp_of (GStrv paths)
 }
 
 GdlOrtSource *
-gdl_ort_source_new (const gchar *path, const gchar *const *external_files)
+gdl_ort_source_new (GStrv paths)
 {
   GdlOrtSource *source = g_new0 (GdlOrtSource, 1);
-  g_autoptr (GStrvBuilder) paths = g_strv_builder_new ();
 
-  g_strv_builder_add (paths, path);
-  if (external_files)
-    g_strv_builder_addv (paths, (const gchar **)external_files);
-  source->paths = g_strv_builder_end (paths);
-  source->stamp = stamp_of (source->paths);
+  source->paths = paths;
+  source->stamp = stamp_of (paths);
   g_mutex_init (&source->lock);
   return source;
 }
@@ -138,29 +133,28 @@ gdl_ort_source_open_entry (GdlOrtSource *source, const GdlBackendHost *host,
 }
 
 static gboolean
-apply_changes (GdlOnnx **model, const Request *request, GError **error)
+apply_changes (GdlOnnx *model, GError **error)
 {
-  const GdlBackendHost *host = request->host;
+  const GdlBackendHost *host = model->host;
   const GdlPreparation *wanted = host->preparation;
   g_auto (GStrv) large = NULL;
 
   if (wanted->changes & GDL_CHANGE_PEAKS)
-    return gdl_onnx_add_peaks (*model, error);
+    return gdl_onnx_add_peaks (model, error);
   /* Places count the steps of the model as given, whose tensors keep their names. */
   if ((wanted->changes & GDL_CHANGE_FLOAT16) && wanted->n_large_steps > 0) {
-    large = gdl_onnx_peak_names (*model, wanted->large_steps, wanted->n_large_steps, error);
+    large = gdl_onnx_peak_names (model, wanted->large_steps, wanted->n_large_steps, error);
     if (!large)
       return FALSE;
   }
-  if ((wanted->changes & GDL_CHANGE_SIZE) &&
-      !gdl_onnx_fold_shapes (model, request->library, host, &wanted->input, error))
+  if ((wanted->changes & GDL_CHANGE_SIZE) && !gdl_onnx_fold_shapes (model, &wanted->input, error))
     return FALSE;
-  if ((wanted->changes & GDL_CHANGE_BATCH) && !gdl_onnx_lift_batch (*model, error))
+  if ((wanted->changes & GDL_CHANGE_BATCH) && !gdl_onnx_lift_batch (model, error))
     return FALSE;
-  gdl_onnx_tidy (*model);
+  gdl_onnx_tidy (model);
   return gdl_ort_is_wanted (host, error) &&
          (!(wanted->changes & GDL_CHANGE_FLOAT16) ||
-          gdl_onnx_to_float16 (*model, (const gchar *const *)large, error));
+          gdl_onnx_to_float16 (model, (const gchar *const *)large, error));
 }
 
 static GBytes *
@@ -174,16 +168,16 @@ rewrite (gpointer user_data, GError **error)
     return NULL;
   model = gdl_onnx_load (host, request->source->paths[0], error);
   if (!model || !gdl_ort_source_check (request->source, host, error) ||
-      !gdl_ort_is_wanted (host, error) || !apply_changes (&model, request, error))
+      !gdl_ort_is_wanted (host, error) || !apply_changes (model, error))
     return NULL;
   return gdl_onnx_serialise (model, error);
 }
 
 GBytes *
-gdl_ort_source_rewrite (GdlOrtSource *source, const GdlBackendHost *host,
-                        const GdlOrtLibrary *library, GdlOrtCacheEntry *entry, GError **error)
+gdl_ort_source_rewrite (GdlOrtSource *source, const GdlBackendHost *host, GdlOrtCacheEntry *entry,
+                        GError **error)
 {
-  Request request = {source, host, library};
+  Request request = {source, host};
 
   return entry ? gdl_ort_cache_get_model (entry, rewrite, &request, error)
                : rewrite (&request, error);

@@ -13,8 +13,8 @@
 /* The files of a model as given. Its prepared models share it, from any thread. */
 typedef struct GdlOrtSource GdlOrtSource;
 
-/* @external_files is nullable. */
-GdlOrtSource *gdl_ort_source_new (const gchar *path, const gchar *const *external_files);
+/* Takes @paths: the model's, then those of its external data. */
+GdlOrtSource *gdl_ort_source_new (GStrv paths);
 void gdl_ort_source_free (GdlOrtSource *source);
 
 /* Fails where the files have changed since the source was made. */
@@ -29,8 +29,7 @@ GdlOrtCacheEntry *gdl_ort_source_open_entry (GdlOrtSource *source, const GdlBack
 
 /* The ONNX file with the host's preparation, from @entry (nullable) where that has it. */
 GBytes *gdl_ort_source_rewrite (GdlOrtSource *source, const GdlBackendHost *host,
-                                const GdlOrtLibrary *library, GdlOrtCacheEntry *entry,
-                                GError **error);
+                                GdlOrtCacheEntry *entry, GError **error);
 
 /* FALSE, with an error, once the host has been cancelled. */
 gboolean gdl_ort_is_wanted (const GdlBackendHost *host, GError **error);

@@ -2,9 +2,7 @@
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
-#include "provider.h"
-
-#include "search.h"
+#include "library.h"
 
 #include <dlfcn.h>
 

@@ -11,7 +11,6 @@
  */
 #include "runner.h"
 
-#include "provider.h"
 #include "values.h"
 
 #define MAX_PLANS 256
@@ -50,7 +49,7 @@ struct GdlOrtRunner {
   gboolean has_graphs;
   gboolean awaits_capture; /* until the first graph of a prepared model, which nobody waits for */
   gint is_interrupted;     /* atomic */
-  GHashTable *plans;       /* GBytes from plan_key() to Plan */
+  GHashTable *plans;       /* GBytes from gdl_ort_run_get_key() to Plan */
   GBytes *fused_shapes;    /* what a fused session has compiled its kernels for; nullable */
 };
 
@@ -66,14 +65,13 @@ plan_free (gpointer data)
 
   if (plan->graph)
     plan->host->free_graph (plan->graph);
-  gdl_ort_tensors_clear (plan->graph_outputs, GDL_MAX_TENSORS);
+  gdl_backend_clear_tensors (plan->graph_outputs, GDL_MAX_TENSORS);
   g_free (plan->shapes);
   g_free (plan);
 }
 
-/* A graph also depends on the addresses of its inputs. */
-static GBytes *
-plan_key (const GdlBackendRun *run, gboolean with_addresses)
+GBytes *
+gdl_ort_run_get_key (const GdlBackendRun *run, gboolean with_addresses)
 {
   GByteArray *key = g_byte_array_new ();
 
@@ -87,12 +85,6 @@ plan_key (const GdlBackendRun *run, gboolean with_addresses)
       g_byte_array_append (key, (const guint8 *)input->shape, input->ndim * sizeof (gint64));
   }
   return g_byte_array_free_to_bytes (key);
-}
-
-GBytes *
-gdl_ort_run_get_shapes (const GdlBackendRun *run)
-{
-  return plan_key (run, FALSE);
 }
 
 gboolean
@@ -147,13 +139,12 @@ adopt_outputs (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
 {
   const GdlOrtSession *session = runner->session;
   const OrtApi *api = runner->api;
-  OrtAllocator *allocator = NULL;
+  OrtAllocator *allocator = session->library->allocator;
   OrtValue **values = NULL;
   size_t count = 0;
   gboolean adopted = TRUE;
 
-  if (!gdl_ort_session_check (session, api->GetAllocatorWithDefaultOptions (&allocator), error) ||
-      !gdl_ort_session_check (
+  if (!gdl_ort_session_check (
           session, api->GetBoundOutputValues (runner->binding, allocator, &values, &count), error))
     return FALSE;
   for (size_t i = 0; i < count; i++) {
@@ -235,7 +226,7 @@ run_into_arena (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
 
     /* The runtime's value only borrows the memory of an input that is also an output. */
     if (input >= 0 && run->inputs[input]) {
-      gdl_ort_tensors_clear (&run->outputs[i], 1);
+      gdl_backend_clear_tensors (&run->outputs[i], 1);
       run->outputs[i] = g_steal_pointer (&run->inputs[input]);
     }
   }
@@ -327,7 +318,7 @@ run_with_plan (GdlOrtRunner *runner, Plan *plan, GdlBackendRun *run, GError **er
 
   /* An output has changed its shape. Any other fault shows again. */
   runner->varying = TRUE;
-  gdl_ort_tensors_clear (run->outputs, n_outputs);
+  gdl_backend_clear_tensors (run->outputs, n_outputs);
   return gdl_ort_runner_forget_graphs (runner, error) && run_into_arena (runner, run, error);
 }
 
@@ -353,7 +344,7 @@ run_new_shape (GdlOrtRunner *runner, GBytes *key, GdlBackendRun *run, GError **e
     return TRUE;
 
   /* These outputs are in the arena, where graphs may write. */
-  gdl_ort_tensors_clear (run->outputs, signature->n_outputs);
+  gdl_backend_clear_tensors (run->outputs, signature->n_outputs);
   return run_with_plan (runner, plan, run, error);
 }
 
@@ -377,7 +368,7 @@ align_input (GdlOrtRunner *runner, DLManagedTensorVersioned **input, GError **er
   copied = gdl_ort_cuda_copy (host, gdl_ort_tensor_data (aligned), data,
                               gdl_shape_count (info.ndim, info.shape) * gdl_dtype_size (info.dtype),
                               error);
-  gdl_ort_tensors_clear (input, 1);
+  gdl_backend_clear_tensors (input, 1);
   *input = aligned;
   return copied;
 }
@@ -403,7 +394,7 @@ dispatch (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
       !gdl_ort_runner_forget_graphs (runner, error))
     return FALSE;
 
-  key = plan_key (run, run->transient && runner->captures);
+  key = gdl_ort_run_get_key (run, run->transient && runner->captures);
   plan = g_hash_table_lookup (runner->plans, key);
   return plan ? run_with_plan (runner, plan, run, error) : run_new_shape (runner, key, run, error);
 }
@@ -412,7 +403,7 @@ dispatch (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
 static gboolean
 dispatch_fused (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
 {
-  g_autoptr (GBytes) shapes = gdl_ort_run_get_shapes (run);
+  g_autoptr (GBytes) shapes = gdl_ort_run_get_key (run, FALSE);
 
   if (runner->fused_shapes && !g_bytes_equal (shapes, runner->fused_shapes))
     return GDL_BACKEND_FAIL (
@@ -439,9 +430,9 @@ gdl_ort_runner_run (GdlOrtRunner *runner, GdlBackendRun *run, GError **error)
   }
   done = runner->session->is_fused ? dispatch_fused (runner, run, error)
                                    : dispatch (runner, run, error);
-  gdl_ort_tensors_clear (run->inputs, run->n_inputs);
+  gdl_backend_clear_tensors (run->inputs, run->n_inputs);
   if (!done) {
-    gdl_ort_tensors_clear (run->outputs, signature->n_outputs);
+    gdl_backend_clear_tensors (run->outputs, signature->n_outputs);
     g_prefix_error (error, "ONNX Runtime cannot run the model: ");
   }
   run->n_outputs = done ? signature->n_outputs : 0;

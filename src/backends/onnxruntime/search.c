@@ -2,7 +2,7 @@
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
-#include "search.h"
+#include "library.h"
 
 #include <dlfcn.h>
 #include <glob.h>

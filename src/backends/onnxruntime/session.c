@@ -5,7 +5,6 @@
 #include "session.h"
 
 #include "prepare.h"
-#include "provider.h"
 
 #include <errno.h>
 #include <glib/gstdio.h>

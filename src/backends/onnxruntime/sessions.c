@@ -8,10 +8,8 @@
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
-#include "sessions.h"
 
 #include "runner.h"
-#include "values.h"
 
 /* The sizes of batch up to 32, and one session for all that runs without a graph. */
 #define MOST_SESSIONS 9
@@ -108,7 +106,7 @@ take_unused_slot (GdlOrtSessions *sessions)
 static Slot *
 choose_slot (GdlOrtSessions *sessions, const GdlBackendRun *run, GError **error)
 {
-  g_autoptr (GBytes) shapes = gdl_ort_run_get_shapes (run);
+  g_autoptr (GBytes) shapes = gdl_ort_run_get_key (run, FALSE);
   Slot *shared = sessions->has_run ? find_slot (sessions, NULL) : NULL;
   Slot *slot = find_slot (sessions, shapes);
 
@@ -131,7 +129,7 @@ gdl_ort_sessions_run (GdlOrtSessions *sessions, GdlBackendRun *run, GError **err
   const Slot *slot = sessions->open ? choose_slot (sessions, run, error) : sessions->slots;
 
   if (!slot) {
-    gdl_ort_tensors_clear (run->inputs, run->n_inputs);
+    gdl_backend_clear_tensors (run->inputs, run->n_inputs);
     return FALSE;
   }
   run->transient &= !sessions->open || slot->shapes;

@@ -2,7 +2,7 @@
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
-#include "signature.h"
+#include "session.h"
 
 #include "values.h"
 
@@ -73,13 +73,12 @@ read_tensor (const GdlOrtSession *session, const Side *side, size_t index, GdlTe
              Rows *rows, GError **error)
 {
   const OrtApi *api = session->api;
-  OrtAllocator *allocator = NULL;
+  OrtAllocator *allocator = session->library->allocator;
   OrtTypeInfo *type = NULL;
   char *name = NULL;
   gboolean usable;
 
-  if (!gdl_ort_session_check (session, api->GetAllocatorWithDefaultOptions (&allocator), error) ||
-      !gdl_ort_session_check (session, side->get_name (session->handle, index, allocator, &name),
+  if (!gdl_ort_session_check (session, side->get_name (session->handle, index, allocator, &name),
                               error))
     return FALSE;
   info->name = g_intern_string (name);
@@ -147,13 +146,11 @@ gdl_ort_metadata_read (const GdlOrtSession *session, GError **error)
   g_autoptr (GHashTable) table = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, g_free);
   const OrtApi *api = session->api;
   OrtModelMetadata *metadata = NULL;
-  OrtAllocator *allocator = NULL;
+  OrtAllocator *allocator = session->library->allocator;
   char **keys = NULL;
   int64_t count = 0;
-  OrtStatus *status = api->GetAllocatorWithDefaultOptions (&allocator);
+  OrtStatus *status = api->SessionGetModelMetadata (session->handle, &metadata);
 
-  if (!status)
-    status = api->SessionGetModelMetadata (session->handle, &metadata);
   if (!status)
     status = api->ModelMetadataGetCustomMetadataMapKeys (metadata, allocator, &keys, &count);
   for (int64_t i = 0; i < count; i++) {

@@ -95,12 +95,11 @@ find_types (const GdlOnnxSteps *steps)
   const Onnx__GraphProto *graph = steps->model->graph;
 
   for (gsize i = 0; i < graph->n_input; i++) {
-    const Onnx__TypeProto *type = graph->input[i]->type;
+    const Onnx__TypeProto__Tensor *type = gdl_onnx_tensor_type (graph->input[i]);
     GdlOnnxFacts *facts = gdl_onnx_facts (steps, graph->input[i]->name);
 
     facts->varies = TRUE;
-    if (type && type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
-      facts->type = type->tensor_type->elem_type;
+    facts->type = type ? type->elem_type : 0;
   }
   for (gsize i = 0; i < graph->n_initializer; i++) {
     GdlOnnxFacts *facts = gdl_onnx_facts (steps, graph->initializer[i]->name);

@@ -22,6 +22,7 @@ typedef struct {
   gboolean is_large; /* it must not be rounded to float16 */
   gboolean is_inner; /* a learnt layer depends on it, or makes it */
   gdouble magnitude; /* of a float32 constant: the largest */
+  gchar *half_name;  /* of its float16 form, once the model has one */
 } GdlOnnxFacts;
 
 typedef struct {
@@ -50,3 +51,9 @@ gboolean gdl_onnx_is_expectation (const GdlOnnx *model, const GdlOnnxNode *node)
 GStrv gdl_onnx_steps_measured (const GdlOnnxSteps *steps);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlOnnxSteps, gdl_onnx_steps_free)
+
+/* overflow.c */
+
+/* Names of tensors, which belong to the model. While these are all finite, no Inf or NaN has
+ * changed an output. */
+GPtrArray *gdl_onnx_watched_tensors (const GdlOnnxSteps *steps);

@@ -22,9 +22,9 @@
 typedef struct {
   GdlOrtSummary *summary;
   const gchar *path;
-  gdouble weights[GDL_ONNX_TYPE (BFLOAT16) + 1]; /* by type */
+  gdouble weights[GDL_ONNX_N_TYPES]; /* by type */
   gdouble bytes;
-  GPtrArray *external_files;
+  GPtrArray *files;
 } Reader;
 
 /* Counts by the dimensions, because the values may be in another file. */
@@ -39,8 +39,8 @@ read_weights (Reader *reader, const GdlOnnxTensor *tensor)
   if ((guint)tensor->data_type < G_N_ELEMENTS (reader->weights))
     reader->weights[tensor->data_type] += count;
   reader->bytes += count * (gdouble)gdl_onnx_type_size (tensor->data_type);
-  if (file && !g_ptr_array_find_with_equal_func (reader->external_files, file, g_str_equal, NULL))
-    g_ptr_array_add (reader->external_files, g_steal_pointer (&file));
+  if (file && !g_ptr_array_find_with_equal_func (reader->files, file, g_str_equal, NULL))
+    g_ptr_array_add (reader->files, g_steal_pointer (&file));
 }
 
 static void
@@ -52,10 +52,8 @@ note_operator (GdlOrtSummary *summary, const GdlOnnxNode *node)
   summary->sorts |= gdl_onnx_is (node, "TopK NonMaxSuppression");
   summary->is_coarse |= gdl_onnx_is (node, "QuantizeLinear");
   summary->is_quantised |= gdl_onnx_is (node, QUANTISED);
-  if (!summary->varying_operator && gdl_onnx_is (node, VARYING))
-    summary->varying_operator = g_intern_string (node->op_type);
-  if (!summary->eager_operator && gdl_onnx_is (node, VARYING " " EAGER))
-    summary->eager_operator = g_intern_string (node->op_type);
+  summary->has_varying_shapes |= gdl_onnx_is (node, VARYING);
+  summary->is_eager |= gdl_onnx_is (node, VARYING " " EAGER);
 }
 
 static void
@@ -82,7 +80,7 @@ read_node (Reader *reader, const GdlOnnxNode *node)
   if (n_inputs > 2 && g_strcmp0 (node->domain, "com.ms.internal.nhwc") != 0)
     summary->fusing_obstacle = "It has a convolution that cannot run channels-last.";
   /* A node is listed after those that it depends on. */
-  else if (summary->varying_operator)
+  else if (summary->has_varying_shapes)
     summary->fusing_obstacle = "The shape of a convolution's input can depend on the data.";
 }
 
@@ -108,7 +106,7 @@ read_model (Reader *reader, const GdlOnnx *model)
   summary->is_half = half > weights[GDL_ONNX_TYPE (FLOAT)];
   summary->is_coarse |= half > 0;
   summary->is_rewritable &=
-      reader->bytes < MOST_BYTES_TO_REWRITE && !summary->eager_operator && !summary->is_quantised;
+      reader->bytes < MOST_BYTES_TO_REWRITE && !summary->is_eager && !summary->is_quantised;
   if (summary->is_quantised)
     summary->precision = NULL;
   else if (weights[GDL_ONNX_TYPE (DOUBLE)] > summary->n_weights)
@@ -121,18 +119,19 @@ read_model (Reader *reader, const GdlOnnx *model)
 
 gboolean
 gdl_ort_summarise (const GdlBackendHost *host, const gchar *path, GdlOrtSummary *summary,
-                   GStrv *external_files, GError **error)
+                   GStrv *files, GError **error)
 {
   g_autoptr (GdlOnnx) model = gdl_onnx_read (host, path, error);
-  g_autoptr (GPtrArray) files = g_ptr_array_new_with_free_func (g_free);
-  Reader reader = {.summary = summary, .path = path, .external_files = files};
+  g_autoptr (GPtrArray) paths = g_ptr_array_new_with_free_func (g_free);
+  Reader reader = {.summary = summary, .path = path, .files = paths};
 
   if (!model)
     return FALSE;
   *summary = (GdlOrtSummary){0};
+  g_ptr_array_add (paths, g_strdup (path));
   read_model (&reader, model);
-  g_ptr_array_add (files, NULL);
-  if (external_files)
-    *external_files = (GStrv)g_ptr_array_steal (files, NULL);
+  g_ptr_array_add (paths, NULL);
+  if (files)
+    *files = (GStrv)g_ptr_array_steal (paths, NULL);
   return TRUE;
 }

@@ -22,11 +22,11 @@ typedef struct {
    * only of a model that the runtime has rewritten as channels-last. */
   const gchar *fusing_obstacle;
 
-  /* An operator of the model, as a static string, or NULL. */
-  const gchar *varying_operator; /* the shape of its result can depend on the data */
-  const gchar *eager_operator;   /* it cannot be replayed; varying ones are such, too */
+  gboolean has_varying_shapes; /* the shape of a result can depend on the data */
+  gboolean is_eager;           /* it cannot be replayed, for that reason or another */
 } GdlOrtSummary;
 
-/* Fails for a file that is not a whole ONNX model. @external_files is optional. */
+/* Fails for a file that is not a whole ONNX model. @files (optional) gets @path, then those of its
+ * external data. */
 gboolean gdl_ort_summarise (const GdlBackendHost *host, const gchar *path, GdlOrtSummary *summary,
-                            GStrv *external_files, GError **error);
+                            GStrv *files, GError **error);

@@ -4,7 +4,7 @@
  */
 #include "values.h"
 
-#include "provider.h"
+#include "graph.h"
 
 /* Reference counted. It owns either another tensor or a value. */
 typedef struct {
@@ -15,41 +15,12 @@ typedef struct {
   gint64 shape[GDL_MAX_DIMS], strides[GDL_MAX_DIMS];
 } Shared;
 
-static const struct {
-  ONNXTensorElementDataType onnx;
-  DLDataType dlpack;
-} types[] = {
-    {ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, {kDLFloat, 32, 1}},
-    {ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16, {kDLFloat, 16, 1}},
-    {ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE, {kDLFloat, 64, 1}},
-    {ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16, {kDLBfloat, 16, 1}},
-    {ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8, {kDLUInt, 8, 1}},
-    {ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT16, {kDLUInt, 16, 1}},
-    {ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT32, {kDLUInt, 32, 1}},
-    {ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT64, {kDLUInt, 64, 1}},
-    {ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8, {kDLInt, 8, 1}},
-    {ONNX_TENSOR_ELEMENT_DATA_TYPE_INT16, {kDLInt, 16, 1}},
-    {ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32, {kDLInt, 32, 1}},
-    {ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64, {kDLInt, 64, 1}},
-    {ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL, {kDLBool, 8, 1}},
-};
-
 gpointer
 gdl_ort_tensor_data (const DLManagedTensorVersioned *tensor)
 {
   guint8 *data = tensor->dl_tensor.data;
 
   return data ? data + tensor->dl_tensor.byte_offset : NULL;
-}
-
-void
-gdl_ort_tensors_clear (DLManagedTensorVersioned **tensors, guint count)
-{
-  for (guint i = 0; i < count; i++) {
-    if (tensors[i] && tensors[i]->deleter)
-      tensors[i]->deleter (tensors[i]);
-    tensors[i] = NULL;
-  }
 }
 
 gboolean
@@ -64,10 +35,7 @@ gdl_ort_read_shape (const GdlOrtSession *session, const OrtTensorTypeAndShapeInf
   if (!gdl_ort_session_check (session, api->GetTensorElementType (shape, &type), error) ||
       !gdl_ort_session_check (session, api->GetDimensionsCount (shape, &ndim), error))
     return FALSE;
-  info->dtype = (DLDataType){0};
-  for (gsize i = 0; i < G_N_ELEMENTS (types); i++)
-    if (types[i].onnx == type)
-      info->dtype = types[i].dlpack;
+  info->dtype = gdl_onnx_dtype ((gint)type);
   if (info->dtype.bits == 0)
     return GDL_BACKEND_FAIL (
         host, error, model,
@@ -91,9 +59,9 @@ gdl_ort_value_borrow (const GdlOrtSession *session, const DLManagedTensorVersion
   OrtValue *value = NULL;
   OrtStatus *status;
 
-  for (gsize i = 0; i < G_N_ELEMENTS (types); i++)
-    if (gdl_dtype_equal (types[i].dlpack, view->dtype))
-      type = types[i].onnx;
+  for (gint i = 0; i < GDL_ONNX_N_TYPES; i++)
+    if (gdl_dtype_equal (gdl_onnx_dtype (i), view->dtype))
+      type = (ONNXTensorElementDataType)i;
   status = session->api->CreateTensorWithDataAsOrtValue (
       session->memory, gdl_ort_tensor_data (tensor), size, view->shape, (size_t)view->ndim, type,
       &value);
@@ -106,7 +74,7 @@ shared_clear (gpointer data)
   Shared *shared = data;
 
   if (shared->inner)
-    gdl_ort_tensors_clear (&shared->inner, 1);
+    gdl_backend_clear_tensors (&shared->inner, 1);
   else if (shared->managed.dl_tensor.device.device_type == kDLCUDA)
     gdl_ort_cuda_release_value (shared->api, shared->value);
   else

@@ -8,9 +8,6 @@
 
 gpointer gdl_ort_tensor_data (const DLManagedTensorVersioned *tensor);
 
-/* Calls the deleters of the tensors that are there, and leaves NULL in their places. */
-void gdl_ort_tensors_clear (DLManagedTensorVersioned **tensors, guint count);
-
 /* Fills in all of @info but its name. */
 gboolean gdl_ort_read_shape (const GdlOrtSession *session, const OrtTensorTypeAndShapeInfo *shape,
                              GdlTensorInfo *info, GError **error);

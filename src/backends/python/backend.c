@@ -40,24 +40,13 @@ struct Model {
 };
 
 static void
-release (DLManagedTensorVersioned *tensor)
-{
-  if (tensor->deleter)
-    tensor->deleter (tensor);
-}
-
-static void
-release_all (DLManagedTensorVersioned **tensors, guint count)
-{
-  for (guint i = 0; i < count; i++)
-    g_clear_pointer (&tensors[i], release);
-}
-
-static void
 destroy_capsule (PyObject *capsule)
 {
-  if (gdl_python.PyCapsule_IsValid (capsule, CAPSULE))
-    release (gdl_python.PyCapsule_GetPointer (capsule, CAPSULE));
+  if (gdl_python.PyCapsule_IsValid (capsule, CAPSULE)) {
+    DLManagedTensorVersioned *tensor = gdl_python.PyCapsule_GetPointer (capsule, CAPSULE);
+
+    gdl_backend_clear_tensors (&tensor, 1);
+  }
 }
 
 /* How the bridge is told of a pointer. */
@@ -324,8 +313,7 @@ open_model (const GdlBackendHost *host, const gchar *path, GHashTable *options, 
 
   if (!read_options (host, options, is_folder, &graphs, error))
     return NULL;
-  if (host->preparation &&
-      !gdl_dtype_equal (host->preparation->input.dtype, (DLDataType){kDLFloat, 32, 1})) {
+  if (host->preparation && !gdl_dtype_equal (host->preparation->input.dtype, GDL_FLOAT32)) {
     GDL_BACKEND_FAIL (host, error, invalid,
                       "With this dtype the model runs under autocast. Leave dtype unset.");
     return NULL;
@@ -370,11 +358,11 @@ run_eagerly (Model *model, GdlBackendRun *run, GError **error)
   if (model->abandoned)
     return FALSE;
 
-  release_all (model->run.inputs, model->run.n_inputs);
+  gdl_backend_clear_tensors (model->run.inputs, model->run.n_inputs);
   if (done)
     *run = model->run;
   else
-    release_all (model->run.outputs, model->run.n_outputs);
+    gdl_backend_clear_tensors (model->run.outputs, model->run.n_outputs);
   if (model->warning)
     model->host->warn (model->host, model->warning);
   g_clear_pointer (&model->warning, g_free);
@@ -390,12 +378,6 @@ typedef struct {
   gint64 shape[GDL_MAX_DIMS], strides[GDL_MAX_DIMS];
 } View;
 
-static void
-view_free (DLManagedTensorVersioned *view)
-{
-  g_free (view);
-}
-
 static DLManagedTensorVersioned *
 view_new (const DLManagedTensorVersioned *input)
 {
@@ -410,7 +392,7 @@ view_new (const DLManagedTensorVersioned *input)
   view->managed = *input;
   view->managed.dl_tensor.shape = view->shape;
   view->managed.dl_tensor.strides = view->strides;
-  view->managed.deleter = view_free;
+  view->managed.deleter = (void (*) (DLManagedTensorVersioned *))g_free;
   return &view->managed;
 }
 
@@ -429,10 +411,10 @@ capture (Model *model, GdlPythonGraph *graph, DLManagedTensorVersioned *input)
     if (model->abandoned)
       return;
     g_clear_pointer (&model->captured, host->free_graph);
-    release_all (model->run.outputs, model->run.n_outputs);
+    gdl_backend_clear_tensors (model->run.outputs, model->run.n_outputs);
     g_prefix_error (&error, "cannot capture a CUDA graph: ");
   }
-  release_all (model->run.inputs, 1);
+  gdl_backend_clear_tensors (model->run.inputs, 1);
   host->debug (host, error ? error->message : text);
   gdl_python_graph_set (graph, g_steal_pointer (&model->captured), &model->run);
 }
@@ -444,7 +426,7 @@ run_model (gpointer data, GdlBackendRun *run, GError **error)
   GdlPythonGraph *graph = model->graphs ? gdl_python_graphs_find (model->graphs, run) : NULL;
 
   if (model->abandoned) {
-    release_all (run->inputs, run->n_inputs);
+    gdl_backend_clear_tensors (run->inputs, run->n_inputs);
     set_exiting (model->host, error);
     return FALSE;
   }
@@ -453,7 +435,7 @@ run_model (gpointer data, GdlBackendRun *run, GError **error)
   if (gdl_python_graph_is_captured (graph)) {
     const gboolean queued = gdl_python_graph_replay (graph, run, error);
 
-    release_all (run->inputs, run->n_inputs);
+    gdl_backend_clear_tensors (run->inputs, run->n_inputs);
     return queued;
   }
 
@@ -463,7 +445,7 @@ run_model (gpointer data, GdlBackendRun *run, GError **error)
   if (done)
     capture (model, graph, view);
   else
-    view_free (view);
+    g_free (view);
   return done;
 }
 

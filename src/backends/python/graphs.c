@@ -26,9 +26,7 @@ release_outputs (gpointer data)
 {
   GdlBackendRun *recorded = data;
 
-  for (guint i = 0; i < recorded->n_outputs; i++)
-    if (recorded->outputs[i]->deleter)
-      recorded->outputs[i]->deleter (recorded->outputs[i]);
+  gdl_backend_clear_tensors (recorded->outputs, recorded->n_outputs);
 }
 
 static void

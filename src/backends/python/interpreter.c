@@ -11,39 +11,12 @@
 #include <stdlib.h>
 
 #define PY_FILE_INPUT 257
-#define SYMBOL(name) {#name, G_STRUCT_OFFSET (GdlPythonApi, name)}
+#define SYMBOL(result, name, parameters) {#name, G_STRUCT_OFFSET (GdlPythonApi, name)},
 
 static const struct {
   const gchar *name;
   glong offset;
-} symbols[] = {
-    SYMBOL (Py_IsInitialized),
-    SYMBOL (Py_DecodeLocale),
-    SYMBOL (Py_SetProgramName),
-    SYMBOL (Py_InitializeEx),
-    SYMBOL (PyGILState_Ensure),
-    SYMBOL (PyGILState_Release),
-    SYMBOL (PyEval_SaveThread),
-    SYMBOL (PyEval_RestoreThread),
-    SYMBOL (Py_CompileString),
-    SYMBOL (PyImport_ExecCodeModule),
-    SYMBOL (PyObject_CallMethod),
-    SYMBOL (PyObject_Str),
-    SYMBOL (PyUnicode_AsUTF8String),
-    SYMBOL (PyBytes_AsString),
-    SYMBOL (PyArg_ParseTuple),
-    SYMBOL (Py_DecRef),
-    SYMBOL (PyList_New),
-    SYMBOL (PyList_Append),
-    SYMBOL (PyList_Size),
-    SYMBOL (PyList_GetItem),
-    SYMBOL (PyCapsule_New),
-    SYMBOL (PyCapsule_IsValid),
-    SYMBOL (PyCapsule_GetPointer),
-    SYMBOL (PyCapsule_SetName),
-    SYMBOL (PyErr_Fetch),
-    SYMBOL (PyErr_Clear),
-};
+} symbols[] = {GDL_PYTHON_FUNCTIONS (SYMBOL)};
 
 /* Prints the real executable, which a shim on PATH is not, and then where its library may be. */
 static const gchar probe[] =
