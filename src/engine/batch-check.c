@@ -8,8 +8,6 @@
 
 #include "engine/batch-check.h"
 
-#include "engine/batch-trial.h"
-
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackengine", "Batching and running models")
 
 /* With coarse arithmetic, a score at a threshold inside the model can fall on either side. */
@@ -103,8 +101,7 @@ static void
 record (GdlBatchCheck *check, const GdlTrial *trial, GdlTrialOutcome outcome, gboolean has_variety,
         const GError *reason)
 {
-  const guint allowed =
-      gdl_instance_get_info (trial->instance)->is_coarse ? COARSE_DISAGREEMENTS : 1;
+  const guint allowed = trial->runner->instance->info->is_coarse ? COARSE_DISAGREEMENTS : 1;
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
 
   if (check->failure)
@@ -199,15 +196,13 @@ keeps_tensors (const GdlBatch *batch)
 
 /* With the turn, which it keeps. @only_rows is 0 where the model takes any number. */
 static void
-run_unproven (GdlBatchCheck *check, GdlBatchRunner *runner, GdlInstance *instance, GdlBatch *batch,
-              guint only_rows)
+run_unproven (GdlBatchCheck *check, GdlBatchRunner *runner, GdlBatch *batch, guint only_rows)
 {
   const guint count = batch->n_requests;
   const guint n_frames = gdl_batch_check_get_failure (check) ? 0 : MIN (count, GDL_MOST_COMPARED);
   g_autofree GdlRequest **requests = spread_out (batch, n_frames);
   GdlTrial trial = {
       .runner = runner,
-      .instance = instance,
       .turn = batch->turn,
       .rows = only_rows ? only_rows
                         : MIN (1U << g_bit_storage (count - 1), batch->requests[0]->max_batch),
@@ -236,8 +231,8 @@ run_unproven (GdlBatchCheck *check, GdlBatchRunner *runner, GdlInstance *instanc
 }
 
 void
-gdl_batch_check_run (GdlBatchCheck *check, GdlBatchRunner *runner, GdlInstance *instance,
-                     guint64 turn, GdlRequest *const *requests, guint n_requests)
+gdl_batch_check_run (GdlBatchCheck *check, GdlBatchRunner *runner, guint64 turn,
+                     GdlRequest *const *requests, guint n_requests)
 {
   GdlBatch batch = {.requests = requests, .n_requests = n_requests, .turn = turn};
   guint only_rows, rows;
@@ -251,7 +246,7 @@ gdl_batch_check_run (GdlBatchCheck *check, GdlBatchRunner *runner, GdlInstance *
   batch.most_rows = count_frames (check, n_requests);
   /* The batch before this one may be proving its size. */
   if (rows > batch.most_rows && n_requests > 1) {
-    gdl_instance_wait_for_turn (instance, turn);
+    gdl_instance_wait_for_turn (runner->instance, turn);
     batch.most_rows = gdl_batch_check_get_proven_rows (check);
   }
   batch.repeats = rows > batch.most_rows && n_requests == 1;
@@ -259,6 +254,6 @@ gdl_batch_check_run (GdlBatchCheck *check, GdlBatchRunner *runner, GdlInstance *
     gdl_batch_run (runner, &batch);
     return;
   }
-  run_unproven (check, runner, instance, &batch, only_rows);
-  gdl_instance_end_turn (instance, turn);
+  run_unproven (check, runner, &batch, only_rows);
+  gdl_instance_end_turn (runner->instance, turn);
 }

@@ -9,7 +9,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "engine/batch-trial.h"
+#include "engine/batch-check.h"
 
 #include "engine/compare.h"
 #include "tensor/pool.h"
@@ -60,7 +60,7 @@ measure (Comparison *comparison, guint frame, guint output, GstMemory *other)
 
   if (!comparison->error)
     gdl_tensor_compare (get_output (trial->alone[frame], output), other, comparison->model->sorts,
-                        gdl_instance_get_stream (trial->instance), &similarity, &comparison->error);
+                        trial->runner->instance->host.stream, &similarity, &comparison->error);
   return similarity.distance;
 }
 
@@ -88,7 +88,7 @@ are_distinct (Comparison *comparison, guint frame, guint other)
 gboolean
 gdl_trial_has_variety (const GdlTrial *trial)
 {
-  g_auto (Comparison) comparison = {trial, gdl_instance_get_info (trial->instance)};
+  g_auto (Comparison) comparison = {trial, trial->runner->instance->info};
 
   for (guint frame = 1; frame < trial->n_frames; frame++)
     if (are_distinct (&comparison, frame, 0))
@@ -125,7 +125,7 @@ measure_from_ones (Comparison *comparison, guint frame, guint output)
 {
   const DLTensor *tensor = get_tensor (comparison, frame, output);
   GdlPool *pool =
-      gdl_pool_get_shared (gdl_instance_get_device (comparison->trial->instance), GDL_SPACE_PINNED);
+      gdl_pool_get_shared (comparison->trial->runner->instance->device, GDL_SPACE_PINNED);
   g_autoptr (GstMemory) ones =
       comparison->error
           ? NULL
@@ -266,7 +266,7 @@ try_full (Comparison *comparison)
 GdlTrialOutcome
 gdl_trial_run (const GdlTrial *trial, GError **reason)
 {
-  g_auto (Comparison) comparison = {trial, gdl_instance_get_info (trial->instance)};
+  g_auto (Comparison) comparison = {trial, trial->runner->instance->info};
 
   if (try_padded (&comparison, 0))
     choose_frames (&comparison, TRUE);

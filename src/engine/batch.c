@@ -10,35 +10,14 @@
 /* How many times its last wait a thread must have rested, to spend the next one polling. */
 #define REST_BEFORE_POLLING 20
 
-struct GdlBatchRunner {
-  GdlInstance *instance;
-  GdlDevice *device;
-  GdlStream stream;
-  GdlPreprocessor *preprocessor;
-  GdlPostprocessor *postprocessor;
-  gint64 last_wait, last_wait_ended; /* microseconds */
-
-  /* The batch at hand. */
-  const GdlBatch *batch;
-  GdlRequest *const *requests;
-  guint n_requests;
-  gboolean is_tried; /* only its raw outputs are wanted */
-  guint rows;        /* with padding */
-  gboolean transient;
-  GdlTensorInfo pictures_info;
-  GstMemory *pictures;
-  GArray *outputs;
-  GPtrArray *in_use; /* further memories that the queued work reads */
-};
-
 GdlBatchRunner *
 gdl_batch_runner_new (GdlInstance *instance)
 {
   GdlBatchRunner *runner = g_new0 (GdlBatchRunner, 1);
 
   runner->instance = instance;
-  runner->device = gdl_instance_get_device (instance);
-  runner->stream = gdl_instance_get_stream (instance);
+  runner->device = instance->device;
+  runner->stream = instance->host.stream;
   runner->preprocessor = gdl_preprocessor_new (runner->device);
   runner->postprocessor = gdl_postprocessor_new (runner->device);
   runner->outputs = gdl_named_tensors_new ();
@@ -73,8 +52,8 @@ gboolean
 gdl_batch_is_transient (const GdlInstance *instance, const GdlRequest *request)
 {
   /* A graph writes to the same addresses each time, so its outputs cannot travel. */
-  return gdl_device_is_cuda (gdl_instance_get_device (instance)) &&
-         gdl_instance_get_info (instance)->replays && !request->bound && !request->keep_tensors;
+  return gdl_device_is_cuda (instance->device) && instance->info->replays && !request->bound &&
+         !request->keep_tensors;
 }
 
 static gboolean
@@ -95,8 +74,8 @@ queue_conversion (GdlBatchRunner *runner, GError **error)
     GdlRequest *request = runner->requests[i];
     const GdlTensorInfo info =
         gdl_preprocess_config_describe (&request->config, &request->picture.geometry);
-    GdlNamedTensor image = {info.name, gdl_pool_acquire (gdl_instance_get_pool (runner->instance),
-                                                         info.dtype, info.ndim, info.shape, error)};
+    GdlNamedTensor image = {info.name, gdl_pool_acquire (runner->instance->pool, info.dtype,
+                                                         info.ndim, info.shape, error)};
 
     if (!image.memory)
       return FALSE;
@@ -111,7 +90,7 @@ queue_conversion (GdlBatchRunner *runner, GError **error)
 guint
 gdl_batch_get_only_rows (GdlBatchRunner *runner, const GdlRequest *request)
 {
-  const GdlModelInfo *model = gdl_instance_get_info (runner->instance);
+  const GdlModelInfo *model = runner->instance->info;
   const gint64 fixed = model->n_inputs > 0 ? gdl_get_fixed_batch (model->inputs) : 0;
 
   if (model->n_inputs > 0 && model->inputs[0].ndim == 3)
@@ -132,7 +111,7 @@ choose_rows (GdlBatchRunner *runner)
 
   if (batch->rows > 0)
     return batch->rows;
-  if (batch->most_rows > 0 && !gdl_instance_get_info (runner->instance)->keeps_one_shape)
+  if (batch->most_rows > 0 && !runner->instance->info->keeps_one_shape)
     limit = MIN (limit, batch->most_rows);
   return gdl_instance_choose_rows (runner->instance, runner->n_requests, limit, runner->transient,
                                    first->is_live || first->holds_up_source);
@@ -162,7 +141,7 @@ shape_pictures (GdlBatchRunner *runner, const GdlTensorInfo *declared)
 static gboolean
 queue_pictures (GdlBatchRunner *runner, guint input, GError **error)
 {
-  const GdlModelInfo *model = gdl_instance_get_info (runner->instance);
+  const GdlModelInfo *model = runner->instance->info;
   const GdlTensorInfo *declared = input < model->n_inputs ? &model->inputs[input] : NULL;
   const GdlTensorInfo *info = &runner->pictures_info;
   g_autofree GdlPreprocessItem *items = NULL;
@@ -255,8 +234,7 @@ queue_keeping (GdlBatchRunner *runner, GArray *tensors, GError **error)
 {
   for (guint i = 0; runner->transient && i < tensors->len; i++) {
     GstMemory **memory = &g_array_index (tensors, GdlNamedTensor, i).memory;
-    GstMemory *copy = gdl_pool_snapshot (gdl_instance_get_pool (runner->instance), *memory,
-                                         runner->stream, error);
+    GstMemory *copy = gdl_pool_snapshot (runner->instance->pool, *memory, runner->stream, error);
 
     if (!copy)
       return FALSE;
@@ -357,8 +335,8 @@ queue_and_wait (GdlBatchRunner *runner, const GdlBatch *batch, gboolean is_tried
   /* On the host, one batch is preprocessed while another is in the model. */
   if (gdl_device_is_cuda (runner->device))
     gdl_instance_wait_for_turn (runner->instance, batch->turn);
-  queued = gdl_instance_get_info (runner->instance) ? queue_inference (runner, error)
-                                                    : queue_conversion (runner, error);
+  queued =
+      runner->instance->info ? queue_inference (runner, error) : queue_conversion (runner, error);
   /* Also after a failure, since the part that was queued reads the frames. */
   recorded =
       gdl_event_record_waking (runner->device, runner->stream, &finished, queued ? error : NULL);
@@ -402,10 +380,4 @@ gdl_batch_try (GdlBatchRunner *runner, const GdlBatch *batch, GError **error)
   g_clear_pointer (&runner->pictures, gst_memory_unref);
   g_ptr_array_set_size (runner->in_use, 0);
   return has_run ? g_steal_pointer (&outputs) : NULL;
-}
-
-const GdlTensorInfo *
-gdl_batch_get_input (const GdlBatchRunner *runner)
-{
-  return &runner->pictures_info;
 }

@@ -46,12 +46,30 @@ get_origin (GstMemory *tensor)
   return tensor ? gst_mini_object_get_qdata (GST_MINI_OBJECT (tensor), origin_quark ()) : NULL;
 }
 
-const GdlGeometry *
-gdl_tensor_get_geometry (GstMemory *tensor)
+/* For tensors that no picture of ours made: boxes stay in the pixels of the model's input. */
+static GdlGeometry
+unit_geometry (GstMemory *input)
 {
-  const Origin *origin = get_origin (tensor);
+  const DLTensor *tensor = gst_dlpack_memory_get_tensor (input);
+  const gboolean channels_last = tensor->ndim == 4 && tensor->shape[1] > 3 && tensor->shape[3] <= 3;
+  const GdlRect everything = {0, 0, 1 << 24, 1 << 24};
+  GdlRect whole = {0};
 
-  return origin ? &origin->geometry : NULL;
+  if (tensor->ndim != 4 || (!channels_last && tensor->shape[1] > 3))
+    return (GdlGeometry){.region = everything, .placed = everything};
+  whole.height = (gint)MIN (tensor->shape[2 - channels_last], G_MAXINT);
+  whole.width = (gint)MIN (tensor->shape[3 - channels_last], G_MAXINT);
+  return (GdlGeometry){
+      .width = whole.width, .height = whole.height, .region = whole, .placed = whole};
+}
+
+GdlGeometry
+gdl_tensors_get_geometry (const GPtrArray *bound)
+{
+  for (guint i = 0; i < bound->len; i++)
+    if (get_origin (bound->pdata[i]))
+      return get_origin (bound->pdata[i])->geometry;
+  return unit_geometry (bound->pdata[0]);
 }
 
 static gchar *
@@ -93,34 +111,6 @@ add_pair (GdlBinding *binding, const gchar *pair, guint position, GError **error
   return TRUE;
 }
 
-GdlBinding *
-gdl_binding_new (const GdlSettings *settings, const GdlModelInfo *model, GError **error)
-{
-  const gchar *text = gdl_settings_get_string (settings, "inputs");
-  g_auto (GStrv) pairs = g_strsplit (text ? text : "", ",", -1);
-  GdlBinding *binding = g_new0 (GdlBinding, 1);
-
-  binding->model = model;
-  binding->preprocesses = gdl_settings_find_stated (settings, GDL_SETTINGS_PREPROCESS) != NULL;
-  for (gchar **pair = pairs; *pair; pair++) {
-    if (*g_strstrip (*pair) && !add_pair (binding, *pair, binding->n_named, error)) {
-      gdl_binding_free (binding);
-      return NULL;
-    }
-  }
-  binding->n_inputs = model->n_inputs ? model->n_inputs : MAX (binding->n_named, 1);
-  return binding;
-}
-
-void
-gdl_binding_free (GdlBinding *binding)
-{
-  for (guint i = 0; i < GDL_MAX_TENSORS; i++)
-    g_free (binding->tensors[i]);
-  g_clear_pointer (&binding->mask, gst_memory_unref);
-  g_free (binding);
-}
-
 static GstMemory *
 make_mask (const GdlTensorInfo *input, GError **error)
 {
@@ -138,9 +128,10 @@ make_mask (const GdlTensorInfo *input, GError **error)
                                         ones, g_free, error);
 }
 
-gboolean
-gdl_binding_add_mask (GdlBinding *binding, GdlDevice *device, GdlCopyCounter *counter,
-                      GError **error)
+/* Hugging Face's detectors take a `pixel_mask` that tells picture from padding. Where the user
+ * bound nothing to it, it gets ones, which go to @device once. */
+static gboolean
+add_mask (GdlBinding *binding, GdlDevice *device, GdlCopyCounter *counter, GError **error)
 {
   for (guint i = 0; i < binding->model->n_inputs; i++) {
     const GdlTensorInfo *input = &binding->model->inputs[i];
@@ -159,6 +150,32 @@ gdl_binding_add_mask (GdlBinding *binding, GdlDevice *device, GdlCopyCounter *co
     return binding->mask != NULL;
   }
   return TRUE;
+}
+
+GdlBinding *
+gdl_binding_new (const GdlSettings *settings, const GdlModelInfo *model, GdlDevice *device,
+                 GdlCopyCounter *counter, GError **error)
+{
+  const gchar *text = gdl_settings_get_string (settings, "inputs");
+  g_auto (GStrv) pairs = g_strsplit (text ? text : "", ",", -1);
+  g_autoptr (GdlBinding) binding = g_new0 (GdlBinding, 1);
+
+  binding->model = model;
+  binding->preprocesses = gdl_settings_find_stated (settings, GDL_SETTINGS_PREPROCESS) != NULL;
+  for (gchar **pair = pairs; *pair; pair++)
+    if (*g_strstrip (*pair) && !add_pair (binding, *pair, binding->n_named, error))
+      return NULL;
+  binding->n_inputs = model->n_inputs ? model->n_inputs : MAX (binding->n_named, 1);
+  return add_mask (binding, device, counter, error) ? g_steal_pointer (&binding) : NULL;
+}
+
+void
+gdl_binding_free (GdlBinding *binding)
+{
+  for (guint i = 0; i < GDL_MAX_TENSORS; i++)
+    g_free (binding->tensors[i]);
+  g_clear_pointer (&binding->mask, gst_memory_unref);
+  g_free (binding);
 }
 
 const GdlTensorInfo *

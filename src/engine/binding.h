@@ -9,15 +9,10 @@
 
 typedef struct GdlBinding GdlBinding;
 
-/* Reads the `inputs` setting. @model must outlive the binding. */
+/* Reads the `inputs` setting. @model must outlive the binding, and runs on @device. */
 GdlBinding *gdl_binding_new (const GdlSettings *settings, const GdlModelInfo *model,
-                             GError **error);
+                             GdlDevice *device, GdlCopyCounter *counter, GError **error);
 void gdl_binding_free (GdlBinding *binding);
-
-/* Hugging Face's detectors take a `pixel_mask` that tells picture from padding. Where the user
- * bound nothing to it, it gets ones, which go to @device once. */
-gboolean gdl_binding_add_mask (GdlBinding *binding, GdlDevice *device, GdlCopyCounter *counter,
-                               GError **error);
 
 /* The input that takes the picture; NULL where the model declares none, or there is no such one. */
 const GdlTensorInfo *gdl_binding_get_picture_input (const GdlBinding *binding);
@@ -30,5 +25,7 @@ gboolean gdl_binding_collect (GdlBinding *binding, GstBuffer *buffer, gboolean i
  * back to the frame. @is_picture is TRUE for the output of preprocessing itself. */
 void gdl_tensor_set_origin (GstMemory *tensor, const GdlGeometry *geometry, gboolean is_picture);
 
-/* NULL for a tensor with no such mark. */
-const GdlGeometry *gdl_tensor_get_geometry (GstMemory *tensor);
+/* That of the first of @bound with such a mark, or else one that changes nothing. */
+GdlGeometry gdl_tensors_get_geometry (const GPtrArray *bound);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlBinding, gdl_binding_free)

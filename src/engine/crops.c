@@ -5,22 +5,10 @@
 
 #include "engine/crops.h"
 
-#include "meta/annotations.h"
 #include "meta/tensors.h"
 
 #include <gst/analytics/analytics.h>
 #include <math.h>
-
-struct GdlCropper {
-  GdlCopyCounter *counter;
-  GArray *crops;
-
-  guint columns, rows; /* as a player shows the picture */
-  gdouble overlap;
-
-  GdlAnnotations *annotations; /* NULL without regions */
-  GStrv labels;                /* NULL for all */
-};
 
 static gboolean
 parse_tiles (GdlCropper *cropper, const gchar *text, GError **error)
@@ -37,6 +25,7 @@ parse_tiles (GdlCropper *cropper, const gchar *text, GError **error)
                      GDL_MAX_TILES);
   cropper->columns = (guint)columns;
   cropper->rows = (guint)rows;
+  cropper->takes_tiles = columns * rows > 1;
   return TRUE;
 }
 
@@ -49,6 +38,7 @@ parse_regions (GdlCropper *cropper, const gchar *text, GError **error)
   for (gchar **word = words; *word; word++)
     if (*g_strstrip (*word))
       g_strv_builder_add (labels, *word);
+  cropper->takes_regions = TRUE;
   cropper->annotations = gdl_annotations_new ();
   cropper->labels = g_strv_builder_end (labels);
   if (!cropper->labels[0])
@@ -62,8 +52,7 @@ parse_regions (GdlCropper *cropper, const gchar *text, GError **error)
 static gboolean
 check_combination (const GdlCropper *cropper, const GdlSetup *setup, GError **error)
 {
-  const gboolean tiles = gdl_cropper_takes_tiles (cropper),
-                 regions = gdl_cropper_takes_regions (cropper);
+  const gboolean tiles = cropper->takes_tiles, regions = cropper->takes_regions;
 
   if (tiles && regions)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
@@ -91,7 +80,6 @@ gdl_cropper_new (const GdlSetup *setup, GError **error)
 
   cropper->counter = gdl_copy_counter_ref (setup->counter);
   cropper->crops = g_array_new (FALSE, FALSE, sizeof (GdlCrop));
-  cropper->columns = cropper->rows = 1;
   if (!setup->model)
     return g_steal_pointer (&cropper);
 
@@ -113,24 +101,6 @@ gdl_cropper_free (GdlCropper *cropper)
   g_array_unref (cropper->crops);
   gdl_copy_counter_unref (cropper->counter);
   g_free (cropper);
-}
-
-gboolean
-gdl_cropper_takes_regions (const GdlCropper *cropper)
-{
-  return cropper->annotations != NULL;
-}
-
-gboolean
-gdl_cropper_takes_tiles (const GdlCropper *cropper)
-{
-  return cropper->columns * cropper->rows > 1;
-}
-
-const gchar *const *
-gdl_cropper_get_labels (const GdlCropper *cropper)
-{
-  return (const gchar *const *)cropper->labels;
 }
 
 /* Tile @index of @count along a side of @length. All are of one size, so that they share a batch.
@@ -199,7 +169,7 @@ list_regions (GdlCropper *cropper, GstBuffer *buffer, GdlRect picture, guint *sk
     const GdlObject *object = &g_array_index (objects, GdlObject, i);
     GdlCrop region = {.object = object->id};
 
-    if (cropper->labels && !g_strv_contains (gdl_cropper_get_labels (cropper), object->label))
+    if (cropper->labels && !g_strv_contains ((const gchar *const *)cropper->labels, object->label))
       continue;
     if (cropper->crops->len == GDL_MAX_REGIONS)
       gdl_copy_counter_warn_once (
@@ -222,13 +192,13 @@ gdl_cropper_list (GdlCropper *cropper, GstBuffer *buffer, GdlRect picture,
   const GdlCrop whole = {picture};
 
   g_array_set_size (cropper->crops, 0);
-  if (gdl_cropper_takes_regions (cropper)) {
+  if (cropper->takes_regions) {
     list_regions (cropper, buffer, picture, skipped);
     return cropper->crops;
   }
   /* Beside tiles too, for the objects that are larger than their overlap. */
   g_array_append_val (cropper->crops, whole);
-  if (gdl_cropper_takes_tiles (cropper))
+  if (cropper->takes_tiles)
     list_tiles (cropper, picture, orientation);
   return cropper->crops;
 }

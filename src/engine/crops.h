@@ -5,6 +5,7 @@
 #pragma once
 
 #include "engine/setup.h"
+#include "meta/annotations.h"
 
 #define GDL_MAX_TILES 256
 #define GDL_MAX_REGIONS 1024 /* of one frame */
@@ -14,18 +15,22 @@ typedef struct {
   guint object; /* for a region: the id of its detection in the frame's relation meta */
 } GdlCrop;
 
-/* For one thread at a time. */
-typedef struct GdlCropper GdlCropper;
+typedef struct {
+  /* Constant. */
+  gboolean takes_regions, takes_tiles;
+  GStrv labels;        /* those that `regions` names; NULL for `*`, and without regions */
+  guint columns, rows; /* as a player shows the picture */
+  gdouble overlap;
+  GdlCopyCounter *counter;
+
+  /* For one thread at a time. */
+  GArray *crops;
+  GdlAnnotations *annotations; /* NULL without regions */
+} GdlCropper;
 
 /* Reads the settings `regions`, `tiles` and `tile-overlap`. */
 GdlCropper *gdl_cropper_new (const GdlSetup *setup, GError **error);
 void gdl_cropper_free (GdlCropper *cropper);
-
-gboolean gdl_cropper_takes_regions (const GdlCropper *cropper);
-gboolean gdl_cropper_takes_tiles (const GdlCropper *cropper);
-
-/* The labels that `regions` names; NULL for `*`, and without regions. */
-const gchar *const *gdl_cropper_get_labels (const GdlCropper *cropper);
 
 /* The GdlCrops of @buffer, valid until the next call. @picture is the part of the frame to look at.
  * @skipped is raised by the regions that lie outside it, are empty, or are too many. */

@@ -122,7 +122,7 @@ void gdl_scheduler_wake (GdlScheduler *scheduler);
 
 /* The same after a submission, with the result of gdl_client_submit(). */
 GdlWorker *gdl_scheduler_dispatch (GdlScheduler *scheduler);
-gboolean gdl_scheduler_is_idle (const GdlScheduler *scheduler);
+guint gdl_scheduler_count_running (const GdlScheduler *scheduler); /* batches */
 
 /* Ends its workers, and sends the requests that wait where they now belong. */
 void gdl_scheduler_retire (GdlScheduler *scheduler);

@@ -8,8 +8,6 @@
 #include "device/kernel.h"
 #include "device/trace.h"
 
-#include <glib/gstdio.h>
-
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackbackend", "The runtimes of models")
 
 /* Each costs an input tensor and a graph. Further shapes run without a graph. */
@@ -20,34 +18,6 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpackbackend", "The runtimes of models")
 
 /* TorchScript compiles during the first few runs of each shape. */
 #define RUNS_TO_WARM_UP 4
-
-struct GdlInstance {
-  GdlBackendHost host; /* first, so that the back end's calls find the instance */
-  GdlDevice *device;
-  GdlPool *pool;
-  GdlInstance *first; /* the instance that keeps what all have in common */
-  const GdlBackend *backend;
-  gchar *path;
-  GHashTable *options;
-  GStatBuf file;              /* as it was before the model was read */
-  GdlPreparation preparation; /* owns its large steps */
-  gpointer model;             /* atomic for gdl_instance_cancel() */
-  const GdlModelInfo *info;
-
-  GMutex turn_lock; /* guards the counts of turns */
-  GCond turn_ended;
-  guint64 turns_taken, turns_ended;
-
-  /* For the batch whose turn it is; not used on the host. */
-  GPtrArray *transient_inputs;
-  guint eager_rows, avoidable_padding;
-
-  /* Atomic: the rows that a model which keeps one shape has run. */
-  gint kept_rows;
-
-  GMutex warnings_lock;
-  GPtrArray *warnings;
-};
 
 /* No event guards the release: the next user of the block is on the same stream. */
 static DLManagedTensorVersioned *
@@ -218,8 +188,6 @@ gdl_instance_new_another (GdlInstance *first, const GdlPreparation *preparation,
     return instance;
   }
   instance->preparation = *preparation;
-  instance->preparation.large_steps =
-      g_memdup2 (preparation->large_steps, preparation->n_large_steps * sizeof (guint));
   instance->preparation.given_model = first->model;
   instance->host.preparation = &instance->preparation;
   return instance;
@@ -247,13 +215,6 @@ gdl_instance_cancel (GdlInstance *instance)
 }
 
 void
-gdl_instance_approve (GdlInstance *instance, guint rows)
-{
-  if (instance->backend->approve)
-    instance->backend->approve (instance->model, rows);
-}
-
-void
 gdl_instance_close (GdlInstance *instance)
 {
   g_autoptr (GdlEntered) entered = gdl_entered (instance->device);
@@ -263,7 +224,6 @@ gdl_instance_close (GdlInstance *instance)
     instance->backend->close (instance->model);
   }
   g_free (instance->path);
-  g_free ((gpointer)instance->preparation.large_steps);
   g_clear_pointer (&instance->options, g_hash_table_unref);
   g_ptr_array_unref (instance->transient_inputs);
   gdl_pool_free (instance->pool);
@@ -273,30 +233,6 @@ gdl_instance_close (GdlInstance *instance)
   g_cond_clear (&instance->turn_ended);
   g_mutex_clear (&instance->warnings_lock);
   g_free (instance);
-}
-
-GdlDevice *
-gdl_instance_get_device (const GdlInstance *instance)
-{
-  return instance->device;
-}
-
-GdlStream
-gdl_instance_get_stream (const GdlInstance *instance)
-{
-  return instance->host.stream;
-}
-
-GdlPool *
-gdl_instance_get_pool (const GdlInstance *instance)
-{
-  return instance->pool;
-}
-
-const GdlModelInfo *
-gdl_instance_get_info (const GdlInstance *instance)
-{
-  return instance->info;
 }
 
 void

@@ -7,15 +7,46 @@
 #include "config/runtime.h"
 #include "tensor/pool.h"
 
+#include <glib/gstdio.h>
+
 typedef struct GdlInstance GdlInstance;
+struct GdlInstance {
+  /* Constant once it is open. */
+  GdlBackendHost host; /* first, so that the back end's calls find the instance */
+  GdlDevice *device;
+  GdlPool *pool;            /* only work on the host's stream may write to its tensors */
+  const GdlModelInfo *info; /* NULL without a model */
+  const GdlBackend *backend;
+  gpointer model; /* atomic for gdl_instance_cancel() */
+
+  /* The rest is private. */
+  GdlInstance *first; /* the instance that keeps what all have in common */
+  gchar *path;
+  GHashTable *options;
+  GStatBuf file; /* as it was before the model was read */
+  GdlPreparation preparation;
+
+  GMutex turn_lock; /* guards the counts of turns */
+  GCond turn_ended;
+  guint64 turns_taken, turns_ended;
+
+  /* For the batch whose turn it is; not used on the host. */
+  GPtrArray *transient_inputs;
+  guint eager_rows, avoidable_padding;
+
+  /* Atomic: the rows that a model which keeps one shape has run. */
+  gint kept_rows;
+
+  GMutex warnings_lock;
+  GPtrArray *warnings;
+};
 
 /* With a NULL @runtime there is no model, only the stream and the pool. */
 GdlInstance *gdl_instance_open (GdlDevice *device, const GdlRuntime *runtime, GError **error);
 
 /* For a further copy of @first's model, which gdl_instance_load() opens. It is the model as given
- * where
- * @preparation, which is copied, has no changes. Its warnings go to @first, which must outlive it.
- * @n_cores is as in GdlBackendHost. */
+ * where @preparation has no changes. That is copied, but its large steps must outlive the instance,
+ * and so must @first, which gets its warnings. @n_cores is as in GdlBackendHost. */
 GdlInstance *gdl_instance_new_another (GdlInstance *first, const GdlPreparation *preparation,
                                        guint n_cores, GError **error);
 gboolean gdl_instance_load (GdlInstance *instance, GError **error);
@@ -27,18 +58,7 @@ gboolean gdl_instance_warm_up (GdlInstance *instance, const GdlTensorInfo *input
 /* From another thread: makes loading and warming up fail soon, and the instance useless. */
 void gdl_instance_cancel (GdlInstance *instance);
 
-/* As approve() of GdlBackend. */
-void gdl_instance_approve (GdlInstance *instance, guint rows);
 void gdl_instance_close (GdlInstance *instance);
-
-GdlDevice *gdl_instance_get_device (const GdlInstance *instance);
-GdlStream gdl_instance_get_stream (const GdlInstance *instance);
-
-/* Only work on the instance's stream may write to these tensors. */
-GdlPool *gdl_instance_get_pool (const GdlInstance *instance);
-
-/* NULL without a model. */
-const GdlModelInfo *gdl_instance_get_info (const GdlInstance *instance);
 
 /* For the users of all of the model's instances, once for each text. Thread-safe. */
 void gdl_instance_warn (GdlInstance *instance, const gchar *text);

@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "engine/permissions.h"
+#include "engine/setup.h"
 
 #include "config/preprocessing.h"
 
@@ -158,23 +158,15 @@ gdl_permissions_check_outcome (const GdlRequest *request, GError **error)
                    state->rejections ? state->rejections : "It takes tensors from upstream.");
 }
 
-void
-gdl_model_state_describe (const GdlModelState *state, GstStructure *description)
-{
-  gst_structure_set (description, "batch-size", G_TYPE_UINT, state->max_batch, "instances",
-                     G_TYPE_UINT, state->n_instances, "changes", G_TYPE_STRING,
-                     gdl_changes_to_string (state->changes), "pending", G_TYPE_BOOLEAN,
-                     state->is_pending, NULL);
-  if (state->precision)
-    gst_structure_set (description, "precision", G_TYPE_STRING, state->precision, NULL);
-  if (state->rejections)
-    gst_structure_set (description, "rejected", G_TYPE_STRING, state->rejections, NULL);
-}
-
+/* Frames can come from two models by turns, while the later one is being checked. */
 gboolean
-gdl_model_state_equal (const GdlModelState *a, const GdlModelState *b)
+gdl_model_state_follow (GdlModelState *told, const GdlModelState *latest)
 {
-  return a->precision == b->precision && a->rejections == b->rejections &&
-         a->changes == b->changes && a->max_batch == b->max_batch &&
-         a->n_instances == b->n_instances && a->is_pending == b->is_pending;
+  if (latest->serial < told->serial ||
+      (latest->precision == told->precision && latest->rejections == told->rejections &&
+       latest->changes == told->changes && latest->max_batch == told->max_batch &&
+       latest->n_instances == told->n_instances && latest->is_pending == told->is_pending))
+    return FALSE;
+  *told = *latest;
+  return TRUE;
 }

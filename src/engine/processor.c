@@ -8,7 +8,6 @@
 #include "config/preprocessing.h"
 #include "device/trace.h"
 #include "engine/crops.h"
-#include "engine/permissions.h"
 #include "meta/marks.h"
 #include "meta/object-tensors.h"
 #include "meta/tensors.h"
@@ -22,7 +21,6 @@ struct GdlProcessor {
   gchar *name;
   GdlTransfer *transfer;
   GdlCropper *cropper;
-  guint instances;
   gint takes_only_tensors; /* atomic: the model has run on upstream's, and on no picture of ours */
   gint misplaces_boxes;    /* atomic */
   GMutex lock;
@@ -69,7 +67,6 @@ gdl_processor_new (const GdlSettings *settings, GdlDevice *device, gboolean with
   processor->tuning = setup->tuning;
   g_mutex_init (&processor->lock);
   processor->traits = setup->traits;
-  processor->instances = with_model ? gdl_settings_get_uint (setup->settings, "instances") : 1;
   processor->model_state = (GdlModelState){
       .precision = setup->permissions.own_precision,
       .max_batch = MAX (setup->max_batch, 1),
@@ -105,20 +102,14 @@ gdl_processor_describe (const GdlProcessor *processor)
   return gdl_setup_describe (processor->setup, &processor->model_state);
 }
 
-/* Frames can come from two models by turns, while the later one is being checked. */
 gboolean
 gdl_processor_follow_model (GdlProcessor *processor, const GPtrArray *requests)
 {
   const GdlPermissions *permissions = &processor->setup->permissions;
-  const GdlModelState *state =
-      requests && requests->len > 0 ? &((GdlRequest *)requests->pdata[0])->model_state : NULL;
 
-  if (!state || !(permissions->changes || permissions->adds_instances) ||
-      state->serial < processor->model_state.serial ||
-      gdl_model_state_equal (state, &processor->model_state))
-    return FALSE;
-  processor->model_state = *state;
-  return TRUE;
+  return requests && requests->len > 0 && (permissions->changes || permissions->adds_instances) &&
+         gdl_model_state_follow (&processor->model_state,
+                                 &((GdlRequest *)requests->pdata[0])->model_state);
 }
 
 GdlTransfer *
@@ -130,7 +121,7 @@ gdl_processor_get_transfer (const GdlProcessor *processor)
 const gchar *const *
 gdl_processor_get_region_labels (const GdlProcessor *processor)
 {
-  return gdl_cropper_get_labels (processor->cropper);
+  return (const gchar *const *)processor->cropper->labels;
 }
 
 GdlHeadInfo
@@ -224,21 +215,19 @@ add_request (const GdlProcessor *processor, const GdlDemands *demands, GPtrArray
   request->config = setup->config;
   request->max_batch_as_given = MAX (setup->max_batch, 1);
   request->checks_batches = setup->checks_batches;
-  request->instances = processor->instances;
+  request->instances = setup->instances;
   request->is_live = demands->is_live;
-  request->is_crop = gdl_cropper_takes_regions (processor->cropper) ||
-                     gdl_cropper_takes_tiles (processor->cropper);
+  request->is_crop = processor->cropper->takes_regions || processor->cropper->takes_tiles;
   request->tuning = processor->tuning;
   request->decode = setup->decode;
   request->decode.threshold = processor->tuning.threshold;
   request->decode.iou = processor->tuning.iou;
   request->decode.top_k = processor->tuning.top_k;
-  if (!gdl_cropper_takes_regions (processor->cropper))
+  if (!processor->cropper->takes_regions)
     request->decode.threshold = MIN (request->decode.threshold, demands->lowest_score);
-  request->keep_tensors =
-      setup->attach == GDL_CHOICE_YES ||
-      (setup->attach == GDL_CHOICE_AUTO && !gdl_cropper_takes_tiles (processor->cropper) &&
-       (demands->wants_tensors || setup->decode.head == GDL_HEAD_NONE));
+  request->keep_tensors = setup->attach == GDL_CHOICE_YES ||
+                          (setup->attach == GDL_CHOICE_AUTO && !processor->cropper->takes_tiles &&
+                           (demands->wants_tensors || setup->decode.head == GDL_HEAD_NONE));
   g_ptr_array_add (requests, request);
   return request;
 }
@@ -275,7 +264,7 @@ static gboolean
 prepare_crops (GdlProcessor *processor, GstBuffer *buffer, const GdlDemands *demands,
                GdlStats *stats, GPtrArray *requests, GError **error)
 {
-  const gboolean are_regions = gdl_cropper_takes_regions (processor->cropper);
+  const gboolean are_regions = processor->cropper->takes_regions;
   g_autoptr (GdlFrame) frame = NULL;
   const GArray *crops;
   guint skipped = 0;
@@ -313,32 +302,6 @@ prepare_crops (GdlProcessor *processor, GstBuffer *buffer, const GdlDemands *dem
   return TRUE;
 }
 
-/* For tensors that no picture of ours made: boxes stay in the pixels of the model's input. */
-static GdlGeometry
-unit_geometry (GstMemory *input)
-{
-  const DLTensor *tensor = gst_dlpack_memory_get_tensor (input);
-  const gboolean channels_last = tensor->ndim == 4 && tensor->shape[1] > 3 && tensor->shape[3] <= 3;
-  const GdlRect everything = {0, 0, 1 << 24, 1 << 24};
-  GdlRect whole = {0};
-
-  if (tensor->ndim != 4 || (!channels_last && tensor->shape[1] > 3))
-    return (GdlGeometry){.region = everything, .placed = everything};
-  whole.height = (gint)MIN (tensor->shape[2 - channels_last], G_MAXINT);
-  whole.width = (gint)MIN (tensor->shape[3 - channels_last], G_MAXINT);
-  return (GdlGeometry){
-      .width = whole.width, .height = whole.height, .region = whole, .placed = whole};
-}
-
-static GdlGeometry
-inherit_geometry (const GPtrArray *bound)
-{
-  for (guint i = 0; i < bound->len; i++)
-    if (gdl_tensor_get_geometry (bound->pdata[i]))
-      return *gdl_tensor_get_geometry (bound->pdata[i]);
-  return unit_geometry (bound->pdata[0]);
-}
-
 static gboolean
 prepare_tensors (GdlProcessor *processor, GdlRequest *request, GError **error)
 {
@@ -353,7 +316,7 @@ prepare_tensors (GdlProcessor *processor, GdlRequest *request, GError **error)
 
     gdl_copy_counter_warn_once (processor->setup->counter, text);
   }
-  request->geometry = inherit_geometry (request->bound);
+  request->geometry = gdl_tensors_get_geometry (request->bound);
   return TRUE;
 }
 
@@ -411,7 +374,7 @@ takes_turn (GdlProcessor *processor, GstBuffer *buffer)
 {
   const gboolean is_due = processor->n_frames % processor->tuning.every == 0;
 
-  if (is_due && gdl_cropper_takes_regions (processor->cropper) && gdl_buffer_is_skipped (buffer) &&
+  if (is_due && processor->cropper->takes_regions && gdl_buffer_is_skipped (buffer) &&
       !gst_buffer_get_analytics_relation_meta (buffer))
     return FALSE;
   processor->n_frames++;
@@ -432,7 +395,7 @@ gdl_processor_prepare (GdlProcessor *processor, GstBuffer *buffer, const GdlDema
   if (!takes_turn (processor, buffer))
     return TRUE;
   made = g_ptr_array_new_with_free_func ((GDestroyNotify)gdl_request_unref);
-  if (gdl_cropper_takes_regions (processor->cropper) || gdl_cropper_takes_tiles (processor->cropper)
+  if (processor->cropper->takes_regions || processor->cropper->takes_tiles
           ? prepare_crops (processor, buffer, demands, stats, made, &failure)
           : prepare_whole (processor, buffer, add_request (processor, demands, made), &failure)) {
     for (guint i = 0; i < made->len; i++) {
@@ -461,7 +424,7 @@ attach_tensors (GdlProcessor *processor, GdlRequest *request, GstBuffer *buffer,
     gdl_memory_set_copy_counter (tensors[i].memory, processor->setup->counter);
     gdl_tensor_set_origin (tensors[i].memory, &request->geometry, !processor->setup->model);
   }
-  if (gdl_cropper_takes_regions (processor->cropper))
+  if (processor->cropper->takes_regions)
     gdl_object_add_tensors (buffer, request->object, tensors, request->tensors->len);
   else if (!gdl_buffer_add_tensors (buffer, processor->name, tensors, request->tensors->len, error))
     return FALSE;
@@ -504,30 +467,13 @@ attach_results (GdlProcessor *processor, const GPtrArray *requests, GstBuffer *b
     learn_traits (processor, request->results, buffer);
     if (gdl_results_get_warning (request->results))
       gdl_copy_counter_warn_once (setup->counter, gdl_results_get_warning (request->results));
-    if (gdl_cropper_takes_regions (processor->cropper)) {
+    if (processor->cropper->takes_regions) {
       options.parent = &parent;
       gdl_results_attach (&parts[i], 1, &options, buffer);
     }
   }
-  if (!gdl_cropper_takes_regions (processor->cropper))
+  if (!processor->cropper->takes_regions)
     gdl_results_attach (parts, requests->len, &options, buffer);
-}
-
-static void
-mark_skipped (const GdlProcessor *processor, GstBuffer *buffer)
-{
-  guint missing = gdl_buffer_get_missing (buffer);
-
-  /* Whether a frame counts as inferred is up to its detector, not to a model on its regions. */
-  if (!gdl_cropper_takes_regions (processor->cropper))
-    gdl_buffer_add_mark (buffer, GDL_MARK_SKIPPED);
-  if (processor->setup->decode.head == GDL_HEAD_SEGMENT)
-    missing |= GDL_MISSING_CLASS_MAP;
-  /* A tensor decoder downstream may be the one that finds the boxes. */
-  if (gdl_head_finds_boxes (processor->setup->decode.head) ||
-      gdl_settings_get_demand (processor->setup->settings))
-    missing |= GDL_MISSING_BOXES;
-  gdl_buffer_set_missing (buffer, missing);
 }
 
 gboolean
@@ -537,7 +483,7 @@ gdl_processor_finish (GdlProcessor *processor, const GPtrArray *requests, GstBuf
   g_autoptr (GdlTraced) traced = gdl_traced ("attach");
 
   if (!requests) {
-    mark_skipped (processor, buffer);
+    gdl_setup_mark_skipped (processor->setup, buffer, processor->cropper->takes_regions);
     return TRUE;
   }
   pass_on_warnings (processor);
@@ -554,12 +500,6 @@ gdl_processor_finish (GdlProcessor *processor, const GPtrArray *requests, GstBuf
   }
   if (processor->setup->decode.head != GDL_HEAD_NONE)
     attach_results (processor, requests, buffer);
-  else if (processor->setup->model && requests->len > 0)
-    gdl_buffer_add_mark (buffer, GDL_MARK_INFERRED);
-  /* gst/base/detectors.c counts the same models, and expects a mark from each. */
-  if (processor->setup->decode.head == GDL_HEAD_NONE
-          ? processor->setup->model && gdl_settings_get_demand (processor->setup->settings)
-          : processor->setup->decode.head != GDL_HEAD_CLASSIFY)
-    gdl_buffer_add_detector_mark (buffer);
+  gdl_setup_mark_inferred (processor->setup, buffer, requests->len);
   return TRUE;
 }

@@ -21,7 +21,7 @@ struct GdlReference {
 
   GMutex own_lock; /* guards the next two */
   GdlInstance *own;
-  gboolean is_cancelled;
+  gint is_cancelled; /* atomic, for reading without the lock */
 
   GMutex lock; /* guards what follows, and is held while it loads or runs; taken before a turn */
   gboolean has_tried_loading;
@@ -39,7 +39,7 @@ gdl_reference_new (GdlInstance *given)
   g_mutex_init (&reference->lock);
   reference->given = reference->instance = given;
   reference->runner = gdl_batch_runner_new (given);
-  reference->preprocessor = gdl_preprocessor_new (gdl_instance_get_device (given));
+  reference->preprocessor = gdl_preprocessor_new (given->device);
   return reference;
 }
 
@@ -59,7 +59,7 @@ gdl_reference_cancel (GdlReference *reference)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&reference->own_lock);
 
-  reference->is_cancelled = TRUE;
+  g_atomic_int_set (&reference->is_cancelled, TRUE);
   if (reference->own)
     gdl_instance_cancel (reference->own);
 }
@@ -75,17 +75,9 @@ set_own_instance (GdlReference *reference, GdlInstance *instance)
 }
 
 static gboolean
-is_cancelled (GdlReference *reference)
-{
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&reference->own_lock);
-
-  return reference->is_cancelled;
-}
-
-static gboolean
 warm_up (GdlInstance *instance, const GdlTensorInfo *picture, gboolean transient, GError **error)
 {
-  const GdlModelInfo *model = gdl_instance_get_info (instance);
+  const GdlModelInfo *model = instance->info;
   const guint64 turn = gdl_instance_take_turn (instance);
   const gint64 fixed = model->n_inputs > 0 ? gdl_get_fixed_batch (model->inputs) : 0;
   GdlTensorInfo input = *picture;
@@ -125,7 +117,7 @@ gdl_reference_load (GdlReference *reference, const GdlPreparation *preparation,
                     const GdlTensorInfo *picture, gboolean transient)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&reference->lock);
-  const GdlModelInfo *given = gdl_instance_get_info (reference->given);
+  const GdlModelInfo *given = reference->given->info;
   const GdlChanges peaks = given->possible_changes & GDL_CHANGE_PEAKS;
 
   /* Without graphs, the given one would set itself up again between its batches and our frames. */
@@ -133,8 +125,8 @@ gdl_reference_load (GdlReference *reference, const GdlPreparation *preparation,
                                         (given->prefers_few_shapes && !given->replays)))
     load_own (reference, preparation, peaks);
   /* A shape that fails here says why when a frame has it. */
-  if (gdl_device_is_cuda (gdl_instance_get_device (reference->instance)) &&
-      !is_cancelled (reference))
+  if (gdl_device_is_cuda (reference->instance->device) &&
+      !g_atomic_int_get (&reference->is_cancelled))
     warm_up (reference->instance, picture, transient, NULL);
 }
 
@@ -150,9 +142,9 @@ find_content (GdlReference *reference, const GdlRequest *request, gboolean *has_
       .scale = 1,
       .std = {1, 1, 1},
   };
-  GdlStream stream = gdl_instance_get_stream (reference->instance);
+  GdlStream stream = reference->instance->host.stream;
   g_autoptr (GstMemory) thumbnail =
-      gdl_pool_acquire (gdl_instance_get_pool (reference->instance), GDL_UINT8, 2, shape, error);
+      gdl_pool_acquire (reference->instance->pool, GDL_UINT8, 2, shape, error);
   GdlPreprocessItem item = request->picture;
   GdlSimilarity similarity;
 
@@ -183,8 +175,8 @@ compare_outputs (GdlReference *reference, const GArray *outputs, GdlComparison *
     const DLTensor *tensor = gst_dlpack_memory_get_tensor (right);
 
     if (!gdl_tensor_compare (right, g_array_index (outputs, GdlNamedTensor, i).memory,
-                             comparison->sorts, gdl_instance_get_stream (reference->instance),
-                             &similarity, error))
+                             comparison->sorts, reference->instance->host.stream, &similarity,
+                             error))
       return FALSE;
     /* One value that is near 0 would decide both measures. */
     if (gdl_shape_count (tensor->ndim, tensor->shape) < FEW_VALUES &&
@@ -207,13 +199,12 @@ gdl_reference_compare (GdlReference *reference, const GdlRequest *request,
   gboolean done;
   guint64 turn;
 
-  if (is_cancelled (reference))
+  if (g_atomic_int_get (&reference->is_cancelled))
     return gdl_fail (error, GST_DLPACK_ERROR_MODEL, "The model is being closed.");
   turn = gdl_instance_take_turn (reference->instance);
   same = gdl_request_new_like (request);
-  *comparison = (GdlComparison){.request = same,
-                                .similarity.cosine = 1,
-                                .sorts = gdl_instance_get_info (reference->given)->sorts};
+  *comparison = (GdlComparison){
+      .request = same, .similarity.cosine = 1, .sorts = reference->given->info->sorts};
   same->decode = gdl_head_options_widen (&request->decode);
   same->wants_outputs = request->outputs != NULL;
   gdl_batch_run (reference->runner, &(GdlBatch){.requests = &same,

@@ -51,11 +51,7 @@ share_out_cores (guint index)
 static gboolean
 frames_pile_up (const GdlScheduler *scheduler)
 {
-  guint n_frames = scheduler->queue.n_waiting;
-
-  for (guint i = 0; i < scheduler->n_instances; i++)
-    n_frames += scheduler->workers[i].n_running;
-  return n_frames >= FRAMES_IN_A_PILE;
+  return scheduler->queue.n_waiting + gdl_scheduler_count_running (scheduler) >= FRAMES_IN_A_PILE;
 }
 
 /* Only a complete set uses all the cores. */
@@ -72,14 +68,13 @@ gdl_scheduler_shares_cores (const GdlScheduler *scheduler)
 static gboolean
 warm_up (GdlInstance *instance, const GdlInstanceOptions *options, GError **error)
 {
-  const GdlModelInfo *model = gdl_instance_get_info (instance);
+  const GdlModelInfo *model = instance->info;
   const gboolean transient = model->replays && !options->keeps_tensors;
   const gboolean takes_any_rows = options->input.ndim == 4 && !model->keeps_one_shape &&
                                   (model->n_inputs == 0 || model->inputs[0].shape[0] <= 0);
   GdlTensorInfo input = options->input;
 
-  if (options->warm_up == GDL_WARM_UP_NONE ||
-      !gdl_device_is_cuda (gdl_instance_get_device (instance)))
+  if (options->warm_up == GDL_WARM_UP_NONE || !gdl_device_is_cuda (instance->device))
     return TRUE;
   for (guint rows = 1; transient && takes_any_rows && rows < options->input.shape[0];
        rows = gdl_round_up_rows (rows + 1)) {
@@ -123,7 +118,7 @@ begin_work (GdlWorkers *workers, GdlInstance *instance)
 
   if (scheduler->variant && workers == scheduler->workers) {
     scheduler->serial = ++scheduler->engine->serial;
-    scheduler->approved_rows = gdl_instance_get_info (instance)->approved_rows;
+    scheduler->approved_rows = instance->info->approved_rows;
     gdl_batch_check_trust (scheduler->batch_check, scheduler->approved_rows);
     /* Frames are waiting, so the reference loads beside their first run. */
     if (scheduler->is_awaited)
@@ -233,7 +228,7 @@ gdl_workers_reject (GdlWorkers *workers, GdlVerdict verdict, const GError *reaso
 static gboolean
 is_on_host (const GdlScheduler *scheduler)
 {
-  return !gdl_device_is_cuda (gdl_instance_get_device (scheduler->engine->instance));
+  return !gdl_device_is_cuda (scheduler->engine->instance->device);
 }
 
 /* Those with no limit of their own. */
@@ -272,8 +267,7 @@ has_memory_to_spare (const GdlScheduler *scheduler)
 {
   gsize free_bytes, total_bytes;
 
-  gdl_device_get_memory (gdl_instance_get_device (scheduler->engine->instance), &free_bytes,
-                         &total_bytes);
+  gdl_device_get_memory (scheduler->engine->instance->device, &free_bytes, &total_bytes);
   return free_bytes > total_bytes / 2;
 }
 
@@ -282,7 +276,7 @@ static gboolean
 is_at_the_limit (const GdlWorkers *workers, const GdlRequest *request, GdlInstanceOptions *options)
 {
   const GdlScheduler *scheduler = workers->scheduler;
-  const GdlModelInfo *model = gdl_instance_get_info (workers->instance);
+  const GdlModelInfo *model = workers->instance->info;
   const guint wanted = request->instances > 0
                            ? request->instances
                            : 1 + (scheduler->batch_time < SHORT_BATCH_MICROSECONDS);
@@ -317,8 +311,7 @@ choose_instance (const GdlWorkers *workers, const GdlRequest *request, GdlInstan
     return TRUE;
   if (runs_singly) {
     options->n_cores = is_on_host (scheduler) ? share_out_cores (n_plain - 1) : 0;
-    return request->instances == 0 &&
-           gdl_instance_get_info (workers->instance)->is_cheap_to_repeat &&
+    return request->instances == 0 && workers->instance->info->is_cheap_to_repeat &&
            n_plain < count_for_single_frames (scheduler, has_graph);
   }
   if (!is_at_the_limit (workers, request, options))

@@ -104,19 +104,14 @@ find_next (GdlScheduler *scheduler, const GdlWorkers *preferred)
   return best;
 }
 
-static gboolean
-is_any_running (const GdlScheduler *scheduler)
+guint
+gdl_scheduler_count_running (const GdlScheduler *scheduler)
 {
-  for (guint i = 0; i < scheduler->n_instances; i++)
-    if (scheduler->workers[i].n_running > 0)
-      return TRUE;
-  return FALSE;
-}
+  guint count = 0;
 
-gboolean
-gdl_scheduler_is_idle (const GdlScheduler *scheduler)
-{
-  return scheduler->queue.n_waiting == 0 && !is_any_running (scheduler);
+  for (guint i = 0; i < scheduler->n_instances; i++)
+    count += scheduler->workers[i].n_running;
+  return count;
 }
 
 /* Also sets the queue's limit for @workers. */
@@ -129,7 +124,7 @@ find_start_time (const GdlWorkers *workers)
   if (workers->options.most_rows > 0)
     scheduler->queue.limit = MIN (scheduler->queue.limit, workers->options.most_rows);
   return gdl_batch_queue_find_start_time (&scheduler->queue, workers->n_running > 0,
-                                          is_any_running (scheduler));
+                                          gdl_scheduler_count_running (scheduler) > 0);
 }
 
 void
@@ -146,8 +141,8 @@ GdlWorker *
 gdl_scheduler_dispatch (GdlScheduler *scheduler)
 {
   const GdlRequest *request = gdl_batch_queue_peek (&scheduler->queue);
-  const gboolean is_alone =
-      scheduler->queue.n_waiting == 1 && request->is_live && !is_any_running (scheduler);
+  const gboolean is_alone = scheduler->queue.n_waiting == 1 && request->is_live &&
+                            gdl_scheduler_count_running (scheduler) == 0;
   GdlWorkers *workers = is_alone ? find_next (scheduler, NULL) : NULL;
   GdlWorker *worker = workers && find_start_time (workers) <= request->submitted
                           ? gdl_workers_lend (workers, request)

@@ -6,7 +6,8 @@
 #include "engine/setup.h"
 
 #include "config/preprocessing.h"
-#include "engine/permissions.h"
+#include "meta/marks.h"
+#include "meta/tensors.h"
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackengine", "Batching and running models")
 
@@ -66,10 +67,10 @@ load_model (GdlSetup *setup, GError **error)
   if (!runtime || (labels && !(setup->labels = gdl_labels_load (labels, error))) ||
       !join_engine (setup, runtime, error))
     return FALSE;
-  setup->model = gdl_instance_get_info (gdl_client_get_instance (setup->client));
-  setup->binding = gdl_binding_new (setup->settings, setup->model, error);
-  return setup->binding &&
-         gdl_binding_add_mask (setup->binding, setup->device, setup->counter, error);
+  setup->model = gdl_client_get_instance (setup->client)->info;
+  setup->binding =
+      gdl_binding_new (setup->settings, setup->model, setup->device, setup->counter, error);
+  return setup->binding != NULL;
 }
 
 static gboolean
@@ -164,6 +165,7 @@ settle_batch (GdlSetup *setup, const GdlTensorInfo *input)
   guint traced;
 
   setup->max_batch = gdl_settings_get_uint (setup->settings, "max-batch");
+  setup->instances = model ? gdl_settings_get_uint (setup->settings, "instances") : 1;
   if (!model)
     return;
   traced = find_traced_batch (model);
@@ -305,11 +307,16 @@ gdl_setup_describe (const GdlSetup *setup, const GdlModelState *state)
   if (!setup->model)
     return description;
   model = g_filename_display_name (gdl_settings_get_string (setup->settings, "model"));
-  gst_structure_set (description, "model", G_TYPE_STRING, model, "runtime", G_TYPE_STRING,
-                     setup->model->runtime, "postprocess", G_TYPE_STRING,
-                     gdl_settings_get_nick ("postprocess", setup->decode.head), "n-labels",
-                     G_TYPE_UINT, setup->decode.n_labels, NULL);
-  gdl_model_state_describe (state, description);
+  gst_structure_set (
+      description, "model", G_TYPE_STRING, model, "runtime", G_TYPE_STRING, setup->model->runtime,
+      "postprocess", G_TYPE_STRING, gdl_settings_get_nick ("postprocess", setup->decode.head),
+      "n-labels", G_TYPE_UINT, setup->decode.n_labels, "batch-size", G_TYPE_UINT, state->max_batch,
+      "instances", G_TYPE_UINT, state->n_instances, "changes", G_TYPE_STRING,
+      gdl_changes_to_string (state->changes), "pending", G_TYPE_BOOLEAN, state->is_pending, NULL);
+  if (state->precision)
+    gst_structure_set (description, "precision", G_TYPE_STRING, state->precision, NULL);
+  if (state->rejections)
+    gst_structure_set (description, "rejected", G_TYPE_STRING, state->rejections, NULL);
   gdl_description_add_origins (setup->description, setup->settings, description);
   return description;
 }
@@ -340,6 +347,34 @@ gdl_setup_name_tensors (const GdlSetup *setup, GstBuffer *buffer)
 {
   if (runs_on_whole_frames (setup))
     gdl_tensor_ids_apply (setup->description->ids, buffer);
+}
+
+void
+gdl_setup_mark_skipped (const GdlSetup *setup, GstBuffer *buffer, gboolean takes_regions)
+{
+  guint missing = gdl_buffer_get_missing (buffer);
+
+  /* Whether a frame counts as inferred is up to its detector, not to a model on its regions. */
+  if (!takes_regions)
+    gdl_buffer_add_mark (buffer, GDL_MARK_SKIPPED);
+  if (setup->decode.head == GDL_HEAD_SEGMENT)
+    missing |= GDL_MISSING_CLASS_MAP;
+  /* A tensor decoder downstream may be the one that finds the boxes. */
+  if (gdl_head_finds_boxes (setup->decode.head) || gdl_settings_get_demand (setup->settings))
+    missing |= GDL_MISSING_BOXES;
+  gdl_buffer_set_missing (buffer, missing);
+}
+
+void
+gdl_setup_mark_inferred (const GdlSetup *setup, GstBuffer *buffer, guint n_requests)
+{
+  if (setup->decode.head == GDL_HEAD_NONE && setup->model && n_requests > 0)
+    gdl_buffer_add_mark (buffer, GDL_MARK_INFERRED);
+  /* gst/base/detectors.c counts the same models, and expects a mark from each. */
+  if (setup->decode.head == GDL_HEAD_NONE
+          ? setup->model && gdl_settings_get_demand (setup->settings)
+          : setup->decode.head != GDL_HEAD_CLASSIFY)
+    gdl_buffer_add_detector_mark (buffer);
 }
 
 void

@@ -29,6 +29,7 @@ typedef struct {
   GdlHeadInfo traits;    /* as far as the outputs' declared shapes tell */
   GdlChoice attach;
   guint max_batch; /* 0 where frames run singly for want of proof that batching is right */
+  guint instances; /* as in GdlRequest */
   gboolean checks_batches;
   GdlPermissions permissions;
 } GdlSetup;
@@ -62,7 +63,27 @@ gboolean gdl_setup_feeds_box_decoder (const GdlSetup *setup);
 /* Gives the outputs that were just attached to @buffer the ids that the caps announce. */
 void gdl_setup_name_tensors (const GdlSetup *setup, GstBuffer *buffer);
 
+/* For a frame that the element has passed over, and for one that it has run. */
+void gdl_setup_mark_skipped (const GdlSetup *setup, GstBuffer *buffer, gboolean takes_regions);
+void gdl_setup_mark_inferred (const GdlSetup *setup, GstBuffer *buffer, guint n_requests);
+
 /* For the first picture that goes to the model: only then is it certain that they matter. */
 void gdl_setup_warn_of_assumptions (const GdlSetup *setup);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlSetup, gdl_setup_free)
+
+/* permissions.c: what the settings let the engine do to the model. */
+
+/* Sets the setup's permissions from the rest of it. @input is nullable. Fails for a `precision`
+ * that the model cannot have. */
+gboolean gdl_permissions_settle (GdlSetup *setup, const GdlTensorInfo *input, GError **error);
+
+/* Those of @request, whose other settings are complete. */
+GdlPermissions gdl_permissions_narrow (const GdlPermissions *permissions,
+                                       const GdlRequest *request);
+
+/* Fails where @request has run, but not with the `precision` that was stated. */
+gboolean gdl_permissions_check_outcome (const GdlRequest *request, GError **error);
+
+/* Takes over @latest where that is news to the user, and returns whether it is. */
+gboolean gdl_model_state_follow (GdlModelState *told, const GdlModelState *latest);

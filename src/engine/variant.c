@@ -35,7 +35,6 @@ struct GdlVariant {
 
   /* From the request that it was started for. */
   GdlInstanceOptions options;
-  GdlTensorInfo picture;
   const gchar *fingerprint;
   guint max_batch, max_batch_as_given;
   gboolean is_awaited, is_started;
@@ -57,7 +56,7 @@ gdl_variant_free (GdlVariant *variant)
 GdlTensorInfo
 gdl_engine_describe_picture (const GdlEngine *engine, const GdlRequest *request)
 {
-  const GdlModelInfo *model = gdl_instance_get_info (engine->instance);
+  const GdlModelInfo *model = engine->instance->info;
   GdlTensorInfo picture =
       gdl_preprocess_config_describe (&request->config, &request->picture.geometry);
 
@@ -76,7 +75,7 @@ try_changes (GdlVariant *variant, GdlChanges changes)
       .n_large_steps = changes & GDL_CHANGE_FLOAT16 ? variant->large_steps->len : 0,
       .fingerprint = variant->fingerprint,
   };
-  const GdlModelInfo *given = gdl_instance_get_info (variant->engine->instance);
+  const GdlModelInfo *given = variant->engine->instance->info;
   const guint rows = changes & GDL_CHANGE_BATCH ? variant->max_batch : variant->max_batch_as_given;
   GdlInstanceOptions options = variant->options;
 
@@ -84,7 +83,7 @@ try_changes (GdlVariant *variant, GdlChanges changes)
   if (changes == 0)
     return;
   variant->scheduler = gdl_scheduler_new (variant->engine, variant, &preparation);
-  variant->scheduler->picture = variant->picture;
+  variant->scheduler->picture = variant->options.input;
   variant->scheduler->is_awaited = variant->is_awaited && (variant->allowed & GDL_CHANGE_FLOAT16);
   if (variant->scheduler->is_awaited)
     options.warm_up = GDL_WARM_UP_NONE;
@@ -107,13 +106,12 @@ start (GdlVariant *variant, const GdlRequest *request, gboolean is_awaited)
 
   variant->is_started = TRUE;
   variant->is_awaited = is_awaited;
-  variant->picture = gdl_engine_describe_picture (variant->engine, request);
   variant->fingerprint = request->permissions.fingerprint;
   variant->max_batch = request->permissions.max_batch;
   variant->max_batch_as_given = request->max_batch_as_given;
   variant->options = (GdlInstanceOptions){
       .warm_up = request->is_live ? GDL_WARM_UP_ALL : GDL_WARM_UP_EXTREMES,
-      .input = variant->picture,
+      .input = gdl_engine_describe_picture (variant->engine, request),
       .keeps_tensors = request->keep_tensors,
       .most_rows = request->is_live && !request->is_crop ? gdl_round_up_rows (2 * n_members) : 0,
   };
@@ -171,9 +169,10 @@ count_sizes_loaded (const GdlEngine *engine)
 static gboolean
 is_ready (GdlScheduler *scheduler)
 {
-  return scheduler->workers[0].instance && (gdl_model_check_has_passed (scheduler->model_check) ||
-                                            ((!scheduler->is_awaited || scheduler->has_delivered) &&
-                                             gdl_scheduler_is_idle (scheduler)));
+  return scheduler->workers[0].instance &&
+         (gdl_model_check_has_passed (scheduler->model_check) ||
+          ((!scheduler->is_awaited || scheduler->has_delivered) &&
+           scheduler->queue.n_waiting == 0 && gdl_scheduler_count_running (scheduler) == 0));
 }
 
 /* Where sizes vary, a few get a model of their own, and the rest share one. NULL for no changes. */

@@ -36,7 +36,7 @@ run (GdlWorker *worker, GError **reason)
 
   if (is_prepared (workers))
     gdl_model_check_choose (scheduler->model_check, &workers->check, worker->batch);
-  gdl_batch_check_run (scheduler->batch_check, worker->runner, workers->instance, worker->turn,
+  gdl_batch_check_run (scheduler->batch_check, worker->runner, worker->turn,
                        (GdlRequest **)worker->batch->pdata, worker->batch->len);
   if (!is_prepared (workers))
     return GDL_VERDICT_AGREES;
@@ -76,7 +76,8 @@ approve (GdlWorkers *workers)
 
   if (rows > scheduler->approved_rows && !workers->options.is_fused) {
     scheduler->approved_rows = rows;
-    gdl_instance_approve (workers->instance, rows);
+    if (workers->instance->backend->approve)
+      workers->instance->backend->approve (workers->instance->model, rows);
   }
 }
 
@@ -129,7 +130,7 @@ note_duration (const GdlWorker *worker)
   const GdlRequest *request = worker->batch->pdata[0];
   const gint64 now = g_get_monotonic_time (), duration = now - worker->started;
   const gboolean is_quick = worker->batch->len == 1 && duration < QUICK_MICROSECONDS &&
-                            !request->error && gdl_instance_get_info (workers->instance) &&
+                            !request->error && workers->instance->info &&
                             gdl_batch_is_transient (workers->instance, request);
 
   workers->quick_width = is_quick ? request->geometry.width : 0;
@@ -144,7 +145,7 @@ conclude (GdlWorker *worker, GdlVerdict verdict, const GError *reason)
   GdlWorkers *workers = worker->workers;
   GdlScheduler *scheduler = worker->scheduler;
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&scheduler->engine->lock);
-  const GdlModelInfo *model = gdl_instance_get_info (workers->instance);
+  const GdlModelInfo *model = workers->instance->info;
   GdlRequest **requests = (GdlRequest **)worker->batch->pdata;
 
   if (verdict != GDL_VERDICT_AGREES)
@@ -165,7 +166,7 @@ conclude (GdlWorker *worker, GdlVerdict verdict, const GError *reason)
     approve (workers);
   if (model && model->lasting_warning && !requests[0]->is_provisional)
     gdl_instance_warn (workers->instance, model->lasting_warning);
-  gdl_scheduler_grow (workers, requests[0], gdl_batch_get_input (worker->runner));
+  gdl_scheduler_grow (workers, requests[0], &worker->runner->pictures_info);
   for (guint i = 0; i < worker->batch->len; i++) {
     const gboolean is_like_last = i > 0 && requests[i]->max_batch == requests[i - 1]->max_batch &&
                                   requests[i]->is_provisional == requests[i - 1]->is_provisional;
