@@ -10,3 +10,7 @@
 void gdl_audit_note_start (void);
 
 void gdl_audit_note_frames (guint count);
+
+/* Between these, the calling thread does the work of the thread of that static name. */
+void gdl_audit_enter (const gchar *thread);
+void gdl_audit_leave (void);

@@ -184,6 +184,23 @@ gdl_origin_get (void)
 }
 
 void
+gdl_audit_enter (const gchar *thread)
+{
+  if (!frame_func)
+    return;
+  enter (NULL);
+  get_stack ()->entered[MIN (get_stack ()->depth, MAX_DEPTH) - 1] =
+      (GdlCopyOrigin){.name = g_intern_static_string (thread)};
+}
+
+void
+gdl_audit_leave (void)
+{
+  if (frame_func)
+    leave ();
+}
+
+void
 gdl_audit_note_start (void)
 {
   if (frame_func)

@@ -288,6 +288,7 @@ queue_inference (GdlBatchRunner *runner, GError **error)
   gdl_instance_wait_for_turn (runner->instance, runner->batch->turn);
   queued = gdl_instance_run (runner->instance, inputs, n_inputs, runner->transient, runner->outputs,
                              &peaks, error);
+  runner->has_replayed = runner->instance->has_replayed;
   if (peaks)
     g_ptr_array_add (runner->in_use, peaks);
   if (!queued || !check_rows (runner, error))

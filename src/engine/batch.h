@@ -18,7 +18,7 @@ typedef struct {
   gboolean repeats; /* the padding is the pictures again, and not zeros */
 } GdlBatch;
 
-/* One engine thread's scratch space. Others read only the instance and pictures_info. */
+/* One engine thread's scratch space. Others read only the instance and what is kept. */
 typedef struct {
   GdlInstance *instance;
   GdlDevice *device;
@@ -35,6 +35,7 @@ typedef struct {
   guint rows;        /* with padding */
   gboolean transient;
   GdlTensorInfo pictures_info; /* kept until the next batch */
+  gboolean has_replayed;       /* a CUDA graph; kept too */
   GstMemory *pictures;
   GArray *outputs;
   GPtrArray *in_use; /* further memories that the queued work reads */

@@ -12,6 +12,7 @@
 #include "engine/engine.h"
 #include "engine/model-check.h"
 
+#define GDL_ENGINE_THREAD "dlpack-engine"
 #define GDL_WORKERS_PER_INSTANCE 2
 
 /* With room for those that take over from others. */

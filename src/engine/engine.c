@@ -71,8 +71,8 @@ gdl_engine_start_thread (GdlEngine *engine, void (*function) (gpointer), gpointe
 
   g_assert (!engine->stopping);
   engine->n_threads++;
-  g_ptr_array_add (engine->threads,
-                   g_thread_new ("dlpack-engine", run_thread, g_memdup2 (&thread, sizeof thread)));
+  g_ptr_array_add (engine->threads, g_thread_new (GDL_ENGINE_THREAD, run_thread,
+                                                  g_memdup2 (&thread, sizeof thread)));
 }
 
 static gboolean
@@ -108,6 +108,9 @@ stop_work (GdlEngine *engine)
       g_cond_broadcast (&each->due);
       if (each->loading_instance)
         gdl_instance_cancel (each->loading_instance);
+      /* Its run may outlast the stop, and must then record no graph. */
+      if (each->instance && engine->runs_user_code)
+        gdl_instance_cancel (each->instance);
     }
   }
 }

@@ -38,6 +38,7 @@ host_capture (const GdlBackendHost *host, GdlCaptureFunc queue, gpointer user_da
 static gboolean
 host_replay (const GdlBackendHost *host, gpointer graph, GError **error)
 {
+  ((GdlInstance *)host)->has_replayed = TRUE;
   return gdl_graph_launch (graph, host->stream, error);
 }
 
@@ -402,6 +403,7 @@ gdl_instance_run (GdlInstance *instance, GstMemory *const *inputs, guint n_input
   GdlBackendRun run = {.n_inputs = n_inputs, .transient = transient};
   gboolean usable = TRUE;
 
+  instance->has_replayed = FALSE;
   for (guint i = 0; i < n_inputs; i++)
     if (!gst_dlpack_memory_wait (inputs[i], instance->host.stream, error))
       return FALSE;

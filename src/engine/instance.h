@@ -33,6 +33,7 @@ struct GdlInstance {
   /* For the batch whose turn it is; not used on the host. */
   GPtrArray *transient_inputs;
   guint eager_rows, avoidable_padding;
+  gboolean has_replayed; /* in the last run; the batch may read it */
 
   /* Atomic: the rows that a model which keeps one shape has run. */
   gint kept_rows;

@@ -5,6 +5,10 @@
 
 #include "engine/engine-private.h"
 
+#include "audit/flow.h"
+
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackengine", "Batching and running models")
+
 /* A frame holds up its own stream's thread only for a short model that is mostly idle. So decoding
  * never falls behind for it. */
 #define QUICK_MICROSECONDS 4000
@@ -130,8 +134,7 @@ note_duration (const GdlWorker *worker)
   const GdlRequest *request = worker->batch->pdata[0];
   const gint64 now = g_get_monotonic_time (), duration = now - worker->started;
   const gboolean is_quick = worker->batch->len == 1 && duration < QUICK_MICROSECONDS &&
-                            !request->error && workers->instance->info &&
-                            gdl_batch_is_transient (workers->instance, request);
+                            !request->error && worker->runner->has_replayed;
 
   workers->quick_width = is_quick ? request->geometry.width : 0;
   workers->quick_height = is_quick ? request->geometry.height : 0;
@@ -287,7 +290,10 @@ gdl_worker_run_once (GdlWorker *worker)
 {
   GdlWorkers *workers = worker->workers;
 
+  GST_LOG ("Running a live frame on the thread that brought it");
+  gdl_audit_enter (GDL_ENGINE_THREAD);
   run_and_conclude (worker);
+  gdl_audit_leave ();
   g_ptr_array_set_size (worker->batch, 0);
   g_mutex_lock (&worker->scheduler->engine->lock);
   workers->n_running--;

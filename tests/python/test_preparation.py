@@ -2,6 +2,7 @@
 # The right values are those of the file as it was saved, one frame at a time, on the CPU.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
+import json
 import time
 from typing import NamedTuple
 
@@ -452,3 +453,23 @@ def test_the_log_says_why_a_batch_size_was_chosen(network):
     assert "max-batch is 16 (stated), the input's batch is 1" in result.stderr
     assert "offers (dynamic batch, float16), the settings allow (dynamic batch)" in result.stderr
     assert "allow batches of 16" in result.stderr
+
+
+@pytest.mark.gpu
+def test_a_lone_live_frame_runs_on_its_own_thread_with_the_same_result(network):
+    model = network.save()
+
+    def classify(is_live):
+        result = launch(
+            f"videotestsrc is-live={is_live} num-buffers=120 pattern=ball ! video/x-raw,format=RGB,"
+            f"width={SIDE},height={SIDE} ! dlpackinfer model={model} device=cuda mean=0 leaky=no"
+            " postprocess=classify precision=float32 ! dlpackjson ! fdsink sync=false",
+            env={"GST_DEBUG": "dlpackengine:6"},
+        ).check()
+        lines = map(json.loads, result.stdout.splitlines())
+        scores = [[each["score"] for each in line["classes"]] for line in lines]
+        return scores, "on the thread that brought it" in result.stderr
+
+    (live, live_ran_there), (file, file_ran_there) = classify("true"), classify("false")
+    assert (live_ran_there, file_ran_there) == (True, False)
+    np.testing.assert_allclose(live, file, atol=1e-3)
