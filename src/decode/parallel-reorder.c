@@ -12,7 +12,7 @@
 
 #include "decode/parallel.h"
 
-GDL_DEFINE_DEBUG_CATEGORY ("dlpackdecode", "State and decoding files")
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackdecode", "Reading and decoding files")
 
 /* Opening the decoders takes about as long as decoding so many. */
 #define LEAST_PACKETS_FOR_ONE 240
