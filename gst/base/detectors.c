@@ -5,7 +5,6 @@
 
 #include "base/detectors.h"
 
-#include "base/links.h"
 #include "base/negotiation.h"
 #include "common/text.h"
 #include "draw/blur.h"

@@ -5,6 +5,8 @@
 
 #include "base/gstdlpackfilter.h"
 
+#include "common/report.h"
+
 GdlDevice *
 gdl_filter_get_device (GstDLPackFilter *filter)
 {
@@ -13,12 +15,15 @@ gdl_filter_get_device (GstDLPackFilter *filter)
   return filter->device;
 }
 
-void
-gdl_filter_set_device (GstDLPackFilter *filter, GdlDevice *device)
+static void
+explain_device (GstElement *element, GdlDevice *device, const gchar *reason)
 {
-  GST_OBJECT_LOCK (filter);
-  filter->device = device;
-  GST_OBJECT_UNLOCK (filter);
+  static gint has_explained;
+  g_autofree gchar *text =
+      g_strdup_printf ("device=auto chose %s. %s", gdl_device_get_name (device), reason);
+
+  if (g_atomic_int_compare_and_exchange (&has_explained, FALSE, TRUE))
+    gdl_report_info (element, text);
 }
 
 gboolean
@@ -26,17 +31,24 @@ gdl_filter_open_device (GstDLPackFilter *filter, GError **error)
 {
   g_autoptr (GdlSettings) settings = gdl_filter_copy_settings (filter);
   const gchar *choice = gdl_settings_get_string (settings, "device");
+  g_autofree gchar *reason = NULL;
   GdlDevice *device;
 
   if (!(GST_DLPACK_FILTER_GET_CLASS (filter)->settings & GDL_SETTINGS_DEVICE))
     return TRUE;
-  device = gdl_open_device (&filter->element, choice, filter->device, error);
+  device = gdl_device_choose (choice, &reason, error);
   if (!device)
     return FALSE;
-  if (device != filter->device)
-    GDL_FILTER_LOG (INFO, filter, "running on %s, for device=%s", gdl_device_get_name (device),
-                    choice);
-  gdl_filter_set_device (filter, device);
+  if (reason)
+    explain_device (&filter->element, device, reason);
+  if (device == filter->device)
+    return TRUE;
+  gdl_context_offer (&filter->element, device);
+  GDL_FILTER_LOG (INFO, filter, "running on %s, for device=%s", gdl_device_get_name (device),
+                  choice);
+  GST_OBJECT_LOCK (filter);
+  filter->device = device;
+  GST_OBJECT_UNLOCK (filter);
   return TRUE;
 }
 

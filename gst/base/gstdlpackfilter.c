@@ -8,7 +8,6 @@
 #include "common/events.h"
 #include "common/property.h"
 #include "common/report.h"
-#include "device/context.h"
 
 enum {
   PROP_STATS = 1,
@@ -272,7 +271,9 @@ change_state (GstElement *element, GstStateChange transition)
       klass->stop (filter);
     release (filter);
   } else if (transition == GST_STATE_CHANGE_READY_TO_NULL) {
-    gdl_filter_set_device (filter, NULL);
+    GST_OBJECT_LOCK (filter);
+    filter->device = NULL;
+    GST_OBJECT_UNLOCK (filter);
   }
   return result;
 }
@@ -348,18 +349,10 @@ add_template (gpointer klass, const gchar *name, GstPadDirection direction, cons
                                       gst_pad_template_new (name, direction, GST_PAD_ALWAYS, caps));
 }
 
-/* Each class has its own GParamSpec for a setting. */
-static void
-let_change_while_playing (GObjectClass *klass, const gchar *name)
-{
-  GParamSpec *spec = g_object_class_find_property (klass, name);
-
-  spec->flags = (spec->flags & ~GST_PARAM_MUTABLE_READY) | GST_PARAM_MUTABLE_PLAYING;
-}
-
 void
 gdl_filter_class_setup (GstDLPackFilterClass *klass, const GdlFilterDetails *details)
 {
+  static const gchar *const changing[] = {"device", "zero-copy"};
   GObjectClass *object_class = G_OBJECT_CLASS (klass);
 
   GST_DEBUG_CATEGORY_INIT (klass->category, details->name, 0, details->long_name);
@@ -382,8 +375,10 @@ gdl_filter_class_setup (GstDLPackFilterClass *klass, const GdlFilterDetails *det
                               : "Frames and copies of the latest run",
                           GST_TYPE_STRUCTURE, G_PARAM_READABLE | G_PARAM_STATIC_STRINGS));
   gdl_settings_install (object_class, details->settings, PROP_FIRST_SETTING);
-  if (klass->change_device) {
-    let_change_while_playing (object_class, "device");
-    let_change_while_playing (object_class, "zero-copy");
+  /* Each class has its own GParamSpec for a setting. */
+  for (guint i = 0; klass->change_device && i < G_N_ELEMENTS (changing); i++) {
+    GParamSpec *spec = g_object_class_find_property (object_class, changing[i]);
+
+    spec->flags = (spec->flags & ~GST_PARAM_MUTABLE_READY) | GST_PARAM_MUTABLE_PLAYING;
   }
 }

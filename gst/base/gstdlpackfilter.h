@@ -91,7 +91,6 @@ void gdl_filter_class_setup (GstDLPackFilterClass *klass, const GdlFilterDetails
 /* These take the object lock. */
 GdlSettings *gdl_filter_copy_settings (GstDLPackFilter *filter);
 GdlDevice *gdl_filter_get_device (GstDLPackFilter *filter);
-void gdl_filter_set_device (GstDLPackFilter *filter, GdlDevice *device);
 
 /* Posts @error and sends EOS, which lets this branch's sink preroll and finish, so that other
  * branches can. Upstream must then be told FLUSHING: ERROR would make it post a second error. */

@@ -3,7 +3,6 @@ core_sources += files(
   'fields.c',
   'gstdlpackfilter-device.c',
   'gstdlpackfilter.c',
-  'links.c',
   'negotiation.c',
   'surfaces.c',
 )

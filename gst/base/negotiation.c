@@ -1,4 +1,4 @@
-/* What the elements that read frames agree with their neighbours: device, caps and allocation.
+/* What the elements that read frames agree with their neighbours: caps and allocation.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -6,8 +6,6 @@
 #include "base/negotiation.h"
 
 #include "base/surfaces.h"
-#include "common/report.h"
-#include "device/context.h"
 
 gboolean
 gdl_query_has_name (GstQuery *query, const gchar *name)
@@ -15,30 +13,6 @@ gdl_query_has_name (GstQuery *query, const gchar *name)
   const GstStructure *structure = gst_query_get_structure (query);
 
   return structure && gst_structure_has_name (structure, name);
-}
-
-static void
-explain_device (GstElement *element, GdlDevice *device, const gchar *reason)
-{
-  static gint has_explained;
-  g_autofree gchar *text =
-      g_strdup_printf ("device=auto chose %s. %s", gdl_device_get_name (device), reason);
-
-  if (g_atomic_int_compare_and_exchange (&has_explained, FALSE, TRUE))
-    gdl_report_info (element, text);
-}
-
-GdlDevice *
-gdl_open_device (GstElement *element, const gchar *choice, GdlDevice *previous, GError **error)
-{
-  g_autofree gchar *reason = NULL;
-  GdlDevice *device = gdl_device_choose (choice, &reason, error);
-
-  if (device && reason)
-    explain_device (element, device, reason);
-  if (device && device != previous)
-    gdl_context_offer (element, device);
-  return device;
 }
 
 static gboolean
@@ -154,6 +128,29 @@ gdl_find_download_reason (GstPad *srcpad, GstCaps *caps)
       gdl_caps_are_cuda (caps) ? gst_pad_peer_query_caps (srcpad, caps) : NULL;
 
   return taken && gst_caps_is_empty (taken) ? "downstream does not take them in CUDA memory" : NULL;
+}
+
+/* FALSE lets gst_pad_forward() go on to the element's next pad. */
+static gboolean
+follow (GstPad *pad, gpointer found)
+{
+  g_autoptr (GstPad) peer = gst_pad_get_peer (pad);
+
+  if (!peer || g_ptr_array_find (found, peer, NULL))
+    return FALSE;
+  if (!GST_IS_PROXY_PAD (peer))
+    g_ptr_array_add (found, gst_object_ref (peer));
+  gst_pad_forward (peer, follow, found);
+  return FALSE;
+}
+
+GPtrArray *
+gdl_pad_list_linked (GstPad *pad)
+{
+  GPtrArray *found = g_ptr_array_new_with_free_func (gst_object_unref);
+
+  follow (pad, found);
+  return found;
 }
 
 gboolean

@@ -1,4 +1,4 @@
-/* What the elements that read frames agree with their neighbours: device, caps and allocation.
+/* What the elements that read frames agree with their neighbours: caps and allocation.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -21,11 +21,6 @@
 
 gboolean gdl_query_has_name (GstQuery *query, const gchar *name);
 
-/* The device for the property's value @choice. Its context is offered to the pipeline, unless it is
- * the @previous (nullable) one. */
-GdlDevice *gdl_open_device (GstElement *element, const gchar *choice, GdlDevice *previous,
-                            GError **error);
-
 /* Whether the first structure of @caps is in CUDA memory. */
 gboolean gdl_caps_are_cuda (const GstCaps *caps);
 
@@ -42,6 +37,10 @@ gboolean gdl_answer_caps (GstPad *pad, GstPad *other, GdlDevice *device, GstQuer
 /* Why frames of @caps cannot leave @srcpad in CUDA memory; NULL where they can, or are not in it.
  */
 const gchar *gdl_find_download_reason (GstPad *srcpad, GstCaps *caps);
+
+/* All source pads upstream of a sink pad, or all sink pads downstream of a source pad, but for
+ * those of bins. The array holds references. */
+GPtrArray *gdl_pad_list_linked (GstPad *pad);
 
 /* Whether the source upstream of @sinkpad is live. */
 gboolean gdl_upstream_is_live (GstPad *sinkpad);

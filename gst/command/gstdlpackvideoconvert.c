@@ -235,21 +235,26 @@ turn_plane (const GstVideoFrame *from, GstVideoFrame *to, guint plane, GdlTurn t
   }
 }
 
-/* @frame owns its buffer until it is unmapped. */
+/* Replaces @frame with one of @info, by @converter, or by turning it where that is NULL. A frame
+ * owns its buffer until it is unmapped. */
 static gboolean
-acquire (GstVideoFrame *frame, GdlTargetPool **pool, const GstVideoInfo *info, GError **error)
+replace_frame (GstDLPackVideoConvert *self, GstVideoFrame *frame, GstVideoConverter *converter,
+               GdlTargetPool **pool, const GstVideoInfo *info, GError **error)
 {
   g_autoptr (GstBuffer) buffer =
       gdl_target_pool_acquire (pool, gdl_device_get_host (), info, error);
+  GstVideoFrame next;
 
-  return buffer && gst_video_frame_map (frame, info, buffer, GST_MAP_READWRITE);
-}
-
-static void
-replace_frame (GstVideoFrame *frame, const GstVideoFrame *next)
-{
+  if (!buffer || !gst_video_frame_map (&next, info, buffer, GST_MAP_READWRITE))
+    return FALSE;
+  if (converter)
+    gst_video_converter_frame (converter, frame, &next);
+  else
+    for (guint plane = 0; plane < GST_VIDEO_FRAME_N_PLANES (&next); plane++)
+      turn_plane (frame, &next, plane, gdl_turn_of (self->video.orientation));
   gst_video_frame_unmap (frame);
-  *frame = *next;
+  *frame = next;
+  return TRUE;
 }
 
 /* Replaces @frame, which stays mapped on failure too. Even a frame that needs no change is copied:
@@ -257,26 +262,12 @@ replace_frame (GstVideoFrame *frame, const GstVideoFrame *next)
 static gboolean
 convert (GstDLPackVideoConvert *self, GstVideoFrame *frame, GError **error)
 {
-  GstVideoFrame next;
-
-  if (self->to_rgb) {
-    if (!acquire (&next, &self->rgb_pool, &self->rgb, error))
-      return FALSE;
-    gst_video_converter_frame (self->to_rgb, frame, &next);
-    replace_frame (frame, &next);
-  }
-  if (!acquire (&next, &self->unturned_pool, &self->unturned, error))
-    return FALSE;
-  gst_video_converter_frame (self->converter, frame, &next);
-  replace_frame (frame, &next);
-  if (self->video.orientation != GST_VIDEO_ORIENTATION_IDENTITY) {
-    if (!acquire (&next, &self->upright_pool, &self->upright, error))
-      return FALSE;
-    for (guint plane = 0; plane < GST_VIDEO_FRAME_N_PLANES (&next); plane++)
-      turn_plane (frame, &next, plane, gdl_turn_of (self->video.orientation));
-    replace_frame (frame, &next);
-  }
-  return TRUE;
+  return (!self->to_rgb ||
+          replace_frame (self, frame, self->to_rgb, &self->rgb_pool, &self->rgb, error)) &&
+         replace_frame (self, frame, self->converter, &self->unturned_pool, &self->unturned,
+                        error) &&
+         (self->video.orientation == GST_VIDEO_ORIENTATION_IDENTITY ||
+          replace_frame (self, frame, NULL, &self->upright_pool, &self->upright, error));
 }
 
 static gboolean

@@ -74,22 +74,19 @@ push_event (GstDLPackInfer *self, GstEvent *event)
   const GstFlowReturn flow = g_atomic_int_get (&self->flow);
   GstCaps *caps;
 
-  switch (GST_EVENT_TYPE (event)) {
-    case GST_EVENT_CAPS:
-      gst_event_parse_caps (event, &caps);
-      gst_caps_replace (&self->caps, caps);
-      gst_pad_check_reconfigure (self->parent.srcpad);
-      gdl_infer_negotiate (self);
-      return;
-    case GST_EVENT_EOS:
-      /* A short stream ends before upstream hears that downstream refused it. */
-      if ((flow == GST_FLOW_NOT_LINKED || flow == GST_FLOW_NOT_NEGOTIATED) &&
-          !g_atomic_int_get (&self->upstream_knows))
-        GST_ELEMENT_FLOW_ERROR (GST_ELEMENT (self), flow);
-      gdl_filter_post_stats (&self->parent);
-      break;
-    default:
-      break;
+  if (GST_EVENT_TYPE (event) == GST_EVENT_CAPS) {
+    gst_event_parse_caps (event, &caps);
+    gst_caps_replace (&self->caps, caps);
+    gst_pad_check_reconfigure (self->parent.srcpad);
+    gdl_infer_negotiate (self);
+    return;
+  }
+  if (GST_EVENT_TYPE (event) == GST_EVENT_EOS) {
+    /* A short stream ends before upstream hears that downstream refused it. */
+    if ((flow == GST_FLOW_NOT_LINKED || flow == GST_FLOW_NOT_NEGOTIATED) &&
+        !g_atomic_int_get (&self->upstream_knows))
+      GST_ELEMENT_FLOW_ERROR (GST_ELEMENT (self), flow);
+    gdl_filter_post_stats (&self->parent);
   }
   gst_pad_push_event (self->parent.srcpad, gst_event_ref (event));
 }
@@ -139,11 +136,12 @@ gdl_infer_src_activate (GstPad *pad, GstObject *parent, GstPadMode mode, gboolea
 }
 
 /* The error waits its turn, so that the results before it are not lost. Takes @error. */
-static void
+static GstFlowReturn
 fail_in_order (GstDLPackInfer *self, GError *error)
 {
   g_atomic_int_set (&self->parent.failed, TRUE);
   gdl_frame_queue_push (self->queue, &(GdlEntry){.failure = error}, 0, NULL);
+  return GST_FLOW_FLUSHING;
 }
 
 static void
@@ -207,19 +205,15 @@ gdl_infer_chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
     return GST_FLOW_FLUSHING;
   if (!gst_pad_has_current_caps (pad))
     return GST_FLOW_NOT_NEGOTIATED;
-  if (!follow_properties (self, &error) || !check_regions (self, buffer, &error)) {
-    fail_in_order (self, error);
-    return GST_FLOW_FLUSHING;
-  }
+  if (!follow_properties (self, &error) || !check_regions (self, buffer, &error))
+    return fail_in_order (self, error);
   if (g_atomic_int_compare_and_exchange (&self->must_ask_peers, TRUE, FALSE))
     gdl_infer_ask_peers (self);
 
   if (takes_frames (self)) {
     if (!gdl_processor_prepare (self->processor, buffer, &self->demands, self->parent.stats,
-                                &entry.requests, &error)) {
-      fail_in_order (self, error);
-      return GST_FLOW_FLUSHING;
-    }
+                                &entry.requests, &error))
+      return fail_in_order (self, error);
     if (!gdl_frame_queue_push (self->queue, &entry, self->capacity, self->leaks ? &dropped : NULL))
       return GST_FLOW_FLUSHING;
     if (dropped)
@@ -230,27 +224,15 @@ gdl_infer_chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
   return flow;
 }
 
-static void
-take_caps (GstDLPackInfer *self, GstEvent *event)
-{
-  const gint frames = self->parent.fps_n, seconds = self->parent.fps_d;
-  GstCaps *caps;
-
-  gst_event_parse_caps (event, &caps);
-  GST_OBJECT_LOCK (self);
-  self->frame_duration = frames > 0 ? gst_util_uint64_scale_int (GST_SECOND, seconds, frames) : 0;
-  GST_OBJECT_UNLOCK (self);
-  g_atomic_int_set (&self->must_ask_peers, TRUE);
-  gdl_processor_set_caps (self->processor, caps);
-}
-
 /* The frames that follow are prepared before the task reaches @event, so it applies at once. */
 static void
 take_event (GstDLPackInfer *self, GstEvent *event)
 {
+  GstDLPackFilter *filter = &self->parent;
   GstTagList *tags;
+  GstCaps *caps;
 
-  gdl_filter_read_event (&self->parent, event);
+  gdl_filter_read_event (filter, event);
   switch (GST_EVENT_TYPE (event)) {
     case GST_EVENT_STREAM_START:
       gdl_processor_begin_stream (self->processor);
@@ -260,7 +242,14 @@ take_event (GstDLPackInfer *self, GstEvent *event)
       g_atomic_int_compare_and_exchange (&self->flow, GST_FLOW_EOS, GST_FLOW_OK);
       break;
     case GST_EVENT_CAPS:
-      take_caps (self, event);
+      gst_event_parse_caps (event, &caps);
+      GST_OBJECT_LOCK (self);
+      self->frame_duration =
+          filter->fps_n > 0 ? gst_util_uint64_scale_int (GST_SECOND, filter->fps_d, filter->fps_n)
+                            : 0;
+      GST_OBJECT_UNLOCK (self);
+      g_atomic_int_set (&self->must_ask_peers, TRUE);
+      gdl_processor_set_caps (self->processor, caps);
       break;
     case GST_EVENT_TAG:
       gst_event_parse_tag (event, &tags);
@@ -281,12 +270,6 @@ start_flushing (GstDLPackInfer *self)
     gdl_frame_queue_set_flushing (self->queue, TRUE);
 }
 
-static GstFlowReturn
-to_flow (gboolean was_handled)
-{
-  return was_handled ? GST_FLOW_OK : GST_FLOW_ERROR;
-}
-
 /* A plain FALSE for a sticky event that meets a flush or a stop would make upstream post an error.
  */
 GstFlowReturn
@@ -300,7 +283,7 @@ gdl_infer_sink_event (GstPad *pad, GstObject *parent, GstEvent *event)
       result = gst_pad_push_event (self->parent.srcpad, event);
       start_flushing (self);
       gst_pad_pause_task (self->parent.srcpad);
-      return to_flow (result);
+      return result ? GST_FLOW_OK : GST_FLOW_ERROR;
     case GST_EVENT_FLUSH_STOP:
       /* Some elements send it with no FLUSH_START before. */
       start_flushing (self);
@@ -310,10 +293,10 @@ gdl_infer_sink_event (GstPad *pad, GstObject *parent, GstEvent *event)
       if (gst_pad_is_active (self->parent.srcpad))
         start_task (self);
       GST_PAD_STREAM_UNLOCK (self->parent.srcpad);
-      return to_flow (result);
+      return result ? GST_FLOW_OK : GST_FLOW_ERROR;
     default:
       if (!GST_EVENT_IS_SERIALIZED (event))
-        return to_flow (gst_pad_event_default (pad, parent, event));
+        return gst_pad_event_default (pad, parent, event) ? GST_FLOW_OK : GST_FLOW_ERROR;
       if (gdl_event_get_dropped (event) > 0) {
         gdl_frame_queue_add_dropped (self->queue, gdl_event_get_dropped (event));
         gst_event_unref (event);

@@ -61,9 +61,5 @@ gboolean gdl_infer_negotiate (GstDLPackInfer *self);
 /* Has the pipeline ask for our latency again, where it has grown. */
 void gdl_infer_update_latency (GstDLPackInfer *self);
 
-/* gstdlpackinfer-peers.c. Asking settles capacity, leaks and demands. */
+/* Settles capacity, leaks and demands. */
 void gdl_infer_ask_peers (GstDLPackInfer *self);
-
-/* For the custom queries that come from each side. */
-gboolean gdl_infer_answer_upstream (GstDLPackInfer *self, GstQuery *query);
-gboolean gdl_infer_answer_downstream (GstDLPackInfer *self, GstQuery *query);

@@ -58,21 +58,6 @@ download (GstDLPackOverlay *self, GstBuffer *buffer, GError **error)
                : NULL;
 }
 
-/* Called with the object lock. */
-static gboolean
-configure_locked (GstDLPackOverlay *self, GdlDetectors *detectors, GstCaps *caps, GError **error)
-{
-  detectors->has_others |= self->has_seen_others;
-  if (!gdl_video_set_caps (&self->video, caps, self->colorimetry, error) ||
-      (self->options.blur && !gdl_detectors_check_blur (detectors, self->options.blur, error)))
-    return FALSE;
-  gdl_overlay_configure (self->overlay, &self->options,
-                         (GdlBlurSources){gdl_detectors_count_passed (detectors),
-                                          detectors->has_others,
-                                          detectors->end_number == G_MAXINT});
-  return TRUE;
-}
-
 /* It waits for a frame, because the models upstream start after this element does, and because an
  * error in the middle of a negotiation would make upstream post a second one. */
 static gboolean
@@ -100,9 +85,16 @@ configure (GstDLPackOverlay *self, GstBuffer *buffer, GError **error)
   GST_OBJECT_LOCK (self);
   self->has_seen_frame = TRUE;
   self->has_seen_others |= sees_others && !detectors->is_loading;
-  is_done = configure_locked (self, detectors, caps, error);
-  self->must_configure = !is_done;
+  detectors->has_others |= self->has_seen_others;
   blurs = self->options.blur != NULL;
+  is_done = gdl_video_set_caps (&self->video, caps, self->colorimetry, error) &&
+            (!blurs || gdl_detectors_check_blur (detectors, self->options.blur, error));
+  if (is_done)
+    gdl_overlay_configure (self->overlay, &self->options,
+                           (GdlBlurSources){gdl_detectors_count_passed (detectors),
+                                            detectors->has_others,
+                                            detectors->end_number == G_MAXINT});
+  self->must_configure = !is_done;
   GST_OBJECT_UNLOCK (self);
   gdl_source_tags_set_hidden (&self->tags, blurs, filter->sinkpad, filter->srcpad);
   return is_done;

@@ -5,7 +5,7 @@
 
 #include "overlay/source-tags.h"
 
-#include "base/links.h"
+#include "base/negotiation.h"
 #include "meta/tensors.h"
 
 #include <gst/video/video-sei.h>

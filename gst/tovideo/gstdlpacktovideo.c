@@ -11,6 +11,10 @@
 #include "draw/to-video.h"
 #include "meta/tensors.h"
 
+/* The best first: those that lose nothing of 8 bits, and then those that encoders take. */
+#define COLOUR_FORMATS "{ RGB, RGBx, RGBA, BGRx, BGRA, BGR, NV12, I420 }"
+#define GRAY_FORMATS "{ GRAY8, GRAY16_LE, GRAY16_BE }"
+
 G_DECLARE_FINAL_TYPE (GstDLPackToVideo, gst_dlpack_to_video, GST, DLPACK_TO_VIDEO, GstDLPackFilter)
 
 struct _GstDLPackToVideo {
@@ -28,6 +32,84 @@ struct _GstDLPackToVideo {
 G_DEFINE_FINAL_TYPE (GstDLPackToVideo, gst_dlpack_to_video, GST_TYPE_DLPACK_FILTER)
 GST_ELEMENT_REGISTER_DEFINE (dlpacktovideo, "dlpacktovideo", GST_RANK_NONE,
                              gst_dlpack_to_video_get_type ());
+
+/* NULL where downstream takes none. Gray is a last resort for a picture in colour. */
+static GstCaps *
+choose_format (GdlPictureKind kind, gint rate_n, gint rate_d, GstCaps *taken, gboolean in_cuda)
+{
+  const gchar *const choices[] = {GRAY_FORMATS, COLOUR_FORMATS, GDL_VIDEO_FORMATS};
+
+  for (guint i = kind.is_gray ? 0 : 1; i < G_N_ELEMENTS (choices); i++) {
+    g_autofree gchar *text =
+        g_strdup_printf ("video/x-raw%s, format=(string)%s, width=%d, height=%d, framerate=%d/%d, "
+                         "pixel-aspect-ratio=1/1, interlace-mode=progressive",
+                         in_cuda ? "(" GDL_CUDA_FEATURE ")" : "", choices[i], kind.width,
+                         kind.height, rate_n, rate_d);
+    g_autoptr (GstCaps) offer = gst_caps_from_string (text);
+    g_autoptr (GstCaps) common = gst_caps_intersect_full (offer, taken, GST_CAPS_INTERSECT_FIRST);
+
+    if (!gst_caps_is_empty (common))
+      return gst_caps_fixate (g_steal_pointer (&common));
+  }
+  return NULL;
+}
+
+/* Unless downstream has chosen, the colours are those that a player would assume. */
+static void
+state_colorimetry (GstStructure *structure, gint height)
+{
+  const GstVideoFormatInfo *format = gst_video_format_get_info (
+      gst_video_format_from_string (gst_structure_get_string (structure, "format")));
+
+  if (GST_VIDEO_FORMAT_INFO_IS_YUV (format) && !gst_structure_has_field (structure, "colorimetry"))
+    gst_structure_set (
+        structure, "colorimetry", G_TYPE_STRING,
+        gdl_video_guess_matrix (height) == GST_VIDEO_COLOR_MATRIX_BT709 ? "bt709" : "bt601", NULL);
+}
+
+/* Fixed caps out of @taken, downstream's, in the tensor's kind of memory if possible. */
+static GstCaps *
+choose_caps (GdlPictureKind kind, gint rate_n, gint rate_d, GstCaps *taken, GError **error)
+{
+  GstCaps *caps = choose_format (kind, rate_n, rate_d, taken, kind.is_on_gpu);
+
+  if (!caps && kind.has_gpu)
+    caps = choose_format (kind, rate_n, rate_d, taken, !kind.is_on_gpu);
+  if (caps)
+    state_colorimetry (gst_caps_get_structure (caps, 0), kind.height);
+  else
+    gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+              "The tensor makes video of %dx%d pixels at %d/%d frames a second%s, which the next "
+              "element does not take. Put videoscale or videorate after this one.",
+              kind.width, kind.height, rate_n, rate_d, kind.has_gpu ? "" : " in system memory");
+  return caps;
+}
+
+static void
+take_nearest (GstStructure *wanted, const gchar *field, gint *value)
+{
+  if (gst_structure_has_field (wanted, field))
+    gst_structure_fixate_field_nearest_int (wanted, field, *value);
+  gst_structure_get_int (wanted, field, value);
+}
+
+/* Results are not copied, because their positions are those of another picture. */
+static void
+copy_times (GstBuffer *frame, GstBuffer *source)
+{
+  gpointer state = NULL;
+  GstMeta *meta;
+
+  gst_buffer_copy_into (frame, source, GST_BUFFER_COPY_TIMESTAMPS, 0, (gsize)-1);
+  GST_BUFFER_FLAG_SET (frame, GST_BUFFER_FLAGS (source) & GST_BUFFER_FLAG_DISCONT);
+  while ((meta = gst_buffer_iterate_meta_filtered (source, &state,
+                                                   GST_REFERENCE_TIMESTAMP_META_API_TYPE))) {
+    const GstReferenceTimestampMeta *time = (const GstReferenceTimestampMeta *)meta;
+
+    gst_buffer_add_reference_timestamp_meta (frame, time->reference, time->timestamp,
+                                             time->duration);
+  }
+}
 
 /* Takes @event. The model saw the picture upright, so its output must not be turned again. */
 static gboolean
@@ -70,15 +152,24 @@ begin (GstDLPackToVideo *self)
   self->has_begun = TRUE;
 }
 
-/* GStreamer allows no first caps after a segment. */
+/* With placeholder caps that downstream takes: GStreamer allows no first caps after a segment. */
 static void
 begin_without_tensor (GstDLPackToVideo *self)
 {
   GstDLPackFilter *filter = &self->parent;
-  g_autoptr (GstCaps) taken = gst_pad_peer_query_caps (filter->srcpad, NULL);
-  g_autoptr (GstCaps) caps = gdl_picture_guess_caps (self->parent.fps_n, self->parent.fps_d,
-                                                     gdl_device_is_cuda (filter->device), taken);
+  const gboolean has_gpu = gdl_device_is_cuda (filter->device);
+  g_autoptr (GstCaps) taken = gst_pad_peer_query_caps (filter->srcpad, NULL), caps = NULL;
+  GdlPictureKind kind = {320, 240, .is_on_gpu = has_gpu, .has_gpu = has_gpu};
+  gint rate_n = filter->fps_n, rate_d = filter->fps_d;
 
+  if (gst_caps_get_size (taken) > 0) {
+    g_autoptr (GstStructure) wanted = gst_structure_copy (gst_caps_get_structure (taken, 0));
+
+    take_nearest (wanted, "width", &kind.width);
+    take_nearest (wanted, "height", &kind.height);
+    gst_structure_get_fraction (wanted, "framerate", &rate_n, &rate_d);
+  }
+  caps = choose_caps (kind, rate_n, rate_d, taken, NULL);
   if (caps)
     gst_pad_set_caps (filter->srcpad, caps);
   begin (self);
@@ -93,7 +184,7 @@ negotiate (GstDLPackToVideo *self, GdlPictureKind kind, GError **error)
   if (!gst_pad_check_reconfigure (srcpad) && memcmp (&kind, &self->kind, sizeof kind) == 0)
     return TRUE;
   taken = gst_pad_peer_query_caps (srcpad, NULL);
-  caps = gdl_picture_choose_caps (kind, self->parent.fps_n, self->parent.fps_d, taken, error);
+  caps = choose_caps (kind, self->parent.fps_n, self->parent.fps_d, taken, error);
   if (!caps || !gdl_video_set_caps (&self->video, caps, NULL, error))
     return FALSE;
   self->kind = kind;
@@ -108,16 +199,6 @@ negotiate (GstDLPackToVideo *self, GdlPictureKind kind, GError **error)
   return TRUE;
 }
 
-static gboolean
-move_tensor (GstDLPackToVideo *self, GdlPicture *picture, GError **error)
-{
-  GstMemory *moved = gdl_transfer_tensor (self->parent.transfer, picture->tensor, error);
-
-  gdl_picture_clear (picture);
-  picture->tensor = moved;
-  return moved != NULL;
-}
-
 static GstBuffer *
 make_frame (GstDLPackToVideo *self, GdlPicture *picture, GError **error)
 {
@@ -130,9 +211,13 @@ make_frame (GstDLPackToVideo *self, GdlPicture *picture, GError **error)
       picture->kind.has_gpu && gdl_device_is_cuda (gdl_memory_get_device (picture->tensor));
   if (!negotiate (self, picture->kind, error))
     return NULL;
-  if ((self->sends_cuda || gdl_device_is_cuda (gdl_memory_get_device (picture->tensor))) &&
-      !move_tensor (self, picture, error))
-    return NULL;
+  if (self->sends_cuda || gdl_device_is_cuda (gdl_memory_get_device (picture->tensor))) {
+    g_autoptr (GstMemory) given = picture->tensor;
+
+    picture->tensor = gdl_transfer_tensor (filter->transfer, given, error);
+    if (!picture->tensor)
+      return NULL;
+  }
   frame = gdl_to_video_make_frame (self->converter, picture, &self->video, error);
   if (frame && picture->kind.is_on_gpu && !self->sends_cuda)
     return gdl_transfer_to_system (filter->transfer, frame, &self->video.info, error);
@@ -151,7 +236,7 @@ transform (GstDLPackFilter *filter, GstBuffer *buffer, GError **error)
   if (gdl_to_video_find (self->converter, buffer, &picture, &failure)) {
     frame = make_frame (self, &picture, error);
     if (frame)
-      gdl_picture_copy_times (frame, buffer);
+      copy_times (frame, buffer);
     return frame;
   }
   if (!g_error_matches (failure, GST_DLPACK_ERROR, GST_DLPACK_ERROR_NOT_FOUND) ||

@@ -16,7 +16,7 @@
 #include "common/property.h"
 #include "common/report.h"
 #include "config/settings.h"
-#include "device/context.h"
+#include "device/device.h"
 #include "urisrc/decoder/decode-bin.h"
 #include "urisrc/demux/demux-bin.h"
 #include "urisrc/demux/on-demand-src.h"

@@ -5,7 +5,7 @@
 
 #include "audit/cupti-library.h"
 
-#include "device/toolkit.h"
+#include "device/device.h"
 
 #include <dlfcn.h>
 

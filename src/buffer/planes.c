@@ -3,33 +3,15 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "device/deferred.h"
 #include "meta/tensors.h"
 #include "tensor/cuda-frame.h"
 #include "tensor/frame.h"
 #include "tensor/pool.h"
 
-/* The owner of one frame's views. */
-typedef struct {
-  GdlFrame *frame;
-} SharedFrame;
-
 static void
-shared_clear (gpointer data)
+mark_written (gpointer data, GdlEvent *event)
 {
-  gdl_frame_free (((SharedFrame *)data)->frame);
-}
-
-static void
-shared_unref (gpointer shared)
-{
-  g_atomic_rc_box_release_full (shared, shared_clear);
-}
-
-static void
-shared_written (gpointer data, GdlEvent *event)
-{
-  GdlFrame *frame = ((SharedFrame *)data)->frame;
+  GdlFrame *frame = data;
 
   gdl_cuda_frame_mark_written (frame->buffer, frame->device, event);
 }
@@ -72,9 +54,8 @@ count_samples (const GstVideoFormatInfo *format, guint plane)
 }
 
 static GstMemory *
-view_plane (SharedFrame *shared, guint plane, GstMapFlags access)
+view_plane (GdlFrame *frame, guint plane, GstMapFlags access)
 {
-  const GdlFrame *frame = shared->frame;
   const DLDataType dtype = get_sample_type (frame->format);
   const gint64 samples = count_samples (frame->format, plane),
                size = (gint64)gdl_dtype_size (dtype);
@@ -93,10 +74,10 @@ view_plane (SharedFrame *shared, guint plane, GstMapFlags access)
   shape[2] = samples;
   view =
       gdl_memory_new (frame->device, &tensor, access & GST_MAP_WRITE ? 0 : GST_MEMORY_FLAG_READONLY,
-                      g_atomic_rc_box_acquire (shared), shared_unref);
+                      gdl_frame_share (frame), (GDestroyNotify)gdl_frame_free);
   gdl_memory_add_event (view, frame->ready);
   if ((access & GST_MAP_WRITE) && gdl_device_is_cuda (frame->device))
-    gdl_memory_set_return_notify (view, shared_written);
+    gdl_memory_set_return_notify (view, mark_written);
   return view;
 }
 
@@ -109,21 +90,17 @@ open_in_place (GstBuffer *buffer, const GstVideoInfo *info, GstMapFlags access, 
   return device ? gdl_frame_open (buffer, info, device, access, NULL, error) : NULL;
 }
 
-/* Takes @frame, which may be NULL. */
 static GPtrArray *
-view_planes (GdlFrame *frame, GstMapFlags access)
+view_planes (GstBuffer *buffer, const GstVideoInfo *info, GstMapFlags access, GError **error)
 {
+  g_autoptr (GdlFrame) frame = open_in_place (buffer, info, access, error);
   GPtrArray *planes;
-  SharedFrame *shared;
 
   if (!frame)
     return NULL;
-  shared = g_atomic_rc_box_new (SharedFrame);
-  shared->frame = frame;
   planes = g_ptr_array_new_with_free_func ((GDestroyNotify)gst_memory_unref);
   for (guint plane = 0; plane < frame->format->n_planes; plane++)
-    g_ptr_array_add (planes, view_plane (shared, plane, access));
-  shared_unref (shared);
+    g_ptr_array_add (planes, view_plane (frame, plane, access));
   return planes;
 }
 
@@ -131,30 +108,7 @@ GPtrArray *
 gst_dlpack_frame_get_planes (GstBuffer *buffer, const GstVideoInfo *info, GError **error)
 {
   g_return_val_if_fail (GST_IS_BUFFER (buffer) && info && info->finfo, NULL);
-  return view_planes (open_in_place (buffer, info, GST_MAP_READ, error), GST_MAP_READ);
-}
-
-static GstBuffer *
-wrap_frame (GstMemory *tensor, const GstVideoInfo *info, GError **error)
-{
-  GstMemory *memory;
-  GstBuffer *buffer;
-
-  if (gdl_device_is_cuda (gdl_memory_get_device (tensor)))
-    memory = gdl_cuda_frame_wrap (tensor, info, error);
-  else
-    memory = gst_memory_new_wrapped (0, gst_dlpack_memory_get_tensor (tensor)->data, info->size, 0,
-                                     info->size, gst_memory_ref (tensor),
-                                     (GDestroyNotify)gst_memory_unref);
-  if (!memory)
-    return NULL;
-  GST_MINI_OBJECT_FLAG_SET (memory, GST_MEMORY_FLAGS (tensor) & GST_MEMORY_FLAG_READONLY);
-  buffer = gst_buffer_new ();
-  gst_buffer_append_memory (buffer, memory);
-  gst_buffer_add_video_meta_full (buffer, GST_VIDEO_FRAME_FLAG_NONE, GST_VIDEO_INFO_FORMAT (info),
-                                  info->width, info->height, info->finfo->n_planes, info->offset,
-                                  info->stride);
-  return buffer;
+  return view_planes (buffer, info, GST_MAP_READ, error);
 }
 
 /* The copy keeps the pitches, which stock CUDA elements depend on, so each plane is one run. */
@@ -204,7 +158,7 @@ copy_frame (GstBuffer *buffer, const GstVideoInfo *info, GError **error)
     return NULL;
   gdl_memory_add_event (pixels, copied);
   gdl_release_after (&copied, 1, (GDestroyNotify)gdl_frame_free, g_steal_pointer (&frame));
-  copy = wrap_frame (pixels, &layout, error);
+  copy = gdl_frame_wrap (pixels, &layout, error);
   if (copy)
     gdl_buffer_copy_metadata (copy, buffer);
   return copy;
@@ -223,7 +177,7 @@ gst_dlpack_frame_get_writable_planes (GstBuffer **buffer, const GstVideoInfo *in
     gst_buffer_unref (*buffer);
     *buffer = copy;
   }
-  return view_planes (open_in_place (*buffer, info, GST_MAP_READWRITE, error), GST_MAP_READWRITE);
+  return view_planes (*buffer, info, GST_MAP_READWRITE, error);
 }
 
 /* Fills @info for a tensor whose planes follow each other with one pitch. */
@@ -289,7 +243,7 @@ gst_dlpack_frame_new (GstMemory *memory, GstVideoFormat format, GstCaps **caps, 
               text, format_info->name, gdl_dtype_name (get_sample_type (format_info)));
     return NULL;
   }
-  buffer = wrap_frame (owned, &info, error);
+  buffer = gdl_frame_wrap (owned, &info, error);
   if (buffer && caps) {
     /* Nothing is known of the colours, so the caps must not state GStreamer's guess. */
     *caps = gst_video_info_to_caps (&info);

@@ -173,18 +173,6 @@ gdl_transfer_tensor (GdlTransfer *transfer, GstMemory *tensor, GError **error)
   return gdl_memory_copy_to (tensor, transfer->device, transfer->counter, cause, error);
 }
 
-/* From a pool, since fresh memory would cost a page fault for every few rows. It is not pinned,
- * since downstream may hold any number of frames. */
-static GstBuffer *
-acquire_system_buffer (GdlTransfer *transfer, gsize size, GError **error)
-{
-  GstMemory *bytes = gdl_pool_acquire_bytes (transfer->downloaded, size, error);
-
-  return bytes ? gst_buffer_new_wrapped_full (0, gst_dlpack_memory_get_tensor (bytes)->data, size,
-                                              0, size, bytes, (GDestroyNotify)gst_memory_unref)
-               : NULL;
-}
-
 GstBuffer *
 gdl_transfer_to_system (GdlTransfer *transfer, GstBuffer *buffer, const GstVideoInfo *info,
                         GError **error)
@@ -193,7 +181,8 @@ gdl_transfer_to_system (GdlTransfer *transfer, GstBuffer *buffer, const GstVideo
   GdlDevice *holder;
   GstVideoInfo packed;
   gsize rows, row_bytes;
-  GstMapInfo to;
+  g_autoptr (GstMemory) bytes = NULL;
+  guint8 *to;
   GstBuffer *copy;
 
   if (!gdl_copy_counter_admit (
@@ -210,20 +199,19 @@ gdl_transfer_to_system (GdlTransfer *transfer, GstBuffer *buffer, const GstVideo
 
   /* The default layout, because the next element may not read video metadata. */
   gst_video_info_set_format (&packed, GST_VIDEO_INFO_FORMAT (info), frame->width, frame->height);
-  copy = acquire_system_buffer (transfer, packed.size, error);
+  /* From a pool, since fresh memory would cost a page fault for every few rows. It is not pinned,
+   * since downstream may hold any number of frames. */
+  bytes = gdl_pool_acquire_bytes (transfer->downloaded, packed.size, error);
+  copy = bytes ? gdl_frame_wrap (bytes, &packed, error) : NULL;
   if (!copy)
     return NULL;
-  gst_buffer_add_video_meta (copy, GST_VIDEO_FRAME_FLAG_NONE, GST_VIDEO_INFO_FORMAT (info),
-                             frame->width, frame->height);
-  if (!gst_buffer_map (copy, &to, GST_MAP_WRITE))
-    g_return_val_if_reached (copy);
+  to = gst_dlpack_memory_get_tensor (bytes)->data;
   for (guint plane = 0; plane < frame->format->n_planes; plane++) {
     gdl_frame_get_plane_size (frame, plane, &rows, &row_bytes);
     for (gsize row = 0; row < rows; row++)
-      memcpy (to.data + packed.offset[plane] + row * packed.stride[plane],
+      memcpy (to + packed.offset[plane] + row * packed.stride[plane],
               frame->planes[plane] + row * frame->strides[plane], row_bytes);
   }
-  gst_buffer_unmap (copy, &to);
   gdl_buffer_copy_metadata (copy, buffer);
   return copy;
 }

@@ -10,35 +10,27 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpack", "Settings and messages")
 static GError *
 to_gstreamer_error (const GError *error)
 {
-  GQuark domain = GST_RESOURCE_ERROR;
-  gint code = GST_RESOURCE_ERROR_FAILED;
+  const gchar *text = error->message;
 
   if (error->domain != GST_DLPACK_ERROR)
     return g_error_copy (error);
   switch ((GstDLPackError)error->code) {
     case GST_DLPACK_ERROR_INVALID:
     case GST_DLPACK_ERROR_COPY:
-      code = GST_RESOURCE_ERROR_SETTINGS;
-      break;
+      return g_error_new_literal (GST_RESOURCE_ERROR, GST_RESOURCE_ERROR_SETTINGS, text);
     case GST_DLPACK_ERROR_NOT_FOUND:
     case GST_DLPACK_ERROR_NO_DEVICE:
-      code = GST_RESOURCE_ERROR_NOT_FOUND;
-      break;
+      return g_error_new_literal (GST_RESOURCE_ERROR, GST_RESOURCE_ERROR_NOT_FOUND, text);
     case GST_DLPACK_ERROR_NO_MEMORY:
-      code = GST_RESOURCE_ERROR_NO_SPACE_LEFT;
-      break;
+      return g_error_new_literal (GST_RESOURCE_ERROR, GST_RESOURCE_ERROR_NO_SPACE_LEFT, text);
     case GST_DLPACK_ERROR_UNSUPPORTED:
-      domain = GST_STREAM_ERROR;
-      code = GST_STREAM_ERROR_FORMAT;
-      break;
+      return g_error_new_literal (GST_STREAM_ERROR, GST_STREAM_ERROR_FORMAT, text);
     case GST_DLPACK_ERROR_MODEL:
-      domain = GST_LIBRARY_ERROR;
-      code = GST_LIBRARY_ERROR_FAILED;
-      break;
+      return g_error_new_literal (GST_LIBRARY_ERROR, GST_LIBRARY_ERROR_FAILED, text);
     case GST_DLPACK_ERROR_DEVICE:
       break;
   }
-  return g_error_new_literal (domain, code, error->message);
+  return g_error_new_literal (GST_RESOURCE_ERROR, GST_RESOURCE_ERROR_FAILED, text);
 }
 
 void

@@ -7,7 +7,7 @@
 
 #include "decode/nvjpeg.h"
 
-#include "device/toolkit.h"
+#include "device/device.h"
 
 #include <dlfcn.h>
 

@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "device/context.h"
+#include "device/device.h"
 
 #if GDL_HAVE_CUDA
 #include <gst/cuda/gstcuda.h>

@@ -6,7 +6,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "device/deferred.h"
+#include "device/device.h"
 
 #define SHORTEST_PAUSE_MICROSECONDS 100
 #define LONGEST_PAUSE_MICROSECONDS 2000

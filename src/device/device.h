@@ -49,6 +49,14 @@ void gdl_device_get_memory (GdlDevice *device, gsize *free_bytes, gsize *total_b
 /* The GstCudaContext around the primary context, the same object each time; NULL on the host. */
 GstObject *gdl_device_get_gst_context (const GdlDevice *device);
 
+/* Shares that context with stock elements; nothing on the host. Call it on the way from NULL to
+ * READY. A decoder inside decodebin3 takes its context before it is linked, so only a context that
+ * the bins remember can reach it. */
+void gdl_context_offer (GstElement *element, GdlDevice *device);
+
+/* TRUE where @query asked for the CUDA context and now has it. @device may be NULL. */
+gboolean gdl_context_answer (GstElement *element, GdlDevice *device, GstQuery *query);
+
 /* Brackets foreign code that needs, or may change, the current context. */
 void gdl_device_enter (GdlDevice *device);
 void gdl_device_leave (GdlDevice *device);
@@ -110,4 +118,12 @@ gboolean gdl_event_is_done (GdlEvent *event);
 /* Sleeps; it does not spin. */
 gboolean gdl_event_synchronize (GdlEvent *event, GError **error);
 
+/* Calls @release (@data) once all @events have happened: at once where they have, and otherwise on
+ * a thread of ours, so that the caller never blocks. Takes references of its own to the events. */
+void gdl_release_after (GdlEvent *const *events, guint n_events, GDestroyNotify release,
+                        gpointer data);
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlEvent, gdl_event_unref)
+
+/* As dlopen(), and then in Python's environment and in the CUDA Toolkit's usual places. */
+gpointer gdl_toolkit_open_library (const gchar *name);

@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "device/toolkit.h"
+#include "device/device.h"
 
 #include <dlfcn.h>
 #include <errno.h>

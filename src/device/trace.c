@@ -21,34 +21,26 @@ get_domain (void)
   }
   return domain;
 }
+#endif
 
-void
-gdl_trace_begin (const gchar *stage)
+GdlTraced *
+gdl_traced (const gchar *stage)
 {
+#ifdef NVTX_VERSION
   const nvtxEventAttributes_t range = {.version = NVTX_VERSION,
                                        .size = NVTX_EVENT_ATTRIB_STRUCT_SIZE,
                                        .messageType = NVTX_MESSAGE_TYPE_ASCII,
                                        .message.ascii = stage};
 
   nvtxDomainRangePushEx (get_domain (), &range);
-}
-
-void
-gdl_trace_end (void)
-{
-  nvtxDomainRangePop (get_domain ());
-}
-
-#else
-
-void
-gdl_trace_begin (const gchar *stage)
-{
-}
-
-void
-gdl_trace_end (void)
-{
-}
-
 #endif
+  return stage;
+}
+
+void
+gdl_traced_end (GdlTraced *traced)
+{
+#ifdef NVTX_VERSION
+  nvtxDomainRangePop (get_domain ());
+#endif
+}

@@ -6,25 +6,13 @@
 
 #include <glib.h>
 
-/* Ranges nest, and belong to the calling thread. They cost a few nanoseconds without a profiler,
- * and nothing in a build without NVTX's header. */
-void gdl_trace_begin (const gchar *stage);
-void gdl_trace_end (void);
-
-/* The same for a scope: g_autoptr (GdlTraced) traced = gdl_traced ("model"); */
+/* A range for a scope: g_autoptr (GdlTraced) traced = gdl_traced ("model");
+ *
+ * Ranges nest, and belong to the calling thread. They cost a few nanoseconds without a profiler,
+ * and next to nothing in a build without NVTX's header. */
 typedef const gchar GdlTraced;
 
-static inline GdlTraced *
-gdl_traced (const gchar *stage)
-{
-  gdl_trace_begin (stage);
-  return stage;
-}
-
-static inline void
-gdl_traced_end (GdlTraced *traced)
-{
-  gdl_trace_end ();
-}
+GdlTraced *gdl_traced (const gchar *stage);
+void gdl_traced_end (GdlTraced *traced);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlTraced, gdl_traced_end)

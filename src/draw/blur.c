@@ -21,17 +21,6 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpackdraw", "Drawing on frames")
 /* A model on regions looks into no more objects than this. */
 #define MOST_OBJECTS 1024
 
-struct GdlBlur {
-  GdlCopyCounter *counter;
-  GStrv labels;
-  GdlBlurSources sources;
-  GHashTable *seen; /* interned labels, of any object or class map */
-
-  /* Of the frame in hand. */
-  GdlDisplayList *list;
-  gint cell_width;
-};
-
 GStrv
 gdl_blur_split_labels (const gchar *text)
 {
@@ -56,44 +45,11 @@ gdl_blur_name_labels (const GPtrArray *labels)
   return g_string_free (names, FALSE);
 }
 
-GdlBlur *
-gdl_blur_new (GdlCopyCounter *counter)
-{
-  GdlBlur *blur = g_new (GdlBlur, 1);
-
-  *blur = (GdlBlur){.counter = counter,
-                    .labels = gdl_blur_split_labels (NULL),
-                    .seen = g_hash_table_new (NULL, NULL)};
-  return blur;
-}
-
-void
-gdl_blur_free (GdlBlur *blur)
-{
-  g_strfreev (blur->labels);
-  g_hash_table_unref (blur->seen);
-  g_free (blur);
-}
-
-void
-gdl_blur_configure (GdlBlur *blur, const gchar *labels, GdlBlurSources sources)
-{
-  g_strfreev (blur->labels);
-  blur->labels = gdl_blur_split_labels (labels);
-  blur->sources = sources;
-}
-
-const gchar *const *
-gdl_blur_get_labels (const GdlBlur *blur)
-{
-  return (const gchar *const *)blur->labels;
-}
-
 static gboolean
 selects (GdlBlur *blur, const gchar *label)
 {
   g_hash_table_add (blur->seen, (gpointer)label);
-  return gdl_labels_match (gdl_blur_get_labels (blur), label);
+  return gdl_labels_match ((const gchar *const *)blur->labels, label);
 }
 
 /* `*` leaves the background alone, which is blurred only where it is named. */

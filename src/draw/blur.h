@@ -17,21 +17,22 @@ typedef struct {
 } GdlBlurSources;
 
 /* For one thread at a time. */
-typedef struct GdlBlur GdlBlur;
+typedef struct {
+  GdlCopyCounter *counter; /* for warnings; borrowed */
+  GStrv labels;
+  GHashTable *seen; /* interned labels, of any object or class map */
+  GdlBlurSources sources;
 
-/* @text (nullable) has commas between its labels. */
+  /* Of the frame in hand. */
+  GdlDisplayList *list;
+  gint cell_width;
+} GdlBlur;
+
+/* @text (nullable) has commas between its labels, and `*` stands for all. */
 GStrv gdl_blur_split_labels (const gchar *text);
 
 /* The first few of @labels, for a message. */
 gchar *gdl_blur_name_labels (const GPtrArray *labels);
-
-/* It blurs nothing at first. Warnings go to @counter, which must outlive the result. */
-GdlBlur *gdl_blur_new (GdlCopyCounter *counter);
-void gdl_blur_free (GdlBlur *blur);
-
-/* @labels is as for gdl_blur_split_labels(), and `*` stands for all. */
-void gdl_blur_configure (GdlBlur *blur, const gchar *labels, GdlBlurSources sources);
-const gchar *const *gdl_blur_get_labels (const GdlBlur *blur);
 
 /* Adds the blurs of @buffer, whose results are @annotations, to @list, which is empty. */
 void gdl_blur_draw (GdlBlur *blur, GstBuffer *buffer, const GdlAnnotations *annotations,

@@ -55,7 +55,7 @@ to_buffer (const GdlTextTarget *target, GdlRect rect)
 static gint
 get_margin (const GdlTextTarget *target)
 {
-  return (gdl_font_get_height (target->font) + 3) / 4;
+  return (target->font->height + 3) / 4;
 }
 
 static void
@@ -103,8 +103,7 @@ set_line (const GdlTextTarget *target, const GdlCaption *caption, gint room)
 static void
 draw_word (const GdlTextTarget *target, GdlWord word, gint x, gint y, GdlInk ink)
 {
-  const GdlRect rect =
-      to_buffer (target, (GdlRect){x, y, word.width, gdl_font_get_height (target->font)});
+  const GdlRect rect = to_buffer (target, (GdlRect){x, y, word.width, target->font->height});
   gint step_x = target->turn.transpose ? word.width : 1;
   gint step_y = target->turn.transpose ? 1 : word.width;
 
@@ -124,8 +123,8 @@ static void
 write_above (const GdlTextTarget *target, GdlRect box, const GdlCaption *lines, guint n_lines)
 {
   const GdlRect shown = to_shown (target, target->list->picture);
-  const gint padding = gdl_font_get_height (target->font) / 12;
-  const gint height = gdl_font_get_height (target->font) + 2 * padding;
+  const gint padding = target->font->height / 12;
+  const gint height = target->font->height + 2 * padding;
   gint y, total;
 
   n_lines = MIN (n_lines, (guint)MAX (shown.height / height, 1));

@@ -19,15 +19,6 @@ GResource *gdl_font_get_resource (void);
 /* Pixels. Less cannot be read. */
 #define LEAST_BUILT_IN_SIZE 10
 
-struct GdlFont {
-  PangoLayout *layout; /* NULL for the built-in font */
-  FT_Library freetype; /* only for that; it owns @face */
-  FT_Face face;
-  gint size, widest, height, baseline;
-  GdlAtlas atlas;
-  GHashTable *words; /* text to GdlWord */
-};
-
 /* All fonts share one font map, which is costly to fill. It and all that is made from it are
  * guarded by this. */
 static GMutex pango_lock;
@@ -116,24 +107,6 @@ gdl_font_free (GdlFont *font)
   g_byte_array_unref (font->atlas.bytes);
   g_hash_table_unref (font->words);
   g_free (font);
-}
-
-gboolean
-gdl_font_is_built_in (const GdlFont *font)
-{
-  return !font->layout;
-}
-
-gint
-gdl_font_get_height (const GdlFont *font)
-{
-  return font->height;
-}
-
-const GdlAtlas *
-gdl_font_get_atlas (const GdlFont *font)
-{
-  return &font->atlas;
 }
 
 /* Valid UTF-8 of bounded length, with spaces for line breaks and other controls. */

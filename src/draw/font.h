@@ -17,17 +17,20 @@ typedef struct {
   gint start, width;
 } GdlWord;
 
-/* For one thread at a time. */
-typedef struct GdlFont GdlFont;
+/* For one thread at a time. Only font.c writes to it. */
+typedef struct {
+  gint size, widest, height, baseline;
+  GdlAtlas atlas;
+  GHashTable *words;               /* text to GdlWord */
+  struct _PangoLayout *layout;     /* NULL for the built-in font */
+  struct FT_LibraryRec_ *freetype; /* only for that; it owns @face */
+  struct FT_FaceRec_ *face;
+} GdlFont;
 
 /* @name is Pango's, such as `Sans Bold`; NULL, or a machine without fonts, gives the built-in font.
  * @size is in pixels. Words wider than @widest are cut short. */
 GdlFont *gdl_font_new (const gchar *name, gint size, gint widest);
 void gdl_font_free (GdlFont *font);
-
-gboolean gdl_font_is_built_in (const GdlFont *font);
-gint gdl_font_get_height (const GdlFont *font);
-const GdlAtlas *gdl_font_get_atlas (const GdlFont *font);
 
 /* @text is plain text on one line, whatever its bytes. */
 GdlWord gdl_font_get_word (GdlFont *font, const gchar *text);

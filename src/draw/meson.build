@@ -6,7 +6,6 @@ core_sources += files(
   'overlay.c',
   'render-target.c',
   'renderer.c',
-  'to-video-caps.c',
   'to-video.c',
   'visualization.c',
 )

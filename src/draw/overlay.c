@@ -20,12 +20,11 @@ struct GdlOverlay {
   GdlStream stream;
   GdlCopyCounter *counter;
   GdlAnnotations *annotations;
-  GdlBlur *blur;
+  GdlBlur blur;
   GdlDisplayList *list;
   GdlTargetPool *copies;
   GdlRenderer *on_device, *on_host;
   GdlFont *font;
-  gint font_size, widest_word;
 };
 
 GdlOverlay *
@@ -37,14 +36,15 @@ gdl_overlay_new (GdlDevice *device, GdlCopyCounter *counter, GError **error)
   if (!gdl_stream_new (device, &stream, error))
     return NULL;
   overlay = g_new (GdlOverlay, 1);
-  *overlay = (GdlOverlay){.device = device,
-                          .stream = stream,
-                          .counter = gdl_copy_counter_ref (counter),
-                          .annotations = gdl_annotations_new (),
-                          .blur = gdl_blur_new (counter),
-                          .list = gdl_display_list_new (),
-                          .on_device = gdl_renderer_new (device, stream),
-                          .on_host = gdl_renderer_new (gdl_device_get_host (), NULL)};
+  *overlay =
+      (GdlOverlay){.device = device,
+                   .stream = stream,
+                   .counter = gdl_copy_counter_ref (counter),
+                   .annotations = gdl_annotations_new (),
+                   .blur = {counter, gdl_blur_split_labels (NULL), g_hash_table_new (NULL, NULL)},
+                   .list = gdl_display_list_new (),
+                   .on_device = gdl_renderer_new (device, stream),
+                   .on_host = gdl_renderer_new (gdl_device_get_host (), NULL)};
   return overlay;
 }
 
@@ -60,7 +60,9 @@ gdl_overlay_configure (GdlOverlay *overlay, const GdlOverlayOptions *options,
   overlay->options = *options;
   overlay->options.font = g_strdup (font);
   overlay->options.blur = NULL;
-  gdl_blur_configure (overlay->blur, options->blur, sources);
+  g_strfreev (overlay->blur.labels);
+  overlay->blur.labels = gdl_blur_split_labels (options->blur);
+  overlay->blur.sources = sources;
 }
 
 void
@@ -71,7 +73,8 @@ gdl_overlay_free (GdlOverlay *overlay)
   gdl_renderer_free (overlay->on_device);
   g_clear_pointer (&overlay->copies, gdl_target_pool_free);
   gdl_display_list_free (overlay->list);
-  gdl_blur_free (overlay->blur);
+  g_strfreev (overlay->blur.labels);
+  g_hash_table_unref (overlay->blur.seen);
   gdl_annotations_free (overlay->annotations);
   gdl_copy_counter_unref (overlay->counter);
   gdl_stream_free (overlay->device, overlay->stream);
@@ -89,14 +92,12 @@ get_font (GdlOverlay *overlay, GdlRect picture, GdlTurn turn)
   /* Room is left for a track's id and a score. */
   const gint widest = CLAMP (MAX (shown_width - 7 * size, shown_width / 2), 1, 20 * size);
 
-  if (overlay->font && size == overlay->font_size && widest == overlay->widest_word &&
-      gdl_font_get_atlas (overlay->font)->bytes->len < MOST_ATLAS_BYTES)
+  if (overlay->font && size == overlay->font->size && widest == overlay->font->widest &&
+      overlay->font->atlas.bytes->len < MOST_ATLAS_BYTES)
     return overlay->font;
   g_clear_pointer (&overlay->font, gdl_font_free);
   overlay->font = gdl_font_new (overlay->options.font, size, widest);
-  overlay->font_size = size;
-  overlay->widest_word = widest;
-  if (overlay->options.font && gdl_font_is_built_in (overlay->font))
+  if (overlay->options.font && !overlay->font->layout)
     gdl_copy_counter_warn_once (
         overlay->counter,
         "No font is installed, so labels are drawn in a built-in one that has "
@@ -147,7 +148,7 @@ list_shapes (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video, GdlR
       .line_width = options->line_width ? (gint)options->line_width
                                         : MAX (MIN (picture.width, picture.height) / 270, 2),
       .mask_opacity = (gfloat)options->mask_opacity,
-      .hidden = gdl_blur_get_labels (overlay->blur),
+      .hidden = (const gchar *const *)overlay->blur.labels,
   };
 
   if (options->show & GDL_SHOW_TEXT)
@@ -155,7 +156,7 @@ list_shapes (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video, GdlR
   gdl_annotations_read (overlay->annotations, buffer);
   /* Blurs reach under a crop, since what it cuts off stays in the buffer. */
   gdl_display_list_begin (overlay->list, whole);
-  gdl_blur_draw (overlay->blur, buffer, overlay->annotations, video->info.finfo, overlay->list);
+  gdl_blur_draw (&overlay->blur, buffer, overlay->annotations, video->info.finfo, overlay->list);
   overlay->list->picture = picture;
   gdl_visualization_draw (&vis, overlay->annotations);
 }
@@ -215,8 +216,7 @@ gdl_overlay_draw (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video,
   frame = gdl_frame_open (owned, &video->info, holder, GST_MAP_READWRITE, overlay->counter, error);
   if (!frame ||
       !gdl_renderer_draw (holder == overlay->device ? overlay->on_device : overlay->on_host, frame,
-                          overlay->list, overlay->font ? gdl_font_get_atlas (overlay->font) : NULL,
-                          error))
+                          overlay->list, overlay->font ? &overlay->font->atlas : NULL, error))
     return NULL;
   return g_steal_pointer (&owned);
 }
@@ -224,5 +224,5 @@ gdl_overlay_draw (GdlOverlay *overlay, GstBuffer *buffer, const GdlVideo *video,
 void
 gdl_overlay_finish (GdlOverlay *overlay)
 {
-  gdl_blur_finish (overlay->blur);
+  gdl_blur_finish (&overlay->blur);
 }

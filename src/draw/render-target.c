@@ -5,7 +5,6 @@
 
 #include "draw/render-target.h"
 
-#include "device/deferred.h"
 #include "meta/tensors.h"
 #include "tensor/cuda-frame.h"
 #include "tensor/pool.h"
@@ -105,38 +104,21 @@ struct _GdlTargetPool {
 G_DEFINE_FINAL_TYPE (GdlTargetPool, gdl_target_pool, GST_TYPE_BUFFER_POOL)
 
 /* Zeroed, because padding is never drawn on. */
-static GstMemory *
-allocate (GdlDevice *device, const GstVideoInfo *layout, GError **error)
-{
-  g_autoptr (GdlPool) source = gdl_pool_new (device, GDL_SPACE_DEVICE, 0);
-  g_autoptr (GstMemory) bytes = gdl_pool_acquire_bytes (source, layout->size, error);
-  gpointer data = bytes ? gst_dlpack_memory_get_tensor (bytes)->data : NULL;
-  GdlStream stream = gdl_stream_get_shared (device);
-
-  if (!bytes || !gdl_stream_zero (device, stream, data, layout->size, error) ||
-      !gdl_memory_add_work (bytes, stream, error))
-    return NULL;
-  if (gdl_device_is_cuda (device))
-    return gdl_cuda_frame_wrap (bytes, layout, error);
-  return gst_memory_new_wrapped (0, data, layout->size, 0, layout->size, gst_memory_ref (bytes),
-                                 (GDestroyNotify)gst_memory_unref);
-}
-
 static GstFlowReturn
 alloc_buffer (GstBufferPool *pool, GstBuffer **buffer, GstBufferPoolAcquireParams *parameters)
 {
   GdlTargetPool *self = GDL_TARGET_POOL (pool);
-  GstVideoInfo *layout = &self->layout;
-  GstMemory *memory = allocate (self->device, layout, &self->failure);
+  GError **error = &self->failure;
+  g_autoptr (GdlPool) source = gdl_pool_new (self->device, GDL_SPACE_DEVICE, 0);
+  g_autoptr (GstMemory) bytes = gdl_pool_acquire_bytes (source, self->layout.size, error);
+  gpointer data = bytes ? gst_dlpack_memory_get_tensor (bytes)->data : NULL;
+  GdlStream stream = gdl_stream_get_shared (self->device);
 
-  if (!memory)
+  if (!bytes || !gdl_stream_zero (self->device, stream, data, self->layout.size, error) ||
+      !gdl_memory_add_work (bytes, stream, error))
     return GST_FLOW_ERROR;
-  *buffer = gst_buffer_new ();
-  gst_buffer_append_memory (*buffer, memory);
-  gst_buffer_add_video_meta_full (*buffer, GST_VIDEO_FRAME_FLAG_NONE,
-                                  GST_VIDEO_INFO_FORMAT (layout), layout->width, layout->height,
-                                  layout->finfo->n_planes, layout->offset, layout->stride);
-  return GST_FLOW_OK;
+  *buffer = gdl_frame_wrap (bytes, &self->layout, error);
+  return *buffer ? GST_FLOW_OK : GST_FLOW_ERROR;
 }
 
 static void

@@ -37,16 +37,6 @@ typedef struct {
 
 void gdl_picture_clear (GdlPicture *picture);
 
-/* Fixed caps out of @taken, downstream's, in the tensor's kind of memory if possible. */
-GstCaps *gdl_picture_choose_caps (GdlPictureKind kind, gint rate_n, gint rate_d, GstCaps *taken,
-                                  GError **error);
-
-/* The same before any tensor has come: placeholder caps that downstream takes, or NULL. */
-GstCaps *gdl_picture_guess_caps (gint rate_n, gint rate_d, gboolean has_gpu, GstCaps *taken);
-
-/* Results are not copied, because their positions are those of another picture. */
-void gdl_picture_copy_times (GstBuffer *frame, GstBuffer *source);
-
 /* For one stream, and one thread at a time. */
 typedef struct GdlToVideo GdlToVideo;
 

@@ -16,9 +16,9 @@
 
 #ifdef __SSE__
 #include <xmmintrin.h>
+#endif
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackpreprocess", "Frames to model input")
-#endif
 
 /* A smaller cache only means that some lines are filtered again. */
 #define MAX_CACHE_PIXELS (1 << 21)

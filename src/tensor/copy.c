@@ -14,6 +14,12 @@ G_STATIC_ASSERT (G_N_ELEMENTS (((GdlGather *)NULL)->shape) == GDL_MAX_DIMS);
 
 extern const guint8 gdl_fatbin_gather[];
 
+static guint8 *
+data_of (GstMemory *memory)
+{
+  return gst_dlpack_memory_get_tensor (memory)->data;
+}
+
 static GdlGather
 plan_gather (const DLTensor *tensor, gpointer to)
 {
@@ -76,7 +82,7 @@ gdl_pool_snapshot (GdlPool *pool, GstMemory *memory, GdlStream stream, GError **
 
   if (!copy || count == 0)
     return g_steal_pointer (&copy);
-  params.to = gst_dlpack_memory_get_tensor (copy)->data;
+  params.to = data_of (copy);
   if (!gdl_device_is_cuda (device))
     memcpy (params.to, params.from, count * element);
   else if (!launch_gather (device, stream, &params, error))
@@ -100,8 +106,8 @@ copy_within (GstMemory *from, GError **error)
   g_autoptr (GstMemory) to = acquire_like (tensor, device, GDL_SPACE_DEVICE, error);
 
   if (!to || !gst_dlpack_memory_wait (from, stream, error) ||
-      !pack (device, tensor, gst_dlpack_memory_get_tensor (to)->data, error) ||
-      !gdl_memory_add_work (from, stream, error) || !gdl_memory_add_work (to, stream, error))
+      !pack (device, tensor, data_of (to), error) || !gdl_memory_add_work (from, stream, error) ||
+      !gdl_memory_add_work (to, stream, error))
     return NULL;
   return g_steal_pointer (&to);
 }
@@ -113,11 +119,10 @@ upload (GstMemory *from, GdlDevice *device, GError **error)
   const DLTensor *tensor = gst_dlpack_memory_get_tensor (from);
   g_autoptr (GstMemory) pinned = acquire_like (tensor, device, GDL_SPACE_PINNED, error);
   g_autoptr (GstMemory) to = pinned ? acquire_like (tensor, device, GDL_SPACE_DEVICE, error) : NULL;
-  gpointer staged = pinned ? gst_dlpack_memory_get_tensor (pinned)->data : NULL;
+  gpointer staged = pinned ? data_of (pinned) : NULL;
 
   if (!to || !pack (gdl_device_get_host (), tensor, staged, error) ||
-      !gdl_stream_copy (device, stream, gst_dlpack_memory_get_tensor (to)->data, staged, to->size,
-                        error) ||
+      !gdl_stream_copy (device, stream, data_of (to), staged, to->size, error) ||
       !gdl_memory_add_work (pinned, stream, error) || !gdl_memory_add_work (to, stream, error))
     return NULL;
   return g_steal_pointer (&to);
@@ -131,7 +136,7 @@ download (GstMemory *from, GError **error)
   g_autoptr (GstMemory) pinned = acquire_like (tensor, device, GDL_SPACE_PINNED, error);
 
   if (!pinned || !gst_dlpack_memory_wait (from, GST_DLPACK_NO_STREAM, error) ||
-      !pack (device, tensor, gst_dlpack_memory_get_tensor (pinned)->data, error) ||
+      !pack (device, tensor, data_of (pinned), error) ||
       !gdl_stream_synchronize (device, gdl_stream_get_shared (device), error))
     return NULL;
   return gdl_memory_new (gdl_device_get_host (), gst_dlpack_memory_get_tensor (pinned), 0,
@@ -192,12 +197,6 @@ count_rows (GstMemory *const *parts, guint n_parts)
     rows += part->ndim > 0 ? part->shape[0] : 1;
   }
   return rows;
-}
-
-static guint8 *
-data_of (GstMemory *memory)
-{
-  return gst_dlpack_memory_get_tensor (memory)->data;
 }
 
 /* NULL where they are not neighbours. */

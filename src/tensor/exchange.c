@@ -1,4 +1,5 @@
-/* DLPack import and export, versioned and legacy.
+/* DLPack import and export, versioned and legacy. Foreign tensors are checked before anything reads
+ * them.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -16,6 +17,60 @@ typedef struct {
   gint64 shape[GDL_MAX_DIMS], strides[GDL_MAX_DIMS];
 } Loan;
 
+static gboolean
+check_shape (const DLTensor *tensor, GError **error)
+{
+  if (tensor->ndim < 0 || tensor->ndim > GDL_MAX_DIMS)
+    return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+                     "The tensor has %d dimensions. Reshape it to have 0 to %d.", tensor->ndim,
+                     GDL_MAX_DIMS);
+  if (tensor->ndim > 0 && !tensor->shape)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "The tensor has %d dimensions but no shape.",
+                     tensor->ndim);
+  if (!gdl_dtype_name (tensor->dtype))
+    return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+                     "The tensor's type (DLPack code %u, %u bits, %u lanes) is not supported. "
+                     "Convert it to a plain integer or floating-point type.",
+                     tensor->dtype.code, tensor->dtype.bits, tensor->dtype.lanes);
+  for (gint i = 0; i < tensor->ndim; i++) {
+    if (tensor->shape[i] < 0)
+      return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                       "The tensor's shape is negative in dimension %d.", i);
+    if (tensor->strides && tensor->shape[i] > 1 && tensor->strides[i] < 0)
+      return gdl_fail (
+          error, GST_DLPACK_ERROR_UNSUPPORTED,
+          "The tensor has a negative stride in dimension %d. Make it contiguous first.", i);
+  }
+  return TRUE;
+}
+
+static gboolean
+check_bytes (GdlDevice *device, const DLTensor *tensor, GError **error)
+{
+  /* The halves of a complex number need only their own alignment. */
+  const gsize alignment =
+      gdl_dtype_size (tensor->dtype) / (tensor->dtype.code == kDLComplex ? 2 : 1);
+  gsize span, start, end;
+
+  if (!gdl_tensor_get_span (tensor, &span) ||
+      __builtin_add_overflow ((gsize)tensor->data, tensor->byte_offset, &start) ||
+      __builtin_add_overflow (start, span, &end))
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "The tensor's size overflows. Check its shape, strides and offset.");
+  if (span == 0)
+    return TRUE;
+  if (!tensor->data)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "The tensor has elements, but its data pointer is NULL.");
+  if (start % alignment != 0)
+    return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+                     "The tensor's pointer is not aligned to its %s elements. Copy it to an "
+                     "allocation of its own.",
+                     gdl_dtype_name (tensor->dtype));
+  return gdl_device_check_pointer (device, (guint8 *)tensor->data + tensor->byte_offset, span,
+                                   error);
+}
+
 GstMemory *
 gst_dlpack_memory_new_wrapped (const DLTensor *tensor, GstMemoryFlags flags, gpointer stream,
                                gpointer owner, GDestroyNotify release, GError **error)
@@ -24,8 +79,8 @@ gst_dlpack_memory_new_wrapped (const DLTensor *tensor, GstMemoryFlags flags, gpo
   GdlDevice *device;
 
   g_return_val_if_fail (tensor != NULL, NULL);
-  device = gdl_tensor_validate (tensor, error);
-  if (!device) {
+  device = check_shape (tensor, error) ? gdl_device_from_dl (tensor->device, error) : NULL;
+  if (!device || !check_bytes (device, tensor, error)) {
     if (release)
       release (owner);
     return NULL;

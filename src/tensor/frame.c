@@ -157,3 +157,26 @@ gdl_frame_get_plane_size (const GdlFrame *frame, guint plane, gsize *rows, gsize
                           format->pixel_stride[component]);
   }
 }
+
+GstBuffer *
+gdl_frame_wrap (GstMemory *tensor, const GstVideoInfo *info, GError **error)
+{
+  GstMemory *memory;
+  GstBuffer *buffer;
+
+  if (gdl_device_is_cuda (gdl_memory_get_device (tensor)))
+    memory = gdl_cuda_frame_wrap (tensor, info, error);
+  else
+    memory = gst_memory_new_wrapped (0, gst_dlpack_memory_get_tensor (tensor)->data, info->size, 0,
+                                     info->size, gst_memory_ref (tensor),
+                                     (GDestroyNotify)gst_memory_unref);
+  if (!memory)
+    return NULL;
+  GST_MINI_OBJECT_FLAG_SET (memory, GST_MEMORY_FLAGS (tensor) & GST_MEMORY_FLAG_READONLY);
+  buffer = gst_buffer_new ();
+  gst_buffer_append_memory (buffer, memory);
+  gst_buffer_add_video_meta_full (buffer, GST_VIDEO_FRAME_FLAG_NONE, GST_VIDEO_INFO_FORMAT (info),
+                                  info->width, info->height, info->finfo->n_planes, info->offset,
+                                  info->stride);
+  return buffer;
+}

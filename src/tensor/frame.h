@@ -50,4 +50,7 @@ void gdl_frame_free (GdlFrame *frame);
 /* A plane's rows, and the bytes in each that hold pixels. */
 void gdl_frame_get_plane_size (const GdlFrame *frame, guint plane, gsize *rows, gsize *row_bytes);
 
+/* A buffer with @info's layout over @tensor, to which it keeps a reference. */
+GstBuffer *gdl_frame_wrap (GstMemory *tensor, const GstVideoInfo *info, GError **error);
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlFrame, gdl_frame_free)

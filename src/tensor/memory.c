@@ -5,8 +5,6 @@
 
 #include "tensor/memory.h"
 
-#include "device/deferred.h"
-
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackmemory", "Tensors and their memory")
 
 #define MEMORY_TYPE "DLPackMemory"
@@ -44,24 +42,19 @@ struct _GstDLPackAllocator {
 G_DEFINE_FINAL_TYPE (GstDLPackAllocator, gst_dlpack_allocator, GST_TYPE_ALLOCATOR)
 
 static gboolean
-take_staleness (GstDLPackMemory *self)
-{
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
-  const gboolean stale = self->download_is_stale;
-
-  self->download_is_stale = FALSE;
-  return stale;
-}
-
-static gboolean
 download (GstDLPackMemory *self, GError **error)
 {
   const gsize size = self->parent.maxsize;
   GdlStream stream = gdl_stream_get_shared (self->device);
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->download_lock);
   g_autofree guint8 *fresh = NULL;
+  gboolean is_stale;
 
-  if (!take_staleness (self) && self->download)
+  g_mutex_lock (&self->lock);
+  is_stale = self->download_is_stale;
+  self->download_is_stale = FALSE;
+  g_mutex_unlock (&self->lock);
+  if (!is_stale && self->download)
     return TRUE;
   if (!gdl_copy_counter_admit (
           self->counter, GDL_COPY_DOWNLOAD, size,
@@ -164,6 +157,29 @@ get_allocator (void)
     g_once_init_leave_pointer (
         &allocator, gst_object_ref_sink (g_object_new (GST_TYPE_DLPACK_ALLOCATOR, NULL)));
   return allocator;
+}
+
+gboolean
+gdl_tensor_get_span (const DLTensor *tensor, gsize *span)
+{
+  gint64 compact = (gint64)gdl_dtype_size (tensor->dtype), reach = compact;
+  gboolean empty = FALSE;
+
+  for (gint i = tensor->ndim - 1; i >= 0; i--) {
+    const gint64 length = MAX (tensor->shape[i], 1);
+    gint64 step = compact, whole;
+
+    empty |= tensor->shape[i] == 0;
+    if (tensor->strides && length > 1 &&
+        __builtin_mul_overflow (tensor->strides[i], (gint64)gdl_dtype_size (tensor->dtype), &step))
+      return FALSE;
+    if (__builtin_mul_overflow (step, length, &whole) ||
+        __builtin_add_overflow (reach, whole - step, &reach) ||
+        __builtin_mul_overflow (compact, length, &compact))
+      return FALSE;
+  }
+  *span = empty ? 0 : (gsize)reach;
+  return TRUE;
 }
 
 GstMemory *

@@ -31,10 +31,6 @@ GstMemory *gdl_memory_join (GstMemory *const *parts, guint n_parts, const gchar 
 /* The memory that @memory is a slice of, or NULL. */
 GstMemory *gdl_memory_get_whole (GstMemory *memory);
 
-/* Checks a foreign tensor: its type, its shape, and that its device has its bytes. Gives the
- * device. */
-GdlDevice *gdl_tensor_validate (const DLTensor *tensor, GError **error);
-
 /* The bytes from the first element to the end of the last. FALSE where that overflows. */
 gboolean gdl_tensor_get_span (const DLTensor *tensor, gsize *span);
 

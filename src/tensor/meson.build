@@ -5,6 +5,5 @@ core_sources += files(
   'frame.c',
   'memory.c',
   'pool.c',
-  'validate.c',
 )
 cuda_kernels += {'gather': files('gather.cu')}

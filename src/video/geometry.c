@@ -20,24 +20,17 @@ typedef struct {
 GdlTurn
 gdl_turn_of (GstVideoOrientationMethod orientation)
 {
-  switch (orientation) {
-    case GST_VIDEO_ORIENTATION_90R:
-      return (GdlTurn){.mirror_y = TRUE, .transpose = TRUE};
-    case GST_VIDEO_ORIENTATION_180:
-      return (GdlTurn){.mirror_x = TRUE, .mirror_y = TRUE};
-    case GST_VIDEO_ORIENTATION_90L:
-      return (GdlTurn){.mirror_x = TRUE, .transpose = TRUE};
-    case GST_VIDEO_ORIENTATION_HORIZ:
-      return (GdlTurn){.mirror_x = TRUE};
-    case GST_VIDEO_ORIENTATION_VERT:
-      return (GdlTurn){.mirror_y = TRUE};
-    case GST_VIDEO_ORIENTATION_UL_LR:
-      return (GdlTurn){.transpose = TRUE};
-    case GST_VIDEO_ORIENTATION_UR_LL:
-      return (GdlTurn){.mirror_x = TRUE, .mirror_y = TRUE, .transpose = TRUE};
-    default:
-      return (GdlTurn){0};
-  }
+  static const GdlTurn turns[] = {
+      [GST_VIDEO_ORIENTATION_90R] = {.mirror_y = TRUE, .transpose = TRUE},
+      [GST_VIDEO_ORIENTATION_180] = {.mirror_x = TRUE, .mirror_y = TRUE},
+      [GST_VIDEO_ORIENTATION_90L] = {.mirror_x = TRUE, .transpose = TRUE},
+      [GST_VIDEO_ORIENTATION_HORIZ] = {.mirror_x = TRUE},
+      [GST_VIDEO_ORIENTATION_VERT] = {.mirror_y = TRUE},
+      [GST_VIDEO_ORIENTATION_UL_LR] = {.transpose = TRUE},
+      [GST_VIDEO_ORIENTATION_UR_LL] = {.mirror_x = TRUE, .mirror_y = TRUE, .transpose = TRUE},
+  };
+
+  return (guint)orientation < G_N_ELEMENTS (turns) ? turns[orientation] : (GdlTurn){0};
 }
 
 /* The region as a player shows it: upright, in square pixels. */

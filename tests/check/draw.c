@@ -267,10 +267,10 @@ GST_START_TEST (new_ids_and_scores_need_no_new_words)
 
     gdl_display_list_begin (list, (GdlRect){0, 0, 640, 360});
     gdl_captions_draw (&target, (GdlRect){50, 50, 10, 10}, &caption, 1);
-    size = size ? size : gdl_font_get_atlas (font)->bytes->len;
+    size = size ? size : font->atlas.bytes->len;
   }
   fail_unless (size > 0);
-  assert_equals_int (gdl_font_get_atlas (font)->bytes->len, size);
+  assert_equals_int (font->atlas.bytes->len, size);
 }
 GST_END_TEST
 
