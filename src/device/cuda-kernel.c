@@ -101,14 +101,6 @@ check_replayable (CUgraph graph, GError **error)
   return TRUE;
 }
 
-GRecMutexLocker *
-gdl_graph_exclude_captures (void)
-{
-  static GRecMutex lock;
-
-  return g_rec_mutex_locker_new (&lock);
-}
-
 GdlGraph *
 gdl_graph_capture (GdlDevice *device, GdlStream stream, GdlCaptureFunc queue, gpointer user_data,
                    GError **error)

@@ -5,6 +5,8 @@
 
 #include "engine/engine-private.h"
 
+#include "device/kernel.h"
+
 /* How long stopping waits for a call of the user's code, which may never return. */
 #define PATIENCE_MICROSECONDS (3 * G_TIME_SPAN_SECOND)
 
@@ -135,10 +137,11 @@ engine_close (GdlEngine *engine)
 {
   gint64 deadline = g_get_monotonic_time ();
   g_autoptr (GPtrArray) threads = g_ptr_array_ref (engine->threads);
-  gboolean abandoned = FALSE;
+  gboolean abandoned = FALSE, was_preparing;
 
   g_mutex_lock (&engine->lock);
-  deadline += is_preparing (engine) ? PATIENCE_WHILE_PREPARING : PATIENCE_MICROSECONDS;
+  was_preparing = is_preparing (engine);
+  deadline += was_preparing ? PATIENCE_WHILE_PREPARING : PATIENCE_MICROSECONDS;
   stop_work (engine);
   while (engine->runs_user_code && engine->n_threads > 0 && !abandoned)
     abandoned = !g_cond_wait_until (&engine->thread_ended, &engine->lock, deadline) &&
@@ -154,6 +157,9 @@ engine_close (GdlEngine *engine)
   }
   if (!abandoned)
     engine_free (engine);
+  /* A capture that is under way would make the application's next wait for the device fail. */
+  if (abandoned && was_preparing)
+    g_rec_mutex_locker_free (gdl_graph_exclude_captures ());
 }
 
 /* Takes @key. */

@@ -29,9 +29,21 @@ host_allocate (const GdlBackendHost *host, const GdlTensorInfo *info, GError **e
   return memory ? gst_dlpack_memory_export (memory, GST_DLPACK_NO_STREAM, error) : NULL;
 }
 
+static gboolean
+check_wanted (GdlInstance *instance, GError **error)
+{
+  return !g_atomic_int_get (&instance->host.cancelled) ||
+         gdl_fail (error, GST_DLPACK_ERROR_MODEL, "The model is being closed.");
+}
+
 static gpointer
 host_capture (const GdlBackendHost *host, GdlCaptureFunc queue, gpointer user_data, GError **error)
 {
+  /* Under the lock, so that whoever cancels and then takes it knows that none will follow. */
+  g_autoptr (GRecMutexLocker) alone = gdl_graph_exclude_captures ();
+
+  if (!check_wanted ((GdlInstance *)host, error))
+    return NULL;
   return gdl_graph_capture (((GdlInstance *)host)->device, host->stream, queue, user_data, error);
 }
 
@@ -132,13 +144,6 @@ find_transient_input (const GdlInstance *instance, const GdlTensorInfo *info)
     if (gdl_tensor_fits (gst_dlpack_memory_get_tensor (instance->transient_inputs->pdata[i]), info))
       return instance->transient_inputs->pdata[i];
   return NULL;
-}
-
-static gboolean
-check_wanted (GdlInstance *instance, GError **error)
-{
-  return !g_atomic_int_get (&instance->host.cancelled) ||
-         gdl_fail (error, GST_DLPACK_ERROR_MODEL, "The model is being closed.");
 }
 
 gboolean
@@ -256,6 +261,14 @@ gdl_instance_take_turn (GdlInstance *instance)
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&instance->turn_lock);
 
   return ++instance->turns_taken;
+}
+
+gboolean
+gdl_instance_is_free (GdlInstance *instance)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&instance->turn_lock);
+
+  return instance->turns_taken == instance->turns_ended;
 }
 
 void

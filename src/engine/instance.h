@@ -73,6 +73,7 @@ const gchar *gdl_instance_get_warning (GdlInstance *instance, guint index);
  * its turn.
  */
 guint64 gdl_instance_take_turn (GdlInstance *instance);
+gboolean gdl_instance_is_free (GdlInstance *instance);
 void gdl_instance_wait_for_turn (GdlInstance *instance, guint64 turn);
 void gdl_instance_end_turn (GdlInstance *instance, guint64 turn);
 

@@ -278,7 +278,8 @@ gdl_workers_lend (GdlWorkers *workers, const GdlRequest *request)
   if (workers->quick_width == 0 || request->geometry.width != workers->quick_width ||
       request->geometry.height != workers->quick_height ||
       request->submitted < workers->idle_from ||
-      !gdl_batch_is_transient (workers->instance, request))
+      !gdl_batch_is_transient (workers->instance, request) ||
+      !gdl_instance_is_free (workers->instance))
     return NULL;
   workers->n_workers++;
   worker->turn = gdl_scheduler_take_batch (workers, worker->batch);

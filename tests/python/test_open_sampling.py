@@ -293,3 +293,26 @@ def test_the_workers_of_a_dataloader():
             print("start workers with spawn" in str(error))
     """
     assert run_python(script, video()).splitlines() == ["[0, 1, 2, 3, 4]", "True"]
+
+
+@pytest.mark.parametrize("many", ["files", "frames"])
+def test_memory_does_not_grow_with_the_length(many):
+    """Apart from the index, which takes some 200 bytes for a frame."""
+    n_files, n_frames = (1200, 10) if many == "files" else (1, 12000)
+    source = ["-f", "lavfi", "-i", "testsrc2=size=176x144", "-frames:v", str(n_frames)]
+    path = ffmpeg("length.mp4", *source, "-c:v", "libx264", "-preset", "ultrafast", "-g", "50")
+    script = f"""
+        import ctypes, gstdlpack
+
+        class Mallinfo(ctypes.Structure):
+            _fields_ = [("fields", ctypes.c_size_t * 10)]
+
+        mallinfo, heap = ctypes.CDLL(None).mallinfo2, []
+        mallinfo.restype = Mallinfo
+        reader = gstdlpack.open([{str(path)!r}] * {n_files}, size=16, batch=100, device="cpu")
+        for batch in reader:
+            fields = mallinfo().fields
+            heap.append(fields[4] + fields[7])  # Mapped, and in use.
+        print(max(heap[90:110]) - max(heap[10:30]))
+    """
+    assert int(run_python(script)) < 4 << 20

@@ -466,7 +466,7 @@ def test_a_lone_live_frame_runs_on_its_own_thread_with_the_same_result(network):
             " postprocess=classify precision=float32 ! dlpackjson ! fdsink sync=false",
             env={"GST_DEBUG": "dlpackengine:6"},
         ).check()
-        lines = map(json.loads, result.stdout.splitlines())
+        lines = map(json.loads, result.output.splitlines())
         scores = [[each["score"] for each in line["classes"]] for line in lines]
         return scores, "on the thread that brought it" in result.stderr
 

@@ -12,6 +12,7 @@
 
 #include "common/report.h"
 #include "decode/decoder.h"
+#include "device/kernel.h"
 #include "urisrc/decoder/builtin-decoder.h"
 #include "urisrc/decoder/codec-map.h"
 #include "urisrc/decoder/factories.h"
@@ -319,7 +320,7 @@ void
 gdl_decode_bin_close (GdlDecodeBin *self)
 {
   g_autoptr (GRecMutexLocker) locker =
-      self->factory && !self->converter ? gdl_graph_capture_exclude () : NULL;
+      self->factory && !self->converter ? gdl_graph_exclude_captures () : NULL;
 
   gst_element_set_locked_state (GST_ELEMENT (self), TRUE);
   gst_element_set_state (GST_ELEMENT (self), GST_STATE_NULL);

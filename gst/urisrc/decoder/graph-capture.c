@@ -25,21 +25,11 @@ typedef struct {
 /* Each thread has its own, since others send queries and flushes through the same pad. */
 static _Thread_local GRecMutexLocker *held;
 
-GRecMutexLocker *
-gdl_graph_capture_exclude (void)
-{
-#if GDL_HAVE_CUDA
-  return gdl_graph_exclude_captures ();
-#else
-  return NULL;
-#endif
-}
-
 static void
 hold_if_needed (const CaptureWatch *watch)
 {
   if (watch->may_open && watch->is_decoding && !held)
-    held = gdl_graph_capture_exclude ();
+    held = gdl_graph_exclude_captures ();
 }
 
 static GstFlowReturn

@@ -13,9 +13,6 @@ void gdl_color_range_watch (GstElement *decoder);
  * after a change of format. */
 void gdl_max_errors_watch (GstElement *decoder);
 
-/* gdl_graph_exclude_captures(), or NULL in a build without CUDA. */
-GRecMutexLocker *gdl_graph_capture_exclude (void);
-
 /* Keeps CUDA graph captures away while @decoder opens. Call it before adding other probes to
  * @decoder's source pad. */
 void gdl_graph_capture_watch (GstElement *decoder);

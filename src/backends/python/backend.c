@@ -442,7 +442,7 @@ run_model (gpointer data, GdlBackendRun *run, GError **error)
   /* The eager run also sets up cuBLAS and cuDNN for the shape, which a capture does not allow. */
   DLManagedTensorVersioned *view = view_new (run->inputs[0]);
   const gboolean done = run_eagerly (model, run, error);
-  if (done && !g_atomic_int_get (&model->host->cancelled))
+  if (done)
     capture (model, graph, view);
   else
     g_free (view);
