@@ -5,14 +5,6 @@
 
 #include "app/runner.h"
 
-struct _GstDLPackItem {
-  GstDLPackItemKind kind;
-  gchar *stream; /* a GRefString */
-  GstBuffer *buffer;
-  GstCaps *caps;
-  GstMessage *message;
-};
-
 G_DEFINE_BOXED_TYPE (GstDLPackItem, gst_dlpack_item, gst_dlpack_item_ref, gst_dlpack_item_unref)
 
 GstDLPackItem *

@@ -127,12 +127,6 @@ factory_clear (gpointer data)
   g_free (factory->description);
 }
 
-GdlPipelineFactory *
-gdl_pipeline_factory_ref (GdlPipelineFactory *factory)
-{
-  return g_atomic_rc_box_acquire (factory);
-}
-
 void
 gdl_pipeline_factory_unref (GdlPipelineFactory *factory)
 {
@@ -176,16 +170,6 @@ append (GstElement *pipeline, GstElement **last, GstElement *next, GError **erro
   return TRUE;
 }
 
-static GstElement *
-make_sink (void)
-{
-  GstElement *sink = gst_element_factory_make ("appsink", NULL);
-
-  g_object_set (sink, "sync", FALSE, "async", FALSE, "enable-last-sample", FALSE, "max-buffers",
-                FRAMES_QUEUED, NULL);
-  return sink;
-}
-
 GstElement *
 gdl_pipeline_factory_build (const GdlPipelineFactory *factory, GstElement *source,
                             const gchar *const *settings, GError **error)
@@ -203,8 +187,14 @@ gdl_pipeline_factory_build (const GdlPipelineFactory *factory, GstElement *sourc
     if (!elements || !append (pipeline, &last, elements, error))
       return NULL;
   }
-  if ((last == source || last->numsrcpads > 0) && !append (pipeline, &last, make_sink (), error))
-    return NULL;
+  if (last == source || last->numsrcpads > 0) {
+    GstElement *sink = gst_element_factory_make_full ("appsink", "sync", FALSE, "async", FALSE,
+                                                      "enable-last-sample", FALSE, "max-buffers",
+                                                      FRAMES_QUEUED, NULL);
+
+    if (!append (pipeline, &last, sink, error))
+      return NULL;
+  }
   for (guint i = 0; settings && settings[i]; i++)
     if (!apply_setting (pipeline, source, settings[i], error))
       return NULL;

@@ -6,12 +6,11 @@
 
 #include "common/common.h"
 
-/* Reference counted, and constant. */
+/* An atomic GRcBox, and constant. */
 typedef struct GdlPipelineFactory GdlPipelineFactory;
 
 /* @description may be NULL or blank. */
 GdlPipelineFactory *gdl_pipeline_factory_new (const gchar *description, GError **error);
-GdlPipelineFactory *gdl_pipeline_factory_ref (GdlPipelineFactory *factory);
 void gdl_pipeline_factory_unref (GdlPipelineFactory *factory);
 
 /* A pipeline in the NULL state: @source, the description's elements, and then an appsink where they

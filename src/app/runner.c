@@ -222,7 +222,7 @@ gdl_runner_new (GstElement *pipeline, const gchar *name, GdlRunnerNotify notify,
   g_cond_init (&self->changed);
   g_ptr_array_foreach (self->elements, watch_element, self);
   /* The handler's reference covers a message that another thread posts during the stop. */
-  gst_bus_set_sync_handler (bus, on_message, gdl_runner_ref (self),
+  gst_bus_set_sync_handler (bus, on_message, g_atomic_rc_box_acquire (self),
                             (GDestroyNotify)gdl_runner_unref);
   return self;
 }
@@ -254,12 +254,6 @@ runner_clear (gpointer data)
   g_rw_lock_clear (&self->notify_lock);
   g_mutex_clear (&self->lock);
   g_cond_clear (&self->changed);
-}
-
-GstDLPackRunner *
-gdl_runner_ref (GstDLPackRunner *self)
-{
-  return g_atomic_rc_box_acquire (self);
 }
 
 void

@@ -6,6 +6,14 @@
 
 #include "common/common.h"
 
+struct _GstDLPackItem {
+  GstDLPackItemKind kind;
+  gchar *stream; /* a GRefString */
+  GstBuffer *buffer;
+  GstCaps *caps;
+  GstMessage *message;
+};
+
 /* Called from any thread, when there may be something to take. It must not call the
  * runner, except for its name. It is not called once gst_dlpack_runner_stop() has returned. */
 typedef void (*GdlRunnerNotify) (GstDLPackRunner *runner, gpointer user_data);
@@ -15,8 +23,7 @@ typedef void (*GdlRunnerNotify) (GstDLPackRunner *runner, gpointer user_data);
 GstDLPackRunner *gdl_runner_new (GstElement *pipeline, const gchar *name, GdlRunnerNotify notify,
                                  gpointer user_data);
 
-/* A runner must be stopped before its last reference goes. */
-GstDLPackRunner *gdl_runner_ref (GstDLPackRunner *runner);
+/* A runner is an atomic GRcBox. It must be stopped before its last reference goes. */
 void gdl_runner_unref (GstDLPackRunner *runner);
 
 /* A GRefString. */

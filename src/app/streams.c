@@ -66,17 +66,6 @@ find_member (GstDLPackStreams *self, GstDLPackRunner *runner)
   return member && member->runner == runner ? member : NULL;
 }
 
-/* Returns the member's reference. */
-static GstDLPackRunner *
-forget (GstDLPackStreams *self, Member *member)
-{
-  GstDLPackRunner *runner = member->runner;
-
-  move_to (member, NULL);
-  g_hash_table_remove (self->members, gdl_runner_get_name (runner));
-  return runner;
-}
-
 static void
 give_turn (GstDLPackStreams *self, Member *member)
 {
@@ -133,7 +122,7 @@ add_member (GstDLPackStreams *self, GstDLPackRunner *runner, GError **error)
                      "A stream has that name already. Remove it first, or choose another name.");
   member = g_atomic_rc_box_new0 (Member);
   member->streams = self;
-  member->runner = gdl_runner_ref (runner);
+  member->runner = g_atomic_rc_box_acquire (runner);
   member->link.data = member;
   g_hash_table_insert (self->members, (gpointer)name, member);
   return TRUE;
@@ -152,7 +141,7 @@ gst_dlpack_streams_add_element (GstDLPackStreams *self, const gchar *name, GstEl
   g_return_val_if_fail (GST_IS_ELEMENT (source) && !GST_OBJECT_PARENT (source), FALSE);
   owned = gst_object_ref_sink (source);
   g_mutex_lock (&self->lock);
-  factory = self->factory ? gdl_pipeline_factory_ref (self->factory) : NULL;
+  factory = self->factory ? g_atomic_rc_box_acquire (self->factory) : NULL;
   g_mutex_unlock (&self->lock);
   if (!factory)
     return fail_as_closed (error);
@@ -238,7 +227,7 @@ find_runner (GstDLPackStreams *self, const gchar *name)
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
   Member *member = g_hash_table_lookup (self->members, name);
 
-  return member ? gdl_runner_ref (member->runner) : NULL;
+  return member ? g_atomic_rc_box_acquire (member->runner) : NULL;
 }
 
 gboolean
@@ -295,7 +284,7 @@ wait_for_turn (GstDLPackStreams *self, gint64 deadline)
 
     if (member) {
       move_to (member, NULL);
-      return gdl_runner_ref (member->runner);
+      return g_atomic_rc_box_acquire (member->runner);
     }
     if (now >= deadline)
       break;
@@ -320,8 +309,10 @@ take_turn (GstDLPackStreams *self, GstDLPackRunner *runner)
   g_mutex_lock (&self->lock);
   member = find_member (self, runner);
   is_member = member != NULL;
-  if (member && item && gst_dlpack_item_get_kind (item) == GST_DLPACK_ITEM_END) {
-    ended = forget (self, member);
+  if (member && item && item->kind == GST_DLPACK_ITEM_END) {
+    ended = member->runner;
+    move_to (member, NULL);
+    g_hash_table_remove (self->members, gdl_runner_get_name (runner));
   } else if (member && item) {
     give_turn (self, member);
   } else if (member && !member->queue && retry != G_MAXINT64) {
@@ -398,10 +389,9 @@ gst_dlpack_streams_close (GstDLPackStreams *self)
 GstDLPackStreams *
 gst_dlpack_streams_new (const gchar *description, GError **error)
 {
-  GdlPipelineFactory *factory;
+  GdlPipelineFactory *factory = gdl_pipeline_factory_new (description, error);
   GstDLPackStreams *self;
 
-  factory = gdl_pipeline_factory_new (description, error);
   if (!factory)
     return NULL;
   self = g_object_new (GST_TYPE_DLPACK_STREAMS, NULL);

@@ -10,7 +10,7 @@ if have_cuda
   have_cupti = cc.check_header('cupti_activity.h', dependencies: cupti_headers_dep)
 endif
 if have_cupti
-  core_sources += files('cupti-library.c', 'profiler.c')
+  core_sources += files('profiler.c')
   core_deps += cupti_headers_dep
 else
   core_sources += files('profiler-absent.c')

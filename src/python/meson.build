@@ -6,7 +6,7 @@ if not python_dep.found()
   subdir_done()
 endif
 
-# The extension. A new file defines one GdlPyBinding, which native/module.c lists.
+# The extension. A new type defines one GdlPyBinding, which native/module.c lists.
 native_sources = files(
   'native/capsule.c',
   'native/element.c',

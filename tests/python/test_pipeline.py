@@ -344,7 +344,7 @@ def test_an_object_has_the_tensors_that_a_stock_element_gave_it():
     )
     analytics.gst_analytics_relation_meta_set_relation(meta, contains, box[0], tensor[0])
 
-    (found,) = Frame(_native.sample_from_address(buffer.value, None)).objects
+    (found,) = Frame(_native.Sample.from_address(buffer.value, None)).objects
     gst.gst_mini_object_unref(buffer)
     assert found == Detection("cat", 0.5, (1, 2, 3, 4))
     assert found.tensors["embedding"].numpy().tolist() == [list(b"abc")]

@@ -303,7 +303,7 @@ def test_other_errors_do_not_repeat_a_secret(tmp_path):
         assert "host/door" in text and "hunter2" not in text
 
 
-@pytest.mark.skipif(_native.element_properties("souphttpsrc") is None, reason="no souphttpsrc")
+@pytest.mark.skipif(_native.Element.properties("souphttpsrc") is None, reason="no souphttpsrc")
 def test_a_stock_sources_error_does_not_repeat_a_secret():
     with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()

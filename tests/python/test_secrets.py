@@ -18,7 +18,7 @@ SECRET = "s3cret"
 
 def name_of(uri):
     """Nothing is opened for this."""
-    source = _native.parse("dlpackurisrc name=source").bin().child("source")
+    source = _native.Pipeline.parse("dlpackurisrc name=source").bin().child("source")
     source.set("uri", uri)
     assert source.get("uri") == source.get("stream-name")
     return source.get("stream-name")

@@ -37,8 +37,8 @@ struct GdlBatcher {
   guint64 n_frames, n_batches;
 };
 
-static GdlBatcher *
-batcher_new (GdlPool *pool, guint rows, guint clip, guint depth)
+GdlBatcher *
+gdl_batcher_new (GdlPool *pool, guint rows, guint clip, guint depth)
 {
   GdlBatcher *batcher = g_atomic_rc_box_new0 (GdlBatcher);
 
@@ -53,16 +53,9 @@ batcher_new (GdlPool *pool, guint rows, guint clip, guint depth)
 }
 
 GdlBatcher *
-gdl_batcher_new (GdlDevice *device, guint rows, guint clip, guint depth)
-{
-  /* It has no limit, because the user may hold any number of batches. */
-  return batcher_new (gdl_pool_new (device, GDL_SPACE_DEVICE, 0), rows, clip, depth);
-}
-
-GdlBatcher *
 gdl_batcher_new_for_one (GdlPool *pool, guint rows)
 {
-  GdlBatcher *batcher = batcher_new (pool, rows, 0, 1);
+  GdlBatcher *batcher = gdl_batcher_new (pool, rows, 0, 1);
 
   batcher->is_for_one = TRUE;
   return batcher;

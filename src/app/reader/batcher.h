@@ -17,8 +17,8 @@ typedef struct {
   guint length; /* the slots that committing it accounts for */
 } GdlSpan;
 
-/* A @clip of 0 is no clips. At most @depth batches are being filled or are waiting. */
-GdlBatcher *gdl_batcher_new (GdlDevice *device, guint rows, guint clip, guint depth);
+/* Takes @pool. A @clip of 0 is no clips. At most @depth batches are being filled or are waiting. */
+GdlBatcher *gdl_batcher_new (GdlPool *pool, guint rows, guint clip, guint depth);
 
 /* For a single batch, which is all reserved at once. @pool is borrowed until the batcher stops. */
 GdlBatcher *gdl_batcher_new_for_one (GdlPool *pool, guint rows);

@@ -44,7 +44,7 @@ gdl_reader_context_clear (GdlReaderContext *context)
   g_clear_pointer (&context->transfer, gdl_transfer_free);
   g_clear_pointer (&context->counter, gdl_copy_counter_unref);
   g_clear_pointer (&context->warnings, g_async_queue_unref);
-  gdl_transform_clear (&context->transform);
+  g_clear_pointer (&context->transform.colorimetry, g_free);
 }
 
 gchar *

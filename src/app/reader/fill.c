@@ -14,15 +14,10 @@
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackreader", "Reading sources into batches")
 
+/* One decoder's. Each begins as a copy of one that has only the first two. */
 typedef struct {
   GdlFill *fill;
   GdlSlots *slots; /* NULL where frames come in order */
-} Shared;
-
-/* One decoder's. */
-typedef struct {
-  GdlFill *fill;
-  GdlSlots *slots;
   GdlWriter *writer;
   GdlFrameFormat format;
   GdlVideo video;
@@ -48,12 +43,11 @@ gdl_fill_share_device (GdlFill *fill, GdlIndex *index, guint n_sources)
 static gpointer
 open_output (gpointer data, GError **error)
 {
-  const Shared *shared = data;
-  GdlWriter *writer = gdl_writer_new (shared->fill->context, shared->slots, error);
-  const Output output = {shared->fill, shared->slots, writer};
+  Output output = *(const Output *)data;
 
+  output.writer = gdl_writer_new (output.fill->context, output.slots, error);
   gdl_audit_note_start ();
-  return writer ? g_memdup2 (&output, sizeof output) : NULL;
+  return output.writer ? g_memdup2 (&output, sizeof output) : NULL;
 }
 
 static void
@@ -82,7 +76,7 @@ flush_output (gpointer output, GError **error)
 static void
 abort_outputs (gpointer shared)
 {
-  gdl_slots_abort (((Shared *)shared)->slots);
+  gdl_slots_abort (((Output *)shared)->slots);
 }
 
 static guint
@@ -155,7 +149,7 @@ gdl_fill_run (GdlFill *fill, GdlPlan *plan, GError **error)
 {
   static const GdlParallelSink sink = {
       {count_surfaces, take_frame}, open_output, flush_output, close_output, abort_outputs};
-  Shared shared = {fill, fill->n_decoders > 1 || fill->rows ? gdl_slots_new (fill->context->batcher)
+  Output shared = {fill, fill->n_decoders > 1 || fill->rows ? gdl_slots_new (fill->context->batcher)
                                                             : NULL};
   g_autoptr (GError) failure = NULL;
   const gboolean is_done =

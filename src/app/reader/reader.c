@@ -113,23 +113,6 @@ gst_dlpack_reader_set_stream (GstDLPackReader *self, guint source, GInputStream 
   return TRUE;
 }
 
-static gboolean
-check_can_start (GstDLPackReader *self, GError **error)
-{
-  if (self->workers || self->ended)
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "A reader starts only once. Make a new one.");
-  if (!self->sources.locations || !self->sources.locations[0])
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "The list of sources is empty. Give at least one path or URI.");
-  return TRUE;
-}
-
-static guint
-get_count (const GstDLPackReader *self, GdlReaderOption option)
-{
-  return g_value_get_uint (&self->options[option]);
-}
-
 gboolean
 gst_dlpack_reader_start (GstDLPackReader *self, GError **error)
 {
@@ -141,8 +124,14 @@ gst_dlpack_reader_start (GstDLPackReader *self, GError **error)
   g_return_val_if_fail (GST_IS_DLPACK_READER (self), FALSE);
   locker = lock (self, error);
   context = &self->context;
-  if (!locker || !check_can_start (self, error) ||
-      !gdl_reader_options_settle (self->options, context, error))
+  if (!locker)
+    return FALSE;
+  if (self->workers || self->ended)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "A reader starts only once. Make a new one.");
+  if (!self->sources.locations || !self->sources.locations[0])
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "The list of sources is empty. Give at least one path or URI.");
+  if (!gdl_reader_options_settle (self->options, context, error))
     return FALSE;
   g_clear_pointer (&self->sources.order, g_array_unref);
   self->sources.order = gdl_reader_options_order (self->options, context,
@@ -151,18 +140,21 @@ gst_dlpack_reader_start (GstDLPackReader *self, GError **error)
       !gdl_reader_context_open (context, self->settings, "The reader", error))
     return FALSE;
 
-  scheduler =
-      gdl_source_scheduler_new (self->sources.order->len, get_count (self, GDL_READER_MAX_OPEN),
-                                gdl_device_is_cuda (context->device));
+  scheduler = gdl_source_scheduler_new (self->sources.order->len,
+                                        g_value_get_uint (&self->options[GDL_READER_MAX_OPEN]),
+                                        gdl_device_is_cuda (context->device));
   /* Even an empty share has a worker, which ends the reading. */
   n_at_once = CLAMP (scheduler->n_sources, 1, scheduler->max_open);
-  rows = get_count (self, GDL_READER_BATCH);
+  rows = g_value_get_uint (&self->options[GDL_READER_BATCH]);
   /* A source that is writing a clip occupies a row, and all open sources should have one. */
-  depth = get_count (self, GDL_READER_PREFETCH) + (context->clip ? (n_at_once - 1) / rows : 0);
+  depth = g_value_get_uint (&self->options[GDL_READER_PREFETCH]) +
+          (context->clip ? (n_at_once - 1) / rows : 0);
   GST_INFO ("batches of %u rows, of which %u are made ahead: prefetch%s", rows, depth,
             context->clip ? ", and a row for each open source's clip" : "");
   context->skips_broken &= self->sources.order->len > 1;
-  context->batcher = gdl_batcher_new (context->device, rows, context->clip, depth);
+  /* The pool has no limit, because the user may hold any number of batches. */
+  context->batcher = gdl_batcher_new (gdl_pool_new (context->device, GDL_SPACE_DEVICE, 0), rows,
+                                      context->clip, depth);
   self->workers = gdl_reader_workers_new (context, &self->sources, scheduler, n_at_once);
   return TRUE;
 }
@@ -298,24 +290,21 @@ gst_dlpack_reader_get_property (GObject *object, guint id, GValue *value, GParam
 }
 
 static void
-clear (GstDLPackReader *self)
-{
-  g_clear_pointer (&self->workers, gdl_reader_workers_free);
-  gdl_reader_context_clear (&self->context);
-  gdl_settings_free (self->settings);
-  for (guint id = 0; id < GDL_READER_N_OPTIONS; id++)
-    g_value_unset (&self->options[id]);
-  g_strfreev (self->sources.locations);
-  g_hash_table_unref (self->sources.streams);
-  g_clear_pointer (&self->sources.order, g_array_unref);
-  g_mutex_clear (&self->lock);
-}
-
-static void
 gst_dlpack_reader_finalize (GObject *object)
 {
-  if (gst_dlpack_reader_check_process (GST_DLPACK_READER (object), NULL))
-    clear (GST_DLPACK_READER (object));
+  GstDLPackReader *self = GST_DLPACK_READER (object);
+
+  if (gst_dlpack_reader_check_process (self, NULL)) {
+    g_clear_pointer (&self->workers, gdl_reader_workers_free);
+    gdl_reader_context_clear (&self->context);
+    gdl_settings_free (self->settings);
+    for (guint id = 0; id < GDL_READER_N_OPTIONS; id++)
+      g_value_unset (&self->options[id]);
+    g_strfreev (self->sources.locations);
+    g_hash_table_unref (self->sources.streams);
+    g_clear_pointer (&self->sources.order, g_array_unref);
+    g_mutex_clear (&self->lock);
+  }
   G_OBJECT_CLASS (gst_dlpack_reader_parent_class)->finalize (object);
 }
 

@@ -59,10 +59,3 @@ void gdl_reader_source_cancel (GdlReaderSource *source);
 
 /* Its copy counts. */
 GstStructure *gdl_reader_source_get_stats (GdlReaderSource *source);
-
-/* Passes @text on to the reader, and keeps it for the report. */
-void gdl_reader_source_warn (gpointer source, const gchar *text);
-
-/* source-pipeline.c, on the reading thread: for a camera, a playlist, and any URI but HTTP's. */
-void gdl_reader_source_start_pipeline (GdlReaderSource *source);
-void gdl_reader_source_run_pipeline (GdlReaderSource *source);

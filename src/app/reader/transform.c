@@ -75,12 +75,6 @@ gdl_transform_settle (GdlTransform *self, const GdlSettings *stated, GError **er
          gdl_roi_settle (&self->roi, settings, error);
 }
 
-void
-gdl_transform_clear (GdlTransform *self)
-{
-  g_clear_pointer (&self->colorimetry, g_free);
-}
-
 gboolean
 gdl_transform_parse_crop (GdlTransform *self, const gchar *text, GError **error)
 {

@@ -11,7 +11,7 @@ typedef struct {
   GdlPreprocessConfig config;
   gboolean keeps_size; /* each frame has the size at which a player shows it */
   GdlRect roi;
-  gchar *colorimetry;
+  gchar *colorimetry;            /* for its owner to free */
   gdouble least_area, most_area; /* of a random crop, as shares of the picture's; 0 for none */
   gdouble flip_chance;
 } GdlTransform;
@@ -19,7 +19,6 @@ typedef struct {
 /* Leaves the random choices as they are. */
 gboolean gdl_transform_settle (GdlTransform *transform, const GdlSettings *settings,
                                GError **error);
-void gdl_transform_clear (GdlTransform *transform);
 
 /* @text is `least,most`, or NULL for no crops. */
 gboolean gdl_transform_parse_crop (GdlTransform *transform, const gchar *text, GError **error);

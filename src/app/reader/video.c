@@ -338,15 +338,6 @@ fetch (GstDLPackVideo *self, const guint64 *numbers, guint count, GError **error
   return batch;
 }
 
-/* Its other dimensions are those of the first frame, which only decoding tells for certain. */
-static GstDLPackBatch *
-fetch_none (GstDLPackVideo *self, GError **error)
-{
-  g_autoptr (GstDLPackBatch) first = fetch (self, &(guint64){0}, 1, error);
-
-  return first ? gdl_batch_new (gdl_memory_slice (first->memory, 0, 0), 1) : NULL;
-}
-
 GstDLPackBatch *
 gst_dlpack_video_get_frames (GstDLPackVideo *self, const guint64 *numbers, guint n_numbers,
                              GError **error)
@@ -367,7 +358,12 @@ gst_dlpack_video_get_frames (GstDLPackVideo *self, const guint64 *numbers, guint
                 self->name, self->n_frames);
       return NULL;
     }
-  return n_numbers > 0 ? fetch (self, numbers, n_numbers, error) : fetch_none (self, error);
+  if (n_numbers > 0)
+    return fetch (self, numbers, n_numbers, error);
+
+  /* An empty batch has the other dimensions of the first frame, which only decoding tells. */
+  g_autoptr (GstDLPackBatch) first = fetch (self, &(guint64){0}, 1, error);
+  return first ? gdl_batch_new (gdl_memory_slice (first->memory, 0, 0), 1) : NULL;
 }
 
 gchar *
@@ -377,24 +373,21 @@ gst_dlpack_video_pop_warning (GstDLPackVideo *self)
 }
 
 static void
-clear (GstDLPackVideo *self)
-{
-  g_clear_pointer (&self->index, gdl_index_free);
-  g_clear_pointer (&self->input, gdl_input_free);
-  g_clear_pointer (&self->pool, gdl_pool_free);
-  gdl_reader_context_clear (&self->context);
-  gst_clear_structure (&self->description);
-  g_mutex_clear (&self->lock);
-  g_free (self->location);
-  g_free (self->name);
-  g_free (self->damage);
-}
-
-static void
 gst_dlpack_video_finalize (GObject *object)
 {
-  if (gst_dlpack_video_check_process (GST_DLPACK_VIDEO (object), NULL))
-    clear (GST_DLPACK_VIDEO (object));
+  GstDLPackVideo *self = GST_DLPACK_VIDEO (object);
+
+  if (gst_dlpack_video_check_process (self, NULL)) {
+    g_clear_pointer (&self->index, gdl_index_free);
+    g_clear_pointer (&self->input, gdl_input_free);
+    g_clear_pointer (&self->pool, gdl_pool_free);
+    gdl_reader_context_clear (&self->context);
+    gst_clear_structure (&self->description);
+    g_mutex_clear (&self->lock);
+    g_free (self->location);
+    g_free (self->name);
+    g_free (self->damage);
+  }
   G_OBJECT_CLASS (gst_dlpack_video_parent_class)->finalize (object);
 }
 

@@ -58,7 +58,7 @@ class Frame:
     def from_buffer(buffer: Any, caps: Any = None) -> Frame:
         """Views a PyGObject `Gst.Buffer`. Planes need its `caps`, as `Gst.Caps` or as text."""
         text = caps if caps is None or isinstance(caps, str) else caps.to_string()
-        return Frame(_native.sample_from_address(_boxed_address(buffer, "GstBuffer"), text))
+        return Frame(_native.Sample.from_address(_boxed_address(buffer, "GstBuffer"), text))
 
     @property
     def caps(self) -> str | None:

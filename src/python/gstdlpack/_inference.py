@@ -14,10 +14,9 @@ from typing import Any, Protocol
 from . import _native
 from ._description import quote, to_text
 from ._errors import PipelineError, PipelineWarning
-from ._parts import Job, Part, Splitter
+from ._parts import Job, Part, Splitter, Tracker
 from ._pipeline import Message, Pipeline
 from ._streams import Streams
-from ._tracker import Tracker
 
 _LARGEST_COUNT = (1 << 31) - 1
 _TICK, _TICK_WHILE_INDEXING = 0.1, 0.005
@@ -36,13 +35,13 @@ class Property:
 
 
 def properties_of(element: str) -> list[Property]:
-    listed = [Property(*fields) for fields in _native.element_properties(element) or []]
+    listed = [Property(*fields) for fields in _native.Element.properties(element) or []]
     return [each for each in listed if each.name not in _NOT_FOR_USERS.get(element, ())]
 
 
 def check(element: str, properties: Mapping[str, object]) -> None:
     """Refuses a wrong name or value now, and not once for each input when it starts."""
-    sample = _native.parse(f"{element} name={element}").bin().child(element)
+    sample = _native.Pipeline.parse(f"{element} name={element}").bin().child(element)
     for name, value in properties.items():
         sample.set(name, to_text(value))
 
@@ -183,7 +182,7 @@ class Inference:
     def run(self, jobs: Sequence[Job], listener: Listener) -> None:
         """Returns when every job has ended. If `listener` raises, the jobs are dropped."""
         self._listener, self._jobs = listener, jobs
-        self._scheduler = _native.scheduler_new(len(jobs), self._max_open, self._on_gpu)
+        self._scheduler = _native.Scheduler.new(len(jobs), self._max_open, self._on_gpu)
         if self.tracks and all(map(self._is_worth_splitting, jobs)):
             self._streams = self._make_streams(self._settings.describe_results())
         try:

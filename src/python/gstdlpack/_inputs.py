@@ -75,7 +75,7 @@ def _as_text(location: str) -> str:
 
 def without_password(uri: str) -> str:
     """By dlpackurisrc's own rule, so that every message has the same name."""
-    source = _native.parse("dlpackurisrc name=source").bin().child("source")
+    source = _native.Pipeline.parse("dlpackurisrc name=source").bin().child("source")
     source.set("uri", _as_text(uri))
     return str(source.get("stream-name"))
 

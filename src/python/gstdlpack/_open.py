@@ -207,19 +207,13 @@ def open(
     """
     listed = _locations.list_sources(sources)
     encoded = [_locations.encode(source) for source in listed]
-    counts = {
-        "batch": batch,
-        "clip": clip,
-        "every": every,
-        "sample": sample,
-        "max_open": max_open,
-        "prefetch": prefetch,
-    }
+    counts = {"batch": batch, "clip": clip, "every": every, "sample": sample}
+    counts |= {"max_open": max_open, "prefetch": prefetch}
     properties |= {name: _count(name, value) for name, value in counts.items() if value is not None}
     if isinstance(seed := properties.get("seed"), Integral) and int(seed) > 0:
         properties["seed"] = int(seed) % _N_SEEDS
     settings = to_settings("open", list_settings(), size, properties | {"on_error": on_error})
-    native = _native.reader_new([location for location, _ in encoded])
+    native = _native.Reader.new([location for location, _ in encoded])
     for index, (_, file) in enumerate(encoded):
         if file:
             native.set_file(index, file)
@@ -231,7 +225,7 @@ def open(
 
 def list_settings(element: str | None = None) -> set[str]:
     """Those of an element, or else of the reader."""
-    return {name for name, *_ in _native.element_properties(element) or []}
+    return {name for name, *_ in _native.Element.properties(element) or []}
 
 
 def to_settings(
@@ -258,10 +252,9 @@ def _count(name: str, value: Any) -> int:
 
 
 def _settle_size(size: Any, stated: dict[str, Any]) -> dict[str, int]:
-    has_sides = "width" in stated or "height" in stated
     if size is None:
         return {}
-    if has_sides:
+    if "width" in stated or "height" in stated:
         raise TypeError("size contradicts width and height; pass only size=(height, width)")
     sides = list(size) if isinstance(size, Iterable) and not isinstance(size, str) else [size] * 2
     if len(sides) != 2:

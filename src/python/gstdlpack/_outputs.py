@@ -102,7 +102,7 @@ def encoder_settings(source: Input, output: Output, sound_end: object) -> dict[s
 def check_encoders(paths: Iterable[Path]) -> None:
     for description in {encoder(path) for path in paths}:
         for element in re.findall(r"(?:^|! )(\w+)(?= |$)", description):
-            if _native.element_properties(element) is None:
+            if _native.Element.properties(element) is None:
                 raise ValueError(
                     f"--video needs GStreamer's {element}. Install its good and ugly plugins."
                 )

@@ -20,12 +20,13 @@ from ._errors import PipelineWarning
 from ._frame import Frame
 from ._inputs import Input
 from ._pipeline import Pipeline
-from ._tracker import Tracker
 
 _MOST_PARTS = 32
 _MOST_BYTES_IN_MEMORY = 4 << 20
 # Results that wait for a tracker cannot go to a file.
 _MOST_RESULTS_IN_PART = 2000
+# Waiting for each line of a tracker would leave the two threads taking turns.
+_MOST_UNDER_WAY = 32
 _SELECTING = ("start", "end", "max-fps", "keyframes-only", "video-track", "every")
 
 
@@ -93,6 +94,31 @@ class Part:
         self.is_dropped = True
         self.results = []
         self._lines.close()
+
+
+class Tracker:
+    """Turns what dlpackresults gives into lines, for all the parts of a file in their order."""
+
+    def __init__(self, description: str, name: str) -> None:
+        lines = f"dlpackjson stream-name={quote(name)}"
+        self._pipeline = Pipeline(
+            f"appsrc block=false ! {description} ! {lines} ! appsink sync=false"
+        )
+        self._n_under_way = 0
+
+    def push(self, results: Frame) -> Iterator[bytes]:
+        """Yields earlier frames' lines."""
+        self._pipeline.push(results, pts_ns=results.pts_ns)
+        self._n_under_way += 1
+        return self.drain(_MOST_UNDER_WAY)
+
+    def drain(self, n_left: int = 0) -> Iterator[bytes]:
+        while self._n_under_way > n_left and (line := self._pipeline.pull()) is not None:
+            self._n_under_way -= 1
+            yield line.data
+
+    def close(self) -> None:
+        self._pipeline.close()
 
 
 class Splitter:

@@ -60,7 +60,7 @@ class Pipeline:
         self, description: str, *, on_message: Callable[[Message], object] | None = None
     ) -> None:
         try:
-            self._native = _native.parse(description)
+            self._native = _native.Pipeline.parse(description)
         except ValueError as error:
             raise PipelineError(str(error)) from None
         self._bin = self._native.bin()

@@ -48,13 +48,13 @@ class Source:
         if isinstance(item, Frame):
             return item._forward(pts_ns)
         if isinstance(item, Mapping):
-            sample = _native.sample_new()
+            sample = _native.Sample.new()
             for name, tensor in item.items():
                 sample.add_tensor(name, as_tensor(tensor)._settled())
         else:
             pixels = as_tensor(item)
             video_format = video_format or self._format or _usual_format(pixels)
-            sample = _native.sample_from_memory(pixels._settled(), video_format)
+            sample = _native.Sample.from_memory(pixels._settled(), video_format)
         start, end = self._time_of(self._count), self._time_of(self._count + 1)
         sample.set_times(start if pts_ns is None else pts_ns, end - start or _UNKNOWN_TIME)
         return sample

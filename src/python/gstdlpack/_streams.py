@@ -36,7 +36,7 @@ class Streams:
         on_message: Callable[[str, Message], object] | None = None,
     ) -> None:
         try:
-            self._native = _native.streams_new(os.fsencode(description))
+            self._native = _native.Streams.new(os.fsencode(description))
         except (Error, ValueError) as error:
             raise PipelineError(str(error)) from None
         self._on_end = on_end

@@ -53,7 +53,7 @@ class Video:
         texts = [f"{name}={value}".encode() for name, value in settings.items()]
         location, self._bytes = _locations.encode(source)
         with self._reporting():
-            self._native: _native.Video | None = _native.video_open(location, self._bytes, texts)
+            self._native: _native.Video | None = _native.Video.open(location, self._bytes, texts)
         described = self._open().describe()
         self.width, self.height, self.fps = map(described.get, ("width", "height", "fps"))  # type: ignore[assignment]
         self.duration = described["duration-ns"] / 1e9

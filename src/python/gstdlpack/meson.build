@@ -27,7 +27,6 @@ package_files = [
   '_source.py',
   '_streams.py',
   '_tensor.py',
-  '_tracker.py',
   '_video.py',
   'cli.py',
   'mxnet.py',

@@ -106,8 +106,8 @@ lend (GstMemory *memory, gpointer stream, gboolean versioned, gboolean copied, G
   return wrap_versioned (managed, return_lent_versioned);
 }
 
-static PyObject *
-to_capsule (PyObject *module, PyObject *arguments)
+PyObject *
+gdl_py_to_capsule (PyObject *module, PyObject *arguments)
 {
   g_autoptr (GError) error = NULL;
   gpointer stream, managed;
@@ -127,8 +127,8 @@ to_capsule (PyObject *module, PyObject *arguments)
   return capsule;
 }
 
-static PyObject *
-from_capsule (PyObject *module, PyObject *arguments)
+PyObject *
+gdl_py_from_capsule (PyObject *module, PyObject *arguments)
 {
   g_autoptr (GError) error = NULL;
   gpointer stream, managed;
@@ -156,11 +156,3 @@ from_capsule (PyObject *module, PyObject *arguments)
   PyEval_RestoreThread (thread);
   return gdl_py_wrap (&gdl_py_memory, memory, error);
 }
-
-static PyMethodDef functions[] = {
-    {"to_capsule", to_capsule, METH_VARARGS},
-    {"from_capsule", from_capsule, METH_VARARGS},
-    {NULL},
-};
-
-GdlPyBinding gdl_py_capsule = {.functions = functions};

@@ -173,7 +173,7 @@ list_specs (const gchar *factory)
 }
 
 static PyObject *
-element_properties (PyObject *module, PyObject *arguments)
+element_properties (PyObject *no_self, PyObject *arguments)
 {
   g_autofree GParamSpec **specs = NULL;
   const gchar *factory;
@@ -198,6 +198,7 @@ element_properties (PyObject *module, PyObject *arguments)
 }
 
 static PyMethodDef methods[] = {
+    {"properties", element_properties, METH_VARARGS | METH_STATIC},
     {"child", (PyCFunction)element_child, METH_VARARGS},
     {"has_output", (PyCFunction)element_has_output, METH_NOARGS},
     {"get", (PyCFunction)element_get, METH_VARARGS},
@@ -207,14 +208,4 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-static PyMethodDef functions[] = {
-    {"element_properties", element_properties, METH_VARARGS},
-    {NULL},
-};
-
-GdlPyBinding gdl_py_element = {
-    .type_name = "gstdlpack._native.Element",
-    .release = gst_object_unref,
-    .methods = methods,
-    .functions = functions,
-};
+GdlPyBinding gdl_py_element = {"gstdlpack._native.Element", gst_object_unref, methods};

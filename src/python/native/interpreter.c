@@ -92,8 +92,8 @@ gdl_py_release (gpointer object)
   gdl_py_call_while_alive (drop_reference, object);
 }
 
-static PyObject *
-shut_down (PyObject *module, PyObject *unused)
+PyObject *
+gdl_py_shut_down (PyObject *module, PyObject *unused)
 {
   PyThreadState *thread = PyEval_SaveThread ();
 
@@ -105,10 +105,3 @@ shut_down (PyObject *module, PyObject *unused)
   PyEval_RestoreThread (thread);
   Py_RETURN_NONE;
 }
-
-static PyMethodDef functions[] = {
-    {"shut_down", shut_down, METH_NOARGS},
-    {NULL},
-};
-
-GdlPyBinding gdl_py_interpreter = {.functions = functions};

@@ -100,7 +100,7 @@ to_sizes (PyObject *tuple)
 }
 
 static PyObject *
-wrap (PyObject *module, PyObject *arguments)
+wrap (PyObject *no_self, PyObject *arguments)
 {
   g_autoptr (GArray) shape = NULL, strides = NULL;
   g_autoptr (GError) error = NULL;
@@ -135,6 +135,7 @@ wrap (PyObject *module, PyObject *arguments)
 }
 
 static PyMethodDef methods[] = {
+    {"wrap", wrap, METH_VARARGS | METH_STATIC},
     {"describe", (PyCFunction)memory_describe, METH_NOARGS},
     {"wait", (PyCFunction)memory_wait, METH_O},
     {"record_stream", (PyCFunction)memory_record_stream, METH_O},
@@ -143,14 +144,5 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-static PyMethodDef functions[] = {
-    {"wrap", wrap, METH_VARARGS},
-    {NULL},
-};
-
-GdlPyBinding gdl_py_memory = {
-    .type_name = "gstdlpack._native.Memory",
-    .release = (GDestroyNotify)gst_mini_object_unref,
-    .methods = methods,
-    .functions = functions,
-};
+GdlPyBinding gdl_py_memory = {"gstdlpack._native.Memory", (GDestroyNotify)gst_mini_object_unref,
+                              methods};

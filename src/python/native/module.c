@@ -8,31 +8,21 @@
 
 static PyObject *error_type;
 
-static PyObject *
-exception_for (const GError *error)
-{
-  if (error->domain != GST_DLPACK_ERROR)
-    return error_type;
-  switch (error->code) {
-    case GST_DLPACK_ERROR_INVALID:
-      return PyExc_ValueError;
-    case GST_DLPACK_ERROR_NOT_FOUND:
-      return PyExc_KeyError;
-    case GST_DLPACK_ERROR_UNSUPPORTED:
-      return PyExc_BufferError;
-    case GST_DLPACK_ERROR_NO_MEMORY:
-      return PyExc_MemoryError;
-    default:
-      return error_type;
-  }
-}
-
 PyObject *
 gdl_py_raise (const GError *error)
 {
   g_autofree gchar *text = gst_dlpack_redact_uris (error->message);
+  PyObject *type = error_type;
 
-  return PyErr_Format (exception_for (error), "%s", text);
+  if (g_error_matches (error, GST_DLPACK_ERROR, GST_DLPACK_ERROR_INVALID))
+    type = PyExc_ValueError;
+  else if (g_error_matches (error, GST_DLPACK_ERROR, GST_DLPACK_ERROR_NOT_FOUND))
+    type = PyExc_KeyError;
+  else if (g_error_matches (error, GST_DLPACK_ERROR, GST_DLPACK_ERROR_UNSUPPORTED))
+    type = PyExc_BufferError;
+  else if (g_error_matches (error, GST_DLPACK_ERROR, GST_DLPACK_ERROR_NO_MEMORY))
+    type = PyExc_MemoryError;
+  return PyErr_Format (type, "%s", text);
 }
 
 PyObject *
@@ -86,10 +76,6 @@ add_binding (PyObject *module, GdlPyBinding *binding)
       .slots = (PyType_Slot[]){{Py_tp_dealloc, dealloc}, {Py_tp_methods, binding->methods}, {0}},
   };
 
-  if (PyModule_AddFunctions (module, binding->functions) < 0)
-    return FALSE;
-  if (!binding->type_name)
-    return TRUE;
   binding->type = (PyTypeObject *)PyType_FromSpec (&spec);
   return binding->type && PyModule_AddType (module, binding->type) == 0;
 }
@@ -163,6 +149,9 @@ static PyMethodDef functions[] = {
     {"audit_stop", audit_stop, METH_VARARGS},
     {"copy_stats", copy_stats, METH_NOARGS},
     {"redact_uris", redact_uris, METH_VARARGS},
+    {"to_capsule", gdl_py_to_capsule, METH_VARARGS},
+    {"from_capsule", gdl_py_from_capsule, METH_VARARGS},
+    {"shut_down", gdl_py_shut_down, METH_NOARGS},
     {NULL},
 };
 
@@ -179,8 +168,8 @@ PyMODINIT_FUNC
 PyInit__native (void)
 {
   static GdlPyBinding *const bindings[] = {
-      &gdl_py_capsule, &gdl_py_element, &gdl_py_interpreter, &gdl_py_memory,  &gdl_py_pipeline,
-      &gdl_py_reader,  &gdl_py_sample,  &gdl_py_scheduler,   &gdl_py_streams, &gdl_py_video,
+      &gdl_py_element, &gdl_py_memory,    &gdl_py_pipeline, &gdl_py_reader,
+      &gdl_py_sample,  &gdl_py_scheduler, &gdl_py_streams,  &gdl_py_video,
   };
   PyObject *module = start_gstreamer () ? PyModule_Create (&definition) : NULL;
 

@@ -22,17 +22,16 @@
   }                                               \
   G_STMT_END
 
-/* What one file adds to the module: functions, and maybe a type that only C code can instantiate.
- */
+/* A type of the module, which only C code can instantiate. */
 typedef struct {
   const gchar *type_name;
   GDestroyNotify release; /* of what an instance wraps; called without the GIL */
-  PyMethodDef *methods, *functions;
+  PyMethodDef *methods;
   PyTypeObject *type; /* made as the module loads, and never released */
 } GdlPyBinding;
 
-extern GdlPyBinding gdl_py_capsule, gdl_py_element, gdl_py_interpreter, gdl_py_memory,
-    gdl_py_pipeline, gdl_py_reader, gdl_py_sample, gdl_py_scheduler, gdl_py_streams, gdl_py_video;
+extern GdlPyBinding gdl_py_element, gdl_py_memory, gdl_py_pipeline, gdl_py_reader, gdl_py_sample,
+    gdl_py_scheduler, gdl_py_streams, gdl_py_video;
 
 typedef struct GdlPySample GdlPySample;
 
@@ -67,7 +66,14 @@ PyObject *gdl_py_wrap (const GdlPyBinding *binding, gpointer wrapped, const GErr
 /* What @object wraps, borrowed. NULL with an exception where it is of another type. */
 gpointer gdl_py_unwrap (const GdlPyBinding *binding, PyObject *object);
 
+/* capsule.c */
+
+PyObject *gdl_py_to_capsule (PyObject *module, PyObject *arguments);
+PyObject *gdl_py_from_capsule (PyObject *module, PyObject *arguments);
+
 /* interpreter.c */
+
+PyObject *gdl_py_shut_down (PyObject *module, PyObject *unused);
 
 /* With the GIL: calls @function without it, out of sight of any exception being raised. */
 void gdl_py_drop (GDestroyNotify function, gpointer data);

@@ -6,7 +6,7 @@
 #include "native.h"
 
 static PyObject *
-parse (PyObject *module, PyObject *arguments)
+parse (PyObject *no_self, PyObject *arguments)
 {
   g_autoptr (GError) error = NULL;
   const gchar *description;
@@ -41,25 +41,21 @@ pipeline_bin (GdlPyObject *self, PyObject *unused)
 }
 
 static PyObject *
-ask (GdlPyObject *self, gboolean (*function) (GstDLPackRunner *runner))
-{
-  PyThreadState *thread = PyEval_SaveThread ();
-  const gboolean answer = function (self->runner);
-
-  PyEval_RestoreThread (thread);
-  return PyBool_FromLong (answer);
-}
-
-static PyObject *
 pipeline_start (GdlPyObject *self, PyObject *unused)
 {
-  return ask (self, gst_dlpack_runner_start);
+  gboolean answer;
+
+  GDL_PY_WITHOUT_GIL (answer = gst_dlpack_runner_start (self->runner));
+  return PyBool_FromLong (answer);
 }
 
 static PyObject *
 pipeline_has_ended (GdlPyObject *self, PyObject *unused)
 {
-  return ask (self, gst_dlpack_runner_has_ended);
+  gboolean answer;
+
+  GDL_PY_WITHOUT_GIL (answer = gst_dlpack_runner_has_ended (self->runner));
+  return PyBool_FromLong (answer);
 }
 
 static PyObject *
@@ -138,6 +134,7 @@ pipeline_error (GdlPyObject *self, PyObject *unused)
 }
 
 static PyMethodDef methods[] = {
+    {"parse", parse, METH_VARARGS | METH_STATIC},
     {"elements", (PyCFunction)pipeline_elements, METH_NOARGS},
     {"bin", (PyCFunction)pipeline_bin, METH_NOARGS},
     {"start", (PyCFunction)pipeline_start, METH_NOARGS},
@@ -152,14 +149,5 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-static PyMethodDef functions[] = {
-    {"parse", parse, METH_VARARGS},
-    {NULL},
-};
-
-GdlPyBinding gdl_py_pipeline = {
-    .type_name = "gstdlpack._native.Pipeline",
-    .release = (GDestroyNotify)gst_dlpack_runner_free,
-    .methods = methods,
-    .functions = functions,
-};
+GdlPyBinding gdl_py_pipeline = {"gstdlpack._native.Pipeline",
+                                (GDestroyNotify)gst_dlpack_runner_free, methods};

@@ -6,7 +6,7 @@
 #include "native.h"
 
 static PyObject *
-reader_new (PyObject *module, PyObject *arguments)
+reader_new (PyObject *no_self, PyObject *arguments)
 {
   g_auto (GStrv) sources = NULL;
   GstDLPackReader *reader;
@@ -126,6 +126,7 @@ reader_stop (GdlPyObject *self, PyObject *unused)
 }
 
 static PyMethodDef methods[] = {
+    {"new", reader_new, METH_VARARGS | METH_STATIC},
     {"set_file", (PyCFunction)reader_set_file, METH_VARARGS},
     {"configure", (PyCFunction)reader_configure, METH_VARARGS},
     {"start", (PyCFunction)reader_start, METH_NOARGS},
@@ -138,14 +139,4 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-static PyMethodDef functions[] = {
-    {"reader_new", reader_new, METH_VARARGS},
-    {NULL},
-};
-
-GdlPyBinding gdl_py_reader = {
-    .type_name = "gstdlpack._native.Reader",
-    .release = g_object_unref,
-    .methods = methods,
-    .functions = functions,
-};
+GdlPyBinding gdl_py_reader = {"gstdlpack._native.Reader", g_object_unref, methods};

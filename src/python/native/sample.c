@@ -152,7 +152,7 @@ sample_data (GdlPyObject *self, PyObject *unused)
 }
 
 static PyObject *
-sample_from_memory (PyObject *module, PyObject *arguments)
+sample_from_memory (PyObject *no_self, PyObject *arguments)
 {
   g_autoptr (GError) error = NULL;
   GstVideoFormat format;
@@ -178,7 +178,7 @@ sample_from_memory (PyObject *module, PyObject *arguments)
 }
 
 static PyObject *
-sample_new (PyObject *module, PyObject *unused)
+sample_new (PyObject *no_self, PyObject *unused)
 {
   return gdl_py_from_sample (gst_buffer_new (), gst_caps_new_empty_simple ("application/x-dlpack"));
 }
@@ -226,7 +226,7 @@ sample_share (GdlPyObject *self, PyObject *unused)
 
 /* The address is that of a GstBuffer which the caller keeps alive. */
 static PyObject *
-sample_from_address (PyObject *module, PyObject *arguments)
+sample_from_address (PyObject *no_self, PyObject *arguments)
 {
   GstCaps *caps = NULL;
   const gchar *text;
@@ -243,6 +243,9 @@ sample_from_address (PyObject *module, PyObject *arguments)
 }
 
 static PyMethodDef methods[] = {
+    {"new", sample_new, METH_NOARGS | METH_STATIC},
+    {"from_memory", sample_from_memory, METH_VARARGS | METH_STATIC},
+    {"from_address", sample_from_address, METH_VARARGS | METH_STATIC},
     {"describe", (PyCFunction)sample_describe, METH_NOARGS},
     {"caps", (PyCFunction)sample_caps, METH_NOARGS},
     {"tensor_names", (PyCFunction)sample_tensor_names, METH_NOARGS},
@@ -256,16 +259,4 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-static PyMethodDef functions[] = {
-    {"sample_new", sample_new, METH_NOARGS},
-    {"sample_from_memory", sample_from_memory, METH_VARARGS},
-    {"sample_from_address", sample_from_address, METH_VARARGS},
-    {NULL},
-};
-
-GdlPyBinding gdl_py_sample = {
-    .type_name = "gstdlpack._native.Sample",
-    .release = sample_free,
-    .methods = methods,
-    .functions = functions,
-};
+GdlPyBinding gdl_py_sample = {"gstdlpack._native.Sample", sample_free, methods};

@@ -6,7 +6,7 @@
 #include "native.h"
 
 static PyObject *
-scheduler_new (PyObject *module, PyObject *arguments)
+scheduler_new (PyObject *no_self, PyObject *arguments)
 {
   int n_sources, max_open, on_gpu;
 
@@ -63,6 +63,7 @@ scheduler_may_split (GdlPyObject *self, PyObject *unused)
 }
 
 static PyMethodDef methods[] = {
+    {"new", scheduler_new, METH_VARARGS | METH_STATIC},
     {"open_next", (PyCFunction)scheduler_open_next, METH_NOARGS},
     {"update", (PyCFunction)scheduler_update, METH_VARARGS},
     {"close", (PyCFunction)scheduler_close, METH_VARARGS},
@@ -71,14 +72,4 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-static PyMethodDef functions[] = {
-    {"scheduler_new", scheduler_new, METH_VARARGS},
-    {NULL},
-};
-
-GdlPyBinding gdl_py_scheduler = {
-    .type_name = "gstdlpack._native.Scheduler",
-    .release = g_free,
-    .methods = methods,
-    .functions = functions,
-};
+GdlPyBinding gdl_py_scheduler = {"gstdlpack._native.Scheduler", g_free, methods};

@@ -6,7 +6,7 @@
 #include "native.h"
 
 static PyObject *
-streams_new (PyObject *module, PyObject *arguments)
+streams_new (PyObject *no_self, PyObject *arguments)
 {
   g_autoptr (GError) error = NULL;
   GstDLPackStreams *streams;
@@ -85,32 +85,26 @@ streams_seek (GdlPyObject *self, PyObject *arguments)
 }
 
 static PyObject *
-from_item (GstDLPackItem *item)
-{
-  GstCaps *caps;
-  GstBuffer *buffer = gst_dlpack_item_get_buffer (item, &caps);
-
-  return Py_BuildValue (
-      "(yNNN)", gst_dlpack_item_get_stream (item),
-      buffer ? gdl_py_from_sample (gst_buffer_ref (buffer), caps ? gst_caps_ref (caps) : NULL)
-             : Py_NewRef (Py_None),
-      gdl_py_from_message (gst_dlpack_item_get_message (item)),
-      PyBool_FromLong (gst_dlpack_item_get_kind (item) == GST_DLPACK_ITEM_END));
-}
-
-static PyObject *
 streams_next (GdlPyObject *self, PyObject *arguments)
 {
   GstDLPackItem *item;
   PyObject *result;
   GstClockTime timeout;
+  GstBuffer *buffer;
+  GstCaps *caps;
 
   if (!PyArg_ParseTuple (arguments, "O&", gdl_py_to_timeout, &timeout))
     return NULL;
   GDL_PY_WITHOUT_GIL (item = gst_dlpack_streams_next (self->streams, timeout));
   if (!item)
     Py_RETURN_NONE;
-  result = from_item (item);
+  buffer = gst_dlpack_item_get_buffer (item, &caps);
+  result = Py_BuildValue (
+      "(yNNN)", gst_dlpack_item_get_stream (item),
+      buffer ? gdl_py_from_sample (gst_buffer_ref (buffer), caps ? gst_caps_ref (caps) : NULL)
+             : Py_NewRef (Py_None),
+      gdl_py_from_message (gst_dlpack_item_get_message (item)),
+      PyBool_FromLong (gst_dlpack_item_get_kind (item) == GST_DLPACK_ITEM_END));
   gdl_py_drop ((GDestroyNotify)gst_dlpack_item_unref, item);
   return result;
 }
@@ -153,6 +147,7 @@ streams_close (GdlPyObject *self, PyObject *unused)
 }
 
 static PyMethodDef methods[] = {
+    {"new", streams_new, METH_VARARGS | METH_STATIC},
     {"add", (PyCFunction)streams_add, METH_VARARGS},
     {"remove", (PyCFunction)streams_remove, METH_VARARGS},
     {"end", (PyCFunction)streams_end, METH_VARARGS},
@@ -166,14 +161,4 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-static PyMethodDef functions[] = {
-    {"streams_new", streams_new, METH_VARARGS},
-    {NULL},
-};
-
-GdlPyBinding gdl_py_streams = {
-    .type_name = "gstdlpack._native.Streams",
-    .release = g_object_unref,
-    .methods = methods,
-    .functions = functions,
-};
+GdlPyBinding gdl_py_streams = {"gstdlpack._native.Streams", g_object_unref, methods};

@@ -15,7 +15,7 @@ raise_for (const GError *error)
 }
 
 static PyObject *
-video_open (PyObject *module, PyObject *arguments)
+video_open (PyObject *no_self, PyObject *arguments)
 {
   g_autoptr (GInputStream) stream = NULL;
   g_autoptr (GError) error = NULL;
@@ -95,6 +95,7 @@ video_pop_warning (GdlPyObject *self, PyObject *unused)
 }
 
 static PyMethodDef methods[] = {
+    {"open", video_open, METH_VARARGS | METH_STATIC},
     {"check_process", (PyCFunction)video_check_process, METH_NOARGS},
     {"describe", (PyCFunction)video_describe, METH_NOARGS},
     {"find_frame", (PyCFunction)video_find_frame, METH_VARARGS},
@@ -103,14 +104,4 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-static PyMethodDef functions[] = {
-    {"video_open", video_open, METH_VARARGS},
-    {NULL},
-};
-
-GdlPyBinding gdl_py_video = {
-    .type_name = "gstdlpack._native.Video",
-    .release = g_object_unref,
-    .methods = methods,
-    .functions = functions,
-};
+GdlPyBinding gdl_py_video = {"gstdlpack._native.Video", g_object_unref, methods};
