@@ -65,7 +65,7 @@ gdl_config_set_labels (GdlConfig *config, const gchar *origin, GdlLabels *labels
 {
   gdl_labels_free (config->labels);
   config->labels = labels;
-  gdl_labels_set_origin (labels, origin);
+  labels->origin = g_intern_string (origin);
 }
 
 void

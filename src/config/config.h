@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "backends/backend.h"
 #include "config/settings.h"
 
 /* The first error sticks, so that a reader states all it knows and is checked once. */
@@ -34,5 +35,15 @@ void gdl_config_warn (GdlConfig *config, const gchar *origin, const gchar *forma
 
 /* Copies the error, if there is one. */
 gboolean gdl_config_check (const GdlConfig *config, GError **error);
+
+/* ultralytics.c: the metadata that Ultralytics puts in a model's file. */
+
+/* Any model's `names` become labels. The rest is read only where the file is Ultralytics', and
+ * the result says whether it is. */
+gboolean gdl_ultralytics_read (GdlConfig *config, const GdlModelInfo *model);
+
+/* Turns the letterbox that was read into the smallest rectangle that the model's stride allows,
+ * where Ultralytics' predictor does so for a dynamic export. */
+void gdl_ultralytics_use_rectangle (GdlConfig *config, const GdlModelInfo *model);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlConfig, gdl_config_free)

@@ -9,7 +9,6 @@
 #include "config/description.h"
 
 #include "config/hub.h"
-#include "config/ultralytics.h"
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackconfig", "A model's settings, and where they come from")
 
@@ -71,12 +70,10 @@ GdlDescription *
 gdl_description_new (GdlSettings *settings, GError **error)
 {
   g_autoptr (GdlDescription) description = g_new0 (GdlDescription, 1);
-  const GdlModelFiles *files;
+  GdlModelFiles *files = description->files = g_new0 (GdlModelFiles, 1);
 
   description->bundled = gdl_config_new ();
-  files = description->files =
-      gdl_model_files_find (gdl_settings_get_string (settings, "model"), error);
-  if (!files)
+  if (!gdl_model_files_find (files, gdl_settings_get_string (settings, "model"), error))
     return NULL;
   GST_INFO ("the model is %s, with the .modelinfo file %s and the configuration in %s",
             files->model, GST_STR_NULL (files->modelinfo), GST_STR_NULL (files->folder));
@@ -94,9 +91,12 @@ gdl_description_new (GdlSettings *settings, GError **error)
 void
 gdl_description_free (GdlDescription *description)
 {
-  g_clear_pointer (&description->files, gdl_model_files_free);
+  g_free (description->files->model);
+  g_free (description->files->folder);
+  g_free (description->files->modelinfo);
+  g_free (description->files);
   g_clear_pointer (&description->modelinfo, gdl_modelinfo_free);
-  g_clear_pointer (&description->ids, gdl_tensor_ids_free);
+  g_free (description->ids);
   gdl_config_free (description->bundled);
   g_free (description);
 }
@@ -123,13 +123,10 @@ merge_implied (GdlSettings *settings, GdlModelinfo *info)
 static gboolean
 has_fixed_size (const GdlTensorInfo *input)
 {
-  guint n_fixed = 0;
+  const gint64 *dims =
+      input && (input->ndim == 3 || input->ndim == 4) ? input->shape + input->ndim - 3 : NULL;
 
-  if (!input || (input->ndim != 3 && input->ndim != 4))
-    return FALSE;
-  for (gint i = input->ndim - 3; i < input->ndim; i++)
-    n_fixed += input->shape[i] > 0;
-  return n_fixed == 3;
+  return dims && dims[0] > 0 && dims[1] > 0 && dims[2] > 0;
 }
 
 /* A stated size is the tensor's. Regions, and tiles beside their frame, have several shapes, and
@@ -187,7 +184,7 @@ check_count (GdlLabels *labels, const GdlLabels *own, const GdlSettings *setting
   if (!own || gdl_settings_get_enum (settings, "postprocess") == GDL_HEAD_NONE)
     return TRUE;
   if (gdl_labels_count (labels) == gdl_labels_count (own)) {
-    gdl_labels_set_ambiguity (labels, NULL);
+    labels->ambiguity = NULL;
     return TRUE;
   }
   gdl_fail (error, GST_DLPACK_ERROR_INVALID,
@@ -222,7 +219,7 @@ gdl_description_complete (GdlDescription *description, GdlSettings *settings,
   merge (settings, bundled->settings);
   if (!*labels && gdl_labels_count (bundled->labels) > 0) {
     *labels = g_steal_pointer (&bundled->labels);
-    description->labels_origin = gdl_labels_get_source (*labels).origin;
+    description->labels_origin = (*labels)->origin;
   } else if (*labels && is_ultralytics &&
              !check_count (*labels, bundled->labels, settings, error)) {
     return FALSE;

@@ -5,8 +5,17 @@
  */
 #pragma once
 
-#include "config/files.h"
 #include "config/tensor-ids.h"
+
+typedef struct {
+  gchar *model;     /* the property, or the weights in the folder that it names */
+  gchar *folder;    /* nullable: has a Hugging Face or timm configuration of this model */
+  gchar *modelinfo; /* nullable */
+} GdlModelFiles;
+
+/* files.c: fills the zeroed @files. Fails only for a folder: whether a file exists is for its
+ * runtime to say. */
+gboolean gdl_model_files_find (GdlModelFiles *files, const gchar *model, GError **error);
 
 typedef struct {
   GdlModelFiles *files;

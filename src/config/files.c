@@ -3,8 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "config/files.h"
-
+#include "config/description.h"
 #include "config/runtime.h"
 
 /* NULL unless it is a regular file: a pipe that nobody named must not block us. */
@@ -105,29 +104,19 @@ find_modelinfo (const gchar *path)
   return find_file (folder, shorter);
 }
 
-GdlModelFiles *
-gdl_model_files_find (const gchar *model, GError **error)
+gboolean
+gdl_model_files_find (GdlModelFiles *files, const gchar *model, GError **error)
 {
-  g_autoptr (GdlModelFiles) files = g_new0 (GdlModelFiles, 1);
   const gboolean is_folder = g_file_test (model, G_FILE_TEST_IS_DIR);
   g_autofree gchar *path = NULL;
 
   files->model = is_folder ? find_weights (model, error) : g_strdup (model);
   if (!files->model)
-    return NULL;
+    return FALSE;
   path = gdl_runtime_get_path (files->model);
   files->folder = is_folder ? g_strdup (model) : find_configured_folder (path);
   files->modelinfo = find_modelinfo (path);
   if (!files->modelinfo && is_folder)
     files->modelinfo = find_file (model, "model.modelinfo");
-  return g_steal_pointer (&files);
-}
-
-void
-gdl_model_files_free (GdlModelFiles *files)
-{
-  g_free (files->model);
-  g_free (files->folder);
-  g_free (files->modelinfo);
-  g_free (files);
+  return TRUE;
 }

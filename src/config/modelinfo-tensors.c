@@ -277,17 +277,6 @@ match_side (GdlModelinfo *info, GPtrArray *unused, const GdlTensorInfo *tensors,
   }
 }
 
-static void
-refuse_stray (GdlModelinfo *info, const GdlModelinfoSection *section, const GdlTensorInfo *tensors,
-              guint count)
-{
-  g_autofree gchar *list = gdl_tensors_to_string (tensors, count);
-
-  gdl_config_fail (info->stated, section->origin,
-                   "[%s] fits none of the model's %s, which are %s. Give it the name of one.",
-                   section->name, section->is_input ? "inputs" : "outputs", list);
-}
-
 static gboolean
 has_gap (const GdlModelinfoSection *const *found, guint count)
 {
@@ -302,17 +291,21 @@ gdl_modelinfo_match (GdlModelinfo *info, const GdlModelInfo *model,
                      const GdlModelinfoSection **outputs, GError **error)
 {
   const GdlModelinfoSection *inputs[GDL_MAX_TENSORS] = {0};
-  g_autoptr (GPtrArray) unused = g_ptr_array_new ();
+  g_autoptr (GPtrArray) unused =
+      g_ptr_array_new_from_array (info->sections->pdata, info->sections->len, NULL, NULL, NULL);
 
-  g_ptr_array_extend (unused, info->sections, NULL, NULL);
   match_side (info, unused, model->inputs, model->n_inputs, TRUE, inputs);
   match_side (info, unused, model->outputs, model->n_outputs, FALSE, outputs);
   for (guint i = 0; i < unused->len; i++) {
     const GdlModelinfoSection *section = unused->pdata[i];
     const guint count = section->is_input ? model->n_inputs : model->n_outputs;
+    g_autofree gchar *list =
+        gdl_tensors_to_string (section->is_input ? model->inputs : model->outputs, count);
 
     if (has_gap (section->is_input ? inputs : outputs, count))
-      refuse_stray (info, section, section->is_input ? model->inputs : model->outputs, count);
+      gdl_config_fail (info->stated, section->origin,
+                       "[%s] fits none of the model's %s, which are %s. Give it the name of one.",
+                       section->name, section->is_input ? "inputs" : "outputs", list);
     else if (count > 0)
       gdl_config_warn (info->stated, section->origin,
                        "The model has no tensor '%s'. Remove the section.", section->name);

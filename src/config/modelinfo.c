@@ -89,16 +89,6 @@ store (Loader *loader, GdlModelinfoValue *value, const gchar *key, const gchar *
 }
 
 static void
-take_upstream_key (Loader *loader, GdlModelinfoKey key, const gchar *text)
-{
-  GdlModelinfoSection *section =
-      key < GDL_KEY_VERSION ? get_tensor_section (loader, keys[key]) : &loader->info->head;
-
-  if (section)
-    store (loader, &section->values[key], keys[key], text);
-}
-
-static void
 take_setting (Loader *loader, const gchar *key, const gchar *text)
 {
   g_autofree gchar *path = NULL;
@@ -133,6 +123,7 @@ static void
 take_pair (Loader *loader, const gchar *typed_key, const gchar *text)
 {
   g_autofree gchar *key = g_strdelimit (g_ascii_strdown (typed_key, -1), "_ ", '-');
+  GdlModelinfoSection *section = NULL;
   GdlModelinfoKey known = 0;
 
   while (keys[known] && !g_str_equal (keys[known], key))
@@ -145,10 +136,12 @@ take_pair (Loader *loader, const gchar *typed_key, const gchar *text)
   else if (!*text)
     gdl_config_fail (loader->config, loader->origin,
                      "%s has no value. Give it one, or remove the line.", key);
-  else if (keys[known])
-    take_upstream_key (loader, known, text);
-  else
+  else if (!keys[known])
     take_setting (loader, key, text);
+  else
+    section = known < GDL_KEY_VERSION ? get_tensor_section (loader, key) : &loader->info->head;
+  if (section)
+    store (loader, &section->values[known], key, text);
 }
 
 /* GKeyFile refuses names that are empty or have brackets within, as those of tensors can. So they

@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include "backends/backend.h"
 #include "config/config.h"
 
 typedef struct {

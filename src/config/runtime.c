@@ -88,35 +88,27 @@ load_backend (const gchar *name, GError **error)
   return NULL;
 }
 
-static gint
-compare_text (gconstpointer a, gconstpointer b)
-{
-  return strcmp (*(const gchar *const *)a, *(const gchar *const *)b);
-}
-
 static gboolean
 parse_options (GdlRuntime *runtime, const gchar *text, GString *identity, GError **error)
 {
-  g_auto (GStrv) pairs = g_strsplit (text ? text : "", ",", -1);
-  const guint count = g_strv_length (pairs);
+  g_auto (GStrv) typed = g_strsplit (text ? text : "", ",", -1);
+  g_autoptr (GPtrArray) pairs = g_ptr_array_new ();
 
-  for (guint i = 0; i < count; i++)
-    g_strstrip (pairs[i]);
-  qsort ((gpointer)pairs, count, sizeof *pairs, compare_text);
-  for (guint i = 0; i < count; i++) {
-    const gchar *equals = strchr (pairs[i], '=');
+  for (gchar **pair = typed; *pair; pair++)
+    if (*g_strstrip (*pair))
+      g_ptr_array_add (pairs, *pair);
+  g_ptr_array_sort_values (pairs, (GCompareFunc)g_strcmp0);
+  for (guint i = 0; i < pairs->len; i++) {
+    const gchar *pair = pairs->pdata[i], *equals = strchr (pair, '=');
 
-    if (!*pairs[i])
-      continue;
-    if (!equals || equals == pairs[i] ||
-        !g_hash_table_insert (runtime->options,
-                              g_strchomp (g_strndup (pairs[i], equals - pairs[i])),
+    if (!equals || equals == pair ||
+        !g_hash_table_insert (runtime->options, g_strchomp (g_strndup (pair, equals - pair)),
                               g_strchug (g_strdup (equals + 1))))
       return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                        "backend-options has '%s'. Give key=value pairs with commas between them, "
                        "and each key once.",
-                       pairs[i]);
-    g_string_append_printf (identity, "\n%s", pairs[i]);
+                       pair);
+    g_string_append_printf (identity, "\n%s", pair);
   }
   return TRUE;
 }

@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "config/settings-table.h"
+#include "config/settings.h"
 
 #include "common/param-spec.h"
 

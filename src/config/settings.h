@@ -37,6 +37,15 @@ typedef enum {
   GDL_DTYPE_UINT8,
 } GdlDType;
 
+typedef struct {
+  GdlSettingsGroup group;
+  GParamSpec *spec;
+} GdlSetting;
+
+/* Ends with an entry whose spec is NULL. The specs are new each time, because a class owns those
+ * that it installs. */
+GdlSetting *gdl_settings_table_new (void);
+
 /* The values that were stated, over the defaults. Not thread-safe. */
 typedef struct GdlSettings GdlSettings;
 

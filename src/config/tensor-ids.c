@@ -66,22 +66,13 @@ add_output (GdlTensorIds *ids, GdlTensorInfo declared, const GdlModelinfoSection
                                             section && section->is_column_major};
 }
 
-/* A frame gets its own row of a batch. */
-static void
-drop_batch (GdlTensorIds *ids, const GdlModelInfo *model)
-{
-  const gint64 batch =
-      model->n_inputs > 0 && model->inputs[0].ndim > 0 ? model->inputs[0].shape[0] : -1;
-
-  for (guint i = 0; model->keeps_rows && i < ids->n_outputs; i++)
-    if (ids->outputs[i].tensor.ndim > 0 && ids->outputs[i].tensor.shape[0] == batch)
-      ids->outputs[i].tensor.shape[0] = 1;
-}
-
 static void
 list_outputs (GdlTensorIds *ids, const GdlModelInfo *model, const GdlModelinfo *info,
               const GdlModelinfoSection *const *sections)
 {
+  const gint64 batch =
+      model->n_inputs > 0 && model->inputs[0].ndim > 0 ? model->inputs[0].shape[0] : -1;
+
   for (guint i = 0; i < model->n_outputs; i++)
     add_output (ids, model->outputs[i], sections[i]);
   for (guint i = 0; model->n_outputs == 0 && info && i < info->sections->len; i++) {
@@ -90,7 +81,10 @@ list_outputs (GdlTensorIds *ids, const GdlModelInfo *model, const GdlModelinfo *
     if (!section->is_input && ids->n_outputs < GDL_MAX_TENSORS)
       add_output (ids, (GdlTensorInfo){g_intern_string (section->name), .ndim = -1}, section);
   }
-  drop_batch (ids, model);
+  /* A frame gets its own row of a batch. */
+  for (guint i = 0; model->keeps_rows && i < ids->n_outputs; i++)
+    if (ids->outputs[i].tensor.ndim > 0 && ids->outputs[i].tensor.shape[0] == batch)
+      ids->outputs[i].tensor.shape[0] = 1;
 }
 
 static Output *
@@ -271,7 +265,7 @@ gdl_tensor_ids_new (const GdlModelInfo *model, const GdlModelinfo *info,
                     const GdlModelinfoSection *const *sections, const GdlSettings *settings,
                     guint n_labels, GError **error)
 {
-  g_autoptr (GdlTensorIds) ids = g_new0 (GdlTensorIds, 1);
+  g_autofree GdlTensorIds *ids = g_new0 (GdlTensorIds, 1);
   const GstCaps *demand = gdl_settings_get_demand (settings);
   const gchar *group = info ? gdl_modelinfo_get (&info->head, GDL_KEY_GROUP_ID) : NULL;
 
@@ -285,12 +279,6 @@ gdl_tensor_ids_new (const GdlModelInfo *model, const GdlModelinfo *info,
     group = recognise (ids, gdl_settings_get_enum (settings, "activation"), n_labels);
   ids->group = g_intern_string (group ? group : OWN_GROUP);
   return !demand || serve (ids, demand, error) ? g_steal_pointer (&ids) : NULL;
-}
-
-void
-gdl_tensor_ids_free (GdlTensorIds *ids)
-{
-  g_free (ids);
 }
 
 /* A Python model's only output needs no name to be recognised. */

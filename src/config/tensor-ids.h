@@ -6,7 +6,7 @@
 
 #include "config/modelinfo.h"
 
-/* Constant once made. */
+/* Constant once made. Free it with g_free(). */
 typedef struct GdlTensorIds GdlTensorIds;
 
 /* The head for upstream's @group (nullable), as a value of `postprocess`, or NULL. @activation
@@ -19,7 +19,6 @@ const gchar *gdl_tensor_group_get_head (const gchar *group, const gchar **activa
 GdlTensorIds *gdl_tensor_ids_new (const GdlModelInfo *model, const GdlModelinfo *info,
                                   const GdlModelinfoSection *const *sections,
                                   const GdlSettings *settings, guint n_labels, GError **error);
-void gdl_tensor_ids_free (GdlTensorIds *ids);
 
 /* Adds the group to the `tensors` field of @caps, which are writable. Nothing happens where the
  * outputs' types or ranks are unknown. */
@@ -34,5 +33,3 @@ gboolean gdl_tensor_ids_become_boxes (const GdlTensorIds *ids);
 /* Whether a decoder downstream, if it makes boxes, puts them in the wrong places on @frame. */
 gboolean gdl_tensor_ids_misplace (const GdlTensorIds *ids, const GdlGeometry *geometry,
                                   GdlRect frame);
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlTensorIds, gdl_tensor_ids_free)

@@ -3,9 +3,8 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "config/ultralytics.h"
-
 #include "common/text.h"
+#include "config/config.h"
 
 #define ORIGIN "the model's metadata"
 #define MOST_NAMES_BYTES ((gsize)8 << 20)

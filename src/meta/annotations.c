@@ -238,36 +238,28 @@ read_mask (GdlAnnotations *annotations, const Entry *entry, GdlMask *mask)
 }
 
 static void
-claim_entry (GdlAnnotations *annotations, const Entry *entry, GdlObject *object)
-{
-  GstClockTime first_seen, last_seen;
-  gboolean lost;
-
-  if (entry->kind == ENTRY_CLASSES) {
-    append_classes (annotations->object_classes, &entry->mtd);
-  } else if (entry->kind == ENTRY_TRACK) {
-    object->is_tracked = gst_analytics_tracking_mtd_get_info (&entry->mtd, &object->track,
-                                                              &first_seen, &last_seen, &lost);
-  } else if (entry->kind == ENTRY_KEYPOINTS) {
-    const GdlKeypoint *points = gdl_keypoints_get (&entry->mtd, &object->n_keypoints);
-
-    object->first_keypoint = annotations->keypoints->len;
-    g_array_append_vals (annotations->keypoints, points, object->n_keypoints);
-  } else if (entry->kind != ENTRY_LEGEND) {
-    read_mask (annotations, entry, entry->kind == ENTRY_MASK ? &object->mask : &object->class_map);
-  }
-}
-
-static void
 claim_entries (GdlAnnotations *annotations, GdlObject *object)
 {
   object->first_class = annotations->object_classes->len;
   for (guint i = 0; i < annotations->entries->len; i++) {
     Entry *entry = &g_array_index (annotations->entries, Entry, i);
 
-    if (are_related (entry->mtd.meta, object->id, entry->mtd.id)) {
-      entry->has_object = TRUE;
-      claim_entry (annotations, entry, object);
+    if (!are_related (entry->mtd.meta, object->id, entry->mtd.id))
+      continue;
+    entry->has_object = TRUE;
+    if (entry->kind == ENTRY_CLASSES) {
+      append_classes (annotations->object_classes, &entry->mtd);
+    } else if (entry->kind == ENTRY_TRACK) {
+      object->is_tracked =
+          gst_analytics_tracking_mtd_get_info (&entry->mtd, &object->track, NULL, NULL, NULL);
+    } else if (entry->kind == ENTRY_KEYPOINTS) {
+      const GdlKeypoint *points = gdl_keypoints_get (&entry->mtd, &object->n_keypoints);
+
+      object->first_keypoint = annotations->keypoints->len;
+      g_array_append_vals (annotations->keypoints, points, object->n_keypoints);
+    } else if (entry->kind != ENTRY_LEGEND) {
+      read_mask (annotations, entry,
+                 entry->kind == ENTRY_MASK ? &object->mask : &object->class_map);
     }
   }
   object->n_classes = annotations->object_classes->len - object->first_class;

@@ -7,8 +7,6 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "meta/copy.h"
-
 #include "meta/relations.h"
 
 #include <gst/video/video.h>

@@ -14,8 +14,9 @@
 #define MEASURE "%.4g"
 #define POSITION "%.1f"
 
+/* Here and below, @before is the punctuation and the key in front of the value. */
 static void
-append_unsigned (GString *line, guint64 number)
+append_unsigned (GString *line, const gchar *before, guint64 number)
 {
   gchar digits[20];
   gsize first = sizeof digits;
@@ -23,31 +24,25 @@ append_unsigned (GString *line, guint64 number)
   do
     digits[--first] = '0' + number % 10;
   while (number /= 10);
+  g_string_append (line, before);
   g_string_append_len (line, digits + first, sizeof digits - first);
 }
 
 static void
-append_signed (GString *line, gint number)
-{
-  if (number < 0)
-    g_string_append_c (line, '-');
-  append_unsigned (line, ABS ((gint64)number));
-}
-
-static void
-append_if_known (GString *line, gboolean known, guint64 number)
+append_if_known (GString *line, const gchar *before, gboolean known, guint64 number)
 {
   if (known)
-    append_unsigned (line, number);
+    append_unsigned (line, before, number);
   else
-    g_string_append (line, "null");
+    g_string_append (g_string_append (line, before), "null");
 }
 
 static void
-append_float (GString *line, const gchar *format, gfloat number)
+append_float (GString *line, const gchar *before, const gchar *format, gfloat number)
 {
   gchar text[64]; /* the largest float has 39 digits */
 
+  g_string_append (line, before);
   g_string_append (line, isfinite (number) ? g_ascii_formatd (text, sizeof text, format, number)
                                            : "null");
 }
@@ -84,8 +79,7 @@ open_labelled (GString *line, gboolean is_first, const gchar *label, gfloat scor
 {
   g_string_append (line, is_first ? "{\"label\":" : ",{\"label\":");
   append_string (line, label);
-  g_string_append (line, ",\"score\":");
-  append_float (line, MEASURE, score);
+  append_float (line, ",\"score\":", MEASURE, score);
 }
 
 static void
@@ -110,7 +104,7 @@ append_rect (GString *line, GdlRect rect)
 
   for (gsize i = 0; i < G_N_ELEMENTS (numbers); i++) {
     g_string_append_c (line, i == 0 ? '[' : ',');
-    append_signed (line, numbers[i]);
+    append_unsigned (line, numbers[i] < 0 ? "-" : "", ABS ((gint64)numbers[i]));
   }
   g_string_append_c (line, ']');
 }
@@ -118,11 +112,9 @@ append_rect (GString *line, GdlRect rect)
 static void
 append_run (GString *line, const GdlMask *mask, guint id, gsize length)
 {
-  if (mask->labels) {
-    append_unsigned (line, id);
-    g_string_append_c (line, ',');
-  }
-  append_unsigned (line, length);
+  if (mask->labels)
+    append_unsigned (line, "", id);
+  append_unsigned (line, mask->labels ? "," : "", length);
 }
 
 /* A mask's runs alternate, from the outside on, so only a class map's need their ids. */
@@ -190,12 +182,9 @@ append_keypoints (GString *line, const GArray *keypoints, guint first, guint cou
   for (guint i = 0; i < count; i++) {
     const GdlKeypoint *point = &g_array_index (keypoints, GdlKeypoint, first + i);
 
-    g_string_append (line, i == 0 ? "[" : ",[");
-    append_float (line, POSITION, point->x);
-    g_string_append_c (line, ',');
-    append_float (line, POSITION, point->y);
-    g_string_append_c (line, ',');
-    append_float (line, MEASURE, point->score);
+    append_float (line, i == 0 ? "[" : ",[", POSITION, point->x);
+    append_float (line, ",", POSITION, point->y);
+    append_float (line, ",", MEASURE, point->score);
     g_string_append_c (line, ']');
   }
   g_string_append_c (line, ']');
@@ -222,18 +211,12 @@ append_object (GString *line, const GdlAnnotations *annotations, guint index)
   open_labelled (line, index == 0, object->label, object->score);
   g_string_append (line, ",\"box\":");
   append_rect (line, object->box);
-  if (object->rotation != 0) {
-    g_string_append (line, ",\"rotation\":");
-    append_float (line, MEASURE, object->rotation);
-  }
-  if (object->is_tracked) {
-    g_string_append (line, ",\"track\":");
-    append_unsigned (line, object->track);
-  }
-  if (parent >= 0) {
-    g_string_append (line, ",\"parent\":");
-    append_signed (line, parent);
-  }
+  if (object->rotation != 0)
+    append_float (line, ",\"rotation\":", MEASURE, object->rotation);
+  if (object->is_tracked)
+    append_unsigned (line, ",\"track\":", object->track);
+  if (parent >= 0)
+    append_unsigned (line, ",\"parent\":", parent);
   append_classes (line, annotations->object_classes, object->first_class, object->n_classes);
   append_keypoints (line, annotations->keypoints, object->first_keypoint, object->n_keypoints);
   append_mask (line, &object->mask);
@@ -256,19 +239,13 @@ gdl_json_append_line (GString *line, const GdlJsonFrame *frame, const GdlAnnotat
 {
   g_string_append (line, "{\"stream\":");
   append_string (line, frame->stream);
-  g_string_append (line, ",\"frame\":");
-  append_unsigned (line, frame->index);
-  g_string_append (line, ",\"pts_ns\":");
-  append_if_known (line, GST_CLOCK_TIME_IS_VALID (frame->pts), frame->pts);
+  append_unsigned (line, ",\"frame\":", frame->index);
+  append_if_known (line, ",\"pts_ns\":", GST_CLOCK_TIME_IS_VALID (frame->pts), frame->pts);
   append_time (line, frame->time);
-  if (frame->dropped > 0) {
-    g_string_append (line, ",\"dropped\":");
-    append_unsigned (line, frame->dropped);
-  }
-  g_string_append (line, ",\"width\":");
-  append_if_known (line, frame->width > 0, frame->width);
-  g_string_append (line, ",\"height\":");
-  append_if_known (line, frame->height > 0, frame->height);
+  if (frame->dropped > 0)
+    append_unsigned (line, ",\"dropped\":", frame->dropped);
+  append_if_known (line, ",\"width\":", frame->width > 0, frame->width);
+  append_if_known (line, ",\"height\":", frame->height > 0, frame->height);
   g_string_append (line, annotations->inferred ? ",\"inferred\":true" : ",\"inferred\":false");
 
   g_string_append (line, ",\"objects\":[");

@@ -7,8 +7,6 @@
 
 #include "meta/tensors.h"
 
-#include <gst/analytics/analytics.h>
-
 void
 gdl_object_add_tensors (GstBuffer *buffer, guint object, const GdlNamedTensor *tensors,
                         guint n_tensors)

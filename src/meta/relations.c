@@ -5,8 +5,6 @@
 
 #include "meta/relations.h"
 
-#include "meta/copy.h"
-
 #include <gst/video/video.h>
 
 /* The meta grows in steps of its first size, and copies a square matrix at each step. */

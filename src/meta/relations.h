@@ -20,3 +20,19 @@ const gchar **gdl_position_tags (void);
 
 /* Moves a point as a meta's transform of this @type says. FALSE for an unknown type. */
 gboolean gdl_transform_point (GQuark type, gconstpointer how, gfloat *x, gfloat *y);
+
+/* copy.c: copying a buffer without losing its detections. */
+
+/* Use this in place of gst_buffer_make_writable(). The frame's memory is still shared afterwards.
+ */
+GstBuffer *gdl_buffer_make_writable (GstBuffer *buffer);
+
+/* Whether nobody else can see @buffer's pixels. */
+gboolean gdl_buffer_is_private (GstBuffer *buffer);
+
+/* Copies flags, timestamps and all metadata but the frame's layout, detections included. */
+void gdl_buffer_copy_metadata (GstBuffer *to, GstBuffer *from);
+
+/* Adds a meta that puts the detections back in copies that others make, and in copies of those. It
+ * must come after the relation meta, so call it again after replacing that. */
+void gdl_relations_guard (GstBuffer *buffer);

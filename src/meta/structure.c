@@ -41,30 +41,6 @@ set_classes (GstStructure *parent, const GArray *classes, guint first, guint cou
   gst_structure_take_value (parent, "classes", &array);
 }
 
-/* The tensor rides on a buffer for a moment, to be read as a frame's own tensors are. */
-static void
-append_tensor (GValue *array, const GstTensor *tensor)
-{
-  const gchar *name = g_quark_to_string (tensor->id);
-  g_autoptr (GstBuffer) carrier = NULL;
-  g_autoptr (GstMemory) memory = NULL;
-  g_autoptr (GError) error = NULL;
-  GstTensor **tensors;
-
-  if (!name || !tensor->data)
-    return;
-  carrier = gst_buffer_new ();
-  tensors = g_new (GstTensor *, 1);
-  tensors[0] = gst_tensor_copy (tensor);
-  gst_tensor_meta_set (gst_buffer_add_tensor_meta (carrier), 1, tensors);
-  memory = gst_dlpack_buffer_get_tensor (carrier, name, &error);
-  if (memory)
-    append (array, gst_structure_new ("tensor", "name", G_TYPE_STRING, name, "memory",
-                                      GST_TYPE_MEMORY, memory, NULL));
-  else
-    GST_WARNING ("an object's tensor is left out: %s", error->message);
-}
-
 static void
 set_tensors (GstStructure *parent, GstAnalyticsRelationMeta *meta, guint object)
 {
@@ -75,8 +51,19 @@ set_tensors (GstStructure *parent, GstAnalyticsRelationMeta *meta, guint object)
   gst_value_array_init (&array, 0);
   while (gst_analytics_relation_meta_get_direct_related (meta, object, GST_ANALYTICS_REL_TYPE_ANY,
                                                          gst_analytics_tensor_mtd_get_mtd_type (),
-                                                         &state, &mtd))
-    append_tensor (&array, gst_analytics_tensor_mtd_get_tensor (&mtd));
+                                                         &state, &mtd)) {
+    const GstTensor *tensor = gst_analytics_tensor_mtd_get_tensor (&mtd);
+    g_autoptr (GError) error = NULL;
+    g_autoptr (GstMemory) memory =
+        tensor->id && tensor->data ? gdl_tensor_get_memory (tensor, &error) : NULL;
+
+    if (memory)
+      append (&array,
+              gst_structure_new ("tensor", "name", G_TYPE_STRING, g_quark_to_string (tensor->id),
+                                 "memory", GST_TYPE_MEMORY, memory, NULL));
+    else if (error)
+      GST_WARNING ("an object's tensor is left out: %s", error->message);
+  }
   gst_structure_take_value (parent, "tensors", &array);
 }
 

@@ -56,18 +56,6 @@ gdl_tensor_fill_description (GstTensor *tensor, const GdlNamedTensor *named)
   gst_buffer_append_memory (tensor->data, gst_memory_ref (named->memory));
 }
 
-static GstTensor *
-describe_tensor (const GdlNamedTensor *named, const gchar *element)
-{
-  GstTensor *tensor = gst_tensor_alloc (gst_dlpack_memory_get_tensor (named->memory)->ndim);
-
-  gdl_tensor_fill_description (tensor, named);
-  if (element)
-    gst_mini_object_set_qdata (GST_MINI_OBJECT (tensor->data), element_quark (), g_strdup (element),
-                               g_free);
-  return tensor;
-}
-
 gboolean
 gdl_buffer_add_tensors (GstBuffer *buffer, const gchar *element, const GdlNamedTensor *tensors,
                         guint n_tensors, GError **error)
@@ -81,8 +69,13 @@ gdl_buffer_add_tensors (GstBuffer *buffer, const gchar *element, const GdlNamedT
                        "it contiguous first.",
                        tensors[i].name);
   described = g_new (GstTensor *, n_tensors);
-  for (guint i = 0; i < n_tensors; i++)
-    described[i] = describe_tensor (&tensors[i], element);
+  for (guint i = 0; i < n_tensors; i++) {
+    described[i] = gst_tensor_alloc (gst_dlpack_memory_get_tensor (tensors[i].memory)->ndim);
+    gdl_tensor_fill_description (described[i], &tensors[i]);
+    if (element)
+      gst_mini_object_set_qdata (GST_MINI_OBJECT (described[i]->data), element_quark (),
+                                 g_strdup (element), g_free);
+  }
   gst_tensor_meta_set (gst_buffer_add_tensor_meta (buffer), n_tensors, described);
   return TRUE;
 }
@@ -164,14 +157,18 @@ mapped_free (gpointer data)
  * Seen in 1.28.1.
  * https://gitlab.freedesktop.org/gstreamer/gstreamer/-/blob/1.28.1/subprojects/gst-plugins-bad/gst/tensordecoders/gstyolotensordecoder.c
  */
-static GstMemory *
-wrap_stock_tensor (const GstTensor *tensor, GError **error)
+GstMemory *
+gdl_tensor_get_memory (const GstTensor *tensor, GError **error)
 {
   gint64 shape[GDL_MAX_DIMS];
   DLTensor view = {.device = {kDLCPU, 0}, .ndim = (gint)tensor->num_dims, .shape = shape};
-  g_autofree Mapped *mapped = g_new (Mapped, 1);
+  g_autofree Mapped *mapped = NULL;
   gsize size = 0;
 
+  if (gst_buffer_n_memory (tensor->data) == 1 &&
+      gst_is_dlpack_memory (gst_buffer_peek_memory (tensor->data, 0)))
+    return gst_buffer_get_memory (tensor->data, 0);
+  mapped = g_new (Mapped, 1);
   for (gsize i = 0; i < G_N_ELEMENTS (types); i++)
     if (types[i].type == tensor->data_type)
       view.dtype = types[i].dtype;
@@ -255,10 +252,7 @@ find_tensor (GstBuffer *buffer, const gchar *name, gboolean only, GError **error
   }
   if (!found)
     return find_among_objects (buffer, name, error);
-  if (gst_buffer_n_memory (found->data) == 1 &&
-      gst_is_dlpack_memory (gst_buffer_peek_memory (found->data, 0)))
-    return gst_buffer_get_memory (found->data, 0);
-  return wrap_stock_tensor (found, error);
+  return gdl_tensor_get_memory (found, error);
 }
 
 GstMemory *

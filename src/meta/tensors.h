@@ -4,14 +4,15 @@
  */
 #pragma once
 
-#include "meta/copy.h"
 #include "meta/marks.h"
+#include "meta/relations.h"
 #include "tensor/memory.h"
-
-#include <gst/analytics/analytics.h>
 
 /* Fills an empty @tensor that has room for @named's dimensions, with a reference of its own. */
 void gdl_tensor_fill_description (GstTensor *tensor, const GdlNamedTensor *named);
+
+/* A reference to the memory of one of ours, or else a read-only view of @tensor's data. */
+GstMemory *gdl_tensor_get_memory (const GstTensor *tensor, GError **error);
 
 /* Attaches @tensors as one GstTensorMeta, with references of its own. @element (nullable) is the
  * name that `element.tensor` finds them by. */

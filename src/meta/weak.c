@@ -89,22 +89,6 @@ gdl_weak_add (GstBuffer *buffer, const GdlWeakBox *boxes, guint n_boxes)
   g_array_append_vals (meta->boxes, boxes, n_boxes);
 }
 
-void
-gdl_weak_add_unseen (GstBuffer *buffer, GdlRect region, GdlRect seen)
-{
-  const gint right = seen.x + seen.width, bottom = seen.y + seen.height;
-  const GdlRect sides[] = {
-      {region.x, region.y, seen.x - region.x, region.height},
-      {right, region.y, region.x + region.width - right, region.height},
-      {region.x, region.y, region.width, seen.y - region.y},
-      {region.x, bottom, region.width, region.y + region.height - bottom},
-  };
-
-  for (gsize i = 0; i < G_N_ELEMENTS (sides); i++)
-    if (sides[i].width > 0 && sides[i].height > 0)
-      gdl_weak_add (buffer, &(GdlWeakBox){.box = sides[i], .is_for_blur = TRUE}, 1);
-}
-
 const GdlWeakBox *
 gdl_weak_read (GstBuffer *buffer, guint *n_boxes)
 {

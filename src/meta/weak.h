@@ -16,9 +16,6 @@ typedef struct {
 /* Appends to those of @buffer, which is writable. They follow its copies and scalings. */
 void gdl_weak_add (GstBuffer *buffer, const GdlWeakBox *boxes, guint n_boxes);
 
-/* Adds what lies around @seen in @region, for a model whose input was cropped to fit. */
-void gdl_weak_add_unseen (GstBuffer *buffer, GdlRect region, GdlRect seen);
-
 /* NULL and 0 where there are none. Valid until they are added to or removed. */
 const GdlWeakBox *gdl_weak_read (GstBuffer *buffer, guint *n_boxes);
 

@@ -7,8 +7,9 @@
 #include "meta/marks.h"
 #include "meta/relations.h"
 #include "meta/weak.h"
-#include "postprocess/mask-image.h"
-#include "postprocess/merge-tiles.h"
+#include "postprocess/results.h"
+
+#include <gst/video/video.h>
 
 /* Upstream's word for a class whose confidence is not known. */
 #define NO_SCORE (-1.0F)
@@ -35,13 +36,21 @@ seen_by_model (const GdlGeometry *geometry)
   return box_to_pixels (geometry, tensor, &seen) ? seen : geometry->region;
 }
 
+/* Takes over the pixels of @image. */
 static void
 add_segmentation (GstAnalyticsRelationMeta *meta, GdlMaskImage *image, GstSegmentationType type,
                   guint *ids, guint n_ids, GstAnalyticsMtd *mtd)
 {
-  gst_analytics_relation_meta_add_segmentation_mtd (meta, gdl_mask_image_to_buffer (image), type,
-                                                    n_ids, ids, image->rect.x, image->rect.y,
-                                                    image->rect.width, image->rect.height, mtd);
+  const gsize offsets[GST_VIDEO_MAX_PLANES] = {0};
+  const gint strides[GST_VIDEO_MAX_PLANES] = {image->stride};
+  GstBuffer *buffer = gst_buffer_new_wrapped (g_steal_pointer (&image->pixels),
+                                              (gsize)image->stride * image->height);
+
+  gst_buffer_add_video_meta_full (buffer, GST_VIDEO_FRAME_FLAG_NONE, GST_VIDEO_FORMAT_GRAY8,
+                                  image->width, image->height, 1, offsets, strides);
+  gst_analytics_relation_meta_add_segmentation_mtd (meta, buffer, type, n_ids, ids, image->rect.x,
+                                                    image->rect.y, image->rect.width,
+                                                    image->rect.height, mtd);
 }
 
 static gboolean
@@ -304,7 +313,7 @@ attach_class_map (const GdlResultsPart *parts, guint n_parts, const GdlAttachOpt
     gdl_relate (options->parent, &map);
 }
 
-/* Tensors that no picture made have no region. */
+/* What a crop to fit has left out of the region. Tensors that no picture made have none. */
 static void
 attach_unseen (const GdlResultsPart *parts, guint n_parts, GstBuffer *buffer)
 {
@@ -314,8 +323,18 @@ attach_unseen (const GdlResultsPart *parts, guint n_parts, GstBuffer *buffer)
     region = gdl_rect_unite (region, parts[i].geometry->region);
     seen = gdl_rect_unite (seen, seen_by_model (parts[i].geometry));
   }
-  if (parts[0].geometry->width > 0)
-    gdl_weak_add_unseen (buffer, region, seen);
+
+  const gint right = seen.x + seen.width, bottom = seen.y + seen.height;
+  const GdlRect sides[] = {
+      {region.x, region.y, seen.x - region.x, region.height},
+      {right, region.y, region.x + region.width - right, region.height},
+      {region.x, region.y, region.width, seen.y - region.y},
+      {region.x, bottom, region.width, region.y + region.height - bottom},
+  };
+
+  for (gsize i = 0; parts[0].geometry->width > 0 && i < G_N_ELEMENTS (sides); i++)
+    if (sides[i].width > 0 && sides[i].height > 0)
+      gdl_weak_add (buffer, &(GdlWeakBox){.box = sides[i], .is_for_blur = TRUE}, 1);
 }
 
 void

@@ -12,7 +12,6 @@ typedef struct {
   GdlOutputMap named;
   gboolean batched;
   gint64 n_fields; /* of a box */
-  const gchar *assumption;
 } Plan;
 
 static gboolean
@@ -107,22 +106,6 @@ plan_background (const GdlModelShape *model, GdlBackground stated, Plan *plan, G
   return gdl_head_check_labels (model, lists->n_scores, error);
 }
 
-static void
-plan_format (const GdlModelShape *model, GdlBoxFormat stated, Plan *plan)
-{
-  plan->lists.format = stated;
-  if (stated != GDL_BOX_FORMAT_AUTO)
-    return;
-  if (gdl_output_map_is_tensorflow (model, &plan->named)) {
-    plan->lists.format = GDL_BOX_FORMAT_YXYX;
-    return;
-  }
-  plan->lists.format = GDL_BOX_FORMAT_XYXY;
-  plan->assumption =
-      "Nothing says how this model writes its boxes, so box-format=xyxy (left, top, right, bottom) "
-      "is assumed. Set box-format to that, or to yxyx, cxcywh or xywh.";
-}
-
 static gboolean
 make_plan (const GdlModelShape *model, const GdlHeadOptions *options, Plan *plan, GError **error)
 {
@@ -137,7 +120,10 @@ make_plan (const GdlModelShape *model, const GdlHeadOptions *options, Plan *plan
   lists->reading.has_classes = plan->named.of[GDL_OUTPUT_CLASSES] >= 0;
   lists->reading.activation =
       options->activation == GDL_ACTIVATION_AUTO ? GDL_ACTIVATION_NONE : options->activation;
-  plan_format (model, options->box_format, plan);
+  lists->format = options->box_format;
+  if (lists->format == GDL_BOX_FORMAT_AUTO)
+    lists->format = gdl_output_map_is_tensorflow (model, &plan->named) ? GDL_BOX_FORMAT_YXYX
+                                                                       : GDL_BOX_FORMAT_XYXY;
   return plan_background (model, options->background, plan, error);
 }
 
@@ -174,7 +160,11 @@ launch (GdlWorkspace *workspace, const GdlModelShape *model, const GdlHeadBatch 
     if (plan.named.of[kind] >= 0)
       columns[kind]->values = gdl_head_get_values (batch, plan.named.of[kind]);
   workspace->layout.units = batch->options[0]->box_units;
-  workspace->layout.assumption = plan.assumption;
+  if (batch->options[0]->box_format == GDL_BOX_FORMAT_AUTO && lists->format == GDL_BOX_FORMAT_XYXY)
+    workspace->layout.assumption =
+        "Nothing says how this model writes its boxes, so box-format=xyxy (left, top, right, "
+        "bottom) "
+        "is assumed. Set box-format to that, or to yxyx, cxcywh or xywh.";
 
   /* Only a model that has suppressed overlaps itself counts what is left. */
   return gdl_detect_launch_lists (workspace, batch, lists,

@@ -6,6 +6,8 @@
 
 #include "postprocess/detect-math.h"
 #include "postprocess/head.h"
+#include "postprocess/masks-keypoints-math.h"
+#include "postprocess/results.h"
 
 /* An output of the shape [batch,lines,columns], or [lines,columns]. */
 typedef struct {
@@ -45,3 +47,12 @@ gboolean gdl_detect_launch (GdlWorkspace *workspace, const GdlHeadBatch *batch, 
 /* The same for @lists, which have their values. */
 gboolean gdl_detect_launch_lists (GdlWorkspace *workspace, const GdlHeadBatch *batch,
                                   const GdlLists *lists, GdlAnchorForm form, GError **error);
+
+/* masks-keypoints.c */
+
+/* Follows gdl_detect_launch(). @params lacks only its rows and output. */
+gboolean gdl_extras_launch (GdlWorkspace *workspace, guint n_rows, GdlExtrasParams params,
+                            GError **error);
+
+/* Copies a row's into @results, which has its boxes. */
+void gdl_extras_collect (const GdlWorkspace *workspace, guint row, GdlResults *results);

@@ -6,8 +6,41 @@
  */
 #pragma once
 
+#include "device/device.h"
 #include "postprocess/postprocess.h"
-#include "postprocess/workspace.h"
+
+/* Starts zeroed. It only grows, and by doubling, so allocation soon stops. */
+typedef struct {
+  gpointer data;
+  gsize size;
+} GdlWorkBuffer;
+
+/* What a head says of the batch that it launched, for collecting the results. */
+typedef struct {
+  gint width, height;      /* of the input; 0 where unknown */
+  GdlBoxUnits units;       /* of the rows' boxes */
+  const gchar *assumption; /* nullable, static: what the user should hear about any box */
+
+  /* What the extras are. */
+  gboolean has_masks;
+  guint n_keypoints;
+  gint map_width, map_height, map_stride; /* of a class map for each row */
+} GdlRowLayout;
+
+/* The memory that heads work in, kept from batch to batch. */
+typedef struct {
+  GdlDevice *device;
+  GdlStream stream;      /* of the current batch */
+  GdlWorkBuffer rows;    /* pinned: a GdlRow for each row of the batch, which the head fills */
+  GdlWorkBuffer extras;  /* pinned: masks, keypoints or class maps */
+  GdlWorkBuffer scratch; /* on the device */
+  GdlRowLayout layout;
+} GdlWorkspace;
+
+/* @buffer is one of @workspace's, and forgets what it held. No work may be using it. */
+gboolean gdl_workspace_reserve (GdlWorkspace *workspace, GdlWorkBuffer *buffer, gsize size,
+                                GError **error);
+void gdl_workspace_clear (GdlWorkspace *workspace);
 
 /* What is known of a model, from its declaration or from a batch that it has run. */
 typedef struct {
@@ -70,6 +103,3 @@ guint gdl_head_get_options (const GdlHeadBatch *batch, guint first_row, GdlRowOp
 
 /* NULL where @metadata is NULL or lacks @key. */
 const gchar *gdl_metadata_get (GHashTable *metadata, const gchar *key);
-
-/* As `outputs` spells it. */
-const gchar *gdl_output_kind_get_name (GdlOutputKind kind);

@@ -136,11 +136,11 @@ gdl_labels_load (const gchar *path, GError **error)
 
   if (labels && gdl_labels_count (labels) == 0)
     gdl_fail (error, GST_DLPACK_ERROR_INVALID, "it has 0 labels. Write one on each line.");
-  if (gdl_labels_count (labels) == 0) {
+  if (!labels || gdl_labels_count (labels) == 0) {
     g_prefix_error (error, "Cannot read the labels in %s: ", origin);
     return NULL;
   }
   GST_INFO ("%s names %u classes", origin, gdl_labels_count (labels));
-  gdl_labels_set_origin (labels, origin);
+  labels->origin = g_intern_string (origin);
   return g_steal_pointer (&labels);
 }

@@ -166,14 +166,13 @@ check_name (GdlLabels *labels, const Line *line, const gchar *name)
 {
   g_autofree gchar *ambiguity = NULL;
 
-  if (gdl_labels_get_source (labels).ambiguity || !matches (SYNTAX, name) ||
-      matches (QUOTED "|^.$", name))
+  if (labels->ambiguity || !matches (SYNTAX, name) || matches (QUOTED "|^.$", name))
     return;
   ambiguity =
       g_strdup_printf ("Line %u has punctuation that the names of classes do not have. Write "
                        "one name on each line, and nothing else. " QUOTE_IT,
                        line->number);
-  gdl_labels_set_ambiguity (labels, ambiguity);
+  labels->ambiguity = g_intern_string (ambiguity);
 }
 
 static gboolean
@@ -422,7 +421,7 @@ read_names (GdlLabels *labels, const GArray *lines)
 {
   g_autofree gchar *ambiguity = find_ambiguity (lines);
 
-  gdl_labels_set_ambiguity (labels, ambiguity);
+  labels->ambiguity = g_intern_string (ambiguity);
   for (guint i = 0; i < lines->len; i++) {
     gchar *text = line_at (lines, i)->text;
 

@@ -11,11 +11,6 @@
   "They start at 1, and classes count from 0. Number them from 0 or, if class 0 is another such " \
   "as the background, name that too."
 
-struct GdlLabels {
-  GArray *names;                   /* GQuark; 0 for a class that the file leaves out */
-  const gchar *origin, *ambiguity; /* interned */
-};
-
 GdlLabels *
 gdl_labels_new (void)
 {
@@ -65,18 +60,6 @@ gdl_labels_has (const GdlLabels *labels, guint class_index)
 {
   return class_index < gdl_labels_count (labels) &&
          g_array_index (labels->names, GQuark, class_index) != 0;
-}
-
-void
-gdl_labels_set_origin (GdlLabels *labels, const gchar *origin)
-{
-  labels->origin = g_intern_string (origin);
-}
-
-void
-gdl_labels_set_ambiguity (GdlLabels *labels, const gchar *ambiguity)
-{
-  labels->ambiguity = g_intern_string (ambiguity);
 }
 
 GdlLabelsSource

@@ -8,7 +8,10 @@
 
 #define GDL_MOST_CLASSES 1000000
 
-typedef struct GdlLabels GdlLabels;
+typedef struct {
+  GArray *names;                   /* GQuark; 0 for a class that the file leaves out */
+  const gchar *origin, *ambiguity; /* as in GdlLabelsSource */
+} GdlLabels;
 
 GdlLabels *gdl_labels_new (void);
 void gdl_labels_free (GdlLabels *labels);
@@ -40,9 +43,6 @@ typedef struct {
   const gchar *ambiguity;
   gboolean starts_at_1;
 } GdlLabelsSource;
-
-void gdl_labels_set_origin (GdlLabels *labels, const gchar *origin);
-void gdl_labels_set_ambiguity (GdlLabels *labels, const gchar *ambiguity);
 
 /* Zeroed for NULL. */
 GdlLabelsSource gdl_labels_get_source (const GdlLabels *labels);

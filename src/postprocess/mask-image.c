@@ -3,9 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "postprocess/mask-image.h"
-
-#include <gst/video/video.h>
+#include "postprocess/results.h"
 
 enum {
   X,
@@ -117,19 +115,6 @@ gdl_mask_image_paint (GdlMaskImage *image, GdlRect area, const GdlGrid *grid,
         to[x] = are_bits ? to[x] | (cells[at / 8] >> (at % 8) & 1) : cells[at];
     }
   }
-}
-
-GstBuffer *
-gdl_mask_image_to_buffer (GdlMaskImage *image)
-{
-  const gsize offsets[GST_VIDEO_MAX_PLANES] = {0};
-  const gint strides[GST_VIDEO_MAX_PLANES] = {image->stride};
-  GstBuffer *buffer = gst_buffer_new_wrapped (g_steal_pointer (&image->pixels),
-                                              (gsize)image->stride * image->height);
-
-  gst_buffer_add_video_meta_full (buffer, GST_VIDEO_FRAME_FLAG_NONE, GST_VIDEO_FORMAT_GRAY8,
-                                  image->width, image->height, 1, offsets, strides);
-  return buffer;
 }
 
 GdlKeypoint

@@ -3,9 +3,8 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "postprocess/masks-keypoints.h"
-
 #include "device/kernel.h"
+#include "postprocess/detect.h"
 
 /* The host does not know how many boxes a row has. Few have more than this. */
 #define BLOCKS_PER_ROW 32

@@ -6,7 +6,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "postprocess/merge-tiles.h"
+#include "postprocess/results.h"
 
 /* A box that ends within this share of a tile's side from its edge was cut by that edge. */
 #define EDGE_MARGIN 0.01

@@ -10,11 +10,9 @@ core_sources += files(
   'mask-image.c',
   'masks-keypoints.c',
   'merge-tiles.c',
-  'options.c',
   'output-map.c',
   'postprocess.c',
   'results.c',
-  'workspace.c',
 )
 foreach line : fs.read('heads.h').split('\n')
   if line.startswith('  HEAD (')

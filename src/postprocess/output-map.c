@@ -10,6 +10,8 @@
 
 #define TFLITE "TFLite_Detection_PostProcess"
 
+static const gchar *const kind_names[GDL_N_OUTPUT_KINDS] = {"boxes", "scores", "classes", "count"};
+
 /* TensorFlow's models have further outputs whose names hold the same words. */
 static const gchar *const known_names[GDL_N_OUTPUT_KINDS][3] = {
     [GDL_OUTPUT_BOXES] = {"detection_boxes", "detection_boxes:0", TFLITE},
@@ -29,7 +31,36 @@ typedef enum {
   BY_NAME,
   BY_WORD,
   BY_SHAPE,
+  BY_FOUR_VALUES, /* scores for five or six classes have the shape of boxes with their scores */
 } Evidence;
+
+static gboolean
+set_output (GdlHeadOptions *options, const gchar *pair)
+{
+  g_auto (GStrv) sides = g_strsplit (pair, "=", 2);
+
+  for (GdlOutputKind kind = 0; sides[0] && sides[1] && kind < GDL_N_OUTPUT_KINDS; kind++) {
+    if (g_str_equal (g_strstrip (sides[0]), kind_names[kind]) && !options->outputs[kind]) {
+      options->outputs[kind] = g_intern_string (g_strstrip (sides[1]));
+      return TRUE;
+    }
+  }
+  return FALSE;
+}
+
+gboolean
+gdl_head_options_set_outputs (GdlHeadOptions *options, const gchar *text, GError **error)
+{
+  g_auto (GStrv) pairs = g_strsplit (text ? text : "", ",", -1);
+
+  for (gchar **pair = pairs; *pair; pair++)
+    if (!set_output (options, *pair))
+      return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                       "outputs has '%s'. Write boxes=NAME,scores=NAME,classes=NAME,count=NAME, or "
+                       "some of those, each once.",
+                       *pair);
+  return TRUE;
+}
 
 gint
 gdl_find_output (const GdlModelShape *model, const gchar *name)
@@ -101,7 +132,7 @@ has_shape (const GdlModelShape *model, const GdlOutputMap *named, GdlOutputKind 
 
   const GdlTensorInfo *boxes = &model->outputs[named->of[GDL_OUTPUT_BOXES]];
   const gboolean batched = boxes->ndim > 2;
-  const gint64 fields = MIN (boxes->shape[boxes->ndim - 1], 7);
+  const gint64 fields = boxes->shape[boxes->ndim - 1];
   const gint64 n_boxes =
       gdl_count_values (boxes, batched) / (fields < 4 || fields > 6 ? 4 : fields);
   const gint64 count = gdl_count_values (output, batched);
@@ -146,7 +177,10 @@ is_evident (const GdlModelShape *model, const GdlOutputMap *named, GdlOutputKind
   if (evidence == BY_WORD)
     return has_word (output->name, kind) &&
            (kind == GDL_OUTPUT_SCORES || !has_word (output->name, GDL_OUTPUT_SCORES));
-  if (evidence == BY_SHAPE)
+  if (evidence == BY_FOUR_VALUES &&
+      (output->shape[output->ndim - 1] != 4 || has_word (output->name, GDL_OUTPUT_SCORES)))
+    return FALSE;
+  if (evidence != BY_NAME)
     return kind != GDL_OUTPUT_BOXES || output->ndim > 2 || !has_batched_boxes (model);
   for (gsize i = 0; i < G_N_ELEMENTS (known_names[kind]); i++)
     if (g_strcmp0 (output->name, known_names[kind][i]) == 0)
@@ -172,33 +206,13 @@ assign (const GdlModelShape *model, GdlOutputMap *named, GdlOutputKind kind, Evi
   return count;
 }
 
-/* Scores for five or six classes have the shape of boxes with their scores. */
-static void
-prefer_plain_boxes (const GdlModelShape *model, GdlOutputMap *named)
-{
-  guint count = 0;
-  gint found = -1;
-
-  for (guint i = 0; i < model->n_outputs; i++) {
-    const GdlTensorInfo *output = &model->outputs[i];
-
-    if (is_evident (model, named, GDL_OUTPUT_BOXES, i, BY_SHAPE) &&
-        output->shape[output->ndim - 1] == 4 && !has_word (output->name, GDL_OUTPUT_SCORES)) {
-      found = (gint)i;
-      count++;
-    }
-  }
-  if (count == 1)
-    named->of[GDL_OUTPUT_BOXES] = found;
-}
-
 static gboolean
 refuse_ambiguity (const GdlModelShape *model, GdlOutputKind kind, GError **error)
 {
   return gdl_head_refuse (model, error,
                           "more than one could hold the %s. Set outputs, as in "
                           "boxes=NAME,scores=NAME,classes=NAME,count=NAME.",
-                          gdl_output_kind_get_name (kind));
+                          kind_names[kind]);
 }
 
 static gboolean
@@ -206,10 +220,9 @@ find_boxes (const GdlModelShape *model, GdlOutputMap *named, GError **error)
 {
   assign (model, named, GDL_OUTPUT_BOXES, BY_NAME);
   assign (model, named, GDL_OUTPUT_BOXES, BY_WORD);
-  if (assign (model, named, GDL_OUTPUT_BOXES, BY_SHAPE) > 1) {
-    prefer_plain_boxes (model, named);
-    return named->of[GDL_OUTPUT_BOXES] >= 0 || refuse_ambiguity (model, GDL_OUTPUT_BOXES, error);
-  }
+  if (assign (model, named, GDL_OUTPUT_BOXES, BY_SHAPE) > 1)
+    return assign (model, named, GDL_OUTPUT_BOXES, BY_FOUR_VALUES) == 1 ||
+           refuse_ambiguity (model, GDL_OUTPUT_BOXES, error);
   if (named->of[GDL_OUTPUT_BOXES] >= 0 &&
       has_shape (model, named, GDL_OUTPUT_BOXES, named->of[GDL_OUTPUT_BOXES]))
     return TRUE;
@@ -241,8 +254,7 @@ gdl_output_map_find (const GdlModelShape *model, const GdlHeadOptions *options, 
       return gdl_head_refuse (model, error,
                               "'%s' has not the shape or type of the %s of those boxes. Set "
                               "outputs to the right names.",
-                              model->outputs[named->of[kind]].name,
-                              gdl_output_kind_get_name (kind));
+                              model->outputs[named->of[kind]].name, kind_names[kind]);
   return TRUE;
 }
 

@@ -3,8 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "postprocess/head.h"
-#include "postprocess/masks-keypoints.h"
+#include "postprocess/detect.h"
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackpostprocess", "Decoding the outputs of models")
 
@@ -25,8 +24,8 @@ struct GdlPostprocessor {
 
   /* Of the batch that was launched last. */
   const GdlHeadFuncs *head;
-  guint n_rows, n_labels;
-  GdlLabelsSource labels;
+  guint n_rows;
+  GdlModelShape model;
   GdlHeadInfo info; /* as far as its shapes tell */
 };
 
@@ -50,6 +49,43 @@ gdl_head_identify (const GdlTensorInfo *outputs, guint n_outputs, guint n_labels
   GST_INFO ("postprocess=auto chose %s, by %u labels, %u keys of metadata and the outputs %s",
             names[found], n_labels, metadata ? g_hash_table_size (metadata) : 0, shapes);
   return found;
+}
+
+gboolean
+gdl_head_options_share_batch (const GdlHeadOptions *a, const GdlHeadOptions *b)
+{
+  for (GdlOutputKind kind = 0; kind < GDL_N_OUTPUT_KINDS; kind++)
+    if (a->outputs[kind] != b->outputs[kind])
+      return FALSE;
+  return a->head == b->head && a->n_labels == b->n_labels &&
+         (a->activation == b->activation || a->head == GDL_HEAD_CLASSIFY) &&
+         a->box_format == b->box_format && a->box_units == b->box_units &&
+         a->background == b->background && a->n_keypoints == b->n_keypoints &&
+         a->keypoint_size == b->keypoint_size;
+}
+
+/* Refuses what the head would ignore. */
+static gboolean
+check_options (const GdlHeadOptions *options, GError **error)
+{
+  const GdlHead head = options->head;
+  const gboolean has_lists = head == GDL_HEAD_BOXES || head == GDL_HEAD_DETR;
+  const gchar *stray = NULL;
+
+  for (GdlOutputKind kind = 0; kind < GDL_N_OUTPUT_KINDS; kind++)
+    if (options->outputs[kind] && !has_lists && head != GDL_HEAD_SEGMENT)
+      stray = "outputs applies only to postprocess=boxes, detr and segment";
+  if ((options->box_format || options->box_units) && !has_lists)
+    stray = "box-format and box-units apply only to postprocess=boxes and detr";
+  if (options->background && head != GDL_HEAD_BOXES)
+    stray = "background-class applies only to postprocess=boxes";
+  if (options->n_keypoints && head != GDL_HEAD_YOLO)
+    stray = "keypoint-shape applies only to postprocess=yolo";
+  if (!stray || head == GDL_HEAD_NONE)
+    return TRUE;
+  return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                   "The setting %s. Leave it unset, or set postprocess to the model's kind.",
+                   stray);
 }
 
 static gboolean
@@ -76,7 +112,7 @@ gdl_head_check (const GdlHeadOptions *options, const GdlTensorInfo *outputs, gui
                                .head = names[options->head]};
 
   *model.info = (GdlHeadInfo){.is_finished = options->head == GDL_HEAD_DETR};
-  if (!gdl_head_options_check (options, error))
+  if (!check_options (options, error))
     return FALSE;
   if (!heads[options->head] || n_outputs == 0)
     return TRUE;
@@ -138,19 +174,16 @@ gdl_postprocessor_launch (GdlPostprocessor *self, GdlStream stream, const GdlHea
   g_return_val_if_fail (batch->n_rows > 0 && batch->n_rows <= batch->model_rows, FALSE);
   g_return_val_if_fail (heads[batch->options[0]->head], FALSE);
 
-  const GdlModelShape model = describe_batch (self, batch);
-
+  self->model = describe_batch (self, batch);
   self->head = heads[batch->options[0]->head];
-  self->n_labels = model.n_labels;
-  self->labels = model.labels;
   self->info = (GdlHeadInfo){0};
   self->n_rows = 0;
   self->workspace.stream = stream;
-  self->workspace.layout =
-      (GdlRowLayout){.width = model.width, .height = model.height, .units = GDL_BOX_UNITS_PIXELS};
+  self->workspace.layout = (GdlRowLayout){
+      .width = self->model.width, .height = self->model.height, .units = GDL_BOX_UNITS_PIXELS};
   if (!gdl_workspace_reserve (&self->workspace, &self->workspace.rows,
                               batch->n_rows * sizeof (GdlRow), error) ||
-      !self->head->launch (&self->workspace, &model, batch, error))
+      !self->head->launch (&self->workspace, &self->model, batch, error))
     return FALSE;
   self->n_rows = batch->n_rows;
   return TRUE;
@@ -227,8 +260,8 @@ collect_class_map (const GdlPostprocessor *self, guint row, GdlResults *results,
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "The model's class map has an id that is not a whole number from 0 to %u. Set "
                      "labels to this model's file, or postprocess=none for the raw tensors.",
-                     MIN (self->n_labels - 1, G_MAXUINT8)) ||
-           gdl_labels_explain (self->labels, error);
+                     MIN (self->model.n_labels - 1, G_MAXUINT8)) ||
+           gdl_labels_explain (self->model.labels, error);
   results->class_map = (GdlGrid){
       .cells = g_memdup2 ((const guint8 *)self->workspace.extras.data + row * size, size),
       .width = layout->map_width,
@@ -250,7 +283,8 @@ gdl_postprocessor_collect (GdlPostprocessor *self, guint row, GError **error)
       gdl_results_new ((const GdlRow *)self->workspace.rows.data + row, self->head->finds_boxes);
 
   for (guint i = 0; i < results->count; i++)
-    if (!check_class (results->predictions[i].class_index, self->n_labels, self->labels, error))
+    if (!check_class (results->predictions[i].class_index, self->model.n_labels, self->model.labels,
+                      error))
       return NULL;
   if (!scale_to_pixels (results, layout, error) ||
       (layout->map_width > 0 && !collect_class_map (self, row, results, error)))

@@ -56,9 +56,6 @@ gboolean gdl_head_options_set_outputs (GdlHeadOptions *options, const gchar *tex
 gboolean gdl_head_options_set_keypoints (GdlHeadOptions *options, const gchar *text,
                                          GHashTable *metadata, GError **error);
 
-/* Refuses what the head would ignore. */
-gboolean gdl_head_options_check (const GdlHeadOptions *options, GError **error);
-
 /* Whether rows with these options can be decoded together. */
 gboolean gdl_head_options_share_batch (const GdlHeadOptions *a, const GdlHeadOptions *b);
 

@@ -1,4 +1,4 @@
-/* The inside of GdlResults.
+/* The inside of GdlResults, and what brings them into a buffer's pixels.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -32,3 +32,46 @@ struct GdlResults {
 };
 
 GdlResults *gdl_results_new (const GdlRow *row, gboolean are_boxes);
+
+/* mask-image.c: masks, class maps and keypoints, from a model's input to the buffer's pixels. */
+
+/* A byte for each cell of a grid that is stretched over @rect, the same way up as the buffer. */
+typedef struct {
+  guint8 *pixels;
+  gint width, height, stride;
+  GdlRect rect;
+} GdlMaskImage;
+
+/* Zeroed. Its cells are as fine as those of @grid, but no finer than the buffer's pixels. */
+GdlMaskImage gdl_mask_image_new (GdlRect rect, const GdlGrid *grid, const GdlGeometry *geometry);
+
+/* Paints the cells whose centres lie in @area. A grid of bits only sets cells; one of bytes
+ * replaces them. */
+void gdl_mask_image_paint (GdlMaskImage *image, GdlRect area, const GdlGrid *grid,
+                           const GdlGeometry *geometry);
+
+/* Not clipped: models place hidden joints outside the picture. */
+GdlKeypoint gdl_keypoint_to_frame (const GdlGeometry *geometry, GdlKeypoint point);
+
+/* merge-tiles.c: making one object of what several tiles saw of it. */
+
+/* A prediction, in the buffer's pixels. */
+typedef struct GdlTileBox GdlTileBox;
+struct GdlTileBox {
+  const GdlResultsPart *part;
+  guint index; /* among the part's predictions */
+  gint class_index;
+  gfloat score;
+  gboolean is_weak;
+  GdlRect box;      /* of all its pieces */
+  GdlRect own_box;  /* of this prediction alone */
+  GdlRect tile;     /* what the model saw, for all its pieces */
+  GdlTileBox *next; /* a further piece of an object that no tile saw whole */
+};
+
+/* @boxes points at GdlTileBoxes. Leaves one for each object, the best first. What becomes of
+ * the strong ones does not depend on the weak. */
+void gdl_merge_tile_boxes (GPtrArray *boxes, gfloat iou);
+
+/* The smallest that holds both. */
+GdlRect gdl_rect_unite (GdlRect a, GdlRect b);

@@ -8,13 +8,36 @@
  */
 
 #include "postprocess/detect.h"
-#include "postprocess/masks-keypoints.h"
 
+#define MAX_KEYPOINTS 1000
 #define V5_ANCHORS_PER_CELL 3
 #define COCO_KEYPOINT_VALUES (17 * 3)
 
 /* End-to-end exports hold 100 to 1,000 boxes; a table of raw anchors is longer. */
 #define MOST_FINAL_BOXES 1000
+
+gboolean
+gdl_head_options_set_keypoints (GdlHeadOptions *options, const gchar *text, GHashTable *metadata,
+                                GError **error)
+{
+  const gchar *shape = text ? text : gdl_metadata_get (metadata, "kpt_shape");
+  g_autofree gchar *bare = g_strdup (shape ? shape : "");
+  g_auto (GStrv) numbers = g_strsplit (g_strdelimit (bare, "[]()", ' '), ",", -1);
+  guint64 count, size;
+
+  if (!shape)
+    return TRUE;
+  if (g_strv_length (numbers) != 2 ||
+      !g_ascii_string_to_unsigned (g_strstrip (numbers[0]), 10, 1, MAX_KEYPOINTS, &count, NULL) ||
+      !g_ascii_string_to_unsigned (g_strstrip (numbers[1]), 10, 2, 3, &size, NULL))
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "%s is '%s'. Set keypoint-shape to the number of points, up to %d, and the "
+                     "values of each: 17,3 for x, y and a score, or 17,2.",
+                     text ? "keypoint-shape" : "The model's kpt_shape", shape, MAX_KEYPOINTS);
+  options->n_keypoints = (guint)count;
+  options->keypoint_size = (guint)size;
+  return TRUE;
+}
 
 static gboolean
 is_anchor_count (const GdlModelShape *model, gint64 count, gint per_cell)

@@ -32,8 +32,7 @@ typedef struct {
 
 struct GdlAssignment {
   GArray *pairs, *rows, *columns;
-  GArray *reached;    /* guint: the columns of the current search */
-  guint n_used_pairs; /* by complete rows */
+  GArray *reached; /* guint: the columns of the current search */
 };
 
 /* Where a path ends: at a free column, or else with @row left unpaired. */
@@ -79,7 +78,6 @@ row_at (const GdlAssignment *assignment, guint index)
 void
 gdl_assignment_begin (GdlAssignment *assignment, guint n_columns)
 {
-  assignment->n_used_pairs = 0;
   g_array_set_size (assignment->pairs, 0);
   g_array_set_size (assignment->rows, 0);
   g_array_set_size (assignment->columns, n_columns);
@@ -184,12 +182,13 @@ shift_along_path (GdlAssignment *assignment, End end)
 void
 gdl_assignment_end_row (GdlAssignment *assignment)
 {
-  const Row row = {assignment->n_used_pairs, assignment->pairs->len, GDL_UNPAIRED};
+  const guint index = assignment->rows->len;
+  const Row row = {index > 0 ? row_at (assignment, index - 1)->end_pair : 0, assignment->pairs->len,
+                   GDL_UNPAIRED};
   End end;
 
   g_array_append_val (assignment->rows, row);
-  assignment->n_used_pairs = assignment->pairs->len;
-  end = find_path (assignment, assignment->rows->len - 1);
+  end = find_path (assignment, index);
   shift_along_path (assignment, end);
 
   for (guint i = 0; i < assignment->reached->len; i++) {

@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "track/ids.h"
+#include "track/tracker.h"
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpacktrack", "Object tracker")
 

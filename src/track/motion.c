@@ -96,12 +96,6 @@ gdl_motion_correct (GdlMotion *motion, GdlBox seen)
   }
 }
 
-void
-gdl_motion_hold_size (GdlMotion *motion)
-{
-  motion->size[0].rate = motion->size[1].rate = 0;
-}
-
 static void
 scale (GdlCoordinate *self, gdouble factor)
 {

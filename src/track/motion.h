@@ -24,9 +24,6 @@ void gdl_motion_init (GdlMotion *motion, GdlBox box);
 void gdl_motion_predict (GdlMotion *motion, gdouble steps);
 void gdl_motion_correct (GdlMotion *motion, GdlBox seen);
 
-/* From now on the box is predicted to move, but not to grow or shrink. */
-void gdl_motion_hold_size (GdlMotion *motion);
-
 /* For a frame whose size is multiplied by these. */
 void gdl_motion_scale (GdlMotion *motion, gdouble across, gdouble down);
 

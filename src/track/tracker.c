@@ -21,6 +21,10 @@
 /* Until it has had this many boxes, a track's speed is little more than a guess. */
 #define BOXES_FOR_SPEED 3
 
+/* Until then this share of their sides is added to each edge of both boxes, so that a fast object
+ * can be followed, above all with `every`. */
+#define YOUNG_MARGIN 0.5F
+
 typedef struct {
   GdlObservation last; /* the last box that was not weak */
   GdlMotion motion;
@@ -44,44 +48,26 @@ struct GdlTracker {
   GPtrArray *candidates; /* Track: the assignment's columns */
 };
 
-/* One round of pairing, among the tracks and the boxes that are still free. */
-typedef struct {
-  gboolean (*takes_part) (const Track *track);
-  gboolean of_weak_boxes;
-  gfloat margin; /* added to each edge of both boxes, as a share of their sides */
+/* The rounds of pairing, each among the tracks and the boxes that are still free. */
+typedef enum {
+  ROUND_CONFIRMED,
+  ROUND_CONFIRMED_WEAK,
+  ROUND_YOUNG,
+  ROUND_TENTATIVE_WEAK,
+  N_ROUNDS,
 } Round;
 
 static gboolean
-is_confirmed (const Track *track)
+takes_part (const Track *track, Round round)
 {
-  return track->is_confirmed;
-}
-
-static gboolean
-is_confirmed_and_in_sight (const Track *track)
-{
-  return track->is_confirmed && !track->is_lost;
-}
-
-static gboolean
-is_young (const Track *track)
-{
-  return track->n_boxes < BOXES_FOR_SPEED && !track->is_lost;
-}
-
-static gboolean
-is_tentative (const Track *track)
-{
+  if (round == ROUND_CONFIRMED)
+    return track->is_confirmed;
+  if (round == ROUND_CONFIRMED_WEAK)
+    return track->is_confirmed && !track->is_lost;
+  if (round == ROUND_YOUNG)
+    return track->n_boxes < BOXES_FOR_SPEED && !track->is_lost;
   return !track->is_confirmed;
 }
-
-static const Round rounds[] = {
-    {is_confirmed, FALSE, 0},
-    {is_confirmed_and_in_sight, TRUE, 0},
-    /* The margin lets a fast object be followed, above all with `every`, until it has a speed. */
-    {is_young, FALSE, 0.5F},
-    {is_tentative, TRUE, 0},
-};
 
 GdlTracker *
 gdl_tracker_new (GdlTrackIds *ids)
@@ -127,12 +113,6 @@ gdl_tracker_scale (GdlTracker *tracker, gdouble across, gdouble down)
     gdl_motion_scale (&track_at (tracker, i)->motion, across, down);
 }
 
-static gboolean
-has_ended (const GdlTracker *tracker, const Track *track, GstClockTime max_lost)
-{
-  return track->is_lost && (!track->is_confirmed || tracker->clock - track->seen_at > max_lost);
-}
-
 /* By time and not by frames, because live sources drop frames and files vary their rate. */
 static void
 advance (GdlTracker *tracker, GstClockTime time, GstClockTime max_lost)
@@ -147,7 +127,7 @@ advance (GdlTracker *tracker, GstClockTime time, GstClockTime max_lost)
   for (guint i = 0; i < tracker->tracks->len; i++) {
     Track *track = track_at (tracker, i);
 
-    if (has_ended (tracker, track, max_lost))
+    if (track->is_lost && (!track->is_confirmed || tracker->clock - track->seen_at > max_lost))
       continue;
     gdl_motion_predict (&track->motion, (gdouble)elapsed / GDL_MOTION_STEP);
     track->predicted = gdl_motion_get_box (&track->motion);
@@ -183,14 +163,14 @@ iou_of (GdlBox a, GdlBox b)
 }
 
 static void
-allow_tracks (GdlTracker *tracker, const Round *round, const GdlObservation *observation,
-              gdouble min_iou)
+allow_tracks (GdlTracker *tracker, Round round, const GdlObservation *observation, gdouble min_iou)
 {
-  const GdlBox box = widen (observation->box, round->margin);
+  const gfloat margin = round == ROUND_YOUNG ? YOUNG_MARGIN : 0;
+  const GdlBox box = widen (observation->box, margin);
 
   for (guint i = 0; i < tracker->candidates->len; i++) {
     const Track *track = tracker->candidates->pdata[i];
-    const gdouble iou = iou_of (box, widen (track->predicted, round->margin));
+    const gdouble iou = iou_of (box, widen (track->predicted, margin));
     const gdouble gain = track->is_lost ? iou * LOST_GAIN : iou;
 
     if (iou <= 0 || iou < min_iou)
@@ -219,13 +199,14 @@ take_box (GdlTracker *tracker, Track *track, GdlObservation *observation)
 }
 
 static void
-pair (GdlTracker *tracker, const Round *round, gdouble min_iou, GArray *observations)
+pair (GdlTracker *tracker, Round round, gdouble min_iou, GArray *observations)
 {
+  const gboolean of_weak_boxes = round == ROUND_CONFIRMED_WEAK || round == ROUND_TENTATIVE_WEAK;
   GPtrArray *candidates = tracker->candidates;
 
   g_ptr_array_set_size (candidates, 0);
   for (guint i = 0; i < tracker->tracks->len; i++)
-    if (!track_at (tracker, i)->is_paired && round->takes_part (track_at (tracker, i)))
+    if (!track_at (tracker, i)->is_paired && takes_part (track_at (tracker, i), round))
       g_ptr_array_add (candidates, track_at (tracker, i));
   if (candidates->len == 0)
     return;
@@ -234,7 +215,7 @@ pair (GdlTracker *tracker, const Round *round, gdouble min_iou, GArray *observat
   for (guint i = 0; i < observations->len; i++) {
     const GdlObservation *observation = &g_array_index (observations, GdlObservation, i);
 
-    if (!observation->track && observation->is_weak == round->of_weak_boxes)
+    if (!observation->track && observation->is_weak == of_weak_boxes)
       allow_tracks (tracker, round, observation,
                     observation->is_weak ? MAX (min_iou, WEAK_MIN_IOU) : min_iou);
     gdl_assignment_end_row (tracker->assignment);
@@ -270,7 +251,7 @@ lose (Track *track)
   track->is_lost = TRUE;
   track->is_shown = FALSE;
   /* A box shrinks as its object goes behind another, and would go on to nothing. */
-  gdl_motion_hold_size (&track->motion);
+  track->motion.size[0].rate = track->motion.size[1].rate = 0;
 }
 
 static void
@@ -287,8 +268,8 @@ gdl_tracker_update (GdlTracker *tracker, const GdlTrackOptions *options, GstCloc
                     gboolean skipped, GArray *observations)
 {
   advance (tracker, time, options->max_lost);
-  for (gsize i = 0; i < G_N_ELEMENTS (rounds); i++)
-    pair (tracker, &rounds[i], options->min_iou, observations);
+  for (Round round = 0; round < N_ROUNDS; round++)
+    pair (tracker, round, options->min_iou, observations);
 
   for (guint i = 0; i < observations->len; i++) {
     GdlObservation *observation = &g_array_index (observations, GdlObservation, i);

@@ -4,8 +4,21 @@
  */
 #pragma once
 
-#include "track/ids.h"
 #include "track/motion.h"
+
+/* ids.c: the ids that the trackers of one pipeline give out. Thread-safe. */
+typedef struct GdlTrackIds GdlTrackIds;
+
+/* The ids of the pipeline around @tracker, which is starting. They begin again with each run of
+ * that pipeline. */
+GdlTrackIds *gdl_track_ids_join (GstElement *tracker);
+void gdl_track_ids_leave (GdlTrackIds *ids);
+
+/* Never 0. */
+guint64 gdl_track_ids_next (GdlTrackIds *ids);
+
+/* A frame came with @id. If it is another tracker's, ours keep clear of those that will follow. */
+void gdl_track_ids_avoid (GdlTrackIds *ids, guint64 id);
 
 typedef struct {
   gdouble min_iou;       /* of a detection with a track's predicted box */
@@ -48,5 +61,3 @@ void gdl_tracker_update (GdlTracker *tracker, const GdlTrackOptions *options, Gs
 /* Appends a GdlObservation for each track that the latest frame gave no detection: at its weak box,
  * or else where it is expected. */
 void gdl_tracker_list_undetected (const GdlTracker *tracker, GArray *observations);
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlTracker, gdl_tracker_free)

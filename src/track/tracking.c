@@ -7,7 +7,6 @@
 
 #include "meta/marks.h"
 #include "meta/relations.h"
-#include "meta/tensors.h"
 #include "meta/weak.h"
 
 #include <gst/video/video.h>

@@ -6,7 +6,6 @@
 #include "backends/torch/capability.h"
 #include "config/description.h"
 #include "config/preprocessing.h"
-#include "config/ultralytics.h"
 #include "support.h"
 
 #include <glib/gstdio.h>
