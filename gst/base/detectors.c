@@ -33,12 +33,12 @@ add_classes (GdlDetectors *detectors, const GdlLabels *labels, GdlHeadInfo trait
 static void
 add_model (GdlDetectors *detectors, const GdlProcessor *processor)
 {
-  const GdlSetup *setup = gdl_processor_get_setup (processor);
+  const GdlSetup *setup = processor->setup;
   const GdlHead head = setup->decode.head;
   const gboolean feeds_decoder = gdl_settings_get_demand (setup->settings) != NULL;
 
   detectors->n_models++;
-  detectors->misplaces_boxes |= gdl_processor_misplaces_boxes (processor);
+  detectors->misplaces_boxes |= g_atomic_int_get (&processor->misplaces_boxes);
   if (head == GDL_HEAD_CLASSIFY) {
     detectors->n_classifiers++;
   } else if (head == GDL_HEAD_NONE) {
@@ -62,7 +62,7 @@ gdl_detectors_answer (GstQuery *query, const GdlProcessor *processor)
     return;
   if (!processor)
     detectors->is_loading = TRUE;
-  else if (gdl_processor_get_setup (processor)->model)
+  else if (processor->setup->model)
     add_model (detectors, processor);
 }
 

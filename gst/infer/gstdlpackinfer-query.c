@@ -70,7 +70,7 @@ gdl_infer_negotiate (GstDLPackInfer *self)
   g_autoptr (GstCaps) caps = gst_caps_copy (self->caps);
   const gchar *download_reason;
 
-  gdl_setup_announce_tensors (gdl_processor_get_setup (self->processor), caps);
+  gdl_setup_announce_tensors (self->processor->setup, caps);
   download_reason = gdl_find_download_reason (self->parent.srcpad, caps);
   if (download_reason && !gst_video_info_from_caps (&self->info, caps))
     download_reason = NULL;
@@ -90,7 +90,7 @@ follows_decoder (GstDLPackInfer *self)
 static guint
 choose_file_capacity (GstDLPackInfer *self)
 {
-  const GdlSetup *setup = gdl_processor_get_setup (self->processor);
+  const GdlSetup *setup = self->processor->setup;
   const gboolean batches = setup->max_batch > 1 || (setup->permissions.changes & GDL_CHANGE_BATCH);
   const guint share = FRAMES_IN_FLIGHT_OF_A_MODEL / gdl_client_count_members (setup->client);
 
@@ -102,10 +102,9 @@ choose_file_capacity (GstDLPackInfer *self)
 static void
 settle_capacity (GstDLPackInfer *self)
 {
-  const GdlSettings *settings = gdl_processor_get_setup (self->processor)->settings;
+  const GdlSettings *settings = self->processor->setup->settings;
   const GdlChoice leaky = gdl_settings_get_enum (settings, "leaky");
-  const guint every =
-      MIN (gdl_processor_get_tuning (self->processor)->every, MOST_AUTOMATIC_FRAMES_IN_FLIGHT);
+  const guint every = MIN (self->processor->frame_settings.every, MOST_AUTOMATIC_FRAMES_IN_FLIGHT);
   const gboolean live = self->demands.is_live;
   guint capacity = gdl_settings_get_uint (settings, "max-in-flight");
 

@@ -38,8 +38,7 @@ finish_frame (GstDLPackInfer *self, GdlEntry *entry, GError **error)
   if (!gdl_processor_finish (self->processor, entry->requests, buffer, error))
     return NULL;
   if (g_atomic_int_get (&self->parent.downloads))
-    return gdl_transfer_to_system (gdl_processor_get_transfer (self->processor), buffer,
-                                   &self->info, error);
+    return gdl_transfer_to_system (self->processor->transfer, buffer, &self->info, error);
   return g_steal_pointer (&buffer);
 }
 
@@ -167,15 +166,15 @@ report_drop (GstDLPackInfer *self, GstBuffer *buffer)
 static gboolean
 follow_properties (GstDLPackInfer *self, GError **error)
 {
-  const guint every = gdl_processor_get_tuning (self->processor)->every;
+  const guint every = self->processor->frame_settings.every;
   g_autoptr (GdlSettings) properties = NULL;
 
   if (!g_atomic_int_compare_and_exchange (&self->parent.has_changed, TRUE, FALSE))
     return TRUE;
   properties = gdl_filter_copy_settings (&self->parent);
-  if (!gdl_processor_tune (self->processor, properties, error))
+  if (!gdl_processor_update_settings (self->processor, properties, error))
     return FALSE;
-  if (gdl_processor_get_tuning (self->processor)->every != every)
+  if (self->processor->frame_settings.every != every)
     g_atomic_int_set (&self->must_ask_peers, TRUE);
   return TRUE;
 }
@@ -184,7 +183,7 @@ follow_properties (GstDLPackInfer *self, GError **error)
 static gboolean
 check_regions (GstDLPackInfer *self, GstBuffer *buffer, GError **error)
 {
-  const gchar *const *labels = gdl_processor_get_region_labels (self->processor);
+  const gchar *const *labels = (const gchar *const *)self->processor->cropper->labels;
   const gboolean is_due = labels && !self->has_seen_frame;
 
   self->has_seen_frame = TRUE;

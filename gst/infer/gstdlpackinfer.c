@@ -51,7 +51,8 @@ check_property (GstDLPackFilter *filter, GParamSpec *spec, const GValue *value, 
 void
 gdl_infer_post_description (GstDLPackInfer *self)
 {
-  GstStructure *description = gdl_processor_describe (self->processor);
+  GstStructure *description =
+      gdl_setup_describe (self->processor->setup, &self->processor->model_state);
 
   GDL_FILTER_LOG (INFO, self, "%" GST_PTR_FORMAT, description);
   gst_element_post_message (GST_ELEMENT (self),
@@ -71,7 +72,7 @@ start (GstDLPackFilter *filter, GError **error)
                                        filter->counter, error);
   if (!self->processor)
     return FALSE;
-  setup = gdl_processor_get_setup (self->processor);
+  setup = self->processor->setup;
   if (setup->device != filter->device)
     GDL_FILTER_LOG (INFO, self, "moving to %s, where the model runs",
                     gdl_device_get_name (setup->device));

@@ -12,6 +12,5 @@ core_sources += files(
   'settings-table.c',
   'settings.c',
   'tensor-ids.c',
-  'tuning.c',
   'ultralytics.c',
 )

@@ -155,7 +155,7 @@ real (const gchar *name, gdouble least, gdouble most, gdouble fallback, const gc
   return gdl_param_spec_number (G_TYPE_DOUBLE, name, blurb, least, most, fallback, GDL_PARAM_READY);
 }
 
-/* GdlTuning has these. */
+/* GdlFrameSettings has these. */
 static GParamSpec *
 tunable (GParamSpec *spec)
 {

@@ -7,7 +7,6 @@
 
 #include "config/preprocessing.h"
 #include "device/trace.h"
-#include "engine/crops.h"
 #include "meta/marks.h"
 #include "meta/object-tensors.h"
 #include "meta/tensors.h"
@@ -15,28 +14,6 @@
 #define NO_PICTURE                                                                               \
   "%s has no effect here, because the model takes tensors from upstream. Set it on the element " \
   "that makes them."
-
-struct GdlProcessor {
-  GdlSetup *setup;
-  gchar *name;
-  GdlTransfer *transfer;
-  GdlCropper *cropper;
-  gint takes_only_tensors; /* atomic: the model has run on upstream's, and on no picture of ours */
-  gint misplaces_boxes;    /* atomic */
-  GMutex lock;
-  GdlHeadInfo traits; /* guarded by the lock */
-
-  /* The preparing side. */
-  GdlTuning tuning;
-  GdlVideo video;
-  GError *video_error;
-  gboolean is_video, has_seen_picture;
-  guint64 n_frames;
-
-  /* The finishing side. */
-  guint n_warnings;
-  GdlModelState model_state;
-};
 
 static void
 pass_on_warnings (GdlProcessor *processor)
@@ -64,7 +41,7 @@ gdl_processor_new (const GdlSettings *settings, GdlDevice *device, gboolean with
   processor->cropper = cropper;
   processor->name = g_strdup (name);
   processor->transfer = gdl_transfer_new (setup->device, counter);
-  processor->tuning = setup->tuning;
+  processor->frame_settings = setup->frame_settings;
   g_mutex_init (&processor->lock);
   processor->traits = setup->traits;
   processor->model_state = (GdlModelState){
@@ -90,18 +67,6 @@ gdl_processor_free (GdlProcessor *processor)
   g_free (processor);
 }
 
-const GdlSetup *
-gdl_processor_get_setup (const GdlProcessor *processor)
-{
-  return processor->setup;
-}
-
-GstStructure *
-gdl_processor_describe (const GdlProcessor *processor)
-{
-  return gdl_setup_describe (processor->setup, &processor->model_state);
-}
-
 gboolean
 gdl_processor_follow_model (GdlProcessor *processor, const GPtrArray *requests)
 {
@@ -112,30 +77,12 @@ gdl_processor_follow_model (GdlProcessor *processor, const GPtrArray *requests)
                                  &((GdlRequest *)requests->pdata[0])->model_state);
 }
 
-GdlTransfer *
-gdl_processor_get_transfer (const GdlProcessor *processor)
-{
-  return processor->transfer;
-}
-
-const gchar *const *
-gdl_processor_get_region_labels (const GdlProcessor *processor)
-{
-  return (const gchar *const *)processor->cropper->labels;
-}
-
 GdlHeadInfo
 gdl_processor_get_traits (const GdlProcessor *processor)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new ((GMutex *)&processor->lock);
 
   return processor->traits;
-}
-
-gboolean
-gdl_processor_misplaces_boxes (const GdlProcessor *processor)
-{
-  return g_atomic_int_get (&processor->misplaces_boxes);
 }
 
 gboolean
@@ -162,22 +109,17 @@ gdl_processor_check_change (const GdlProcessor *processor, const GdlSettings *pr
 }
 
 gboolean
-gdl_processor_tune (GdlProcessor *processor, const GdlSettings *properties, GError **error)
+gdl_processor_update_settings (GdlProcessor *processor, const GdlSettings *properties,
+                               GError **error)
 {
-  GdlTuning tuning;
+  GdlFrameSettings frame_settings;
 
-  if (!gdl_setup_tune (processor->setup, properties, &tuning, error))
+  if (!gdl_setup_get_frame_settings (processor->setup, properties, &frame_settings, error))
     return FALSE;
-  if (tuning.every != processor->tuning.every)
+  if (frame_settings.every != processor->frame_settings.every)
     processor->n_frames = 0;
-  processor->tuning = tuning;
+  processor->frame_settings = frame_settings;
   return TRUE;
-}
-
-const GdlTuning *
-gdl_processor_get_tuning (const GdlProcessor *processor)
-{
-  return &processor->tuning;
 }
 
 /* An error waits for the first picture. Stopping a pipeline in the middle of its negotiation would
@@ -218,11 +160,11 @@ add_request (const GdlProcessor *processor, const GdlDemands *demands, GPtrArray
   request->instances = setup->instances;
   request->is_live = demands->is_live;
   request->is_crop = processor->cropper->takes_regions || processor->cropper->takes_tiles;
-  request->tuning = processor->tuning;
+  request->frame_settings = processor->frame_settings;
   request->decode = setup->decode;
-  request->decode.threshold = processor->tuning.threshold;
-  request->decode.iou = processor->tuning.iou;
-  request->decode.top_k = processor->tuning.top_k;
+  request->decode.threshold = processor->frame_settings.threshold;
+  request->decode.iou = processor->frame_settings.iou;
+  request->decode.top_k = processor->frame_settings.top_k;
   if (!processor->cropper->takes_regions)
     request->decode.threshold = MIN (request->decode.threshold, demands->lowest_score);
   request->keep_tensors = setup->attach == GDL_CHOICE_YES ||
@@ -278,9 +220,9 @@ prepare_crops (GdlProcessor *processor, GstBuffer *buffer, const GdlDemands *dem
   if (!frame)
     return FALSE;
   /* Planning says what is wrong with such a roi. */
-  if (!gdl_rect_intersect (processor->tuning.roi, frame->visible, &picture))
+  if (!gdl_rect_intersect (processor->frame_settings.roi, frame->visible, &picture))
     return set_picture (processor, add_request (processor, demands, requests), frame,
-                        processor->tuning.roi, error);
+                        processor->frame_settings.roi, error);
 
   crops = gdl_cropper_list (processor->cropper, buffer, picture, processor->video.orientation,
                             &skipped);
@@ -307,7 +249,8 @@ prepare_tensors (GdlProcessor *processor, GdlRequest *request, GError **error)
 {
   const gchar *unused = NULL;
 
-  if (processor->tuning.has_roi && !gdl_settings_get_origin (processor->setup->settings, "roi"))
+  if (processor->frame_settings.has_roi &&
+      !gdl_settings_get_origin (processor->setup->settings, "roi"))
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID, NO_PICTURE, "roi");
   if (!g_atomic_int_exchange (&processor->takes_only_tensors, TRUE))
     unused = gdl_settings_find_stated (processor->setup->settings, GDL_SETTINGS_PREPROCESS);
@@ -363,7 +306,7 @@ prepare_whole (GdlProcessor *processor, GstBuffer *buffer, GdlRequest *request, 
    * restored them would move the decoder's boxes. */
   if (gdl_setup_feeds_box_decoder (processor->setup))
     processor->video.info.par_n = processor->video.info.par_d = 1;
-  return frame && set_picture (processor, request, frame, processor->tuning.roi, error) &&
+  return frame && set_picture (processor, request, frame, processor->frame_settings.roi, error) &&
          check_decoder (processor, &request->geometry, error);
 }
 
@@ -372,7 +315,7 @@ prepare_whole (GdlProcessor *processor, GstBuffer *buffer, GdlRequest *request, 
 static gboolean
 takes_turn (GdlProcessor *processor, GstBuffer *buffer)
 {
-  const gboolean is_due = processor->n_frames % processor->tuning.every == 0;
+  const gboolean is_due = processor->n_frames % processor->frame_settings.every == 0;
 
   if (is_due && processor->cropper->takes_regions && gdl_buffer_is_skipped (buffer) &&
       !gst_buffer_get_analytics_relation_meta (buffer))
@@ -460,9 +403,9 @@ attach_results (GdlProcessor *processor, const GPtrArray *requests, GstBuffer *b
     const GstAnalyticsMtd parent = {request->object,
                                     gst_buffer_get_analytics_relation_meta (buffer)};
 
-    options.iou = request->tuning.iou;
-    options.threshold = request->tuning.threshold;
-    options.filters_classes = request->tuning.filters_classes;
+    options.iou = request->frame_settings.iou;
+    options.threshold = request->frame_settings.threshold;
+    options.filters_classes = request->frame_settings.filters_classes;
     parts[i] = (GdlResultsPart){request->results, &request->geometry};
     learn_traits (processor, request->results, buffer);
     if (gdl_results_get_warning (request->results))

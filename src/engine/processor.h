@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "engine/setup.h"
+#include "engine/crops.h"
 #include "engine/stats.h"
 
 /* What the stream's other elements ask of a processor. */
@@ -15,7 +15,28 @@ typedef struct {
 
 /* One thread prepares while another finishes; the two share only what is constant, atomic or
  * locked. */
-typedef struct GdlProcessor GdlProcessor;
+typedef struct {
+  /* The element may read the pointers, which are constant, and what its side has. */
+  GdlSetup *setup;
+  gchar *name;
+  GdlTransfer *transfer;
+  GdlCropper *cropper;
+  gint takes_only_tensors; /* atomic: the model has run on upstream's, and on no picture of ours */
+  gint misplaces_boxes; /* atomic: a tensor decoder downstream has had a frame that it gets wrong */
+  GMutex lock;
+  GdlHeadInfo traits; /* guarded by the lock */
+
+  /* The preparing side. */
+  GdlFrameSettings frame_settings;
+  GdlVideo video;
+  GError *video_error;
+  gboolean is_video, has_seen_picture;
+  guint64 n_frames;
+
+  /* The finishing side. */
+  guint n_warnings;
+  GdlModelState model_state;
+} GdlProcessor;
 
 /* As gdl_setup_new(). @name is the element's. */
 GdlProcessor *gdl_processor_new (const GdlSettings *settings, GdlDevice *device,
@@ -23,17 +44,8 @@ GdlProcessor *gdl_processor_new (const GdlSettings *settings, GdlDevice *device,
                                  GError **error);
 void gdl_processor_free (GdlProcessor *processor);
 
-const GdlSetup *gdl_processor_get_setup (const GdlProcessor *processor);
-GdlTransfer *gdl_processor_get_transfer (const GdlProcessor *processor);
-
-/* The labels that `regions` names; NULL for `*`, and without regions. */
-const gchar *const *gdl_processor_get_region_labels (const GdlProcessor *processor);
-
 /* The setup's, and what frames have shown so far. Thread-safe. */
 GdlHeadInfo gdl_processor_get_traits (const GdlProcessor *processor);
-
-/* Whether a tensor decoder downstream has had a frame on which its boxes would be wrong. */
-gboolean gdl_processor_misplaces_boxes (const GdlProcessor *processor);
 
 /* Whether the setting @name would take effect as it is in @properties, on frames of @caps
  * (nullable). Thread-safe. */
@@ -41,9 +53,8 @@ gboolean gdl_processor_check_change (const GdlProcessor *processor, const GdlSet
                                      const gchar *name, const GstCaps *caps, GError **error);
 
 /* The preparing side. */
-gboolean gdl_processor_tune (GdlProcessor *processor, const GdlSettings *properties,
-                             GError **error);
-const GdlTuning *gdl_processor_get_tuning (const GdlProcessor *processor);
+gboolean gdl_processor_update_settings (GdlProcessor *processor, const GdlSettings *properties,
+                                        GError **error);
 void gdl_processor_set_caps (GdlProcessor *processor, const GstCaps *caps);
 void gdl_processor_set_tags (GdlProcessor *processor, const GstTagList *tags);
 void gdl_processor_begin_stream (GdlProcessor *processor);
@@ -53,10 +64,8 @@ gboolean gdl_processor_prepare (GdlProcessor *processor, GstBuffer *buffer,
                                 const GdlDemands *demands, GdlStats *stats, GPtrArray **requests,
                                 GError **error);
 
-/* The finishing side, or before any frame: the structure `dlpack-description`. */
-GstStructure *gdl_processor_describe (const GdlProcessor *processor);
-
-/* Whether @requests (nullable), which are finished, have changed that. */
+/* The finishing side. Whether @requests (nullable), which are finished, have changed model_state.
+ */
 gboolean gdl_processor_follow_model (GdlProcessor *processor, const GPtrArray *requests);
 
 /* Puts the outcome of @requests (nullable) on @buffer, which is writable. */

@@ -4,10 +4,20 @@
  */
 #pragma once
 
-#include "config/tuning.h"
+#include "config/settings.h"
 #include "engine/instance.h"
 #include "postprocess/postprocess.h"
 #include "preprocess/preprocess.h"
+
+/* The settings that can change from one frame to the next. */
+typedef struct {
+  GdlRect roi;
+  gboolean has_roi;
+  guint every;
+  gfloat threshold, iou;
+  gboolean filters_classes; /* the default threshold is meant for boxes alone */
+  guint top_k;
+} GdlFrameSettings;
 
 /* What an element lets the engine do to its model. */
 typedef struct {
@@ -54,8 +64,8 @@ struct GdlRequest {
   gboolean checks_batches; /* against single frames, before they are trusted */
   guint instances;         /* of the model; 0 leaves that to the engine */
   gboolean is_live, is_crop, begins_file;
-  guint capacity;   /* the most frames that its element has in flight */
-  GdlTuning tuning; /* as it was when the frame came */
+  guint capacity;                  /* the most frames that its element has in flight */
+  GdlFrameSettings frame_settings; /* as it was when the frame came */
   GdlHeadOptions decode;
   GdlGeometry geometry; /* of the model's input */
   gboolean keep_tensors;

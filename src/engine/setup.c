@@ -185,6 +185,38 @@ settle_batch (GdlSetup *setup, const GdlTensorInfo *input)
 }
 
 static gboolean
+settle_frame_settings (GdlFrameSettings *frame_settings, const GdlSettings *settings,
+                       GError **error)
+{
+  *frame_settings = (GdlFrameSettings){
+      .has_roi = gdl_settings_is_stated (settings, "roi"),
+      .every = gdl_settings_get_uint (settings, "every"),
+      .threshold = (gfloat)gdl_settings_get_double (settings, "threshold"),
+      .iou = (gfloat)gdl_settings_get_double (settings, "iou"),
+      .filters_classes = gdl_settings_is_stated (settings, "threshold"),
+      .top_k = gdl_settings_get_uint (settings, "top-k"),
+  };
+  return gdl_roi_settle (&frame_settings->roi, settings, error);
+}
+
+static gboolean
+check_head_uses (const gchar *name, GdlHead head, GError **error)
+{
+  const gboolean classifies = head == GDL_HEAD_CLASSIFY, finds_boxes = gdl_head_finds_boxes (head);
+  const gchar *users = NULL;
+
+  if (g_str_equal (name, "threshold") && !classifies && !finds_boxes)
+    users = "detectors and classifiers";
+  else if (g_str_equal (name, "iou") && !finds_boxes)
+    users = "detectors";
+  else if (g_str_equal (name, "top-k") && !classifies)
+    users = "classifiers";
+  return !users || gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                             "%s has no effect with postprocess=%s: it is for %s. Leave it unset.",
+                             name, gdl_settings_get_nick ("postprocess", head), users);
+}
+
+static gboolean
 settle (GdlSetup *setup, GError **error)
 {
   const GdlTensorInfo *input =
@@ -213,7 +245,7 @@ settle (GdlSetup *setup, GError **error)
               setup->max_batch == 0   ? "unsafe, since output lengths vary"
               : setup->checks_batches ? "checked against single frames"
                                       : "trusted");
-  return gdl_tuning_settle (&setup->tuning, setup->settings, error) &&
+  return settle_frame_settings (&setup->frame_settings, setup->settings, error) &&
          (!setup->model ||
           (settle_decoding (setup, error) && gdl_permissions_settle (setup, input, error)));
 }
@@ -226,7 +258,7 @@ gdl_setup_check_use (const GdlSetup *setup, GdlHeadInfo traits, const gchar *nam
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "iou has no effect on this model without tiles: its boxes are finished, and "
                      "none is suppressed here. Leave it unset.");
-  return gdl_tuning_check_use (name, setup->decode.head, error);
+  return check_head_uses (name, setup->decode.head, error);
 }
 
 /* A description is left alone: its values are for the model's usual head, and not for this use. */
@@ -283,15 +315,16 @@ gdl_setup_free (GdlSetup *setup)
 }
 
 gboolean
-gdl_setup_tune (const GdlSetup *setup, const GdlSettings *properties, GdlTuning *tuning,
-                GError **error)
+gdl_setup_get_frame_settings (const GdlSetup *setup, const GdlSettings *properties,
+                              GdlFrameSettings *frame_settings, GError **error)
 {
   g_autoptr (GdlSettings) settings = gdl_settings_copy (properties);
   g_autoptr (GdlSettings) described = gdl_settings_copy (setup->settings);
 
   gdl_settings_unset_properties (described);
   gdl_settings_fill (settings, described);
-  return gdl_settings_check (settings, error) && gdl_tuning_settle (tuning, settings, error);
+  return gdl_settings_check (settings, error) &&
+         settle_frame_settings (frame_settings, settings, error);
 }
 
 GstStructure *

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "config/description.h"
-#include "config/tuning.h"
 #include "engine/binding.h"
 #include "engine/engine.h"
 
@@ -23,10 +22,10 @@ typedef struct {
   GdlLabels *labels;
 
   GdlPreprocessConfig config;
-  GError *config_error;  /* matters only once a picture is needed */
-  GdlTuning tuning;      /* at the start */
-  GdlHeadOptions decode; /* apart from what a GdlTuning has */
-  GdlHeadInfo traits;    /* as far as the outputs' declared shapes tell */
+  GError *config_error;            /* matters only once a picture is needed */
+  GdlFrameSettings frame_settings; /* at the start */
+  GdlHeadOptions decode;           /* apart from what a GdlFrameSettings has */
+  GdlHeadInfo traits;              /* as far as the outputs' declared shapes tell */
   GdlChoice attach;
   guint max_batch; /* 0 where frames run singly for want of proof that batching is right */
   guint instances; /* as in GdlRequest */
@@ -41,8 +40,8 @@ GdlSetup *gdl_setup_new (const GdlSettings *settings, GdlDevice *device, gboolea
 void gdl_setup_free (GdlSetup *setup);
 
 /* What the element's @properties, which have changed since the start, come to. */
-gboolean gdl_setup_tune (const GdlSetup *setup, const GdlSettings *properties, GdlTuning *tuning,
-                         GError **error);
+gboolean gdl_setup_get_frame_settings (const GdlSetup *setup, const GdlSettings *properties,
+                                       GdlFrameSettings *frame_settings, GError **error);
 
 /* Fails where a model with @traits has no use for the setting @name. */
 gboolean gdl_setup_check_use (const GdlSetup *setup, GdlHeadInfo traits, const gchar *name,
