@@ -125,6 +125,11 @@ read_any (GdlContainer *self, AVPacket *packet)
       note_error (self, log.first_error ? log.first_error : av_err2str (result));
     g_free (log.first_error);
   }
+  if (self->demuxer.logged && (result < 0 || packet->pos < 0 ||
+                               packet->pos + packet->size >= self->demuxer.logged_position)) {
+    note_error (self, self->demuxer.logged);
+    g_clear_pointer (&self->demuxer.logged, g_free);
+  }
   if (result < 0)
     return FALSE;
   self->demuxer.n_zeros = 0;
@@ -137,7 +142,7 @@ read_any (GdlContainer *self, AVPacket *packet)
     note_damage (
         self,
         g_strdup ("its table of times is damaged, and frames may be missing: " GDL_COPY_AGAIN "."));
-  gdl_loss_note (&self->loss, packet, is_of_track);
+  gdl_loss_note (&self->loss, &self->demuxer, packet, is_of_track);
   return TRUE;
 }
 
@@ -230,8 +235,6 @@ start (GdlContainer *self, GdlInput *input, GError **error)
        i++)
     if (get_stream (self, (gint)i) != stream)
       get_stream (self, (gint)i)->discard = AVDISCARD_ALL;
-  if (self->demuxer.logged)
-    note_error (self, self->demuxer.logged);
   return gdl_check_frame_size (stream->codecpar->width, stream->codecpar->height, error);
 }
 
@@ -301,6 +304,8 @@ gdl_container_seek (GdlContainer *self, const GdlTrack *track, gint64 position, 
   result = by_bytes ? av_seek_frame (format, -1, position, AVSEEK_FLAG_BYTE)
                     : av_seek_frame (format, track->stream, timestamp, AVSEEK_FLAG_BACKWARD);
   g_clear_pointer (&self->first_packet, gdl_packet_free);
+  /* What was read ahead is gone, and reading it again gives its error again. */
+  g_clear_pointer (&self->demuxer.logged, g_free);
   self->track = track;
   self->last_position = MAX (position, 0);
   self->loss.last_start = 0;

@@ -222,6 +222,7 @@ find_streams (GdlAvDemuxer *demuxer, GError **error)
     g_free (log.first_error);
   else
     demuxer->logged = log.first_error;
+  demuxer->logged_position = demuxer->hls ? 0 : log.error_position;
   if (demuxer->hls)
     gdl_hls_prefer_largest (demuxer->format);
   for (guint i = 0; i < n_streams; i++)

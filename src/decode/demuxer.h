@@ -19,6 +19,7 @@ typedef struct {
   GdlHls *hls;             /* NULL but for a playlist */
   gboolean is_picture;     /* the whole file is one */
   gchar *logged;           /* an error among the packets that were read ahead while it opened */
+  gint64 logged_position;  /* packets that end before this are not affected by it */
   GArray *discontinuities; /* of GdlDiscontinuity, which the packets given have yet to reach */
 
   gint64 position;

@@ -191,8 +191,13 @@ on_log (void *context, int level, const char *format, va_list arguments)
   if (!class || strcmp (class->class_name, "URLContext") != 0)
     GST_CAT_DEBUG (ffmpeg_debug, "%s", text);
   note_slice_error (context, text);
-  if (capture && !capture->first_error && *text && is_captured (capture, context, level, text))
+  if (capture && !capture->first_error && *text && is_captured (capture, context, level, text)) {
+    AVIOContext *io =
+        context && context == capture->context ? ((AVFormatContext *)context)->pb : NULL;
+
     capture->first_error = g_utf8_make_valid (text, strlen (text) - g_str_has_suffix (text, "."));
+    capture->error_position = io ? avio_tell (io) : 0;
+  }
 }
 
 void

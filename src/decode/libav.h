@@ -40,6 +40,7 @@ typedef struct {
 typedef struct {
   gconstpointer context;   /* the demuxer whose errors count; NULL for anyone's */
   gchar *first_error;      /* without its full stop; the caller frees it */
+  gint64 error_position;   /* how far @context had read by then */
   GArray *discontinuities; /* borrowed, or NULL; those of @context, a demuxer, are added */
 } GdlLogCapture;
 

@@ -27,6 +27,7 @@
 #define H264_SEI 6
 #define HEVC_PREFIX_SEI 39
 #define END_OF_SEI 0x80
+#define GIF_TRAILER 0x3b
 
 /* Timestamps that are further apart are those of another recording. */
 #define LONGEST_GAP_SECONDS 10
@@ -231,14 +232,26 @@ ends_with_gap (const GdlLossDetector *loss, const GdlAvDemuxer *demuxer, AVStrea
          avformat_index_get_entry_from_timestamp (track, loss->last_dts + 1, AVSEEK_FLAG_ANY);
 }
 
+/* These state no lengths, so their demuxers take whatever is left for a whole frame. */
+static gboolean
+lacks_end_marker (const GdlAvDemuxer *demuxer, const AVPacket *packet)
+{
+  if (packet->size > 0 && gdl_av_demuxer_is (demuxer, "gif"))
+    return packet->data[packet->size - 1] != 0 && packet->data[packet->size - 1] != GIF_TRAILER;
+  return (gdl_av_demuxer_is (demuxer, "mjpeg") || gdl_av_demuxer_is (demuxer, "jpeg_pipe")) &&
+         memmem (packet->data, packet->size, "\xff\xd8\xff", 3) &&
+         !memmem (packet->data, packet->size, "\xff\xd9", 2);
+}
+
 void
-gdl_loss_note (GdlLossDetector *loss, const AVPacket *packet, gboolean is_of_track)
+gdl_loss_note (GdlLossDetector *loss, const GdlAvDemuxer *demuxer, const AVPacket *packet,
+               gboolean is_of_track)
 {
   if (packet->pos >= 0 && packet->pos + packet->size > loss->end) {
     loss->end = packet->pos + packet->size;
     loss->last_position = packet->pos;
   }
-  loss->last_is_short = (packet->flags & AV_PKT_FLAG_CORRUPT) != 0;
+  loss->last_is_short = (packet->flags & AV_PKT_FLAG_CORRUPT) || lacks_end_marker (demuxer, packet);
   loss->has_begun |= is_of_track;
   if (!is_of_track)
     return;

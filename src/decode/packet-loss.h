@@ -31,7 +31,8 @@ gboolean gdl_loss_has_invalid_pts (const GdlLossDetector *loss, const GdlAvDemux
 /* For a packet with start codes and no picture: whether it once had one. */
 gboolean gdl_packet_has_lost_slices (const AVPacket *packet, enum AVCodecID codec);
 
-void gdl_loss_note (GdlLossDetector *loss, const AVPacket *packet, gboolean is_of_track);
+void gdl_loss_note (GdlLossDetector *loss, const GdlAvDemuxer *demuxer, const AVPacket *packet,
+                    gboolean is_of_track);
 
 /* After the last packet: what is missing or left over, or NULL. It may move the input. */
 const gchar *gdl_loss_check_end (const GdlLossDetector *loss, GdlAvDemuxer *demuxer,

@@ -432,6 +432,18 @@ read_names (GdlLabels *labels, const GArray *lines)
   }
 }
 
+/* The lines of a list that was copied from code, or of a sheet with an empty second column. */
+static void
+drop_final_commas (const GArray *lines)
+{
+  for (guint i = 0; i + 1 < lines->len; i++)
+    if (line_at (lines, i)->rest || !g_str_has_suffix (line_at (lines, i)->text, ","))
+      return;
+  for (guint i = 0; lines->len > 2 && i < lines->len; i++)
+    if (!g_str_equal (line_at (lines, i)->text, ","))
+      drop_empty_columns (line_at (lines, i)->text, ',');
+}
+
 gboolean
 gdl_labels_read_lines (GdlLabels *labels, gchar *text, GError **error)
 {
@@ -455,7 +467,9 @@ gdl_labels_read_lines (GdlLabels *labels, gchar *text, GError **error)
   if (is_indexed (lines))
     return read_indexed (labels, lines, error);
   if (!read_numbered (labels, lines, "^(?<index>\\d{1,6})" NUMBERING "(?<name>.+)$") &&
-      !read_numbered (labels, lines, "^(?<name>.*\\S) *[,;:=\\t] *(?<index>\\d{1,6})$"))
+      !read_numbered (labels, lines, "^(?<name>.*\\S) *[,;:=\\t] *(?<index>\\d{1,6})$")) {
+    drop_final_commas (lines);
     read_names (labels, lines);
+  }
   return TRUE;
 }

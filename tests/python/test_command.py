@@ -84,6 +84,7 @@ def test_properties_of_three_elements_are_options(run):
     Path("names").write_text("square\nother\n")
     Path("list").write_bytes(f"\ufeff# clips\r\n{video(20)}\r\n\r\n".encode())
     options = ["--labels=names", "--every=2", "--max-fps=12.5", "--max-lost=2", "--progress"]
+    options += ["--threshold=1/4"]
     status, _, said = run("--list=list", *options, "-o", "new/lines.jsonl")
     assert (status, files()) == (0, ["list", "names", "new/lines.jsonl"])
     lines = [json.loads(line) for line in Path("new/lines.jsonl").read_text().splitlines()]

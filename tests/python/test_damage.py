@@ -436,3 +436,25 @@ def test_a_program_stream_whose_times_slip_to_a_neighbour_is_whole(device, codec
     read = Read(path, device)
 
     assert (len(read.frames), read.error) == (300, None)
+
+
+@pytest.mark.parametrize("suffix", ["gif", "mjpeg"])
+def test_a_cut_in_a_format_without_lengths(suffix, tmp_path):
+    whole = ffmpeg(f"lengthless.{suffix}", *pattern(frames=20))
+    assert gstdlpack.Video(whole, device="cpu").error is None
+    cut = tmp_path / f"cut.{suffix}"
+    cut.write_bytes(whole.read_bytes()[: whole.stat().st_size * 5 // 8].rstrip(b"\0;"))
+    assert "it is cut short" in gstdlpack.Video(cut, device="cpu").error
+
+
+@pytest.mark.parametrize("kind", ["cut", "hole"])
+def test_damage_that_is_met_while_a_file_opens_has_its_own_place(kind, tmp_path):
+    """The demuxer reads all of so short a file ahead, to learn its frame rate."""
+    data = bytearray(sound_file("flv").read_bytes())
+    middle = len(data) * 3 // 5
+    data[middle : len(data) if kind == "cut" else middle + 600] = (
+        b"" if kind == "cut" else bytes(600)
+    )
+    (tmp_path / "file.flv").write_bytes(data)
+    error = gstdlpack.Video(tmp_path / "file.flv", device="cpu").error
+    assert 0.8 < float(re.search(r"(\d+\.\d\d) s, ", error)[1]) < 1.8

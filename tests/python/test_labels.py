@@ -74,6 +74,11 @@ def test_real_label_sets_need_no_count(name, first, data, tmp_path):
     assert labels_found(*prepare(tmp_path, (data / name).read_text(), FINISHED, "yolo"))[0] == first
 
 
+@pytest.mark.parametrize("text", ['"cat",\n"dog",\n"owl"\n', "cat,\r\ndog,\r\nowl,\r\n"])
+def test_a_comma_after_every_name_is_no_part_of_it(text, tmp_path):
+    assert labels_found(*prepare(tmp_path, text, FINISHED, "yolo")) == ["cat", "dog"]
+
+
 def test_a_declared_count_settles_it(tmp_path):
     scores = {"boxes": [BOXES], "scores": [[[0.9, 0, 0], [0, 0.8, 0]]]}
     assert labels_found(*prepare(tmp_path, "name\n#1\nx", scores, "boxes")) == ["name", "#1"]

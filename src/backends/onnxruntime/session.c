@@ -49,7 +49,10 @@ on_log (void *user_data, OrtLoggingLevel severity, const char *category, const c
 {
   GdlOrtSession *session = user_data;
 
-  session->host->debug (session->host, message);
+  /* The rest is hundreds of lines on the optimiser's passes. */
+  if (severity > ORT_LOGGING_LEVEL_INFO || strstr (message, "Memcpy") ||
+      g_str_has_prefix (message, NO_KERNEL_MESSAGE))
+    session->host->debug (session->host, message);
   /* The runtime logs at each step of loading, and looks at this flag between them. */
   if (session->loading && !gdl_ort_is_wanted (session->host, NULL))
     session->api->ReleaseStatus (

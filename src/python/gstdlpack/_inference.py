@@ -39,11 +39,16 @@ def properties_of(element: str) -> list[Property]:
     return [each for each in listed if each.name not in _NOT_FOR_USERS.get(element, ())]
 
 
-def check(element: str, properties: Mapping[str, object]) -> None:
-    """Refuses a wrong name or value now, and not once for each input when it starts."""
+def check(element: str, properties: dict[str, object]) -> None:
+    """Refuses a wrong name or value now, and not once for each input when it starts.
+
+    A quotient such as 1/255 becomes a number, since a description cannot hold one.
+    """
     sample = _native.Pipeline.parse(f"{element} name={element}").bin().child(element)
     for name, value in properties.items():
         sample.set(name, to_text(value))
+        if "/" in str(value) and isinstance(number := sample.get(name), float):
+            properties[name] = number
 
 
 def describe(element: str, properties: Mapping[str, object]) -> str:
