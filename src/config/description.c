@@ -76,7 +76,8 @@ gdl_description_new (GdlSettings *settings, GError **error)
   if (!gdl_model_files_find (files, gdl_settings_get_string (settings, "model"), error))
     return NULL;
   GST_INFO ("the model is %s, with the .modelinfo file %s and the configuration in %s",
-            files->model, GST_STR_NULL (files->modelinfo), GST_STR_NULL (files->folder));
+            files->model, files->modelinfo ? files->modelinfo : "(none)",
+            files->folder ? files->folder : "(none)");
   if (files->modelinfo) {
     description->modelinfo = gdl_modelinfo_load (files->modelinfo, error);
     if (!description->modelinfo)

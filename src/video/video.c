@@ -142,11 +142,13 @@ gdl_video_set_caps (GdlVideo *video, const GstCaps *caps, const gchar *colorimet
     return FALSE;
 
   fill_colorimetry (&colour, &info);
-  GST_DEBUG ("%dx%d %s is read as %s range with matrix %d and transfer %d: the caps say %s, "
+  g_autofree gchar *chosen = gst_video_colorimetry_to_string (&colour);
+
+  GST_DEBUG ("%dx%d %s is read as %s, in %s range: the caps say %s, "
              "colorimetry says %s, and the rest follows from the height",
-             info.width, info.height, GST_VIDEO_INFO_NAME (&info),
-             colour.range == GST_VIDEO_COLOR_RANGE_0_255 ? "full" : "limited", colour.matrix,
-             colour.transfer, tagged ? tagged : "nothing", colorimetry ? colorimetry : "nothing");
+             info.width, info.height, GST_VIDEO_INFO_NAME (&info), GST_STR_NULL (chosen),
+             colour.range == GST_VIDEO_COLOR_RANGE_0_255 ? "full" : "limited",
+             tagged ? tagged : "nothing", colorimetry ? colorimetry : "nothing");
   video->info = info;
   video->matrix = colour.matrix;
   video->full_range = colour.range == GST_VIDEO_COLOR_RANGE_0_255;
