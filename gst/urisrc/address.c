@@ -7,7 +7,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "urisrc/address.h"
+#include "urisrc/location.h"
 
 #include <string.h>
 
@@ -231,12 +231,14 @@ censor_forms (gchar **text, const gchar *word)
 
 /* A URI in @text may be that of a redirection or a segment, with secrets of its own anywhere. */
 gchar *
-gdl_address_censor (const gchar *address, const gchar *text)
+gdl_location_censor (const gchar *location, const gchar *text)
 {
+  g_autofree gchar *address = g_utf8_make_valid (location, -1);
+  g_autofree gchar *valid = g_utf8_make_valid (text, -1);
   g_autofree guint8 *marks = find_secrets (address);
   g_autofree gchar *secrets = g_strdup (address);
   g_autoptr (GRegex) uri = compile ("(://|%3a%2f%2f|\\?(?=[^ \\n]+=))[^ \\n]+");
-  gchar *censored = g_regex_replace (uri, text, -1, 0, "\\1***", 0, NULL);
+  gchar *censored = g_regex_replace (uri, valid, -1, 0, "\\1***", 0, NULL);
 
   for (gsize i = 0; address[i]; i++)
     if (marks[i] == SHOWN)

@@ -18,13 +18,9 @@
 #include "config/settings.h"
 #include "device/device.h"
 #include "urisrc/decoder/decode-bin.h"
-#include "urisrc/demux/demux-bin.h"
-#include "urisrc/demux/on-demand-src.h"
-#include "urisrc/file/file-src.h"
-#include "urisrc/live/live-src.h"
 #include "urisrc/location.h"
-#include "urisrc/options.h"
 #include "urisrc/protocol.h"
+#include "urisrc/readers.h"
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackurisrc", "Files and cameras")
 
@@ -255,19 +251,15 @@ check_properties (GstDLPackUriSrc *self, GError **error)
   return gdl_object_check_numbers (self, error) && gdl_source_options_check (&options, error);
 }
 
+/* @reader is NULL where making it gave @error. Returns whether the element can go on. */
 static gboolean
-start (GstDLPackUriSrc *self)
+use_reader (GstDLPackUriSrc *self, GstElement *reader, const GError *error)
 {
-  g_autoptr (GError) error = NULL;
-
-  renew_source (self);
-  GstElement *reader = make_reader (self->source, &error);
-  if (!reader) {
+  if (reader)
+    add_reader (self, reader);
+  else
     gdl_source_fail (self->source, error);
-    return skip_source (self);
-  }
-  add_reader (self, reader);
-  return TRUE;
+  return reader || skip_source (self);
 }
 
 static GstStateChangeReturn
@@ -278,18 +270,19 @@ gst_dlpack_uri_src_change_state (GstElement *element, GstStateChange transition)
   gboolean starting = transition == GST_STATE_CHANGE_READY_TO_PAUSED;
   g_autoptr (GError) error = NULL;
 
-  /* Whatever `on-error` says: the fault is not the source's. */
-  if (starting && !check_properties (self, &error)) {
+  /* These are errors whatever `on-error` says: the fault is not the source's. The context is
+   * offered early for stock elements, and again since `device` may have changed. */
+  if ((starting && !check_properties (self, &error)) ||
+      ((starting || transition == GST_STATE_CHANGE_NULL_TO_READY) && !open_device (self, &error))) {
     gdl_report_error (element, error);
     return GST_STATE_CHANGE_FAILURE;
   }
-  /* The context is offered early for stock elements, and again since `device` may have changed. */
-  if ((starting || transition == GST_STATE_CHANGE_NULL_TO_READY) && !open_device (self, &error)) {
-    gdl_report_error (element, error);
-    return GST_STATE_CHANGE_FAILURE;
+  if (starting) {
+    renew_source (self);
+    GstElement *reader = make_reader (self->source, &error);
+    if (!use_reader (self, reader, error))
+      return GST_STATE_CHANGE_FAILURE;
   }
-  if (starting && !start (self))
-    return GST_STATE_CHANGE_FAILURE;
 
   GstStateChangeReturn result = parent_class->change_state (element, transition);
   if (starting && result == GST_STATE_CHANGE_FAILURE) {
@@ -319,11 +312,7 @@ replace_reader (GstObject *object, gpointer data)
     remove_reader (self);
     self->source->is_live = gst_message_has_name (message, GDL_TURNS_OUT_LIVE);
     reader = make_stream_reader (self->source, &error);
-    if (reader)
-      add_reader (self, reader);
-    else
-      gdl_source_fail (self->source, error);
-    if (reader || skip_source (self))
+    if (use_reader (self, reader, error))
       gst_element_sync_state_with_parent (self->reader);
   }
   GST_STATE_UNLOCK (self);

@@ -5,8 +5,6 @@
 
 #include "urisrc/location.h"
 
-#include "urisrc/address.h"
-
 #include <errno.h>
 #include <gio/gunixinputstream.h>
 #include <string.h>
@@ -23,15 +21,6 @@ gdl_location_get_name (const gchar *location)
   if (path && g_file_test (path, G_FILE_TEST_EXISTS))
     return g_steal_pointer (&valid);
   return gdl_address_hide_secrets (valid);
-}
-
-gchar *
-gdl_location_censor (const gchar *location, const gchar *text)
-{
-  g_autofree gchar *address = g_utf8_make_valid (location, -1);
-  g_autofree gchar *valid = g_utf8_make_valid (text, -1);
-
-  return gdl_address_censor (address, valid);
 }
 
 gchar *
@@ -155,22 +144,6 @@ open_with_credentials (const gchar *uri)
   return NULL;
 }
 
-static GstElement *
-open_uri (const gchar *uri, const gchar *name, GError **error)
-{
-  g_autofree gchar *escaped = gdl_location_escape_credentials (uri);
-  GstElement *source = open_with_credentials (uri);
-
-  if (!source)
-    source = gst_element_make_from_uri (GST_URI_SRC, escaped ? escaped : uri, NULL, NULL);
-  if (!source)
-    gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
-              "Cannot read '%s': no installed GStreamer plugin opens this URI. Check its spelling, "
-              "or install the plugin for its protocol.",
-              name);
-  return source;
-}
-
 GdlInput *
 gdl_location_make_input (const gchar *location, gdouble timeout, GError **error)
 {
@@ -232,9 +205,21 @@ gdl_location_explain (const gchar *location, const gchar *name, const GError *ca
 GstElement *
 gdl_location_open (const gchar *location, GError **error)
 {
-  g_autofree gchar *name = gdl_location_get_name (location);
   g_autofree gchar *path = gdl_location_get_path (location);
 
-  return path ? gst_element_factory_make_full ("filesrc", "location", path, NULL)
-              : open_uri (location, name, error);
+  if (path)
+    return gst_element_factory_make_full ("filesrc", "location", path, NULL);
+
+  g_autofree gchar *name = gdl_location_get_name (location);
+  g_autofree gchar *escaped = gdl_location_escape_credentials (location);
+  GstElement *source = open_with_credentials (location);
+
+  if (!source)
+    source = gst_element_make_from_uri (GST_URI_SRC, escaped ? escaped : location, NULL, NULL);
+  if (!source)
+    gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+              "Cannot read '%s': no installed GStreamer plugin opens this URI. Check its spelling, "
+              "or install the plugin for its protocol.",
+              name);
+  return source;
 }

@@ -6,10 +6,21 @@
 
 #include "decode/input.h"
 
+/* What follows `scheme://`, or NULL for a path. A colon alone is common in file names. */
+const gchar *gdl_address_find_authority (const gchar *location);
+
+/* Where the host begins: after the user part and its `@`, or at @authority if there is none. */
+const gchar *gdl_address_find_host (const gchar *authority);
+
+/* @text, which is UTF-8, without what may be secret in it. It is a URI, well formed or not. One
+ * that does not even resemble a URI comes back as it is. */
+gchar *gdl_address_hide_secrets (const gchar *text);
+
 /* @location as it was typed, without what may be secret and as valid UTF-8: fit for messages. */
 gchar *gdl_location_get_name (const gchar *location);
 
-/* @text, which a stock element wrote, without any URI or the secrets of @location. */
+/* @text, which a stock element wrote, without any URI or the secrets of @location, whether they are
+ * percent-encoded or not. */
 gchar *gdl_location_censor (const gchar *location, const gchar *text);
 
 /* @location with its user part percent-encoded, or NULL where it has no password. */

@@ -21,7 +21,6 @@ core_sources += files(
   'live/live-src.c',
   'live/pacer.c',
   'live/rtp-loss.c',
-  'live/timeline.c',
   'location.c',
   'options.c',
   'protocol.c',

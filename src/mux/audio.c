@@ -9,10 +9,10 @@
 #include "mux/audio.h"
 
 #include "decode/demuxer.h"
-#include "mux/aac.h"
 
 #include <libavcodec/bsf.h>
 #include <libavutil/avstring.h>
+#include <libswresample/swresample.h>
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackmux", "Writing video files")
 
@@ -28,19 +28,30 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpackmux", "Writing video files")
 #define LEAST_JUMP_MS 10000
 #define LEAST_JUMP_BACK_MS 100
 
+/* Of the AAC that is made. */
+#define RATE 48000
+#define BITS_PER_CHANNEL 80000
+
+/* A smaller gap is taken for the rounding of timestamps. */
+#define LEAST_GAP (RATE / 50)
+
 struct GdlAudioReader {
   GdlInput *input;
   GdlAvDemuxer demuxer;
   AVStream *stream;
   AVCodecParameters *codec;
   AVBSFContext *filter;
-  GdlAacTranscoder *transcoder;
   AVPacket *first;
   gboolean has_ended;
 
   /* In the source's samples. */
   AVRational time_base;
   gint64 shift, earliest, next_time;
+
+  /* NULL unless it transcodes. */
+  AVCodecContext *decoder, *encoder;
+  SwrContext *resampler; /* also holds the samples that do not fill a frame yet */
+  gint64 resampled_time; /* of the first of those */
 };
 
 static gint64
@@ -86,7 +97,7 @@ read_source (GdlAudioReader *self)
       continue;
     retime (self, packet);
     /* A packet to transcode can be seconds long, and its samples before the start are cut later. */
-    if ((self->transcoder ? self->next_time : packet->pts) < self->earliest)
+    if ((self->encoder ? self->next_time : packet->pts) < self->earliest)
       continue;
     if (!self->filter || (av_bsf_send_packet (self->filter, packet) >= 0 &&
                           av_bsf_receive_packet (self->filter, packet) >= 0))
@@ -95,22 +106,124 @@ read_source (GdlAudioReader *self)
   return NULL;
 }
 
+static AVFrame *
+make_frame (const GdlAudioReader *self)
+{
+  AVFrame *frame = av_frame_alloc ();
+
+  frame->format = self->encoder->sample_fmt;
+  frame->sample_rate = RATE;
+  frame->nb_samples = self->encoder->frame_size;
+  av_channel_layout_copy (&frame->ch_layout, &self->encoder->ch_layout);
+  return frame;
+}
+
+static void
+resample (GdlAudioReader *self, AVFrame *decoded)
+{
+  if (decoded->ch_layout.order == AV_CHANNEL_ORDER_UNSPEC)
+    av_channel_layout_default (&decoded->ch_layout, decoded->ch_layout.nb_channels);
+
+  const gint64 held =
+      swr_is_initialized (self->resampler) ? swr_get_delay (self->resampler, RATE) : 0;
+  const gint64 time = av_rescale_q (decoded->pts, self->time_base, self->encoder->time_base) - held;
+
+  if (decoded->pts != AV_NOPTS_VALUE &&
+      (self->resampled_time == AV_NOPTS_VALUE || time > self->resampled_time + LEAST_GAP))
+    self->resampled_time = time;
+  /* A broadcast changes its channels from one program to the next. */
+  if (!swr_is_initialized (self->resampler) ||
+      swr_convert_frame (self->resampler, NULL, decoded) == AVERROR_INPUT_CHANGED) {
+    g_autoptr (AVFrame) wanted = make_frame (self);
+
+    if (swr_config_frame (self->resampler, wanted, decoded) >= 0 && swr_init (self->resampler) >= 0)
+      swr_convert_frame (self->resampler, NULL, decoded);
+  }
+}
+
+static void
+decode_packet (GdlAudioReader *self)
+{
+  g_autoptr (AVPacket) packet = read_source (self);
+  g_autoptr (AVFrame) decoded = av_frame_alloc ();
+
+  self->has_ended = !packet;
+  /* Damage leaves a gap. */
+  avcodec_send_packet (self->decoder, packet);
+  while (avcodec_receive_frame (self->decoder, decoded) >= 0)
+    resample (self, decoded);
+}
+
+/* FALSE where there is nothing more to give the encoder. */
+static gboolean
+feed_encoder (GdlAudioReader *self)
+{
+  /* The resampler's filter keeps some samples back until the end. */
+  const gint least = self->has_ended ? 1 : 2 * self->encoder->frame_size;
+  const guint8 *nothing[AV_NUM_DATA_POINTERS * 8] = {0};
+  g_autoptr (AVFrame) frame = make_frame (self);
+
+  if (swr_is_initialized (self->resampler) && swr_get_delay (self->resampler, RATE) >= least &&
+      av_frame_get_buffer (frame, 0) >= 0) {
+    frame->nb_samples = swr_convert (self->resampler, frame->data, frame->nb_samples,
+                                     self->has_ended ? NULL : nothing, 0);
+    frame->pts = self->resampled_time;
+    self->resampled_time += MAX (frame->nb_samples, 0);
+    if (frame->nb_samples > 0)
+      return avcodec_send_frame (self->encoder, frame) >= 0;
+  }
+  return self->has_ended && avcodec_send_frame (self->encoder, NULL) >= 0;
+}
+
 AVPacket *
 gdl_audio_reader_read (GdlAudioReader *self)
 {
-  AVPacket *encoded;
-
   if (self->first)
     return g_steal_pointer (&self->first);
-  if (!self->transcoder)
+  if (!self->encoder)
     return read_source (self);
-  while (!(encoded = gdl_aac_transcoder_receive (self->transcoder)) && !self->has_ended) {
-    g_autoptr (AVPacket) packet = read_source (self);
 
-    self->has_ended = !packet;
-    gdl_aac_transcoder_send (self->transcoder, packet);
+  g_autoptr (AVPacket) encoded = av_packet_alloc ();
+  while (avcodec_receive_packet (self->encoder, encoded) < 0) {
+    if (feed_encoder (self))
+      continue;
+    if (self->has_ended)
+      return NULL;
+    decode_packet (self);
   }
-  return encoded;
+  return g_steal_pointer (&encoded);
+}
+
+static gboolean
+open_encoder (GdlAudioReader *self, gint n_channels)
+{
+  const AVCodec *codec = avcodec_find_encoder_by_name ("aac");
+
+  if (!codec)
+    return FALSE;
+  self->encoder = avcodec_alloc_context3 (codec);
+  av_channel_layout_default (&self->encoder->ch_layout, n_channels >= 6 ? 6 : MIN (n_channels, 2));
+  self->encoder->sample_fmt = AV_SAMPLE_FMT_FLTP;
+  self->encoder->sample_rate = RATE;
+  self->encoder->time_base = (AVRational){1, RATE};
+  self->encoder->bit_rate = (gint64)BITS_PER_CHANNEL * self->encoder->ch_layout.nb_channels;
+  self->encoder->flags |= AV_CODEC_FLAG_GLOBAL_HEADER | AV_CODEC_FLAG_BITEXACT;
+  return avcodec_open2 (self->encoder, codec, NULL) >= 0;
+}
+
+static gboolean
+open_transcoder (GdlAudioReader *self, const AVCodecParameters *source)
+{
+  const AVCodec *codec = avcodec_find_decoder (source->codec_id);
+
+  self->decoder = avcodec_alloc_context3 (codec);
+  self->decoder->pkt_timebase = (AVRational){1, source->sample_rate};
+  self->resampler = swr_alloc ();
+  self->resampled_time = AV_NOPTS_VALUE;
+  return codec && avcodec_parameters_to_context (self->decoder, source) >= 0 &&
+         avcodec_open2 (self->decoder, codec, NULL) >= 0 &&
+         open_encoder (self, source->ch_layout.nb_channels) &&
+         avcodec_parameters_from_context (self->codec, self->encoder) >= 0;
 }
 
 /* A broadcast's AAC describes itself in each packet, and files do that once. */
@@ -151,8 +264,7 @@ choose_codec (GdlAudioReader *self, const gchar *format)
   if (!av_match_name (avcodec_get_name (source->codec_id), copied)) {
     GST_INFO ("transcoding %s to AAC, since players do not take it in %s",
               avcodec_get_name (source->codec_id), format);
-    self->transcoder = gdl_aac_transcoder_new (source, self->codec);
-    return self->transcoder != NULL;
+    return open_transcoder (self, source);
   }
   if (avcodec_parameters_copy (self->codec, source) < 0)
     return FALSE;
@@ -225,7 +337,9 @@ void
 gdl_audio_reader_free (GdlAudioReader *self)
 {
   gdl_packet_free (self->first);
-  g_clear_pointer (&self->transcoder, gdl_aac_transcoder_free);
+  avcodec_free_context (&self->decoder);
+  avcodec_free_context (&self->encoder);
+  swr_free (&self->resampler);
   av_bsf_free (&self->filter);
   avcodec_parameters_free (&self->codec);
   gdl_av_demuxer_close (&self->demuxer);

@@ -1,2 +1,2 @@
-core_sources += files('aac.c', 'audio.c', 'muxer.c')
+core_sources += files('audio.c', 'muxer.c')
 core_deps += dependency('libswresample', include_type: 'system')

@@ -8,8 +8,8 @@
 #include "support.h"
 
 #include "common/events.h"
+#include "urisrc/live/live-output.h"
 #include "urisrc/live/pacer.h"
-#include "urisrc/live/timeline.h"
 
 #include <arpa/inet.h>
 #include <gst/app/gstappsink.h>

@@ -6,7 +6,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "urisrc/decoder/builtin-decoder.h"
+#include "urisrc/decoder/decode-bin.h"
 
 #include "base/surfaces.h"
 #include "common/report.h"

@@ -9,7 +9,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "urisrc/decoder/probes.h"
+#include "urisrc/decoder/decode-bin.h"
 
 #include "decode/nal.h"
 #include "urisrc/decoder/codec-map.h"

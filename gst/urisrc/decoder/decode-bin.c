@@ -13,10 +13,8 @@
 #include "common/report.h"
 #include "decode/decoder.h"
 #include "device/kernel.h"
-#include "urisrc/decoder/builtin-decoder.h"
 #include "urisrc/decoder/codec-map.h"
 #include "urisrc/decoder/factories.h"
-#include "urisrc/decoder/probes.h"
 
 #include <gst/base/gstbasetransform.h>
 #include <malloc.h>
@@ -33,6 +31,7 @@ struct _GdlDecodeBin {
   GstElementFactory *factory; /* of a stock decoder, or NULL */
   GstElement *codec;          /* the decoder; NULL for raw video */
   GstElement *converter;      /* NULL behind a hardware decoder */
+  GstElement *first, *last;
   enum AVCodecID codec_id;
   gboolean repacks; /* a parser comes first */
   gboolean exports; /* the codec can hand out its own surfaces */
@@ -197,17 +196,18 @@ choose_codec (GdlDecodeBin *self, GstCaps *caps, GdlDevice *device)
   return FALSE;
 }
 
-/* Adds @element (nullable) to the bin and to the end of @chain. */
+/* Adds @element (nullable) to the bin, after the last. */
 static void
-append (GdlDecodeBin *self, GPtrArray *chain, GstElement *element)
+append (GdlDecodeBin *self, GstElement *element)
 {
   if (!element)
     return;
   gst_bin_add (GST_BIN (self), element);
-  if (chain->len > 0)
-    gst_element_link_pads_full (chain->pdata[chain->len - 1], "src", element, "sink",
-                                GST_PAD_LINK_CHECK_NOTHING);
-  g_ptr_array_add (chain, element);
+  if (self->last)
+    gst_element_link_pads_full (self->last, "src", element, "sink", GST_PAD_LINK_CHECK_NOTHING);
+  else
+    self->first = element;
+  self->last = element;
 }
 
 static gboolean
@@ -219,7 +219,7 @@ can_sink (GdlDecodeBin *self, GstCaps *caps)
 
 /* Returns whether it decodes in hardware. There may be no decoder at all. */
 static gboolean
-append_own_decoder (GdlDecodeBin *self, GPtrArray *chain, GstCaps *caps, GdlDevice *device)
+append_own_decoder (GdlDecodeBin *self, GstCaps *caps, GdlDevice *device)
 {
   const GdlSource *source = self->source;
   const gboolean in_hardware = choose_codec (self, caps, device);
@@ -227,8 +227,8 @@ append_own_decoder (GdlDecodeBin *self, GPtrArray *chain, GstCaps *caps, GdlDevi
   if (!self->codec)
     return FALSE;
   if (!can_sink (self, caps))
-    append (self, chain, gdl_factories_make_parser (caps));
-  self->repacks = chain->len > 0;
+    append (self, gdl_factories_make_parser (caps));
+  self->repacks = self->first != NULL;
   self->exports = g_object_class_find_property (G_OBJECT_GET_CLASS (self->codec),
                                                 "num-output-surfaces") != NULL;
   if (source->options.share_decoder && in_hardware)
@@ -239,12 +239,12 @@ append_own_decoder (GdlDecodeBin *self, GPtrArray *chain, GstCaps *caps, GdlDevi
   /* Software reads a file to its end, for whatever frames it has, and reports having none. */
   if (in_hardware || source->is_live)
     gdl_max_errors_watch (self->codec);
-  append (self, chain, self->codec);
+  append (self, self->codec);
   return in_hardware;
 }
 
 static gboolean
-append_converter (GdlDecodeBin *self, GPtrArray *chain, GError **error)
+append_converter (GdlDecodeBin *self, GError **error)
 {
   g_autoptr (GstCaps) formats = gst_caps_from_string (GST_VIDEO_CAPS_MAKE (GDL_VIDEO_FORMATS));
 
@@ -254,16 +254,16 @@ append_converter (GdlDecodeBin *self, GPtrArray *chain, GError **error)
                      "Cannot decode '%s': videoconvert is missing. Install gst-plugins-base.",
                      self->source->name);
   gst_util_set_object_arg (G_OBJECT (self->converter), "dither", "none");
-  append (self, chain, self->converter);
-  append (self, chain, gst_element_factory_make_full ("capsfilter", "caps", formats, NULL));
+  append (self, self->converter);
+  append (self, gst_element_factory_make_full ("capsfilter", "caps", formats, NULL));
   return TRUE;
 }
 
 static void
-expose (GdlDecodeBin *self, GPtrArray *chain)
+expose (GdlDecodeBin *self)
 {
-  g_autoptr (GstPad) sink = gst_element_get_static_pad (chain->pdata[0], "sink");
-  g_autoptr (GstPad) src = gst_element_get_static_pad (chain->pdata[chain->len - 1], "src");
+  g_autoptr (GstPad) sink = gst_element_get_static_pad (self->first, "sink");
+  g_autoptr (GstPad) src = gst_element_get_static_pad (self->last, "src");
 
   gst_pad_add_probe (src, GST_PAD_PROBE_TYPE_BUFFER | GST_PAD_PROBE_TYPE_EVENT_DOWNSTREAM,
                      count_copies, self, NULL);
@@ -281,7 +281,6 @@ gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, gboolean k
                     GError **error)
 {
   g_autoptr (GdlDecodeBin) self = g_object_new (GDL_TYPE_DECODE_BIN, NULL);
-  g_autoptr (GPtrArray) chain = g_ptr_array_new ();
 
   self->source = gdl_source_ref (source);
   self->codec_id = gdl_codec_from_caps (caps);
@@ -292,9 +291,9 @@ gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, gboolean k
   gboolean in_hardware = gdl_device_is_cuda (device);
 
   if (self->is_shared)
-    append (self, chain, self->codec = gdl_builtin_decoder_new (source, device));
+    append (self, self->codec = gdl_builtin_decoder_new (source, device));
   else
-    in_hardware = !is_raw (caps) && append_own_decoder (self, chain, caps, device);
+    in_hardware = !is_raw (caps) && append_own_decoder (self, caps, device);
   if (!self->codec && !is_raw (caps)) {
     g_autofree gchar *stream = gdl_factories_describe (caps);
 
@@ -304,9 +303,9 @@ gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, gboolean k
               source->name, stream);
     return NULL;
   }
-  if (!in_hardware && !append_converter (self, chain, error))
+  if (!in_hardware && !append_converter (self, error))
     return NULL;
-  expose (self, chain);
+  expose (self);
   GST_INFO ("'%s' gets a %s decoder in %s (%s), %s a parser", source->name,
             self->is_shared ? "shared" : "new", in_hardware ? "hardware" : "software",
             get_codec_name (self), self->repacks ? "behind" : "without");

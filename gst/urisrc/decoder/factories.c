@@ -133,17 +133,6 @@ make_hardware_decoder (GstElementFactory *factory, GdlDevice *device)
   return g_steal_pointer (&decoder);
 }
 
-static GstElement *
-make_software_decoder (GstElementFactory *factory)
-{
-  GstElement *decoder = gst_element_factory_create (factory, NULL);
-
-  /* jpegdec's default transform is less exact than the one that Pillow and OpenCV use. */
-  if (decoder && g_str_equal (GST_OBJECT_NAME (factory), "jpegdec"))
-    gst_util_set_object_arg (G_OBJECT (decoder), "idct-method", "islow");
-  return decoder;
-}
-
 /* Upstream fault: jpegdec turns all colour into 4:2:0, so it is second best for pictures that have
  * more. Seen in GStreamer 1.28.1.
  * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-good/ext/jpeg/gstjpegdec.c
@@ -185,7 +174,10 @@ gdl_factories_make_decoder (GstCaps *caps, GdlDevice *device)
     if (gdl_device_is_cuda (device))
       decoder = is_nvcodec (factory) ? make_hardware_decoder (factory, device) : NULL;
     else if (!gst_element_factory_list_is_type (factory, GST_ELEMENT_FACTORY_TYPE_HARDWARE))
-      decoder = make_software_decoder (factory);
+      decoder = gst_element_factory_create (factory, NULL);
+    /* jpegdec's default transform is less exact than the one that Pillow and OpenCV use. */
+    if (decoder && g_str_equal (GST_OBJECT_NAME (factory), "jpegdec"))
+      gst_util_set_object_arg (G_OBJECT (decoder), "idct-method", "islow");
     GST_DEBUG ("%s, the next by rank that takes it, is %s for %s", GST_OBJECT_NAME (factory),
                decoder ? "chosen" : "not", gdl_device_get_name (device));
   }

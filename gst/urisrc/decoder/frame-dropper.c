@@ -115,13 +115,6 @@ gdl_frame_dropper_reset (GdlFrameDropper *self)
   forget_periods (self);
 }
 
-static void
-forget_caps (GdlFrameDropper *self)
-{
-  g_clear_pointer (&self->bitstream, gdl_bitstream_free);
-  g_clear_pointer (&self->track, gdl_track_free);
-}
-
 static gboolean
 has_value (const GstStructure *format, const gchar *field, const gchar *value)
 {
@@ -137,7 +130,8 @@ set_caps (GdlFrameDropper *self, GstCaps *caps)
   const GstStructure *format = gst_caps_get_structure (caps, 0);
   const gchar *type = gst_structure_get_name (format);
 
-  forget_caps (self);
+  g_clear_pointer (&self->bitstream, gdl_bitstream_free);
+  g_clear_pointer (&self->track, gdl_track_free);
   self->track = gdl_track_from_caps (caps);
   self->bitstream = gdl_bitstream_new (self->track->codec);
   self->has_nal_units = gdl_codec_has_nal_units (self->track->codec->codec_id);
@@ -180,7 +174,8 @@ void
 gdl_frame_dropper_free (GdlFrameDropper *self)
 {
   gdl_frame_dropper_reset (self);
-  forget_caps (self);
+  g_clear_pointer (&self->bitstream, gdl_bitstream_free);
+  g_clear_pointer (&self->track, gdl_track_free);
   g_free (self);
 }
 

@@ -7,7 +7,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "urisrc/decoder/probes.h"
+#include "urisrc/decoder/decode-bin.h"
 
 #include "device/kernel.h"
 

@@ -6,9 +6,9 @@
 #include "urisrc/demux/demux-bin.h"
 
 #include "common/report.h"
-#include "urisrc/demux/source-wrapper.h"
 #include "urisrc/location.h"
 #include "urisrc/protocol.h"
+#include "urisrc/readers.h"
 
 #include <gst/pbutils/pbutils.h>
 
@@ -20,28 +20,6 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpackdemux", "Containers and tracks")
   "it ends before its first frame. It may be damaged or cut short: copy or record it again."
 #define PROGRAM_KEY "dlpack-program"
 
-struct _GdlDemuxBin {
-  GstBin parent;
-
-  /* Constant once it is built. The bin owns the elements. */
-  GdlSource *source;
-  gboolean is_live, is_local;
-  GstElement *source_element;
-  GstPad *input; /* parsebin's */
-  GstPad *src;
-
-  GstPad *video; /* parsebin's pad for the first video stream; under the object lock */
-
-  /* The streaming thread's. */
-  guint program;                /* counts the times that all tracks were replaced */
-  gboolean program_is_complete; /* so a further stream belongs to the next program */
-  gboolean has_exposed_video;
-
-  atomic_bool failed;
-  _Atomic gint64 received_at;
-  _Atomic GdlPlaylistState playlist;
-};
-
 G_DEFINE_FINAL_TYPE (GdlDemuxBin, gdl_demux_bin, GST_TYPE_BIN)
 
 static void
@@ -51,15 +29,6 @@ report_unusable (GdlDemuxBin *self, const gchar *cause_and_remedy)
 
   if (!atomic_exchange (&self->failed, TRUE))
     gdl_report_error (GST_ELEMENT (self), error);
-}
-
-static gboolean
-has_video (GdlDemuxBin *self)
-{
-  GST_OBJECT_LOCK (self);
-  gboolean found = self->video != NULL;
-  GST_OBJECT_UNLOCK (self);
-  return found;
 }
 
 /* The decoder is chosen to suit the stream, so the parser must not be limited by the present one.
@@ -119,7 +88,7 @@ watch_other_stream (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
 {
   GdlDemuxBin *self = user_data;
 
-  if (has_video (self))
+  if (self->video)
     return GST_PAD_PROBE_REMOVE;
   if (!GST_IS_EVENT (info->data))
     return GST_PAD_PROBE_DROP;
@@ -136,13 +105,9 @@ watch_other_stream (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
 static void
 on_stream_added (GstElement *parsebin, GstPad *pad, GdlDemuxBin *self)
 {
-  GST_OBJECT_LOCK (self);
-  gboolean is_video = pad == self->video;
-  GST_OBJECT_UNLOCK (self);
-
-  if (!is_video) {
+  if (pad != self->video) {
     /* The video of an earlier program is about to be removed, which would end the stream. */
-    if (!has_video (self))
+    if (!self->video)
       gst_ghost_pad_set_target (GST_GHOST_PAD (self->src), NULL);
     g_object_set_data (G_OBJECT (pad), PROGRAM_KEY, GUINT_TO_POINTER (self->program));
     gst_pad_add_probe (pad, GST_PAD_PROBE_TYPE_DATA_DOWNSTREAM, watch_other_stream, self, NULL);
@@ -165,7 +130,7 @@ on_drained (GstElement *parsebin, GdlDemuxBin *self)
 {
   g_autoptr (GstPad) exposed = gst_ghost_pad_get_target (GST_GHOST_PAD (self->src));
 
-  if (has_video (self) && !exposed)
+  if (self->video && !exposed)
     report_unusable (self, ENDS_TOO_SOON);
 }
 
@@ -244,11 +209,11 @@ on_autoplug_continue (GstElement *parsebin, GstPad *pad, GstCaps *caps, GdlDemux
   if (!g_str_has_prefix (type, "video/") && !g_str_has_prefix (type, "image/"))
     return FALSE;
 
-  GST_OBJECT_LOCK (self);
-  if (!self->video)
-    self->video = gst_object_ref (pad);
-  gboolean is_first = pad == self->video;
-  GST_OBJECT_UNLOCK (self);
+  GstPad *none = NULL;
+  if (!atomic_compare_exchange_strong (&self->video, &none, gst_object_ref (pad)))
+    gst_object_unref (pad);
+
+  const gboolean is_first = pad == self->video;
   GST_DEBUG_OBJECT (self, "%s is %s", type, is_first ? "the first video stream" : "passed over");
   return is_first;
 }
@@ -282,15 +247,11 @@ on_program_complete (GstElement *element, GdlDemuxBin *self)
 static void
 on_track_added (GstElement *element, GstPad *pad, GdlDemuxBin *self)
 {
-  g_autoptr (GstPad) earlier = NULL;
-
   if (!self->program_is_complete)
     return;
   self->program_is_complete = FALSE;
   self->program++;
-  GST_OBJECT_LOCK (self);
-  earlier = g_steal_pointer (&self->video);
-  GST_OBJECT_UNLOCK (self);
+  g_autoptr (GstPad) earlier = atomic_exchange (&self->video, NULL);
 }
 
 static void
@@ -319,9 +280,8 @@ explain_error (GdlDemuxBin *self, GstMessage *message, const GError *error)
 {
   GstObject *sender = GST_MESSAGE_SRC (message);
 
-  if (!has_video (self) &&
-      (g_error_matches (error, GST_STREAM_ERROR, GST_STREAM_ERROR_TYPE_NOT_FOUND) ||
-       g_error_matches (error, GST_STREAM_ERROR, GST_STREAM_ERROR_WRONG_TYPE)))
+  if (!self->video && (g_error_matches (error, GST_STREAM_ERROR, GST_STREAM_ERROR_TYPE_NOT_FOUND) ||
+                       g_error_matches (error, GST_STREAM_ERROR, GST_STREAM_ERROR_WRONG_TYPE)))
     return g_strdup ("it is not a video or a picture in any known format. Check `uri`.");
 
   g_autofree gchar *cause = gdl_location_censor (self->source->location, error->message);
@@ -489,18 +449,6 @@ gdl_demux_bin_new (GdlSource *source, GError **error)
   return GST_ELEMENT (self);
 }
 
-gint64
-gdl_demux_bin_get_received_at (GdlDemuxBin *self)
-{
-  return self->received_at;
-}
-
-GdlPlaylistState
-gdl_demux_bin_get_playlist_state (GdlDemuxBin *self)
-{
-  return self->playlist;
-}
-
 /* Upstream fault: parsebin can crash if it is stopped while it is still plugging elements, so the
  * thread that plugs them goes first. Seen in GStreamer 1.28.1.
  * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-base/gst/playback/gstparsebin.c
@@ -519,8 +467,8 @@ static void
 gdl_demux_bin_finalize (GObject *object)
 {
   GdlDemuxBin *self = GDL_DEMUX_BIN (object);
+  g_autoptr (GstPad) video = self->video;
 
-  gst_clear_object (&self->video);
   gst_object_unref (self->input);
   gdl_source_unref (self->source);
   G_OBJECT_CLASS (gdl_demux_bin_parent_class)->finalize (object);

@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "urisrc/demux/on-demand-src.h"
+#include "urisrc/readers.h"
 
 #include "urisrc/decoder/video-decoder.h"
 #include "urisrc/demux/demux-bin.h"
@@ -16,6 +16,9 @@
 /* A playlist's length is rounded, and can be that of its sound. */
 #define MOST_SHORTFALL (GST_SECOND / 2)
 #define TICKS_PER_SECOND 4
+
+#define GDL_TYPE_ON_DEMAND_SRC (gdl_on_demand_src_get_type ())
+G_DECLARE_FINAL_TYPE (GdlOnDemandSrc, gdl_on_demand_src, GDL, ON_DEMAND_SRC, GstBin)
 
 struct _GdlOnDemandSrc {
   GstBin parent;
@@ -41,12 +44,6 @@ struct _GdlOnDemandSrc {
 
 G_DEFINE_FINAL_TYPE (GdlOnDemandSrc, gdl_on_demand_src, GST_TYPE_BIN)
 
-static gboolean
-is_finished_playlist (GdlOnDemandSrc *self)
-{
-  return gdl_demux_bin_get_playlist_state (self->demuxer) == GDL_PLAYLIST_FINISHED;
-}
-
 /* Upstream fault: the adaptive demuxers take a last segment that they cannot get for the end. Seen
  * in GStreamer 1.28.1.
  * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-good/ext/adaptivedemux2/gstadaptivedemux-stream.c
@@ -54,7 +51,7 @@ is_finished_playlist (GdlOnDemandSrc *self)
 static gboolean
 has_ended_early (GdlOnDemandSrc *self)
 {
-  return is_finished_playlist (self) && !self->may_end_early &&
+  return self->demuxer->playlist == GDL_PLAYLIST_FINISHED && !self->may_end_early &&
          self->reached + MOST_SHORTFALL < self->source->duration;
 }
 
@@ -88,25 +85,18 @@ review_end (GdlOnDemandSrc *self)
   gdl_source_fail (self->source, error);
 }
 
-static void
-note_duration (GdlOnDemandSrc *self)
-{
-  gint64 duration;
-
-  if (gst_pad_peer_query_duration (self->packets, GST_FORMAT_TIME, &duration) && duration > 0)
-    self->source->duration = duration;
-}
-
 static GstPadProbeReturn
 watch_output (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
 {
   GdlOnDemandSrc *self = user_data;
+  gint64 duration;
 
   if (!GST_IS_EVENT (info->data) || GST_EVENT_TYPE (info->data) == GST_EVENT_SEEK) {
     if (GST_IS_EVENT (info->data))
       self->may_end_early = TRUE;
-    if (!atomic_exchange (&self->may_end, TRUE))
-      note_duration (self);
+    if (!atomic_exchange (&self->may_end, TRUE) &&
+        gst_pad_peer_query_duration (self->packets, GST_FORMAT_TIME, &duration) && duration > 0)
+      self->source->duration = duration;
     gdl_source_set_state (self->source, GDL_SOURCE_STREAMING, NULL);
   } else if (GST_EVENT_TYPE (info->data) == GST_EVENT_EOS) {
     review_end (self);
@@ -130,8 +120,9 @@ on_tick (GstClock *clock, GstClockTime time, GstClockID id, gpointer user_data)
   GdlOnDemandSrc *self = user_data;
   const gdouble timeout = self->source->options.stall_timeout + GDL_HANDSHAKE_SECONDS;
 
-  if (!is_finished_playlist (self) || self->source->state > GDL_SOURCE_STREAMING ||
-      self->may_end_early || !GST_PAD_STREAM_TRYLOCK (self->packets)) {
+  if (self->demuxer->playlist != GDL_PLAYLIST_FINISHED ||
+      self->source->state > GDL_SOURCE_STREAMING || self->may_end_early ||
+      !GST_PAD_STREAM_TRYLOCK (self->packets)) {
     self->quiet_ticks = 0;
     return TRUE;
   }
@@ -169,19 +160,18 @@ handle_warning (GdlOnDemandSrc *self, GstMessage *message)
 }
 
 static void
-gdl_on_demand_src_handle_message (GstBin *bin, GstMessage *message)
+gdl_on_demand_src_handle_message (GstBin *bin, GstMessage *taken)
 {
-  if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_ERROR) {
-    /* A stock decoder that is stopped while it negotiates takes that for a failure. */
-    if (!gdl_element_is_being_stopped (GST_ELEMENT (bin)))
-      handle_error (GDL_ON_DEMAND_SRC (bin), message);
-    gst_message_unref (message);
-  } else if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_WARNING) {
+  g_autoptr (GstMessage) message = taken;
+
+  if (GST_MESSAGE_TYPE (message) == GST_MESSAGE_WARNING)
     handle_warning (GDL_ON_DEMAND_SRC (bin), message);
-    gst_message_unref (message);
-  } else {
-    GST_BIN_CLASS (gdl_on_demand_src_parent_class)->handle_message (bin, message);
-  }
+  else if (GST_MESSAGE_TYPE (message) != GST_MESSAGE_ERROR)
+    GST_BIN_CLASS (gdl_on_demand_src_parent_class)
+        ->handle_message (bin, g_steal_pointer (&message));
+  /* A stock decoder that is stopped while it negotiates takes that for a failure. */
+  else if (!gdl_element_is_being_stopped (GST_ELEMENT (bin)))
+    handle_error (GDL_ON_DEMAND_SRC (bin), message);
 }
 
 static GstPadProbeReturn

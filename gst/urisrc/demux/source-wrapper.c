@@ -3,7 +3,10 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "urisrc/demux/source-wrapper.h"
+#include "urisrc/demux/demux-bin.h"
+
+#define GDL_TYPE_SOURCE_WRAPPER (gdl_source_wrapper_get_type ())
+G_DECLARE_FINAL_TYPE (GdlSourceWrapper, gdl_source_wrapper, GDL, SOURCE_WRAPPER, GstElement)
 
 struct _GdlSourceWrapper {
   GstElement parent;

@@ -7,12 +7,15 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "urisrc/file/file-src.h"
+#include "urisrc/readers.h"
 
 #include "base/surfaces.h"
 #include "decode/parallel.h"
 #include "urisrc/file/file-output.h"
 #include "urisrc/location.h"
+
+#define GDL_TYPE_FILE_SRC (gdl_file_src_get_type ())
+G_DECLARE_FINAL_TYPE (GdlFileSrc, gdl_file_src, GDL, FILE_SRC, GstElement)
 
 struct _GdlFileSrc {
   GstElement parent;
@@ -52,6 +55,14 @@ push_event (GdlFileSrc *self, GstEvent *event)
   gst_pad_push_event (self->pad, event);
 }
 
+/* The same for a @message. */
+static void
+post_message (GdlFileSrc *self, GstMessage *message)
+{
+  gst_message_set_seqnum (message, self->seqnum);
+  gst_element_post_message (GST_ELEMENT (self), message);
+}
+
 static void
 update_counts (GdlFileSrc *self)
 {
@@ -83,16 +94,6 @@ static guint
 count_decoders (gpointer user_data)
 {
   return ((GdlFileSrc *)user_data)->n_engines / n_open_files;
-}
-
-static guint
-count_engines (GdlFileSrc *self)
-{
-  const GdlContainer *container = gdl_index_get_container (self->index);
-
-  if (self->decoding.shares || self->source->options.surfaces || self->cannot_seek)
-    return 0;
-  return gdl_nvdec_count_engines (self->decoding.device, container->track);
 }
 
 static GstFlowReturn
@@ -217,7 +218,10 @@ decode (GdlFileSrc *self, GError **error)
     return FALSE;
   self->decoding.device = gdl_source_choose_device (self->source, self->pad);
   self->decoding.first_damage = GST_CLOCK_TIME_NONE;
-  self->n_engines = count_engines (self);
+  self->n_engines = 0;
+  if (!self->decoding.shares && !self->source->options.surfaces && !self->cannot_seek)
+    self->n_engines = gdl_nvdec_count_engines (self->decoding.device,
+                                               gdl_index_get_container (self->index)->track);
   is_whole = gdl_decode_in_order (&self->decoding, self->plan, duration, &sink, self, error) &&
              gdl_decoding_check (&self->decoding, self->index, self->plan, error);
   update_counts (self);
@@ -252,16 +256,13 @@ finish (GdlFileSrc *self, gboolean is_whole)
   const gint64 end =
       (gint64)(GST_CLOCK_TIME_IS_VALID (self->segment.stop) ? self->segment.stop
                                                             : self->segment.position);
-  GstMessage *message;
 
   if (!is_whole || !(self->segment.flags & GST_SEGMENT_FLAG_SEGMENT)) {
     gdl_source_set_state (self->source, GDL_SOURCE_ENDED, NULL);
     push_event (self, gst_event_new_eos ());
     return;
   }
-  message = gst_message_new_segment_done (GST_OBJECT (self), GST_FORMAT_TIME, end);
-  gst_message_set_seqnum (message, self->seqnum);
-  gst_element_post_message (GST_ELEMENT (self), message);
+  post_message (self, gst_message_new_segment_done (GST_OBJECT (self), GST_FORMAT_TIME, end));
   push_event (self, gst_event_new_segment_done (GST_FORMAT_TIME, end));
 }
 
@@ -355,13 +356,9 @@ seek (GdlFileSrc *self, GstEvent *event)
   apply_seek (self, event);
   if (flags & GST_SEEK_FLAG_FLUSH)
     push_event (self, gst_event_new_flush_stop (TRUE));
-  if (flags & GST_SEEK_FLAG_SEGMENT) {
-    GstMessage *message = gst_message_new_segment_start (GST_OBJECT (self), GST_FORMAT_TIME,
-                                                         (gint64)self->segment.start);
-
-    gst_message_set_seqnum (message, seqnum);
-    gst_element_post_message (GST_ELEMENT (self), message);
-  }
+  if (flags & GST_SEEK_FLAG_SEGMENT)
+    post_message (self, gst_message_new_segment_start (GST_OBJECT (self), GST_FORMAT_TIME,
+                                                       (gint64)self->segment.start));
   /* The other way round, a stop between the two would be undone. */
   self->must_pause = FALSE;
   if (gdl_input_is_interrupted (self->input))

@@ -30,7 +30,7 @@ typedef struct {
 /* Reference counted: by its owner, and by the calls that start and stop it. */
 struct GdlConnection {
   GdlSource *source;
-  GstElement *demuxer;
+  GdlDemuxBin *demuxer;
   GstPad *sink;
   gint64 opened_at;
   GdlRtpLoss loss;   /* the streaming thread's */
@@ -73,12 +73,6 @@ clear (gpointer data)
   g_cond_clear (&self->has_room);
   g_mutex_clear (&self->lock);
   g_mutex_clear (&self->state_lock);
-}
-
-static GdlPlaylistState
-get_playlist_state (GdlConnection *self)
-{
-  return gdl_demux_bin_get_playlist_state (GDL_DEMUX_BIN (self->demuxer));
 }
 
 static gboolean
@@ -175,7 +169,7 @@ static gboolean
 admit_from_playlist (GdlConnection *self, GstBuffer *packet)
 {
   /* Once it has an end, a playlist is read from its very start. */
-  if (!self->has_queued && get_playlist_state (self) == GDL_PLAYLIST_FINISHED &&
+  if (!self->has_queued && self->demuxer->playlist == GDL_PLAYLIST_FINISHED &&
       gdl_pacer_has_forgotten (self->pacer)) {
     self->has_ended = TRUE;
     wake_owner (self);
@@ -211,7 +205,7 @@ static GstFlowReturn
 take_packet (GstPad *pad, GstObject *parent, GstBuffer *packet)
 {
   GdlConnection *self = gst_pad_get_element_private (pad);
-  const gboolean is_playlist = get_playlist_state (self) != GDL_PLAYLIST_NONE;
+  const gboolean is_playlist = self->demuxer->playlist != GDL_PLAYLIST_NONE;
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
 
   while (is_playlist && self->wake && self->bytes > MOST_QUEUED_BYTES)
@@ -289,10 +283,10 @@ start_demuxer (gpointer data)
   g_autoptr (GstClock) clock = gst_system_clock_obtain ();
 
   g_mutex_lock (&self->state_lock);
-  gst_element_set_clock (self->demuxer, clock);
-  gst_element_set_base_time (self->demuxer, gst_clock_get_time (clock));
-  if (!self->has_stopped &&
-      gst_element_set_state (self->demuxer, GST_STATE_PLAYING) == GST_STATE_CHANGE_FAILURE)
+  gst_element_set_clock (GST_ELEMENT (self->demuxer), clock);
+  gst_element_set_base_time (GST_ELEMENT (self->demuxer), gst_clock_get_time (clock));
+  if (!self->has_stopped && gst_element_set_state (GST_ELEMENT (self->demuxer),
+                                                   GST_STATE_PLAYING) == GST_STATE_CHANGE_FAILURE)
     end (self, gdl_source_make_error (self->source, "it did not start. Check `uri`."));
   g_mutex_unlock (&self->state_lock);
   g_atomic_rc_box_release_full (self, clear);
@@ -316,8 +310,8 @@ stop_demuxer (gpointer data)
   GdlConnection *self = data;
 
   g_mutex_lock (&self->state_lock);
-  gdl_demux_bin_stop (GDL_DEMUX_BIN (self->demuxer));
-  gst_element_set_bus (self->demuxer, NULL);
+  gdl_demux_bin_stop (self->demuxer);
+  gst_element_set_bus (GST_ELEMENT (self->demuxer), NULL);
   gst_pad_set_active (self->sink, FALSE);
 
   g_mutex_lock (&self->lock);
@@ -329,22 +323,17 @@ stop_demuxer (gpointer data)
 }
 
 static void
-on_element_added (GstBin *demuxer, GstBin *parent, GstElement *element, GdlConnection *self)
-{
-  gdl_rtp_loss_watch (&self->loss, element);
-}
-
-static void
 attach (GdlConnection *self)
 {
-  g_autoptr (GstPad) packets = gst_element_get_static_pad (self->demuxer, "src");
+  g_autoptr (GstPad) packets = gst_element_get_static_pad (GST_ELEMENT (self->demuxer), "src");
   /* An ordinary bus takes two descriptors. */
   g_autoptr (GstBus) bus =
       gst_object_ref_sink (g_object_new (GST_TYPE_BUS, "enable-async", FALSE, NULL));
 
   gst_bus_set_sync_handler (bus, take_message, self, NULL);
-  gst_element_set_bus (self->demuxer, bus);
-  g_signal_connect (self->demuxer, "deep-element-added", G_CALLBACK (on_element_added), self);
+  gst_element_set_bus (GST_ELEMENT (self->demuxer), bus);
+  g_signal_connect (self->demuxer, "deep-element-added", G_CALLBACK (gdl_rtp_loss_watch),
+                    &self->loss);
 
   self->sink = gst_object_ref_sink (gst_pad_new ("sink", GST_PAD_SINK));
   gst_pad_set_element_private (self->sink, self);
@@ -365,7 +354,7 @@ gdl_connection_open (GdlSource *source, GdlPacer *pacer, GdlWakeFunc wake, gpoin
 
   GdlConnection *self = g_atomic_rc_box_new0 (GdlConnection);
   self->source = gdl_source_ref (source);
-  self->demuxer = gst_object_ref_sink (demuxer);
+  self->demuxer = GDL_DEMUX_BIN (gst_object_ref_sink (demuxer));
   self->opened_at = self->packet_at = g_get_monotonic_time ();
   self->wake = wake;
   self->wake_data = data;
@@ -405,7 +394,7 @@ gdl_connection_pop (GdlConnection *self, gint64 *arrival)
 
   if (!first || first->arrival > now)
     return NULL;
-  if (get_playlist_state (self) != GDL_PLAYLIST_NONE)
+  if (self->demuxer->playlist != GDL_PLAYLIST_NONE)
     drop_to_last_due_key (self, now);
 
   g_autofree Item *item = g_queue_pop_head (&self->items);
@@ -462,7 +451,7 @@ static GError *
 find_stall (GdlConnection *self, gint64 *deadline)
 {
   const GdlSourceOptions *options = &self->source->options;
-  const gint64 received_at = gdl_demux_bin_get_received_at (GDL_DEMUX_BIN (self->demuxer));
+  const gint64 received_at = self->demuxer->received_at;
   const gdouble seconds = options->stall_timeout + (received_at ? 0 : GDL_HANDSHAKE_SECONDS);
   const gint64 timeout = (gint64)(seconds * G_TIME_SPAN_SECOND);
   const gint64 for_data = MAX (received_at, self->packet_at) + timeout;
@@ -492,7 +481,7 @@ gdl_connection_is_over (GdlConnection *self, gint64 *deadline, GError **error)
   }
   if (self->has_ended)
     cause = g_steal_pointer (&self->error);
-  else if (get_playlist_state (self) != GDL_PLAYLIST_NONE)
+  else if (self->demuxer->playlist != GDL_PLAYLIST_NONE)
     cause = find_playlist_stall (self, deadline);
   else
     cause = find_stall (self, deadline);
@@ -507,9 +496,8 @@ gdl_connection_get_result (GdlConnection *self)
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
 
   return (GdlConnectionResult){
-      .was_refused =
-          self->has_ended && !gdl_demux_bin_get_received_at (GDL_DEMUX_BIN (self->demuxer)),
+      .was_refused = self->has_ended && !self->demuxer->received_at,
       .has_stalled_playlist = self->drained_by && self->has_queued,
-      .is_finished = get_playlist_state (self) == GDL_PLAYLIST_FINISHED,
+      .is_finished = self->demuxer->playlist == GDL_PLAYLIST_FINISHED,
   };
 }

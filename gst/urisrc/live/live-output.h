@@ -4,8 +4,25 @@
  */
 #pragma once
 
-#include "urisrc/live/timeline.h"
 #include "urisrc/source.h"
+
+/* A camera's timestamps as running time, across drift, bursts and reconnections. Start it as {0}.
+ */
+typedef struct {
+  gboolean is_anchored;
+  GstClockTime last_given;
+  GstClockTimeDiff offset;
+  GstClockTime position; /* nothing is placed before it */
+  GstClockTime window_start;
+  GstClockTimeDiff least_delay; /* in the window */
+} GdlTimeline;
+
+/* The running time of a frame that has the timestamp @given (or none), and that arrived at the
+ * running time @arrival. Frames come in display order; results always increase. */
+GstClockTime gdl_timeline_place (GdlTimeline *self, GstClockTime given, GstClockTime arrival);
+
+/* The timestamps that follow have nothing to do with those before. */
+void gdl_timeline_break (GdlTimeline *self);
 
 /* For the streaming thread alone. Times of type gint64 are monotonic, in microseconds. */
 typedef struct {

@@ -6,7 +6,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "urisrc/live/live-src.h"
+#include "urisrc/readers.h"
 
 #include "common/events.h"
 #include "common/report.h"
@@ -20,6 +20,9 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpacklive", "Connections to live sources")
 #define FIRST_BACK_OFF (250 * G_TIME_SPAN_MILLISECOND)
 #define LONGEST_BACK_OFF (4 * G_TIME_SPAN_SECOND)
 #define NEVER G_MAXINT64
+
+#define GDL_TYPE_LIVE_SRC (gdl_live_src_get_type ())
+G_DECLARE_FINAL_TYPE (GdlLiveSrc, gdl_live_src, GDL, LIVE_SRC, GstBin)
 
 struct _GdlLiveSrc {
   GstBin parent;

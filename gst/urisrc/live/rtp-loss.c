@@ -40,7 +40,7 @@ watch_input (GstPad *pad, GstPadProbeInfo *info, gpointer self)
 }
 
 void
-gdl_rtp_loss_watch (GdlRtpLoss *self, GstElement *element)
+gdl_rtp_loss_watch (GstBin *bin, GstBin *parent, GstElement *element, GdlRtpLoss *self)
 {
   const gchar *kind = gst_element_get_metadata (element, GST_ELEMENT_METADATA_KLASS);
 

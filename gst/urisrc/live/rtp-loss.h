@@ -15,8 +15,8 @@ typedef struct {
   guint keys; /* since then */
 } GdlRtpLoss;
 
-/* Does nothing unless @element is a depayloader. @self must outlast its streaming. */
-void gdl_rtp_loss_watch (GdlRtpLoss *self, GstElement *element);
+/* For `deep-element-added`; it watches only depayloaders. @self must outlast their streaming. */
+void gdl_rtp_loss_watch (GstBin *bin, GstBin *parent, GstElement *element, GdlRtpLoss *self);
 
 /* Whether the parsed @packet lacks a part, or may refer to a frame that does. It is to be asked of
  * every packet, in order. */
