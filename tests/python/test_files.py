@@ -408,7 +408,7 @@ def test_bad_inputs_are_skipped_and_the_others_finish(device, tmp_path):
     assert sorted(text.split("'")[1] for text in result.warnings) == sorted(map(str, bad.values()))
     failures = result.messages("dlpack-source")
     assert {(m["stream"], m["state"]) for m in failures} == {(name, "failed") for name in bad}
-    assert result.stderr == ""
+    assert [line.split(":")[0] for line in result.stderr.splitlines()] == ["WARNING"] * len(bad)
 
 
 def test_long_lines_of_sixteen_streams_stay_whole_in_one_funnel(tmp_path):
