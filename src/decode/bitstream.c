@@ -144,11 +144,7 @@ describe_nal_units (GdlBitstream *self, GdlNalUnits units, GdlCodedPicture *pict
 static gboolean
 announces_packed_pictures (const guint8 *data, gsize size)
 {
-  const guint8 *name = data ? memmem (data, size,
-                                      "\xb2"
-                                      "DivX",
-                                      5)
-                            : NULL;
+  const guint8 *name = data ? memmem (data, size, "\262DivX", 5) : NULL;
   const guint8 *end = name ? memchr (name, 0, data + size - name) : NULL;
 
   return end && end[-1] == 'p';

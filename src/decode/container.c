@@ -12,23 +12,24 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpackdemux", "Containers and tracks")
 /* A demuxer can fail for each sample that its index lists, and is asked again as FFmpeg does. */
 #define MOST_FAILURES_IN_A_ROW 1000
 
-/* Takes @text, and keeps the first. */
+/* Keeps the first. @text may be NULL. */
 static void
-note_damage (GdlContainer *self, gchar *text)
+note_damage (GdlContainer *self, const gchar *text)
 {
+  if (!text)
+    return;
   GST_DEBUG ("damage: %s", text);
-  if (self->damage)
-    g_free (text);
-  else
-    self->damage = text;
+  if (!self->damage)
+    self->damage = g_strdup (text);
 }
 
 static void
 note_error (GdlContainer *self, const gchar *cause)
 {
-  note_damage (
-      self, g_strdup_printf (
-                "it is damaged or cut short (%s). Copy or record it again for the rest.", cause));
+  g_autofree gchar *text = g_strdup_printf (
+      "it is damaged or cut short (%s). Copy or record it again for the rest.", cause);
+
+  note_damage (self, text);
 }
 
 static AVStream *
@@ -40,20 +41,15 @@ get_stream (const GdlContainer *self, gint index)
 static void
 follow (GdlContainer *self, AVStream *stream)
 {
-  GdlTrack *track = NULL;
-
-  for (guint i = 0; !track && i < self->tracks->len; i++) {
-    GdlTrack *known = self->tracks->pdata[i];
-
-    if (known->stream == stream->index && known->codec->codec_id == stream->codecpar->codec_id)
-      track = known;
-  }
-  if (!track) {
-    track = gdl_track_new (self->demuxer.format, stream, self->demuxer.is_picture);
-    g_ptr_array_add (self->tracks, track);
-  }
-  self->track = track;
   self->last_position = self->loss.last_start = 0;
+  for (guint i = 0; i < self->tracks->len; i++) {
+    self->track = self->tracks->pdata[i];
+    if (self->track->stream == stream->index &&
+        self->track->codec->codec_id == stream->codecpar->codec_id)
+      return;
+  }
+  self->track = gdl_track_new (self->demuxer.format, stream, self->demuxer.is_picture);
+  g_ptr_array_add (self->tracks, (gpointer)self->track);
 }
 
 static void
@@ -90,8 +86,8 @@ go_to_next_program (GdlContainer *self)
   if (next < 0 || self->wanted_track >= 0 || !gdl_av_demuxer_is (&self->demuxer, "mpegts"))
     return FALSE;
   if (!self->can_seek || av_seek_frame (self->demuxer.format, -1, earliest, AVSEEK_FLAG_BYTE) < 0) {
-    note_damage (self, g_strdup ("its video goes on in another track, which was not read. Save it "
-                                 "as a file first."));
+    note_damage (
+        self, "its video goes on in another track, which was not read. Save it as a file first.");
     return FALSE;
   }
   follow (self, get_stream (self, next));
@@ -115,7 +111,7 @@ read_any (GdlContainer *self, AVPacket *packet)
     gdl_libav_capture_log (NULL);
     if (result < 0 && self->demuxer.failure) {
       g_free (log.first_error);
-      note_damage (self, g_strdup (self->demuxer.failure->message));
+      note_damage (self, self->demuxer.failure->message);
       return FALSE;
     }
     /* Timestamps are mended later, and no frame is lost by them. */
@@ -136,13 +132,7 @@ read_any (GdlContainer *self, AVPacket *packet)
   note_position (self, packet);
 
   const gboolean is_of_track = self->track && packet->stream_index == self->track->stream;
-  if (is_of_track && gdl_loss_follows_gap (&self->loss, &self->demuxer, packet))
-    note_damage (self, g_strdup (GDL_PART_MISSING));
-  if (is_of_track && gdl_loss_has_invalid_pts (&self->loss, &self->demuxer, packet))
-    note_damage (
-        self,
-        g_strdup ("its table of times is damaged, and frames may be missing: " GDL_COPY_AGAIN "."));
-  gdl_loss_note (&self->loss, &self->demuxer, packet, is_of_track);
+  note_damage (self, gdl_loss_check_packet (&self->loss, &self->demuxer, packet, is_of_track));
   return TRUE;
 }
 
@@ -212,7 +202,7 @@ start (GdlContainer *self, GdlInput *input, GError **error)
   if (!gdl_av_demuxer_open (&self->demuxer, input, error))
     return FALSE;
   self->can_seek = input->can_seek;
-  self->can_skip = input->can_seek && !self->demuxer.hls;
+  self->can_skip = input->can_seek && !self->demuxer.is_playlist;
   self->has_jumps = self->demuxer.format->iformat->flags & (AVFMT_TS_DISCONT | AVFMT_NOTIMESTAMPS);
   self->is_indexed =
       gdl_av_demuxer_is (&self->demuxer, "mp4") || gdl_av_demuxer_is (&self->demuxer, "matroska");
@@ -230,7 +220,7 @@ start (GdlContainer *self, GdlInput *input, GError **error)
   follow (self, stream);
   /* MP4 lists where each packet is, and HLS each variant, so the others need not be read. Elsewhere
    * they show a cut. */
-  for (guint i = 0; (self->demuxer.hls || gdl_av_demuxer_is (&self->demuxer, "mp4")) &&
+  for (guint i = 0; (self->demuxer.is_playlist || gdl_av_demuxer_is (&self->demuxer, "mp4")) &&
                     i < self->demuxer.format->nb_streams;
        i++)
     if (get_stream (self, (gint)i) != stream)

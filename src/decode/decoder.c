@@ -10,7 +10,6 @@
 
 #include "decode/avcodec.h"
 #include "decode/bitstream.h"
-#include "decode/nal.h"
 
 #include <libavutil/pixdesc.h>
 

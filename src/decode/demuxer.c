@@ -5,7 +5,6 @@
 
 #include "decode/demuxer.h"
 
-#include "decode/mp4.h"
 #include "decode/picture.h"
 
 #include <libavutil/avstring.h>
@@ -136,13 +135,6 @@ gdl_av_demuxer_is (const GdlAvDemuxer *demuxer, const gchar *name)
 }
 
 static gboolean
-fail_with_input (GdlAvDemuxer *demuxer, GError **error)
-{
-  g_propagate_error (error, g_error_copy (demuxer->failure));
-  return FALSE;
-}
-
-static gboolean
 fail_as_no_file (GError **error)
 {
   g_set_error_literal (error, GDL_NOT_A_FILE, 0,
@@ -156,7 +148,8 @@ find_playlist_format (const GdlInput *input, GError **error)
 {
   const AVInputFormat *format = av_find_input_format ("hls");
 
-  if (!gdl_hls_is_allowed (input))
+  /* An upload that is named as a video must not be able to read the files beside it. */
+  if (!input->url && !av_match_ext (input->path, "m3u8,m3u"))
     gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
               "it is a playlist, which names other files. Give its address, or a path that ends "
               "in .m3u8.");
@@ -184,7 +177,7 @@ find_format (GdlAvDemuxer *demuxer, GError **error)
   }
   score = av_probe_input_buffer2 (demuxer->io, &format, "", NULL, 0, 0);
   if (demuxer->failure && score < 0)
-    fail_with_input (demuxer, error);
+    gdl_fail_with_copy (demuxer->failure, error);
   else if (demuxer->io->buf_end - demuxer->io->buffer >= 7 &&
            memcmp (demuxer->io->buffer, "#EXTM3U", 7) == 0)
     return find_playlist_format (demuxer->input, error);
@@ -222,8 +215,8 @@ find_streams (GdlAvDemuxer *demuxer, GError **error)
     g_free (log.first_error);
   else
     demuxer->logged = log.first_error;
-  demuxer->logged_position = demuxer->hls ? 0 : log.error_position;
-  if (demuxer->hls)
+  demuxer->logged_position = demuxer->is_playlist ? 0 : log.error_position;
+  if (demuxer->is_playlist)
     gdl_hls_prefer_largest (demuxer->format);
   for (guint i = 0; i < n_streams; i++)
     av_dict_free (&options[i]);
@@ -235,33 +228,37 @@ open_format (GdlAvDemuxer *demuxer, const AVInputFormat *format, GError **error)
 {
   GdlLogCapture log = {0};
   AVDictionary *options = NULL;
+  const gchar *base = "";
   gint result;
 
   demuxer->format = avformat_alloc_context ();
   demuxer->format->pb = demuxer->io;
   demuxer->format->video_codec_id = demuxer->whole_picture;
   demuxer->format->io_open = refuse_other_files;
-  if (av_match_name ("hls", format->name)) {
-    demuxer->hls = gdl_hls_new (demuxer->input, demuxer->format, &options, &demuxer->failure);
+  demuxer->is_playlist = av_match_name ("hls", format->name);
+  if (demuxer->is_playlist) {
+    gdl_hls_set_up (demuxer, &options);
+    /* Segments' names are relative to this. A folder's name could pass for a part of a URL. */
+    base = demuxer->folder ? "playlist" : demuxer->input->url;
     log.context = demuxer->format;
   }
   gdl_libav_capture_log (&log);
-  result = avformat_open_input (
-      &demuxer->format, demuxer->hls ? gdl_hls_get_base (demuxer->hls) : "", format, &options);
+  result = avformat_open_input (&demuxer->format, base, format, &options);
   gdl_libav_capture_log (NULL);
   av_dict_free (&options);
 
   g_autofree gchar *logged = log.first_error;
-  if (demuxer->hls && gdl_hls_is_live (demuxer->hls))
+  if (demuxer->is_live)
     return fail_as_no_file (error);
   /* A playlist's first segments are read while it opens. */
-  if (result >= 0 && demuxer->hls)
+  if (result >= 0 && demuxer->is_playlist)
     demuxer->logged = g_steal_pointer (&logged);
   /* A playlist opens even where none of its lists could be read. */
-  if (result >= 0 && (demuxer->format->nb_streams > 0 || !demuxer->hls || !demuxer->failure))
+  if (result >= 0 &&
+      (demuxer->format->nb_streams > 0 || !demuxer->is_playlist || !demuxer->failure))
     return TRUE;
   if (demuxer->failure)
-    return fail_with_input (demuxer, error);
+    return gdl_fail_with_copy (demuxer->failure, error);
   return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
                    "its header cannot be read (%s). It may be damaged or cut short: " GDL_COPY_AGAIN
                    ".",
@@ -331,7 +328,8 @@ void
 gdl_av_demuxer_close (GdlAvDemuxer *demuxer)
 {
   avformat_close_input (&demuxer->format);
-  g_clear_pointer (&demuxer->hls, gdl_hls_free);
+  g_clear_pointer (&demuxer->ts_segments, g_hash_table_unref);
+  g_clear_pointer (&demuxer->folder, g_free);
   if (demuxer->io)
     av_freep ((void *)&demuxer->io->buffer);
   avio_context_free (&demuxer->io);

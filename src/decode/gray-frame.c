@@ -6,7 +6,7 @@
 
 #include "decode/gray-frame.h"
 
-#include "decode/nal-writer.h"
+#include "decode/nal.h"
 
 GBytes *
 gdl_gray_frame_h264 (guint width, guint height)

@@ -36,11 +36,7 @@ typedef struct {
 } Item;
 
 typedef struct {
-  GHashTable *items; /* by number */
   const Item *primary;
-} Heif;
-
-typedef struct {
   const Item *const *tiles;
   guint columns, rows;
   guint32 width, height; /* of what the tiles show; 0 is all */
@@ -80,7 +76,7 @@ static Box
 find_box (Box parent, const gchar *type)
 {
   for (Box box; next_box (&parent, &box);)
-    if (box.type == AV_RB32 (type))
+    if (IS (box.type, type))
       return box;
   return (Box){0};
 }
@@ -93,9 +89,9 @@ read_version (Box *box)
 
 /* NULL for a number that the file does not list. */
 static Item *
-read_item (const Heif *heif, Box *box, gboolean is_long)
+read_item (GHashTable *items, Box *box, gboolean is_long)
 {
-  return g_hash_table_lookup (heif->items, GUINT_TO_POINTER (read_number (box, is_long ? 4 : 2)));
+  return g_hash_table_lookup (items, GUINT_TO_POINTER (read_number (box, is_long ? 4 : 2)));
 }
 
 static void
@@ -110,29 +106,29 @@ item_free (gpointer data)
 }
 
 static void
-list_items (Heif *heif, Box iinf)
+list_items (GHashTable *items, Box iinf)
 {
   read_number (&iinf, read_version (&iinf) ? 4 : 2);
-  for (Box infe; g_hash_table_size (heif->items) < MOST_ITEMS && next_box (&iinf, &infe);) {
+  for (Box infe; g_hash_table_size (items) < MOST_ITEMS && next_box (&iinf, &infe);) {
     const guint number = read_number (&infe, read_version (&infe) > 2 ? 4 : 2);
     Item *item = g_new (Item, 1);
 
     /* The type follows two bytes that tell how the item is protected. */
     *item = (Item){(guint32)read_number (&infe, 6), g_array_new (FALSE, FALSE, sizeof (Box)),
                    g_array_new (FALSE, FALSE, sizeof (Box)), g_ptr_array_new ()};
-    g_hash_table_insert (heif->items, GUINT_TO_POINTER (number), item);
+    g_hash_table_insert (items, GUINT_TO_POINTER (number), item);
   }
 }
 
 /* An extent beyond the end of the file is marked as short. */
 static gboolean
-locate_items (Heif *heif, Box iloc, Box file, Box idat)
+locate_items (GHashTable *items, Box iloc, Box file, Box idat)
 {
   const guint version = read_version (&iloc), sizes = read_number (&iloc, 2);
   const guint64 n_items = read_number (&iloc, version > 1 ? 4 : 2);
 
   for (guint i = 0; i < MIN (n_items, MOST_ITEMS) && !iloc.is_short; i++) {
-    Item *item = read_item (heif, &iloc, version > 1);
+    Item *item = read_item (items, &iloc, version > 1);
     const Box *from = version > 0 && (read_number (&iloc, 2) & 15) == 1 ? &idat : &file;
     const gboolean is_elsewhere = read_number (&iloc, 2) != 0;
     const guint64 base = read_number (&iloc, sizes >> 4 & 15);
@@ -157,26 +153,26 @@ locate_items (Heif *heif, Box iloc, Box file, Box idat)
 }
 
 static void
-link_items (Heif *heif, Box iref)
+link_items (GHashTable *items, Box iref)
 {
   const gboolean is_long = read_version (&iref) > 0;
 
   for (Box link; next_box (&iref, &link);) {
-    Item *item = read_item (heif, &link, is_long);
+    Item *item = read_item (items, &link, is_long);
 
-    if (item && link.type == MKBETAG ('d', 'i', 'm', 'g'))
+    if (item && IS (link.type, "dimg"))
       for (guint left = read_number (&link, 2); left > 0 && !link.is_short; left--)
-        g_ptr_array_add (item->inputs, read_item (heif, &link, is_long));
+        g_ptr_array_add (item->inputs, read_item (items, &link, is_long));
   }
 }
 
 static void
-assign_properties (Heif *heif, Box ipma, const GArray *properties)
+assign_properties (GHashTable *items, Box ipma, const GArray *properties)
 {
   const guint32 head = read_number (&ipma, 4);
 
   for (guint64 n_items = read_number (&ipma, 4); n_items > 0 && !ipma.is_short; n_items--) {
-    Item *item = read_item (heif, &ipma, head >> 24 > 0);
+    Item *item = read_item (items, &ipma, head >> 24 > 0);
 
     for (guint left = read_number (&ipma, 1); left > 0; left--) {
       const guint place =
@@ -188,27 +184,28 @@ assign_properties (Heif *heif, Box ipma, const GArray *properties)
   }
 }
 
-/* @heif points into @data, and has an empty table at first. A failure means damage. */
-static gboolean
-parse (Heif *heif, const guint8 *data, gsize size)
+/* Fills @items, by their numbers, which then point into @data. Gives the primary one, or NULL for
+ * damage. */
+static const Item *
+parse (GHashTable *items, const guint8 *data, gsize size)
 {
   g_autoptr (GArray) properties = g_array_new (FALSE, FALSE, sizeof (Box));
   const Box file = {data, size};
   Box meta = find_box (file, "meta"), pitm, iprp, ipco, box;
 
   read_version (&meta);
-  list_items (heif, find_box (meta, "iinf"));
-  link_items (heif, find_box (meta, "iref"));
+  list_items (items, find_box (meta, "iinf"));
+  link_items (items, find_box (meta, "iref"));
   iprp = find_box (meta, "iprp");
   for (ipco = find_box (iprp, "ipco"); properties->len < G_MAXINT16 && next_box (&ipco, &box);)
     g_array_append_val (properties, box);
   while (next_box (&iprp, &box))
-    if (box.type == MKBETAG ('i', 'p', 'm', 'a'))
-      assign_properties (heif, box, properties);
+    if (IS (box.type, "ipma"))
+      assign_properties (items, box, properties);
   pitm = find_box (meta, "pitm");
-  heif->primary = read_item (heif, &pitm, read_version (&pitm) > 0);
-  return heif->primary &&
-         locate_items (heif, find_box (meta, "iloc"), file, find_box (meta, "idat"));
+  if (!locate_items (items, find_box (meta, "iloc"), file, find_box (meta, "idat")))
+    return NULL;
+  return read_item (items, &pitm, read_version (&pitm) > 0);
 }
 
 /* Empty where it has none. Of several, the first that begins with @start (nullable). */
@@ -243,16 +240,16 @@ load_item (const Item *item, gsize file_size)
 
 /* A picture that is not a grid counts as its own only tile. */
 static gboolean
-find_grid (const Heif *heif, Grid *grid, GError **error)
+find_grid (Grid *grid, GError **error)
 {
-  const Item *item = heif->primary;
+  const Item *item = grid->primary;
   const gboolean is_grid = IS (item->type, "grid");
   g_autoptr (AVPacket) packet = is_grid ? load_item (item, grid->file_size) : NULL;
   Box box = packet ? (Box){packet->data, packet->size} : find_property (item, "ispe", NULL);
   const guint32 head = read_number (&box, 4);
   const guint n_bytes = !is_grid || (head >> 16 & 1) ? 4 : 2;
 
-  grid->tiles = is_grid ? (const Item *const *)item->inputs->pdata : &heif->primary;
+  grid->tiles = is_grid ? (const Item *const *)item->inputs->pdata : &grid->primary;
   grid->rows = is_grid ? (head >> 8 & 255) + 1 : 1;
   grid->columns = is_grid ? (head & 255) + 1 : 1;
   grid->width = read_number (&box, n_bytes);
@@ -421,20 +418,19 @@ AVFrame *
 gdl_heif_decode (const AVPacket *file, GstVideoOrientationMethod *orientation, GError **error)
 {
   g_autoptr (GHashTable) items = g_hash_table_new_full (NULL, NULL, NULL, item_free);
-  Heif heif = {items};
   g_autoptr (AVFrame) frame = NULL;
-  Grid grid = {.file_size = file->size};
+  Grid grid = {parse (items, file->data, file->size), .file_size = file->size};
 
-  if (!parse (&heif, file->data, file->size)) {
+  if (!grid.primary) {
     gdl_picture_fail (NULL, error);
     return NULL;
   }
-  if (!find_grid (&heif, &grid, error) || !(frame = decode_grid (&grid, error)))
+  if (!find_grid (&grid, error) || !(frame = decode_grid (&grid, error)))
     return NULL;
   take_colour (frame, grid.tiles[0]);
-  take_colour (frame, heif.primary);
+  take_colour (frame, grid.primary);
   if ((grid.width > 0 && !crop (frame, 0, 0, grid.width, grid.height)) ||
-      !transform (frame, heif.primary, orientation)) {
+      !transform (frame, grid.primary, orientation)) {
     gdl_picture_fail (NULL, error);
     return NULL;
   }

@@ -10,7 +10,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "decode/hls.h"
+#include "decode/demuxer.h"
 
 #include "decode/track.h"
 
@@ -22,28 +22,12 @@
 #define TS_SYNC_BYTE 0x47
 #define TS_PACKET_SIZE 188
 
-struct GdlHls {
-  GdlInput *input;
-  GError **failure;
-  gchar *folder;           /* with its last slash; NULL on a server */
-  GHashTable *ts_segments; /* the open ones, as AVIOContext */
-  guint n_lists;
-  gboolean is_live;
-};
-
-/* An upload that is named as a video must not be able to read the files beside it. */
-gboolean
-gdl_hls_is_allowed (const GdlInput *input)
-{
-  return input->url || av_match_ext (input->path, "m3u8,m3u");
-}
-
 static int
 must_stop (void *data)
 {
-  const GdlHls *self = data;
+  const GdlAvDemuxer *self = data;
 
-  return self->is_live || *self->failure || gdl_input_is_interrupted (self->input);
+  return self->is_live || self->failure || gdl_input_is_interrupted (self->input);
 }
 
 /* The demuxer asks for an encrypted segment as `crypto:PATH` or `crypto+URL`. */
@@ -56,7 +40,7 @@ skip_encryption (const gchar *url)
 }
 
 static gint
-open_local (GdlHls *self, AVIOContext **io, const gchar *url, AVDictionary **options)
+open_local (GdlAvDemuxer *self, AVIOContext **io, const gchar *url, AVDictionary **options)
 {
   const gchar *name = skip_encryption (url);
   g_autofree gchar *from_uri = g_filename_from_uri (name, NULL, NULL);
@@ -72,17 +56,17 @@ open_local (GdlHls *self, AVIOContext **io, const gchar *url, AVDictionary **opt
 }
 
 static gint
-open_remote (GdlHls *self, AVIOContext **io, const gchar *url, AVDictionary **options)
+open_remote (GdlAvDemuxer *self, AVIOContext **io, const gchar *url, AVDictionary **options)
 {
   const gchar *address = skip_encryption (url);
 
   if (!av_strstart (address, "http://", NULL) && !av_strstart (address, "https://", NULL))
     return AVERROR (EXDEV);
-  return gdl_input_request (self->input, io, url, options, self->failure);
+  return gdl_input_request (self->input, io, url, options, &self->failure);
 }
 
 static void
-look_at_start (GdlHls *self, AVFormatContext *format, AVIOContext *io)
+look_at_start (GdlAvDemuxer *self, AVFormatContext *format, AVIOContext *io)
 {
   guint8 first;
 
@@ -99,15 +83,15 @@ static int
 open_part (AVFormatContext *format, AVIOContext **io, const char *url, int flags,
            AVDictionary **given)
 {
-  GdlHls *self = format->opaque;
+  GdlAvDemuxer *self = format->opaque;
   AVDictionary *options = NULL;
   gint result;
 
   /* By the time that it has made programs, the demuxer has read all lists. Only those that end
    * have a duration. */
   self->is_live |= format->nb_programs > 0 && format->duration == AV_NOPTS_VALUE;
-  if (format->nb_programs == 0 && ++self->n_lists > MOST_LISTS && !*self->failure)
-    gdl_fail (self->failure, GST_DLPACK_ERROR_UNSUPPORTED,
+  if (format->nb_programs == 0 && ++self->n_lists > MOST_LISTS && !self->failure)
+    gdl_fail (&self->failure, GST_DLPACK_ERROR_UNSUPPORTED,
               "it leads to more than %d further playlists, and may name itself. Give one that "
               "lists segments.",
               MOST_LISTS);
@@ -131,7 +115,7 @@ open_part (AVFormatContext *format, AVIOContext **io, const char *url, int flags
 static int
 close_part (AVFormatContext *format, AVIOContext *io)
 {
-  GdlHls *self = format->opaque;
+  GdlAvDemuxer *self = format->opaque;
   const gboolean is_ts = g_hash_table_remove (self->ts_segments, io);
 
   if ((io->error < 0 && !gdl_http_is_end (io->error, avio_size (io))) ||
@@ -140,16 +124,14 @@ close_part (AVFormatContext *format, AVIOContext *io)
   return avio_close (io);
 }
 
-GdlHls *
-gdl_hls_new (GdlInput *input, AVFormatContext *format, AVDictionary **options, GError **failure)
+void
+gdl_hls_set_up (GdlAvDemuxer *self, AVDictionary **options)
 {
-  GdlHls *self = g_new0 (GdlHls, 1);
+  AVFormatContext *format = self->format;
 
-  self->input = input;
-  self->failure = failure;
   self->ts_segments = g_hash_table_new (NULL, NULL);
-  if (!input->url) {
-    self->folder = g_canonicalize_filename (input->path, NULL);
+  if (!self->input->url) {
+    self->folder = g_canonicalize_filename (self->input->path, NULL);
     strrchr (self->folder, '/')[1] = '\0';
   }
   format->opaque = self;
@@ -163,28 +145,6 @@ gdl_hls_new (GdlInput *input, AVFormatContext *format, AVDictionary **options, G
   /* The checks here take the place of those on names, which keys and signed addresses fail. */
   av_dict_set (options, "allowed_extensions", "ALL", 0);
   av_dict_set (options, "extension_picky", "0", 0);
-  return self;
-}
-
-void
-gdl_hls_free (GdlHls *self)
-{
-  g_hash_table_unref (self->ts_segments);
-  g_free (self->folder);
-  g_free (self);
-}
-
-/* A folder's name could pass for a part of a URL, so it is left out. */
-const gchar *
-gdl_hls_get_base (const GdlHls *self)
-{
-  return self->folder ? "playlist" : self->input->url;
-}
-
-gboolean
-gdl_hls_is_live (const GdlHls *self)
-{
-  return self->is_live;
 }
 
 static gint64

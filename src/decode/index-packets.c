@@ -80,9 +80,7 @@ matches (const GdlIndex *self, const AVPacket *packet, guint number)
 static void
 keep_again (GdlIndex *self, AVPacket *packet)
 {
-  const GdlTrack *track = self->container->track;
-
-  gdl_bitstream_prepare (gdl_index_get_bitstream (self, track), packet);
+  gdl_bitstream_prepare (gdl_index_get_bitstream (self, self->container->track), packet);
   gdl_index_keep_packet (self, packet);
 }
 
@@ -96,29 +94,21 @@ is_anchor (const GdlIndex *self, const AVPacket *packet, guint anchor)
          (!self->container->is_indexed || packet->pts == known->timestamp);
 }
 
-/* Seeks to @aim, and reads until it has kept @anchor, which is the same or later. */
+/* Reads until it has kept @anchor, or has passed @last_position. */
 static gboolean
-seek_and_find (GdlIndex *self, guint aim, guint anchor)
+read_to_anchor (GdlIndex *self, guint anchor, gint64 last_position)
 {
-  const GdlIndexPacket *target = gdl_index_packet_at (self, aim);
-  const gint64 position = gdl_index_packet_at (self, anchor)->position;
-  AVPacket *packet;
+  for (;;) {
+    g_autoptr (AVPacket) packet = gdl_container_read (self->container);
 
-  if (!gdl_container_seek (self->container, target->track, target->position, target->timestamp))
-    return FALSE;
-  while ((packet = gdl_container_read (self->container))) {
-    const gboolean is_beyond = packet->pos > position;
-
-    if (is_anchor (self, packet, anchor)) {
+    if (packet && is_anchor (self, packet, anchor)) {
       self->cursor = anchor;
-      keep_again (self, packet);
+      keep_again (self, g_steal_pointer (&packet));
       return TRUE;
     }
-    gdl_packet_free (packet);
-    if (is_beyond)
-      break;
+    if (!packet || packet->pos > last_position)
+      return FALSE;
   }
-  return FALSE;
 }
 
 /* The last key packet up to @number whose place is known and its own, or 0. */
@@ -140,13 +130,8 @@ rewind_to_first (GdlIndex *self)
   if (!gdl_container_rewind (self->container, &self->failure))
     return FALSE;
   self->cursor = 0;
-  for (AVPacket *packet; self->has_skipped && (packet = gdl_container_read (self->container));) {
-    if (is_anchor (self, packet, 0)) {
-      keep_again (self, packet);
-      break;
-    }
-    gdl_packet_free (packet);
-  }
+  if (self->has_skipped)
+    read_to_anchor (self, 0, G_MAXINT64);
   return TRUE;
 }
 
@@ -159,7 +144,10 @@ seek_before (GdlIndex *self, guint number)
 
   gdl_index_release_packets (self, G_MAXUINT);
   for (guint i = 0; i < MOST_SEEKS && (anchor > 0 || self->container->is_indexed); i++) {
-    if (seek_and_find (self, aim, anchor))
+    const GdlIndexPacket *target = gdl_index_packet_at (self, aim);
+
+    if (gdl_container_seek (self->container, target->track, target->position, target->timestamp) &&
+        read_to_anchor (self, anchor, gdl_index_packet_at (self, anchor)->position))
       return TRUE;
     aim = aim > 0 ? find_anchor (self, aim - 1) : 0;
   }
@@ -202,7 +190,7 @@ gdl_index_load_packet (GdlIndex *self, guint number, GError **error)
   if (number < first_kept && !self->failure)
     seek_before (self, number + 1);
   if (self->failure || (number >= self->cursor && !gdl_index_move_cursor (self, number + 1))) {
-    g_propagate_error (error, g_error_copy (self->failure));
+    gdl_fail_with_copy (self->failure, error);
     return NULL;
   }
   return av_packet_clone (
@@ -227,8 +215,5 @@ gdl_index_recover (GdlIndex *self, GError **error)
     return TRUE;
   g_clear_error (&self->failure);
   gdl_index_release_packets (self, G_MAXUINT);
-  if (rewind_to_first (self))
-    return TRUE;
-  g_propagate_error (error, g_error_copy (self->failure));
-  return FALSE;
+  return rewind_to_first (self) || gdl_fail_with_copy (self->failure, error);
 }

@@ -93,16 +93,12 @@ gdl_index_get_container (const GdlIndex *self)
   return self->container;
 }
 
-/* Takes @text, which may be NULL. */
+/* @text may be NULL. */
 static void
-note_damage (GdlIndex *self, guint packet, gchar *text)
+note_damage (GdlIndex *self, guint packet, const gchar *text)
 {
-  const GdlDamage damage = {packet, text};
-
   if (text && self->damage->len < MOST_DAMAGE_NOTED)
-    g_array_append_val (self->damage, damage);
-  else
-    g_free (text);
+    g_array_append_vals (self->damage, &(GdlDamage){packet, g_strdup (text)}, 1);
 }
 
 /* A broadcast's packets are counted, and the count also breaks where recordings were joined. There
@@ -117,7 +113,7 @@ review_continuity (GdlIndex *self, const AVPacket *packet, const GdlCodedPicture
   if (self->doubtful == GDL_NO_FRAME)
     return;
   if (!self->container->has_jumps || number > self->doubtful + PACKETS_IN_DOUBT)
-    note_damage (self, self->doubtful, g_strdup (GDL_PART_MISSING));
+    note_damage (self, self->doubtful, GDL_PART_MISSING);
   else if (!coded->is_key || number == self->doubtful)
     return;
   self->doubtful = GDL_NO_FRAME;
@@ -155,21 +151,20 @@ begin_track (GdlIndex *self, const GdlTrack *track)
 static void
 add_packet (GdlIndex *self, AVPacket *packet)
 {
+  static const GdlCodedPicture whole_picture = {
+      .has_picture = TRUE, .is_key = TRUE, .is_idr = TRUE, .has_order = TRUE};
   const guint number = self->packets->len;
   const gint size = packet->size;
   const gboolean is_intact = gdl_bitstream_prepare (self->bitstream, packet);
-  const GdlCodedPicture coded = self->track->is_picture ? (GdlCodedPicture){.has_picture = TRUE,
-                                                                            .is_key = TRUE,
-                                                                            .is_idr = TRUE,
-                                                                            .has_order = TRUE}
-                                : is_intact ? gdl_bitstream_parse (self->bitstream, packet)
-                                            : (GdlCodedPicture){0};
+  const gboolean is_parsed = is_intact && !self->track->is_picture;
+  const GdlCodedPicture coded = is_parsed ? gdl_bitstream_parse (self->bitstream, packet)
+                                : self->track->is_picture ? whole_picture
+                                                          : (GdlCodedPicture){0};
   GBytes *state = gdl_bitstream_get_state (self->bitstream);
   const guint placeholder = self->placeholders->len;
   const GdlDependence dependence = gdl_references_add (
-      self->references,
-      is_intact && !self->track->is_picture ? gdl_bitstream_get_slices (self->bitstream) : NULL,
-      coded.order, self->placeholders);
+      self->references, is_parsed ? gdl_bitstream_get_slices (self->bitstream) : NULL, coded.order,
+      self->placeholders);
   const GdlIndexPacket entry = {
       .track = self->track,
       .state = state && (coded.is_key || number == self->first_packet) ? g_bytes_ref (state) : NULL,
@@ -190,9 +185,8 @@ add_packet (GdlIndex *self, AVPacket *packet)
 
   if (!is_intact || (!coded.has_picture && !coded.is_second_field &&
                      gdl_packet_has_lost_slices (packet, self->track->codec->codec_id)))
-    note_damage (
-        self, number,
-        g_strdup ("a frame of it is unreadable. It is damaged or cut short: " GDL_COPY_AGAIN "."));
+    note_damage (self, number,
+                 "a frame of it is unreadable. It is damaged or cut short: " GDL_COPY_AGAIN ".");
   review_continuity (self, packet, &coded);
   g_array_append_val (self->packets, entry);
   if (coded.has_picture || coded.is_second_field)
@@ -204,14 +198,16 @@ add_packet (GdlIndex *self, AVPacket *packet)
 static AVPacket *
 read_new_packet (GdlIndex *self)
 {
+  g_autofree gchar *damage = NULL;
   AVPacket *packet = NULL;
 
-  if (!self->is_complete && gdl_index_move_cursor (self, self->packets->len))
-    packet = gdl_container_read (self->container);
-  if (!self->is_complete)
-    note_damage (self, self->packets->len,
-                 self->failure ? g_strdup (self->failure->message)
-                               : gdl_container_take_damage (self->container));
+  if (!self->is_complete) {
+    if (gdl_index_move_cursor (self, self->packets->len))
+      packet = gdl_container_read (self->container);
+    damage = self->failure ? g_strdup (self->failure->message)
+                           : gdl_container_take_damage (self->container);
+  }
+  note_damage (self, self->packets->len, damage);
   self->is_complete = !packet;
   if (!packet && self->reorder)
     gdl_reorder_drain (self->reorder);
@@ -422,11 +418,8 @@ gdl_index_skip_to (GdlIndex *self, GstClockTime time, GError **error)
     return TRUE;
   forget (self);
   self->has_skipped = FALSE;
-  if (self->failure || !gdl_container_rewind (self->container, &self->failure)) {
-    g_propagate_error (error, g_error_copy (self->failure));
-    return FALSE;
-  }
-  return TRUE;
+  return (!self->failure && gdl_container_rewind (self->container, &self->failure)) ||
+         gdl_fail_with_copy (self->failure, error);
 }
 
 /* Of the last frame that is stored before @packet. */
@@ -472,12 +465,9 @@ gdl_index_explain_emptiness (GdlIndex *self, GError **error)
   const GError *failure = self->failure ? self->failure : self->container->demuxer.failure;
   g_autoptr (GdlAvDecoder) decoder = NULL;
 
-  if (failure) {
-    g_propagate_error (error, g_error_copy (failure));
-    return;
-  }
-  decoder = gdl_av_decoder_new (track, 1, FALSE, error);
-  if (decoder)
+  if (failure)
+    gdl_fail_with_copy (failure, error);
+  else if ((decoder = gdl_av_decoder_new (track, 1, FALSE, error)))
     gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
               "%s. It may be damaged or cut short: " GDL_COPY_AGAIN ".",
               self->packets->len > 1 ? "no frame of it could be decoded"

@@ -8,7 +8,7 @@
 #define FIRST_HEVC_UNIT_WITHOUT_SLICE 32
 #define MOST_DISCONTINUITIES 1024
 
-GST_DEBUG_CATEGORY_STATIC (ffmpeg_debug);
+GDL_DEFINE_DEBUG_CATEGORY ("dlpackffmpeg", "FFmpeg's warnings and errors")
 
 static GPrivate current_capture;
 
@@ -28,6 +28,13 @@ gdl_fail_to_allocate (GError **error)
 {
   return gdl_fail (error, GST_DLPACK_ERROR_NO_MEMORY,
                    "its decoder ran out of memory. Read fewer files at once, or smaller ones.");
+}
+
+gboolean
+gdl_fail_with_copy (const GError *failure, GError **error)
+{
+  g_propagate_error (error, g_error_copy (failure));
+  return FALSE;
 }
 
 AVCodecContext *
@@ -189,7 +196,7 @@ on_log (void *context, int level, const char *format, va_list arguments)
   g_strstrip (text);
   /* A protocol's warnings quote addresses and the server's answer, which can hold secrets. */
   if (!class || strcmp (class->class_name, "URLContext") != 0)
-    GST_CAT_DEBUG (ffmpeg_debug, "%s", text);
+    GST_DEBUG ("%s", text);
   note_slice_error (context, text);
   if (capture && !capture->first_error && *text && is_captured (capture, context, level, text)) {
     AVIOContext *io =
@@ -203,12 +210,6 @@ on_log (void *context, int level, const char *format, va_list arguments)
 void
 gdl_libav_capture_log (GdlLogCapture *capture)
 {
-  static gsize has_category;
-
-  if (g_once_init_enter (&has_category)) {
-    GST_DEBUG_CATEGORY_INIT (ffmpeg_debug, "dlpackffmpeg", 0, "FFmpeg's warnings and errors");
-    g_once_init_leave (&has_category, TRUE);
-  }
   /* Each time, since the process has one callback and gst-libav sets its own when it is loaded. */
   av_log_set_callback (on_log);
   g_private_set (&current_capture, capture);

@@ -8,7 +8,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "decode/mp4.h"
+#include "decode/demuxer.h"
 
 /* A day of compressed sound has fewer, so a real file that is cut short passes. */
 #define MOST_UNCHECKED (1 << 22)

@@ -3,7 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
-#include "decode/nal-writer.h"
+#include "decode/nal.h"
 
 void
 gdl_nal_put (GstBitWriter *unit, guint32 value, guint n_bits)

@@ -69,21 +69,17 @@ read_h265_configuration (GdlNalParser *parser, const guint8 *data, gsize size, G
   gst_h265_decoder_config_record_free (record);
 }
 
-static gboolean
-has_start_code (const guint8 *data, gsize size)
-{
-  return size > 4 && (memcmp (data, start_code, 4) == 0 || memcmp (data, start_code + 1, 3) == 0);
-}
-
 /* Appends the units of a container's configuration to @stream. */
 static void
 read_configuration (GdlNalParser *parser, const guint8 *data, gsize size, GByteArray *stream)
 {
-  if (has_start_code (data, size))
+  if (size <= 4)
+    return;
+  if (memcmp (data, start_code, 4) == 0 || memcmp (data, start_code + 1, 3) == 0)
     g_byte_array_append (stream, data, size);
-  else if (size > 4 && parser->h264)
+  else if (parser->h264)
     read_h264_configuration (parser, data, size, stream);
-  else if (size > 4)
+  else
     read_h265_configuration (parser, data, size, stream);
 }
 
@@ -227,17 +223,13 @@ keep_set (GdlNalParser *parser, gpointer key, const guint8 *unit, gsize size)
   g_clear_pointer (&parser->joined, g_bytes_unref);
 }
 
-typedef struct {
-  guint slices, idr_slices, disposable_slices, sets;
-} Counts;
-
 static void
-count_h264_unit (GdlNalParser *parser, GstH264NalUnit *unit, Counts *counts)
+parse_h264_unit (GdlNalParser *parser, GstH264NalUnit *unit, GdlNalUnits *all)
 {
   GstH264SPS sps;
   GstH264PPS pps;
 
-  counts->sets += unit->type == GST_H264_NAL_SPS || unit->type == GST_H264_NAL_PPS;
+  all->is_disposable &= unit->type != GST_H264_NAL_SPS && unit->type != GST_H264_NAL_PPS;
   parser->slices.has_lasting_units |= unit->type >= GST_H264_NAL_SPS &&
                                       unit->type != GST_H264_NAL_AU_DELIMITER &&
                                       unit->type != GST_H264_NAL_FILLER_DATA;
@@ -259,9 +251,8 @@ count_h264_unit (GdlNalParser *parser, GstH264NalUnit *unit, Counts *counts)
     keep_set (parser, KEY (unit->type, G_MAXUINT16), unit->data + unit->offset, unit->size);
   } else if (unit->type >= GST_H264_NAL_SLICE && unit->type <= GST_H264_NAL_SLICE_IDR) {
     g_array_append_vals (parser->slices.units, unit, 1);
-    counts->slices++;
-    counts->idr_slices += unit->idr_pic_flag;
-    counts->disposable_slices += unit->ref_idc == 0;
+    all->is_idr &= unit->idr_pic_flag != 0;
+    all->is_disposable &= unit->ref_idc == 0;
   }
 }
 
@@ -292,7 +283,7 @@ parse_h265_set (GdlNalParser *parser, GstH265NalUnit *unit)
 
 /* The even types are not referred to within their own sub-layer, but can be from a higher one. */
 static void
-count_h265_unit (GdlNalParser *parser, GstH265NalUnit *unit, Counts *counts)
+parse_h265_unit (GdlNalParser *parser, GstH265NalUnit *unit, GdlNalUnits *all)
 {
   parser->slices.has_lasting_units |=
       unit->layer_id > 0 || (unit->type >= GST_H265_NAL_VPS && unit->type <= GST_H265_NAL_EOB &&
@@ -300,15 +291,13 @@ count_h265_unit (GdlNalParser *parser, GstH265NalUnit *unit, Counts *counts)
   if (unit->layer_id > 0)
     return;
   if (unit->type >= GST_H265_NAL_VPS && unit->type <= GST_H265_NAL_PPS) {
-    counts->sets++;
+    all->is_disposable = FALSE;
     parse_h265_set (parser, unit);
   } else if (unit->type < GST_H265_NAL_VPS) {
     g_array_append_vals (parser->slices.units, unit, 1);
-    counts->slices++;
-    counts->idr_slices +=
-        GST_H265_IS_NAL_TYPE_IDR (unit->type) || GST_H265_IS_NAL_TYPE_BLA (unit->type);
-    counts->disposable_slices += unit->type <= GST_H265_NAL_SLICE_RASL_R && unit->type % 2 == 0 &&
-                                 unit->temporal_id_plus1 > parser->top_layer;
+    all->is_idr &= GST_H265_IS_NAL_TYPE_IDR (unit->type) || GST_H265_IS_NAL_TYPE_BLA (unit->type);
+    all->is_disposable &= unit->type <= GST_H265_NAL_SLICE_RASL_R && unit->type % 2 == 0 &&
+                          unit->temporal_id_plus1 > parser->top_layer;
   }
 }
 
@@ -325,7 +314,7 @@ find_unit (const guint8 *from, const guint8 *end)
 GdlNalUnits
 gdl_nal_parser_parse (GdlNalParser *parser, const AVPacket *packet)
 {
-  Counts counts = {0};
+  GdlNalUnits all = {TRUE, TRUE, TRUE}; /* until a unit says otherwise */
 
   g_array_set_size (parser->slices.units, 0);
   parser->slices.has_lasting_units = FALSE;
@@ -345,17 +334,12 @@ gdl_nal_parser_parse (GdlNalParser *parser, const AVPacket *packet)
       size--;
     if (parser->h264 && gst_h264_parser_identify_nalu_unchecked (parser->h264, at, 0, size,
                                                                  &h264) == GST_H264_PARSER_OK)
-      count_h264_unit (parser, &h264, &counts);
+      parse_h264_unit (parser, &h264, &all);
     if (parser->h265 && gst_h265_parser_identify_nalu_unchecked (parser->h265, at, 0, size,
                                                                  &h265) == GST_H265_PARSER_OK)
-      count_h265_unit (parser, &h265, &counts);
+      parse_h265_unit (parser, &h265, &all);
   }
-  return (GdlNalUnits){
-      .has_slices = counts.slices > 0,
-      .is_idr = counts.slices > 0 && counts.idr_slices == counts.slices,
-      .is_disposable =
-          counts.slices > 0 && counts.disposable_slices == counts.slices && !counts.sets,
-  };
+  return parser->slices.units->len > 0 ? all : (GdlNalUnits){0};
 }
 
 const GdlNalSlices *

@@ -6,6 +6,7 @@
 
 #include "decode/libav.h"
 
+#include <gst/base/gstbitwriter.h>
 #include <gst/codecparsers/gsth264parser.h>
 #include <gst/codecparsers/gsth265parser.h>
 
@@ -49,3 +50,17 @@ GBytes *gdl_nal_parser_get_sets (GdlNalParser *parser);
 
 /* Puts @bytes before @packet's own. */
 void gdl_packet_prepend (AVPacket *packet, gconstpointer bytes, gsize size);
+
+/* nal-writer.c */
+
+void gdl_nal_put (GstBitWriter *unit, guint32 value, guint n_bits);
+void gdl_nal_put_golomb (GstBitWriter *unit, guint32 value);
+
+/* Fields whose values never change are spelt out, with a space after each. An Exp-Golomb 0 is 1. */
+void gdl_nal_put_text (GstBitWriter *unit, const gchar *bits);
+
+/* A one, and zeros up to the next byte. */
+void gdl_nal_align (GstBitWriter *unit);
+
+/* Appends @unit to @stream, with its start code and emulation prevention, and empties it. */
+void gdl_nal_end_unit (GstBitWriter *unit, GByteArray *stream);

@@ -170,8 +170,8 @@ follows_lost_avi_chunks (GdlLossDetector *loss, AVStream *track, const AVPacket 
   return agreed && is_listed && entry->pos + AVI_CHUNK_HEADER < packet->pos;
 }
 
-gboolean
-gdl_loss_follows_gap (GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPacket *packet)
+static gboolean
+follows_gap (GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPacket *packet)
 {
   if (packet->pos < 0)
     return FALSE;
@@ -181,12 +181,12 @@ gdl_loss_follows_gap (GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPack
          follows_lost_pes_packet (loss, demuxer, packet);
 }
 
-/* Upstream fault: the demuxer takes such a frame for the end of an edit, and leaves out the rest.
+/* Whether @packet is shown at a time that only an overwritten MP4 table gives.
+ * Upstream fault: the demuxer takes such a frame for the end of an edit, and leaves out the rest.
  * Seen in FFmpeg 8.1.
  * https://github.com/FFmpeg/FFmpeg/blob/master/libavformat/mov.c */
-gboolean
-gdl_loss_has_invalid_pts (const GdlLossDetector *loss, const GdlAvDemuxer *demuxer,
-                          const AVPacket *packet)
+static gboolean
+has_invalid_pts (const GdlLossDetector *loss, const GdlAvDemuxer *demuxer, const AVPacket *packet)
 {
   const AVStream *track = demuxer->format->streams[packet->stream_index];
   const gdouble change = fabs (((gdouble)packet->pts - (gdouble)packet->dts) -
@@ -243,23 +243,30 @@ lacks_end_marker (const GdlAvDemuxer *demuxer, const AVPacket *packet)
          !memmem (packet->data, packet->size, "\xff\xd9", 2);
 }
 
-void
-gdl_loss_note (GdlLossDetector *loss, const GdlAvDemuxer *demuxer, const AVPacket *packet,
-               gboolean is_of_track)
+const gchar *
+gdl_loss_check_packet (GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPacket *packet,
+                       gboolean is_of_track)
 {
+  const gchar *damage = NULL;
+
   if (packet->pos >= 0 && packet->pos + packet->size > loss->end) {
     loss->end = packet->pos + packet->size;
     loss->last_position = packet->pos;
   }
   loss->last_is_short = (packet->flags & AV_PKT_FLAG_CORRUPT) || lacks_end_marker (demuxer, packet);
-  loss->has_begun |= is_of_track;
   if (!is_of_track)
-    return;
+    return NULL;
+  if (follows_gap (loss, demuxer, packet))
+    damage = GDL_PART_MISSING;
+  else if (has_invalid_pts (loss, demuxer, packet))
+    damage = "its table of times is damaged, and frames may be missing: " GDL_COPY_AGAIN ".";
+  loss->has_begun = TRUE;
   if (packet->dts != AV_NOPTS_VALUE)
     loss->last_dts = packet->dts;
   loss->last_pts = packet->dts == AV_NOPTS_VALUE ? AV_NOPTS_VALUE : packet->pts;
   loss->last_duration = packet->duration;
   loss->last_start = packet->pos;
+  return damage;
 }
 
 /* The end of all that the container's own index lists, sound included. */

@@ -19,20 +19,12 @@ typedef struct {
   gboolean agrees_with_index; /* the track's last packet was where an AVI's index has it */
 } GdlLossDetector;
 
-/* Whether some of the track was lost just before @packet. Call it before gdl_loss_note(). */
-gboolean gdl_loss_follows_gap (GdlLossDetector *loss, GdlAvDemuxer *demuxer,
-                               const AVPacket *packet);
-
-/* Whether @packet, of the track, is shown at a time that only an overwritten MP4 table gives. Call
- * it before gdl_loss_note() too. */
-gboolean gdl_loss_has_invalid_pts (const GdlLossDetector *loss, const GdlAvDemuxer *demuxer,
-                                   const AVPacket *packet);
+/* For each packet of any stream, in order: what is missing of the track at @packet, or NULL. */
+const gchar *gdl_loss_check_packet (GdlLossDetector *loss, GdlAvDemuxer *demuxer,
+                                    const AVPacket *packet, gboolean is_of_track);
 
 /* For a packet with start codes and no picture: whether it once had one. */
 gboolean gdl_packet_has_lost_slices (const AVPacket *packet, enum AVCodecID codec);
-
-void gdl_loss_note (GdlLossDetector *loss, const GdlAvDemuxer *demuxer, const AVPacket *packet,
-                    gboolean is_of_track);
 
 /* After the last packet: what is missing or left over, or NULL. It may move the input. */
 const gchar *gdl_loss_check_end (const GdlLossDetector *loss, GdlAvDemuxer *demuxer,

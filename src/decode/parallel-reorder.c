@@ -163,10 +163,9 @@ run_workers (gpointer data)
 {
   static const GdlParallelSink sink = {{count_workers_surfaces, keep_frame},
                                        open_output,
-                                       NULL,
-                                       close_output,
-                                       stop_workers,
-                                       note_end_of_plan};
+                                       .close = close_output,
+                                       .abort = stop_workers,
+                                       .end = note_end_of_plan};
   Workers *workers = data;
 
   gdl_decode_in_parallel (&workers->decoding, workers->plan, workers->n_decoders, &sink, workers,

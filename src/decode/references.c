@@ -13,8 +13,6 @@
 
 #include "decode/references.h"
 
-#include "decode/nal-writer.h"
-
 #define MOST_KEPT 17
 #define MOST_LISTED 32
 #define PLACEHOLDER_PPS 255
