@@ -352,7 +352,7 @@ def test_the_log_gives_each_decision_with_its_reason(tmp_path):
         ("postprocess", "auto chose classify, by 2 labels.*'scores'"),
         ("preprocess", "32x24 float32 nchw, by the settings and the model's declared input"),
         ("preprocess", "NV12 is converted by"),
-        ("video", "NV12 is read as limited range"),
+        ("video", "NV12 is read as .*, in limited range"),
         ("device", "device=cpu was asked for"),
     ]:
         assert re.search(f"dlpack{category} .*{words}", log.stderr), words
