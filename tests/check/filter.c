@@ -380,6 +380,8 @@ GST_START_TEST (an_error_is_posted_once_and_ends_the_branch)
   fail_unless (error && !gst_bus_pop_filtered (bus, GST_MESSAGE_ERROR));
   end = gst_pad_get_sticky_event (harness->sinkpad, GST_EVENT_EOS, 0);
   fail_unless (end);
+  /* Its messages would keep the element, and the element the bus. */
+  gst_bus_set_flushing (bus, TRUE);
   gst_harness_teardown (harness);
 }
 GST_END_TEST

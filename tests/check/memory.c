@@ -212,24 +212,30 @@ GST_START_TEST (mapping_downloads_once_and_again_after_a_loan)
 }
 GST_END_TEST
 
+static void
+append_to_log (GstDebugCategory *category, GstDebugLevel level, const gchar *file,
+               const gchar *function, gint line, GObject *object, GstDebugMessage *message,
+               gpointer log)
+{
+  g_string_append_printf (log, "%s %s\n", gst_debug_level_get_name (level),
+                          gst_debug_message_get (message));
+}
+
 GST_START_TEST (every_copy_is_logged_with_its_cause)
 {
   g_autoptr (GdlCopyCounter) counter = gdl_copy_counter_new (NULL, GDL_ZERO_COPY_PREFER);
-  g_auto (GStrv) logs = NULL;
-  g_autofree gchar *log = NULL;
+  g_autoptr (GString) log = g_string_new (NULL);
 
-  gst_debug_add_ring_buffer_logger (4096, 0);
+  gst_debug_add_log_function (append_to_log, log, NULL);
   gst_debug_set_threshold_from_string ("dlpackdevice:LOG", FALSE);
   gdl_copy_counter_admit (counter, GDL_COPY_UPLOAD, 12, "It is far.", NULL);
   gdl_copy_counter_admit (counter, GDL_COPY_UPLOAD, 34, "It is far.", NULL);
-  logs = gst_debug_ring_buffer_logger_get_logs ();
-  gst_debug_remove_ring_buffer_logger ();
+  gst_debug_remove_log_function (append_to_log);
   gst_debug_unset_threshold_for_name ("dlpackdevice");
-  log = g_strjoinv (NULL, logs);
   fail_unless (g_regex_match_simple (
-                   "INFO.* 12 to upload-bytes. It is far.\n.*LOG.* 34 to upload-bytes. It is far",
-                   log, 0, 0),
-               "%s", log);
+                   "INFO.* 12 to upload-bytes. It is far.\nLOG.* 34 to upload-bytes. It is far",
+                   log->str, 0, 0),
+               "%s", log->str);
 }
 GST_END_TEST
 

@@ -35,15 +35,15 @@ GST_PLUGIN_DEFINE (1, 0, nvcodec, "Test", init, "1", "LGPL", "test", "test")
 
 # Prints whether the registry lists the decoder, what it is found to take, and whether H.264 is.
 PROGRAM = r"""
-#include "urisrc/nvcodec.c"
+#include "urisrc/decoder/factories.c"
 
 int main (void) {
   gst_init (NULL, NULL);
   g_print ("%s ", gst_element_factory_find ("nvtestdec") ? "listed" : "unlisted");
-  gdl_nvcodec_load ();
+  load_nvcodec (NULL);
   GstElementFactory *factory = gst_element_factory_find ("nvtestdec");
-  g_print ("%s", factory ? gst_caps_to_string (gdl_nvcodec_get_sink_caps (factory)) : "EMPTY");
-  if (factory && gdl_decoder_can_sink (factory, gst_caps_new_empty_simple ("video/x-h264")))
+  g_print ("%s", factory ? gst_caps_to_string (get_sink_caps (factory)) : "EMPTY");
+  if (factory && gdl_factories_can_sink (factory, gst_caps_new_empty_simple ("video/x-h264")))
     g_print (" taken");
   return 0;
 }
@@ -79,7 +79,10 @@ def test_the_decoders_are_those_of_the_gpu_that_is_there(tmp_path):
     compiler = shlex.split(os.environ.get("CC", "cc"))
     if not (shutil.which(compiler[0]) and shutil.which("pkg-config")):
         pytest.skip("there is no C compiler")
-    flags = shlex.split(output_of("pkg-config", "--cflags", "--libs", "gstreamer-1.0"))
+    packages = ["gstreamer-dlpack-1.0", "gstreamer-pbutils-1.0"]
+    flags = shlex.split(output_of("pkg-config", "--cflags", "--libs", *packages))
+    # The rest of the file needs more of the library than it exports.
+    flags += ["-ffunction-sections", "-Wl,--gc-sections"]
     flags += ["-Wl,-rpath," + output_of("pkg-config", "--variable=libdir", "gstreamer-1.0").strip()]
     build = [*compiler, "-x", "c", "-", f"-I{ROOT / 'src'}", f"-I{ROOT / 'gst'}", *flags, "-o"]
     (tmp_path / "plugins").mkdir()
