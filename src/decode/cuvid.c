@@ -334,6 +334,16 @@ destroy_all_idle (void)
   return had_any;
 }
 
+/* Many sources can open decoders faster than one thread closes those that they have left. */
+static void
+destroy_surplus (void)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&pool_lock);
+
+  if (idle.length > MOST_IDLE && !is_exiting)
+    destroy_oldest ();
+}
+
 static CUresult
 open_handle (GdlCuvidDecoder *self, CUVIDDECODECREATEINFO info)
 {
@@ -384,6 +394,8 @@ gdl_cuvid_decoder_acquire (const GdlCuvidSetup *setup, guint n_surfaces, guint64
              self ? (self->owner == owner ? "it is this source's own" : "it has been cleared")
              : gdl_cuvid_can_share (setup) ? "none such is idle"
                                            : "no other source's can be cleared");
+  if (!self)
+    destroy_surplus ();
   if (!self && !(self = create (setup, error)))
     return NULL;
   self->owner = owner;

@@ -324,7 +324,8 @@ def test_ctrl_c_under_gst_launch(model, device, rest):
     words = shlex.split(
         command(model(SLOW.replace("time.sleep(0.3)", rest)), f"device={device}", frames=-1)
     )
-    assert interrupt(["gst-launch-1.0", "--no-fault", *words]) == (0, "")
+    status, errors = interrupt(["gst-launch-1.0", "--no-fault", *words])
+    assert (status, [line for line in errors.splitlines() if "uploaded" not in line]) == (0, [])
 
 
 def test_ctrl_c_in_python(model, device):

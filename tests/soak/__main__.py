@@ -56,6 +56,9 @@ def main():
             # Pools grow with the largest batch so far, and instances are added at a backlog. Both
             # are chance, and would hide a leak.
             description += " max-batch=1 instances=1"
+        else:
+            # So is the moment at which a backlog brings a fused or a second instance.
+            description += " instances=1 backend-options=fuse=off"
         gauge = usage.Gauge(options.device)
         print(f"{description}\nGPU memory: {gauge.gpu_measure}", flush=True)
         run = churn.run if options.churn else endurance.run

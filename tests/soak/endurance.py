@@ -47,6 +47,7 @@ class Soak:
         )  # Guards the counts, which the thread that takes frames adds to.
         self.frames, self.events = collections.Counter(), collections.Counter()
         self.ended = collections.deque()
+        self.is_prepared = threading.Event()
         self.streams = gstdlpack.Streams(
             description, on_end=self.on_end, on_message=self.on_message
         )
@@ -75,6 +76,8 @@ class Soak:
     def on_message(self, name, message):
         if message.name == "dlpack-source" and message["state"] == "reconnecting":
             self.count("reconnection attempts")
+        if message.name == "dlpack-description" and not message["pending"]:
+            self.is_prepared.set()
 
     def take_frames(self):
         while taken := self.streams.pull():
@@ -115,7 +118,12 @@ class Soak:
         return median, [name for name in self.uris if not frames[name]]
 
     def start_all(self):
-        for name in self.uris:
+        """Cameras come first. The engine then sets up every size of batch at once, and not at some
+        later moment, where that would look like a leak."""
+        for name in sorted(self.uris):
+            if name.startswith("file") and not self.is_prepared.wait(60):
+                self.faults.append("the model was not prepared in a minute")
+                self.is_prepared.set()
             self.add(name)
         self.all_added_at = time.monotonic()
 

@@ -186,7 +186,8 @@ class Gauge:
         """With no stream present: the least of a few readings, while threads finish."""
         glib = ctypes.CDLL("libglib-2.0.so.0")
         # A stream that never stops is caught by the limit on the whole run.
-        while "dlpack-remove" in describe_threads():
+        # Idle decoders close by themselves, on a thread that then ends.
+        while any(name in describe_threads() for name in ("dlpack-remove", "dlpack-decoders")):
             time.sleep(0.1)
         gc.collect()
         readings = []
