@@ -16,7 +16,6 @@ from soak import churn, endurance, inputs, usage
 
 # Beyond the run's own length. After it, the stacks are printed and the run fails.
 HANG_SECONDS = 120
-GST_LEVEL_WARNING = 2
 
 
 def parse():
@@ -45,7 +44,7 @@ def main():
 
     # The runner's warnings name each element that is slow to stop, and say how slow.
     gstreamer = ctypes.CDLL("libgstreamer-1.0.so.0")
-    gstreamer.gst_debug_set_threshold_for_name(b"dlpackrunner", GST_LEVEL_WARNING)
+    gstreamer.gst_debug_set_threshold_from_string(b"dlpackrunner:WARNING", False)
     faulthandler.enable()
     faulthandler.dump_traceback_later((options.churn or options.seconds) + HANG_SECONDS, exit=True)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():

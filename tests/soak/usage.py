@@ -197,4 +197,6 @@ class Gauge:
             glib.g_thread_pool_stop_unused_threads()
             time.sleep(0.1)
             readings.append(self.read())
-        return Usage(*map(min, zip(*readings, strict=True)))
+        least = Usage(*map(min, zip(*readings, strict=True)))
+        # The process has one of these for good, from whenever it first has to defer a release.
+        return least._replace(threads=least.threads - ("1 dlpack-release" in describe_threads()))
