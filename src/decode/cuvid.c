@@ -11,7 +11,7 @@
 #include "decode/cuvid.h"
 
 #include "decode/gray-frame.h"
-#include "device/kernel.h"
+#include "device/capture-lock.h"
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -150,7 +150,7 @@ destroy (GdlCuvidDecoder *self)
     wait_until_read (self, i);
   gdl_cuvid_decoder_count_free (self);
   if (self->handle) {
-    g_autoptr (GRecMutexLocker) locker = gdl_graph_exclude_captures ();
+    g_autoptr (GdlCaptureLock) locker = gdl_capture_lock_exclude ();
 
     gdl_cuvid.cuvidDestroyDecoder (self->handle);
   }
@@ -347,7 +347,7 @@ destroy_surplus (void)
 static CUresult
 open_handle (GdlCuvidDecoder *self, CUVIDDECODECREATEINFO info)
 {
-  g_autoptr (GRecMutexLocker) locker = gdl_graph_exclude_captures ();
+  g_autoptr (GdlCaptureLock) locker = gdl_capture_lock_exclude ();
 
   return gdl_cuvid.cuvidCreateDecoder (&self->handle, &info);
 }

@@ -3,6 +3,7 @@
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
+#include "device/capture-lock.h"
 #include "device/cuda-driver.h"
 #include "device/device-private.h"
 
@@ -106,7 +107,7 @@ gdl_graph_capture (GdlDevice *device, GdlStream stream, GdlCaptureFunc queue, gp
                    GError **error)
 {
   g_autoptr (GdlEntered) entered = gdl_entered (device);
-  g_autoptr (GRecMutexLocker) alone = gdl_graph_exclude_captures ();
+  g_autoptr (GdlCaptureLock) alone = gdl_capture_lock_take ();
   g_autofree GdlGraph *graph = g_new0 (GdlGraph, 1);
   CUgraph recorded = NULL;
   CUresult ended;

@@ -6,8 +6,6 @@
 #include "device/device-private.h"
 #include "device/toolkit.h"
 
-#include "device/kernel.h"
-
 #include <unistd.h>
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackdevice", "Devices, streams and copies")
@@ -376,12 +374,4 @@ gdl_event_synchronize (GdlEvent *event, GError **error)
     return FALSE;
   g_atomic_int_set (&event->done, TRUE);
   return TRUE;
-}
-
-GRecMutexLocker *
-gdl_graph_exclude_captures (void)
-{
-  static GRecMutex lock;
-
-  return g_rec_mutex_locker_new (&lock);
 }

@@ -38,9 +38,5 @@ typedef gboolean (*GdlCaptureFunc) (gpointer user_data, GError **error);
 GdlGraph *gdl_graph_capture (GdlDevice *device, GdlStream stream, GdlCaptureFunc queue,
                              gpointer user_data, GError **error);
 
-/* For calls that may wait for the whole device, which would spoil another thread's capture. None
- * is under way until the result is freed. */
-GRecMutexLocker *gdl_graph_exclude_captures (void);
-
 gboolean gdl_graph_launch (GdlGraph *graph, GdlStream stream, GError **error);
 void gdl_graph_free (GdlGraph *graph);

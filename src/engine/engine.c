@@ -5,7 +5,7 @@
 
 #include "engine/engine-private.h"
 
-#include "device/kernel.h"
+#include "device/capture-lock.h"
 
 /* How long stopping waits for a call of the user's code, which may never return. */
 #define PATIENCE_MICROSECONDS (3 * G_TIME_SPAN_SECOND)
@@ -159,7 +159,7 @@ engine_close (GdlEngine *engine)
     engine_free (engine);
   /* A capture that is under way would make the application's next wait for the device fail. */
   if (abandoned && was_preparing)
-    g_rec_mutex_locker_free (gdl_graph_exclude_captures ());
+    gdl_capture_lock_release (gdl_capture_lock_exclude ());
 }
 
 /* Takes @key. */

@@ -5,6 +5,7 @@
 
 #include "engine/instance.h"
 
+#include "device/capture-lock.h"
 #include "device/kernel.h"
 #include "device/trace.h"
 
@@ -40,7 +41,7 @@ static gpointer
 host_capture (const GdlBackendHost *host, GdlCaptureFunc queue, gpointer user_data, GError **error)
 {
   /* Under the lock, so that whoever cancels and then takes it knows that none will follow. */
-  g_autoptr (GRecMutexLocker) alone = gdl_graph_exclude_captures ();
+  g_autoptr (GdlCaptureLock) alone = gdl_capture_lock_take ();
 
   if (!check_wanted ((GdlInstance *)host, error))
     return NULL;

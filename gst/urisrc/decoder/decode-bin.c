@@ -12,7 +12,7 @@
 
 #include "common/report.h"
 #include "decode/decoder.h"
-#include "device/kernel.h"
+#include "device/capture-lock.h"
 #include "urisrc/decoder/codec-map.h"
 #include "urisrc/decoder/factories.h"
 
@@ -318,8 +318,8 @@ gdl_decode_bin_new (GdlSource *source, GstCaps *caps, GstPad *output, gboolean k
 void
 gdl_decode_bin_close (GdlDecodeBin *self)
 {
-  g_autoptr (GRecMutexLocker) locker =
-      self->factory && !self->converter ? gdl_graph_exclude_captures () : NULL;
+  g_autoptr (GdlCaptureLock) locker =
+      self->factory && !self->converter ? gdl_capture_lock_exclude () : NULL;
 
   gst_element_set_locked_state (GST_ELEMENT (self), TRUE);
   gst_element_set_state (GST_ELEMENT (self), GST_STATE_NULL);

@@ -9,7 +9,7 @@
 
 #include "urisrc/decoder/decode-bin.h"
 
-#include "device/kernel.h"
+#include "device/capture-lock.h"
 
 #include <gst/video/gstvideodecoder.h>
 
@@ -23,13 +23,13 @@ typedef struct {
 } CaptureWatch;
 
 /* Each thread has its own, since others send queries and flushes through the same pad. */
-static _Thread_local GRecMutexLocker *held;
+static _Thread_local GdlCaptureLock *held;
 
 static void
 hold_if_needed (const CaptureWatch *watch)
 {
   if (watch->may_open && watch->is_decoding && !held)
-    held = gdl_graph_exclude_captures ();
+    held = gdl_capture_lock_exclude ();
 }
 
 static GstFlowReturn
@@ -41,7 +41,7 @@ decode (GstPad *pad, GstObject *decoder, GstBuffer *packet)
   watch->is_decoding = TRUE;
   hold_if_needed (watch);
   flow = watch->decode (pad, decoder, packet);
-  g_clear_pointer (&held, g_rec_mutex_locker_free);
+  g_clear_pointer (&held, gdl_capture_lock_release);
   watch->is_decoding = FALSE;
   return flow;
 }
@@ -51,7 +51,7 @@ let_go (GstPad *pad, GstPadProbeInfo *info, gpointer watch)
 {
   if (info->type & GST_PAD_PROBE_TYPE_BUFFER)
     ((CaptureWatch *)watch)->may_open = FALSE;
-  g_clear_pointer (&held, g_rec_mutex_locker_free);
+  g_clear_pointer (&held, gdl_capture_lock_release);
   return GST_PAD_PROBE_OK;
 }
 
