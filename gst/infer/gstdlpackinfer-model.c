@@ -157,13 +157,16 @@ gdl_infer_follow_model (GstDLPackInfer *self, const GdlEntry *entry)
 {
   GdlProcessor *old = self->finisher;
 
+  self->is_preparing_change &= old->model_state.is_pending;
+  if (self->is_preparing_change)
+    gdl_model_change_prolong ();
   if (entry->client == old->setup->client)
     return;
   g_mutex_lock (&self->queue_lock);
   self->finisher = self->processor;
   g_mutex_unlock (&self->queue_lock);
   gdl_model_loader_retire (self->loader, old);
-  self->has_new_model = TRUE;
+  self->has_new_model = self->is_preparing_change = TRUE;
   gst_pad_mark_reconfigure (self->parent.srcpad);
   gdl_infer_post_description (self);
 }

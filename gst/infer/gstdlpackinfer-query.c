@@ -135,7 +135,8 @@ settle_capacity (GstDLPackInfer *self)
   GST_OBJECT_LOCK (self);
   self->capacity = capacity;
   GST_OBJECT_UNLOCK (self);
-  self->leaks = leaky == GDL_CHOICE_YES || (leaky == GDL_CHOICE_AUTO && live);
+  self->waits_out_changes = leaky == GDL_CHOICE_AUTO && live;
+  self->leaks = leaky == GDL_CHOICE_YES || self->waits_out_changes;
   GDL_FILTER_LOG (
       INFO, self, "holding up to %u frames of a %s (max-in-flight=%u every=%u), and then %s",
       capacity, live ? "live source" : "file", gdl_settings_get_uint (settings, "max-in-flight"),

@@ -219,6 +219,8 @@ gdl_infer_chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
         !gdl_processor_prepare (self->processor, &entry, &self->demands, self->parent.stats,
                                 &error))
       return fail_in_order (self, error);
+    if (self->waits_out_changes && gdl_model_change_is_under_way ())
+      gdl_frame_queue_await_room (self->queue, self->capacity);
     if (!gdl_frame_queue_push (self->queue, &entry, self->capacity, self->leaks ? &dropped : NULL))
       return GST_FLOW_FLUSHING;
     if (dropped)

@@ -118,7 +118,7 @@ start (GstDLPackFilter *filter, GError **error)
   self->loader = gdl_infer_make_loader (self);
   g_mutex_unlock (&self->queue_lock);
   self->file_capacity = 0;
-  self->has_ended = self->has_seen_frame = self->has_new_model = FALSE;
+  self->has_ended = self->has_seen_frame = self->has_new_model = self->is_preparing_change = FALSE;
   g_atomic_int_set (&self->must_ask_peers, TRUE);
 
   gdl_infer_post_description (self);

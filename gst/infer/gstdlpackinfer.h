@@ -32,13 +32,15 @@ typedef struct {
   guint capacity;      /* written with the object lock */
   guint file_capacity; /* chosen once, since a decoder's surfaces are; 0 until then */
   gboolean leaks, has_seen_frame;
-  GdlDemands demands; /* written with the object lock */
+  gboolean waits_out_changes; /* of model, although it leaks */
+  GdlDemands demands;         /* written with the object lock */
 
   /* The task's. */
   GstCaps *caps; /* as they came in */
   GstVideoInfo info;
   gboolean has_ended;
-  gboolean has_new_model; /* which no frame has shown yet */
+  gboolean has_new_model;       /* which no frame has shown yet */
+  gboolean is_preparing_change; /* from a new model's first frame until it is prepared */
 } GstDLPackInfer;
 
 /* gstdlpackinfer.c */
@@ -54,7 +56,8 @@ void gdl_infer_load_model (GstDLPackInfer *self);
 /* For upstream's thread. Whether a new model has taken over, and has prepared @entry. */
 gboolean gdl_infer_begin_model (GstDLPackInfer *self, GdlEntry *entry);
 
-/* For the task. Where @entry is the first of a new model, it lets go of the old one. */
+/* For the task. Where @entry is the first of a new model, it lets go of the old one. Call it for
+ * each entry. */
 void gdl_infer_follow_model (GstDLPackInfer *self, const GdlEntry *entry);
 
 /* gstdlpackinfer-stream.c */

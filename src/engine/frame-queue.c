@@ -5,6 +5,10 @@
 
 #include "engine/frame-queue.h"
 
+/* How far gdl_frame_queue_await_room() lets a stream fall behind. It is a camera's default
+ * `max-lateness`. */
+#define LONGEST_LAG G_TIME_SPAN_SECOND
+
 /* Requests hold references, because they can finish after their element has stopped. */
 struct GdlFrameQueue {
   GMutex lock; /* guards what follows; taken before the engine's */
@@ -17,6 +21,7 @@ struct GdlFrameQueue {
   gboolean busy;     /* an entry was popped and is being dealt with */
   gboolean flushing;
   gint64 polling_deadline;
+  gint64 lag_ends; /* when the stream will have made up for its waits, if it waits no more */
 
   /* Atomic. While it is set, the popping thread looks again before it sleeps, so it needs no
    * signal. It is set only under the lock. */
@@ -302,6 +307,7 @@ gdl_frame_queue_push (GdlFrameQueue *queue, GdlEntry *entry, guint capacity, Gst
   } else if (is_frame (added) && queue->n_frames >= capacity) {
     removed = remove_oldest_frame (queue);
     queue->n_dropped += !removed;
+    queue->lag_ends = g_get_monotonic_time () + LONGEST_LAG;
     removed = removed ? removed : added;
   }
   if (removed != added)
@@ -317,6 +323,22 @@ gdl_frame_queue_push (GdlFrameQueue *queue, GdlEntry *entry, guint capacity, Gst
     *dropped = GST_BUFFER_CAST (g_steal_pointer (&removed->object));
   g_clear_pointer (&removed, entry_free);
   return !flushing;
+}
+
+void
+gdl_frame_queue_await_room (GdlFrameQueue *queue, guint capacity)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&queue->lock);
+  const gint64 began = g_get_monotonic_time ();
+  const gint64 lag = MAX (queue->lag_ends - began, 0);
+  gint64 now = began;
+
+  while (queue->n_frames >= capacity && !queue->flushing && now - began + lag < LONGEST_LAG) {
+    queue->awaits_room = TRUE;
+    g_cond_wait_until (&queue->room, &queue->lock, began + LONGEST_LAG - lag);
+    now = g_get_monotonic_time ();
+  }
+  queue->lag_ends = now + lag + (now - began);
 }
 
 void

@@ -44,6 +44,10 @@ void gdl_frame_queue_set_client (GdlFrameQueue *queue, GdlClient *client);
 gboolean gdl_frame_queue_push (GdlFrameQueue *queue, GdlEntry *entry, guint capacity,
                                GstBuffer **dropped);
 
+/* Lets a live stream wait out a pause of the model's before it pushes a frame. The wait ends once
+ * the stream is a second behind, which one that has just dropped a frame is taken to be. */
+void gdl_frame_queue_await_room (GdlFrameQueue *queue, guint capacity);
+
 /* For frames that upstream has dropped. Like the queue's own, they are counted in the entry that
  * comes next, so they take no room. */
 void gdl_frame_queue_add_dropped (GdlFrameQueue *queue, guint64 n_frames);

@@ -10,11 +10,19 @@
 #include "engine/model-loader.h"
 
 #include <malloc.h>
+#include <stdatomic.h>
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackengine", "Batching and running models")
 
 /* How long stopping waits for the user's code, or for a download. */
 #define PATIENCE_MICROSECONDS G_TIME_SPAN_SECOND
+
+/* Frames that a change has held up come in a burst after it. */
+#define MICROSECONDS_TO_CATCH_UP G_TIME_SPAN_SECOND
+
+/* Of all loaders, since their work holds up every model on the device. */
+static atomic_int n_working;
+static atomic_llong change_ends;
 
 /* Reference counted, because its thread can outlast the element. */
 struct GdlModelLoader {
@@ -35,6 +43,18 @@ struct GdlModelLoader {
   GQueue retired;
   gboolean is_working, may_never_end, is_stopped;
 };
+
+gboolean
+gdl_model_change_is_under_way (void)
+{
+  return n_working > 0 || g_get_monotonic_time () < change_ends;
+}
+
+void
+gdl_model_change_prolong (void)
+{
+  change_ends = g_get_monotonic_time () + MICROSECONDS_TO_CATCH_UP;
+}
 
 static gboolean
 is_remote (const gchar *model)
@@ -256,6 +276,8 @@ work (gpointer data)
     g_mutex_lock (&loader->lock);
   }
   loader->is_working = FALSE;
+  gdl_model_change_prolong ();
+  n_working--;
   g_cond_broadcast (&loader->changed);
   g_mutex_unlock (&loader->lock);
   g_atomic_rc_box_release_full (loader, loader_clear);
@@ -266,9 +288,11 @@ work (gpointer data)
 static void
 start_work (GdlModelLoader *loader)
 {
-  if (!loader->is_working)
-    g_thread_unref (g_thread_new ("dlpack-model", work, g_atomic_rc_box_acquire (loader)));
+  if (loader->is_working)
+    return;
   loader->is_working = TRUE;
+  n_working++;
+  g_thread_unref (g_thread_new ("dlpack-model", work, g_atomic_rc_box_acquire (loader)));
 }
 
 GdlModelLoader *

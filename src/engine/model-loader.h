@@ -42,5 +42,11 @@ gchar *gdl_model_loader_name_ready (GdlModelLoader *loader);
 /* Frees @processor on the loader's thread, since closing a model can take long. */
 void gdl_model_loader_retire (GdlModelLoader *loader, GdlProcessor *processor);
 
+/* Whether any loader of the process is at work, or was a moment ago. The driver then makes running
+ * models pause, while it allocates, frees and loads kernels. Prolonging it is for the work that
+ * follows a change, where the new model is prepared. */
+gboolean gdl_model_change_is_under_way (void);
+void gdl_model_change_prolong (void);
+
 /* Refuses at once a value of `model` (nullable) that leads to no file of a known format. */
 gboolean gdl_model_check_name (const gchar *model, GError **error);

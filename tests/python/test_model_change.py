@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import gstdlpack
-from support import FULL, ROOT, models, onnx_models, scenes, videos
+from support import FULL, ROOT, cameras, models, onnx_models, scenes, videos
 from support.media import ffmpeg
 from support.scenes import CAR, PERSON
 
@@ -229,6 +229,37 @@ def test_frames_flow_and_the_pipeline_stops_during_a_load(device, named, tmp_pat
         gate.touch()
 
 
+@pytest.mark.parametrize(
+    ("leaky", "seconds_a_frame", "is_whole"),
+    [("auto", 0.005, True), ("yes", 0.005, False), ("auto", 0.25, False)],
+    ids=["a burst", "leaky", "too slow"],
+)
+def test_a_live_stream_waits_out_a_change(device, tmp_path, leaky, seconds_a_frame, is_whole):
+    gate = tmp_path / "gate"
+    (tmp_path / "old.py").write_text(
+        f"import time\ndef run(image):\n    time.sleep({seconds_a_frame})\n    return image\n"
+    )
+    (tmp_path / "new.py").write_text(
+        f"import os, time\nwhile not os.path.exists({str(gate)!r}):\n    time.sleep(0.01)\n"
+    )
+    with gstdlpack.Pipeline(
+        f"appsrc is-live=true caps=video/x-raw,framerate=25/1 ! dlpackinfer name=it device={device}"
+        f" model={tmp_path}/old.py:run width=8 height=8 mean=0 postprocess=none max-batch=1"
+        f" instances=1 leaky={leaky} ! appsink max-buffers=0 sync=false"
+    ) as pipeline:
+        try:
+            scenes.step(pipeline)
+            pipeline.set("it", "model", f"{tmp_path}/new.py:run")
+            for _ in range(20):
+                pipeline.push(scenes.picture(), format="RGB")
+            cameras.wait_for(
+                lambda: sum(map(pipeline.stats("it").get, ("frames", "drops"))) == 21, "all frames"
+            )
+            assert (pipeline.stats("it")["drops"] == 0) == is_whole
+        finally:
+            gate.touch()
+
+
 def numbered_model(folder, number, has_weights):
     """Its best class is its number, which a Gemm's bias gives it where it has 1 MB of weights."""
     graph, bias = onnx_models.Graph(["batch", 3, 16, 16]), np.eye(384, dtype="f")[number]
@@ -315,6 +346,9 @@ def change_many_times(device, folder, n_changes, is_live):
     streams = ManyStreams(device, numbered_model(folder, 0, True), is_live)
     with streams.pipeline:
         streams.wait_for(0)
+        # The first model's first runs are no change.
+        read(0)
+        read(0)
         drops_at_start, began = streams.count_drops(), time.monotonic()
         for number in range(1, n_changes + 1):
             is_read = number % (n_changes // 5) == 0
