@@ -145,8 +145,13 @@ gdl_live_output_push_gap (GdlLiveOutput *self)
     push_segment (self);
   gdl_live_output_push_drops (self);
   self->timeline.position = MAX (start, now);
-  self->needs_segment =
-      !gst_pad_push_event (self->pad, gst_event_new_gap (start, self->timeline.position - start));
+
+  GstEvent *gap = gst_event_new_gap (start, self->timeline.position - start);
+
+  /* Any other gap is only a low frame rate. */
+  if (self->is_discontinuous)
+    gst_event_set_gap_flags (gap, GST_GAP_FLAG_MISSING_DATA);
+  self->needs_segment = !gst_pad_push_event (self->pad, gap);
 }
 
 void
