@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """GStreamer frames and tensors for any DLPack or CUDA-array consumer, without a copy."""
 
-from . import _library  # noqa: F401
+from . import _hangup, _library  # noqa: F401
 from ._audit import Audit, CopyGroup, audit
 from ._description import quote
 from ._errors import ContextError, Error, PipelineError, PipelineWarning

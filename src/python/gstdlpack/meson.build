@@ -14,6 +14,7 @@ package_files = [
   '_errors.py',
   '_float16.py',
   '_frame.py',
+  '_hangup.py',
   '_hub.py',
   '_inference.py',
   '_inputs.py',
