@@ -231,6 +231,9 @@ record (GdlModelCheck *check, GdlInstanceCheck *instance, const GdlRequest *requ
         const GdlComparison *comparison, GError **reason)
 {
   const gboolean counts = request->wants_outputs && comparison->has_content;
+  /* A model that is coarse as given, or by the user's wish, would lose its batches for nothing. */
+  const gboolean is_strict =
+      (check->preparation->changes & GDL_CHANGE_FLOAT16) && !request->permissions.needs_float16;
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&check->lock);
   GdlAgreement *agreement = &check->agreements[instance->is_fused];
 
@@ -238,7 +241,7 @@ record (GdlModelCheck *check, GdlInstanceCheck *instance, const GdlRequest *requ
     return TRUE;
   if (request->results)
     gdl_results_compare (request->results, comparison->request->results, &request->decode,
-                         agreement);
+                         is_strict, agreement);
   GST_DEBUG ("Against the model as given: distance %g, cosine %.6f, %s; %" G_GUINT64_FORMAT
              " of %" G_GUINT64_FORMAT " results missed so far",
              comparison->similarity.distance, comparison->similarity.cosine,

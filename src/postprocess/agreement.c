@@ -12,6 +12,14 @@
 #define SCORE_TOLERANCE 0.02F
 #define LEAST_IOU 0.9F
 
+/* Oriented boxes are to match Ultralytics' within 2 pixels, 0.02 radians and 0.01 of the score, and
+ * an overlap tells little of that: a square has the same Gaussian at any rotation. A change gets a
+ * quarter of each, since a frame is larger than the input, and since smaller errors already turn
+ * the threshold and the suppression for one box in a hundred. */
+#define STRICT_PIXELS 0.5F
+#define STRICT_RADIANS 0.005F
+#define STRICT_SCORE 0.0025F
+
 GdlHeadOptions
 gdl_head_options_widen (const GdlHeadOptions *options)
 {
@@ -64,11 +72,25 @@ may_be_cut_off (const GdlPrediction *prediction, const GdlResults *list, guint l
 }
 
 static gboolean
-is_a_candidate (const GdlPrediction *box, const GdlResults *reference)
+coincide (const GdlPrediction *a, const GdlPrediction *b)
 {
-  for (guint i = 0; i < reference->count; i++)
-    if (have_equal_scores (box, &reference->predictions[i]) &&
-        overlap (reference, *box, reference->predictions[i], LEAST_IOU))
+  const gfloat left = a->left - b->left, right = a->right - b->right;
+  const gfloat top = a->top - b->top, bottom = a->bottom - b->bottom;
+
+  return fabsf (a->score - b->score) <= STRICT_SCORE &&
+         MAX (fabsf (left + right), fabsf (top + bottom)) / 2 <= STRICT_PIXELS &&
+         MAX (fabsf (right - left), fabsf (bottom - top)) <= STRICT_PIXELS &&
+         fabsf (remainderf (a->rotation - b->rotation, (gfloat)G_PI)) <= STRICT_RADIANS;
+}
+
+static gboolean
+is_a_candidate (const GdlPrediction *box, const GdlResults *reference, gboolean is_strict)
+{
+  for (const GdlPrediction *other = reference->predictions;
+       other < reference->predictions + reference->count; other++)
+    if (is_strict && reference->are_oriented
+            ? coincide (box, other)
+            : have_equal_scores (box, other) && overlap (reference, *box, *other, LEAST_IOU))
       return TRUE;
   return may_be_cut_off (box, reference, GDL_MAX_DETECTIONS);
 }
@@ -102,14 +124,14 @@ has_area (const GdlPrediction *box)
 
 static void
 compare_boxes (const GdlResults *results, const GdlResults *reference,
-               const GdlHeadOptions *options, GdlAgreement *agreement)
+               const GdlHeadOptions *options, gboolean is_strict, GdlAgreement *agreement)
 {
   const GdlPrediction *lost = NULL;
 
   for (const GdlPrediction *box = results->predictions; box < results->predictions + results->count;
        box++) {
     agreement->n_compared++;
-    agreement->n_missed += has_area (box) && !is_a_candidate (box, reference);
+    agreement->n_missed += has_area (box) && !is_a_candidate (box, reference, is_strict);
   }
   for (const GdlPrediction *box = reference->predictions;
        box < reference->predictions + reference->count; box++) {
@@ -160,10 +182,10 @@ compare_maps (const GdlGrid *map, const GdlGrid *reference, GdlAgreement *agreem
 
 void
 gdl_results_compare (const GdlResults *results, const GdlResults *reference,
-                     const GdlHeadOptions *options, GdlAgreement *agreement)
+                     const GdlHeadOptions *options, gboolean is_strict, GdlAgreement *agreement)
 {
   if (results->are_boxes)
-    compare_boxes (results, reference, options, agreement);
+    compare_boxes (results, reference, options, is_strict, agreement);
   else if (results->class_map.cells)
     compare_maps (&results->class_map, &reference->class_map, agreement);
   else

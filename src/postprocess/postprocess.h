@@ -99,9 +99,10 @@ typedef struct {
 GdlHeadOptions gdl_head_options_widen (const GdlHeadOptions *options);
 
 /* Adds to @agreement. A box agrees at an IoU of 0.9, and a score within 0.02. @options are those
- * of @results. */
+ * of @results. With @is_strict, an oriented box must all but coincide with the reference's. */
 void gdl_results_compare (const GdlResults *results, const GdlResults *reference,
-                          const GdlHeadOptions *options, GdlAgreement *agreement);
+                          const GdlHeadOptions *options, gboolean is_strict,
+                          GdlAgreement *agreement);
 
 gboolean gdl_results_are_empty (const GdlResults *results);
 

@@ -335,6 +335,43 @@ def test_dark_frames_prove_nothing(device, network, n_dark):
     assert result.last["rejected"].startswith("Not float16: ")
 
 
+def drifting_boxes(network, field, amount):
+    """Eight squares. Float16 takes between 0.3 and 0.75 of `amount` from one of their fields."""
+    graph = network.graph
+    lost = graph("Sub", loses_precision(network), network.features)
+    lost = graph("Unsqueeze", graph("Slice", lost, [0], [8], [1]), [1])
+    boxes = np.float32([[150 * index, 16, 100, 100, 0.8, 0.5] for index in range(8)]).T[None]
+    drift = graph("Mul", lost, amount * np.eye(6, dtype=np.float32)[field, :, None])
+    return graph.save(network.path, graph("Add", drift, boxes), [1, 6, 8])
+
+
+@pytest.mark.parametrize(
+    ("field", "amount"), [(0, 3), (1, 3), (2, 3), (3, 3), (4, 0.02), (5, 0.03)]
+)
+def test_oriented_boxes_that_float16_moves_stay_in_float32(device, network, field, amount):
+    model, frames = drifting_boxes(network, field, amount), pictures(16)
+    result = run(model, device, frames, "postprocess=obb")
+    assert (result.last["precision"], result.last["changes"]) == ("float32", "dynamic batch")
+    assert "results were not those" in result.last["rejected"]
+    for frame, right in zip(result.frames, logits_of(model, frames), strict=True):
+        found = [(each.score, each.rotation) for each in frame.objects]
+        np.testing.assert_allclose(found, right[4:].T, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("amount", "settings"),
+    [(0.3, "postprocess=obb"), (3, "postprocess=obb precision=float16"), (3, "postprocess=yolo")],
+    ids=["hardly moved", "stated", "upright"],
+)
+def test_other_boxes_that_float16_moves_keep_it(device, network, tmp_path, amount, settings):
+    if "yolo" in settings:
+        (tmp_path / "labels.txt").write_text("one\ntwo\n")
+        settings += f" labels={tmp_path / 'labels.txt'}"
+    result = run(drifting_boxes(network, 0, amount), device, pictures(16), settings)
+    assert result.last["changes"] == "dynamic batch, float16"
+    assert all(frame.objects for frame in result.frames)
+
+
 def test_a_logit_near_zero_is_no_disagreement(device, network):
     """Its sign is all rounding, and its score is a half either way."""
     graph, frames = network.graph, pictures(1) * 20

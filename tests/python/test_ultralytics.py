@@ -24,10 +24,10 @@ pytestmark = [
 
 @pytest.fixture(params=["exact", "photographs"])
 def is_exact(request):
-    """Whether both networks get the same input and compute in float32.
+    """Whether both networks get the same input and, unless a test says so, compute in float32.
 
-    Otherwise Ultralytics' resizing rounds to 8 bits, and a GPU takes float16. Untrained boxes are
-    unlike their neighbours, so each near tie that this turns is a miss.
+    Otherwise Ultralytics' resizing rounds to 8 bits, and a GPU may take float16. Untrained boxes
+    are unlike their neighbours, so each near tie that this turns is a miss.
     """
     return request.param == "exact"
 
@@ -36,10 +36,11 @@ def is_exact(request):
 def compared(data, device, is_exact):
     """Gives pairs of Ultralytics' results and our frame."""
 
-    def compare(name, **options):
+    def compare(name, precision="float32" if is_exact else "auto", **options):
         path, pictures, theirs = ultralytics_exports.get(name, data, is_exact, **options)
         element = f"dlpackinfer device={device} model={gstdlpack.quote(path)}"
-        frames, description = tiny_folders.run(element + is_exact * " precision=float32", pictures)
+        stated = "" if precision == "auto" else f" precision={precision}"
+        frames, description = tiny_folders.run(element + stated, pictures)
         changes = description["changes"] or "as given"
         print(f"\n{name} {options} on {device}, exact={is_exact}, {changes}:", end=" ")
         return zip(theirs, frames, strict=True)
@@ -57,25 +58,15 @@ def match(theirs, ours, tolerances):
     return pairs
 
 
-def assert_share(pairs, counts, is_exact):
-    print(f"{pairs} pairs, of their {counts[0]} and our {counts[1]}: {pairs / max(counts):.2%}")
-    assert counts[0] > 200 and pairs / max(counts) >= (0.99 if is_exact else 0.8)
+def assert_share(pairs, theirs, ours, least):
+    print(f"{pairs} pairs, of their {theirs} and our {ours}: {pairs / max(theirs, ours):.2%}")
+    assert theirs > 200 and pairs / max(theirs, ours) >= least
 
 
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [
-        ("yolo11n-obb", {}),
-        ("yolo11n-obb", {"dynamic": True}),
-        ("yolo11n-obb", {"nms": True}),
-        ("yolo26n-obb", {}),
-        ("yolo26n-obb", {"nms": False}),
-    ],
-    ids=str,
-)
-def test_oriented_boxes(name, options, compared, is_exact):
+def count_oriented_boxes(compared):
+    """Returns how many pairs there are, and how many boxes on each side."""
     pairs, counts = 0, np.zeros(2, int)
-    for results, frame in compared(name, **options):
+    for results, frame in compared:
         theirs = results["obb"][:, [6, 5, 0, 1, 2, 3, 4]]
         theirs[:, 6] = (theirs[:, 6] + np.pi) % (2 * np.pi) - np.pi
         ours = [
@@ -85,7 +76,27 @@ def test_oriented_boxes(name, options, compared, is_exact):
         ]
         pairs += len(match(theirs, ours, [0, 0.01, 2, 2, 2, 2, 0.02]))
         counts += len(theirs), len(ours)
-    assert_share(pairs, counts, is_exact)
+    return pairs, *counts
+
+
+def test_oriented_boxes(compared, is_exact, monkeypatch):
+    """No option is set, and the CPU prepares the model as a GPU does.
+
+    On photographs, Ultralytics' resizing alone costs YOLO11n a little over 1%.
+    """
+    monkeypatch.setenv("GST_DLPACK_PREPARE_ON_CPU", "1")
+    totals = np.zeros(3, int)
+    for name, options in [
+        ("yolo11n-obb", {}),
+        ("yolo11n-obb", {"dynamic": True}),
+        ("yolo11n-obb", {"nms": True}),
+        ("yolo26n-obb", {}),
+        ("yolo26n-obb", {"nms": False}),
+    ]:
+        counts = count_oriented_boxes(compared(name, precision="auto", **options))
+        assert_share(*counts, least=0.99 if is_exact else 0.98)
+        totals += counts
+    assert_share(*totals, least=0.99)
 
 
 @pytest.mark.parametrize("task", ["", "-seg", "-pose"])
@@ -113,7 +124,7 @@ def test_boxes_masks_and_keypoints(family, options, task, compared, is_exact):
             for place, each in enumerate(frame.objects)
         )
         agreeing += [agreement(results, n, frame, m) for n, m in found.items() if task]
-    assert_share(pairs, counts, is_exact)
+    assert_share(pairs, *counts, least=0.99 if is_exact else 0.8)
     if task:
         print(f"{np.mean(agreeing):.2%} of the masks' cells or of the keypoints")
         assert np.mean(agreeing) > (0.97 if is_exact else 0.8)
