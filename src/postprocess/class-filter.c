@@ -10,7 +10,6 @@
 #include "common/text.h"
 
 #define NO_THRESHOLD (-1.0F)
-#define MOST_NAMED 12
 #define MOST_COMMAS_IN_LABEL 16
 
 typedef struct {
@@ -78,39 +77,10 @@ add_item (Parser *parser, const gchar *text)
          (take_threshold (item, &threshold) && add_class (parser, gdl_text_trim (item), threshold));
 }
 
-/* The labels that @typed may be a slip for, and those that hold it or that it holds. */
-static gchar *
-name_nearest (const GdlLabels *labels, const gchar *typed)
-{
-  g_autofree gchar *lower = g_ascii_strdown (typed, -1);
-  g_autoptr (GPtrArray) slips = g_ptr_array_new ();
-  g_autoptr (GPtrArray) parts = g_ptr_array_new ();
-  const guint n_labels = gdl_labels_count (labels);
-  GString *names;
-  guint count;
-
-  for (guint i = 0; i < n_labels && slips->len <= MOST_NAMED; i++) {
-    const gchar *label = get_name (labels, i);
-    g_autofree gchar *known = g_ascii_strdown (label, -1);
-
-    if (gdl_text_suggest (lower, (const gchar *[]){known, NULL}))
-      g_ptr_array_add (slips, (gpointer)label);
-    else if (parts->len <= MOST_NAMED &&
-             (g_str_match_string (typed, label, TRUE) || g_str_match_string (label, typed, TRUE)))
-      g_ptr_array_add (parts, (gpointer)label);
-  }
-  g_ptr_array_extend (slips, parts, NULL, NULL);
-  names = g_string_new (slips->len ? "The nearest labels:" : "The labels:");
-  count = slips->len ? slips->len : n_labels;
-  for (guint i = 0; i < MIN (count, MOST_NAMED); i++)
-    g_string_append_printf (names, "%s '%s'", i ? "," : "",
-                            slips->len ? (const gchar *)slips->pdata[i] : get_name (labels, i));
-  return g_string_free (g_string_append (names, count > MOST_NAMED ? " and more" : ""), FALSE);
-}
-
 static gboolean
 refuse_item (const GdlLabels *labels, gchar *item, GError **error)
 {
+  g_autoptr (GPtrArray) names = g_ptr_array_new ();
   g_autofree gchar *nearest = NULL;
   gfloat threshold;
 
@@ -127,7 +97,9 @@ refuse_item (const GdlLabels *labels, gchar *item, GError **error)
                      "classes names '%s', but the model has no labels. Set labels to its file, or "
                      "give the classes' numbers.",
                      item);
-  nearest = name_nearest (labels, item);
+  for (guint i = 0; i < gdl_labels_count (labels); i++)
+    g_ptr_array_add (names, (gpointer)get_name (labels, i));
+  nearest = gdl_labels_name_nearest (names, item);
   return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                    "classes names '%s', which is not one of the model's %u classes. %s.", item,
                    gdl_labels_count (labels), nearest);

@@ -5,7 +5,11 @@
 
 #include "postprocess/labels.h"
 
+#include "common/text.h"
+
 #define REMEMBERED_NUMBERS 32768
+
+#define MOST_NAMED 12
 
 #define STARTS_AT_1                                                                               \
   "They start at 1, and classes count from 0. Number them from 0 or, if class 0 is another such " \
@@ -60,6 +64,33 @@ gdl_labels_has (const GdlLabels *labels, guint class_index)
 {
   return class_index < gdl_labels_count (labels) &&
          g_array_index (labels->names, GQuark, class_index) != 0;
+}
+
+gchar *
+gdl_labels_name_nearest (const GPtrArray *names, const gchar *typed)
+{
+  g_autofree gchar *lower = g_ascii_strdown (typed, -1);
+  g_autoptr (GPtrArray) slips = g_ptr_array_new ();
+  g_autoptr (GPtrArray) parts = g_ptr_array_new ();
+  const GPtrArray *named;
+  GString *text;
+
+  for (guint i = 0; i < names->len && slips->len <= MOST_NAMED; i++) {
+    gchar *label = names->pdata[i];
+    g_autofree gchar *known = g_ascii_strdown (label, -1);
+
+    if (gdl_text_suggest (lower, (const gchar *[]){known, NULL}))
+      g_ptr_array_add (slips, label);
+    else if (parts->len <= MOST_NAMED &&
+             (g_str_match_string (typed, label, TRUE) || g_str_match_string (label, typed, TRUE)))
+      g_ptr_array_add (parts, label);
+  }
+  g_ptr_array_extend (slips, parts, NULL, NULL);
+  named = slips->len ? slips : names;
+  text = g_string_new (slips->len ? "The nearest labels:" : "The labels:");
+  for (guint i = 0; i < MIN (named->len, MOST_NAMED); i++)
+    g_string_append_printf (text, "%s '%s'", i ? "," : "", (const gchar *)named->pdata[i]);
+  return g_string_free (g_string_append (text, named->len > MOST_NAMED ? " and more" : ""), FALSE);
 }
 
 GdlLabelsSource

@@ -35,6 +35,11 @@ GQuark gdl_labels_get (const GdlLabels *labels, guint class_index);
 
 gboolean gdl_labels_has (const GdlLabels *labels, guint class_index);
 
+/* A sentence for an error, without its full stop: the labels among @names that @typed may be a slip
+ * for, then those that hold it or that it holds, as `Human face` holds `face`; or else the first.
+ */
+gchar *gdl_labels_name_nearest (const GPtrArray *names, const gchar *typed);
+
 /* What a check of their number needs. Plain data, which can outlast the labels. */
 typedef struct {
   const gchar *origin; /* interned and nullable: a file's name, say */
