@@ -19,6 +19,12 @@ typedef enum {
   ONLY_EVENTS,
 } Only;
 
+typedef enum {
+  EMBEDDINGS_AUTO,
+  EMBEDDINGS_YES,
+  EMBEDDINGS_NO,
+} Embeddings;
+
 G_DECLARE_FINAL_TYPE (GstDLPackJson, gst_dlpack_json, GST, DLPACK_JSON, GstDLPackFilter)
 
 struct _GstDLPackJson {
@@ -27,6 +33,7 @@ struct _GstDLPackJson {
   /* Under the object's lock. */
   gchar *stream_name;
   Only only;
+  Embeddings tracked_embeddings;
 
   /* The streaming thread's, while the pads are active. */
   gchar *source_name;
@@ -34,7 +41,7 @@ struct _GstDLPackJson {
   GdlAnnotations *annotations;
   GString *line;
   gboolean has_pushed; /* since the latest segment */
-  gboolean has_warned;
+  gboolean has_warned, has_times, is_published;
 };
 
 G_DEFINE_FINAL_TYPE (GstDLPackJson, gst_dlpack_json, GST_TYPE_DLPACK_FILTER)
@@ -54,6 +61,15 @@ has_events (GstDLPackJson *self, GstBuffer *buffer, Only only)
   return gdl_zone_results_count_events (zones) > 0;
 }
 
+/* Under the object's lock. */
+static const gchar *
+get_stream_name (GstDLPackJson *self)
+{
+  if (self->stream_name)
+    return self->stream_name;
+  return self->source_name ? self->source_name : GST_OBJECT_NAME (self);
+}
+
 /* Returns whether the frame gets one. */
 static gboolean
 write_line (GstDLPackJson *self, GstBuffer *buffer)
@@ -67,7 +83,10 @@ write_line (GstDLPackJson *self, GstBuffer *buffer)
   GST_OBJECT_LOCK (self);
   only = self->only;
   GST_OBJECT_UNLOCK (self);
-  self->frame.index++;
+  frame.time = gdl_json_get_time (buffer);
+  self->has_times = frame.time > 0;
+  if (self->frame.index++ == 0)
+    self->is_published = gdl_pad_leads_to_broker (self->parent.srcpad);
   is_wanted = only == ONLY_ALL || has_events (self, buffer, only);
   if (!is_wanted && only == ONLY_EVENTS)
     return FALSE;
@@ -83,12 +102,13 @@ write_line (GstDLPackJson *self, GstBuffer *buffer)
   frame.width = picture.width;
   frame.height = picture.height;
   frame.pts = gdl_buffer_get_position (buffer, &self->parent.segment);
-  frame.time = gdl_json_get_time (buffer);
 
   GST_OBJECT_LOCK (self);
-  frame.stream = self->stream_name ? self->stream_name : self->source_name;
-  if (!frame.stream)
-    frame.stream = GST_OBJECT_NAME (self);
+  frame.stream = get_stream_name (self);
+  /* They served the tracker, and would make an event's message many times as large. */
+  frame.omits_tracked_embeddings = self->tracked_embeddings == EMBEDDINGS_AUTO
+                                       ? self->annotations->zones || self->is_published
+                                       : self->tracked_embeddings == EMBEDDINGS_NO;
   gdl_json_append_line (g_string_truncate (self->line, 0), &frame, self->annotations);
   GST_OBJECT_UNLOCK (self);
   self->frame.dropped = 0;
@@ -113,6 +133,27 @@ let_sink_preroll (GstDLPackJson *self, GstClockTime time)
 }
 
 static GstBuffer *
+wrap_line (GstDLPackJson *self)
+{
+  GstBuffer *line = gst_buffer_new_memdup (self->line->str, self->line->len);
+
+  gdl_line_set_writer (line, GST_ELEMENT (self));
+  self->has_pushed = TRUE;
+  return line;
+}
+
+static void
+push_exits (GstDLPackJson *self, const GdlZoneResults *exits)
+{
+  const GstClockTime now = self->has_times ? g_get_real_time () * GST_USECOND : 0;
+
+  GST_OBJECT_LOCK (self);
+  gdl_json_append_events (g_string_truncate (self->line, 0), get_stream_name (self), now, exits);
+  GST_OBJECT_UNLOCK (self);
+  gst_pad_push (self->parent.srcpad, wrap_line (self));
+}
+
+static GstBuffer *
 transform (GstDLPackFilter *filter, GstBuffer *buffer, GError **error)
 {
   GstDLPackJson *self = GST_DLPACK_JSON (filter);
@@ -125,9 +166,7 @@ transform (GstDLPackFilter *filter, GstBuffer *buffer, GError **error)
     let_sink_preroll (self, time);
     return NULL;
   }
-  self->has_pushed = TRUE;
-  line = gst_buffer_new_memdup (self->line->str, self->line->len);
-  gdl_line_set_writer (line, GST_ELEMENT (self));
+  line = wrap_line (self);
   GST_BUFFER_PTS (line) = GST_BUFFER_PTS (buffer);
   GST_BUFFER_DURATION (line) = GST_BUFFER_DURATION (buffer);
   /* The decoder gets its surface back before a slow reader can block us. */
@@ -164,11 +203,14 @@ sink_event (GstDLPackFilter *filter, GstEvent *event)
 {
   GstDLPackJson *self = GST_DLPACK_JSON (filter);
   const guint64 dropped = gdl_event_get_dropped (event);
+  const GdlZoneResults *exits = gdl_event_get_exits (event);
 
   if (GST_EVENT_TYPE (event) == GST_EVENT_SEGMENT)
     return push_segment (self, event);
   if (dropped > 0)
     self->frame.dropped += dropped;
+  else if (exits)
+    push_exits (self, exits);
   else if (gst_event_has_name (event, "dlpack-stream"))
     g_set_str (&self->source_name,
                gst_structure_get_string (gst_event_get_structure (event), "name"));
@@ -219,6 +261,12 @@ gst_dlpack_json_class_init (GstDLPackJsonClass *klass)
       {ONLY_EVENTS, "Those with an event of dlpackzones", "events"},
       {0},
   };
+  static const GEnumValue embeddings[] = {
+      {EMBEDDINGS_AUTO, "Not behind dlpackzones, and not for a broker", "auto"},
+      {EMBEDDINGS_YES, "Always", "yes"},
+      {EMBEDDINGS_NO, "Never", "no"},
+      {0},
+  };
   GstDLPackFilterClass *filter_class = &klass->parent_class;
 
   filter_class->start = start;
@@ -235,6 +283,11 @@ gst_dlpack_json_class_init (GstDLPackJsonClass *klass)
   gdl_class_add_field (klass, offsetof (GstDLPackJson, only),
                        gdl_param_spec_enum ("only", "GstDLPackJsonOnly", choices,
                                             "The frames that get a line", GDL_PARAM_PLAYING));
+  gdl_class_add_field (klass, offsetof (GstDLPackJson, tracked_embeddings),
+                       gdl_param_spec_enum ("tracked-embeddings", "GstDLPackJsonEmbeddings",
+                                            embeddings,
+                                            "Whether lines have the embeddings of tracked objects",
+                                            GDL_PARAM_PLAYING));
 }
 
 static void

@@ -69,6 +69,20 @@ gdl_line_set_writer (GstBuffer *line, GstElement *writer)
   gst_mini_object_set_qdata (GST_MINI_OBJECT (line), writer_quark (), writer, NULL);
 }
 
+gboolean
+gdl_pad_leads_to_broker (GstPad *srcpad)
+{
+  g_autoptr (GPtrArray) pads = gdl_pad_list_linked (srcpad);
+
+  for (guint i = 0; i < pads->len; i++) {
+    g_autoptr (GstElement) parent = gst_pad_get_parent_element (pads->pdata[i]);
+
+    if (GST_IS_DLPACK_BROKER_SINK (parent))
+      return TRUE;
+  }
+  return FALSE;
+}
+
 static void
 post_warnings (GstDLPackBrokerSink *self)
 {

@@ -8,6 +8,7 @@
 
 #include "base/detectors.h"
 #include "base/gstdlpackfilter.h"
+#include "base/negotiation.h"
 #include "common/report.h"
 #include "meta/marks.h"
 #include "zones/counting.h"
@@ -29,11 +30,13 @@ struct _GstDLPackZones {
   /* Under the object's lock. */
   gchar *zones;
   gdouble jitter;
+  gboolean exits_at_end;
   GdlZoneLayout *next_layout; /* for the next frame, or NULL */
 
   /* The streaming thread's, while the pads are active. */
   GdlCounting *counting;
   GdlVideo video; /* only its orientation */
+  gboolean is_live;
 };
 
 G_DEFINE_FINAL_TYPE (GstDLPackZones, gst_dlpack_zones, GST_TYPE_DLPACK_FILTER)
@@ -126,6 +129,8 @@ transform (GstDLPackFilter *filter, GstBuffer *buffer, GError **error)
     GDL_FILTER_LOG (INFO, filter, "%u zones and lines apply from now", layout->zones->len);
     gdl_zone_counter_set_layout (self->counting->counter, layout);
   }
+  if (is_first)
+    self->is_live = gdl_upstream_is_live (filter->sinkpad);
   if (!check_frame (self, frame, is_first, error))
     return NULL;
   frame = gdl_counting_process (self->counting, &options, g_steal_pointer (&frame));
@@ -137,11 +142,24 @@ transform (GstDLPackFilter *filter, GstBuffer *buffer, GError **error)
   return NULL;
 }
 
+static void
+announce_exits (GstDLPackZones *self)
+{
+  GstEvent *exits = gdl_zone_counter_announce_exits (self->counting->counter);
+
+  if (exits) {
+    GDL_FILTER_LOG (DEBUG, &self->parent, "the frames have ceased, so all objects leave");
+    gst_pad_push_event (self->parent.srcpad, exits);
+  }
+}
+
 static gboolean
 sink_event (GstDLPackFilter *filter, GstEvent *event)
 {
   GstDLPackZones *self = GST_DLPACK_ZONES (filter);
   const GstVideoOrientationMethod orientation = self->video.orientation;
+  gboolean exits_at_end;
+  GstGapFlags flags;
   GstTagList *tags;
 
   switch (GST_EVENT_TYPE (event)) {
@@ -158,7 +176,15 @@ sink_event (GstDLPackFilter *filter, GstEvent *event)
       if (self->video.orientation != orientation)
         gdl_zone_counter_end_tracks (self->counting->counter);
       break;
+    case GST_EVENT_GAP:
+      gst_event_parse_gap_flags (event, &flags);
+      if (flags & GST_GAP_FLAG_MISSING_DATA)
+        announce_exits (self);
+      break;
     case GST_EVENT_EOS:
+      g_object_get (self, "exit-at-end", &exits_at_end, NULL);
+      if (exits_at_end || self->is_live)
+        announce_exits (self);
       if (self->counting->n_untracked > 0 && !g_atomic_int_get (&filter->failed))
         gdl_report_warning (GST_ELEMENT (self), NO_TRACKER);
       break;
@@ -252,6 +278,12 @@ gst_dlpack_zones_class_init (GstDLPackZonesClass *klass)
                              "How far an object must get from a line or a zone's edge before it "
                              "counts there again, as a share of its box's size",
                              0, 10, 0.25, GDL_PARAM_PLAYING));
+  gdl_class_add_field (
+      klass, offsetof (GstDLPackZones, exits_at_end),
+      g_param_spec_boolean ("exit-at-end", "Exit at end",
+                            "Objects leave their zones at the end of a file, as they do at a "
+                            "camera's. That takes a line with no frame",
+                            FALSE, GDL_PARAM_PLAYING));
 }
 
 static void

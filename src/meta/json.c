@@ -279,7 +279,8 @@ append_time (GString *line, GstClockTime since_1970)
 }
 
 static void
-append_object (GString *line, const GdlAnnotations *annotations, guint index)
+append_object (GString *line, const GdlJsonFrame *frame, const GdlAnnotations *annotations,
+               guint index)
 {
   const GdlObject *object = &g_array_index (annotations->objects, GdlObject, index);
   const gint parent = gdl_annotations_find_parent (annotations, object);
@@ -300,7 +301,8 @@ append_object (GString *line, const GdlAnnotations *annotations, guint index)
   append_mask (line, &object->mask);
   append_mask (line, &object->class_map);
   append_depth (line, object->depth);
-  append_embedding (line, object->embedding);
+  if (!(object->is_tracked && frame->omits_tracked_embeddings))
+    append_embedding (line, object->embedding);
   g_string_append_c (line, '}');
 }
 
@@ -330,12 +332,24 @@ gdl_json_append_line (GString *line, const GdlJsonFrame *frame, const GdlAnnotat
 
   g_string_append (line, ",\"objects\":[");
   for (guint i = 0; i < annotations->objects->len; i++)
-    append_object (line, annotations, i);
+    append_object (line, frame, annotations, i);
   g_string_append_c (line, ']');
   append_classes (line, annotations->classes, 0, annotations->classes->len);
   append_mask (line, &annotations->class_map);
   append_depth (line, annotations->depth);
   append_embedding (line, annotations->embedding);
   gdl_zone_results_append_events (annotations->zones, line, append_string);
+  g_string_append (line, "}\n");
+}
+
+void
+gdl_json_append_events (GString *line, const gchar *stream, GstClockTime time,
+                        const GdlZoneResults *zones)
+{
+  g_string_append (line, "{\"stream\":");
+  append_string (line, stream);
+  append_time (line, time);
+  g_string_append (line, ",\"objects\":[]");
+  gdl_zone_results_append_events (zones, line, append_string);
   g_string_append (line, "}\n");
 }

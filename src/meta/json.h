@@ -13,6 +13,7 @@ typedef struct {
   gint width, height; /* 0 for tensors without video */
   GstClockTime time;  /* since 1970, UTC; 0 where unknown */
   guint64 dropped;    /* frames that were dropped under load since the line before */
+  gboolean omits_tracked_embeddings;
 } GdlJsonFrame;
 
 /* The buffer's `timestamp/x-unix` reference timestamp, for GdlJsonFrame.time. */
@@ -22,3 +23,7 @@ GstClockTime gdl_json_get_time (GstBuffer *buffer);
  * It downloads embeddings and depth maps. */
 void gdl_json_append_line (GString *line, const GdlJsonFrame *frame,
                            const GdlAnnotations *annotations);
+
+/* The same for events that belong to no frame. @time is as in GdlJsonFrame. */
+void gdl_json_append_events (GString *line, const gchar *stream, GstClockTime time,
+                             const GdlZoneResults *zones);

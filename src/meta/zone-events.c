@@ -7,6 +7,8 @@
 
 #include "meta/relations.h"
 
+#define EXITS "dlpack-exits"
+
 typedef struct {
   GstMeta meta;
   GdlZoneResults results;
@@ -104,16 +106,42 @@ gdl_zone_results_peek (GstBuffer *buffer)
   return meta ? &meta->results : NULL;
 }
 
+GstEvent *
+gdl_event_new_exits (const GArray *events)
+{
+  g_autoptr (GstBuffer) holder = gst_buffer_new ();
+
+  g_array_append_vals (gdl_zone_results_ensure (holder)->events, events->data, events->len);
+  return gst_event_new_custom (GST_EVENT_CUSTOM_DOWNSTREAM,
+                               gst_structure_new (EXITS, "holder", GST_TYPE_BUFFER, holder, NULL));
+}
+
+const GdlZoneResults *
+gdl_event_get_exits (GstEvent *event)
+{
+  const GValue *holder = gst_event_has_name (event, EXITS)
+                             ? gst_structure_get_value (gst_event_get_structure (event), "holder")
+                             : NULL;
+
+  return GST_VALUE_HOLDS_BUFFER (holder) ? gdl_zone_results_peek (gst_value_get_buffer (holder))
+                                         : NULL;
+}
+
 guint
 gdl_zone_results_count_events (const GdlZoneResults *results)
 {
-  return results ? results->events->len : 0;
+  guint count = 0;
+
+  for (guint i = 0; results && i < results->events->len; i++)
+    count += !g_array_index (results->events, GdlZoneEvent, i).is_announced;
+  return count;
 }
 
 static gboolean
 has_duration (const GdlZoneEvent *event)
 {
-  return event->type == GDL_ZONE_EXIT || event->type == GDL_ZONE_DWELL;
+  return event->type == GDL_ZONE_EXIT || event->type == GDL_ZONE_DWELL ||
+         (event->type == GDL_ZONE_ENTER && event->duration > 0);
 }
 
 static void
@@ -139,13 +167,17 @@ void
 gdl_zone_results_append_events (const GdlZoneResults *results, GString *line,
                                 GdlAppendStringFunc append_string)
 {
-  const guint count = gdl_zone_results_count_events (results);
+  const gsize start = line->len;
 
-  for (guint i = 0; i < count; i++) {
-    g_string_append (line, i == 0 ? ",\"events\":[" : ",");
-    append_event (&g_array_index (results->events, GdlZoneEvent, i), line, append_string);
+  for (guint i = 0; results && i < results->events->len; i++) {
+    const GdlZoneEvent *event = &g_array_index (results->events, GdlZoneEvent, i);
+
+    if (event->is_announced)
+      continue;
+    g_string_append (line, line->len == start ? ",\"events\":[" : ",");
+    append_event (event, line, append_string);
   }
-  if (count > 0)
+  if (line->len > start)
     g_string_append_c (line, ']');
 }
 

@@ -26,8 +26,9 @@ typedef struct {
   guint64 track;
   guint64 count;         /* of this type and name, with this one */
   guint inside;          /* the zone's objects after it */
-  GstClockTime duration; /* of an exit or a dwell: since the object entered */
+  GstClockTime duration; /* since the object entered */
   gboolean is_lost;      /* an exit that was not seen */
+  gboolean is_announced; /* by gdl_event_new_exits(), so it has had its line */
 } GdlZoneEvent;
 
 /* A zone, or with two points a line, as it is after this frame. */
@@ -56,8 +57,16 @@ GdlZoneResults *gdl_zone_results_ensure (GstBuffer *buffer);
 /* NULL where @buffer has passed no dlpackzones. They are the buffer's. */
 const GdlZoneResults *gdl_zone_results_peek (GstBuffer *buffer);
 
+/* For exits that cannot wait for a frame, since there may be none. It has a copy of @events, an
+ * array of GdlZoneEvent. */
+GstEvent *gdl_event_new_exits (const GArray *events);
+
+/* They are @event's, and NULL for any other event. */
+const GdlZoneResults *gdl_event_get_exits (GstEvent *event);
+
 /* All that follow take NULL for @results, and then add nothing. */
 
+/* Those that have not been announced, which are all that a line has. */
 guint gdl_zone_results_count_events (const GdlZoneResults *results);
 
 /* These append `,"events":[...]` and `,"zones":[...]`, where there are any. */

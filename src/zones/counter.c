@@ -17,6 +17,10 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpackzones", "Zones and lines")
 /* For a tracker that does not say which tracks it still has. */
 #define MAX_LOST GST_SECOND
 
+/* A new track counts once it is detected again. Where the detector looks less often than this, a
+ * person who walks gets a new id each time, so one detection has to do. */
+#define LONGEST_CONFIRMATION (450 * GST_MSECOND)
+
 /* How long the place of a lost track is kept. */
 #define MEMORY (60 * GST_SECOND)
 
@@ -54,6 +58,7 @@ typedef struct {
   const GdlSighting *sighting; /* its first in the frame that is being counted, or NULL */
   gboolean was_hidden;         /* since it was detected, so its tracker will say when it ends */
   gboolean is_lost;            /* and so in no zone */
+  gboolean is_tentative;       /* its one detection has not been counted */
   Visit *visits;               /* one for each zone */
 } Track;
 
@@ -66,6 +71,7 @@ struct GdlZoneCounter {
   GArray *tracks; /* Track, by rising id */
   GArray *events; /* GdlZoneEvent: for the next frame */
   GstClockTime clock;
+  GstClockTime confirms_until; /* a track that begins before then is tentative */
 };
 
 static void
@@ -118,7 +124,8 @@ add_event (GdlZoneCounter *counter, Zone *zone, const Track *track, GdlZoneEvent
                         .label = visit->label,
                         .track = track->id,
                         .count = ++zone->counts.counts[type],
-                        .duration = track->detected_at - visit->entered_at};
+                        .duration = (type == GDL_ZONE_ENTER ? counter->clock : track->detected_at) -
+                                    visit->entered_at};
 
   zone->counts.inside += (type == GDL_ZONE_ENTER) - (type == GDL_ZONE_EXIT);
   event.inside = zone->counts.inside;
@@ -153,6 +160,24 @@ gdl_zone_counter_end_tracks (GdlZoneCounter *counter)
   for (guint i = 0; i < counter->tracks->len; i++)
     lose (counter, track_at (counter, i));
   g_array_set_size (counter->tracks, 0);
+  counter->confirms_until = 0;
+}
+
+GstEvent *
+gdl_zone_counter_announce_exits (GdlZoneCounter *counter)
+{
+  g_autoptr (GArray) exits = g_array_new (FALSE, FALSE, sizeof (GdlZoneEvent));
+
+  for (guint i = 0; i < counter->tracks->len; i++)
+    lose (counter, track_at (counter, i));
+  for (guint i = 0; i < counter->events->len; i++) {
+    GdlZoneEvent *event = &g_array_index (counter->events, GdlZoneEvent, i);
+
+    if (!event->is_announced)
+      g_array_append_val (exits, *event);
+    event->is_announced = TRUE;
+  }
+  return exits->len > 0 ? gdl_event_new_exits (exits) : NULL;
 }
 
 static gdouble
@@ -348,7 +373,7 @@ visit_zone (GdlZoneCounter *counter, Zone *zone, Track *track, GdlPoint before,
   visit->is_near = visit->is_near && is_near_edge (counter, zone, visit->heading, seen);
   if (!visit->is_near && is_inside != visit->is_inside) {
     if (is_inside)
-      visit->entered_at = counter->clock;
+      visit->entered_at = track->detected_at;
     visit->is_inside = is_inside;
     visit->has_dwelt = FALSE;
     visit->heading = find_heading (zone, before, seen->at);
@@ -356,7 +381,7 @@ visit_zone (GdlZoneCounter *counter, Zone *zone, Track *track, GdlPoint before,
     add_event (counter, zone, track, is_inside ? GDL_ZONE_ENTER : GDL_ZONE_EXIT);
   }
   if (is_inside && visit->is_inside && !visit->has_dwelt &&
-      counter->clock - visit->entered_at + TIME_TOLERANCE >= dwell) {
+      track->detected_at - visit->entered_at + TIME_TOLERANCE >= dwell) {
     visit->has_dwelt = TRUE;
     add_event (counter, zone, track, GDL_ZONE_DWELL);
   }
@@ -391,14 +416,8 @@ visit_line (GdlZoneCounter *counter, Zone *line, Track *track, GdlPoint before,
 }
 
 static void
-detect (GdlZoneCounter *counter, Track *track, const GdlSighting *seen)
+visit_all (GdlZoneCounter *counter, Track *track, GdlPoint before, const GdlSighting *seen)
 {
-  const GdlPoint before = track->at;
-
-  track->at = seen->at;
-  track->label = seen->label;
-  track->detected_at = counter->clock;
-  track->is_lost = FALSE;
   for (guint i = 0; i < counter->n_zones; i++) {
     Zone *zone = &counter->zones[i];
     Visit *visit = &track->visits[i];
@@ -409,6 +428,24 @@ detect (GdlZoneCounter *counter, Track *track, const GdlSighting *seen)
       (gdl_zone_is_line (zone->given) ? visit_line : visit_zone) (counter, zone, track, before,
                                                                   seen);
   }
+}
+
+static void
+detect (GdlZoneCounter *counter, Track *track, const GdlSighting *seen)
+{
+  const GdlPoint before = track->at;
+
+  /* The first detection counts late, with its own place and time. */
+  if (track->is_tentative && !track->is_lost)
+    visit_all (counter, track, before,
+               &(GdlSighting){.label = track->label, .at = before, .margin = seen->margin});
+  track->is_tentative = !track->label && counter->clock < counter->confirms_until;
+  track->at = seen->at;
+  track->label = seen->label;
+  track->detected_at = counter->clock;
+  track->is_lost = FALSE;
+  if (!track->is_tentative)
+    visit_all (counter, track, before, seen);
 }
 
 /* Where the track with @id is, or belongs. */
@@ -531,6 +568,8 @@ gdl_zone_counter_update (GdlZoneCounter *counter, GstClockTime elapsed, gboolean
   miss_tracks (counter, skipped);
   for (guint i = 0; i < sightings->len; i++)
     follow_sighting (counter, &g_array_index (sightings, GdlSighting, i), results->members);
+  if (!skipped)
+    counter->confirms_until = counter->clock + LONGEST_CONFIRMATION;
 
   g_array_append_vals (results->events, counter->events->data, counter->events->len);
   g_array_set_size (counter->events, 0);

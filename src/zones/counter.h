@@ -43,6 +43,10 @@ const gchar *gdl_zone_counter_find_outside (const GdlZoneCounter *counter);
 /* All tracks are lost, which the next frame reports. */
 void gdl_zone_counter_end_tracks (GdlZoneCounter *counter);
 
+/* All objects leave their zones, since no frame may follow. Returns an event with the exits that
+ * no frame has had yet, or NULL. The next frame has them too, for those who read only frames. */
+GstEvent *gdl_zone_counter_announce_exits (GdlZoneCounter *counter);
+
 /* Takes a frame, @elapsed after the last, with its array of GdlSighting, and appends to @results.
  * Where the detector @skipped it, a track that is absent is not missed. */
 void gdl_zone_counter_update (GdlZoneCounter *counter, GstClockTime elapsed, gboolean skipped,

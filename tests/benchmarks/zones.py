@@ -61,16 +61,25 @@ def explain(event: Event, lines: Lines, jitter: float) -> str:
         for each in line["objects"]
         if each["track"] == track
     ][-2:]
+    n_seen = sum(each["track"] == track for line in lines for each in line["objects"])
     outline = np.array(_ZONE if name == "zone" else _LINE, np.float32)
     distances = [
         (abs(cv2.pointPolygonTest(outline, (x + w / 2, y + h), True)), np.sqrt(w * h))
         for _, (x, y, w, h) in path
     ]
+    if name == "zone" and event[1] == "enter" and n_seen == 1:
+        return "a track that is never detected again"
     if name == "zone" and any(distance < 1 for distance, _ in distances):
         return "within a pixel of the outline"
     if any(distance < jitter * size for distance, size in distances):
         return "within the margin for jitter"
     return "hidden just before" if 0 < path[0][0] < frame - 1 else f"unexplained: {event}"
+
+
+def find_frame(event: dict[str, Any], line: dict[str, Any], lines: Lines) -> int:
+    """An entry that had to be confirmed says how long ago it was."""
+    time = line["pts_ns"] - (event.get("duration_ns", 0) if event["type"] == "enter" else 0)
+    return int(next(each["frame"] for each in lines if each["pts_ns"] == time))
 
 
 def compare(sequence: tracking.Sequence, jitter: float) -> None:
@@ -79,7 +88,7 @@ def compare(sequence: tracking.Sequence, jitter: float) -> None:
     lines = tracking.run_pipeline(sequence, None, element)
     theirs = set(their_events(lines))
     ours = {
-        (each["name"], kind, each["track"], line["frame"])
+        (each["name"], kind, each["track"], find_frame(each, line, lines))
         for line in lines
         for each in line.get("events", [])
         for kind in ["lost" if each.get("lost") else each.get("direction", each["type"])]

@@ -103,6 +103,20 @@ def test_embeddings_that_tell_nothing_change_nothing(stage, kind):
     assert ids_by_colour(stage, scenes, kind) == ids_by_colour(stage, scenes, None)
 
 
+@pytest.mark.parametrize(
+    ("after", "is_written"),
+    [
+        ("! dlpackjson", True),
+        ("! dlpackjson tracked-embeddings=no", False),
+        ("! dlpackzones zones={} ! dlpackjson", False),
+        ("! dlpackzones zones={} ! dlpackjson tracked-embeddings=yes", True),
+    ],
+)
+def test_lines_behind_zones_have_no_embeddings_unless_asked(stage, after, is_written):
+    (frame,) = run(stage, MEETING[:1], after=after.replace("{}", '"{}"'))
+    assert ["embedding" in each for each in json.loads(frame.data)["objects"]] == [is_written] * 2
+
+
 def test_a_line_that_was_crossed_unseen_counts(stage):
     zones = next(stage.paths)
     zones.write_text('{"lines":[{"name":"gate","from":[49,0],"to":[49,96]}]}')

@@ -200,8 +200,44 @@ def test_a_track_that_is_lost_inside_leaves(stage, tracker, last_frame):
     assert (event["lost"], event["inside"], event["duration_ns"]) == (True, 0, 29 * FRAME_NS)
 
 
+@pytest.mark.parametrize("infer", ["", "every=2"])
+def test_a_false_detection_of_one_frame_gives_no_event(stage, infer):
+    scenes = walk([None] * 4 + [60] + [None] * 30)
+    lines = run(stage, scenes, {"zones": [YARD | {"dwell": 0}]}, infer=infer)
+    assert lines[4]["objects"] and events(lines) == []
+
+
+def test_whoever_appears_inside_enters_when_seen_again_and_keeps_their_times(stage):
+    scenes = walk([None] * 4 + [*range(63, 84, 2)])
+    lines = run(stage, scenes, {"zones": [YARD | {"dwell": 0.2}], "lines": [GATE]})
+    assert events(lines) == [(5, "enter"), (5, "left"), (9, "dwell"), (13, "exit")]
+    durations = [lines[number]["events"][0]["duration_ns"] for number in (5, 9, 13)]
+    assert durations == [FRAME_NS, 5 * FRAME_NS, 9 * FRAME_NS]
+
+
+def test_one_detection_counts_where_the_detector_seldom_looks(stage):
+    lines = run(stage, walk([None] * 12 + [60, None]), {"zones": [YARD]}, infer="every=12")
+    assert events(lines) == [(12, "enter")]
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "n_exits"),
+    [("", "", 0), ("is-live=true", "", 1), ("", "exit-at-end=true", 1)],
+)
+def test_objects_leave_at_the_end_of_a_live_stream(stage, source, settings, n_exits):
+    with gstdlpack.Pipeline(
+        f"{VIDEO.replace('!', f'{source} !')},framerate=25/1"
+        f" ! {stage.detector([standing(60)], settings='leaky=no')} ! dlpacktrack"
+        f" ! {element({'zones': [YARD]}, settings)} ! dlpackjson stream-name=a ! appsink"
+    ) as pipeline:
+        lines = [json.loads(frame.data) for frame in pipeline]
+    event = {"type": "exit", "name": "yard", "track": 1, "label": "person", "count": 1}
+    event |= {"inside": 0, "duration_ns": FRAME_NS, "lost": True}
+    assert lines[2:] == [{"stream": "a", "objects": [], "events": [event]}] * n_exits
+
+
 def test_a_lost_track_leaves_before_a_new_one_enters(stage):
-    lines = run(stage, walk([60] * 5 + [None] * 25 + [60]), {"zones": [YARD]})
+    lines = run(stage, walk([42] * 5 + [None] * 24 + [78] * 2), {"zones": [YARD]})
     found = [(each["type"], each["track"], each["inside"]) for each in lines[-1]["events"]]
     assert found == [("exit", 1, 0), ("enter", 2, 1)]
 
@@ -337,7 +373,7 @@ def test_the_overlay_draws_zones_lines_and_counts(device, tmp_path, scale):
         f"{stage.detector([], [standing(60)])} ! dlpacktrack ! {element(zones)} ! {scaler}"
         f" ! {stage.overlay('show=zones font=built-in')}"
     ) as pipeline:
-        empty, occupied = (pixels(step(pipeline, number)) for number in (0, 1))
+        empty, _, occupied = (pixels(step(pipeline, number)) for number in (0, 1, 1))
     outline, line, caption = (85 * scale, 40 * scale), (85 * scale, 110 * scale), 38 * scale
     assert empty[outline].tolist() == empty[line].tolist() == occupied[line].tolist() == [255] * 3
     assert occupied[outline].tolist() == [255, 200, 0]
