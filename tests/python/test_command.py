@@ -227,6 +227,7 @@ def test_help_lists_the_properties(run):
     status, text, _ = run("--help")
     assert status == 0
     assert all(f"--{name}" in text for name in ("top-k", "keyframes-only", "min-iou", "overlay-"))
+    assert "- (the default, unless there is --video)" in " ".join(text.split())
 
 
 def long_video():

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from support import FULL, ROOT, brokers, cameras, media, placeholders, service
+from support import FULL, ROOT, archive, brokers, cameras, media, onnx_models, placeholders, service
 from support.archive import video
 from support.cameras import wait_for
 from support.command import COMMAND, in_a_folder_of_its_own, model, put, run, start  # noqa: F401
+from support.launch import launch
 
 slow = pytest.mark.skipif(not FULL, reason="it is slow")
 
@@ -37,6 +38,23 @@ def test_a_broker_gets_the_lines_of_a_file(run, tmp_path):
 
         status, _, said = run(*words, "-o", broker.uri("boxes", login=("me", "s3cret2")))
         assert status == 2 and "refuses the login" in said and "s3cret" not in said
+
+
+def test_a_broker_gets_no_embeddings_of_tracked_objects_unless_asked(run, model, tmp_path):
+    graph = onnx_models.Graph(["batch", 3, 8, 8])
+    graph.save("colour.onnx", graph("ReduceMean", "image", axes=[2, 3], keepdims=0), ["batch", 3])
+    words = [put("a.mp4", video(1)), "-m", "colour.onnx", "--postprocess=embed", "--regions=*"]
+    detector = " ".join(f"{name}={value}" for name, value in archive.SETTINGS.items())
+    with brokers.Mosquitto(tmp_path) as broker, broker.subscriber() as reader:
+        for options in [[], ["--track"], ["--track", "--tracked-embeddings"]]:
+            assert run(*words, *options, "-o", broker.uri("lines"))[0] == 0
+        launch(
+            f"dlpackurisrc uri=a.mp4 device=cpu ! dlpackinfer device=cpu model={model[1]}"
+            f" {detector} ! dlpackinfer device=cpu model=colour.onnx postprocess=embed regions=*"
+            f" ! dlpacktrack ! dlpackjson ! queue ! dlpackbrokersink uri={broker.uri('lines')}"
+        ).check()
+        found = ["embedding" in message["objects"][0] for _, message in reader.wait_for(4)]
+    assert found == [True, False, True, False]
 
 
 @slow

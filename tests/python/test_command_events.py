@@ -63,6 +63,19 @@ def test_resume_with_only_gives_each_event_once(run):
     assert (status, Path("lines").read_text()) == (0, whole) and "1 of 2 inputs finished" in said
 
 
+def test_the_exits_at_a_file_s_end_are_no_frame(run):
+    whole = {"zones": [{"name": "all", "polygon": [[0, 0], [192, 0], [192, 144], [0, 144]]}]}
+    words = [put("a.mp4", video(5)), put("b.mp4", video(5)), f"--zones={json.dumps(whole)}"]
+    words += ["--exit-at-end", "--max-open=1", "-o", "lines"]
+    status, _, said = run(*words)
+    text = Path("lines").read_text()
+    assert status == 0 and "10 frames" in said
+    assert [line.get("frame") for line in parse(text)] == [*range(5), None] * 2
+    Path("lines").write_text("".join(text.splitlines(True)[:8]))
+    status, _, said = run(*words, "--resume")
+    assert (status, Path("lines").read_text()) == (0, text) and "1 of 2 inputs finished" in said
+
+
 @pytest.mark.parametrize("also", [[], ["--video=out.mp4", "-o-"]])
 def test_each_event_names_a_picture_of_its_frame(run, device, also):
     words = [video(20), ZONES, "--snapshots=shots", "--overlay-show=none", *also]

@@ -4,6 +4,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -17,10 +18,10 @@ from gstdlpack import Streams
 from gstdlpack._inputs import Input
 from gstdlpack._metrics import Metrics
 from gstdlpack._parts import Job
-from support import archive, cameras, service
+from support import archive, cameras, media, service
 from support.archive import video
 from support.cameras import wait_for
-from support.command import COMMAND, in_a_folder_of_its_own, model, put, run, start  # noqa: F401
+from support.command import COMMAND, SETTINGS, in_a_folder_of_its_own, model, put, run, start  # noqa: F401
 
 PAUSING = """
 import itertools, time
@@ -28,6 +29,22 @@ calls = itertools.count()
 def run(images):
     time.sleep(1.5 * (next(calls) == 5))
     return find(images)
+"""
+STANDING = """
+import time
+import numpy as np
+def run(images):
+    time.sleep(0.01)
+    return np.tile(np.float32([40, 40, 80, 80, 0.9, 0]), (np.from_dlpack(images).shape[0], 1, 1))
+"""
+# It signals when the package is about to load GStreamer.
+HANGING_UP = """
+import os, signal, sys
+def on_event(name, details):
+    if name == "import" and details[0] == "gstdlpack._native":
+        print("hanging up", file=sys.stderr)
+        os.kill(os.getpid(), signal.SIGHUP)
+sys.addaudithook(on_event)
 """
 
 
@@ -63,6 +80,17 @@ class Running:
 
     def states(self, stream):
         return service.list_states(service.read_lines("lines"), stream)
+
+    def _events(self, stream):
+        lines = (line for line in service.read_lines("lines") if line["stream"] == stream)
+        return [event for line in lines for event in line.get("events", ())]
+
+    def story(self, stream):
+        """Each `up`, and the reason of each `down`."""
+        return [each.get("reason", "up") for each in self._events(stream) if "name" not in each]
+
+    def insides(self, stream):
+        return [each["inside"] for each in self._events(stream) if "inside" in each]
 
     def frames(self, stream):
         lines = service.read_lines("lines")
@@ -114,7 +142,53 @@ def test_a_reload_touches_only_what_has_changed(start, servers):
     assert "4 restarted, 0 untouched" in running.reload({"labels": "names"}, sources)
     running.wait_for(lambda: running.count_starts(*names) == [2, 3, 3, 1, 2], "the new model")
     assert running.end() == 128 + signal.SIGTERM and "failed" not in running.said
-    assert len(running.frames("removed")) == n_removed and running.states("same") == ["up", "up"]
+    assert len(running.frames("removed")) == n_removed and "5 of 5 inputs done" in running.said
+    assert running.story("same") == ["up", "restarted", "up", "stopped"]
+    assert running.story("removed") == ["up", "removed"]
+
+
+@pytest.mark.parametrize("model", [["--model=standing.py:run", *SETTINGS]], ids=["standing"])
+def test_whatever_ends_a_source_s_frames_empties_its_zones(start, servers):
+    Path("standing.py").write_text(STANDING)
+    whole = {"name": "all", "polygon": [[0, 0], [1, 0], [1, 1], [0, 1]]}
+    options = {"normalized": True, "zones": [whole], "only": "events"}
+    steady, flaky = ({"uri": each.uri("live")} for each in servers)
+    looped = ["-stream_loop", -1, "-i", video(20), "-frames:v", 20_000, "-c", "copy"]
+    sources = {"kept": steady, "edited": steady, "flaky": flaky}
+    gone = {"removed": steady, "ended": flaky | {"retries": 0}}
+    gone["file"] = {"uri": media.ffmpeg("endless.mp4", *looped)}
+    service.write_config("c.toml", options, sources | gone)
+    running = Running(start, "--config=c.toml", "absent.mp4")
+
+    def wait_until(name, *insides):
+        running.wait_for(lambda: running.insides(name) == [*insides], f"the events of {name}")
+
+    for name in sources | gone:
+        wait_until(name, 1)
+    servers[1].stop()
+    wait_until("flaky", 1, 0), wait_until("ended", 1, 0)
+    servers[1].start()
+    running.reload(options, sources | {"edited": steady | {"threshold": 0.5}})
+    wait_until("removed", 1, 0), wait_until("file", 1, 0)
+    wait_until("edited", 1, 0, 1), wait_until("flaky", 1, 0, 1)
+    assert running.end() == 128 + signal.SIGTERM
+    assert [running.insides(name) for name in sources] == [[1, 0], [1, 0, 1, 0], [1, 0, 1, 0]]
+    assert running.story("ended") == ["up", "ended", "removed"]
+    assert "5 of 6 inputs done, 1 failed" in running.said
+
+
+@pytest.mark.parametrize("command", [COMMAND, ["gst-dlpack"]], ids=["module", "script"])
+def test_a_hangup_while_it_starts_does_not_kill_a_service(model, command):
+    Path("sitecustomize.py").write_text(HANGING_UP)
+    service.write_config("c.toml", {"device": "cpu"}, {"a": {"uri": video(5)}})
+    paths = {"PYTHONPATH": f"{Path.cwd()}:{os.environ['PYTHONPATH']}"}
+    for source, status in [("--config=c.toml", 0), (video(5), -signal.SIGHUP)]:
+        done = subprocess.run(
+            ["env", "--default-signal=HUP", *command, *model, source],
+            env=os.environ | paths,
+            capture_output=True,
+        )
+        assert done.returncode == status and b"hanging up" in done.stderr
 
 
 def test_a_camera_that_goes_down_is_in_the_lines_and_the_metrics(start, servers, port):
@@ -153,7 +227,7 @@ def test_a_camera_that_goes_down_is_in_the_lines_and_the_metrics(start, servers,
     servers[1].start()
     assert wait_until_up(0, 1)["reconnections_total", odd] > 0
     assert running.end() == 128 + signal.SIGTERM
-    assert (running.states("door"), running.states(odd)) == (["up", "down"], ["up", "down", "up"])
+    assert (running.states("door"), running.states(odd)) == (["up", "down"], ["up", "down"] * 2)
     assert f"'{odd}' is back" in running.said and "serving http://127.0.0.1:" in running.said
     assert "s3cret" not in running.said + Path("lines").read_text()
     events = [event for line in service.read_lines("lines") for event in line.get("events", ())]

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import argparse
+import collections
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -45,7 +46,7 @@ class Command:
 
     def __init__(
         self,
-        n_inputs: int,
+        inputs: Iterable[Input],
         videos: Mapping[Input, Path],
         lines: Lines,
         translate: Translator,
@@ -59,8 +60,13 @@ class Command:
         self.journal: Journal | None = None
         self.signal = 0
         """The signal that has asked for the end."""
-        self.n_frames = self.n_done = self.n_failed = 0
-        self.n_inputs = n_inputs
+        self.n_frames = 0
+        # By name, so that a source that starts again counts once, as it has last fared.
+        self._inputs = {each.name for each in inputs}
+        self.done: set[str] = set()
+        self.failed: set[str] = set()
+        self._dropped: collections.Counter[str] = collections.Counter()
+        self._given: collections.Counter[str] = collections.Counter()
         self._videos = videos
         self._metrics = metrics
         self._overwrite: bool = arguments.overwrite
@@ -69,12 +75,11 @@ class Command:
         self._open: dict[str, Job] = {}
         self._warned: set[str] = set()
         self._inference: Inference
-        self._droppers: list[Job] = []
         self._began = time.monotonic()
         self._bar: Any = None
 
     def show_progress(self) -> None:
-        self._bar = _make_bar(self.n_inputs)
+        self._bar = _make_bar(len(self._inputs))
 
     @property
     def is_ending(self) -> bool:
@@ -82,7 +87,7 @@ class Command:
 
     @property
     def has_read_all(self) -> bool:
-        return self.n_done + self.n_failed == self.n_inputs
+        return len(self.done) + len(self.failed) == len(self._inputs)
 
     def run(self, inference: Inference, jobs: Sequence[Job]) -> None:
         self._inference = inference
@@ -92,8 +97,20 @@ class Command:
             while self._outputs:
                 abandon(self._outputs.popitem()[1])
 
-    def withdraw(self, job: Job) -> None:
-        self._inference.withdraw(job)
+    def expect(self, jobs: Iterable[Job]) -> None:
+        names = {job.input.name for job in jobs}
+        self._inputs |= names
+        self.done -= names
+        self.failed -= names
+
+    def withdraw(self, job: Job, reason: str) -> None:
+        if job.is_over and job.is_live and reason == "removed":
+            self.lines.begin(job)
+            self.lines.tell_state(job, False, reason)
+            self.lines.finish(job)
+        if job.input.name not in self.done and job.input.name not in self.failed:
+            self._inputs.discard(job.input.name)
+        self._inference.withdraw(job, reason)
         if self._metrics:
             self._metrics.forget(job.input.name)
 
@@ -126,7 +143,7 @@ class Command:
     def begin(self, job: Job) -> Mapping[str, object]:
         self._open[job.input.name] = job
         self.lines.begin(job)
-        job.on_state = self._follow_state
+        job.on_state, job.on_exits = self._follow_state, self.lines.write
         # A later run that began after the damage would not meet it.
         job.on_damage = self.journal.note_failed if self.journal else None
         if not self._videos:
@@ -157,17 +174,21 @@ class Command:
             self._follow_state(job, "failed", job.error)
         if self._open.get(job.input.name) is job:
             del self._open[job.input.name]
+            # One that is down has said so, but not that it will never be back.
+            if job.is_up or (job.is_live and job.withdrawal == "removed"):
+                end = "stopped" if job.was_stopped else "ended"
+                self.lines.tell_state(job, False, job.withdrawal or end)
             self.lines.finish(job)
-        if self._metrics and not job.is_withdrawn:
+        if self._metrics and not job.withdrawal:
             self._metrics.finish(job)
-        if job.is_withdrawn and not (job.is_live and job.frames):
-            self.n_inputs -= 1
-        else:
+        if not job.withdrawal or (job.is_live and job.frames):
             self._account_for(job)
 
     def _account_for(self, job: Job) -> None:
-        if any(job.drops.values()):
-            self._droppers.append(job)
+        name, n_dropped = job.input.name, sum(job.drops.values())
+        if job.is_live or n_dropped:
+            self._dropped[name] += n_dropped
+            self._given[name] += job.frames
         # Being stopped is the only end that a camera has.
         is_done = not job.error and (job.is_live or not job.was_stopped)
         output = self._outputs.pop(job.input, None)
@@ -188,8 +209,9 @@ class Command:
             say(f"error: {self.translate(job.error, job.input.name)}")
         if output and not (is_done and job.frames):
             abandon(output, job.frames > 0)
-        self.n_failed += bool(job.error)
-        self.n_done += is_done and not job.error
+        if job.error or is_done:
+            self._inputs.add(name)
+            (self.failed if job.error else self.done).add(name)
 
     def tick(self, jobs: Iterable[Job]) -> None:
         jobs = list(jobs)
@@ -203,12 +225,12 @@ class Command:
         if self.on_tick:
             self.on_tick(self, self._inference, jobs)
         if self._metrics and self._metrics.is_due:
-            staying = [job for job in jobs if not job.is_withdrawn]
+            staying = [job for job in jobs if not job.withdrawal]
             self._metrics.read(self._inference, staying, self.lines.count() | self.figures)
         if self._bar is None:
             return
-        self._bar.total = self.n_inputs
-        self._bar.n = self.n_done + self.n_failed + sum(job.progress for job in jobs)
+        self._bar.total = len(self._inputs)
+        self._bar.n = len(self.done) + len(self.failed) + sum(job.progress for job in jobs)
         self._bar.bar_format = _COUNTS if any(job.is_live for job in jobs) else _BAR
         self._bar.set_description_str(self.summary())
 
@@ -223,19 +245,18 @@ class Command:
     def summary(self) -> str:
         rate = self.n_frames / max(time.monotonic() - self._began, 1e-3)
         shown = f"{rate:.2g}" if 0.01 <= rate < 10 else f"{rate:,.0f}"
-        failed = f", {self.n_failed:,} failed" if self.n_failed else ""
-        n_dropped = sum(sum(job.drops.values()) for job in self._droppers)
+        failed = f", {len(self.failed):,} failed" if self.failed else ""
+        n_dropped = self._dropped.total()
         dropped = f"; {n_dropped:,} dropped under load" if n_dropped else ""
         return (
-            f"{self.n_done:,} of {counted(self.n_inputs, 'input')} done{failed};"
+            f"{len(self.done):,} of {counted(len(self._inputs), 'input')} done{failed};"
             f" {counted(self.n_frames, 'frame')}, {shown} a second{dropped}"
         )
 
     def last_words(self) -> Iterator[str]:
-        for job in self._droppers:
-            n_dropped = sum(job.drops.values())
-            offered = counted(job.frames + n_dropped, "frame")
-            yield f"'{job.input.name}': {n_dropped:,} of {offered} dropped under load."
+        for name, n_dropped in (+self._dropped).items():
+            offered = counted(self._given[name] + n_dropped, "frame")
+            yield f"'{name}': {n_dropped:,} of {offered} dropped under load."
         if self.lines.n_unsaved:
             yield f"error: {counted(self.lines.n_unsaved, 'snapshot')} could not be saved."
         yield f"{self.summary()}."

@@ -138,9 +138,9 @@ class Inference:
             if each.job.is_live or not live_only:
                 self._stop(each)
 
-    def withdraw(self, job: Job) -> None:
+    def withdraw(self, job: Job, reason: str) -> None:
         """For a listener: ends one input in good order, or finishes it when its turn comes."""
-        job.is_withdrawn = True
+        job.withdrawal = reason
         if found := self._find(job):
             self._stop(found)
 
@@ -176,6 +176,8 @@ class Inference:
         opened.splitter.stop()
         for name in self._names_of(opened):
             self._follow_hold(name)
+            if opened.settings.zones:
+                self._streams.set(name, "dlpackzones", "exit-at-end", True)
             self._streams.end(name)
             # A source that is ended from outside posts no stats.
             opened.job.drops["source"] = self._streams.stats(name)["drops"]
@@ -198,8 +200,10 @@ class Inference:
             (opened, part), frame = self._open[taken[0]], taken[1]
             if self._has_snapshots and _is_picture(frame):
                 opened.job.snapshot = frame.data
-                continue
-            opened.splitter.take(part, frame)
+            elif not opened.settings.zones or b',"frame":' in frame.data:
+                opened.splitter.take(part, frame)
+            elif opened.job.on_exits:
+                opened.job.on_exits(opened.job, frame.data)
             if part.is_dropped:
                 self._open_more()
 
@@ -234,13 +238,13 @@ class Inference:
     def _begin(self, job: Job, scheduler: _native.Scheduler, position: int) -> None:
         settings = job.settings or self.settings
         stream_settings = settings.find_differences(self.settings)
-        job.error = None if job.is_withdrawn else job.input.error
+        job.error = None if job.withdrawal else job.input.error
         try:
-            if not (job.error or job.is_withdrawn):
+            if not (job.error or job.withdrawal):
                 stream_settings |= self._listener.begin(job)
         except OSError as error:
             job.error = f"Cannot write the output of '{job.input.name}': {error}."
-        if job.error or job.is_withdrawn:
+        if job.error or job.withdrawal:
             scheduler.close(position)
             self._listener.finish(job)
             return
@@ -318,5 +322,5 @@ def _explain(job: Job, error: PipelineError | None, settings: Settings) -> str |
     if error:
         text = settings.blame(error.element, error.message)
         return text if f"'{name}'" in text else f"'{name}': {text}"
-    is_silent = job.is_live and job.frames == 0 and not job.is_withdrawn
+    is_silent = job.is_live and job.frames == 0 and not job.withdrawal
     return f"'{name}' gave no frame." if is_silent else None

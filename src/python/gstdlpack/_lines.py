@@ -66,7 +66,7 @@ class Lines:
                 line, job.n_untold_drops = _DROPPED.sub(told, line, 1), 0
         if job.snapshot:
             line = self._add_snapshot(job, line)
-        self._write(job, line)
+        self.write(job, line)
 
     def _add_snapshot(self, job: Job, line: bytes) -> bytes:
         assert self._snapshots and job.snapshot
@@ -90,9 +90,9 @@ class Lines:
         now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds")
         event = {"type": "up"} if is_up else {"type": "down", "reason": reason}
         head = {"stream": job.input.name, "time": now.replace("+00:00", "Z")}
-        self._write(job, _encode(head | {"objects": [], "events": [event]}))
+        self.write(job, _encode(head | {"objects": [], "events": [event]}))
 
-    def _write(self, job: Job, line: bytes) -> None:
+    def write(self, job: Job, line: bytes) -> None:
         if self.error:
             return
         try:

@@ -175,9 +175,12 @@ def parser() -> _Parser:
     add("sources", nargs="*", metavar="SOURCE", help="a video, a picture, a folder or a URI")
     once("--list", metavar="FILE", type=_path, help="more sources, one a line; - is standard input")
     once("--config", metavar="FILE", type=_path, help="options and sources; SIGHUP reloads it")
-    lines = "for JSON lines: a file, mqtt://host/topic, kafka://host/topic, or - (default)"
+    lines = "for JSON lines: a file, mqtt://host/topic, kafka://host/topic, or -"
+    lines += " (the default, unless there is --video)"
     once("-o", "--output", metavar="FILE|URI", type=_output, help=lines)
     once("--only", choices=("all", "objects", "events"), help="the frames that get a line")
+    embeddings = "in the lines; default: not with zones or a broker"
+    once("--tracked-embeddings", "--no-tracked-embeddings", nargs=0, help=embeddings)
     once("--snapshots", metavar="FOLDER", type=_path, help="for a JPEG of each event")
     room = f"the oldest snapshots go beyond this; default: {SNAPSHOTS_MEGABYTES}"
     once("--snapshots-max-size", metavar="MB", type=_positive(float), help=room)
@@ -274,6 +277,8 @@ def _find_fault(arguments: argparse.Namespace) -> str | None:
     own = [each.name for each in properties_of("dlpackinfer") if each.name not in FOR_ALL_MODELS]
     if len({tuple(map(each.get, own)) for each in models}) < len(models):
         return "--model is given twice, with the same options. Give it once"
+    if arguments.tracked_embeddings is not None and not arguments.later_models:
+        return "--tracked-embeddings needs a second --model that gives objects an embedding"
     if models[-1].get("attach-tensors") == "always":
         return "the lines hold no tensors, so --attach-tensors has no effect. Leave it out"
     return None

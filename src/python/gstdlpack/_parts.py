@@ -55,7 +55,8 @@ class Job:
     is_live: bool = False
     is_up: bool | None = None
     was_stopped: bool = False
-    is_withdrawn: bool = False
+    withdrawal: str | None = None
+    """Why a reload has ended it: `removed` or `restarted`."""
     is_over: bool = False
     error: str | None = None
     drops: dict[str, int] = dataclasses.field(default_factory=dict)
@@ -64,6 +65,8 @@ class Job:
     """Called when a decoder meets damage, before the line of that frame."""
     on_state: Callable[[Job, str, str], None] | None = None
     """Called with a camera's new state, and the reason."""
+    on_exits: Callable[[Job, bytes], None] | None = None
+    """Called with a line of dlpackzones' events that is of no frame."""
 
 
 class Cut(NamedTuple):

@@ -155,9 +155,13 @@ def describe_ending(plan: Plan, video: Path | None) -> str:
     """From the results to the JSON lines. A snapshot comes out just before its frame's line."""
     overlay = plan.settings.overlay or {}
     drawing = describe("dlpackoverlay name=dlpackoverlay", overlay)
+    lines, embeds = "dlpackjson", plan.arguments.tracked_embeddings
+    is_published = _inputs.is_uri(plan.arguments.output or "")
+    if plan.arguments.later_models and (embeds is not None or is_published):
+        lines += f" tracked-embeddings={'yes' if embeds else 'no'}"
     last = [_LINES_QUEUE] if _has_pauses(plan.arguments) else []
     if not (video or plan.arguments.snapshots):
-        return " ! ".join(["dlpackjson", *last])
+        return " ! ".join([lines, *last])
     branches = [f"{drawing} ! tee name=both" if video else "tee name=both"]
     if video:
         encoder = _outputs.encoder(video, overlay.get("colorimetry"))
@@ -166,7 +170,7 @@ def describe_ending(plan: Plan, video: Path | None) -> str:
         picture = [*([] if video else [drawing]), _outputs.snapshot(overlay.get("colorimetry"))]
         branches.append(" ! ".join(["both.", "dlpackeventframes", *picture, "out."]))
         last.insert(0, "funnel name=out")
-    return " ".join([*branches, " ! ".join(["both.", "dlpackjson", *last])])
+    return " ".join([*branches, " ! ".join(["both.", lines, *last])])
 
 
 def load(plan: Plan, video: Path | None = None) -> Inference:

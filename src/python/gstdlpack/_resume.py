@@ -33,7 +33,7 @@ _HARMLESS = (
 )
 _SAMPLED_BYTES = 1 << 20
 _LINE = re.compile(rb'\{"stream":("(?:[^"\\]|\\.)*"),"frame":\d+,"pts_ns":(\d+|null)(,"time")?')
-_STATE_LINE = re.compile(rb'\{"stream":("(?:[^"\\]|\\.)*")()(,"time")')
+_STATE_LINE = re.compile(rb'\{"stream":("(?:[^"\\]|\\.)*")()(?:(,"time")|,"objects")')
 _START_AGAIN = "Give the same options and sources, or --overwrite in place of --resume."
 
 
@@ -129,6 +129,8 @@ def make_journal(
         own = {n: identify(n, to) for n, to in table.own.properties.items() if n not in _HARMLESS}
         options[f"config#{_digest(each.name.encode())}"] = sorted(own.items()), table.own.only
     options |= {"only": arguments.only} if arguments.only not in (None, "all") else {}
+    if arguments.tracked_embeddings is not None:
+        options["tracked-embeddings"] = arguments.tracked_embeddings
     return Journal(output, options | {"track": arguments.track, "video": bool(arguments.video)})
 
 
@@ -143,8 +145,10 @@ def lock(descriptor: int, path: Path) -> None:
         pass  # The file system has no locks.
 
 
-def _read_lines(file: IO[bytes], jobs: Mapping[str, Job]) -> Iterator[tuple[Job, int, bytes]]:
-    """Each whole line, with its job and its time. After a power cut the last can be zeros."""
+def _read_lines(
+    file: IO[bytes], jobs: Mapping[str, Job]
+) -> Iterator[tuple[Job, int | None, bytes]]:
+    """Each whole line, with its job and any frame's time. A power cut can leave zeros last."""
     file.seek(0)
     for line in file:
         if not line.endswith(b"}\n") and not file.read(1):
@@ -158,7 +162,7 @@ def _read_lines(file: IO[bytes], jobs: Mapping[str, Job]) -> Iterator[tuple[Job,
             )
         if found[3]:
             raise ValueError(f"'{name}' is a camera, which cannot go back. Give another --output.")
-        yield jobs[name], json.loads(found[2]) or 0, line
+        yield jobs[name], (json.loads(found[2]) or 0) if found[2] else None, line
 
 
 @dataclasses.dataclass(frozen=True)
@@ -218,7 +222,8 @@ class EarlierRun:
         by_name = {each.name: job for each, job in jobs.items()}
         size = 0
         for job, pts_ns, line in _read_lines(file, by_name):
-            job.frames, job.pts_ns = job.frames + 1, pts_ns
+            if pts_ns is not None:
+                job.frames, job.pts_ns = job.frames + 1, pts_ns
             size += len(line)
         left = {each: job for each, job in jobs.items() if not self._has_finished(job)}
         if not (self.starts_again and any(job.frames for job in left.values())):

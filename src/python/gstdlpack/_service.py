@@ -20,7 +20,7 @@ from ._plan import Plan
 # What the run has opened, or counts from its start.
 _FIXED = (
     *("output", "video", "snapshots", "snapshots_max_size", "metrics"),
-    *("max_open", "stop_after", "progress", "overwrite", "resume"),
+    *("max_open", "stop_after", "progress", "overwrite", "resume", "tracked_embeddings"),
 )
 _IN_FOLDERS = ("config.json", ".safetensors", ".bin", ".modelinfo")
 
@@ -105,7 +105,7 @@ class Service:
             if not self._next or command.is_ending:
                 return
             inference, jobs, self._next, self._waiting = self._next, self._waiting, None, []
-            command.n_inputs += len(jobs)
+            command.expect(jobs)
 
     def _tick(self, command: Command, inference: Inference, open_jobs: Iterable[Job]) -> None:
         if command.is_ending or self._next:
@@ -114,7 +114,7 @@ class Service:
             taken = {job.input.name for job in open_jobs}
             free = [job for job in self._waiting if job.input.name not in taken]
             self._waiting = [job for job in self._waiting if job.input.name in taken]
-            command.n_inputs += len(free)
+            command.expect(free)
             inference.add(free)
         elif self._reading and self._reading.done():
             reading, self._reading = self._reading, None
@@ -155,7 +155,7 @@ class Service:
             is_tried_again = job.error and not version.plan.arguments.video
             if new.get(name) != old[name] or is_tried_again or (self._next and not job.is_over):
                 del self._jobs[name]
-                command.withdraw(job)
+                command.withdraw(job, "restarted" if name in new else "removed")
         self._waiting = [
             job for each, job in version.plan.jobs.items() if each.name not in self._jobs
         ]

@@ -127,7 +127,7 @@ def _conclude(command: Command) -> int:
         return _FAILED
     if command.signal:
         return _SIGNALLED + command.signal
-    return _FAILED if command.n_failed or error else 0
+    return _FAILED if command.failed or error else 0
 
 
 def _finish(
@@ -139,7 +139,7 @@ def _finish(
 ) -> int:
     try:
         _work(command, runs, jobs, service)
-        has_results = command.n_done or any(job.frames for job in jobs.values())
+        has_results = command.done or any(job.frames for job in jobs.values())
         if output and command.has_read_all and has_results and not command.lines.error:
             complete, output = output, None
             complete.complete()
@@ -190,7 +190,7 @@ def _make_command(
         metrics = stack.enter_context(contextlib.closing(Metrics(*arguments.metrics)))
         say(f"serving {metrics.address}")
     lines = _open_lines(arguments, stack)
-    return Command(len(plan.jobs), videos, lines, translate, arguments, metrics)
+    return Command(plan.jobs, videos, lines, translate, arguments, metrics)
 
 
 def _run(typed: argparse.Namespace, translate: Translator, stack: contextlib.ExitStack) -> int:
@@ -228,7 +228,7 @@ def _run(typed: argparse.Namespace, translate: Translator, stack: contextlib.Exi
     progress = arguments.progress
     if progress or (progress is None and os.isatty(2) and not (to_stdout and os.isatty(1))):
         command.show_progress()
-    command.n_done, command.journal = len(plan.jobs) - len(jobs), journal
+    command.done, command.journal = {each.name for each in plan.jobs.keys() - jobs.keys()}, journal
     command.lines.descriptor = output.descriptor if output else 1 if to_stdout else None
     return _finish(command, runs, jobs, service, output)
 
