@@ -91,24 +91,6 @@ gst_dlpack_memory_new_wrapped (const DLTensor *tensor, GstMemoryFlags flags, gpo
   return g_steal_pointer (&memory);
 }
 
-static void
-delete_versioned (gpointer data)
-{
-  DLManagedTensorVersioned *managed = data;
-
-  if (managed->deleter)
-    managed->deleter (managed);
-}
-
-static void
-delete_legacy (gpointer data)
-{
-  DLManagedTensor *managed = data;
-
-  if (managed->deleter)
-    managed->deleter (managed);
-}
-
 GstMemory *
 gst_dlpack_memory_import (DLManagedTensorVersioned *managed, gpointer stream, GError **error)
 {
@@ -117,21 +99,22 @@ gst_dlpack_memory_import (DLManagedTensorVersioned *managed, gpointer stream, GE
     gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
               "The tensor is of DLPack major version %u. Ask its producer for version %d.",
               managed->version.major, DLPACK_MAJOR_VERSION);
-    delete_versioned (managed);
+    if (managed->deleter)
+      managed->deleter (managed);
     return NULL;
   }
   return gst_dlpack_memory_new_wrapped (
       &managed->dl_tensor,
       managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY ? GST_MEMORY_FLAG_READONLY : 0, stream,
-      managed, delete_versioned, error);
+      managed, (GDestroyNotify)managed->deleter, error);
 }
 
 GstMemory *
 gst_dlpack_memory_import_legacy (DLManagedTensor *managed, gpointer stream, GError **error)
 {
   g_return_val_if_fail (managed != NULL, NULL);
-  return gst_dlpack_memory_new_wrapped (&managed->dl_tensor, 0, stream, managed, delete_legacy,
-                                        error);
+  return gst_dlpack_memory_new_wrapped (&managed->dl_tensor, 0, stream, managed,
+                                        (GDestroyNotify)managed->deleter, error);
 }
 
 static Loan *

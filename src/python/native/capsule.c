@@ -11,70 +11,46 @@
 #define LEGACY "dltensor"
 #define VERSIONED "dltensor_versioned"
 
-static void
-delete_legacy (gpointer data)
-{
-  DLManagedTensor *managed = data;
+typedef void (*Caller) (GDestroyNotify function, gpointer data);
 
-  if (managed->deleter)
-    managed->deleter (managed);
-}
-
-static void
-delete_versioned (gpointer data)
-{
-  DLManagedTensorVersioned *managed = data;
-
-  if (managed->deleter)
-    managed->deleter (managed);
-}
+typedef struct {
+  union {
+    DLManagedTensorVersioned versioned;
+    DLManagedTensor legacy;
+  };
+  gpointer inner;
+  GDestroyNotify deleter; /* the inner tensor's; nullable */
+  Caller call;
+} Wrapper;
 
 static void
-return_lent_legacy (DLManagedTensor *wrapper)
+unwrap (gpointer data)
 {
-  gdl_py_call_unlocked (delete_legacy, wrapper->manager_ctx);
-  g_free (wrapper);
-}
+  g_autofree Wrapper *wrapper = data;
 
-static void
-return_lent_versioned (DLManagedTensorVersioned *wrapper)
-{
-  gdl_py_call_unlocked (delete_versioned, wrapper->manager_ctx);
-  g_free (wrapper);
-}
-
-static void
-return_borrowed_legacy (DLManagedTensor *wrapper)
-{
-  gdl_py_call_while_alive (delete_legacy, wrapper->manager_ctx);
-  g_free (wrapper);
-}
-
-static void
-return_borrowed_versioned (DLManagedTensorVersioned *wrapper)
-{
-  gdl_py_call_while_alive (delete_versioned, wrapper->manager_ctx);
-  g_free (wrapper);
+  if (wrapper->deleter)
+    wrapper->call (wrapper->deleter, wrapper->inner);
 }
 
 static DLManagedTensor *
-wrap_legacy (DLManagedTensor *inner, void (*deleter) (DLManagedTensor *))
+wrap_legacy (DLManagedTensor *inner, Caller call)
 {
-  DLManagedTensor wrapper = {inner->dl_tensor, inner, deleter};
+  Wrapper wrapper = {.inner = inner, .deleter = (GDestroyNotify)inner->deleter, .call = call};
 
+  wrapper.legacy = (DLManagedTensor){inner->dl_tensor, inner, (void (*) (DLManagedTensor *))unwrap};
   return g_memdup2 (&wrapper, sizeof wrapper);
 }
 
 static DLManagedTensorVersioned *
-wrap_versioned (DLManagedTensorVersioned *inner, void (*deleter) (DLManagedTensorVersioned *))
+wrap_versioned (DLManagedTensorVersioned *inner, Caller call)
 {
-  DLManagedTensorVersioned wrapper = {inner->version, inner, deleter};
+  Wrapper wrapper = {.inner = inner, .deleter = (GDestroyNotify)inner->deleter, .call = call};
 
   /* Another major version may lay out the rest differently. */
-  if (inner->version.major == DLPACK_MAJOR_VERSION) {
-    wrapper.flags = inner->flags;
-    wrapper.dl_tensor = inner->dl_tensor;
-  }
+  if (inner->version.major == DLPACK_MAJOR_VERSION)
+    wrapper.versioned = *inner;
+  wrapper.versioned.version = inner->version;
+  wrapper.versioned.deleter = (void (*) (DLManagedTensorVersioned *))unwrap;
   return g_memdup2 (&wrapper, sizeof wrapper);
 }
 
@@ -83,9 +59,9 @@ static void
 destroy_capsule (PyObject *capsule)
 {
   if (PyCapsule_IsValid (capsule, VERSIONED))
-    delete_versioned (PyCapsule_GetPointer (capsule, VERSIONED));
+    unwrap (PyCapsule_GetPointer (capsule, VERSIONED));
   else if (PyCapsule_IsValid (capsule, LEGACY))
-    delete_legacy (PyCapsule_GetPointer (capsule, LEGACY));
+    unwrap (PyCapsule_GetPointer (capsule, LEGACY));
 }
 
 static gpointer
@@ -96,14 +72,14 @@ lend (GstMemory *memory, gpointer stream, gboolean versioned, gboolean copied, G
   if (!versioned) {
     DLManagedTensor *legacy = gst_dlpack_memory_export_legacy (memory, stream, error);
 
-    return legacy ? wrap_legacy (legacy, return_lent_legacy) : NULL;
+    return legacy ? wrap_legacy (legacy, gdl_py_call_unlocked) : NULL;
   }
   managed = gst_dlpack_memory_export (memory, stream, error);
   if (!managed)
     return NULL;
   if (copied)
     managed->flags |= DLPACK_FLAG_BITMASK_IS_COPIED;
-  return wrap_versioned (managed, return_lent_versioned);
+  return wrap_versioned (managed, gdl_py_call_unlocked);
 }
 
 PyObject *
@@ -123,7 +99,7 @@ gdl_py_to_capsule (PyObject *module, PyObject *arguments)
     return gdl_py_raise (error);
   capsule = PyCapsule_New (managed, versioned ? VERSIONED : LEGACY, destroy_capsule);
   if (!capsule)
-    (versioned ? delete_versioned : delete_legacy) (managed);
+    unwrap (managed);
   return capsule;
 }
 
@@ -148,11 +124,11 @@ gdl_py_from_capsule (PyObject *module, PyObject *arguments)
 
   thread = PyEval_SaveThread ();
   if (versioned)
-    memory = gst_dlpack_memory_import (wrap_versioned (managed, return_borrowed_versioned), stream,
+    memory = gst_dlpack_memory_import (wrap_versioned (managed, gdl_py_call_while_alive), stream,
                                        &error);
   else
-    memory = gst_dlpack_memory_import_legacy (wrap_legacy (managed, return_borrowed_legacy), stream,
-                                              &error);
+    memory = gst_dlpack_memory_import_legacy (wrap_legacy (managed, gdl_py_call_while_alive),
+                                              stream, &error);
   PyEval_RestoreThread (thread);
   return gdl_py_wrap (&gdl_py_memory, memory, error);
 }
