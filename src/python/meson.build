@@ -23,7 +23,7 @@ native_sources = files(
   'native/streams.c',
   'native/values.c',
   'native/video.c',
-)
+) + exit_gate_source
 
 subdir('gstdlpack')
 devenv.prepend('PYTHONPATH', meson.current_build_dir())

@@ -8,32 +8,13 @@
 
 #include "native.h"
 
-static struct {
-  GMutex lock; /* guards the rest; never held while waiting for the GIL */
-  GCond emptied;
-  guint inside;
-  gboolean closed;
-} gate;
+#include "backends/exit-gate.h"
 
+/* An application that embeds Python can import us too late for our exit handler to run. */
 static gboolean
 gate_enter (void)
 {
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&gate.lock);
-
-  /* An application that embeds Python can import us too late for our exit handler to run. */
-  if (gate.closed || !Py_IsInitialized ())
-    return FALSE;
-  gate.inside++;
-  return TRUE;
-}
-
-static void
-gate_leave (void)
-{
-  g_mutex_lock (&gate.lock);
-  if (--gate.inside == 0)
-    g_cond_broadcast (&gate.emptied);
-  g_mutex_unlock (&gate.lock);
+  return Py_IsInitialized () && gdl_exit_gate_enter ();
 }
 
 void
@@ -54,7 +35,7 @@ gdl_py_call_while_alive (GDestroyNotify function, gpointer data)
 {
   if (gate_enter ()) {
     function (data);
-    gate_leave ();
+    gdl_exit_gate_leave ();
   }
 }
 
@@ -74,7 +55,7 @@ gdl_py_call_unlocked (GDestroyNotify function, gpointer data)
   } else {
     function (data);
   }
-  gate_leave ();
+  gdl_exit_gate_leave ();
 }
 
 static void
@@ -95,13 +76,6 @@ gdl_py_release (gpointer object)
 PyObject *
 gdl_py_shut_down (PyObject *module, PyObject *unused)
 {
-  PyThreadState *thread = PyEval_SaveThread ();
-
-  g_mutex_lock (&gate.lock);
-  gate.closed = TRUE;
-  while (gate.inside)
-    g_cond_wait (&gate.emptied, &gate.lock);
-  g_mutex_unlock (&gate.lock);
-  PyEval_RestoreThread (thread);
+  GDL_PY_WITHOUT_GIL (gdl_exit_gate_close ());
   Py_RETURN_NONE;
 }
