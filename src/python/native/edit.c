@@ -65,21 +65,6 @@ call_with_sample (GstDLPackEditFrame *frame, PyObject *function)
   return answer;
 }
 
-/* The text of the exception that is being raised, which is then over. */
-static PyObject *
-take_exception (void)
-{
-  PyObject *type, *value, *traceback, *text;
-
-  PyErr_Fetch (&type, &value, &traceback);
-  text = PyUnicode_FromFormat ("The edit function's objects cannot be used: %S",
-                               value ? value : Py_None);
-  Py_XDECREF (type);
-  Py_XDECREF (value);
-  Py_XDECREF (traceback);
-  return text;
-}
-
 static void
 call_function (gpointer data)
 {
@@ -90,13 +75,13 @@ call_function (gpointer data)
   call->is_done = answer == Py_None || (answer && PyList_Check (answer) &&
                                         gdl_py_set_objects (&call->frame->buffer, answer));
   if (!call->is_done) {
-    PyObject *text = PyErr_Occurred () ? take_exception () : Py_XNewRef (answer);
-    const gchar *message = text ? PyUnicode_AsUTF8AndSize (text, NULL) : NULL;
+    const gchar *reason = PyErr_Occurred () ? NULL : PyUnicode_AsUTF8AndSize (answer, NULL);
+    g_autofree gchar *message =
+        reason ? g_strdup (reason)
+               : gdl_py_take_exception ("The edit function's objects cannot be used: %S");
 
     if (message)
       g_set_error_literal (call->error, GST_DLPACK_ERROR, GST_DLPACK_ERROR_INVALID, message);
-    Py_XDECREF (text);
-    PyErr_Clear ();
   }
   Py_XDECREF (answer);
   PyGILState_Release (state);

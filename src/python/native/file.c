@@ -30,24 +30,6 @@ typedef struct {
   gchar *failure;
 } Call;
 
-static gchar *
-take_exception (void)
-{
-  PyObject *type, *value, *traceback, *text;
-  gchar *description;
-
-  PyErr_Fetch (&type, &value, &traceback);
-  PyErr_NormalizeException (&type, &value, &traceback);
-  text = PyObject_Repr (value);
-  description = g_strdup (text ? PyUnicode_AsUTF8AndSize (text, NULL) : NULL);
-  PyErr_Clear ();
-  Py_XDECREF (text);
-  Py_XDECREF (type);
-  Py_XDECREF (value);
-  Py_XDECREF (traceback);
-  return description;
-}
-
 static PyObject *
 call_method (const Call *call)
 {
@@ -90,7 +72,7 @@ call_with_gil (gpointer data)
     call->result = size;
   }
   if (PyErr_Occurred ())
-    call->failure = take_exception ();
+    call->failure = gdl_py_take_exception ("%R");
   Py_XDECREF (answer);
   PyGILState_Release (state);
 }

@@ -25,6 +25,24 @@ gdl_py_raise (const GError *error)
   return PyErr_Format (type, "%s", text);
 }
 
+gchar *
+gdl_py_take_exception (const gchar *format)
+{
+  PyObject *type, *value, *traceback, *text;
+  gchar *description;
+
+  PyErr_Fetch (&type, &value, &traceback);
+  PyErr_NormalizeException (&type, &value, &traceback);
+  text = PyUnicode_FromFormat (format, value);
+  description = g_strdup (text ? PyUnicode_AsUTF8AndSize (text, NULL) : NULL);
+  PyErr_Clear ();
+  Py_XDECREF (text);
+  Py_XDECREF (type);
+  Py_XDECREF (value);
+  Py_XDECREF (traceback);
+  return description;
+}
+
 PyObject *
 gdl_py_none_or_raise (const GError *error)
 {

@@ -58,6 +58,8 @@ typedef struct {
 /* Raises the exception that suits @error, and returns NULL. */
 PyObject *gdl_py_raise (const GError *error);
 
+/* Ends the exception that is being raised, and gives it as the %S or %R of @format, or NULL. */
+gchar *gdl_py_take_exception (const gchar *format);
 /* Raises @error, or gives None where there is none. */
 PyObject *gdl_py_none_or_raise (const GError *error);
 
