@@ -64,8 +64,8 @@ settle_normalisation (GdlPreprocessConfig *config, const GdlSettings *settings, 
   return TRUE;
 }
 
-static gboolean
-fail_input (const GdlTensorInfo *input, const gchar *complaint, GError **error)
+gboolean
+gdl_refuse_input (const GdlTensorInfo *input, const gchar *complaint, GError **error)
 {
   g_autofree gchar *text = gdl_tensor_info_to_string (input);
 
@@ -81,15 +81,16 @@ settle_dtype (GdlPreprocessConfig *config, const GdlSettings *settings, const Gd
   if (!input || input->dtype.bits == 0 || gdl_dtype_equal (input->dtype, config->dtype))
     return TRUE;
   if (gdl_settings_is_stated (settings, "dtype"))
-    return fail_input (input, "which contradicts dtype. Leave dtype unset.", error);
+    return gdl_refuse_input (input, "which contradicts dtype. Leave dtype unset.", error);
   config->dtype = input->dtype;
   for (GdlDType known = GDL_DTYPE_FLOAT32; known <= GDL_DTYPE_UINT8; known++)
     if (gdl_dtype_equal (to_dl (known), input->dtype))
       return TRUE;
-  return fail_input (input,
-                     "but pictures become float32, float16, bfloat16 or uint8. Export the model "
-                     "for one of those, or bind a tensor with inputs.",
-                     error);
+  return gdl_refuse_input (
+      input,
+      "but pictures become float32, float16, bfloat16 or uint8. Export the model "
+      "for one of those, or bind a tensor with inputs.",
+      error);
 }
 
 static gboolean
@@ -110,7 +111,7 @@ settle_layout (GdlPreprocessConfig *config, const GdlSettings *settings, const G
                                                                                : GDL_LAYOUT_NCHW;
   channels = dims[config->layout == GDL_LAYOUT_NCHW ? 0 : 2];
   if (channels >= 0 && !is_channel_count (channels))
-    return fail_input (
+    return gdl_refuse_input (
         input,
         gdl_settings_is_stated (settings, "layout")
             ? "which contradicts layout. Leave layout unset."
@@ -119,7 +120,7 @@ settle_layout (GdlPreprocessConfig *config, const GdlSettings *settings, const G
   if (channels == 1 && !gdl_settings_is_stated (settings, "channels"))
     config->channels = GDL_CHANNELS_GRAY;
   if (channels >= 0 && (channels == 1) != (config->channels == GDL_CHANNELS_GRAY))
-    return fail_input (
+    return gdl_refuse_input (
         input, "which contradicts channels. Set channels=gray for one, and rgb or bgr for three.",
         error);
   return TRUE;
@@ -131,9 +132,9 @@ settle_side (gint *side, gint64 declared, const GdlTensorInfo *input, GError **e
   if (declared < 0)
     return TRUE;
   if (declared == 0 || declared > G_MAXINT)
-    return fail_input (input, "which no picture fits. Export the model again.", error);
+    return gdl_refuse_input (input, "which no picture fits. Export the model again.", error);
   if (*side != 0 && *side != declared)
-    return fail_input (input, "which contradicts width or height. Leave them unset.", error);
+    return gdl_refuse_input (input, "which contradicts width or height. Leave them unset.", error);
   *side = (gint)declared;
   return TRUE;
 }
@@ -145,7 +146,8 @@ settle_shape (GdlPreprocessConfig *config, const GdlSettings *settings, const Gd
   const gint64 *dims, *size;
 
   if (input->ndim != 3 && input->ndim != 4)
-    return fail_input (input, "which is not a picture. Bind a tensor to it with inputs.", error);
+    return gdl_refuse_input (input, "which is not a picture. Bind a tensor to it with inputs.",
+                             error);
   dims = input->shape + input->ndim - 3;
   if (!settle_layout (config, settings, input, dims, error))
     return FALSE;
@@ -155,7 +157,7 @@ settle_shape (GdlPreprocessConfig *config, const GdlSettings *settings, const Gd
         g_strdup_printf ("but fit=%s needs a dynamic size. Choose another fit.",
                          gdl_settings_get_nick ("fit", config->framing.fit));
 
-    return fail_input (input, complaint, error);
+    return gdl_refuse_input (input, complaint, error);
   }
   return settle_side (&config->framing.height, size[0], input, error) &&
          settle_side (&config->framing.width, size[1], input, error);
@@ -169,7 +171,7 @@ check_size (GdlFraming *framing, const GdlTensorInfo *input, GError **error)
   if (framing->width && framing->height)
     return TRUE;
   if (input && input->ndim >= 0)
-    return fail_input (input, "so its size is not fixed. Set width and height.", error);
+    return gdl_refuse_input (input, "so its size is not fixed. Set width and height.", error);
   return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                    "Nothing says what size the tensor has. Set width and height.");
 }

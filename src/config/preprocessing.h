@@ -10,6 +10,9 @@
 gboolean gdl_preprocess_config_settle (GdlPreprocessConfig *config, const GdlSettings *settings,
                                        const GdlTensorInfo *input, GError **error);
 
+/* Fails with "The model's input NAME is SHAPE, @complaint". */
+gboolean gdl_refuse_input (const GdlTensorInfo *input, const gchar *complaint, GError **error);
+
 /* The `roi` setting; without one, a rectangle that covers any frame. */
 gboolean gdl_roi_settle (GdlRect *roi, const GdlSettings *settings, GError **error);
 

@@ -5,6 +5,7 @@
 
 #include "engine/clip-window.h"
 
+#include "config/preprocessing.h"
 #include "device/trace.h"
 #include "engine/clip-input.h"
 
@@ -14,32 +15,23 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpackengine", "Batching and running models")
 #define PICTURES_IN_A_BATCH 128
 
 static gboolean
-refuse_input (const GdlTensorInfo *input, const gchar *complaint, GError **error)
-{
-  g_autofree gchar *text = gdl_tensor_info_to_string (input);
-
-  return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "The model's input '%s' is %s, %s", input->name,
-                   text, complaint);
-}
-
-static gboolean
 settle_length (GdlClipWindow *window, const GdlTensorInfo *input, const GdlClipInput *clip,
                GError **error)
 {
   if (clip->is_ambiguous)
-    return refuse_input (input,
-                         "where frames and channels cannot be told apart. Set clip-layout to "
-                         "frames-first or channels-first.",
-                         error);
+    return gdl_refuse_input (input,
+                             "where frames and channels cannot be told apart. Set clip-layout to "
+                             "frames-first or channels-first.",
+                             error);
   if (clip->length < 0)
     return window->length > 0 ||
-           refuse_input (input, "so the number of its frames is not fixed. Set clip.", error);
+           gdl_refuse_input (input, "so the number of its frames is not fixed. Set clip.", error);
   if (clip->length == 0 || clip->length > GDL_MAX_CLIP)
-    return refuse_input (
+    return gdl_refuse_input (
         input, "and a clip has 1 to " G_STRINGIFY (GDL_MAX_CLIP) " frames. Export it again.",
         error);
   if (window->length > 0 && window->length != clip->length)
-    return refuse_input (input, "which contradicts clip. Leave clip unset.", error);
+    return gdl_refuse_input (input, "which contradicts clip. Leave clip unset.", error);
   window->length = (guint)clip->length;
   return TRUE;
 }
@@ -60,10 +52,10 @@ settle (GdlClipWindow *window, const GdlSetup *setup, GError **error)
     return settle_length (window, input, &clip, error);
   }
   return window->length == 0 || !input || input->ndim < 0 ||
-         refuse_input (input,
-                       "but clip needs [B,T,C,H,W] or [B,C,T,H,W]. Leave clip unset, or use a "
-                       "model of clips.",
-                       error);
+         gdl_refuse_input (input,
+                           "but clip needs [B,T,C,H,W] or [B,C,T,H,W]. Leave clip unset, or use a "
+                           "model of clips.",
+                           error);
 }
 
 static gboolean
