@@ -12,8 +12,6 @@
 #include "common/property.h"
 #include "meta/relations.h"
 
-#define CAPS "video/x-raw(ANY); application/x-dlpack"
-
 G_DECLARE_FINAL_TYPE (GstDLPackEdit, gst_dlpack_edit, GST, DLPACK_EDIT, GstDLPackFilter)
 
 struct _GstDLPackEdit {
@@ -59,12 +57,6 @@ transform (GstDLPackFilter *filter, GstBuffer *buffer, GError **error)
 }
 
 static gboolean
-answer_query (GstDLPackFilter *filter, GstPad *pad, GstQuery *query)
-{
-  return gst_pad_query_default (pad, GST_OBJECT (filter), query);
-}
-
-static gboolean
 start (GstDLPackFilter *filter, GError **error)
 {
   return GST_DLPACK_EDIT (filter)->function ||
@@ -81,22 +73,16 @@ gst_dlpack_edit_class_init (GstDLPackEditClass *klass)
       .long_name = "Object editor",
       .classification = "Filter/Metadata",
       .description = "Lets an application drop, relabel and add each frame's objects",
-      .sink_caps = CAPS,
-      .src_caps = CAPS,
+      .sink_caps = "video/x-raw(ANY); application/x-dlpack",
   };
   GstDLPackFilterClass *filter_class = &klass->parent_class;
 
   filter_class->start = start;
   filter_class->transform = transform;
-  filter_class->query = answer_query;
   gdl_filter_class_setup (filter_class, &details);
 }
 
 static void
 gst_dlpack_edit_init (GstDLPackEdit *self)
 {
-  const GstPadFlags proxy = GST_PAD_FLAG_PROXY_CAPS | GST_PAD_FLAG_PROXY_ALLOCATION;
-
-  GST_OBJECT_FLAG_SET (self->parent.sinkpad, proxy);
-  GST_OBJECT_FLAG_SET (self->parent.srcpad, proxy);
 }

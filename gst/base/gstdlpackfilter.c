@@ -199,6 +199,8 @@ answer_query (GstDLPackFilter *filter, GstPad *pad, GstQuery *query)
   g_autoptr (GstCaps) ours = NULL, common = NULL;
   GstCaps *wanted;
 
+  if (GST_DLPACK_FILTER_GET_CLASS (filter)->passes_frames)
+    return gst_pad_query_default (pad, GST_OBJECT (filter), query);
   switch (GST_QUERY_TYPE (query)) {
     case GST_QUERY_CAPS:
       /* In our order and not the peer's: CUDA memory comes first, so nothing downloads for us. */
@@ -296,6 +298,8 @@ add_pad (GstDLPackFilter *filter, GstElementClass *klass, const gchar *name)
   GstPad *pad = gst_pad_new_from_template (gst_element_class_get_pad_template (klass, name), name);
 
   gst_pad_set_query_function (pad, take_query);
+  if (((GstDLPackFilterClass *)klass)->passes_frames)
+    GST_OBJECT_FLAG_SET (pad, GST_PAD_FLAG_PROXY_CAPS | GST_PAD_FLAG_PROXY_ALLOCATION);
   gst_element_add_pad (&filter->element, pad);
   return pad;
 }
@@ -361,7 +365,9 @@ gdl_filter_class_setup (GstDLPackFilterClass *klass, const GdlFilterDetails *det
                                          details->classification, details->description,
                                          "The gst-dlpack authors");
   add_template (klass, "sink", GST_PAD_SINK, details->sink_caps);
-  add_template (klass, "src", GST_PAD_SRC, details->src_caps);
+  add_template (klass, "src", GST_PAD_SRC,
+                details->src_caps ? details->src_caps : details->sink_caps);
+  klass->passes_frames = !details->src_caps;
 
   klass->settings = details->settings;
   object_class->set_property = set_property;

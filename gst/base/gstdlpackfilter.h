@@ -42,6 +42,7 @@ typedef struct {
 typedef struct {
   GstElementClass parent_class;
   GdlSettingsGroup settings;
+  gboolean passes_frames;
   GstDebugCategory *category;
 
   /* Around the time that the pads are active. A start that fails is not followed by a stop. */
@@ -64,7 +65,7 @@ typedef struct {
   /* In place of gst_pad_event_default(). */
   gboolean (*sink_event) (GstDLPackFilter *filter, GstEvent *event);
 
-  /* For either pad. The default is that of an element that reads no pixels and passes none on. */
+  /* For either pad. The default is that of an element that reads no pixels. */
   gboolean (*query) (GstDLPackFilter *filter, GstPad *pad, GstQuery *query);
 } GstDLPackFilterClass;
 
@@ -81,7 +82,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (GstDLPackFilter, gst_object_unref)
 typedef struct {
   const gchar *name; /* the element's, and so its debug category's */
   const gchar *long_name, *classification, *description;
-  const gchar *sink_caps, *src_caps;
+  const gchar *sink_caps;
+  const gchar *src_caps; /* NULL where frames pass as they are, and so do caps and allocation */
   guint settings; /* of GdlSettingsGroup; GDL_SETTINGS_DEVICE also brings a device and `stats` */
 } GdlFilterDetails;
 

@@ -7,8 +7,6 @@
 #include "base/gstdlpackfilter.h"
 #include "meta/zone-events.h"
 
-#define CAPS "video/x-raw(" GDL_CUDA_FEATURE "); video/x-raw"
-
 G_DECLARE_FINAL_TYPE (GstDLPackEventFrames, gst_dlpack_event_frames, GST, DLPACK_EVENT_FRAMES,
                       GstDLPackFilter)
 
@@ -29,12 +27,6 @@ transform (GstDLPackFilter *filter, GstBuffer *frame, GError **error)
   return NULL;
 }
 
-static gboolean
-answer_query (GstDLPackFilter *filter, GstPad *pad, GstQuery *query)
-{
-  return gst_pad_query_default (pad, GST_OBJECT (filter), query);
-}
-
 static void
 gst_dlpack_event_frames_class_init (GstDLPackEventFramesClass *klass)
 {
@@ -43,19 +35,14 @@ gst_dlpack_event_frames_class_init (GstDLPackEventFramesClass *klass)
       .long_name = "Frames with events",
       .classification = "Filter/Video",
       .description = "Passes only the frames that have an event",
-      .sink_caps = CAPS,
-      .src_caps = CAPS,
+      .sink_caps = "video/x-raw(" GDL_CUDA_FEATURE "); video/x-raw",
   };
 
   klass->parent_class.transform = transform;
-  klass->parent_class.query = answer_query;
   gdl_filter_class_setup (&klass->parent_class, &details);
 }
 
 static void
 gst_dlpack_event_frames_init (GstDLPackEventFrames *self)
 {
-  GST_PAD_SET_PROXY_CAPS (self->parent.sinkpad);
-  GST_PAD_SET_PROXY_CAPS (self->parent.srcpad);
-  GST_PAD_SET_PROXY_ALLOCATION (self->parent.sinkpad);
 }
