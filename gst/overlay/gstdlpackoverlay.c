@@ -245,14 +245,12 @@ static gboolean
 check_property (GstDLPackFilter *filter, GParamSpec *spec, const GValue *value, GError **error)
 {
   const gchar *text = G_VALUE_HOLDS_STRING (value) ? g_value_get_string (value) : NULL;
-  g_autoptr (GstCaps) any = gst_caps_from_string ("video/x-raw,format=I420,width=2,height=2");
 
   if (!text || !*text)
     return TRUE;
   if (g_str_equal (spec->name, "blur"))
     return check_blur (GST_DLPACK_OVERLAY (filter), text, error);
-  return !g_str_equal (spec->name, "colorimetry") ||
-         gdl_video_set_caps (&(GdlVideo){0}, any, text, error);
+  return !g_str_equal (spec->name, "colorimetry") || gdl_colorimetry_check (text, error);
 }
 
 static void

@@ -58,6 +58,12 @@ merge_override (GstVideoColorimetry *colour, const gchar *override, GError **err
   return TRUE;
 }
 
+gboolean
+gdl_colorimetry_check (const gchar *colorimetry, GError **error)
+{
+  return !colorimetry || merge_override (&(GstVideoColorimetry){0}, colorimetry, error);
+}
+
 static gboolean
 format_is_supported (GstVideoFormat format)
 {

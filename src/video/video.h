@@ -41,5 +41,8 @@ GstVideoColorMatrix gdl_video_guess_matrix (gint height);
 gboolean gdl_video_set_caps (GdlVideo *video, const GstCaps *caps, const gchar *colorimetry,
                              GError **error);
 
+/* Fails where gdl_video_set_caps() would for this @colorimetry (nullable). */
+gboolean gdl_colorimetry_check (const gchar *colorimetry, GError **error);
+
 /* Takes the orientation from @tags, where they have one. */
 void gdl_video_set_tags (GdlVideo *video, const GstTagList *tags);

@@ -31,16 +31,6 @@ gdl_seed_draw (guint64 *seed)
   return ldexp ((gdouble)(*seed >> 11), -53);
 }
 
-/* It would otherwise be blamed on the first source. */
-static gboolean
-check_colorimetry (const gchar *colorimetry, GError **error)
-{
-  g_autoptr (GstCaps) caps = gst_caps_from_string ("video/x-raw,format=NV12,width=2,height=2");
-  GdlVideo video = {0};
-
-  return gdl_video_set_caps (&video, caps, colorimetry, error);
-}
-
 /* Pixels stay whole numbers, unless they are to be normalised. */
 static gboolean
 keep_size (GdlSettings *settings, GError **error)
@@ -70,7 +60,8 @@ gdl_transform_settle (GdlTransform *self, const GdlSettings *stated, const GdlTe
       (self->keeps_size || gdl_settings_get_enum (settings, "fit") != GDL_FIT_STRETCH))
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "A random crop is stretched to the size. Give a size, and no fit.");
-  return gdl_settings_check (settings, error) && check_colorimetry (self->colorimetry, error) &&
+  /* A wrong colorimetry would otherwise be blamed on the first source. */
+  return gdl_settings_check (settings, error) && gdl_colorimetry_check (self->colorimetry, error) &&
          (!self->keeps_size || keep_size (settings, error)) &&
          gdl_preprocess_config_settle (&self->config, settings, input, error) &&
          gdl_roi_settle (&self->roi, settings, error);
