@@ -311,8 +311,12 @@ write_objects (Edit *edit, GstAnalyticsRelationMeta *meta)
         choose_class_id (edit, object), object->score,
         (GdlRect){object->x, object->y, object->width, object->height}, object->rotation);
 
-    if (object->id)
-      edit->entries[get_entry (edit, object->id)].copy = mtd.id;
+    if (object->id) {
+      const GstAnalyticsMtd earlier = {.id = get_entry (edit, object->id), .meta = edit->meta};
+
+      edit->entries[earlier.id].copy = mtd.id;
+      gdl_detection_set_key (&mtd, gdl_detection_get_key (&earlier));
+    }
   }
 }
 

@@ -19,7 +19,6 @@ typedef enum {
   ENTRY_TRACK,
   ENTRY_TENSOR,
   ENTRY_MASK,
-  ENTRY_KEYPOINTS,
   ENTRY_CLASS_MAP,
   ENTRY_LEGEND, /* the classification that names a class map's ids */
 } EntryKind;
@@ -180,8 +179,6 @@ sort_entries (GdlAnnotations *annotations, GstAnalyticsRelationMeta *meta)
 
     if (type == gst_analytics_od_mtd_get_mtd_type ())
       append_object (annotations->objects, &mtd);
-    else if (gdl_mtd_holds_keypoints (&mtd))
-      g_array_append_vals (annotations->entries, &(Entry){.mtd = mtd, .kind = ENTRY_KEYPOINTS}, 1);
     for (EntryKind kind = 0; kind < G_N_ELEMENTS (types); kind++)
       if (type == types[kind])
         g_array_append_vals (annotations->entries, &(Entry){.mtd = mtd, .kind = kind}, 1);
@@ -294,9 +291,6 @@ claim_entries (GdlAnnotations *annotations, GstBuffer *buffer, GdlObject *object
     } else if (entry->kind == ENTRY_TRACK) {
       object->is_tracked =
           gst_analytics_tracking_mtd_get_info (&entry->mtd, &object->track, NULL, NULL, NULL);
-    } else if (entry->kind == ENTRY_KEYPOINTS) {
-      object->first_keypoint = annotations->keypoints->len;
-      object->n_keypoints = gdl_keypoints_read (&entry->mtd, annotations->keypoints);
     } else if (entry->kind == ENTRY_TENSOR) {
       read_tensor (annotations, buffer, gst_analytics_tensor_mtd_get_tensor (&entry->mtd),
                    &object->embedding, &object->depth);
@@ -385,9 +379,12 @@ gdl_annotations_read (GdlAnnotations *annotations, GstBuffer *buffer)
 
   sort_entries (annotations, meta);
   find_legends (annotations->entries);
-  for (guint i = 0; i < annotations->objects->len; i++) {
+  for (guint i = 0, cursor = 0; i < annotations->objects->len; i++) {
     GdlObject *object = &g_array_index (annotations->objects, GdlObject, i);
+    const GstAnalyticsMtd mtd = {.id = object->id, .meta = meta};
 
+    object->first_keypoint = annotations->keypoints->len;
+    object->n_keypoints = gdl_keypoints_read (buffer, &mtd, &cursor, annotations->keypoints);
     claim_entries (annotations, buffer, object);
     link_parts (annotations->objects, meta, object->id);
   }

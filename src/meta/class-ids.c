@@ -14,6 +14,7 @@
 /* The entry ends with the ids and then this. */
 typedef struct {
   guint count;
+  guint key;
   gchar signature[12];
 } Trailer;
 
@@ -69,18 +70,38 @@ gdl_classification_add (GstAnalyticsRelationMeta *meta, GQuark *labels, const gi
   return add_with_ids (meta, &draft, class_ids, count);
 }
 
+/* NULL where another element added the entry. */
+static Trailer *
+find_trailer (const GstAnalyticsMtd *mtd)
+{
+  guint8 *data = gst_analytics_relation_meta_get_mtd_data (mtd->meta, mtd->id);
+  const gsize size = gst_analytics_mtd_get_size (mtd), length = sizeof empty_trailer.signature;
+
+  if (size <= sizeof (Trailer) ||
+      memcmp (data + size - length, empty_trailer.signature, length) != 0)
+    return NULL;
+  return (Trailer *)(data + size) - 1;
+}
+
 const gint *
 gdl_class_ids_get (const GstAnalyticsMtd *labelled, guint *n_ids)
 {
-  const guint8 *data = gst_analytics_relation_meta_get_mtd_data (labelled->meta, labelled->id);
-  const gsize size = gst_analytics_mtd_get_size (labelled);
-  Trailer trailer = {0};
+  const Trailer *trailer = find_trailer (labelled);
 
-  *n_ids = 0;
-  if (size > sizeof trailer)
-    memcpy (&trailer, data + size - sizeof trailer, sizeof trailer);
-  if (memcmp (trailer.signature, empty_trailer.signature, sizeof trailer.signature) != 0)
-    return NULL;
-  *n_ids = trailer.count;
-  return (const gint *)(data + size - sizeof trailer) - trailer.count;
+  *n_ids = trailer ? trailer->count : 0;
+  return trailer ? (const gint *)trailer - trailer->count : NULL;
+}
+
+guint
+gdl_detection_get_key (const GstAnalyticsMtd *detection)
+{
+  const Trailer *trailer = find_trailer (detection);
+
+  return trailer ? trailer->key : 0;
+}
+
+void
+gdl_detection_set_key (const GstAnalyticsMtd *detection, guint key)
+{
+  find_trailer (detection)->key = key;
 }

@@ -19,3 +19,8 @@ GstAnalyticsMtd gdl_classification_add (GstAnalyticsRelationMeta *meta, GQuark *
 
 /* NULL and 0 where another element added the entry. Valid until the meta is changed. */
 const gint *gdl_class_ids_get (const GstAnalyticsMtd *labelled, guint *n_ids);
+
+/* The number by which a detection finds its keypoints, or 0. Its id would not do, since copies and
+ * edits change that. Only one from gdl_detection_add() can be given a key. */
+guint gdl_detection_get_key (const GstAnalyticsMtd *detection);
+void gdl_detection_set_key (const GstAnalyticsMtd *detection, guint key);

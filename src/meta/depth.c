@@ -5,14 +5,10 @@
 
 #include "meta/depth.h"
 
+#include "meta/list-meta.h"
 #include "meta/relations.h"
 
 #include <math.h>
-
-typedef struct {
-  GstMeta meta;
-  GdlDepth depth; /* its memory is only compared */
-} PlaceMeta;
 
 static GQuark
 rect_quark (void)
@@ -40,61 +36,39 @@ gdl_memory_is_depth (GstMemory *memory)
 }
 
 static gboolean
-init_meta (GstMeta *meta, gpointer depth, GstBuffer *buffer)
+transform_place (gpointer item, GQuark type, gconstpointer how)
 {
-  ((PlaceMeta *)meta)->depth = *(const GdlDepth *)depth;
-  return TRUE;
-}
-
-static gboolean
-transform_meta (GstBuffer *to, GstMeta *meta, GstBuffer *from, GQuark type, gpointer how)
-{
-  GdlDepth depth = ((PlaceMeta *)meta)->depth;
-  const gfloat right = (gfloat)(depth.rect.x + depth.rect.width);
-  const gfloat top = (gfloat)depth.rect.y;
-  gfloat x[] = {(gfloat)depth.rect.x, right, right};
-  gfloat y[] = {top, top, top + (gfloat)depth.rect.height};
+  GdlRect *rect = &((GdlDepth *)item)->rect;
+  const gfloat right = (gfloat)(rect->x + rect->width), top = (gfloat)rect->y;
+  gfloat x[] = {(gfloat)rect->x, right, right};
+  gfloat y[] = {top, top, top + (gfloat)rect->height};
 
   for (gsize i = 0; i < G_N_ELEMENTS (x); i++)
     if (!gdl_transform_point (type, how, &x[i], &y[i]))
       return FALSE;
-  if (x[1] <= x[0] || y[1] != y[0] || y[2] <= y[1])
-    return FALSE;
-  depth.rect = (GdlRect){(gint)lroundf (x[0]), (gint)lroundf (y[0]), (gint)lroundf (x[1] - x[0]),
-                         (gint)lroundf (y[2] - y[1])};
-  return gst_buffer_add_meta (to, meta->info, &depth) != NULL;
+  *rect = (GdlRect){(gint)lroundf (x[0]), (gint)lroundf (y[0]), (gint)lroundf (x[1] - x[0]),
+                    (gint)lroundf (y[2] - y[1])};
+  return x[1] > x[0] && y[1] == y[0] && y[2] > y[1];
 }
 
-static const GstMetaInfo *
-get_info (void)
-{
-  static const GstMetaInfo *info;
-
-  if (g_once_init_enter_pointer (&info)) {
-    const GType api = gst_meta_api_type_register ("GstDLPackDepthMetaAPI", gdl_position_tags ());
-
-    g_once_init_leave_pointer (&info,
-                               gst_meta_register (api, "GstDLPackDepthMeta", sizeof (PlaceMeta),
-                                                  init_meta, NULL, transform_meta));
-  }
-  return info;
-}
+/* An item's memory is only compared. */
+static GdlListMetaType kind = {"GstDLPackDepthMeta", sizeof (GdlDepth), transform_place};
 
 void
 gdl_depth_place (GstBuffer *buffer, GstMemory *memory)
 {
   if (gdl_memory_is_depth (memory))
-    gst_buffer_add_meta (buffer, get_info (), &(GdlDepth){memory, *get_mark (memory)});
+    gdl_list_meta_append (buffer, &kind, &(GdlDepth){memory, *get_mark (memory)}, 1);
 }
 
+/* The latest first: a map that was dropped may have had the same address. */
 GdlDepth
 gdl_depth_find (GstBuffer *buffer, GstMemory *memory)
 {
-  gpointer state = NULL;
-  GstMeta *meta;
+  const GArray *places = gdl_list_meta_peek (buffer, &kind);
 
-  while ((meta = gst_buffer_iterate_meta_filtered (buffer, &state, get_info ()->api)))
-    if (((PlaceMeta *)meta)->depth.memory == memory)
-      return ((PlaceMeta *)meta)->depth;
+  for (guint i = places ? places->len : 0; i-- > 0;)
+    if (g_array_index (places, GdlDepth, i).memory == memory)
+      return g_array_index (places, GdlDepth, i);
   return (GdlDepth){0};
 }

@@ -1,39 +1,34 @@
-/* An object's keypoints, as an entry of GstAnalyticsRelationMeta.
+/* An object's keypoints.
+ *
+ * They are in a meta beside GstAnalyticsRelationMeta, because an entry of a type of ours would make
+ * gst-python's `for mtd in meta` raise KeyError.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
 
 #include "meta/keypoints.h"
 
+#include "meta/class-ids.h"
+#include "meta/list-meta.h"
 #include "meta/relations.h"
 
 #define COCO_POINTS 17
 
+/* An object's points follow each other, and each has its key and their count. */
 typedef struct {
-  guint count;
-  GdlKeypoint points[];
-} Data;
+  guint key, count;
+  GdlKeypoint point;
+} Item;
 
 static gboolean
-transform (GstBuffer *to, GstAnalyticsMtd *mtd, GstBuffer *from, GQuark type, gpointer how)
+transform_item (gpointer data, GQuark type, gconstpointer how)
 {
-  Data *data = gst_analytics_relation_meta_get_mtd_data (mtd->meta, mtd->id);
+  Item *item = data;
 
-  for (guint i = 0; i < data->count; i++)
-    gdl_transform_point (type, how, &data->points[i].x, &data->points[i].y);
-  return TRUE;
+  return gdl_transform_point (type, how, &item->point.x, &item->point.y);
 }
 
-static const GstAnalyticsMtdImpl keypoints_impl = {
-    .name = "dlpack-keypoints",
-    .mtd_meta_transform = transform,
-};
-
-GstAnalyticsMtdType
-gdl_keypoints_get_mtd_type (void)
-{
-  return (GstAnalyticsMtdType)&keypoints_impl;
-}
+static GdlListMetaType kind = {"GstDLPackKeypointsMeta", sizeof (Item), transform_item};
 
 #if __has_include(<gst/analytics/gstanalyticskeypointmtd.h>)
 #include <math.h>
@@ -41,8 +36,7 @@ gdl_keypoints_get_mtd_type (void)
 #define FARTHEST 1e9F
 
 static void
-add_group (const GstAnalyticsMtd *object, const GstAnalyticsMtd *twin, const GdlKeypoint *points,
-           guint n_points)
+add_group (const GstAnalyticsMtd *object, const GdlKeypoint *points, guint n_points)
 {
   guint n_limbs;
   const GdlLimb *limbs = gdl_keypoints_get_skeleton (n_points, &n_limbs);
@@ -60,12 +54,10 @@ add_group (const GstAnalyticsMtd *object, const GstAnalyticsMtd *twin, const Gdl
     ends[2 * i] = limbs[i].from;
     ends[2 * i + 1] = limbs[i].to;
   }
-  if (!gst_analytics_relation_meta_add_keypoints_group (
+  if (gst_analytics_relation_meta_add_keypoints_group (
           object->meta, tag, GST_ANALYTICS_KEYPOINT_DIMENSIONS_2D, 2 * n_points, positions,
           n_points, scores, NULL, 2 * n_limbs, ends, &group))
-    return;
-  gdl_relate (object, &group);
-  gdl_relate (twin, &group);
+    gdl_relate (object, &group);
 }
 
 static gboolean
@@ -76,71 +68,67 @@ find_related (const GstAnalyticsMtd *mtd, GstAnalyticsMtdType type, gpointer *st
       mtd->meta, mtd->id, GST_ANALYTICS_REL_TYPE_ANY, type, state, found);
 }
 
-static gboolean
-is_group_without_twin (const GstAnalyticsMtd *mtd)
-{
-  GstAnalyticsMtd found;
-
-  return gst_analytics_mtd_get_mtd_type (mtd) == gst_analytics_group_mtd_get_mtd_type () &&
-         !find_related (mtd, gdl_keypoints_get_mtd_type (), &(gpointer){NULL}, &found) &&
-         find_related (mtd, gst_analytics_keypoint_mtd_get_mtd_type (), &(gpointer){NULL}, &found);
-}
-
 /* By its relations, which a copy renumbers, and not by its list of members, which it does not. */
 static void
-read_group (const GstAnalyticsMtd *group, GArray *points)
+read_group (const GstAnalyticsMtd *object, GArray *points)
 {
+  const guint before = points->len;
   GstAnalyticsKeypointDimensions dimensions;
-  GstAnalyticsKeypointMtd mtd;
-  gpointer state = NULL;
+  GstAnalyticsMtd group, mtd;
+  gpointer groups = NULL;
   gint x, y, z;
 
-  while (find_related (group, gst_analytics_keypoint_mtd_get_mtd_type (), &state, &mtd)) {
-    GdlKeypoint point = {0};
+  while (points->len == before &&
+         find_related (object, gst_analytics_group_mtd_get_mtd_type (), &groups, &group)) {
+    gpointer state = NULL;
 
-    if (gst_analytics_keypoint_mtd_get_position (&mtd, &x, &y, &z, &dimensions))
-      point = (GdlKeypoint){(gfloat)x, (gfloat)y};
-    gst_analytics_keypoint_mtd_get_confidence (&mtd, &point.score);
-    g_array_append_val (points, point);
+    while (find_related (&group, gst_analytics_keypoint_mtd_get_mtd_type (), &state, &mtd)) {
+      GdlKeypoint point = {0};
+
+      if (gst_analytics_keypoint_mtd_get_position (&mtd, &x, &y, &z, &dimensions))
+        point = (GdlKeypoint){(gfloat)x, (gfloat)y};
+      gst_analytics_keypoint_mtd_get_confidence (&mtd, &point.score);
+      g_array_append_val (points, point);
+    }
   }
 }
 #else
-#define add_group(object, twin, points, n_points) ((void)0)
-#define is_group_without_twin(mtd) FALSE
-#define read_group(group, points) ((void)0)
+#define add_group(object, points, n_points) ((void)0)
+#define read_group(object, points) ((void)0)
 #endif
 
 void
-gdl_keypoints_add (const GstAnalyticsMtd *object, const GdlKeypoint *points, guint n_points)
+gdl_keypoints_add (GstBuffer *buffer, const GstAnalyticsMtd *object, const GdlKeypoint *points,
+                   guint n_points)
 {
-  const gsize size = n_points * sizeof *points;
-  GstAnalyticsMtd mtd;
-  Data *data = gst_analytics_relation_meta_add_mtd (object->meta, &keypoints_impl,
-                                                    sizeof (Data) + size, &mtd);
+  static guint n_objects;
+  /* Odd, and so never 0. */
+  const guint key = 2 * (guint)g_atomic_int_add (&n_objects, 1) + 1;
+  g_autofree Item *items = g_new (Item, n_points);
 
-  data->count = n_points;
-  memcpy (data->points, points, size);
-  gdl_relate (object, &mtd);
-  add_group (object, &mtd, points, n_points);
-}
-
-gboolean
-gdl_mtd_holds_keypoints (const GstAnalyticsMtd *mtd)
-{
-  return gst_analytics_mtd_get_mtd_type (mtd) == gdl_keypoints_get_mtd_type () ||
-         is_group_without_twin (mtd);
+  for (guint i = 0; i < n_points; i++)
+    items[i] = (Item){key, n_points, points[i]};
+  gdl_list_meta_append (buffer, &kind, items, n_points);
+  gdl_detection_set_key (object, key);
+  add_group (object, points, n_points);
 }
 
 guint
-gdl_keypoints_read (const GstAnalyticsMtd *mtd, GArray *points)
+gdl_keypoints_read (GstBuffer *buffer, const GstAnalyticsMtd *object, guint *cursor, GArray *points)
 {
-  const Data *data = gst_analytics_relation_meta_get_mtd_data (mtd->meta, mtd->id);
-  const guint before = points->len;
+  const guint key = gdl_detection_get_key (object), before = points->len;
+  const GArray *items = key ? gdl_list_meta_peek (buffer, &kind) : NULL;
 
-  if (gst_analytics_mtd_get_mtd_type (mtd) == gdl_keypoints_get_mtd_type ())
-    g_array_append_vals (points, data->points, data->count);
-  else
-    read_group (mtd, points);
+  for (guint n_seen = 0; items && n_seen < items->len && points->len == before;) {
+    const Item *first = &g_array_index (items, Item, *cursor);
+
+    for (guint i = 0; first->key == key && i < first->count; i++)
+      g_array_append_val (points, first[i].point);
+    n_seen += first->count;
+    *cursor = (*cursor + first->count) % items->len;
+  }
+  if (points->len == before)
+    read_group (object, points);
   return points->len - before;
 }
 

@@ -1,5 +1,5 @@
-/* An object's keypoints, as an entry of GstAnalyticsRelationMeta. GStreamer has its own since 1.30,
- * which are then written too, and read. They hold only whole pixels.
+/* An object's keypoints. GStreamer has entries for them since 1.30, which are then written too, and
+ * read. Those hold only whole pixels.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -19,16 +19,15 @@ typedef struct {
   guint8 from, to;
 } GdlLimb;
 
-/* The entry follows copies, scalings, crops and flips of its buffer. */
-GstAnalyticsMtdType gdl_keypoints_get_mtd_type (void);
+/* @object is from gdl_detection_add(). The points follow copies, scalings, crops and flips of
+ * @buffer. */
+void gdl_keypoints_add (GstBuffer *buffer, const GstAnalyticsMtd *object, const GdlKeypoint *points,
+                        guint n_points);
 
-void gdl_keypoints_add (const GstAnalyticsMtd *object, const GdlKeypoint *points, guint n_points);
-
-/* Whether @mtd is an entry of ours, or a group of upstream's that has no such twin. */
-gboolean gdl_mtd_holds_keypoints (const GstAnalyticsMtd *mtd);
-
-/* Appends the GdlKeypoints of such an entry to @points, and returns their number. */
-guint gdl_keypoints_read (const GstAnalyticsMtd *mtd, GArray *points);
+/* Appends those of @object to @points, and returns their number. Read a buffer's objects in order,
+ * with one @cursor that begins at 0: a compositor can show one object twice. */
+guint gdl_keypoints_read (GstBuffer *buffer, const GstAnalyticsMtd *object, guint *cursor,
+                          GArray *points);
 
 /* COCO's skeleton for 17 points; no limbs for any other number. */
 const GdlLimb *gdl_keypoints_get_skeleton (guint n_points, guint *n_limbs);

@@ -5,6 +5,7 @@ core_sources += files(
   'depth.c',
   'json.c',
   'keypoints.c',
+  'list-meta.c',
   'marks.c',
   'object-tensors.c',
   'relations.c',

@@ -5,6 +5,7 @@
 
 #include "meta/weak.h"
 
+#include "meta/list-meta.h"
 #include "meta/relations.h"
 
 #include <math.h>
@@ -12,27 +13,10 @@
 #define QUERY_NAME "dlpack-weak-boxes"
 #define QUERY_FIELD "lowest-score"
 
-typedef struct {
-  GstMeta meta;
-  GArray *boxes; /* GdlWeakBox */
-} WeakMeta;
-
 static gboolean
-init_meta (GstMeta *meta, gpointer params, GstBuffer *buffer)
+transform_box (gpointer item, GQuark type, gconstpointer how)
 {
-  ((WeakMeta *)meta)->boxes = g_array_new (FALSE, FALSE, sizeof (GdlWeakBox));
-  return TRUE;
-}
-
-static void
-free_meta (GstMeta *meta, GstBuffer *buffer)
-{
-  g_array_unref (((WeakMeta *)meta)->boxes);
-}
-
-static gboolean
-transform_box (GQuark type, gconstpointer how, GdlRect *box)
-{
+  GdlRect *box = &((GdlWeakBox *)item)->box;
   gfloat x[] = {(gfloat)box->x, (gfloat)(box->x + box->width)};
   gfloat y[] = {(gfloat)box->y, (gfloat)(box->y + box->height)};
 
@@ -44,70 +28,31 @@ transform_box (GQuark type, gconstpointer how, GdlRect *box)
   return TRUE;
 }
 
-static gboolean
-transform_meta (GstBuffer *to, GstMeta *meta, GstBuffer *from, GQuark type, gpointer how)
-{
-  g_autoptr (GArray) boxes = g_array_copy (((WeakMeta *)meta)->boxes);
-
-  for (guint i = 0; i < boxes->len; i++)
-    if (!transform_box (type, how, &g_array_index (boxes, GdlWeakBox, i).box))
-      return FALSE;
-  gdl_weak_add (to, (const GdlWeakBox *)boxes->data, boxes->len);
-  return TRUE;
-}
-
-static const GstMetaInfo *
-get_info (void)
-{
-  static const GstMetaInfo *info;
-
-  if (g_once_init_enter_pointer (&info)) {
-    const GType api = gst_meta_api_type_register ("GstDLPackWeakMetaAPI", gdl_position_tags ());
-
-    g_once_init_leave_pointer (&info,
-                               gst_meta_register (api, "GstDLPackWeakMeta", sizeof (WeakMeta),
-                                                  init_meta, free_meta, transform_meta));
-  }
-  return info;
-}
-
-static WeakMeta *
-find_meta (GstBuffer *buffer)
-{
-  return (WeakMeta *)gst_buffer_get_meta (buffer, get_info ()->api);
-}
+static GdlListMetaType kind = {"GstDLPackWeakMeta", sizeof (GdlWeakBox), transform_box};
 
 void
 gdl_weak_add (GstBuffer *buffer, const GdlWeakBox *boxes, guint n_boxes)
 {
-  WeakMeta *meta = find_meta (buffer);
-
-  if (n_boxes == 0)
-    return;
-  if (!meta)
-    meta = (WeakMeta *)gst_buffer_add_meta (buffer, get_info (), NULL);
-  g_array_append_vals (meta->boxes, boxes, n_boxes);
+  gdl_list_meta_append (buffer, &kind, boxes, n_boxes);
 }
 
 const GdlWeakBox *
 gdl_weak_read (GstBuffer *buffer, guint *n_boxes)
 {
-  const WeakMeta *meta = find_meta (buffer);
+  const GArray *boxes = gdl_list_meta_peek (buffer, &kind);
 
-  *n_boxes = meta ? meta->boxes->len : 0;
-  return meta ? (const GdlWeakBox *)meta->boxes->data : NULL;
+  *n_boxes = boxes ? boxes->len : 0;
+  return *n_boxes ? (const GdlWeakBox *)boxes->data : NULL;
 }
 
 void
 gdl_weak_remove (GstBuffer *buffer)
 {
-  WeakMeta *meta = find_meta (buffer);
+  GArray *boxes = gdl_list_meta_peek (buffer, &kind);
 
-  for (guint i = meta ? meta->boxes->len : 0; i-- > 0;)
-    if (!g_array_index (meta->boxes, GdlWeakBox, i).is_for_blur)
-      g_array_remove_index_fast (meta->boxes, i);
-  if (meta && meta->boxes->len == 0)
-    gst_buffer_remove_meta (buffer, &meta->meta);
+  for (guint i = boxes ? boxes->len : 0; i-- > 0;)
+    if (!g_array_index (boxes, GdlWeakBox, i).is_for_blur)
+      g_array_remove_index_fast (boxes, i);
 }
 
 GstQuery *

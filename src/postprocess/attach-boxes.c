@@ -33,7 +33,7 @@ attach_mask (const GdlTileBox *first, const GstAnalyticsMtd *object)
 
 /* Each point comes from the piece that is surest of it. */
 static void
-attach_keypoints (const GdlTileBox *first, const GstAnalyticsMtd *object)
+attach_keypoints (const GdlTileBox *first, const GstAnalyticsMtd *object, GstBuffer *buffer)
 {
   const guint count = first->part->results->n_keypoints;
   g_autofree GdlKeypoint *points = g_new0 (GdlKeypoint, count);
@@ -47,7 +47,7 @@ attach_keypoints (const GdlTileBox *first, const GstAnalyticsMtd *object)
         points[i] = point;
     }
   }
-  gdl_keypoints_add (object, points, count);
+  gdl_keypoints_add (buffer, object, points, count);
 }
 
 /* Before its rotation. */
@@ -59,7 +59,7 @@ get_box (const GdlTileBox *seen)
 
 static void
 attach_object (const GdlTileBox *seen, const GdlAttachOptions *options,
-               GstAnalyticsRelationMeta *meta)
+               GstAnalyticsRelationMeta *meta, GstBuffer *buffer)
 {
   const GdlResults *results = seen->part->results;
   const GstAnalyticsMtd object =
@@ -71,7 +71,7 @@ attach_object (const GdlTileBox *seen, const GdlAttachOptions *options,
   if (results->masks && has_extras (seen))
     attach_mask (seen, &object);
   if (results->keypoints && has_extras (seen))
-    attach_keypoints (seen, &object);
+    attach_keypoints (seen, &object, buffer);
 }
 
 static gboolean
@@ -144,7 +144,7 @@ attach_box (const GdlTileBox *seen, const GdlAttachOptions *options, GstAnalytic
                      .rotation = is_small ? 0 : seen->oriented.rotation};
 
   if (!seen->is_weak && !is_small) {
-    attach_object (seen, options, meta);
+    attach_object (seen, options, meta, buffer);
   } else if (!seen->is_weak || (!is_small && !options->parent)) {
     weak.label = g_quark_to_string (gdl_labels_get (options->labels, seen->class_index));
     gdl_weak_add (buffer, &weak, 1);

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "meta/class-ids.h"
 #include "support.h"
 
 #include "meta/keypoints.h"
@@ -138,12 +139,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (GstHarness, free_harness)
 static inline GstAnalyticsMtd
 add_object (GstBuffer *buffer, const gchar *label, GdlRect box, gfloat rotation)
 {
-  GstAnalyticsMtd object;
-
-  gst_analytics_relation_meta_add_oriented_od_mtd (gdl_relations_ensure (buffer, 8),
-                                                   g_quark_from_string (label), box.x, box.y,
-                                                   box.width, box.height, rotation, 0.5F, &object);
-  return object;
+  return gdl_detection_add (gdl_relations_ensure (buffer, 8), g_quark_from_string (label),
+                            GDL_NO_CLASS_ID, 0.5F, box, rotation);
 }
 
 static inline GstAnalyticsMtd

@@ -29,7 +29,7 @@ add_everything (GstBuffer *buffer, gint width, gint height)
   gdl_relate (&object, &mask);
   gdl_relate (&object, &classes);
   gdl_relate (&object, &track);
-  gdl_keypoints_add (&object, points, G_N_ELEMENTS (points));
+  gdl_keypoints_add (buffer, &object, points, G_N_ELEMENTS (points));
   add_classes (object.meta, "indoors", "\xff\n<b>");
   add_class_map (buffer, "floor", (GdlRect){-3, 0, width + 3, height + 1});
   add_object (buffer, "face", (GdlRect){-5, height / 2, width * 2 / 3 + 5, height}, 0);

@@ -13,6 +13,7 @@ check_tests = [
   'geometry',
   'heads',
   'json',
+  'keypoints',
   'labels',
   'live',
   'memory',
@@ -94,7 +95,9 @@ extra_deps = {
 }
 
 # They start no thread, so ThreadSanitizer has nothing to find in them.
-single_threaded = ['compare', 'fuzz', 'geometry', 'labels', 'postprocess', 'preprocess', 'video']
+single_threaded = [
+  'compare', 'fuzz', 'geometry', 'keypoints', 'labels', 'postprocess', 'preprocess', 'video',
+]
 
 foreach name : check_tests
   if under_tsan and name in single_threaded

@@ -79,7 +79,7 @@ add_only_arm (GstBuffer *buffer)
   const GdlKeypoint points[17] = {[5] = {10, 10, 0.9F}, [7] = {40, 40, 0.9F}, [9] = {58, 10, 0.1F}};
   const GstAnalyticsMtd object = add_object (buffer, "person", (GdlRect){0, 0, 64, 48}, 0);
 
-  gdl_keypoints_add (&object, points, G_N_ELEMENTS (points));
+  gdl_keypoints_add (buffer, &object, points, G_N_ELEMENTS (points));
 }
 
 GST_START_TEST (sure_keypoints_are_dots_with_a_limb_between_them)
