@@ -6,11 +6,11 @@
 #include "base/detectors.h"
 
 #include "base/negotiation.h"
-#include "common/text.h"
 #include "draw/blur.h"
 #include "draw/visualization.h"
 #include "meta/marks.h"
 #include "meta/tensors.h"
+#include "postprocess/labels.h"
 
 #define QUERY_FIELD "answers"
 #define NEVER_RUNS "the model would never run on it"
@@ -193,27 +193,6 @@ gdl_detectors_count_passed (const GdlDetectors *detectors)
                            : detectors->n_detectors;
 }
 
-/* The labels that @typed may be a slip for, and those that hold it, as `Human face` holds `face`.
- */
-static gchar *
-name_nearest (const GdlDetectors *detectors, const gchar *typed)
-{
-  g_autoptr (GPtrArray) nearest = g_ptr_array_new ();
-  g_autofree gchar *lower = g_ascii_strdown (typed, -1);
-  g_autofree gchar *names = NULL;
-
-  for (guint i = 0; i < detectors->labels->len; i++) {
-    gchar *label = detectors->labels->pdata[i];
-    g_autofree gchar *known = g_ascii_strdown (label, -1);
-
-    if (gdl_text_suggest (lower, (const gchar *[]){known, NULL}) ||
-        g_str_match_string (typed, label, TRUE) || g_str_match_string (label, typed, TRUE))
-      g_ptr_array_add (nearest, label);
-  }
-  names = gdl_blur_name_labels (nearest->len ? nearest : detectors->labels);
-  return g_strconcat (nearest->len ? "The nearest labels: " : "The labels: ", names, NULL);
-}
-
 static gchar *
 name_numbers (const GdlDetectors *detectors)
 {
@@ -233,7 +212,8 @@ static gboolean
 refuse_label (const GdlDetectors *detectors, const gchar *label, GError **error)
 {
   const gchar *property = detectors->subject;
-  g_autofree gchar *nearest = detectors->labels->len ? name_nearest (detectors, label) : NULL;
+  g_autofree gchar *nearest =
+      detectors->labels->len ? gdl_labels_name_nearest (detectors->labels, label) : NULL;
   g_autofree gchar *numbers = name_numbers (detectors);
 
   if (nearest) {

@@ -59,7 +59,7 @@ def test_a_wrong_value_is_refused_and_the_blur_stays(stage, has_seen_frame):
         if has_seen_frame:
             step(pipeline)
         for name, value, words in [
-            ("blur", "persn", "nearest labels: person"),
+            ("blur", "persn", "nearest labels: 'person'"),
             ("blur", ",", "Give labels"),
             ("colorimetry", "bt907", "not understood"),
             ("device", "gpu", "not a device"),

@@ -27,10 +27,10 @@ def class_map(stage):
 @pytest.mark.parametrize(
     ("upstream", "regions", "words"),
     [
-        (lambda s: f"{s.detector()} ! queue", "car,persn", r"'persn'.*nearest labels: person\."),
-        (lambda s: s.detector(), "Person", r"nearest labels: person\."),
+        (lambda s: f"{s.detector()} ! queue", "car,persn", r"'persn'.*nearest labels: 'person'\."),
+        (lambda s: s.detector(), "Person", r"nearest labels: 'person'\."),
         (lambda s: s.detector(labels=""), "person", "has no labels"),
-        (lambda s: f"{s.detector()} ! {class_map(s)}", "road", r"The labels: person, car\."),
+        (lambda s: f"{s.detector()} ! {class_map(s)}", "road", r"The labels: 'person', 'car'\."),
     ],
 )
 def test_a_label_that_cannot_be_found_is_an_error(host, upstream, regions, words):
