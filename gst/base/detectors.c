@@ -6,7 +6,7 @@
 #include "base/detectors.h"
 
 #include "base/negotiation.h"
-#include "draw/blur.h"
+#include "common/text.h"
 #include "draw/visualization.h"
 #include "meta/marks.h"
 #include "meta/tensors.h"
@@ -255,7 +255,7 @@ gboolean
 gdl_detectors_check_blur (const GdlDetectors *detectors, const gchar *blur, GError **error)
 {
   g_autofree gchar *valid = g_utf8_make_valid (blur, -1);
-  g_auto (GStrv) labels = gdl_blur_split_labels (valid);
+  g_auto (GStrv) labels = gdl_text_split (valid);
 
   if (!labels[0])
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,

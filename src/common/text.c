@@ -188,3 +188,15 @@ gdl_text_suggest (const gchar *typed, const gchar *const *words)
   }
   return nearest;
 }
+
+GStrv
+gdl_text_split (const gchar *text)
+{
+  g_autoptr (GStrvBuilder) builder = g_strv_builder_new ();
+  g_auto (GStrv) words = g_strsplit (text ? text : "", ",", -1);
+
+  for (gchar **word = words; *word; word++)
+    if (*g_strstrip (*word))
+      g_strv_builder_add (builder, *word);
+  return g_strv_builder_end (builder);
+}

@@ -15,6 +15,9 @@ gchar *gdl_text_load (const gchar *path, guint most_megabytes, const gchar *reme
 gchar *gdl_text_trim (gchar *text);
 gchar *gdl_text_unquote (gchar *text);
 
+/* What stands between the commas of @text (nullable), stripped, but for what is empty. */
+GStrv gdl_text_split (const gchar *text);
+
 /* Reads `1,2,3`, also with spaces, semicolons or brackets as people paste it from Python. Gives the
  * count, or 0 for anything else. */
 guint gdl_text_parse_numbers (const gchar *text, gdouble *numbers, guint most);

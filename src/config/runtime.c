@@ -6,6 +6,7 @@
 #include "config/runtime.h"
 
 #include "backends/backends.h"
+#include "common/text.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -92,12 +93,9 @@ gdl_runtime_load_backend (const gchar *name, GError **error)
 static gboolean
 parse_options (GdlRuntime *runtime, const gchar *text, GString *identity, GError **error)
 {
-  g_auto (GStrv) typed = g_strsplit (text ? text : "", ",", -1);
-  g_autoptr (GPtrArray) pairs = g_ptr_array_new ();
+  g_autoptr (GPtrArray) pairs =
+      g_ptr_array_new_take_null_terminated ((gpointer *)gdl_text_split (text), g_free);
 
-  for (gchar **pair = typed; *pair; pair++)
-    if (*g_strstrip (*pair))
-      g_ptr_array_add (pairs, *pair);
   g_ptr_array_sort_values (pairs, (GCompareFunc)g_strcmp0);
   for (guint i = 0; i < pairs->len; i++) {
     const gchar *pair = pairs->pdata[i], *equals = strchr (pair, '=');

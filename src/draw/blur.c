@@ -21,20 +21,8 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpackdraw", "Drawing on frames")
 /* A model on regions looks into no more objects than this. */
 #define MOST_OBJECTS 1024
 
-GStrv
-gdl_blur_split_labels (const gchar *text)
-{
-  g_autoptr (GStrvBuilder) builder = g_strv_builder_new ();
-  g_auto (GStrv) words = g_strsplit (text ? text : "", ",", -1);
-
-  for (gchar **word = words; *word; word++)
-    if (*g_strstrip (*word))
-      g_strv_builder_add (builder, *word);
-  return g_strv_builder_end (builder);
-}
-
-gchar *
-gdl_blur_name_labels (const GPtrArray *labels)
+static gchar *
+name_labels (const GPtrArray *labels)
 {
   GString *names = g_string_new (labels->len ? NULL : "none");
 
@@ -162,7 +150,7 @@ gdl_blur_finish (GdlBlur *blur)
   if (!blur->sources.has_others && !blur->sources.has_numbers)
     return;
   g_ptr_array_sort_values (seen, (GCompareFunc)g_strcmp0);
-  names = gdl_blur_name_labels (seen);
+  names = name_labels (seen);
   for (gchar **label = blur->labels; *label; label++) {
     g_autofree gchar *text = NULL, *valid = NULL;
     gboolean found = FALSE;

@@ -28,12 +28,6 @@ typedef struct {
   gint cell_width;
 } GdlBlur;
 
-/* @text (nullable) has commas between its labels, and `*` stands for all. */
-GStrv gdl_blur_split_labels (const gchar *text);
-
-/* The first few of @labels, for a message. */
-gchar *gdl_blur_name_labels (const GPtrArray *labels);
-
 /* Adds the blurs of @buffer, whose results are @annotations, to @list, which is empty. */
 void gdl_blur_draw (GdlBlur *blur, GstBuffer *buffer, const GdlAnnotations *annotations,
                     const GstVideoFormatInfo *format, GdlDisplayList *list);

@@ -5,6 +5,7 @@
 
 #include "draw/overlay.h"
 
+#include "common/text.h"
 #include "draw/render-target.h"
 #include "draw/renderer.h"
 #include "draw/zones.h"
@@ -42,7 +43,7 @@ gdl_overlay_new (GdlDevice *device, GdlCopyCounter *counter, GError **error)
                    .stream = stream,
                    .counter = gdl_copy_counter_ref (counter),
                    .annotations = gdl_annotations_new (),
-                   .blur = {counter, gdl_blur_split_labels (NULL), g_hash_table_new (NULL, NULL)},
+                   .blur = {counter, gdl_text_split (NULL), g_hash_table_new (NULL, NULL)},
                    .list = gdl_display_list_new (),
                    .on_device = gdl_renderer_new (device, stream),
                    .on_host = gdl_renderer_new (gdl_device_get_host (), NULL)};
@@ -62,7 +63,7 @@ gdl_overlay_configure (GdlOverlay *overlay, const GdlOverlayOptions *options,
   overlay->options.font = g_strdup (font);
   overlay->options.blur = NULL;
   g_strfreev (overlay->blur.labels);
-  overlay->blur.labels = gdl_blur_split_labels (options->blur);
+  overlay->blur.labels = gdl_text_split (options->blur);
   overlay->blur.sources = sources;
 }
 

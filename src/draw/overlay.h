@@ -11,7 +11,7 @@
 
 typedef struct {
   GdlShow show;
-  gchar *blur;                 /* nullable; see gdl_blur_split_labels() */
+  gchar *blur;                 /* nullable: labels with commas between them, or `*` */
   gchar *font;                 /* as for gdl_font_new(), or `built-in` */
   guint font_size, line_width; /* pixels; 0 suits the picture's size */
   gdouble mask_opacity;
