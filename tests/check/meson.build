@@ -16,6 +16,7 @@ check_tests = [
   'keypoints',
   'labels',
   'live',
+  'matching',
   'memory',
   'ordering',
   'outputs',
@@ -96,7 +97,8 @@ extra_deps = {
 
 # They start no thread, so ThreadSanitizer has nothing to find in them.
 single_threaded = [
-  'compare', 'fuzz', 'geometry', 'keypoints', 'labels', 'postprocess', 'preprocess', 'video',
+  'compare', 'fuzz', 'geometry', 'keypoints', 'labels', 'matching', 'postprocess', 'preprocess',
+  'video',
 ]
 
 foreach name : check_tests
