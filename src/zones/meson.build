@@ -1,1 +1,1 @@
-core_sources += files('counter.c', 'counting.c', 'layout.c', 'plane.c')
+core_sources += files('counter.c', 'counting.c', 'layout.c', 'plane.c', 'visits.c')
