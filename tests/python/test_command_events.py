@@ -182,6 +182,7 @@ def test_zones_that_break_during_the_run_fail_only_their_source(run):
         (["--only=events"], "--only events needs --zones"),
         (["--snapshots=out"], "--snapshots needs --zones"),
         (["--snapshots-max-size=1"], "needs --snapshots"),
+        (["--tracked-embeddings"], "needs --track"),
         ([ZONES, "--snapshots=out", "--video=out.mp4"], "Give --output"),
         (["--zones=gone.json"], "gone.json"),
         (['--zones={"zones":[{"name":"a","polygon":[[0,0],[9,0],[9,9]],"classes":["x"]}]}'], "'x'"),

@@ -277,8 +277,6 @@ def _find_fault(arguments: argparse.Namespace) -> str | None:
     own = [each.name for each in properties_of("dlpackinfer") if each.name not in FOR_ALL_MODELS]
     if len({tuple(map(each.get, own)) for each in models}) < len(models):
         return "--model is given twice, with the same options. Give it once"
-    if arguments.tracked_embeddings is not None and not arguments.later_models:
-        return "--tracked-embeddings needs a second --model that gives objects an embedding"
     if models[-1].get("attach-tensors") == "always":
         return "the lines hold no tensors, so --attach-tensors has no effect. Leave it out"
     return None

@@ -108,6 +108,10 @@ def _may_have_events(arguments: argparse.Namespace) -> bool:
     return bool(tracks or arguments.track or arguments.snapshots or "events" in only)
 
 
+def _may_track_embeddings(plan: Plan) -> bool:
+    return len(plan.settings.models) > 1 and plan.settings.tracker is not None
+
+
 def _add_table(plan: Plan, table: _config.Source, names: set[str]) -> None:
     settings = _settle(plan.arguments, table.own.properties, plan.warnings)
     if fault := _options.find_source_fault(plan.arguments, table.own.properties):
@@ -134,6 +138,8 @@ def make(typed: argparse.Namespace, translate: Translator) -> Plan:
     translate.learn((value for each in stated for value in each.values()), arguments.secrets)
     warnings: dict[str, None] = {}
     plan = Plan(arguments, _settle(arguments, {}, warnings), warnings=warnings)
+    if arguments.tracked_embeddings is not None and not _may_track_embeddings(plan):
+        raise ValueError("--tracked-embeddings needs --track, and a second model that gives them.")
     listed = _read_list(arguments.list) if arguments.list else []
     for each in _inputs.expand([*arguments.sources, *listed], plan.passed_over.append):
         plan.add(each, plan.settings, None)
@@ -157,7 +163,7 @@ def describe_ending(plan: Plan, video: Path | None) -> str:
     drawing = describe("dlpackoverlay name=dlpackoverlay", overlay)
     lines, embeds = "dlpackjson", plan.arguments.tracked_embeddings
     is_published = _inputs.is_uri(plan.arguments.output or "")
-    if plan.arguments.later_models and (embeds is not None or is_published):
+    if _may_track_embeddings(plan) and (embeds is not None or is_published):
         lines += f" tracked-embeddings={'yes' if embeds else 'no'}"
     last = [_LINES_QUEUE] if _has_pauses(plan.arguments) else []
     if not (video or plan.arguments.snapshots):
