@@ -2,7 +2,6 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 # ruff: noqa: F811
 
-import json
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,7 @@ import gstdlpack
 from gstdlpack import cli
 from support import archive, media, onnx_models
 from support.archive import video
-from support.command import frames_of, in_a_folder_of_its_own, model, put, run  # noqa: F401
+from support.command import frames_of, in_a_folder_of_its_own, model, parse, put, run  # noqa: F401
 
 
 def second(*words, head="classify"):
@@ -19,10 +18,6 @@ def second(*words, head="classify"):
     graph = onnx_models.Graph(["batch", 3, 8, 8])
     graph.save("means.onnx", graph("ReduceMean", "image", axes=[2, 3], keepdims=0), ["batch", 3])
     return ["-m", "means.onnx", f"--postprocess={head}", "--mean=0", "--std=1", *words]
-
-
-def parse(text):
-    return [json.loads(line) for line in text.splitlines()]
 
 
 def long_video():

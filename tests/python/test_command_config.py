@@ -10,13 +10,9 @@ import pytest
 from gstdlpack import cli
 from support import archive, brokers, cameras, onnx_models
 from support.archive import video
-from support.command import in_a_folder_of_its_own, model, put, run  # noqa: F401
+from support.command import in_a_folder_of_its_own, model, parse, put, run  # noqa: F401
 
 ONE_SOURCE = '[[source]]\nuri = "a.mp4"\n'
-
-
-def parse(text):
-    return [json.loads(line) for line in text.splitlines()]
 
 
 def by_stream(text):

@@ -15,15 +15,11 @@ from gstdlpack._lines import Lines
 from gstdlpack._parts import Job
 from support import archive, service
 from support.archive import video
-from support.command import frames_of, in_a_folder_of_its_own, model, put, run  # noqa: F401
+from support.command import frames_of, in_a_folder_of_its_own, model, parse, put, run  # noqa: F401
 
 # The square stands at x = 4 * frame + 16.
 GATES = {"lines": [{"name": f"gate {x}", "from": [x, 0], "to": [x, 144]} for x in (42, 66)]}
 ZONES = f"--zones={json.dumps(GATES)}"
-
-
-def parse(text):
-    return [json.loads(line) for line in text.splitlines()]
 
 
 def test_only_keeps_the_lines_that_dlpackjson_would(run, model, capfd):

@@ -2,7 +2,6 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 # ruff: noqa: F811
 
-import json
 import random
 import signal
 import time
@@ -19,6 +18,7 @@ from support.command import (  # noqa: F401
     frames_of,
     in_a_folder_of_its_own,
     model,
+    parse,
     put,
     run,
     start,
@@ -46,10 +46,6 @@ def opened(monkeypatch):
 
     monkeypatch.setattr(gstdlpack.Streams, "add", note)
     return streams
-
-
-def parse(text):
-    return [json.loads(line) for line in text.splitlines()]
 
 
 def by_stream(path):

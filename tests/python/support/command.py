@@ -1,6 +1,7 @@
 # Running the gst-dlpack command. A test module gets the fixtures by importing them.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
+import json
 import shutil
 import subprocess
 import sys
@@ -42,6 +43,10 @@ def run(model, capfd):
         return status, *capfd.readouterr()
 
     return run
+
+
+def parse(text):
+    return [json.loads(line) for line in text.splitlines()]
 
 
 def put(name, source):
