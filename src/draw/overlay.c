@@ -38,15 +38,14 @@ gdl_overlay_new (GdlDevice *device, GdlCopyCounter *counter, GError **error)
   if (!gdl_stream_new (device, &stream, error))
     return NULL;
   overlay = g_new (GdlOverlay, 1);
-  *overlay =
-      (GdlOverlay){.device = device,
-                   .stream = stream,
-                   .counter = gdl_copy_counter_ref (counter),
-                   .annotations = gdl_annotations_new (),
-                   .blur = {counter, gdl_text_split (NULL), g_hash_table_new (NULL, NULL)},
-                   .list = gdl_display_list_new (),
-                   .on_device = gdl_renderer_new (device, stream),
-                   .on_host = gdl_renderer_new (gdl_device_get_host (), NULL)};
+  *overlay = (GdlOverlay){.device = device,
+                          .stream = stream,
+                          .counter = gdl_copy_counter_ref (counter),
+                          .annotations = gdl_annotations_new (),
+                          .blur = {counter, gdl_text_split (NULL), g_hash_table_new (NULL, NULL)},
+                          .list = gdl_display_list_new (),
+                          .on_device = gdl_renderer_new (device, stream),
+                          .on_host = gdl_renderer_new (gdl_device_get_host (), NULL)};
   return overlay;
 }
 

@@ -192,25 +192,14 @@ GST_START_TEST (a_copy_is_blamed_on_the_element_that_is_running)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  if (gdl_device_is_cuda (test_device ()))
-    return NULL;
-
-  Suite *suite = suite_create ("audit");
-  TCase *tests = tcase_create ("audit");
-  suite_add_tcase (suite, tests);
   tcase_add_checked_fixture (tests, set_up, tear_down);
   tcase_add_test (tests, weights_are_start_up_and_what_goes_on_is_steady);
   tcase_add_test (tests, the_download_of_a_single_picture_is_not_start_up);
   tcase_add_test (tests, no_copies_is_claimed_only_for_a_complete_record_of_frames);
   tcase_add_test (tests, a_copy_is_blamed_on_the_element_that_is_running);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_CPU, add_tests)

@@ -472,18 +472,13 @@ GST_START_TEST (tsan_sees_a_planted_race_and_accepts_a_glib_lock)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite = suite_create ("chaos");
-  TCase *tests = tcase_create ("chaos");
-
   stamps_register ();
-  suite_add_tcase (suite, tests);
   if (UNDER_TSAN)
     tcase_add_test (tests, tsan_sees_a_planted_race_and_accepts_a_glib_lock);
   tcase_add_test (tests, no_result_is_stale_or_on_the_wrong_stream);
-  return suite;
 }
 
 int
@@ -491,5 +486,5 @@ main (int argc, char **argv)
 {
   if (argc > 1 && strstr (argv[1], "-lock"))
     return count_in_two_threads (g_str_equal (argv[1], "--one-lock"));
-  return stamps_main (argc, argv, make_suite);
+  return stamps_main (argc, argv, TEST_BOTH, add_tests);
 }

@@ -115,22 +115,13 @@ GST_START_TEST (a_list_may_be_in_any_order_but_may_lose_nothing)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite = suite_create ("compare");
-  TCase *tests = tcase_create ("all");
-
-  suite_add_tcase (suite, tests);
   tcase_add_loop_test (tests, random_values_agree_with_a_plain_loop, 0, 3);
   tcase_add_test (tests, every_type_is_read_as_its_numbers);
   tcase_add_test (tests, what_is_not_finite_equals_only_itself);
   tcase_add_test (tests, a_list_may_be_in_any_order_but_may_lose_nothing);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_BOTH, add_tests)

@@ -60,22 +60,9 @@ __wrap_gdl_frame_decoder_send (GdlFrameDecoder *decoder, GdlStep *step, GError *
 static gchar *
 make_clip (guint key_interval)
 {
-  g_autofree gchar *description = g_strdup_printf (
-      "videotestsrc num-buffers=%d pattern=ball ! video/x-raw,width=160,height=144,framerate=25/1 "
-      "! vp8enc deadline=1 cpu-used=16 keyframe-max-dist=%u ! webmmux ! filesink name=file",
-      FRAMES, key_interval);
-  g_autoptr (GstElement) writer = gst_parse_launch (description, NULL);
-  g_autoptr (GstElement) file = gst_bin_get_by_name (GST_BIN (writer), "file");
-  g_autoptr (GstBus) bus = gst_element_get_bus (writer);
-  gchar *path;
+  g_autofree gchar *encoder = g_strdup_printf ("cpu-used=16 keyframe-max-dist=%u", key_interval);
 
-  g_close (g_file_open_tmp ("dlpack-XXXXXX.webm", &path, NULL), NULL);
-  g_object_set (file, "location", path, NULL);
-  gst_element_set_state (writer, GST_STATE_PLAYING);
-  g_autoptr (GstMessage) end = gst_bus_timed_pop_filtered (bus, PATIENCE, GST_MESSAGE_EOS);
-  fail_unless (end != NULL);
-  gst_element_set_state (writer, GST_STATE_NULL);
-  return path;
+  return test_make_clip ("pattern=ball num-buffers=" G_STRINGIFY (FRAMES), 25, encoder);
 }
 
 static GstElement *
@@ -400,27 +387,18 @@ GST_START_TEST (damage_is_told_before_its_frame)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite = suite_create ("decoders");
-  TCase *playing = tcase_create ("playing");
-
-  suite_add_tcase (suite, playing);
-  tcase_add_unchecked_fixture (playing, set_up, tear_down);
-  tcase_add_test (playing, the_frames_and_the_counts_are_those_of_one_decoder);
-  tcase_add_test (playing, decoders_wait_for_a_blocked_sink_and_give_way_to_a_seek_or_a_stop);
-  tcase_add_test (playing, one_decoder_is_enough_for_far_keys_a_short_part_or_stated_surfaces);
-  tcase_add_test (playing, it_leaves_the_engines_to_sources_that_open_later);
-  tcase_add_test (playing,
+  tcase_add_unchecked_fixture (tests, set_up, tear_down);
+  tcase_add_test (tests, the_frames_and_the_counts_are_those_of_one_decoder);
+  tcase_add_test (tests, decoders_wait_for_a_blocked_sink_and_give_way_to_a_seek_or_a_stop);
+  tcase_add_test (tests, one_decoder_is_enough_for_far_keys_a_short_part_or_stated_surfaces);
+  tcase_add_test (tests, it_leaves_the_engines_to_sources_that_open_later);
+  tcase_add_test (tests,
                   a_failure_comes_after_the_frames_before_it_and_only_if_one_decoder_has_it_too);
-  tcase_add_test (playing, a_failure_is_told_before_the_decoders_end);
-  tcase_add_test (playing, damage_is_told_before_its_frame);
-  return suite;
+  tcase_add_test (tests, a_failure_is_told_before_the_decoders_end);
+  tcase_add_test (tests, damage_is_told_before_its_frame);
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_BOTH, add_tests)

@@ -376,17 +376,9 @@ GST_START_TEST (kernels_run_only_on_the_gpus_that_cuda_allows)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite;
-  TCase *tests;
-
-  if (gdl_device_is_cuda (test_device ()))
-    return NULL;
-  suite = suite_create ("describe");
-  tests = tcase_create ("describe");
-  suite_add_tcase (suite, tests);
   tcase_add_checked_fixture (tests, make_folder, remove_folder);
   tcase_add_test (tests, every_way_of_saving_gives_the_clean_result);
   tcase_add_test (tests, stored_values_stay_as_written);
@@ -396,11 +388,6 @@ make_suite (void)
   tcase_add_test (tests, typed_settings_give_the_clean_result_or_the_cause);
   tcase_add_test (tests, names_are_read_as_python_prints_them);
   tcase_add_test (tests, kernels_run_only_on_the_gpus_that_cuda_allows);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_CPU, add_tests)

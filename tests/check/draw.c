@@ -390,13 +390,9 @@ GST_START_TEST (a_slow_gpu_is_left_no_more_frames_than_were_asked_of_the_decoder
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite = suite_create ("draw");
-  TCase *tests = tcase_create ("all");
-
-  suite_add_tcase (suite, tests);
   tcase_add_test (tests, every_format_is_drawn_in_place_as_in_c_and_no_padding_is_touched);
   tcase_add_test (tests, a_shared_frame_is_copied_where_it_is_and_keeps_its_results);
   tcase_add_test (tests, a_frame_that_was_not_searched_is_blurred_to_its_edges);
@@ -410,11 +406,6 @@ make_suite (void)
     tcase_add_test (tests, painting_follows_the_producer_and_readers_follow_the_painting);
     tcase_add_test (tests, a_slow_gpu_is_left_no_more_frames_than_were_asked_of_the_decoder);
   }
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_BOTH, add_tests)

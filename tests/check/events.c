@@ -184,13 +184,9 @@ GST_START_TEST (caps_that_are_refused_stay_refused)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite = suite_create ("events");
-  TCase *tests = tcase_create ("events");
-
-  suite_add_tcase (suite, tests);
   tcase_add_checked_fixture (tests, NULL, tear_down);
   tcase_add_loop_test (tests, a_filter_that_stops_is_flushing, 0, G_N_ELEMENTS (filters));
   tcase_add_loop_test (tests, a_filter_that_is_flushed_is_flushing, 0, G_N_ELEMENTS (filters));
@@ -199,11 +195,6 @@ make_suite (void)
   tcase_add_test (tests, the_decoder_is_flushing_to_its_demuxer);
   tcase_add_test (tests, an_event_after_a_failure_brings_no_second_error);
   tcase_add_test (tests, caps_that_are_refused_stay_refused);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_BOTH, add_tests)

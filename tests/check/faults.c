@@ -189,21 +189,16 @@ GST_START_TEST (each_failure_is_one_error_and_a_new_pipeline_works)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite = suite_create ("faults");
-  TCase *tests = tcase_create ("faults");
-
   stamps_register ();
-  suite_add_tcase (suite, tests);
   tcase_add_loop_test (tests, each_failure_is_one_error_and_a_new_pipeline_works, 0,
                        G_N_ELEMENTS (chains));
-  return suite;
 }
 
 int
 main (int argc, char **argv)
 {
-  return stamps_main (argc, argv, make_suite);
+  return stamps_main (argc, argv, TEST_BOTH, add_tests);
 }

@@ -397,13 +397,9 @@ GST_START_TEST (a_setting_out_of_range_is_an_error_outside_elements_too)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite = suite_create ("filter");
-  TCase *tests = tcase_create ("all");
-
-  suite_add_tcase (suite, tests);
   tcase_add_test (tests, frames_and_events_leave_in_order_and_drain_waits_for_them);
   tcase_add_test (tests, a_file_loses_no_frame);
   tcase_add_test (tests, a_live_stream_drops_its_oldest_frames_and_reports_each);
@@ -419,11 +415,6 @@ make_suite (void)
   tcase_add_test (tests, a_short_buffer_is_one_error_after_the_good_frames);
   tcase_add_test (tests, an_error_is_posted_once_and_ends_the_branch);
   tcase_add_test (tests, a_setting_out_of_range_is_an_error_outside_elements_too);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_BOTH, add_tests)

@@ -483,27 +483,14 @@ GST_START_TEST (a_jpeg_that_lacks_blocks_is_not_taken_for_whole)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite;
-  TCase *tests;
-
-  if (gdl_device_is_cuda (test_device ()))
-    return NULL;
-  suite = suite_create ("fuzz-media");
-  tests = tcase_create ("fuzz-media");
-  suite_add_tcase (suite, tests);
   tcase_add_checked_fixture (tests, set_up, tear_down);
   tcase_add_test (tests, a_jpeg_that_lacks_blocks_is_not_taken_for_whole);
   tcase_add_loop_test (tests, damage_gives_a_result_or_a_message, 0, G_N_ELEMENTS (seeds));
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_CPU, add_tests)
 
 #endif

@@ -218,25 +218,12 @@ GST_START_TEST (damage_gives_a_result_or_a_message)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite;
-  TCase *tests;
-
-  if (gdl_device_is_cuda (test_device ()))
-    return NULL;
-  suite = suite_create ("fuzz");
-  tests = tcase_create ("fuzz");
-  suite_add_tcase (suite, tests);
   tcase_add_loop_test (tests, damage_gives_a_result_or_a_message, 0, G_N_ELEMENTS (seeds));
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_CPU, add_tests)
 
 #endif

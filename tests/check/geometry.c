@@ -234,17 +234,9 @@ GST_START_TEST (test_intersection)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite;
-  TCase *tests;
-
-  if (gdl_device_is_cuda (test_device ()))
-    return NULL;
-  suite = suite_create ("geometry");
-  tests = tcase_create ("geometry");
-  suite_add_tcase (suite, tests);
   tcase_add_loop_test (tests, test_placement, 0, G_N_ELEMENTS (placements));
   tcase_add_loop_test (tests, test_smallest_rectangle, 0, G_N_ELEMENTS (rectangles));
   tcase_add_test (tests, test_pixel_shape_turns_with_the_picture);
@@ -252,11 +244,6 @@ make_suite (void)
   tcase_add_test (tests, test_boxes_are_clipped_or_dropped);
   tcase_add_loop_test (tests, test_refusal, 0, G_N_ELEMENTS (refusals));
   tcase_add_test (tests, test_intersection);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_CPU, add_tests)

@@ -476,17 +476,9 @@ GST_START_TEST (only_unix_time_reaches_the_json)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite;
-  TCase *tests;
-
-  if (gdl_device_is_cuda (test_device ()))
-    return NULL;
-  suite = suite_create ("heads");
-  tests = tcase_create ("results");
-  suite_add_tcase (suite, tests);
   tcase_add_loop_test (tests, tiles_give_each_object_once_and_whole, 0, 3);
   tcase_add_test (tests, tiles_keep_different_objects_apart);
   tcase_add_test (tests, tiles_join_masks_keypoints_maps_and_classes);
@@ -498,11 +490,6 @@ make_suite (void)
   tcase_add_test (tests, applications_get_masks_keypoints_and_parents);
   tcase_add_test (tests, the_mask_of_upstreams_yolo_decoder_is_read);
   tcase_add_test (tests, only_unix_time_reaches_the_json);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_CPU, add_tests)

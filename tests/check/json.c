@@ -305,17 +305,9 @@ GST_START_TEST (streams_meet_in_a_funnel)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite;
-  TCase *tests;
-
-  if (gdl_device_is_cuda (test_device ()))
-    return NULL;
-  suite = suite_create ("json");
-  tests = tcase_create ("dlpackjson");
-  suite_add_tcase (suite, tests);
   tcase_add_test (tests, a_line_has_every_field);
   tcase_add_test (tests, a_line_counts_the_frames_dropped_since_the_one_before);
   tcase_add_test (tests, inferred_says_whether_a_model_ran);
@@ -325,11 +317,6 @@ make_suite (void)
   tcase_add_test (tests, upstream_need_not_copy);
   tcase_add_test (tests, a_gap_passes_before_caps);
   tcase_add_loop_test (tests, streams_meet_in_a_funnel, 0, 2);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_CPU, add_tests)

@@ -93,25 +93,12 @@ GST_START_TEST (a_frame_that_is_composed_twice_has_its_points_in_both_places)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite;
-  TCase *tests;
-
-  if (gdl_device_is_cuda (test_device ()))
-    return NULL;
-  suite = suite_create ("keypoints");
-  tests = tcase_create ("keypoints");
-  suite_add_tcase (suite, tests);
   tcase_add_test (tests, a_pose_adds_only_entries_of_upstreams_types);
   tcase_add_test (tests, points_stay_with_objects_that_are_reordered_and_dropped);
   tcase_add_test (tests, a_frame_that_is_composed_twice_has_its_points_in_both_places);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_CPU, add_tests)

@@ -320,17 +320,9 @@ GST_START_TEST (long_lines_take_time_in_proportion)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite;
-  TCase *tests;
-
-  if (gdl_device_is_cuda (test_device ()))
-    return NULL;
-  suite = suite_create ("labels");
-  tests = tcase_create ("labels");
-  suite_add_tcase (suite, tests);
   tcase_add_test (tests, every_spelling_gives_the_same_labels);
   tcase_add_test (tests, names_stay_as_written);
   tcase_add_test (tests, a_class_without_a_name_has_its_number);
@@ -340,11 +332,6 @@ make_suite (void)
   tcase_add_test (tests, what_does_not_look_like_a_name_is_ambiguous);
   tcase_add_test (tests, names_of_real_sets_are_unambiguous);
   tcase_add_test (tests, long_lines_take_time_in_proportion);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_CPU, add_tests)

@@ -342,30 +342,22 @@ GST_START_TEST (a_segment_that_is_passed_over_is_counted)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite = suite_create ("live");
-  TCase *playing = tcase_create ("playing");
   TCase *timing = tcase_create ("timing");
 
-  suite_add_tcase (suite, playing);
-  tcase_add_checked_fixture (playing, set_up, tear_down);
-  tcase_add_test (playing, it_plays_before_its_camera_and_through_an_outage);
-  tcase_add_test (playing, it_goes_on_after_a_pause_and_refuses_to_seek);
-  tcase_add_test (playing, every_drop_is_told_downstream);
-  tcase_add_test (playing, a_running_source_keeps_its_properties);
-  tcase_add_test (playing, it_can_be_stopped_at_any_moment);
+  tcase_add_checked_fixture (tests, set_up, tear_down);
+  tcase_add_test (tests, it_plays_before_its_camera_and_through_an_outage);
+  tcase_add_test (tests, it_goes_on_after_a_pause_and_refuses_to_seek);
+  tcase_add_test (tests, every_drop_is_told_downstream);
+  tcase_add_test (tests, a_running_source_keeps_its_properties);
+  tcase_add_test (tests, it_can_be_stopped_at_any_moment);
   suite_add_tcase (suite, timing);
   tcase_add_test (timing, timestamps_follow_a_drifting_clock_overnight);
   tcase_add_test (timing, timestamps_only_increase);
   tcase_add_test (timing, a_playlist_is_played_evenly_and_stays_recent_overnight);
   tcase_add_test (timing, a_segment_that_is_passed_over_is_counted);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_BOTH, add_tests)

@@ -192,24 +192,15 @@ GST_START_TEST (a_mean_is_of_unit_vectors_and_passes_over_broken_ones)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite = suite_create ("matching");
-  TCase *tests = tcase_create ("matching");
-
-  suite_add_tcase (suite, tests);
   tcase_add_test (tests, distances_are_cosine_distances);
   tcase_add_test (tests, a_mean_is_of_unit_vectors_and_passes_over_broken_ones);
   if (!gdl_device_is_cuda (test_device ())) {
     tcase_add_test (tests, the_assignment_is_optimal);
     tcase_add_test (tests, rotated_boxes_overlap_by_the_points_that_they_share);
   }
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_BOTH, add_tests)

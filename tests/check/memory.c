@@ -395,13 +395,9 @@ GST_START_TEST (writable_planes_copy_only_a_shared_frame)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite = suite_create ("memory");
-  TCase *tests = tcase_create ("all");
-
-  suite_add_tcase (suite, tests);
   tcase_add_test (tests, import_and_export_keep_the_pointer_and_the_owner);
   tcase_add_test (tests, malformed_tensors_are_refused_and_deleted_once);
   tcase_add_test (tests, an_unknown_major_version_is_only_deleted);
@@ -417,11 +413,6 @@ make_suite (void)
   tcase_add_test (tests, writable_planes_copy_only_a_shared_frame);
   if (gdl_device_is_cuda (test_device ()))
     tcase_add_test (tests, a_host_pointer_is_not_taken_for_cuda_memory);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_BOTH, add_tests)

@@ -251,17 +251,9 @@ GST_START_TEST (frames_from_another_context_work_with_one_warning)
 GST_END_TEST
 #endif
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite;
-  TCase *tests;
-
-  if (!gdl_device_is_cuda (test_device ()))
-    return NULL;
-  suite = suite_create ("ordering");
-  tests = tcase_create ("all");
-  suite_add_tcase (suite, tests);
   tcase_add_checked_fixture (tests, set_up, tear_down);
   tcase_add_test (tests, export_makes_the_consumer_wait_for_a_late_producer);
   tcase_add_test (tests, preprocessing_waits_for_the_stream_of_a_late_frame);
@@ -271,11 +263,6 @@ make_suite (void)
 #if GDL_HAVE_CUDA
   tcase_add_test (tests, frames_from_another_context_work_with_one_warning);
 #endif
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_CUDA, add_tests)

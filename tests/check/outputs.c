@@ -232,19 +232,10 @@ GST_START_TEST (any_outputs_are_decoded_or_refused)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite = suite_create ("outputs");
-  TCase *tests = tcase_create ("heads");
-
-  suite_add_tcase (suite, tests);
   tcase_add_loop_test (tests, any_outputs_are_decoded_or_refused, 0, 4);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_BOTH, add_tests)

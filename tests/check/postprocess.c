@@ -513,13 +513,9 @@ GST_START_TEST (only_certain_heads_are_identified)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite = suite_create ("postprocess");
-  TCase *tests = tcase_create ("heads");
-
-  suite_add_tcase (suite, tests);
   tcase_add_loop_test (tests, classes_have_known_answers, 0, 3);
   tcase_add_loop_test (tests, random_classes_match_float64, 0, 4);
   tcase_add_loop_test (tests, crowded_boxes_match_the_reference, 0, 4);
@@ -531,11 +527,6 @@ make_suite (void)
   tcase_add_test (tests, boxes_are_clipped_or_dropped);
   tcase_add_test (tests, declarations_are_checked);
   tcase_add_test (tests, only_certain_heads_are_identified);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_BOTH, add_tests)

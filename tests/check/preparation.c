@@ -216,26 +216,17 @@ GST_START_TEST (starts_stops_and_seeks_meet_every_stage)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite;
-  TCase *tests;
-
-  if (gdl_device_is_cuda (test_device ()))
-    return NULL;
-  suite = suite_create ("preparation");
-  tests = tcase_create ("preparation");
   stamps_register ();
-  suite_add_tcase (suite, tests);
   tcase_add_loop_test (tests, each_fault_costs_only_its_own_change, 0, N_FAULTS);
   tcase_add_test (tests, starts_stops_and_seeks_meet_every_stage);
-  return suite;
 }
 
 int
 main (int argc, char **argv)
 {
   g_setenv ("GST_DLPACK_PREPARE_ON_CPU", "1", TRUE);
-  return stamps_main (argc, argv, make_suite);
+  return stamps_main (argc, argv, TEST_CPU, add_tests);
 }

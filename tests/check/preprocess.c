@@ -457,14 +457,11 @@ tear_down (void)
   gst_clear_caps (&all_formats);
 }
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
   const gint n_interpolations = GDL_INTERPOLATION_BICUBIC + 1;
-  Suite *suite = suite_create ("preprocess");
-  TCase *tests = tcase_create ("preprocess");
 
-  suite_add_tcase (suite, tests);
   tcase_add_checked_fixture (tests, set_up, tear_down);
   tcase_add_test (tests, test_mixed_batch);
   tcase_add_test (tests, test_few_taps_upright);
@@ -474,11 +471,6 @@ make_suite (void)
   tcase_add_loop_test (tests, test_ratios, 0, n_interpolations);
   if (gdl_device_is_cuda (test_device ()))
     tcase_add_test (tests, test_waits_for_the_frame);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_BOTH, add_tests)

@@ -76,23 +76,10 @@ GST_START_TEST (a_frame_that_is_polled_for_is_never_left_waiting)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite;
-  TCase *tests;
-
-  if (gdl_device_is_cuda (test_device ()))
-    return NULL;
-  suite = suite_create ("queue");
-  tests = tcase_create ("queue");
-  suite_add_tcase (suite, tests);
   tcase_add_test (tests, a_frame_that_is_polled_for_is_never_left_waiting);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_CPU, add_tests)

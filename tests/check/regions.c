@@ -110,25 +110,12 @@ GST_START_TEST (columns_are_those_of_the_picture_as_it_is_shown)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite;
-  TCase *tests;
-
-  if (gdl_device_is_cuda (test_device ()))
-    return NULL;
-  suite = suite_create ("regions");
-  tests = tcase_create ("all");
-  suite_add_tcase (suite, tests);
   tcase_add_test (tests, regions_are_clipped_or_skipped_and_counted);
   tcase_add_test (tests, regions_beyond_the_limit_are_counted);
   tcase_add_test (tests, columns_are_those_of_the_picture_as_it_is_shown);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_CPU, add_tests)

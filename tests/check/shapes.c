@@ -198,24 +198,15 @@ GST_START_TEST (an_object_has_a_line_for_its_id_and_one_for_its_best_class)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite = suite_create ("shapes");
-  TCase *tests = tcase_create ("all");
-
-  suite_add_tcase (suite, tests);
   tcase_add_test (tests, a_class_map_tints_its_cells_but_not_the_background);
   tcase_add_test (tests, a_mask_ends_where_its_bilinear_enlargement_is_a_half);
   tcase_add_test (tests, sure_keypoints_are_dots_with_a_limb_between_them);
   tcase_add_test (tests, a_rotated_box_turns_about_its_centre);
   tcase_add_test (tests, drawing_stays_inside_the_crop);
   tcase_add_test (tests, an_object_has_a_line_for_its_id_and_one_for_its_best_class);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_BOTH, add_tests)

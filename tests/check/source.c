@@ -21,27 +21,9 @@ static GstElement *source;
 static GstElement *sink;
 
 static void
-make_clip (void)
-{
-  g_autoptr (GstElement) writer = gst_parse_launch (
-      "videotestsrc num-buffers=30 ! video/x-raw,width=160,height=144,framerate=10/1 "
-      "! vp8enc deadline=1 keyframe-max-dist=10 ! webmmux ! filesink name=file",
-      NULL);
-  g_autoptr (GstElement) file = gst_bin_get_by_name (GST_BIN (writer), "file");
-  g_autoptr (GstBus) bus = gst_element_get_bus (writer);
-
-  g_close (g_file_open_tmp ("dlpack-XXXXXX.webm", &clip, NULL), NULL);
-  g_object_set (file, "location", clip, NULL);
-  gst_element_set_state (writer, GST_STATE_PLAYING);
-  g_autoptr (GstMessage) end = gst_bus_timed_pop_filtered (bus, PATIENCE, GST_MESSAGE_EOS);
-  fail_unless (end != NULL);
-  gst_element_set_state (writer, GST_STATE_NULL);
-}
-
-static void
 set_up (void)
 {
-  make_clip ();
+  clip = test_make_clip ("num-buffers=" G_STRINGIFY (FRAMES), 10, "keyframe-max-dist=10");
   pipeline = gst_parse_launch (
       "dlpackurisrc name=source ! appsink name=sink sync=false max-buffers=2", NULL);
   source = gst_bin_get_by_name (GST_BIN (pipeline), "source");
@@ -238,27 +220,19 @@ GST_START_TEST (surfaces_cover_what_the_allocation_query_leaves_out)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite = suite_create ("source");
-  TCase *playing = tcase_create ("playing");
   TCase *counting = tcase_create ("counting");
 
-  suite_add_tcase (suite, playing);
-  tcase_add_checked_fixture (playing, set_up, tear_down);
-  tcase_add_test (playing, it_seeks_when_paused_and_after_the_end);
-  tcase_add_test (playing, it_starts_again_from_ready_and_from_null);
-  tcase_add_test (playing, it_can_be_stopped_while_it_starts);
-  tcase_add_test (playing, a_failure_does_not_spoil_the_next_start);
-  tcase_add_test (playing, streams_join_and_leave_a_shared_decoder_at_any_time);
+  tcase_add_checked_fixture (tests, set_up, tear_down);
+  tcase_add_test (tests, it_seeks_when_paused_and_after_the_end);
+  tcase_add_test (tests, it_starts_again_from_ready_and_from_null);
+  tcase_add_test (tests, it_can_be_stopped_while_it_starts);
+  tcase_add_test (tests, a_failure_does_not_spoil_the_next_start);
+  tcase_add_test (tests, streams_join_and_leave_a_shared_decoder_at_any_time);
   suite_add_tcase (suite, counting);
   tcase_add_test (counting, surfaces_cover_what_the_allocation_query_leaves_out);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_BOTH, add_tests)

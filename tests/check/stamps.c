@@ -338,7 +338,7 @@ fail_on_warning (const gchar *domain, GLogLevelFlags level, const gchar *text, g
 }
 
 int
-stamps_main (int argc, char **argv, Suite *(*make_suite) (void))
+stamps_main (int argc, char **argv, TestDevices devices, TestAddFunc add_tests)
 {
   GList *tracers;
   int status;
@@ -346,7 +346,7 @@ stamps_main (int argc, char **argv, Suite *(*make_suite) (void))
   /* The tracer's one lock would order all threads, and so hide their races. */
   if (!UNDER_TSAN)
     g_setenv ("GST_TRACERS", "leaks", FALSE);
-  status = test_main (argc, argv, make_suite);
+  status = test_main (argc, argv, devices, add_tests);
   /* A failed test leaves pipelines running, which GStreamer would wait for at exit. */
   if (status != EXIT_SUCCESS) {
     (void)fflush (NULL);

@@ -41,4 +41,4 @@ guint stamps_count_loads (void);
 guint stamps_count_open (void);
 
 /* As test_main(), and it also fails where GStreamer's leak tracer finds anything at the end. */
-int stamps_main (int argc, char **argv, Suite *(*make_suite) (void));
+int stamps_main (int argc, char **argv, TestDevices devices, TestAddFunc add_tests);

@@ -276,17 +276,9 @@ GST_START_TEST (a_reader_that_has_started_refuses_every_property)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite;
-  TCase *tests;
-
-  if (gdl_device_is_cuda (test_device ()))
-    return NULL;
-  suite = suite_create ("streams");
-  tests = tcase_create ("streams");
-  suite_add_tcase (suite, tests);
   tcase_add_test (tests, a_sink_that_fills_up_while_it_is_set_playing_does_not_hang_the_caller);
   tcase_add_test (tests, the_frames_before_an_error_are_delivered_while_other_branches_go_on);
   tcase_add_test (tests, a_source_bin_that_fails_delivers_what_it_holds);
@@ -294,11 +286,6 @@ make_suite (void)
                        N_PLACES);
   tcase_add_test (tests, each_part_of_a_file_counts_as_open_and_a_live_source_does_not);
   tcase_add_test (tests, a_reader_that_has_started_refuses_every_property);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_CPU, add_tests)

@@ -7,6 +7,8 @@
 
 #include "device/kernel.h"
 
+#include <glib/gstdio.h>
+
 #define EXIT_SKIPPED 77
 
 extern const guint8 gdl_fatbin_support[];
@@ -20,10 +22,12 @@ test_device (void)
 }
 
 int
-test_main (int argc, char **argv, Suite *(*make_suite) (void))
+test_main (int argc, char **argv, TestDevices devices, TestAddFunc add_tests)
 {
   g_autoptr (GError) error = NULL;
+  g_autofree gchar *name = g_path_get_basename (argv[0]);
   Suite *suite;
+  TCase *tests;
 
   /* A CUDA context does not survive fork(). */
   g_setenv ("CK_FORK", "no", TRUE);
@@ -39,11 +43,14 @@ test_main (int argc, char **argv, Suite *(*make_suite) (void))
     g_print ("No device: %s\n", error->message);
     return g_getenv ("GST_DLPACK_REQUIRE_GPU") ? EXIT_FAILURE : EXIT_SKIPPED;
   }
-  suite = make_suite ();
-  if (!suite) {
+  if (!(devices & (gdl_device_is_cuda (device) ? TEST_CUDA : TEST_CPU))) {
     g_print ("Nothing to test on %s\n", gdl_device_get_name (device));
     return EXIT_SKIPPED;
   }
+  suite = suite_create (name);
+  tests = tcase_create (name);
+  suite_add_tcase (suite, tests);
+  add_tests (suite, tests);
   return gst_check_run_suite (suite, argv[0], __FILE__) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
@@ -78,4 +85,25 @@ test_get_stat (GstElement *element, const gchar *name)
   g_object_get (element, "stats", &stats, NULL);
   fail_unless (gst_structure_get_uint64 (stats, name, &value));
   return value;
+}
+
+gchar *
+test_make_clip (const gchar *source, guint frame_rate, const gchar *encoder)
+{
+  g_autofree gchar *description =
+      g_strdup_printf ("videotestsrc %s ! video/x-raw,width=160,height=144,framerate=%u/1 "
+                       "! vp8enc deadline=1 %s ! webmmux ! filesink name=file",
+                       source, frame_rate, encoder);
+  g_autoptr (GstElement) writer = gst_parse_launch (description, NULL);
+  g_autoptr (GstElement) file = gst_bin_get_by_name (GST_BIN (writer), "file");
+  g_autoptr (GstBus) bus = gst_element_get_bus (writer);
+  gchar *path;
+
+  g_close (g_file_open_tmp ("dlpack-XXXXXX.webm", &path, NULL), NULL);
+  g_object_set (file, "location", path, NULL);
+  gst_element_set_state (writer, GST_STATE_PLAYING);
+  g_autoptr (GstMessage) end = gst_bus_timed_pop_filtered (bus, 60 * GST_SECOND, GST_MESSAGE_EOS);
+  fail_unless (end != NULL);
+  gst_element_set_state (writer, GST_STATE_NULL);
+  return path;
 }

@@ -146,23 +146,14 @@ GST_START_TEST (a_late_tensor_is_waited_for_and_so_is_its_frame)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite = suite_create ("tovideo");
-  TCase *tests = tcase_create ("all");
-
-  suite_add_tcase (suite, tests);
   tcase_add_test (tests, caps_come_first_and_again_only_for_a_new_size);
   tcase_add_test (tests, a_silent_source_passes_its_gap_and_can_begin_later);
   tcase_add_test (tests, it_asks_for_tensors_and_reuses_its_frames);
   if (gdl_device_is_cuda (test_device ()))
     tcase_add_test (tests, a_late_tensor_is_waited_for_and_so_is_its_frame);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_BOTH, add_tests)

@@ -504,17 +504,9 @@ GST_START_TEST (queries_and_gaps_pass_through)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite;
-  TCase *tests;
-
-  if (gdl_device_is_cuda (test_device ()))
-    return NULL;
-  suite = suite_create ("track");
-  tests = tcase_create ("track");
-  suite_add_tcase (suite, tests);
   tcase_add_test (tests, bars_that_differ_only_in_rotation_keep_their_ids_as_they_turn);
   tcase_add_test (tests, a_carried_bar_goes_on_turning);
   tcase_add_test (tests, crossing_objects_keep_their_ids);
@@ -532,11 +524,6 @@ make_suite (void)
   tcase_add_test (tests, a_shared_buffer_keeps_its_detections_and_its_memory);
   tcase_add_test (tests, a_crowd_with_absurd_boxes_among_it);
   tcase_add_test (tests, queries_and_gaps_pass_through);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_CPU, add_tests)

@@ -191,13 +191,9 @@ GST_START_TEST (an_objects_tensor_lives_as_long_as_any_copy)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite = suite_create ("versions");
-  TCase *tests = tcase_create ("versions");
-
-  suite_add_tcase (suite, tests);
   tcase_add_loop_test (tests, the_level_follows_pulls_and_drops, 0, 2);
   tcase_add_test (tests, a_flush_empties_the_level);
   tcase_add_test (tests, a_prerolled_buffer_cannot_be_pulled_and_does_not_count);
@@ -205,11 +201,6 @@ make_suite (void)
   tcase_add_test (tests, our_tensors_survive_any_copy);
   tcase_add_test (tests, stock_tensors_survive_our_copies_in_their_order);
   tcase_add_test (tests, an_objects_tensor_lives_as_long_as_any_copy);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_BOTH, add_tests)

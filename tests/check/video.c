@@ -100,26 +100,13 @@ GST_START_TEST (test_orientation_outlasts_other_tags_and_caps)
 }
 GST_END_TEST
 
-static Suite *
-make_suite (void)
+static void
+add_tests (Suite *suite, TCase *tests)
 {
-  Suite *suite;
-  TCase *tests;
-
-  if (gdl_device_is_cuda (test_device ()))
-    return NULL;
-  suite = suite_create ("video");
-  tests = tcase_create ("video");
-  suite_add_tcase (suite, tests);
   tcase_add_loop_test (tests, test_colorimetry, 0, G_N_ELEMENTS (colours));
   tcase_add_loop_test (tests, test_bad_override, 0, G_N_ELEMENTS (bad_overrides));
   tcase_add_test (tests, test_unsupported_format);
   tcase_add_test (tests, test_orientation_outlasts_other_tags_and_caps);
-  return suite;
 }
 
-int
-main (int argc, char **argv)
-{
-  return test_main (argc, argv, make_suite);
-}
+TEST_MAIN (TEST_CPU, add_tests)
