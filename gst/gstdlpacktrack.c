@@ -12,8 +12,6 @@
 #include "meta/weak.h"
 #include "track/tracking.h"
 
-#define CAPS "video/x-raw(ANY); application/x-dlpack"
-
 G_DECLARE_FINAL_TYPE (GstDLPackTrack, gst_dlpack_track, GST, DLPACK_TRACK, GstDLPackFilter)
 
 struct _GstDLPackTrack {
@@ -129,8 +127,7 @@ gst_dlpack_track_class_init (GstDLPackTrackClass *klass)
       .classification = "Filter/Analyzer/Video",
       .description =
           "Gives detections ids that stay from frame to frame, by their motion and any embeddings",
-      .sink_caps = CAPS,
-      .src_caps = CAPS,
+      .sink_caps = "video/x-raw(ANY); application/x-dlpack",
   };
   GstDLPackFilterClass *filter_class = &klass->parent_class;
 
@@ -168,8 +165,4 @@ gst_dlpack_track_class_init (GstDLPackTrackClass *klass)
 static void
 gst_dlpack_track_init (GstDLPackTrack *self)
 {
-  const GstPadFlags proxy = GST_PAD_FLAG_PROXY_CAPS | GST_PAD_FLAG_PROXY_ALLOCATION;
-
-  GST_OBJECT_FLAG_SET (self->parent.sinkpad, proxy);
-  GST_OBJECT_FLAG_SET (self->parent.srcpad, proxy);
 }

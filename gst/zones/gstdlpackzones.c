@@ -13,8 +13,6 @@
 #include "meta/marks.h"
 #include "zones/counting.h"
 
-#define CAPS "video/x-raw(ANY); application/x-dlpack"
-
 /* Some trackers give an id only once they have followed an object for a while. */
 #define MOST_UNTRACKED_FRAMES 60
 
@@ -194,12 +192,6 @@ sink_event (GstDLPackFilter *filter, GstEvent *event)
   return gst_pad_event_default (filter->sinkpad, GST_OBJECT (filter), event);
 }
 
-static gboolean
-answer_query (GstDLPackFilter *filter, GstPad *pad, GstQuery *query)
-{
-  return gst_pad_query_default (pad, GST_OBJECT (filter), query);
-}
-
 /* What was checked is what is used, even if the file changes again at once. */
 static gboolean
 check_property (GstDLPackFilter *filter, GParamSpec *spec, const GValue *value, GError **error)
@@ -253,8 +245,7 @@ gst_dlpack_zones_class_init (GstDLPackZonesClass *klass)
       .classification = "Filter/Analyzer/Video",
       .description =
           "Reports and counts tracks that enter, stay in and leave zones, or cross lines",
-      .sink_caps = CAPS,
-      .src_caps = CAPS,
+      .sink_caps = "video/x-raw(ANY); application/x-dlpack",
   };
   GstDLPackFilterClass *filter_class = &klass->parent_class;
 
@@ -264,7 +255,6 @@ gst_dlpack_zones_class_init (GstDLPackZonesClass *klass)
   filter_class->check_property = check_property;
   filter_class->transform = transform;
   filter_class->sink_event = sink_event;
-  filter_class->query = answer_query;
   gdl_filter_class_setup (filter_class, &details);
   gdl_class_add_field (
       klass, offsetof (GstDLPackZones, zones),
@@ -289,8 +279,4 @@ gst_dlpack_zones_class_init (GstDLPackZonesClass *klass)
 static void
 gst_dlpack_zones_init (GstDLPackZones *self)
 {
-  const GstPadFlags proxy = GST_PAD_FLAG_PROXY_CAPS | GST_PAD_FLAG_PROXY_ALLOCATION;
-
-  GST_OBJECT_FLAG_SET (self->parent.sinkpad, proxy);
-  GST_OBJECT_FLAG_SET (self->parent.srcpad, proxy);
 }
