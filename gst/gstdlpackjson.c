@@ -11,6 +11,7 @@
 #include "common/events.h"
 #include "common/report.h"
 #include "meta/json.h"
+#include "meta/relations.h"
 #include "meta/zone-events.h"
 
 typedef enum {
@@ -74,9 +75,8 @@ get_stream_name (GstDLPackJson *self)
 static gboolean
 write_line (GstDLPackJson *self, GstBuffer *buffer)
 {
-  const GstVideoCropMeta *crop = gst_buffer_get_video_crop_meta (buffer);
   GdlJsonFrame frame = self->frame;
-  GdlRect picture = {0, 0, self->parent.width, self->parent.height};
+  GdlRect picture;
   gboolean is_wanted;
   Only only;
 
@@ -92,8 +92,7 @@ write_line (GstDLPackJson *self, GstBuffer *buffer)
     return FALSE;
 
   /* The line must be the same whether upstream cropped the pixels or only said where to. */
-  if (crop)
-    picture = (GdlRect){crop->x, crop->y, crop->width, crop->height};
+  picture = gdl_buffer_find_picture (buffer, self->parent.width, self->parent.height);
   gdl_annotations_read (self->annotations, buffer);
   if (picture.width > 0 && picture.height > 0)
     gdl_annotations_clip (self->annotations, picture);

@@ -60,8 +60,8 @@ needs_code (gunichar character)
   return character < 0x20 || character == 0x85 || character == 0x2028 || character == 0x2029;
 }
 
-static void
-append_string (GString *line, const gchar *text)
+void
+gdl_json_append_string (GString *line, const gchar *text)
 {
   g_autofree gchar *mended = g_utf8_validate (text, -1, NULL) ? NULL : g_utf8_make_valid (text, -1);
 
@@ -84,7 +84,7 @@ static void
 open_labelled (GString *line, gboolean is_first, const gchar *label, gint class_id, gfloat score)
 {
   g_string_append (line, is_first ? "{\"label\":" : ",{\"label\":");
-  append_string (line, label);
+  gdl_json_append_string (line, label);
   if (class_id >= 0)
     append_unsigned (line, ",\"class_id\":", class_id);
   append_float (line, ",\"score\":", MEASURE, score);
@@ -161,7 +161,7 @@ append_legend (GString *line, const gchar *const *labels)
     if (!labels[id])
       continue;
     g_string_append_printf (line, "%s\"%u\":", is_first ? "" : ",", id);
-    append_string (line, labels[id]);
+    gdl_json_append_string (line, labels[id]);
     is_first = FALSE;
   }
   g_string_append_c (line, '}');
@@ -292,7 +292,7 @@ append_object (GString *line, const GdlJsonFrame *frame, const GdlAnnotations *a
     append_float (line, ",\"rotation\":", MEASURE, object->rotation);
   if (object->is_tracked) {
     append_unsigned (line, ",\"track\":", object->track);
-    gdl_zone_results_append_zones (annotations->zones, object->track, line, append_string);
+    gdl_zone_results_append_zones (annotations->zones, object->track, line);
   }
   if (parent >= 0)
     append_unsigned (line, ",\"parent\":", parent);
@@ -320,7 +320,7 @@ void
 gdl_json_append_line (GString *line, const GdlJsonFrame *frame, const GdlAnnotations *annotations)
 {
   g_string_append (line, "{\"stream\":");
-  append_string (line, frame->stream);
+  gdl_json_append_string (line, frame->stream);
   append_unsigned (line, ",\"frame\":", frame->index);
   append_if_known (line, ",\"pts_ns\":", GST_CLOCK_TIME_IS_VALID (frame->pts), frame->pts);
   append_time (line, frame->time);
@@ -338,7 +338,7 @@ gdl_json_append_line (GString *line, const GdlJsonFrame *frame, const GdlAnnotat
   append_mask (line, &annotations->class_map);
   append_depth (line, annotations->depth);
   append_embedding (line, annotations->embedding);
-  gdl_zone_results_append_events (annotations->zones, line, append_string);
+  gdl_zone_results_append_events (annotations->zones, line);
   g_string_append (line, "}\n");
 }
 
@@ -347,9 +347,9 @@ gdl_json_append_events (GString *line, const gchar *stream, GstClockTime time,
                         const GdlZoneResults *zones)
 {
   g_string_append (line, "{\"stream\":");
-  append_string (line, stream);
+  gdl_json_append_string (line, stream);
   append_time (line, time);
   g_string_append (line, ",\"objects\":[]");
-  gdl_zone_results_append_events (zones, line, append_string);
+  gdl_zone_results_append_events (zones, line);
   g_string_append (line, "}\n");
 }

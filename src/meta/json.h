@@ -19,6 +19,9 @@ typedef struct {
 /* The buffer's `timestamp/x-unix` reference timestamp, for GdlJsonFrame.time. */
 GstClockTime gdl_json_get_time (GstBuffer *buffer);
 
+/* In quotation marks, and as valid UTF-8. */
+void gdl_json_append_string (GString *line, const gchar *text);
+
 /* Appends one line, with its newline. It is valid UTF-8 and valid JSON, whatever the names hold.
  * It downloads embeddings and depth maps. */
 void gdl_json_append_line (GString *line, const GdlJsonFrame *frame,

@@ -78,3 +78,21 @@ gdl_transform_point (GQuark type, gconstpointer how, gfloat *x, gfloat *y)
 #endif
   return GST_META_TRANSFORM_IS_COPY (type);
 }
+
+GdlRect
+gdl_buffer_find_picture (GstBuffer *buffer, gint width, gint height)
+{
+  const GstVideoCropMeta *crop = gst_buffer_get_video_crop_meta (buffer);
+
+  return crop ? (GdlRect){crop->x, crop->y, crop->width, crop->height}
+              : (GdlRect){0, 0, width, height};
+}
+
+void
+gdl_array_take_structure (GValue *array, GstStructure *structure)
+{
+  GValue item = G_VALUE_INIT;
+
+  g_value_take_boxed (g_value_init (&item, GST_TYPE_STRUCTURE), structure);
+  gst_value_array_append_and_take_value (array, &item);
+}

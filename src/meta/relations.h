@@ -15,6 +15,13 @@ GstAnalyticsRelationMeta *gdl_relations_ensure (GstBuffer *buffer, guint n_entri
 void gdl_relate (const GstAnalyticsMtd *a, const GstAnalyticsMtd *b);
 void gdl_relate_as_part (const GstAnalyticsMtd *whole, const GstAnalyticsMtd *part);
 
+/* The picture among @buffer's pixels, in which its boxes are. @width and @height are from the caps,
+ * which with crop metadata give only the crop's size. */
+GdlRect gdl_buffer_find_picture (GstBuffer *buffer, gint width, gint height);
+
+/* Appends @structure, which it takes, to a GST_TYPE_ARRAY. */
+void gdl_array_take_structure (GValue *array, GstStructure *structure);
+
 /* The tags of a meta that holds positions in the picture. */
 const gchar **gdl_position_tags (void);
 

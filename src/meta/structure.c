@@ -10,16 +10,6 @@
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackmeta", "Results on buffers")
 
-/* Takes @structure. */
-static void
-append (GValue *array, GstStructure *structure)
-{
-  GValue item = G_VALUE_INIT;
-
-  g_value_take_boxed (g_value_init (&item, GST_TYPE_STRUCTURE), structure);
-  gst_value_array_append_and_take_value (array, &item);
-}
-
 static GstStructure *
 labelled (const gchar *kind, const gchar *label, gint class_id, gfloat score)
 {
@@ -47,7 +37,8 @@ set_classes (GstStructure *parent, const GArray *classes, guint first, guint cou
   for (guint i = first; i < first + count; i++) {
     const GdlClass *found = &g_array_index (classes, GdlClass, i);
 
-    append (&array, labelled ("class", found->label, found->class_id, found->score));
+    gdl_array_take_structure (&array,
+                              labelled ("class", found->label, found->class_id, found->score));
   }
   gst_structure_take_value (parent, "classes", &array);
 }
@@ -69,9 +60,9 @@ set_tensors (GstStructure *parent, GstAnalyticsRelationMeta *meta, guint object)
         tensor->id && tensor->data ? gdl_tensor_get_memory (tensor, &error) : NULL;
 
     if (memory)
-      append (&array,
-              gst_structure_new ("tensor", "name", G_TYPE_STRING, g_quark_to_string (tensor->id),
-                                 "memory", GST_TYPE_MEMORY, memory, NULL));
+      gdl_array_take_structure (&array, gst_structure_new ("tensor", "name", G_TYPE_STRING,
+                                                           g_quark_to_string (tensor->id), "memory",
+                                                           GST_TYPE_MEMORY, memory, NULL));
     else if (error)
       GST_WARNING ("an object's tensor is left out: %s", error->message);
   }
@@ -87,8 +78,9 @@ set_keypoints (GstStructure *parent, const GArray *keypoints, guint first, guint
   for (guint i = first; i < first + count; i++) {
     const GdlKeypoint *point = &g_array_index (keypoints, GdlKeypoint, i);
 
-    append (&array, gst_structure_new ("keypoint", "x", G_TYPE_FLOAT, point->x, "y", G_TYPE_FLOAT,
-                                       point->y, "score", G_TYPE_FLOAT, point->score, NULL));
+    gdl_array_take_structure (&array, gst_structure_new ("keypoint", "x", G_TYPE_FLOAT, point->x,
+                                                         "y", G_TYPE_FLOAT, point->y, "score",
+                                                         G_TYPE_FLOAT, point->score, NULL));
   }
   gst_structure_take_value (parent, "keypoints", &array);
 }
@@ -126,8 +118,8 @@ set_legend (GstStructure *parent, const gchar *const *labels)
   gst_value_array_init (&array, 0);
   for (gint id = 0; id < GDL_MASK_IDS; id++)
     if (labels[id])
-      append (&array, gst_structure_new ("class", "id", G_TYPE_INT, id, "label", G_TYPE_STRING,
-                                         labels[id], NULL));
+      gdl_array_take_structure (&array, gst_structure_new ("class", "id", G_TYPE_INT, id, "label",
+                                                           G_TYPE_STRING, labels[id], NULL));
   gst_structure_take_value (parent, "labels", &array);
 }
 
@@ -198,7 +190,7 @@ gst_dlpack_buffer_get_results (GstBuffer *buffer)
       gst_structure_new ("dlpack-results", "inferred", G_TYPE_BOOLEAN, annotations->inferred, NULL);
   gst_value_array_init (&objects, annotations->objects->len);
   for (guint i = 0; i < annotations->objects->len; i++)
-    append (
+    gdl_array_take_structure (
         &objects,
         describe_object (annotations, &g_array_index (annotations->objects, GdlObject, i), buffer));
   gst_structure_take_value (results, "objects", &objects);

@@ -5,6 +5,7 @@
 
 #include "meta/zone-events.h"
 
+#include "meta/json.h"
 #include "meta/relations.h"
 
 #define EXITS "dlpack-exits"
@@ -145,16 +146,16 @@ has_duration (const GdlZoneEvent *event)
 }
 
 static void
-append_event (const GdlZoneEvent *event, GString *line, GdlAppendStringFunc append_string)
+append_event (const GdlZoneEvent *event, GString *line)
 {
   const gchar *direction = names[event->type].direction;
 
   g_string_append_printf (line, "{\"type\":\"%s\",\"name\":", names[event->type].type);
-  append_string (line, event->name);
+  gdl_json_append_string (line, event->name);
   if (direction)
     g_string_append_printf (line, ",\"direction\":\"%s\"", direction);
   g_string_append_printf (line, ",\"track\":%" G_GUINT64_FORMAT ",\"label\":", event->track);
-  append_string (line, event->label);
+  gdl_json_append_string (line, event->label);
   g_string_append_printf (line, ",\"count\":%" G_GUINT64_FORMAT, event->count);
   if (!direction)
     g_string_append_printf (line, ",\"inside\":%u", event->inside);
@@ -164,8 +165,7 @@ append_event (const GdlZoneEvent *event, GString *line, GdlAppendStringFunc appe
 }
 
 void
-gdl_zone_results_append_events (const GdlZoneResults *results, GString *line,
-                                GdlAppendStringFunc append_string)
+gdl_zone_results_append_events (const GdlZoneResults *results, GString *line)
 {
   const gsize start = line->len;
 
@@ -175,15 +175,14 @@ gdl_zone_results_append_events (const GdlZoneResults *results, GString *line,
     if (event->is_announced)
       continue;
     g_string_append (line, line->len == start ? ",\"events\":[" : ",");
-    append_event (event, line, append_string);
+    append_event (event, line);
   }
   if (line->len > start)
     g_string_append_c (line, ']');
 }
 
 void
-gdl_zone_results_append_zones (const GdlZoneResults *results, guint64 track, GString *line,
-                               GdlAppendStringFunc append_string)
+gdl_zone_results_append_zones (const GdlZoneResults *results, guint64 track, GString *line)
 {
   const gsize start = line->len;
 
@@ -193,7 +192,7 @@ gdl_zone_results_append_zones (const GdlZoneResults *results, guint64 track, GSt
     if (member->track != track)
       continue;
     g_string_append (line, line->len == start ? ",\"zones\":[" : ",");
-    append_string (line, member->zone);
+    gdl_json_append_string (line, member->zone);
   }
   if (line->len > start)
     g_string_append_c (line, ']');
@@ -234,16 +233,6 @@ describe_counts (const GdlZoneCounts *zone)
   return fields;
 }
 
-/* Takes @structure. */
-static void
-append_structure (GValue *array, GstStructure *structure)
-{
-  GValue item = G_VALUE_INIT;
-
-  g_value_take_boxed (g_value_init (&item, GST_TYPE_STRUCTURE), structure);
-  gst_value_array_append_and_take_value (array, &item);
-}
-
 void
 gdl_zone_results_describe (const GdlZoneResults *results, GstStructure *frame)
 {
@@ -253,12 +242,13 @@ gdl_zone_results_describe (const GdlZoneResults *results, GstStructure *frame)
     return;
   gst_value_array_init (&events, results->events->len);
   for (guint i = 0; i < results->events->len; i++)
-    append_structure (&events, describe_event (&g_array_index (results->events, GdlZoneEvent, i)));
+    gdl_array_take_structure (&events,
+                              describe_event (&g_array_index (results->events, GdlZoneEvent, i)));
   gst_structure_take_value (frame, "events", &events);
   gst_value_array_init (&counts, results->counts->len);
   for (guint i = 0; i < results->counts->len; i++)
-    append_structure (&counts,
-                      describe_counts (&g_array_index (results->counts, GdlZoneCounts, i)));
+    gdl_array_take_structure (&counts,
+                              describe_counts (&g_array_index (results->counts, GdlZoneCounts, i)));
   gst_structure_take_value (frame, "counts", &counts);
 }
 

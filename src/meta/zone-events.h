@@ -70,11 +70,8 @@ const GdlZoneResults *gdl_event_get_exits (GstEvent *event);
 guint gdl_zone_results_count_events (const GdlZoneResults *results);
 
 /* These append `,"events":[...]` and `,"zones":[...]`, where there are any. */
-typedef void (*GdlAppendStringFunc) (GString *line, const gchar *text);
-void gdl_zone_results_append_events (const GdlZoneResults *results, GString *line,
-                                     GdlAppendStringFunc append_string);
-void gdl_zone_results_append_zones (const GdlZoneResults *results, guint64 track, GString *line,
-                                    GdlAppendStringFunc append_string);
+void gdl_zone_results_append_events (const GdlZoneResults *results, GString *line);
+void gdl_zone_results_append_zones (const GdlZoneResults *results, guint64 track, GString *line);
 
 /* These set a frame's `events` and `counts`, and an object's `zones`, as
  * gst_dlpack_buffer_get_results() gives them. */

@@ -11,7 +11,6 @@
 #include "meta/tensors.h"
 #include "meta/weak.h"
 
-#include <gst/video/video.h>
 #include <math.h>
 
 /* Keeps a box's corners, and their differences, within a gint. */
@@ -239,16 +238,6 @@ to_rect (GdlBox box)
   return (GdlRect){x, y, to_pixel (box.right) - x, to_pixel (box.bottom) - y};
 }
 
-/* Boxes are in the buffer's pixels, and with crop metadata the caps give only the crop's size. */
-static GdlRect
-find_picture (const GdlTracking *tracking, GstBuffer *buffer)
-{
-  const GstVideoCropMeta *crop = gst_buffer_get_video_crop_meta (buffer);
-
-  return crop ? (GdlRect){crop->x, crop->y, crop->width, crop->height}
-              : (GdlRect){0, 0, tracking->width, tracking->height};
-}
-
 static void
 write_carried (GstAnalyticsRelationMeta *meta, const GdlObservation *carried, GdlRect frame)
 {
@@ -279,7 +268,7 @@ write_tracks (GdlTracking *tracking, GstBuffer *buffer, guint first_carried)
                  &g_array_index (observations, GdlObservation, i));
   for (guint i = first_carried; i < observations->len; i++)
     write_carried (meta, &g_array_index (observations, GdlObservation, i),
-                   find_picture (tracking, buffer));
+                   gdl_buffer_find_picture (buffer, tracking->width, tracking->height));
 }
 
 /* An object that the detector misses for a moment must stay blurred, and stay in its zones. */
@@ -317,7 +306,7 @@ gdl_tracking_process (GdlTracking *tracking, const GdlTrackOptions *options, Gst
   read_detections (tracking, buffer, options->remember > 0);
   take_weak_boxes (tracking, buffer);
   first_carried = tracking->observations->len;
-  placed.picture = find_picture (tracking, buffer);
+  placed.picture = gdl_buffer_find_picture (buffer, tracking->width, tracking->height);
   is_tracked = gdl_tracker_update (tracking->tracker, &placed, running_time,
                                    missing & GDL_MISSING_BOXES, tracking->observations, error);
   g_ptr_array_set_size (tracking->embeddings, 0);

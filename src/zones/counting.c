@@ -69,9 +69,7 @@ to_buffer (const View *view, GdlPoint point)
 static View
 find_view (const GdlCountingOptions *options, GstBuffer *buffer)
 {
-  const GstVideoCropMeta *crop = gst_buffer_get_video_crop_meta (buffer);
-  View view = {crop ? (GdlRect){crop->x, crop->y, crop->width, crop->height}
-                    : (GdlRect){0, 0, options->width, options->height}};
+  View view = {gdl_buffer_find_picture (buffer, options->width, options->height)};
 
   if (view.picture.width > 0)
     view.turn = gdl_turn_of (options->orientation);

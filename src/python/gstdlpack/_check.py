@@ -16,10 +16,9 @@ from typing import NamedTuple
 from . import _library, _native
 from ._description import quote
 from ._errors import PipelineError
-from ._messages import say
+from ._messages import FAILED, MISUSED, say
 from ._pipeline import Pipeline
 
-_FAULTY, _MISUSED = 1, 2
 # The values of cudaVideoCodec, for the codecs that are given to the GPU.
 _CODECS = {"H.264": 4, "HEVC": 8, "VP8": 9, "VP9": 10, "AV1": 11, "MPEG-1": 0, "MPEG-2": 1}
 _CHROMA_420 = 1
@@ -225,11 +224,11 @@ def _findings() -> Iterator[Finding]:
 def main(words: Sequence[str]) -> int:
     if words:
         say("error: --check takes no other argument.")
-        return _MISUSED
+        return MISUSED
     status = 0
     for finding in _findings():
         print(f"{finding.subject + ':':14}{finding.text}", flush=True)
         if finding.remedy:
             print(f"{'':14}{'needed' if finding.is_fault else 'to get it'}: {finding.remedy}")
-        status = _FAULTY if finding.is_fault else status
+        status = FAILED if finding.is_fault else status
     return status

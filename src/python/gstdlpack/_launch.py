@@ -13,10 +13,9 @@ from collections.abc import Sequence
 
 from . import _library
 from ._errors import PipelineError, PipelineWarning
-from ._messages import say
+from ._messages import FAILED, MISUSED, SIGNALLED, say
 from ._pipeline import Message, Pipeline
 
-_FAILED, _MISUSED, _SIGNALLED = 1, 2, 128
 # Of gst-launch-1.0's. What -q and -e ask for is always done.
 _OPTION = re.compile(r"-[qem]+|--quiet|--eos-on-shutdown|--messages")
 _QUOTED_OR_SPACE = re.compile(r'("(?:\\.|[^"\\])*")| ')
@@ -57,10 +56,10 @@ def _run(pipeline: Pipeline) -> int:
         with pipeline:
             pipeline.wait()
     except KeyboardInterrupt:
-        return _SIGNALLED + received[0]
+        return SIGNALLED + received[0]
     except PipelineError as error:
         say(f"error: {error}")
-        return _FAILED
+        return FAILED
     return 0
 
 
@@ -70,7 +69,7 @@ def main(words: Sequence[str]) -> int:
     prints = any(re.fullmatch(r"-\w*m\w*|--messages", each) for each in options)
     if not words or words[0].startswith("-"):
         say("error: --launch takes only -m and a description, such as: videotestsrc ! fakesink")
-        return _MISUSED
+        return MISUSED
     warnings.simplefilter("always", PipelineWarning)
     warnings.showwarning = _warn  # type: ignore[assignment]
     try:
@@ -79,7 +78,7 @@ def main(words: Sequence[str]) -> int:
         say(f"error: {error}")
         if _library.HAS_PRIVATE_GSTREAMER and "no element" in str(error):
             say("--inspect lists this wheel's elements. The source build has the system's.")
-        return _MISUSED
+        return MISUSED
     return _run(pipeline)
 
 
@@ -95,4 +94,4 @@ def inspect(words: Sequence[str]) -> int:
         os.execvp(program, [program, *words])
     except OSError as error:
         say(f"error: Cannot run {program}: {error.strerror}. Install gstreamer1.0-tools.")
-        return _MISUSED
+        return MISUSED

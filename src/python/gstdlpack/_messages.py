@@ -10,6 +10,9 @@ from collections.abc import Iterable, Mapping
 
 from ._inputs import without_password
 
+# The command's exit statuses. A signal's number is added to the last.
+FAILED, MISUSED, SIGNALLED = 1, 2, 128
+
 # Mistyped ones too. The example in the advice on passwords is none of the user's.
 _URI = re.compile(r"\b[a-z][a-z0-9+.-]*(?::/+|//)(?!/|user:password@)\S*[^\s'\"`.,:;)]", re.I)
 # What stands in quotes, what a Python model has raised, and a list of a model's labels.

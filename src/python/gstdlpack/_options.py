@@ -14,7 +14,6 @@ from . import __version__, _inputs, _outputs
 from ._messages import hide_secrets
 from ._settings import FOR_ALL_MODELS, properties_of
 
-MISUSED = 2
 OVERLAY = "overlay-"
 SNAPSHOTS_MEGABYTES = 1000
 # The options that --config cannot hold.

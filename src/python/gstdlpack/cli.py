@@ -21,8 +21,8 @@ from ._errors import Error, PipelineWarning
 from ._inference import Inference
 from ._inputs import Input
 from ._lines import Lines
-from ._messages import Translator, say
-from ._options import MISUSED, parser
+from ._messages import FAILED, MISUSED, SIGNALLED, Translator, say
+from ._options import parser
 from ._parts import Job
 from ._plan import Plan
 from ._service import Service
@@ -33,7 +33,6 @@ __all__ = ["main", "parser"]
 _Handler: TypeAlias = Callable[[int, FrameType | None], None] | int
 _Runs: TypeAlias = list[tuple[Inference, list[Input]]]
 
-_FAILED, _SIGNALLED = 1, 128
 # Each takes the rest of the command line as its own.
 _OTHER_JOBS: dict[str, Callable[[list[str]], int]] = {
     "--check": _check.main,
@@ -113,7 +112,7 @@ def _work(command: Command, runs: _Runs, jobs: dict[Input, Job], service: Servic
 def _conclude(command: Command) -> int:
     error = command.lines.error
     if isinstance(error, BrokenPipeError):
-        return _SIGNALLED + signal.SIGPIPE
+        return SIGNALLED + signal.SIGPIPE
     if error:
         say(
             f"error: Cannot write the JSON lines: {error}."
@@ -124,10 +123,10 @@ def _conclude(command: Command) -> int:
         say(words)
     # A signal is a service's usual end, and must not hide that events were lost.
     if isinstance(error, Error) or command.lines.n_unsaved:
-        return _FAILED
+        return FAILED
     if command.signal:
-        return _SIGNALLED + command.signal
-    return _FAILED if command.failed or error else 0
+        return SIGNALLED + command.signal
+    return FAILED if command.failed or error else 0
 
 
 def _finish(
