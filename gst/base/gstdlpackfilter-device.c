@@ -52,19 +52,12 @@ gdl_filter_open_device (GstDLPackFilter *filter, GError **error)
   return TRUE;
 }
 
-/* Whether the peer of @pad has a CUDA context, and on another GPU than @device. */
 static gboolean
 uses_another_gpu (GstPad *pad, GdlDevice *device)
 {
-  g_autoptr (GstQuery) query = gst_query_new_context ("gst.cuda.context");
-  GstContext *context = NULL;
-  guint index;
+  const gint index = gdl_pad_get_peer_gpu (pad);
 
-  if (gst_pad_peer_query (pad, query))
-    gst_query_parse_context (query, &context);
-  return context &&
-         gst_structure_get_uint (gst_context_get_structure (context), "cuda-device-id", &index) &&
-         (gint)index != gdl_device_to_dl (device).device_id;
+  return index >= 0 && index != gdl_device_to_dl (device).device_id;
 }
 
 static gboolean

@@ -153,6 +153,21 @@ gdl_pad_list_linked (GstPad *pad)
   return found;
 }
 
+gint
+gdl_pad_get_peer_gpu (GstPad *pad)
+{
+  g_autoptr (GstQuery) query = gst_query_new_context ("gst.cuda.context");
+  GstContext *context = NULL;
+  guint index;
+
+  if (gst_pad_peer_query (pad, query))
+    gst_query_parse_context (query, &context);
+  if (!context ||
+      !gst_structure_get_uint (gst_context_get_structure (context), "cuda-device-id", &index))
+    return -1;
+  return (gint)index;
+}
+
 gboolean
 gdl_upstream_is_live (GstPad *sinkpad)
 {

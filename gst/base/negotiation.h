@@ -42,6 +42,9 @@ const gchar *gdl_find_download_reason (GstPad *srcpad, GstCaps *caps);
  * those of bins. The array holds references. */
 GPtrArray *gdl_pad_list_linked (GstPad *pad);
 
+/* The index of the GPU whose CUDA context the peer of @pad has, or -1. */
+gint gdl_pad_get_peer_gpu (GstPad *pad);
+
 /* Whether the source upstream of @sinkpad is live. */
 gboolean gdl_upstream_is_live (GstPad *sinkpad);
 

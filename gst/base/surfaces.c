@@ -75,7 +75,7 @@ may_carry_surfaces (GstPad *pad)
 
   if (!caps)
     return gst_caps_can_intersect (template, video);
-  return gst_caps_features_contains (gst_caps_get_features (caps, 0), GDL_CUDA_MEMORY_FEATURE);
+  return gst_caps_features_contains (gst_caps_get_features (caps, 0), GDL_CUDA_FEATURE);
 }
 
 static gboolean

@@ -5,8 +5,7 @@
 #pragma once
 
 #include "decode/nvdec.h"
-
-#define GDL_CUDA_MEMORY_FEATURE "memory:CUDAMemory"
+#include "tensor/cuda-frame.h"
 
 /* What the stock decoders add to downstream's minimum: one for the frame being pushed, and one that
  * they never export, so that they can always decode and copy. */

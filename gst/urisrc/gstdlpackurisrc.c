@@ -11,6 +11,7 @@
 
 #include "urisrc/gstdlpackurisrc.h"
 
+#include "base/negotiation.h"
 #include "common/events.h"
 #include "common/param-spec.h"
 #include "common/property.h"
@@ -110,22 +111,6 @@ answer_query (GstPad *pad, GstObject *parent, GstQuery *query)
          gst_pad_query_default (pad, parent, query);
 }
 
-/* `cuda:N` where the elements downstream have settled on a GPU, and otherwise NULL. */
-static gchar *
-ask_downstream_for_device (GstDLPackUriSrc *self)
-{
-  g_autoptr (GstQuery) query = gst_query_new_context ("gst.cuda.context");
-  GstContext *context = NULL;
-  guint index;
-
-  if (gst_pad_peer_query (self->src, query))
-    gst_query_parse_context (query, &context);
-  if (!context ||
-      !gst_structure_get_uint (gst_context_get_structure (context), "cuda-device-id", &index))
-    return NULL;
-  return g_strdup_printf ("cuda:%u", index);
-}
-
 static gboolean
 open_device (GstDLPackUriSrc *self, GError **error)
 {
@@ -134,8 +119,8 @@ open_device (GstDLPackUriSrc *self, GError **error)
   self->device = NULL;
   GST_OBJECT_UNLOCK (self);
 
-  g_autofree gchar *downstream =
-      g_strcmp0 (choice, "auto") ? NULL : ask_downstream_for_device (self);
+  const gint gpu = g_strcmp0 (choice, "auto") ? -1 : gdl_pad_get_peer_gpu (self->src);
+  g_autofree gchar *downstream = gpu >= 0 ? g_strdup_printf ("cuda:%d", gpu) : NULL;
   g_autofree gchar *reason = NULL;
   GdlDevice *device = gdl_device_choose (downstream ? downstream : choice, &reason, error);
   if (!device)

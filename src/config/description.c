@@ -70,16 +70,15 @@ merge (GdlSettings *settings, GdlSettings *lower)
   gdl_settings_fill (settings, lower);
 }
 
-static GdlDescription *
-read_files (GdlSettings *settings, gboolean will_run, GError **error)
+GdlDescription *
+gdl_description_new (GdlSettings *settings, gboolean will_run, GError **error)
 {
   g_autoptr (GdlDescription) description = g_new0 (GdlDescription, 1);
   GdlModelFiles *files = description->files = g_new0 (GdlModelFiles, 1);
   const gchar *model = gdl_settings_get_string (settings, "model");
 
   description->bundled = gdl_config_new ();
-  if (will_run ? !gdl_model_files_find (files, model, error)
-               : !gdl_model_files_find_for_preprocessing (files, model, error))
+  if (!gdl_model_files_find (files, model, will_run, error))
     return NULL;
   GST_INFO ("the model is %s, with the .modelinfo file %s and the configuration in %s",
             files->model, files->modelinfo ? files->modelinfo : "(none)",
@@ -96,18 +95,6 @@ read_files (GdlSettings *settings, gboolean will_run, GError **error)
       (will_run && !gdl_description_read_prompts (description, settings, error)))
     return NULL;
   return g_steal_pointer (&description);
-}
-
-GdlDescription *
-gdl_description_new (GdlSettings *settings, GError **error)
-{
-  return read_files (settings, TRUE, error);
-}
-
-GdlDescription *
-gdl_description_new_for_preprocessing (GdlSettings *settings, GError **error)
-{
-  return read_files (settings, FALSE, error);
 }
 
 void

@@ -15,12 +15,9 @@ typedef struct {
 } GdlModelFiles;
 
 /* files.c: fills the zeroed @files, and fetches a model on the hub. Whether a file exists is for
- * its runtime to say. */
-gboolean gdl_model_files_find (GdlModelFiles *files, const gchar *model, GError **error);
-
-/* The same, for a model that will not run, whose folder needs no safetensors. */
-gboolean gdl_model_files_find_for_preprocessing (GdlModelFiles *files, const gchar *model,
-                                                 GError **error);
+ * its runtime to say. The folder of a model that will not run needs no safetensors. */
+gboolean gdl_model_files_find (GdlModelFiles *files, const gchar *stated, gboolean will_run,
+                               GError **error);
 
 typedef struct {
   GdlModelFiles *files;
@@ -35,11 +32,7 @@ typedef struct {
 
 /* Reads the files around the `model` of @settings, so that their faults show before a slow load,
  * and adds the .modelinfo file's own keys to @settings. It may wait for a download. */
-GdlDescription *gdl_description_new (GdlSettings *settings, GError **error);
-
-/* The same, for a model that will not run. */
-GdlDescription *gdl_description_new_for_preprocessing (GdlSettings *settings, GError **error);
-
+GdlDescription *gdl_description_new (GdlSettings *settings, gboolean will_run, GError **error);
 void gdl_description_free (GdlDescription *description);
 
 /* prompts.c: reads the file that `prompts` names, if any. Its texts become the bundled labels. */

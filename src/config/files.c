@@ -133,8 +133,8 @@ fetch (const gchar *name, gboolean will_run, GError **error)
   return python ? python->fetch (&host, name, will_run, error) : NULL;
 }
 
-static gboolean
-find_files (GdlModelFiles *files, const gchar *stated, gboolean will_run, GError **error)
+gboolean
+gdl_model_files_find (GdlModelFiles *files, const gchar *stated, gboolean will_run, GError **error)
 {
   g_autofree gchar *model =
       g_str_has_prefix (stated, "hf://") ? fetch (stated, will_run, error) : g_strdup (stated);
@@ -150,16 +150,4 @@ find_files (GdlModelFiles *files, const gchar *stated, gboolean will_run, GError
   if (!files->modelinfo && is_folder)
     files->modelinfo = find_file (model, "model.modelinfo");
   return TRUE;
-}
-
-gboolean
-gdl_model_files_find (GdlModelFiles *files, const gchar *model, GError **error)
-{
-  return find_files (files, model, TRUE, error);
-}
-
-gboolean
-gdl_model_files_find_for_preprocessing (GdlModelFiles *files, const gchar *model, GError **error)
-{
-  return find_files (files, model, FALSE, error);
 }

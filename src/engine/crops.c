@@ -5,6 +5,7 @@
 
 #include "engine/crops.h"
 
+#include "common/text.h"
 #include "meta/tensors.h"
 
 #include <gst/analytics/analytics.h>
@@ -32,14 +33,8 @@ parse_tiles (GdlCropper *cropper, const gchar *text, GError **error)
 gboolean
 gdl_regions_parse (const gchar *text, GStrv *labels, GError **error)
 {
-  g_auto (GStrv) words = g_strsplit (text, ",", -1);
-  g_autoptr (GStrvBuilder) builder = g_strv_builder_new ();
-
-  for (gchar **word = words; *word; word++)
-    if (*g_strstrip (*word))
-      g_strv_builder_add (builder, *word);
   g_strfreev (*labels);
-  *labels = g_strv_builder_end (builder);
+  *labels = gdl_text_split (text);
   if (!**labels)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "regions is '%s'. Give labels with commas between them, or *.", text);

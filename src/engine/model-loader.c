@@ -66,7 +66,7 @@ static GdlRuntime *
 find_runtime (const gchar *model, GError **error)
 {
   GdlModelFiles files = {0};
-  GdlRuntime *runtime = gdl_model_files_find (&files, model, error)
+  GdlRuntime *runtime = gdl_model_files_find (&files, model, TRUE, error)
                             ? gdl_runtime_find (files.model, NULL, error)
                             : NULL;
 

@@ -79,7 +79,7 @@ open_model (GdlSetup *setup, GError **error)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "There is no model. Set model to a .onnx, .pt2 or .pt file, a Hugging Face "
                      "folder, hf://OWNER/NAME, or file.py:callable.");
-  setup->description = gdl_description_new (setup->settings, error);
+  setup->description = gdl_description_new (setup->settings, TRUE, error);
   if (!setup->description || !load_model (setup, error) ||
       !gdl_description_complete (setup->description, setup->settings, setup->model,
                                  gdl_binding_get_picture_input (setup->binding), &setup->labels,

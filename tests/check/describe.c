@@ -65,7 +65,7 @@ settle (const gchar *const *properties)
     if (!gdl_settings_set_text (settings, GDL_SETTINGS_DESCRIBED, properties[0], properties[1],
                                 &error))
       return g_strdup (error->message);
-  description = gdl_description_new (settings, &error);
+  description = gdl_description_new (settings, TRUE, &error);
   if (!description ||
       !gdl_description_complete (description, settings, &model, &input, &labels, &error) ||
       !gdl_preprocess_config_settle (&config, settings, &input, &error)) {

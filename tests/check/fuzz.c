@@ -98,7 +98,7 @@ describe (const gchar *folder, Kind kind, const gchar *text, GError **error)
   gdl_settings_set_text (settings, GDL_SETTINGS_PREPROCESS, "height", "64", NULL);
   if (kind == SETTINGS && !type_settings (settings, text, error))
     return FALSE;
-  description = gdl_description_new (settings, error);
+  description = gdl_description_new (settings, TRUE, error);
   if (!description ||
       !gdl_description_complete (description, settings, &model, &input, &labels, error))
     return FALSE;

@@ -119,8 +119,7 @@ explain_copy (GdlDecodeBin *self)
 static void
 set_output_caps (GdlDecodeBin *self, GstCaps *caps)
 {
-  gboolean on_gpu =
-      gst_caps_features_contains (gst_caps_get_features (caps, 0), GDL_CUDA_MEMORY_FEATURE);
+  gboolean on_gpu = gst_caps_features_contains (gst_caps_get_features (caps, 0), GDL_CUDA_FEATURE);
 
   self->copy_kind = on_gpu ? GDL_COPY_DEVICE : self->converter ? GDL_COPY_HOST : GDL_COPY_DOWNLOAD;
   GST_INFO ("'%s' is given as %" GST_PTR_FORMAT, self->source->name, caps);

@@ -8,8 +8,8 @@
 #include "urisrc/source.h"
 #include "video/video.h"
 
-#define GDL_DECODED_CAPS                                                         \
-  GST_VIDEO_CAPS_MAKE_WITH_FEATURES (GDL_CUDA_MEMORY_FEATURE, GDL_VIDEO_FORMATS) \
+#define GDL_DECODED_CAPS                                                  \
+  GST_VIDEO_CAPS_MAKE_WITH_FEATURES (GDL_CUDA_FEATURE, GDL_VIDEO_FORMATS) \
   "; " GST_VIDEO_CAPS_MAKE (GDL_VIDEO_FORMATS)
 
 /* A bin with the pads `sink` and `src`, and no thread of its own. It gives GDL_DECODED_CAPS. */

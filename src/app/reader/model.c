@@ -51,7 +51,7 @@ settle (GdlTransform *transform, GdlSettings *settings, GdlDevice *device, GdlCo
 {
   static const GdlModelInfo undeclared_model = {0};
   static const GdlTensorInfo undeclared_input = {.name = "image", .ndim = -1};
-  g_autoptr (GdlDescription) description = gdl_description_new_for_preprocessing (settings, error);
+  g_autoptr (GdlDescription) description = gdl_description_new (settings, FALSE, error);
   g_autoptr (GdlInstance) instance = NULL;
   g_autoptr (GdlBinding) binding = NULL;
   g_autoptr (GdlLabels) labels = NULL;
