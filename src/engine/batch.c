@@ -108,7 +108,7 @@ gdl_batch_get_only_rows (GdlBatchRunner *runner, const GdlRequest *request)
     return (guint)fixed;
   return model->keeps_one_shape
              ? gdl_instance_choose_rows (runner->instance, 1, request->max_batch, FALSE, FALSE)
-             : 0;
+             : runner->instance->only_rows;
 }
 
 static guint

@@ -41,8 +41,9 @@ typedef struct {
   GdlWarmUp warm_up;
   GdlTensorInfo input; /* of the largest batch */
   gboolean keeps_tensors;
-  guint most_rows; /* 0 for no limit of its own */
-  guint n_cores;   /* its share of the CPU; 0 where it has no share of its own */
+  guint most_rows;     /* 0 for no limit of its own */
+  gboolean is_interim; /* it pads every batch to @most_rows, until one with all sizes is open */
+  guint n_cores;       /* its share of the CPU; 0 where it has no share of its own */
 } GdlInstanceOptions;
 
 /* One loaded copy of a model, and its workers. */
@@ -159,6 +160,9 @@ void gdl_workers_reject (GdlWorkers *workers, GdlVerdict verdict, const GError *
 /* variant.c. The scheduler that is to run @request, which it is fitted to. @leader (nullable) is
  * where the request before it, of the same frame, has gone. */
 GdlScheduler *gdl_engine_route (GdlEngine *engine, GdlRequest *request, GdlScheduler *leader);
+
+/* As gdl_client_prepare(). */
+gboolean gdl_engine_prepare (GdlEngine *engine, const GdlRequest *request);
 
 /* For a request that has been routed before and is not waiting. Takes a reference of its own. */
 void gdl_engine_reroute (GdlEngine *engine, GdlRequest *request);

@@ -281,6 +281,14 @@ gdl_client_count_members (const GdlClient *client)
   return (guint)g_atomic_int_get (&client->engine->n_members);
 }
 
+gboolean
+gdl_client_prepare (GdlClient *client, const GdlRequest *request)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&client->engine->lock);
+
+  return gdl_engine_prepare (client->engine, request);
+}
+
 GdlWorker *
 gdl_client_submit (GdlClient *client, const GPtrArray *requests)
 {

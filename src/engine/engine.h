@@ -26,6 +26,9 @@ GdlInstance *gdl_client_get_instance (const GdlClient *client);
 /* The clients of its engine, and those that are joining it. */
 guint gdl_client_count_members (const GdlClient *client);
 
+/* Has the model prepared for the likes of @request, which is not run. TRUE while that loads. */
+gboolean gdl_client_prepare (GdlClient *client, const GdlRequest *request);
+
 typedef struct GdlWorker GdlWorker;
 
 /* One frame's requests. Takes references of its own. Usually NULL: for a live frame that is sure to

@@ -328,6 +328,8 @@ gdl_instance_choose_rows (GdlInstance *instance, guint n_frames, guint limit, gb
   const guint bucket = MIN (gdl_round_up_rows (n_frames), limit);
   const guint kept_rows = (guint)g_atomic_int_get (&instance->kept_rows);
 
+  if (instance->only_rows > 0)
+    return instance->only_rows;
   /* An element with a smaller limit than the first shares its size. The back end refuses more. */
   if (instance->info->keeps_one_shape)
     return n_frames <= kept_rows ? kept_rows : limit;
@@ -345,7 +347,8 @@ gdl_instance_warm_up_smaller_batches (GdlInstance *instance, const GdlTensorInfo
 {
   GdlTensorInfo smaller = *input;
 
-  if (instance->info->keeps_one_shape || find_transient_input (instance, input))
+  if (instance->info->keeps_one_shape || instance->only_rows > 0 ||
+      find_transient_input (instance, input))
     return;
   /* A size that fails here says why when a real batch has it. */
   for (guint rows = 1;

@@ -30,6 +30,8 @@ struct GdlInstance {
   GCond turn_ended;
   guint64 turns_taken, turns_ended;
 
+  guint only_rows; /* what every batch is padded to, or 0; constant once it has workers */
+
   /* For the batch whose turn it is; not used on the host. */
   GPtrArray *transient_inputs;
   guint eager_rows, avoidable_padding;

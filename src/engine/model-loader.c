@@ -17,6 +17,8 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpackengine", "Batching and running models")
 /* How long stopping waits for the user's code, or for a download. */
 #define PATIENCE_MICROSECONDS G_TIME_SPAN_SECOND
 
+#define POLL_MICROSECONDS (10 * G_TIME_SPAN_MILLISECOND)
+
 /* Frames that a change has held up come in a burst after it. */
 #define MICROSECONDS_TO_CATCH_UP G_TIME_SPAN_SECOND
 
@@ -144,7 +146,30 @@ make_batch (const GdlProcessor *processor, const GdlRequest *request, const GdlM
 }
 
 static gboolean
-try_model (GdlProcessor *processor, const GdlModelUse *use, GError **error)
+is_still_wanted (GdlModelLoader *loader)
+{
+  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&loader->lock);
+
+  return !loader->wanted && !loader->is_stopped;
+}
+
+/* The old model is prepared, and cameras that it keeps up with may be too many for the new one as
+ * given. Files can wait for it themselves. */
+static gboolean
+await_preparation (GdlModelLoader *loader, GdlProcessor *processor, GstBuffer *frame,
+                   const GdlModelUse *use, GError **error)
+{
+  g_autoptr (GdlRequest) request =
+      gdl_processor_prepare_trial (processor, frame, &use->demands, error);
+
+  while (request && is_still_wanted (loader) &&
+         gdl_client_prepare (processor->setup->client, request))
+    g_usleep (POLL_MICROSECONDS);
+  return request != NULL;
+}
+
+static gboolean
+try_model (GdlModelLoader *loader, GdlProcessor *processor, const GdlModelUse *use, GError **error)
 {
   const GdlFraming *framing = &processor->setup->config.framing;
   g_autoptr (GPtrArray) alone = g_ptr_array_new (), batch = NULL;
@@ -179,15 +204,8 @@ try_model (GdlProcessor *processor, const GdlModelUse *use, GError **error)
   }
   if (batch->len > 1)
     run (processor, batch);
-  return gdl_permissions_check_outcome (request, error);
-}
-
-static gboolean
-is_still_wanted (GdlModelLoader *loader)
-{
-  g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&loader->lock);
-
-  return !loader->wanted && !loader->is_stopped;
+  return gdl_permissions_check_outcome (request, error) &&
+         (!request->is_live || await_preparation (loader, processor, frame, use, error));
 }
 
 static void
@@ -221,7 +239,7 @@ load (GdlModelLoader *loader, const GdlSettings *settings, const GdlModelUse *us
   set_may_never_end (loader, may_never_end (model));
   processor =
       gdl_processor_new (settings, loader->device, TRUE, loader->name, loader->counter, &error);
-  if (processor && is_still_wanted (loader) && try_model (processor, use, &error))
+  if (processor && is_still_wanted (loader) && try_model (loader, processor, use, &error))
     processor = offer (loader, processor);
   GST_INFO ("The next model of %s, %s: %s", loader->name, model, error ? error->message : "loaded");
   if (error && is_still_wanted (loader))

@@ -124,6 +124,12 @@ begin_work (GdlWorkers *workers, GdlInstance *instance)
     if (scheduler->is_awaited)
       gdl_engine_start_thread (scheduler->engine, load_reference, workers);
   }
+  if (workers->options.is_interim) {
+    instance->only_rows = workers->options.most_rows;
+  } else if (scheduler->workers[0].options.is_interim) {
+    scheduler->workers[0].is_retired = TRUE;
+    g_cond_broadcast (&scheduler->workers[0].due);
+  }
   workers->instance = instance;
   scheduler->backlog = 0;
   gdl_workers_start (workers);
@@ -305,7 +311,8 @@ choose_instance (const GdlWorkers *workers, const GdlRequest *request, GdlInstan
   if (n_plain == 0) {
     options->warm_up = GDL_WARM_UP_ALL;
     options->input.shape[0] = request->max_batch;
-    return scheduler->backlog >= BACKLOG_FOR_LARGER_BATCHES || request->instances > 1;
+    return scheduler->backlog >= BACKLOG_FOR_LARGER_BATCHES || request->instances > 1 ||
+           workers->options.is_interim;
   }
   if (n_plain < request->instances && !scheduler->engine->runs_user_code)
     return TRUE;

@@ -24,6 +24,10 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpackengine", "Batching and running models")
 #define MOST_SIZES_COUNTED 64
 #define MOST_SIZES_LOADED 4
 
+/* With so many cameras, the model as given may not keep up for the seconds that each size of batch
+ * takes to warm up. */
+#define STREAMS_WORTH_AN_INTERIM 8
+
 /* Each time, the model is loaded again. */
 #define MOST_FINDINGS_OF_LARGE_STEPS 3
 
@@ -39,6 +43,7 @@ struct GdlVariant {
   GdlInstanceOptions options;
   const gchar *fingerprint;
   guint max_batch, max_batch_as_given;
+  guint interim_rows; /* a frame of each live stream; 0 where they are few */
   gboolean is_awaited, is_started;
 
   guint n_pictures;   /* until then */
@@ -94,16 +99,22 @@ try_changes (GdlVariant *variant, GdlChanges changes)
   if (!(changes & GDL_CHANGE_BATCH) && given->n_inputs > 0 && given->inputs[0].shape[0] > 0) {
     options.input.shape[0] = given->inputs[0].shape[0];
     options.most_rows = 0;
+  } else if (!variant->scheduler->is_awaited &&
+             MIN (variant->interim_rows, rows) >= STREAMS_WORTH_AN_INTERIM) {
+    options.is_interim = TRUE;
+    options.warm_up = GDL_WARM_UP_LARGEST;
+    options.input.shape[0] = options.most_rows = MIN (variant->interim_rows, rows);
   }
   gdl_scheduler_add_instance (variant->scheduler, &options, NULL);
 }
 
 /* A camera cannot wait for the first run of a size, so all that it may need are run ahead. More
- * cameras than that get a further instance. */
+ * cameras than that get a further instance. Many cameras first get one size, in which all fit. */
 static void
 start (GdlVariant *variant, const GdlRequest *request, gboolean is_awaited)
 {
   const guint n_members = (guint)g_atomic_int_get (&variant->engine->n_members);
+  const GdlInstance *given = variant->engine->instance;
 
   variant->is_started = TRUE;
   variant->is_awaited = is_awaited;
@@ -116,6 +127,9 @@ start (GdlVariant *variant, const GdlRequest *request, gboolean is_awaited)
       .keeps_tensors = request->keep_tensors,
       .most_rows = request->is_live && !request->is_crop ? gdl_round_up_rows (2 * n_members) : 0,
   };
+  if (variant->options.most_rows > 0 && !request->keep_tensors &&
+      gdl_device_is_cuda (given->device) && given->info->is_cheap_to_repeat)
+    variant->interim_rows = gdl_round_up_rows (n_members);
   try_changes (variant, variant->allowed);
 }
 
@@ -170,7 +184,8 @@ count_sizes_loaded (const GdlEngine *engine)
 static gboolean
 is_ready (GdlScheduler *scheduler)
 {
-  return scheduler->workers[0].instance &&
+  /* An interim instance is retired only for one that is open. */
+  return (scheduler->workers[0].instance || scheduler->workers[0].is_retired) &&
          (gdl_model_check_has_passed (scheduler->model_check) ||
           ((!scheduler->is_awaited || scheduler->has_delivered) &&
            scheduler->queue.n_waiting == 0 && gdl_scheduler_count_running (scheduler) == 0));
@@ -245,6 +260,17 @@ gdl_engine_route (GdlEngine *engine, GdlRequest *request, GdlScheduler *leader)
                            ? request->permissions.max_batch
                            : request->max_batch_as_given;
   return scheduler;
+}
+
+gboolean
+gdl_engine_prepare (GdlEngine *engine, const GdlRequest *request)
+{
+  const GdlChanges changes = request->permissions.changes & ~GDL_CHANGE_FUSE;
+  GdlVariant *variant = changes ? choose_variant (engine, request, changes) : NULL;
+
+  if (variant && !variant->is_started)
+    start (variant, request, FALSE);
+  return variant && variant->scheduler && variant->scheduler->workers[0].is_loading;
 }
 
 void

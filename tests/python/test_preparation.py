@@ -2,6 +2,7 @@
 # The right values are those of the file as it was saved, one frame at a time, on the CPU.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
+import itertools
 import json
 import time
 from typing import NamedTuple
@@ -191,6 +192,44 @@ def test_raw_tensors_are_batched_in_their_own_precision(device, network, setting
     for frames in rounds[0], rounds[-1]:
         logits = np.concatenate([frame.tensors["output"].numpy() for frame in frames])
         np.testing.assert_allclose(logits, logits_of(model, pictures(8)), atol=1e-4)
+
+
+def test_a_live_stream_changes_to_a_model_that_is_prepared(device, network, tmp_path):
+    first, second = network.save(), Network(tmp_path / "second.onnx").save()
+    with gstdlpack.Pipeline(describe(first, device, "", "is-live=true")) as pipeline:
+        (frame,), deadline = pictures(1), time.monotonic() + 120
+        pipeline.push(frame)
+        pipeline.pull(timeout=60)
+        pipeline.set("infer", "model", second)
+        while descriptions_of(pipeline)[-1]["model"] != str(second):
+            assert time.monotonic() < deadline
+            pipeline.push(frame)
+            result = pipeline.pull(timeout=60)
+        assert descriptions_of(pipeline)[-1]["precision"] == "float16"
+    assert Run([result], [], {}, []).scores == pytest.approx(scores_of(second, [frame]), abs=0.02)
+
+
+@pytest.mark.gpu
+def test_many_cameras_get_one_size_of_batch_first_and_then_all(network):
+    model, frames, n_streams = network.save(), pictures(40), 10
+    one = describe(model, "cuda", "leaky=no", "is-live=true name=in{0}") + " name=out{0}"
+    text = " ".join(one.replace("=infer", "=infer{0}").format(i) for i in range(n_streams))
+    expected, deadline, n_rounds_left = scores_of(model, frames), time.monotonic() + 120, 10
+    with gstdlpack.Pipeline(text) as pipeline:
+        for start in itertools.count():
+            chosen = {f"out{i}": (start + i) % len(frames) for i in range(n_streams)}
+            for i, index in enumerate(chosen.values()):
+                pipeline.push(frames[index], source=f"in{i}")
+            results = [pipeline.pull(timeout=60) for _ in chosen]
+            right = expected[[chosen[each.sink] for each in results]]
+            assert Run(results, [], {}, []).scores == pytest.approx(right, abs=0.02)
+            prepared = [each for each in descriptions_of(pipeline) if each["changes"]]
+            n_rounds_left -= bool(prepared) and not prepared[-1]["pending"]
+            if not n_rounds_left:
+                break
+            assert time.monotonic() < deadline
+    assert prepared[0]["pending"] and prepared[0]["precision"] == "float16"
+    assert (prepared[-1]["precision"], prepared[-1]["instances"]) == ("float16", 1)
 
 
 def test_a_live_stream_runs_on_the_model_as_given_meanwhile(device, network):
