@@ -158,7 +158,8 @@ gdl_infer_follow_model (GstDLPackInfer *self, const GdlEntry *entry)
   GdlProcessor *old = self->finisher;
 
   self->is_preparing_change &= old->model_state.is_pending;
-  if (self->is_preparing_change)
+  /* Only a frame that has run can tell that the preparation is over. */
+  if (self->is_preparing_change && entry->requests && entry->requests->len > 0)
     gdl_model_change_prolong ();
   if (entry->client == old->setup->client)
     return;

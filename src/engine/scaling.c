@@ -310,7 +310,9 @@ choose_instance (const GdlWorkers *workers, const GdlRequest *request, GdlInstan
 
   if (n_plain == 0) {
     options->warm_up = GDL_WARM_UP_ALL;
-    options->input.shape[0] = request->max_batch;
+    if (workers->options.is_interim && 2 * workers->options.most_rows < request->max_batch)
+      options->most_rows = 2 * workers->options.most_rows;
+    options->input.shape[0] = options->most_rows > 0 ? options->most_rows : request->max_batch;
     return scheduler->backlog >= BACKLOG_FOR_LARGER_BATCHES || request->instances > 1 ||
            workers->options.is_interim;
   }

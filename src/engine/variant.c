@@ -180,13 +180,17 @@ count_sizes_loaded (const GdlEngine *engine)
 }
 
 /* While every frame is compared, a scheduler is slower than the model as given. So it gets one
- * frame at a time. */
+ * frame at a time. So does an interim instance whose batches the batch check is limiting. */
 static gboolean
 is_ready (GdlScheduler *scheduler)
 {
+  const GdlWorkers *first = scheduler->workers;
+  const gboolean pads_in_vain = first->options.is_interim && !first->is_retired &&
+                                gdl_batch_check_get_limit (scheduler->batch_check) != G_MAXUINT;
+
   /* An interim instance is retired only for one that is open. */
-  return (scheduler->workers[0].instance || scheduler->workers[0].is_retired) &&
-         (gdl_model_check_has_passed (scheduler->model_check) ||
+  return (first->instance || first->is_retired) &&
+         ((gdl_model_check_has_passed (scheduler->model_check) && !pads_in_vain) ||
           ((!scheduler->is_awaited || scheduler->has_delivered) &&
            scheduler->queue.n_waiting == 0 && gdl_scheduler_count_running (scheduler) == 0));
 }
