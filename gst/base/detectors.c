@@ -324,16 +324,22 @@ check_reader (GstPad *sinkpad, gconstpointer replaced, const GdlProcessor *repla
   g_autoptr (GstElement) element = gst_pad_get_parent_element (sinkpad);
   const gchar *type = element ? G_OBJECT_TYPE_NAME (element) : "";
   const gboolean is_for_regions = g_str_equal (type, "GstDLPackInfer");
+  const gboolean is_tracker = g_str_equal (type, "GstDLPackTrack");
   g_autoptr (GdlDetectors) before = NULL, after = NULL;
   g_autofree gchar *text = NULL;
 
   if (is_for_regions || g_str_equal (type, "GstDLPackOverlay"))
     g_object_get (element, is_for_regions ? "regions" : "blur", &text, NULL);
-  if (!text)
+  if (!text && !is_tracker)
     return TRUE;
   before = gdl_detectors_find (sinkpad, is_for_regions);
   after = find_with (sinkpad, is_for_regions, replaced, replacement);
-  return !check_text (before, text, NULL) || check_text (after, text, error);
+  if (before->n_detectors > 0 && after->n_detectors == 0 && !after->has_others)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "It finds no boxes, which %s needs. Use a detector, or set postprocess in its "
+                     ".modelinfo if this is one.",
+                     GST_OBJECT_NAME (element));
+  return !text || !check_text (before, text, NULL) || check_text (after, text, error);
 }
 
 gboolean

@@ -1,6 +1,7 @@
 # Setting `model` while playing.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
+import ctypes
 import itertools
 import math
 import os
@@ -163,6 +164,17 @@ def test_a_model_must_have_the_labels_that_are_named_downstream(device, named, t
             assert [bool(each.classes) for each in frame.objects] == [False, True]
 
 
+@pytest.mark.parametrize("reader", ["dlpacktrack", "dlpackinfer regions=*", "dlpackoverlay blur=*"])
+def test_a_model_must_find_boxes_where_they_are_read(device, named, tmp_path, reader):
+    detector = described(tmp_path / "a.onnx", [[PERSON, CAR]], ["person", "car"], "yolo")
+    if reader != "dlpacktrack":
+        reader += f" device={device}" + f" model={named('x')}" * ("regions" in reader)
+    with playing(device, detector, f"! {reader} name=reader") as pipeline:
+        scenes.step(pipeline)
+        assert "no boxes, which reader needs" in refusal(pipeline, named("classifier"))
+        assert len(scenes.step(pipeline).objects) == 2
+
+
 def test_the_caps_describe_the_new_outputs(device, tmp_path):
     videos.need_gstreamer("1.28")  # For the `tensors` field.
 
@@ -313,6 +325,11 @@ class ManyStreams:
         return sum(self.pipeline.stats(f"it{i}")["drops"] for i in range(16))
 
 
+def cudnn_leaks():
+    """Before 9.29, cudnnCreate() loads two modules on Hopper and later, and unloads neither."""
+    return ctypes.CDLL("libcudnn.so.9").cudnnGetVersion() < 92900
+
+
 def change_many_times(device, folder, n_changes, is_live):
     """Run in a process of its own, so that only its own memory counts.
 
@@ -336,7 +353,8 @@ def change_many_times(device, folder, n_changes, is_live):
         if "other processes" in gauge.gpu_measure or math.isnan(first.gpu + last.gpu):
             first, last = first._replace(gpu=0), last._replace(gpu=0)
         # Less than the models would hold, had they stayed. CUDA has pools of its own.
-        sizes = (48, n_changes / 8 + 1, 0) if device == "cpu" else (192, 64, 128)
+        heap = n_changes / 8 + 1 + (n_changes if device == "cuda" and cudnn_leaks() else 0)
+        sizes = (48, heap, 0) if device == "cpu" else (192, heap, 128)
         allowed = usage.Usage(*(size * usage.MIB for size in sizes), 16, 16)
         return usage.growth(first, last, allowed, "between changes")
 
