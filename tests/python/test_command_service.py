@@ -147,6 +147,20 @@ def test_a_reload_touches_only_what_has_changed(start, servers):
     assert running.story("removed") == ["up", "removed"]
 
 
+def test_restarted_is_never_a_camera_s_last_word(start, servers):
+    camera, file = {"uri": servers[0].uri("live")}, {"uri": video(20)}
+    sources = dict.fromkeys(("kept", "stopped", "removed"), camera)
+    service.write_config("c.toml", {}, sources)
+    running = Running(start, "--config=c.toml")
+    running.wait_for(lambda: running.count_starts(*sources) == [1, 1, 1], "the start")
+    running.reload({}, {"kept": camera, "stopped": file, "removed": file})
+    running.wait_for(lambda: running.count_starts(*sources) == [1, 2, 2], "the files")
+    running.reload({}, {"kept": camera, "stopped": file})
+    running.end()
+    for name in ("stopped", "removed"):
+        assert running.story(name) == ["up", "restarted", name]
+
+
 @pytest.mark.parametrize("model", [["--model=standing.py:run", *SETTINGS]], ids=["standing"])
 def test_whatever_ends_a_source_s_frames_empties_its_zones(start, servers):
     Path("standing.py").write_text(STANDING)

@@ -73,6 +73,8 @@ class Command:
         self._stop_after: float = arguments.stop_after or float("inf")
         self._outputs: dict[Input, Output] = {}
         self._open: dict[str, Job] = {}
+        # By name, the cameras whose last word is that they will be back.
+        self._restarted: dict[str, Job] = {}
         self._warned: set[str] = set()
         self._inference: Inference
         self._began = time.monotonic()
@@ -104,15 +106,30 @@ class Command:
         self.failed -= names
 
     def withdraw(self, job: Job, reason: str) -> None:
-        if job.is_over and job.is_live and reason == "removed":
-            self.lines.begin(job)
-            self.lines.tell_state(job, False, reason)
-            self.lines.finish(job)
+        if job.is_over and reason == "removed":
+            self._tell_gone(job, reason, job.is_live)
         if job.input.name not in self.done and job.input.name not in self.failed:
             self._inputs.discard(job.input.name)
         self._inference.withdraw(job, reason)
         if self._metrics:
             self._metrics.forget(job.input.name)
+
+    def _tell_state(self, job: Job, is_up: bool, reason: str) -> None:
+        self._restarted.pop(job.input.name, None)
+        if reason == "restarted":
+            self._restarted[job.input.name] = job
+        self.lines.tell_state(job, is_up, reason)
+
+    def _tell_gone(self, job: Job, reason: str, is_due: bool = False) -> None:
+        """Of a job that is over, if `is_due` or if its name is expected back."""
+        if is_due or job.input.name in self._restarted:
+            self.lines.begin(job)
+            self._tell_state(job, False, reason)
+            self.lines.finish(job)
+
+    def give_up_restarts(self) -> None:
+        for job in [*self._restarted.values()]:
+            self._tell_gone(job, "stopped")
 
     def flush(self) -> None:
         n_waits = 0
@@ -166,7 +183,7 @@ class Command:
         if is_up and job.is_up is not None:
             self.tell(f"'{job.input.name}' is back.")
         job.is_up = is_up
-        self.lines.tell_state(job, is_up, self.translate(reason, job.input.name))
+        self._tell_state(job, is_up, self.translate(reason, job.input.name))
 
     def finish(self, job: Job) -> None:
         job.is_over = True
@@ -177,8 +194,10 @@ class Command:
             # One that is down has said so, but not that it will never be back.
             if job.is_up or (job.is_live and job.withdrawal == "removed"):
                 end = "stopped" if job.was_stopped else "ended"
-                self.lines.tell_state(job, False, job.withdrawal or end)
+                self._tell_state(job, False, job.withdrawal or end)
             self.lines.finish(job)
+        if job.withdrawal == "removed":
+            self._tell_gone(job, "removed")
         if self._metrics and not job.withdrawal:
             self._metrics.finish(job)
         if not job.withdrawal or (job.is_live and job.frames):

@@ -103,6 +103,7 @@ class Service:
             finally:
                 inference.close()
             if not self._next or command.is_ending:
+                command.give_up_restarts()
                 return
             inference, jobs, self._next, self._waiting = self._next, self._waiting, None, []
             command.expect(jobs)
