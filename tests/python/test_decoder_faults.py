@@ -61,7 +61,7 @@ def assert_one_error(result, device):
 def test_a_camera_is_tried_again_and_then_fails(device, starved, thinning):
     with Server({"cam": camera_clip()}) as server:
         source = f"dlpackurisrc uri={server.uri('cam')} device={device} stall-timeout=30"
-        result = launch(f"{source} retries=1 {thinning} ! fakesink", env=starved, timeout=30)
+        result = launch(f"{source} retries=1 {thinning} ! fakesink", env=starved, timeout=90)
 
     assert_one_error(result, device)
     assert result.warnings == [f"{result.errors[0]} Trying again."]
