@@ -11,6 +11,7 @@
 
 #include "urisrc/gstdlpackurisrc.h"
 
+#include "base/fields.h"
 #include "base/negotiation.h"
 #include "common/events.h"
 #include "common/param-spec.h"
@@ -34,7 +35,7 @@ struct _GstDLPackUriSrc {
   /* Under the object lock. `source` changes only while there is no reader. */
   gchar *uri;
   gchar *stream_name;
-  GstStructure *options;
+  GdlSourceOptions options;
   GdlSettings *settings;
   GdlDevice *device;
   GdlSource *source;
@@ -47,8 +48,7 @@ enum {
   PROP_URI = 1,
   PROP_STREAM_NAME,
   PROP_STATS,
-  PROP_FIRST_OPTION,
-  PROP_FIRST_SETTING = PROP_FIRST_OPTION + GDL_N_SOURCE_OPTIONS,
+  PROP_FIRST_SETTING,
 };
 
 static GstStaticPadTemplate src_template = GST_STATIC_PAD_TEMPLATE (
@@ -140,13 +140,14 @@ renew_source (GstDLPackUriSrc *self)
   GST_OBJECT_LOCK (self);
   g_autofree gchar *uri = g_strdup (self->uri);
   g_autofree gchar *stream_name = g_strdup (self->stream_name);
-  const GdlSourceOptions options = gdl_source_options_read (self->options);
+  const GdlSourceOptions options = self->options;
   const GdlZeroCopy policy = gdl_settings_get_enum (self->settings, "zero-copy");
   GST_OBJECT_UNLOCK (self);
 
   GdlSource *source = gdl_source_new (GST_ELEMENT (self), uri, stream_name, &options, policy);
   GST_OBJECT_LOCK (self);
   source->device = self->device;
+  source->max_lateness = self->options.max_lateness;
   gdl_source_unref (self->source);
   self->source = source;
   GST_OBJECT_UNLOCK (self);
@@ -230,7 +231,7 @@ static gboolean
 check_properties (GstDLPackUriSrc *self, GError **error)
 {
   GST_OBJECT_LOCK (self);
-  const GdlSourceOptions options = gdl_source_options_read (self->options);
+  const GdlSourceOptions options = self->options;
   GST_OBJECT_UNLOCK (self);
 
   return gdl_object_check_numbers (self, error) && gdl_source_options_check (&options, error);
@@ -320,15 +321,16 @@ gst_dlpack_uri_src_set_property (GObject *object, guint id, const GValue *value,
 
   if (!gdl_property_accept (GST_ELEMENT (self), spec, value))
     return;
+  if (gdl_param_spec_is_field (spec))
+    gdl_field_store (object, id, value);
   GST_OBJECT_LOCK (self);
   if (id == PROP_URI)
     g_set_str (&self->uri, g_value_get_string (value));
   else if (id == PROP_STREAM_NAME)
     g_set_str (&self->stream_name, g_value_get_string (value));
-  else if (id < PROP_FIRST_SETTING)
-    gst_structure_set_value (self->options, spec->name, value);
-  else
+  else if (!gdl_param_spec_is_field (spec))
     gdl_settings_set_value (self->settings, spec->name, value);
+  self->source->max_lateness = self->options.max_lateness;
   GST_OBJECT_UNLOCK (self);
 }
 
@@ -338,6 +340,10 @@ gst_dlpack_uri_src_get_property (GObject *object, guint id, GValue *value, GPara
 {
   GstDLPackUriSrc *self = GST_DLPACK_URI_SRC (object);
 
+  if (gdl_param_spec_is_field (spec)) {
+    gdl_field_get (object, id, value, spec);
+    return;
+  }
   if (id == PROP_STATS) {
     g_value_take_boxed (value, make_stats (self));
     return;
@@ -347,8 +353,6 @@ gst_dlpack_uri_src_get_property (GObject *object, guint id, GValue *value, GPara
     g_value_take_string (value, g_utf8_make_valid (self->stream_name, -1));
   else if (id == PROP_URI || id == PROP_STREAM_NAME)
     g_value_take_string (value, self->uri ? gdl_location_get_name (self->uri) : NULL);
-  else if (id < PROP_FIRST_SETTING)
-    g_value_copy (gst_structure_get_value (self->options, spec->name), value);
   else
     gdl_settings_get_value (self->settings, spec->name, value);
   GST_OBJECT_UNLOCK (self);
@@ -361,7 +365,6 @@ gst_dlpack_uri_src_finalize (GObject *object)
 
   g_free (self->uri);
   g_free (self->stream_name);
-  gst_structure_free (self->options);
   gdl_settings_free (self->settings);
   gdl_source_unref (self->source);
   G_OBJECT_CLASS (gst_dlpack_uri_src_parent_class)->finalize (object);
@@ -383,7 +386,7 @@ install_properties (GObjectClass *klass)
       klass, PROP_STATS,
       g_param_spec_boxed ("stats", "Statistics", "The state, frames, copies and the decoder",
                           GST_TYPE_STRUCTURE, G_PARAM_READABLE | G_PARAM_STATIC_STRINGS));
-  gdl_source_options_install (klass, PROP_FIRST_OPTION);
+  gdl_source_options_install (klass, offsetof (GstDLPackUriSrc, options));
   gdl_settings_install (klass, GDL_SETTINGS_DEVICE, PROP_FIRST_SETTING);
 }
 
@@ -410,7 +413,6 @@ gst_dlpack_uri_src_class_init (GstDLPackUriSrcClass *klass)
 static void
 gst_dlpack_uri_src_init (GstDLPackUriSrc *self)
 {
-  self->options = gst_structure_new_empty ("options");
   self->settings = gdl_settings_new ();
   self->source = gdl_source_new (NULL, NULL, NULL, &(GdlSourceOptions){0}, GDL_ZERO_COPY_PREFER);
   self->src = gst_ghost_pad_new_no_target_from_template (

@@ -5,10 +5,13 @@
 
 #include "urisrc/options.h"
 
+#include "base/fields.h"
 #include "base/surfaces.h"
 #include "common/param-spec.h"
 
-#define FLAGS (GDL_PARAM_READY | G_PARAM_CONSTRUCT)
+#define FLAGS GDL_PARAM_READY
+#define ADD(field, spec) \
+  gdl_class_add_field (klass, offset + offsetof (GdlSourceOptions, field), spec)
 
 static const GEnumValue on_error_values[] = {
     {GDL_ON_ERROR_FAIL, "A bad file is an error, and a live source is tried again", "fail"},
@@ -31,83 +34,59 @@ static const GEnumValue transport_values[] = {
 };
 
 void
-gdl_source_options_install (GObjectClass *klass, guint first_id)
+gdl_source_options_install (GObjectClass *klass, gsize offset)
 {
-  GParamSpec *specs[GDL_N_SOURCE_OPTIONS] = {
-      gdl_param_spec_number (
-          G_TYPE_UINT, "surfaces",
-          "The hardware decoder's output surfaces: two more than the frames that "
-          "downstream holds at once; 0 is automatic",
-          0, GDL_MAX_SURFACES, 0, FLAGS),
-      gdl_param_spec_number (G_TYPE_DOUBLE, "max-fps",
-                             "Give at most this many frames a second, and decode no more than they "
-                             "need; 0 is all",
-                             0, 100000, 0, FLAGS),
-      g_param_spec_boolean ("keyframes-only", NULL, "Decode only the key frames", FALSE, FLAGS),
-      gdl_param_spec_enum ("on-error", "GstDLPackOnError", on_error_values,
-                           "What follows when a source fails", FLAGS),
-      gdl_param_spec_enum ("live", "GstDLPackLive", live_values,
-                           "Whether the URI is that of a live source", FLAGS),
-      gdl_param_spec_enum ("transport", "GstDLPackTransport", transport_values,
-                           "How RTSP carries the video", FLAGS),
-      gdl_param_spec_number (G_TYPE_UINT, "latency",
-                             "The milliseconds that a live source allows for the network's jitter",
-                             0, 60000, 50, FLAGS),
-      gdl_param_spec_number (
-          G_TYPE_DOUBLE, "max-lateness",
-          "The seconds that a camera's frame may wait for downstream, undecoded, "
-          "before it is dropped",
-          0.1, 60, 1, FLAGS),
-      gdl_param_spec_number (G_TYPE_DOUBLE, "stall-timeout",
-                             "The seconds that data may be overdue before a connection is given up",
-                             0.1, 3600, 5, FLAGS),
-      gdl_param_spec_number (
-          G_TYPE_INT, "retries",
-          "How often in a row a live source is tried again; -1 is for ever, or 0 "
-          "with on-error=skip",
-          -1, G_MAXINT, -1, FLAGS),
-      g_param_spec_boolean ("share-decoder", NULL,
-                            "With keyframes-only, share the GPU's decoders with other "
-                            "streams, for more cameras than it has decoders",
-                            FALSE, FLAGS),
-      gdl_param_spec_number (G_TYPE_DOUBLE, "start", "Give a file's frames from this second on", 0,
-                             GDL_MAX_SECONDS, 0, FLAGS),
-      gdl_param_spec_number (
-          G_TYPE_DOUBLE, "end",
-          "Give a file's frames up to, and not including, this second; -1 is all", -1,
-          GDL_MAX_SECONDS, -1, FLAGS),
-      gdl_param_spec_number (
-          G_TYPE_INT, "video-track",
-          "Which of a file's moving video tracks to read, from 0; -1 is the one that "
-          "a player would choose",
-          -1, G_MAXINT16, -1, FLAGS),
-  };
-
-  for (guint i = 0; i < GDL_N_SOURCE_OPTIONS; i++)
-    g_object_class_install_property (klass, first_id + i, specs[i]);
-}
-
-#define READ(type, name) g_value_get_##type (gst_structure_get_value (values, name))
-
-GdlSourceOptions
-gdl_source_options_read (const GstStructure *values)
-{
-  return (GdlSourceOptions){
-      .surfaces = READ (uint, "surfaces"),
-      .max_fps = READ (double, "max-fps"),
-      .keyframes_only = READ (boolean, "keyframes-only"),
-      .on_error = READ (enum, "on-error"),
-      .live = READ (enum, "live"),
-      .transport = READ (enum, "transport"),
-      .latency = READ (uint, "latency"),
-      .max_lateness = READ (double, "max-lateness"),
-      .stall_timeout = READ (double, "stall-timeout"),
-      .retries = READ (int, "retries"),
-      .share_decoder = READ (boolean, "share-decoder"),
-      .start = READ (double, "start"),
-      .end = READ (double, "end"),
-      .video_track = READ (int, "video-track"),
-  };
+  ADD (surfaces,
+       gdl_param_spec_number (G_TYPE_UINT, "surfaces",
+                              "The hardware decoder's output surfaces: two more than the frames "
+                              "that downstream holds at once; 0 is automatic",
+                              0, GDL_MAX_SURFACES, 0, FLAGS));
+  ADD (max_fps,
+       gdl_param_spec_number (G_TYPE_DOUBLE, "max-fps",
+                              "Give at most this many frames a second, and decode no more than "
+                              "they need; 0 is all",
+                              0, 100000, 0, FLAGS));
+  ADD (keyframes_only,
+       g_param_spec_boolean ("keyframes-only", NULL, "Decode only the key frames", FALSE, FLAGS));
+  ADD (on_error, gdl_param_spec_enum ("on-error", "GstDLPackOnError", on_error_values,
+                                      "What follows when a source fails", FLAGS));
+  ADD (live, gdl_param_spec_enum ("live", "GstDLPackLive", live_values,
+                                  "Whether the URI is that of a live source", FLAGS));
+  ADD (transport, gdl_param_spec_enum ("transport", "GstDLPackTransport", transport_values,
+                                       "How RTSP carries the video", FLAGS));
+  ADD (latency,
+       gdl_param_spec_number (G_TYPE_UINT, "latency",
+                              "The milliseconds that a live source allows for the network's jitter",
+                              0, 60000, 50, FLAGS));
+  ADD (max_lateness,
+       gdl_param_spec_number (G_TYPE_DOUBLE, "max-lateness",
+                              "The seconds that a camera's frame may wait for downstream, "
+                              "undecoded, before it is dropped",
+                              0.1, 60, 1, GDL_PARAM_PLAYING));
+  ADD (stall_timeout, gdl_param_spec_number (
+                          G_TYPE_DOUBLE, "stall-timeout",
+                          "The seconds that data may be overdue before a connection is given up",
+                          0.1, 3600, 5, FLAGS));
+  ADD (retries, gdl_param_spec_number (G_TYPE_INT, "retries",
+                                       "How often in a row a live source is tried again; -1 is for "
+                                       "ever, or 0 with on-error=skip",
+                                       -1, G_MAXINT, -1, FLAGS));
+  ADD (share_decoder,
+       g_param_spec_boolean ("share-decoder", NULL,
+                             "With keyframes-only, share the GPU's decoders with other "
+                             "streams, for more cameras than it has decoders",
+                             FALSE, FLAGS));
+  ADD (start,
+       gdl_param_spec_number (G_TYPE_DOUBLE, "start", "Give a file's frames from this second on", 0,
+                              GDL_MAX_SECONDS, 0, FLAGS));
+  ADD (end, gdl_param_spec_number (
+                G_TYPE_DOUBLE, "end",
+                "Give a file's frames up to, and not including, this second; -1 is all", -1,
+                GDL_MAX_SECONDS, -1, FLAGS));
+  ADD (video_track, gdl_param_spec_number (G_TYPE_INT, "video-track",
+                                           "Which of a file's moving video tracks to read, from 0; "
+                                           "-1 is the one that a player would choose",
+                                           -1, G_MAXINT16, -1, FLAGS));
 }
 
 gboolean

@@ -6,8 +6,6 @@
 
 #include "decode/plan.h"
 
-#define GDL_N_SOURCE_OPTIONS 14
-
 typedef enum {
   GDL_ON_ERROR_FAIL,
   GDL_ON_ERROR_SKIP,
@@ -40,11 +38,8 @@ typedef struct {
   gint video_track;
 } GdlSourceOptions;
 
-/* They are construct properties, so each object is given the defaults. */
-void gdl_source_options_install (GObjectClass *klass, guint first_id);
-
-/* @values has a field for each of those properties. */
-GdlSourceOptions gdl_source_options_read (const GstStructure *values);
+/* As fields (base/fields.h) of the options that the object has at @offset. */
+void gdl_source_options_install (GObjectClass *klass, gsize offset);
 
 GdlSelection gdl_source_options_select (const GdlSourceOptions *options);
 

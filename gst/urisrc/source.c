@@ -119,7 +119,7 @@ gdl_source_get_max_lateness (const GdlSource *source)
   const GstClockTime latency = MAX (pipeline_latency, source->options.latency * GST_MSECOND);
 
   return (gint64)GST_TIME_AS_USECONDS (latency) +
-         (gint64)(source->options.max_lateness * G_TIME_SPAN_SECOND);
+         (gint64)(source->max_lateness * G_TIME_SPAN_SECOND);
 }
 
 GdlDevice *

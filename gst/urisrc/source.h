@@ -36,6 +36,7 @@ typedef struct {
   gchar *name;     /* of the location, for messages */
   gchar *stream_name;
 
+  _Atomic gdouble max_lateness; /* in place of the option, since it can be set while playing */
   atomic_bool is_live;
   atomic_bool appended_control, must_resolve_control; /* of RTSP: see protocol.c */
   _Atomic GdlSourceState state;

@@ -188,8 +188,11 @@ GST_START_TEST (every_drop_is_told_downstream)
 
   gst_pad_add_probe (output, GST_PAD_PROBE_TYPE_DATA_DOWNSTREAM, watch_drops, (gpointer)&told,
                      NULL);
-  gst_element_set_state (camera, GST_STATE_PLAYING);
+  /* With the first limit, the frame would be held up for longer than this test waits. */
+  g_object_set (source, "max-lateness", 60.0, NULL);
   play ();
+  g_object_set (source, "max-lateness", 0.2, NULL);
+  gst_element_set_state (camera, GST_STATE_PLAYING);
   expect_frames (2);
   fail_unless (told > 0);
 
