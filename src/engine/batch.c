@@ -106,9 +106,9 @@ gdl_batch_get_only_rows (GdlBatchRunner *runner, const GdlRequest *request)
     return 1;
   if (fixed > 0)
     return (guint)fixed;
-  return model->keeps_one_shape
+  return runner->instance->keeps_one_shape
              ? gdl_instance_choose_rows (runner->instance, 1, request->max_batch, FALSE, FALSE)
-             : runner->instance->only_rows;
+             : 0;
 }
 
 static guint
@@ -120,7 +120,7 @@ choose_rows (GdlBatchRunner *runner)
 
   if (batch->rows > 0)
     return batch->rows;
-  if (batch->most_rows > 0 && !runner->instance->info->keeps_one_shape)
+  if (batch->most_rows > 0 && !runner->instance->keeps_one_shape)
     limit = MIN (limit, batch->most_rows);
   return gdl_instance_choose_rows (runner->instance, runner->n_requests, limit, runner->transient,
                                    first->is_live || first->holds_up_source);

@@ -122,9 +122,11 @@ open_model (GdlInstance *instance, const GdlBackend *backend, const gchar *path,
   instance->options = g_hash_table_ref (options);
   g_stat (path, &instance->file);
   g_atomic_pointer_set (&instance->model, backend->open (&instance->host, path, options, error));
-  if (instance->model)
-    instance->info = backend->describe (instance->model);
-  return instance->model != NULL;
+  if (!instance->model)
+    return FALSE;
+  instance->info = backend->describe (instance->model);
+  instance->keeps_one_shape |= instance->info->keeps_one_shape;
+  return TRUE;
 }
 
 GdlInstance *
@@ -328,10 +330,8 @@ gdl_instance_choose_rows (GdlInstance *instance, guint n_frames, guint limit, gb
   const guint bucket = MIN (gdl_round_up_rows (n_frames), limit);
   const guint kept_rows = (guint)g_atomic_int_get (&instance->kept_rows);
 
-  if (instance->only_rows > 0)
-    return instance->only_rows;
   /* An element with a smaller limit than the first shares its size. The back end refuses more. */
-  if (instance->info->keeps_one_shape)
+  if (instance->keeps_one_shape)
     return n_frames <= kept_rows ? kept_rows : limit;
   if (!gdl_device_is_cuda (instance->device) || !(transient || instance->info->prefers_few_shapes))
     return n_frames;
@@ -347,8 +347,7 @@ gdl_instance_warm_up_smaller_batches (GdlInstance *instance, const GdlTensorInfo
 {
   GdlTensorInfo smaller = *input;
 
-  if (instance->info->keeps_one_shape || instance->only_rows > 0 ||
-      find_transient_input (instance, input))
+  if (instance->keeps_one_shape || find_transient_input (instance, input))
     return;
   /* A size that fails here says why when a real batch has it. */
   for (guint rows = 1;
@@ -429,7 +428,7 @@ gdl_instance_run (GdlInstance *instance, GstMemory *const *inputs, guint n_input
     run.inputs[i] = gst_dlpack_memory_export (inputs[i], GST_DLPACK_NO_STREAM, NULL);
   if (!instance->backend->run (instance->model, &run, error))
     return FALSE;
-  if (instance->info->keeps_one_shape && gst_dlpack_memory_get_tensor (inputs[0])->ndim > 0)
+  if (instance->keeps_one_shape && gst_dlpack_memory_get_tensor (inputs[0])->ndim > 0)
     g_atomic_int_set (&instance->kept_rows,
                       (gint)gst_dlpack_memory_get_tensor (inputs[0])->shape[0]);
   for (guint i = 0; i < run.n_outputs; i++)

@@ -17,7 +17,8 @@ struct GdlInstance {
   GdlPool *pool;            /* only work on the host's stream may write to its tensors */
   const GdlModelInfo *info; /* NULL without a model */
   const GdlBackend *backend;
-  gpointer model; /* atomic for gdl_instance_cancel() */
+  gpointer model;           /* atomic for gdl_instance_cancel() */
+  gboolean keeps_one_shape; /* as its model does, or because this was set before it loaded */
 
   /* The rest is private. */
   GdlInstance *first; /* the instance that keeps what all have in common */
@@ -30,14 +31,12 @@ struct GdlInstance {
   GCond turn_ended;
   guint64 turns_taken, turns_ended;
 
-  guint only_rows; /* what every batch is padded to, or 0; constant once it has workers */
-
   /* For the batch whose turn it is; not used on the host. */
   GPtrArray *transient_inputs;
   guint eager_rows, avoidable_padding;
   gboolean has_replayed; /* in the last run; the batch may read it */
 
-  /* Atomic: the rows that a model which keeps one shape has run. */
+  /* Atomic: the rows that it has run, where it keeps one shape. */
   gint kept_rows;
 
   GMutex warnings_lock;

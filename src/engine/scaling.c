@@ -70,7 +70,7 @@ warm_up (GdlInstance *instance, const GdlInstanceOptions *options, GError **erro
 {
   const GdlModelInfo *model = instance->info;
   const gboolean transient = model->replays && !options->keeps_tensors;
-  const gboolean takes_any_rows = options->input.ndim >= 4 && !model->keeps_one_shape &&
+  const gboolean takes_any_rows = options->input.ndim >= 4 && !instance->keeps_one_shape &&
                                   (model->n_inputs == 0 || model->inputs[0].shape[0] <= 0);
   GdlTensorInfo input = options->input;
 
@@ -124,9 +124,7 @@ begin_work (GdlWorkers *workers, GdlInstance *instance)
     if (scheduler->is_awaited)
       gdl_engine_start_thread (scheduler->engine, load_reference, workers);
   }
-  if (workers->options.is_interim) {
-    instance->only_rows = workers->options.most_rows;
-  } else if (scheduler->workers[0].options.is_interim) {
+  if (workers != scheduler->workers && scheduler->workers[0].options.is_interim) {
     scheduler->workers[0].is_retired = TRUE;
     g_cond_broadcast (&scheduler->workers[0].due);
   }
@@ -170,8 +168,10 @@ open_instance (gpointer data)
     preparation = scheduler->preparation;
   preparation.changes |= options->is_fused ? GDL_CHANGE_FUSE : 0;
   instance = gdl_instance_new_another (engine->instance, &preparation, options->n_cores, &error);
-  if (instance)
+  if (instance) {
+    instance->keeps_one_shape = options->is_interim;
     set_loading_instance (workers, instance);
+  }
   if (instance && gdl_instance_load (instance, &error) && warm_up (instance, options, &error) &&
       preparation.changes && options->warm_up != GDL_WARM_UP_NONE)
     load_reference (workers);

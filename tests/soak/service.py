@@ -23,10 +23,9 @@ from soak import inputs
 from soak.usage import HEADING, MIB, Gauge, Usage, describe_threads, growth
 from support import cameras, service
 
-ROUND_SECONDS, WARM_UP_ROUNDS, COMPARED_ROUNDS = 30, 2, 3
+# The model's instances are loaded during the warm-up. Frames count from the very first.
+ROUND_SECONDS, WARM_UP_ROUNDS, COMPARED_ROUNDS = 30, 4, 3
 CAMERA_FPS = 25
-# While the model is being prepared, it may be too slow for all the cameras.
-STEADY_SECONDS, LONGEST_START_SECONDS = 3, 100
 # The server's clock is its own, and a reading can be a second old.
 SHARE_DELIVERED, SECONDS_UNREAD = 0.98, 2
 SHARE_ALLOWED, ALSO_ALLOWED = 0.05, Usage(32 * MIB, 16 * MIB, 64 * MIB, 8, 8)
@@ -46,7 +45,6 @@ def parse():
     add("--seconds", type=float, default=600, help="once all cameras run (600)")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     add("--small", action="store_true", help="use small clips and a tiny detector, for a CPU")
-    add("--max-lateness", metavar="SECONDS", help="in place of the command's default")
     options = parser.parse_args()
     if options.cameras < 4 or options.seconds < 40:
         parser.error("it takes at least 4 cameras and 40 seconds")
@@ -79,16 +77,12 @@ class Soak:
         properties = shlex.split(inputs.detector(material, folder))[2:]
         self.common = dict(each.split("=", 1) for each in properties) | {
             "device": options.device,
-            # A further or a fused instance can come at any moment, and would look like a leak.
-            "instances": 1,
-            "backend-options": "fuse=off",
             "only": "events",
             "output": "lines.jsonl",
             "snapshots": "snapshots",
             "snapshots-max-size": 20,
             "metrics": port,
         }
-        self.common |= {"max-lateness": options.max_lateness} if options.max_lateness else {}
         service.write_config(self.config, self.common, self.sources)
 
     def say(self, text):
@@ -98,7 +92,7 @@ class Soak:
         """Says at which step untouched cameras drop frames."""
         self.figures = service.scrape(self.port)
         n_dropped = self.count(self.figures, "dropped_frames_total")
-        if n_dropped > self.n_dropped and self.n_mishaps:
+        if n_dropped > self.n_dropped:
             self.say(f"{n_dropped - self.n_dropped:.0f} frames dropped during {self.step}")
         self.n_dropped = n_dropped
         return self.figures
@@ -130,26 +124,6 @@ class Soak:
         expected = self.n_reloads, not options
         names = "config_reloads_total", "config_last_reload_successful"
         self.wait_for(lambda figures: tuple(figures[(n,)] for n in names) == expected, "a reload")
-
-    def settle(self):
-        """Returns the metrics once all cameras run, with no backlog and no drops."""
-        self.wait_until_up(self.sources, "the start", HANG_SECONDS / 2)
-        self.say(f"{len(self.sources)} cameras are up.")
-        latest, n_steady = time.monotonic() + LONGEST_START_SECONDS, 0
-        while n_steady < STEADY_SECONDS and time.monotonic() < latest:
-            before = self.n_dropped
-            time.sleep(1)
-            rate = self.add_rates(self.scrape())
-            share = rate / CAMERA_FPS / len(self.sources)
-            is_steady = self.n_dropped == before and abs(1 - share) <= 1 - SHARE_DELIVERED
-            n_steady = n_steady + 1 if is_steady else 0
-            self.say(f"starting: {rate:.0f} frames/s, {self.n_dropped:.0f} dropped so far")
-        state = "STEADY" if n_steady == STEADY_SECONDS else "NOT STEADY"
-        self.say(f"{state}. From now on, every frame of the untouched cameras counts.")
-        return self.figures
-
-    def add_rates(self, figures):
-        return sum(figures["frames_per_second", name] for name in self.sources)
 
     def run_round(self, number, end):
         """Returns the metrics and the median usage, once every camera is back."""
@@ -185,7 +159,8 @@ class Soak:
 
     def run(self):
         report(f"GPU memory: {self.gauge.gpu_measure}")
-        figures = self.settle()
+        figures = self.wait_until_up(self.sources, "the start", HANG_SECONDS / 2)
+        self.say(f"{len(self.sources)} cameras are up.")
         first = last = time.monotonic(), figures
         n_rounds = max(int(self.options.seconds // ROUND_SECONDS), 2)
         n_warm_up, usages = min(WARM_UP_ROUNDS, n_rounds - 2), []
@@ -196,12 +171,11 @@ class Soak:
             before, last = last, (time.monotonic(), figures)
             usages.append(usage)
             title = f"{'round' if number > n_warm_up else 'warm-up'} {number}"
-            rate = self.add_rates(figures)
+            rate = sum(figures["frames_per_second", name] for name in self.sources)
             slowest = max(figures["latency_p99_seconds", name, "1"] for name in self.sources) * 1e3
             busy = figures["process_cpu_seconds_total",] - before[1]["process_cpu_seconds_total",]
-            dropped = self.n_dropped - self.count(first[1], "dropped_frames_total")
-            load = f"{rate:10.0f}{slowest:8.1f}{busy / (last[0] - before[0]):7.1f}{dropped:9.0f}"
-            report(f"{title:12}{usage}{load}")
+            load = f"{rate:10.0f}{slowest:8.1f}{busy / (last[0] - before[0]):7.1f}"
+            report(f"{title:12}{usage}{load}{self.n_dropped:9.0f}")
         self.judge_frames(first, last)
         self.judge_lines()
         self.judge_usage(usages[n_warm_up:])
@@ -215,11 +189,11 @@ class Soak:
         totals, harmed = [], []
         for name in self.untouched:
             frames, dropped, reconnections = (
-                last[1][f"{figure}_total", name] - first[1][f"{figure}_total", name]
+                last[1][f"{figure}_total", name]
                 for figure in ("frames", "dropped_frames", "reconnections")
             )
             totals.append((frames, dropped))
-            if dropped or reconnections or frames < least:
+            if dropped or reconnections or frames - first[1]["frames_total", name] < least:
                 harmed.append(
                     f"{name} was untouched, and gave {frames:.0f} frames in {seconds:.0f} s, with"
                     f" {dropped:.0f} dropped and {reconnections:.0f} reconnections"
