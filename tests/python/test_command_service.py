@@ -161,6 +161,19 @@ def test_restarted_is_never_a_camera_s_last_word(start, servers):
         assert running.story(name) == ["up", "restarted", name]
 
 
+def test_a_camera_that_is_stopped_just_after_its_restart_has_not_failed(start, servers, port):
+    camera, silent = ({"uri": each.uri("live")} for each in servers)
+    service.write_config("c.toml", {"metrics": port}, {"door": camera, "mute": silent})
+    servers[1].freeze()
+    running = Running(start, "--config=c.toml")
+    running.wait_for(lambda: running.frames("door"), "the start")
+    running.reload({"metrics": port}, {"door": silent, "mute": silent | {"every": 2}})
+    running.wait_for(lambda: service.scrape(port)["up", "door"] == 0, "the restart")
+    running.end()
+    assert "1 of 2 inputs done, 1 failed" in running.said and "'mute' gave no frame" in running.said
+    assert "no frame in" not in running.said and running.story("door")[:2] == ["up", "restarted"]
+
+
 @pytest.mark.parametrize("model", [["--model=standing.py:run", *SETTINGS]], ids=["standing"])
 def test_whatever_ends_a_source_s_frames_empties_its_zones(start, servers):
     Path("standing.py").write_text(STANDING)

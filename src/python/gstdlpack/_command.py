@@ -186,7 +186,11 @@ class Command:
         self._tell_state(job, is_up, self.translate(reason, job.input.name))
 
     def finish(self, job: Job) -> None:
-        job.is_over = True
+        name, job.is_over = job.input.name, True
+        # A camera that a reload has restarted may be stopped before its next frame.
+        has_given = job.frames or (job.was_stopped and self._given[name])
+        if job.is_live and not (has_given or job.error or job.withdrawal):
+            job.error = f"'{name}' gave no frame."
         if job.error and job.is_live:
             self._follow_state(job, "failed", job.error)
         if self._open.get(job.input.name) is job:
@@ -213,7 +217,7 @@ class Command:
         output = self._outputs.pop(job.input, None)
         if is_done and self.journal and not (job.is_live or self.lines.error):
             self.journal.note_finished(job)
-        if is_done and job.frames == 0:
+        if is_done and job.frames == 0 and not job.is_live:
             self.tell(f"warning: '{job.input.name}' has no frame in the part that was asked for.")
         elif output and is_done:
             try:

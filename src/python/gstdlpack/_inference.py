@@ -293,7 +293,7 @@ class Inference:
     def _on_end(self, name: str, error: PipelineError | None) -> None:
         opened, part = self._open.pop(name)
         self._paused.discard(name)
-        opened.splitter.end(part, _explain(opened.job, error, self.settings))
+        opened.splitter.end(part, error and _explain(opened.job.input.name, error, self.settings))
         self._open_more()
 
     def _on_message(self, name: str, message: Message) -> None:
@@ -313,14 +313,10 @@ def _is_picture(frame: Frame) -> bool:
     return (frame.caps or "").startswith("image/")
 
 
-def _explain(job: Job, error: PipelineError | None, settings: Settings) -> str | None:
-    name = job.input.name
-    if error and error.element == "video":
+def _explain(name: str, error: PipelineError, settings: Settings) -> str:
+    if error.element == "video":
         # fdsink has the cause only among its details.
         detail = re.search(r"descriptor \d+: (.+)", error.debug or "")
         return f"Cannot write the video of '{name}': {f'{detail[1]}.' if detail else error.message}"
-    if error:
-        text = settings.blame(error.element, error.message)
-        return text if f"'{name}'" in text else f"'{name}': {text}"
-    is_silent = job.is_live and job.frames == 0 and not job.withdrawal
-    return f"'{name}' gave no frame." if is_silent else None
+    text = settings.blame(error.element, error.message)
+    return text if f"'{name}'" in text else f"'{name}': {text}"
