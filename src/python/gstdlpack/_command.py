@@ -106,30 +106,33 @@ class Command:
         self.failed -= names
 
     def withdraw(self, job: Job, reason: str) -> None:
-        if job.is_over and reason == "removed":
-            self._tell_gone(job, reason, job.is_live)
         if job.input.name not in self.done and job.input.name not in self.failed:
             self._inputs.discard(job.input.name)
         self._inference.withdraw(job, reason)
+        if job.is_over:
+            self._tell_end(job)
         if self._metrics:
             self._metrics.forget(job.input.name)
 
     def _tell_state(self, job: Job, is_up: bool, reason: str) -> None:
+        job.is_up = is_up
         self._restarted.pop(job.input.name, None)
         if reason == "restarted":
             self._restarted[job.input.name] = job
         self.lines.tell_state(job, is_up, reason)
 
-    def _tell_gone(self, job: Job, reason: str, is_due: bool = False) -> None:
-        """Of a job that is over, if `is_due` or if its name is expected back."""
-        if is_due or job.input.name in self._restarted:
-            self.lines.begin(job)
-            self._tell_state(job, False, reason)
+    def _tell_end(self, job: Job) -> None:
+        name = job.input.name
+        # One that is down has said so, but not that it will never be back.
+        if job.is_up or (job.withdrawal == "removed" and (job.is_live or name in self._restarted)):
+            end = "stopped" if job.was_stopped else "ended"
+            self._tell_state(job, False, job.withdrawal or end)
+        if name not in self._open:
             self.lines.finish(job)
 
     def give_up_restarts(self) -> None:
         for job in [*self._restarted.values()]:
-            self._tell_gone(job, "stopped")
+            self._tell_state(job, False, "stopped")
 
     def flush(self) -> None:
         n_waits = 0
@@ -159,7 +162,6 @@ class Command:
 
     def begin(self, job: Job) -> Mapping[str, object]:
         self._open[job.input.name] = job
-        self.lines.begin(job)
         job.on_state, job.on_exits = self._follow_state, self.lines.write
         # A later run that began after the damage would not meet it.
         job.on_damage = self.journal.note_failed if self.journal else None
@@ -182,7 +184,6 @@ class Command:
         # The source itself warns when it goes down.
         if is_up and job.is_up is not None:
             self.tell(f"'{job.input.name}' is back.")
-        job.is_up = is_up
         self._tell_state(job, is_up, self.translate(reason, job.input.name))
 
     def finish(self, job: Job) -> None:
@@ -193,15 +194,9 @@ class Command:
             job.error = f"'{name}' gave no frame."
         if job.error and job.is_live:
             self._follow_state(job, "failed", job.error)
-        if self._open.get(job.input.name) is job:
-            del self._open[job.input.name]
-            # One that is down has said so, but not that it will never be back.
-            if job.is_up or (job.is_live and job.withdrawal == "removed"):
-                end = "stopped" if job.was_stopped else "ended"
-                self._tell_state(job, False, job.withdrawal or end)
-            self.lines.finish(job)
-        if job.withdrawal == "removed":
-            self._tell_gone(job, "removed")
+        if self._open.get(name) is job:
+            del self._open[name]
+        self._tell_end(job)
         if self._metrics and not job.withdrawal:
             self._metrics.finish(job)
         if not job.withdrawal or (job.is_live and job.frames):

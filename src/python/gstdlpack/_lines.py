@@ -41,15 +41,14 @@ class Lines:
         """The snapshots that could not be saved."""
         self._snapshots, self._tells_states = snapshots, tells_states
         self._written = time.monotonic()
+        self._published: set[str] = set()
         self._is_saving = True
         self._warnings: list[str] = []
 
-    def begin(self, job: Job) -> None:
-        if self.publisher:
-            self.publisher.add(job.input.name.encode())
-
     def finish(self, job: Job) -> None:
+        """A later line of that name begins a new `run`."""
         if self.publisher:
+            self._published.discard(job.input.name)
             self.publisher.remove(job.input.name.encode())
 
     def take(self, job: Job, line: bytes) -> None:
@@ -97,6 +96,9 @@ class Lines:
             return
         try:
             if self.publisher:
+                if job.input.name not in self._published:
+                    self._published.add(job.input.name)
+                    self.publisher.add(job.input.name.encode())
                 has_room = self.publisher.publish(job.input.name.encode(), line, job.is_live)
                 self.is_behind |= not has_room
             elif self.descriptor is not None:
