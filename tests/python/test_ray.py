@@ -43,6 +43,26 @@ SCRIPT = """
     ray.shutdown()
 """
 
+# Each block goes straight to a worker of its own.
+WITHOUT_CLUSTER = """
+        import json, sys
+        import pyarrow as pa, ray.data
+        import gstdlpack.ray
+
+        class Blocks:
+            def __init__(self, rows, **options):
+                self.blocks = [pa.Table.from_pylist([row]) for row in rows]
+
+            def map_batches(self, stage, fn_constructor_args=None, **options):
+                if fn_constructor_args:
+                    self.blocks = [stage(*fn_constructor_args)(block) for block in self.blocks]
+                else:
+                    self.blocks = [table for block in self.blocks for table in stage(block)]
+                return self
+
+        ray.data.from_items, ray.cluster_resources = Blocks, dict
+"""
+
 
 @pytest.fixture
 def on_loopback():
@@ -65,25 +85,29 @@ def on_loopback():
         }
 
 
-def test_sources_that_differ_only_in_a_secret_have_names_of_their_own(tmp_path):
-    """With no cluster: each block goes straight to a worker of its own."""
+def run_without_cluster(script, *arguments):
+    return run_python(textwrap.dedent(WITHOUT_CLUSTER + script), *arguments)
+
+
+def test_the_exits_at_a_file_s_end_have_a_row(tmp_path):
     script = """
-        import json, sys
-        import pyarrow as pa, ray.data
-        import gstdlpack.ray
+        model, settings, path = sys.argv[1:]
+        videos = Blocks([{"path": path, "stream": '","frame":0,"pts_ns":0'}])
+        (table,) = gstdlpack.ray.infer(videos, model, **json.loads(settings)).blocks
+        print(json.dumps(table.to_pylist()))
+    """
+    whole = {"name": "all", "polygon": [[0, 0], [1, 0], [1, 1], [0, 1]]}
+    zones = json.dumps({"normalized": True, "zones": [whole]})
+    settings = json.dumps(archive.SETTINGS | {"zones": zones, "exit_at_end": True})
+    finder = onnx_models.rectangle_finder(tmp_path / "finder.onnx")
+    rows = json.loads(run_without_cluster(script, finder, settings, video(5)))
+    assert [row["frame"] for row in rows] == [0, 1, 2, 3, 4, None]
+    events = [(row["frame"], each["type"]) for row in rows for each in row["events"] or ()]
+    assert events == [(0, "enter"), (None, "exit")] and not rows[-1]["error"]
 
-        class Blocks:
-            def __init__(self, rows, **options):
-                self.blocks = [pa.Table.from_pylist([row]) for row in rows]
 
-            def map_batches(self, stage, fn_constructor_args=None, **options):
-                if fn_constructor_args:
-                    self.blocks = [stage(*fn_constructor_args)(block) for block in self.blocks]
-                else:
-                    self.blocks = [table for block in self.blocks for table in stage(block)]
-                return self
-
-        ray.data.from_items, ray.cluster_resources = Blocks, dict
+def test_sources_that_differ_only_in_a_secret_have_names_of_their_own(tmp_path):
+    script = """
         model, settings, *uris = sys.argv[1:]
         for videos in gstdlpack.ray.read_videos(uris), Blocks({"path": uri} for uri in uris):
             results = gstdlpack.ray.infer(videos, model, **json.loads(settings))
@@ -92,7 +116,7 @@ def test_sources_that_differ_only_in_a_secret_have_names_of_their_own(tmp_path):
     finder = onnx_models.rectangle_finder(tmp_path / "finder.onnx")
     with cameras.http_server(lambda handler: handler.send_error(404)) as address:
         uris = [f"http://{address}/clip?key=s3cret{number}" for number in range(2)]
-        printed = run_python(textwrap.dedent(script), finder, json.dumps(archive.SETTINGS), *uris)
+        printed = run_without_cluster(script, finder, json.dumps(archive.SETTINGS), *uris)
     ours, foreign = map(json.loads, printed.splitlines())
     name = f"http://{address}/clip?key=***"
     assert ours == [name, f"{name}#2"]

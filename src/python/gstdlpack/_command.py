@@ -162,7 +162,7 @@ class Command:
 
     def begin(self, job: Job) -> Mapping[str, object]:
         self._open[job.input.name] = job
-        job.on_state, job.on_exits = self._follow_state, self.lines.write
+        job.on_state = self._follow_state
         # A later run that began after the damage would not meet it.
         job.on_damage = self.journal.note_failed if self.journal else None
         if not self._videos:
@@ -176,6 +176,9 @@ class Command:
     def take(self, job: Job, line: bytes) -> None:
         self.n_frames += 1
         self.lines.take(job, line)
+
+    def take_exits(self, job: Job, line: bytes) -> None:
+        self.lines.write(job, line)
 
     def _follow_state(self, job: Job, state: str, reason: str) -> None:
         is_up = {"streaming": True, "reconnecting": False, "failed": False}.get(state, job.is_up)

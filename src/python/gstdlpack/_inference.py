@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from . import _cascade, _native
 from ._errors import Error, PipelineError
 from ._frame import Frame
-from ._parts import Job, Part, Splitter, Tracker
+from ._parts import FRAME_LINE, Job, Part, Splitter, Tracker
 from ._pipeline import Message
 from ._settings import Settings, describe, name_model
 from ._streams import Streams
@@ -27,6 +27,9 @@ class Listener(Protocol):
         """Returns settings for the job's elements. An `OSError` is the job's failure."""
 
     def take(self, job: Job, line: bytes) -> None: ...
+    def take_exits(self, job: Job, line: bytes) -> None:
+        """A line of dlpackzones' events that is of no frame."""
+
     def finish(self, job: Job) -> None: ...
     def tick(self, jobs: Iterable[Job]) -> None:
         """About ten times a second, with the jobs that are open."""
@@ -200,10 +203,10 @@ class Inference:
             (opened, part), frame = self._open[taken[0]], taken[1]
             if self._has_snapshots and _is_picture(frame):
                 opened.job.snapshot = frame.data
-            elif not opened.settings.zones or b',"frame":' in frame.data:
+            elif not opened.settings.zones or FRAME_LINE.match(frame.data):
                 opened.splitter.take(part, frame)
-            elif opened.job.on_exits:
-                opened.job.on_exits(opened.job, frame.data)
+            else:
+                self._listener.take_exits(opened.job, frame.data)
             if part.is_dropped:
                 self._open_more()
 

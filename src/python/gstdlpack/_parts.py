@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import re
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -21,6 +22,9 @@ from ._frame import Frame
 from ._inputs import Input
 from ._pipeline import Pipeline
 from ._settings import Settings
+
+# How a frame's line begins, unlike one that has only events.
+FRAME_LINE = re.compile(rb'\{"stream":("(?:[^"\\]|\\.)*"),"frame":\d+,"pts_ns":(\d+|null)(,"time")?')
 
 _MOST_PARTS = 32
 _MOST_BYTES_IN_MEMORY = 4 << 20
@@ -65,8 +69,6 @@ class Job:
     """Called when a decoder meets damage, before the line of that frame."""
     on_state: Callable[[Job, str, str], None] | None = None
     """Called with a camera's new state, and the reason."""
-    on_exits: Callable[[Job, bytes], None] | None = None
-    """Called with a line of dlpackzones' events that is of no frame."""
 
 
 class Cut(NamedTuple):

@@ -22,7 +22,7 @@ from typing import IO
 from ._config import Source
 from ._inputs import Input
 from ._outputs import is_stream, partial_name
-from ._parts import Job
+from ._parts import FRAME_LINE, Job
 
 # The properties that name a file which a run reads.
 FILES = ("model", "labels", "prompts", "zones")
@@ -32,7 +32,6 @@ _HARMLESS = (
     *("transport", "latency", "max-lateness", "retries", "stall-timeout"),
 )
 _SAMPLED_BYTES = 1 << 20
-_LINE = re.compile(rb'\{"stream":("(?:[^"\\]|\\.)*"),"frame":\d+,"pts_ns":(\d+|null)(,"time")?')
 _STATE_LINE = re.compile(rb'\{"stream":("(?:[^"\\]|\\.)*")()(?:(,"time")|,"objects")')
 _START_AGAIN = "Give the same options and sources, or --overwrite in place of --resume."
 
@@ -153,7 +152,7 @@ def _read_lines(
     for line in file:
         if not line.endswith(b"}\n") and not file.read(1):
             return
-        found = (_LINE.match(line) or _STATE_LINE.match(line)) if b"\0" not in line else None
+        found = (FRAME_LINE.match(line) or _STATE_LINE.match(line)) if b"\0" not in line else None
         if not found:
             raise ValueError(f"'{file.name}' holds something other than this command's lines.")
         if (name := json.loads(found[1])) not in jobs:

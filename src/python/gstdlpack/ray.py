@@ -128,6 +128,7 @@ def infer(
 ) -> ray.data.Dataset:
     """A dataset with a row for each frame of the files in `column`, and for each failure.
 
+    With `exit_at_end`, a file's last events have a row of their own, with no `frame`.
     Each worker loads the model once. By default there is one for each GPU of the cluster, or a
     single one on the CPU; `num_gpus` and `num_cpus` are what each reserves. `properties` are those
     of dlpackinfer, dlpackurisrc, dlpacktrack and dlpackzones.
@@ -211,6 +212,8 @@ class _Worker:
 
     def take(self, job: Job, line: bytes) -> None:
         self._lines[job.index] += line
+
+    take_exits = take
 
     def finish(self, job: Job) -> None:
         if job.error and self._on_error == "fail":
