@@ -14,7 +14,7 @@ from unittest import mock
 
 import pytest
 
-from gstdlpack import Streams
+from gstdlpack import Message, Streams, _lateness
 from gstdlpack._inputs import Input
 from gstdlpack._metrics import Metrics
 from gstdlpack._parts import Job
@@ -273,6 +273,45 @@ def test_a_camera_s_frames_wait_through_a_pause(start, servers):
         finally:
             process.kill()
     assert {line["stream"] for line in lines if "dropped" in line} == {"hasty"}
+
+
+def test_a_camera_may_be_later_until_its_models_are_prepared_and_have_caught_up(monkeypatch):
+    clock, lateness = types.SimpleNamespace(), _lateness.Lateness()
+    monkeypatch.setattr(_lateness, "time", clock)
+    for now, pending, seconds in [
+        (100, {}, 30),
+        (101, {"a": True, "b": True}, 30),
+        (102, {"a": False}, 30),
+        (200, {"b": False}, 30),
+        (220, {"a": False}, 30),
+        (249, {}, 30),
+        (251, {}, 5),
+        (252, {"a": False}, 5),
+        (253, {"b": True}, 30),
+    ]:
+        clock.monotonic, before = lambda now=now: now, lateness.seconds
+        for element, is_pending in pending.items():
+            lateness.follow(Message("dlpack-description", element, {"pending": is_pending}))
+        assert (lateness.update(), lateness.seconds) == (seconds != before, seconds)
+
+
+def test_only_the_default_lateness_is_raised_at_the_start(run, servers, monkeypatch):
+    monkeypatch.setenv("GST_DLPACK_PREPARE_ON_CPU", "1")
+    monkeypatch.setattr(_lateness, "_TIME_TO_CATCH_UP", 0)
+    camera = {"uri": servers[0].uri("live")}
+    service.write_config("c.toml", {}, {"stated": camera | {"max-lateness": 4}, "usual": camera})
+    seen, pull = {"stated": [], "usual": []}, Streams.pull
+
+    def note(self, timeout):
+        for name in self.names:
+            seen[name].append(self.get(name, "source", "max-lateness"))
+        if seen["usual"][-1:] == [5] and seen["usual"].count(5) == 1:
+            signal.raise_signal(signal.SIGTERM)
+        return pull(self, timeout)
+
+    monkeypatch.setattr(Streams, "pull", note)
+    run("--config=c.toml", "--stop-after=60")
+    assert {*seen["stated"]} == {4} and [*dict.fromkeys(seen["usual"])] == [30, 5]
 
 
 def test_a_source_that_starts_again_has_a_new_rate():

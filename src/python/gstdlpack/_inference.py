@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from . import _cascade, _native
 from ._errors import Error, PipelineError
 from ._frame import Frame
+from ._lateness import Lateness
 from ._parts import FRAME_LINE, Job, Part, Splitter, Tracker
 from ._pipeline import Message
 from ._settings import Settings, describe, name_model
@@ -43,6 +44,7 @@ class _OpenJob:
     splitter: Splitter
     scheduler: _native.Scheduler
     position: int
+    lateness: Lateness | None
 
     def update_scheduler(self) -> bool:
         """Returns whether it may open another part."""
@@ -219,6 +221,8 @@ class Inference:
                 job.is_live, duration = stats["live"], stats["duration-ns"]
                 span = (min(duration, end) if end > 0 else duration) - start
                 job.progress = min(max((job.pts_ns - start) / span, 0), 1) if span > 0 else 0
+            elif opened.lateness and opened.lateness.update():
+                self._streams.set(name, "source", "max-lateness", opened.lateness.seconds)
 
     def _is_worth_splitting(self, job: Job, scheduler: _native.Scheduler) -> bool:
         leaks = any(each.get("leaky") == "yes" for each in self.settings.models)
@@ -259,11 +263,15 @@ class Inference:
         job.may_skip &= not self._looks_back
         selection = {**settings.source, "every": settings.models[0].get("every", self._every)}
         splitter = Splitter(job, selection, self._listener.take, splits, tracker)
-        self._jobs.append(_OpenJob(job, settings, stream_settings, splitter, scheduler, position))
-        self._open_parts(self._jobs[-1])
+        lateness = Lateness() if settings.varies_lateness else None
+        opened = _OpenJob(job, settings, stream_settings, splitter, scheduler, position, lateness)
+        self._jobs.append(opened)
+        self._open_parts(opened)
 
     def _open_parts(self, opened: _OpenJob) -> None:
         job, source = opened.job, opened.settings.source
+        if opened.lateness:
+            source = source | {"max-lateness": opened.lateness.seconds}
         while opened.update_scheduler() and (part := opened.splitter.make_part()):
             name = job.input.name + (f" (part {part.number})" if part.number else "")
             name += f"#{job.index}" if name in self._open else ""
@@ -296,12 +304,15 @@ class Inference:
     def _on_end(self, name: str, error: PipelineError | None) -> None:
         opened, part = self._open.pop(name)
         self._paused.discard(name)
-        opened.splitter.end(part, error and _explain(opened.job.input.name, error, self.settings))
+        opened.splitter.end(part, _explain(opened.job, error, self.settings) if error else None)
         self._open_more()
 
     def _on_message(self, name: str, message: Message) -> None:
-        job = self._open[name][0].job
-        if message.name == "dlpack-stats" and message.element.startswith(_DROPPERS):
+        opened = self._open[name][0]
+        job = opened.job
+        if message.name == "dlpack-description" and opened.lateness:
+            opened.lateness.follow(message)
+        elif message.name == "dlpack-stats" and message.element.startswith(_DROPPERS):
             job.drops[message.element] = message["drops"]
         elif message.name == "dlpack-damage" and job.on_damage:
             job.on_damage(job)
@@ -316,7 +327,8 @@ def _is_picture(frame: Frame) -> bool:
     return (frame.caps or "").startswith("image/")
 
 
-def _explain(name: str, error: PipelineError, settings: Settings) -> str:
+def _explain(job: Job, error: PipelineError, settings: Settings) -> str:
+    name = job.input.name
     if error.element == "video":
         # fdsink has the cause only among its details.
         detail = re.search(r"descriptor \d+: (.+)", error.debug or "")

@@ -24,7 +24,9 @@ from ._pipeline import Pipeline
 from ._settings import Settings
 
 # How a frame's line begins, unlike one that has only events.
-FRAME_LINE = re.compile(rb'\{"stream":("(?:[^"\\]|\\.)*"),"frame":\d+,"pts_ns":(\d+|null)(,"time")?')
+FRAME_LINE = re.compile(
+    rb'\{"stream":("(?:[^"\\]|\\.)*"),"frame":\d+,"pts_ns":(\d+|null)(,"time")?'
+)
 
 _MOST_PARTS = 32
 _MOST_BYTES_IN_MEMORY = 4 << 20

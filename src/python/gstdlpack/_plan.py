@@ -21,7 +21,6 @@ from ._settings import Settings, check, describe
 
 _MOST_LIST_MEGABYTES, _MOST_LIST_LINES = 128, 1_000_000
 _NO_ZONES = "{}"
-_SERVICE_LATENESS = "5"
 # The thread that takes the lines also saves snapshots, and starts and stops other cameras.
 _LINES_QUEUE = f"queue max-size-buffers=1000 max-size-bytes={8 << 20} max-size-time=0"
 
@@ -81,7 +80,6 @@ def _settle(
     # A model would drop a camera's frames after a tenth of a second, and opening another camera's
     # decoder can hold up a busy GPU for seconds. In the source they wait as small packets.
     if _has_pauses(arguments):
-        stated.setdefault("max-lateness", _SERVICE_LATENESS)
         for each in [stated, *later]:
             each.setdefault("leaky", "no")
     draws = bool(arguments.video or arguments.snapshots)
@@ -93,7 +91,8 @@ def _settle(
     if arguments.config and _may_have_events(arguments):
         stated.setdefault("zones", _NO_ZONES)
     settings = Settings.sort(stated, arguments.track, later)
-    return dataclasses.replace(settings, overlay=overlay if draws else None)
+    varies = _has_pauses(arguments) and "max-lateness" not in stated
+    return dataclasses.replace(settings, overlay=overlay if draws else None, varies_lateness=varies)
 
 
 def _has_pauses(arguments: argparse.Namespace) -> bool:

@@ -65,6 +65,8 @@ class Settings:
     tracker: dict[str, object] | None
     zones: dict[str, object] | None = None
     overlay: dict[str, object] | None = None
+    varies_lateness: bool = False
+    """The source's max-lateness is a `Lateness`'s to set."""
 
     @staticmethod
     def sort(

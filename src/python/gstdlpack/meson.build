@@ -18,6 +18,7 @@ package_files = [
   '_hub.py',
   '_inference.py',
   '_inputs.py',
+  '_lateness.py',
   '_launch.py',
   '_library.py',
   '_lines.py',
