@@ -20,12 +20,6 @@ typedef enum {
   ONLY_EVENTS,
 } Only;
 
-typedef enum {
-  EMBEDDINGS_AUTO,
-  EMBEDDINGS_YES,
-  EMBEDDINGS_NO,
-} Embeddings;
-
 G_DECLARE_FINAL_TYPE (GstDLPackJson, gst_dlpack_json, GST, DLPACK_JSON, GstDLPackFilter)
 
 struct _GstDLPackJson {
@@ -34,7 +28,7 @@ struct _GstDLPackJson {
   /* Under the object's lock. */
   gchar *stream_name;
   Only only;
-  Embeddings tracked_embeddings;
+  GdlChoice tracked_embeddings;
 
   /* The streaming thread's, while the pads are active. */
   gchar *source_name;
@@ -105,9 +99,9 @@ write_line (GstDLPackJson *self, GstBuffer *buffer)
   GST_OBJECT_LOCK (self);
   frame.stream = get_stream_name (self);
   /* They served the tracker, and would make an event's message many times as large. */
-  frame.omits_tracked_embeddings = self->tracked_embeddings == EMBEDDINGS_AUTO
+  frame.omits_tracked_embeddings = self->tracked_embeddings == GDL_CHOICE_AUTO
                                        ? self->annotations->zones || self->is_published
-                                       : self->tracked_embeddings == EMBEDDINGS_NO;
+                                       : self->tracked_embeddings == GDL_CHOICE_NO;
   gdl_json_append_line (g_string_truncate (self->line, 0), &frame, self->annotations);
   GST_OBJECT_UNLOCK (self);
   self->frame.dropped = 0;
@@ -261,9 +255,9 @@ gst_dlpack_json_class_init (GstDLPackJsonClass *klass)
       {0},
   };
   static const GEnumValue embeddings[] = {
-      {EMBEDDINGS_AUTO, "Not behind dlpackzones, and not for a broker", "auto"},
-      {EMBEDDINGS_YES, "Always", "yes"},
-      {EMBEDDINGS_NO, "Never", "no"},
+      {GDL_CHOICE_AUTO, "Not behind dlpackzones, and not for a broker", "auto"},
+      {GDL_CHOICE_YES, "Always", "yes"},
+      {GDL_CHOICE_NO, "Never", "no"},
       {0},
   };
   GstDLPackFilterClass *filter_class = &klass->parent_class;

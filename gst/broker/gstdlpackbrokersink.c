@@ -12,6 +12,7 @@
 #include "base/fields.h"
 #include "base/negotiation.h"
 #include "common/report.h"
+#include "config/settings.h"
 
 #include <gst/base/gstbasesink.h>
 #include <json-glib/json-glib.h>
@@ -30,12 +31,6 @@ enum {
   PROP_STATS = 1,
 };
 
-typedef enum {
-  LEAKY_AUTO,
-  LEAKY_YES,
-  LEAKY_NO,
-} Leaky;
-
 G_DECLARE_FINAL_TYPE (GstDLPackBrokerSink, gst_dlpack_broker_sink, GST, DLPACK_BROKER_SINK,
                       GstBaseSink)
 
@@ -44,7 +39,7 @@ struct _GstDLPackBrokerSink {
 
   /* Under the object's lock. They do not change while the pad is active. */
   gchar *uri;
-  Leaky leaky;
+  GdlChoice leaky;
   GstDLPackPublisher *publisher;
   GstStructure *last_stats; /* of the latest run */
 
@@ -176,8 +171,8 @@ add_stream (GstDLPackBrokerSink *self, gpointer writer, GError **error)
   if (!gst_dlpack_publisher_add (self->publisher, name, error))
     return FALSE;
   g_hash_table_insert (self->writers, g_strdup (name), writer);
-  self->is_live = self->leaky == LEAKY_AUTO ? gdl_upstream_is_live (GST_BASE_SINK_PAD (self))
-                                            : self->leaky == LEAKY_YES;
+  self->is_live = self->leaky == GDL_CHOICE_AUTO ? gdl_upstream_is_live (GST_BASE_SINK_PAD (self))
+                                            : self->leaky == GDL_CHOICE_YES;
   GST_INFO_OBJECT (self, "publishing '%s'. With a full queue, %s", name,
                    self->is_live ? "the oldest messages are dropped" : "upstream waits");
   return TRUE;
@@ -385,9 +380,9 @@ static void
 install_properties (GObjectClass *klass)
 {
   static const GEnumValue choices[] = {
-      {LEAKY_AUTO, "Only for a live source", "auto"},
-      {LEAKY_YES, "The oldest messages are dropped", "yes"},
-      {LEAKY_NO, "Upstream waits", "no"},
+      {GDL_CHOICE_AUTO, "Only for a live source", "auto"},
+      {GDL_CHOICE_YES, "The oldest messages are dropped", "yes"},
+      {GDL_CHOICE_NO, "Upstream waits", "no"},
       {0},
   };
 

@@ -66,9 +66,9 @@ def test_check_runs_a_model(device):
 def test_check_describes_the_driver(version, has_decoder, major, texts, tmp_path, monkeypatch):
     compiler = ["cc", "-shared", "-fPIC", f"-DVERSION={version}", "-xc", "-", "-odriver.so"]
     subprocess.run(compiler, input=DRIVER, text=True, check=True)
-    driver = _check._load(str(tmp_path / "driver.so"))
+    driver = _check.load_library(str(tmp_path / "driver.so"))
     libraries = {"libcuda.so.1": driver, "libnvcuvid.so.1": driver if has_decoder else None}
-    monkeypatch.setattr(_check, "_load", libraries.get)
+    monkeypatch.setattr(_check, "load_library", libraries.get)
     findings, found = _check._check_gpus()
     assert found == major
     assert all(text in repr(findings) for text in texts), findings

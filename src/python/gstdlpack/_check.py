@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import _library, _native
+from ._cuda import load_library
 from ._description import quote
 from ._errors import PipelineError
 from ._messages import FAILED, MISUSED, say
@@ -55,13 +56,6 @@ class _DecoderCaps(ctypes.Structure):
     )
 
 
-def _load(name: str) -> ctypes.CDLL | None:
-    try:
-        return ctypes.CDLL(name)
-    except OSError:
-        return None
-
-
 def _version(*distributions: str) -> str | None:
     for name in distributions:
         for found in importlib.metadata.distributions(name=name):
@@ -79,7 +73,7 @@ def _has_nvidia_gpu() -> bool:
 
 
 def _driver_release() -> str:
-    text, nvml = ctypes.create_string_buffer(80), _load("libnvidia-ml.so.1")
+    text, nvml = ctypes.create_string_buffer(80), load_library("libnvidia-ml.so.1")
     if nvml and nvml.nvmlInit_v2() == 0:
         nvml.nvmlSystemGetDriverVersion(text, len(text))
         nvml.nvmlShutdown()
@@ -87,7 +81,7 @@ def _driver_release() -> str:
 
 
 def _check_decoders(driver: ctypes.CDLL, device: ctypes.c_int) -> Finding:
-    cuvid, context = _load("libnvcuvid.so.1"), ctypes.c_void_p()
+    cuvid, context = load_library("libnvcuvid.so.1"), ctypes.c_void_p()
     if not cuvid:
         package = f"libnvidia-decode-{_driver_release().partition('.')[0] or 'VERSION'}"
         remedy = f"sudo apt install {package} (on Debian: libnvcuvid1), or {_IN_CONTAINER}"
@@ -110,7 +104,7 @@ def _check_decoders(driver: ctypes.CDLL, device: ctypes.c_int) -> Finding:
 
 def _check_gpus() -> tuple[list[Finding], int | None]:
     """Also returns the driver's generation of CUDA, if there is a GPU to use it on."""
-    driver, version, count = _load("libcuda.so.1"), ctypes.c_int(), ctypes.c_int()
+    driver, version, count = load_library("libcuda.so.1"), ctypes.c_int(), ctypes.c_int()
     is_there = _has_nvidia_gpu()
     if not driver:
         text = "none, although there is an NVIDIA GPU" if is_there else "none, and no NVIDIA GPU"

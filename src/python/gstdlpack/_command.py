@@ -27,16 +27,6 @@ _COUNTS = "{desc} [{elapsed}]"
 _FLUSH_SECONDS, _SILENT_WAITS = 0.1, 10
 
 
-def _make_bar(total: int) -> Any:
-    # pip brings tqdm with the package, but `meson install` cannot.
-    try:
-        from tqdm import tqdm
-    except ModuleNotFoundError:
-        say("the progress bar needs tqdm; install it with: pip install tqdm")
-        return None
-    return tqdm(total=total, bar_format=_BAR, leave=False, dynamic_ncols=True)
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -81,7 +71,13 @@ class Command:
         self._bar: Any = None
 
     def show_progress(self) -> None:
-        self._bar = _make_bar(len(self._inputs))
+        # pip brings tqdm with the package, but `meson install` cannot.
+        try:
+            from tqdm import tqdm
+        except ModuleNotFoundError:
+            say("the progress bar needs tqdm; install it with: pip install tqdm")
+            return
+        self._bar = tqdm(total=len(self._inputs), bar_format=_BAR, leave=False, dynamic_ncols=True)
 
     @property
     def is_ending(self) -> bool:

@@ -45,16 +45,16 @@ def stream_handle(stream: Any) -> int:
 
 
 @functools.cache
-def _driver() -> ctypes.CDLL | None:
+def load_library(name: str) -> ctypes.CDLL | None:
     try:
-        return ctypes.CDLL("libcuda.so.1")
+        return ctypes.CDLL(name)
     except OSError:
         return None
 
 
 def _attribute(pointer: int, attribute: int) -> int | None:
     """None where the driver is absent or not started, or does not know the pointer."""
-    driver = _driver()
+    driver = load_library("libcuda.so.1")
     value = ctypes.c_uint64()
     address = ctypes.c_uint64(operator.index(pointer))
     if driver is None or driver.cuPointerGetAttribute(ctypes.byref(value), attribute, address):
@@ -70,7 +70,7 @@ def device_of(pointer: int) -> int | None:
 
 
 def _is_primary(context: int, index: int) -> bool:
-    driver = _driver()
+    driver = load_library("libcuda.so.1")
     device, flags, active = ctypes.c_int(), ctypes.c_uint(), ctypes.c_int()
     primary = ctypes.c_void_p()
     # Retaining a primary context that is not active would create it.

@@ -19,7 +19,7 @@ def to_text(value: object) -> str:
         return ",".join(map(to_text, value))
     if isinstance(value, Mapping) and all(isinstance(each, Real) for each in value.values()):
         return ",".join(f"{to_text(key)}:{each}" for key, each in value.items())
-    return str(value)
+    return "" if value is None else str(value)
 
 
 def quote(value: object) -> str:

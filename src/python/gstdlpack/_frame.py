@@ -9,16 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _library, _native
-from ._results import (
-    Classification,
-    DepthMap,
-    Detection,
-    Event,
-    Mask,
-    Results,
-    list_changes,
-    read_results,
-)
+from ._results import Classification, DepthMap, Detection, Event, Mask, Results, list_changes
 from ._tensor import Tensor
 
 
@@ -197,7 +188,7 @@ class Frame:
 
     def _read_results(self) -> Results:
         if self._results is None:
-            self._results = read_results(self._held().results())
+            self._results = Results(self._held().results())
         return self._results
 
 

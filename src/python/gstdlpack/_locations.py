@@ -16,12 +16,7 @@ Location: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes] | IO[
 _URI = re.compile(rb"[a-z][a-z0-9+.-]*://|file:/", re.I)
 
 # One file object can be several sources at once. Each holds its lock between a seek and a read.
-_locks: weakref.WeakValueDictionary[int, _Lock] = weakref.WeakValueDictionary()
-
-
-class _Lock:
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
+_locks: weakref.WeakValueDictionary[int, threading.Lock] = weakref.WeakValueDictionary()
 
 
 class Bytes:
@@ -33,7 +28,7 @@ class Bytes:
         if isinstance(source, memoryview) and not source.c_contiguous:
             raise ValueError("a memoryview must be contiguous; pass memoryview(bytes(view))")
         self._source = source.cast("B") if isinstance(source, memoryview) else source
-        self._shared = _locks.setdefault(id(source), _Lock())
+        self._lock = _locks.setdefault(id(source), threading.Lock())
         self._position = 0
         self.was_interrupted = False  # The extension sets it for Ctrl-C in a read or a seek.
         seekable = getattr(source, "seekable", lambda: hasattr(source, "seek"))
@@ -43,7 +38,7 @@ class Bytes:
         if isinstance(self._source, memoryview):
             data = bytes(self._source[self._position : self._position + size])
         else:
-            with self._shared.lock:
+            with self._lock:
                 if self.can_seek:
                     self._source.seek(self._position)
                 data = bytes(self._source.read(size))
@@ -57,7 +52,7 @@ class Bytes:
     def _measure(self) -> int:
         if isinstance(self._source, memoryview):
             return len(self._source)
-        with self._shared.lock:
+        with self._lock:
             self._source.seek(0, os.SEEK_END)
             return self._source.tell()
 

@@ -211,7 +211,7 @@ def open(
     encoded = [_locations.encode(source) for source in listed]
     counts = {"batch": batch, "clip": clip, "every": every, "sample": sample}
     counts |= {"max_open": max_open, "prefetch": prefetch}
-    properties |= {name: _count(name, value) for name, value in counts.items() if value is not None}
+    properties |= {name: check_count(name, n) for name, n in counts.items() if n is not None}
     if isinstance(seed := properties.get("seed"), Integral) and int(seed) > 0:
         properties["seed"] = int(seed) % _N_SEEDS
     settings = to_settings("open", list_settings(), size, properties | {"on_error": on_error})
@@ -245,7 +245,7 @@ def to_settings(
     return {name: _to_text(name, value) for name, value in stated.items()}
 
 
-def _count(name: str, value: Any) -> int:
+def check_count(name: str, value: Any) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} cannot be {value!r}; give a whole number")
     if value < 1:
@@ -261,7 +261,8 @@ def _settle_size(size: Any, stated: dict[str, Any]) -> dict[str, int]:
     sides = list(size) if isinstance(size, Iterable) and not isinstance(size, str) else [size] * 2
     if len(sides) != 2:
         raise ValueError(f"size cannot be {size!r}; give (height, width)")
-    return {"height": _count("size's height", sides[0]), "width": _count("size's width", sides[1])}
+    named = zip(("height", "width"), sides, strict=True)
+    return {name: check_count(f"size's {name}", side) for name, side in named}
 
 
 def _to_text(name: str, value: Any) -> str:

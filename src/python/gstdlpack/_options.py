@@ -220,11 +220,7 @@ def _add_properties(group: argparse._ArgumentGroup, element: str, prefix: str) -
 
 def by_property() -> dict[str, str]:
     """The option for each property. Where two elements have one, it is the model's."""
-    return {
-        each.name: f"--{prefix}{each.name}"
-        for element, (_, prefix) in reversed(_ELEMENTS.items())
-        for each in properties_of(element)
-    }
+    return {name.removeprefix(OVERLAY): f"--{name}" for name in reversed(find_elements())}
 
 
 @functools.cache

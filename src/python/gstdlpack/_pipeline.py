@@ -209,7 +209,7 @@ class Pipeline:
 
     def set(self, element: str, name: str, value: object) -> None:
         """Raises `ValueError` where the value is wrong, or the property cannot change any more."""
-        self._bin.child(element).set(name, _description.to_text("" if value is None else value))
+        self._bin.child(element).set(name, _description.to_text(value))
 
     def stats(self, element: str) -> dict[str, Any]:
         """The element's `stats`: frames, drops, batches, latency and copies."""

@@ -105,33 +105,19 @@ _NEW = Detection("", 0, (0, 0, 0, 0))
 _FIXED = ("classes", "tensors", "keypoints", "mask", "class_map", "depth_map", "embedding", "zones")
 
 
-@dataclasses.dataclass
 class Results:
-    objects: list[Detection]
-    classes: list[Classification]
-    class_map: Mask | None
-    depth_map: DepthMap | None
-    embedding: Tensor | None
-    inferred: bool
-    events: list[Event]
-    counts: dict[str, dict[str, int]]
-    as_read: list[dict[str, Any]]  # The fields of each object, before anyone changed them.
-
-
-def read_results(fields: dict[str, Any]) -> Results:
-    """From the structure that `gst_dlpack_buffer_get_results()` gives."""
-    objects = [_detection(each) for each in fields["objects"]]
-    return Results(
-        objects=objects,
-        classes=_classes(fields),
-        class_map=_mask(fields.get("class-map")),
-        depth_map=_depth_map(fields.get("depth-map")),
-        embedding=_tensor(fields.get("embedding")),
-        inferred=fields["inferred"],
-        events=[_event(each) for each in fields.get("events", ())],
-        counts={each.pop("name"): each for each in fields.get("counts", ())},
-        as_read=[_copy_fields(each) for each in objects],
-    )
+    def __init__(self, fields: dict[str, Any]) -> None:
+        """From the structure that `gst_dlpack_buffer_get_results()` gives."""
+        self.objects = [_detection(each) for each in fields["objects"]]
+        self.classes = _classes(fields)
+        self.class_map = _mask(fields.get("class-map"))
+        self.depth_map = _depth_map(fields.get("depth-map"))
+        self.embedding = _tensor(fields.get("embedding"))
+        self.inferred: bool = fields["inferred"]
+        self.events = [_event(**each) for each in fields.get("events", ())]
+        self.counts = {each.pop("name"): each for each in fields.get("counts", ())}
+        # The fields of each object, before anyone changed them.
+        self.as_read = [_copy_fields(each) for each in self.objects]
 
 
 def list_changes(results: Results, always: bool) -> list[_native._Object] | None:
@@ -216,18 +202,8 @@ def _depth_map(fields: dict[str, Any] | None) -> DepthMap | None:
     return None if fields is None else DepthMap(Tensor(fields["memory"]), _box(fields))
 
 
-def _event(fields: dict[str, Any]) -> Event:
-    return Event(
-        type=fields["type"],
-        name=fields["name"],
-        track=fields["track"],
-        label=fields["label"],
-        count=fields["count"],
-        direction=fields.get("direction"),
-        inside=fields.get("inside"),
-        duration_ns=fields.get("duration"),
-        lost=fields.get("lost", False),
-    )
+def _event(duration: int | None = None, **fields: Any) -> Event:
+    return Event(duration_ns=duration, **fields)
 
 
 def _detection(fields: dict[str, Any]) -> Detection:

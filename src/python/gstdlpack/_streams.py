@@ -119,9 +119,7 @@ class Streams:
 
     def set(self, stream: str, element: str, name: str, value: object) -> None:
         """Raises `ValueError` where the value is wrong, or the property cannot change any more."""
-        self._element(stream, element).set(
-            name, _description.to_text("" if value is None else value)
-        )
+        self._element(stream, element).set(name, _description.to_text(value))
 
     def stats(self, stream: str, element: str = "source") -> dict[str, Any]:
         return dict(self.get(stream, element, "stats"))

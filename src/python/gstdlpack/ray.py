@@ -10,7 +10,6 @@ import dataclasses
 import hmac
 import itertools
 import json
-import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
@@ -27,6 +26,7 @@ except ModuleNotFoundError as missing:
 from . import _inputs
 from ._errors import PipelineError
 from ._inference import Inference
+from ._open import check_count
 from ._parts import Job
 from ._settings import Settings
 
@@ -93,8 +93,7 @@ def read_videos(
 
     A block of `files_per_task` files is the unit of `infer`'s work, and of what it does again.
     """
-    if operator.index(files_per_task) < 1:
-        raise ValueError(f"files_per_task cannot be {files_per_task}; give 1 or more")
+    check_count("files_per_task", files_per_task)
     listed = [sources] if isinstance(sources, str | os.PathLike) else sources
     # A worker has another working directory.
     inputs = _inputs.expand(_absolute(os.fsdecode(each)) for each in listed)
@@ -135,8 +134,8 @@ def infer(
     """
     if on_error not in ("skip", "fail"):
         raise ValueError(f"on_error cannot be {on_error!r}; give 'skip' or 'fail'")
-    if max_open is not None and operator.index(max_open) < 1:
-        raise ValueError(f"max_open cannot be {max_open}; give 1 or more")
+    if max_open is not None:
+        check_count("max_open", max_open)
     stated = {"model": model} | {name: properties.pop(name, None) for name in ("labels", "prompts")}
     properties |= {name: _absolute(os.fsdecode(path)) for name, path in stated.items() if path}
     if os.path.isfile(properties.get("zones") or ""):
