@@ -172,7 +172,7 @@ add_stream (GstDLPackBrokerSink *self, gpointer writer, GError **error)
     return FALSE;
   g_hash_table_insert (self->writers, g_strdup (name), writer);
   self->is_live = self->leaky == GDL_CHOICE_AUTO ? gdl_upstream_is_live (GST_BASE_SINK_PAD (self))
-                                            : self->leaky == GDL_CHOICE_YES;
+                                                 : self->leaky == GDL_CHOICE_YES;
   GST_INFO_OBJECT (self, "publishing '%s'. With a full queue, %s", name,
                    self->is_live ? "the oldest messages are dropped" : "upstream waits");
   return TRUE;

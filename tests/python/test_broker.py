@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import threading
+import types
 import urllib.parse
 
 import numpy as np
@@ -44,13 +45,16 @@ def frames_by_stream(messages):
 
 @contextlib.contextmanager
 def publisher(uri, *streams):
-    made = _native.Publisher.new(uri.encode())
+    """Only its methods hold it, so that it closes at the end of the block."""
+    native = _native.Publisher.new(uri.encode())
+    made = types.SimpleNamespace(**{name: getattr(native, name) for name in dir(native)})
+    del native
     try:
         for stream in streams:
             made.add(stream.encode())
         yield made
     finally:
-        made.close()
+        vars(made).clear()
 
 
 def publish(made, stream, numbers, is_live=False, padding=0):

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """Element types, devices and strides, between DLPack's terms and Python's."""
 
+import array
 import enum
 import re
 from collections.abc import Sequence
@@ -71,6 +72,13 @@ def compact_strides(shape: Sequence[int]) -> tuple[int, ...]:
     for axis in range(len(shape) - 1, 0, -1):
         strides[axis - 1] = strides[axis] * max(shape[axis], 1)
     return tuple(strides)
+
+
+def pack(sizes: tuple[int, ...]) -> bytes:
+    try:
+        return array.array("q", sizes).tobytes()
+    except (TypeError, OverflowError):
+        raise ValueError(f"shapes and strides must be 64-bit integers, unlike {sizes}") from None
 
 
 def element_strides(byte_strides: Sequence[int], itemsize: int) -> tuple[int, ...]:

@@ -45,6 +45,9 @@ class Lines:
         self._is_saving = True
         self._warnings: list[str] = []
 
+    def close(self) -> None:
+        self.publisher = None
+
     def finish(self, job: Job) -> None:
         """A later line of that name begins a new `run`."""
         if self.publisher:

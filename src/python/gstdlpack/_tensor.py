@@ -238,9 +238,8 @@ class Tensor:
             _cuda.check_pointer_context(pointer, where[1])
         strides = _arrays.compact_strides(shape) if strides is None else tuple(strides)
         dtype, handle = _arrays.parse_dtype(dtype), _producer_stream(stream)
-        return Tensor(
-            _native.Memory.wrap(pointer, where, dtype, shape, strides, readonly, handle, owner)
-        )
+        layout = _arrays.pack(shape), _arrays.pack(strides)
+        return Tensor(_native.Memory.wrap(pointer, where, dtype, *layout, readonly, handle, owner))
 
     @staticmethod
     def from_dlpack(source: Any, *, stream: Any = None) -> Tensor:

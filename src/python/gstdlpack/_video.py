@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import array
 import contextlib
 import math
 import operator
@@ -159,8 +160,9 @@ class Video:
         return number
 
     def _fetch(self, numbers: Sequence[int]) -> Batch:
+        packed = array.array("q", numbers).tobytes()
         with self._reporting():
-            batch = make_batch([self.source], *self._open().get_frames(list(numbers)))
+            batch = make_batch([self.source], *self._open().get_frames(packed))
         self._warn()
         return batch
 

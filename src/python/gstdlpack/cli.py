@@ -165,12 +165,11 @@ def _find_jobs(
     return jobs
 
 
-def _open_lines(arguments: argparse.Namespace, stack: contextlib.ExitStack) -> Lines:
+def _open_lines(arguments: argparse.Namespace) -> Lines:
     """All but the file that they go to."""
     publisher = snapshots = None
     if _inputs.is_uri(arguments.output or ""):
         publisher = _native.Publisher.new(os.fsencode(arguments.output))
-        stack.callback(publisher.close)
     if arguments.snapshots:
         most_bytes = (arguments.snapshots_max_size or _options.SNAPSHOTS_MEGABYTES) * 1e6
         snapshots = Snapshots(Path(arguments.snapshots), most_bytes)
@@ -188,7 +187,7 @@ def _make_command(
 
         metrics = stack.enter_context(contextlib.closing(Metrics(*arguments.metrics)))
         say(f"serving {metrics.address}")
-    lines = _open_lines(arguments, stack)
+    lines = stack.enter_context(contextlib.closing(_open_lines(arguments)))
     return Command(plan.jobs, videos, lines, translate, arguments, metrics)
 
 

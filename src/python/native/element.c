@@ -143,12 +143,7 @@ element_push (GdlPyObject *self, PyObject *arguments)
   return PyBool_FromLong (accepted);
 }
 
-static PyObject *
-element_end (GdlPyObject *self, PyObject *unused)
-{
-  GDL_PY_WITHOUT_GIL (gst_app_src_end_of_stream (GST_APP_SRC (self->element)));
-  Py_RETURN_NONE;
-}
+GDL_PY_DEFINE_ACTION (element_end, gst_app_src_end_of_stream)
 
 static PyObject *
 element_set_edit_function (GdlPyObject *self, PyObject *function)

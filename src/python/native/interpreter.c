@@ -21,12 +21,9 @@ void
 gdl_py_drop (GDestroyNotify function, gpointer data)
 {
   PyObject *type, *value, *traceback;
-  PyThreadState *thread;
 
   PyErr_Fetch (&type, &value, &traceback);
-  thread = PyEval_SaveThread ();
-  function (data);
-  PyEval_RestoreThread (thread);
+  GDL_PY_WITHOUT_GIL (function (data));
   PyErr_Restore (type, value, traceback);
 }
 

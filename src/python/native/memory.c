@@ -80,52 +80,26 @@ memory_copy (GdlPyObject *self, PyObject *arguments)
   return gdl_py_wrap (&gdl_py_memory, copy, error);
 }
 
-/* Gives an array of gint64 for a tuple of ints, or NULL with an exception. */
-static GArray *
-to_sizes (PyObject *tuple)
-{
-  g_autoptr (GArray) sizes = g_array_new (TRUE, TRUE, sizeof (gint64));
-
-  for (Py_ssize_t i = 0; i < PyTuple_Size (tuple); i++) {
-    gint64 size = PyLong_AsLongLong (PyTuple_GetItem (tuple, i));
-
-    if (PyErr_Occurred ()) {
-      PyErr_Format (PyExc_ValueError, "shapes and strides must be 64-bit integers, unlike %R",
-                    tuple);
-      return NULL;
-    }
-    g_array_append_val (sizes, size);
-  }
-  return g_steal_pointer (&sizes);
-}
-
 static PyObject *
 wrap (PyObject *no_self, PyObject *arguments)
 {
-  g_autoptr (GArray) shape = NULL, strides = NULL;
   g_autoptr (GError) error = NULL;
-  PyObject *shape_tuple, *strides_tuple, *owner;
+  Py_ssize_t shape_size, strides_size;
+  PyObject *owner;
   DLTensor tensor = {.dtype.lanes = 1};
   int device_type, readonly;
   GstMemory *memory;
   gpointer stream;
 
-  if (!PyArg_ParseTuple (arguments, "O&(ii)(bb)O!O!pO&O", gdl_py_to_pointer, &tensor.data,
+  if (!PyArg_ParseTuple (arguments, "O&(ii)(bb)y#y#pO&O", gdl_py_to_pointer, &tensor.data,
                          &device_type, &tensor.device.device_id, &tensor.dtype.code,
-                         &tensor.dtype.bits, &PyTuple_Type, &shape_tuple, &PyTuple_Type,
-                         &strides_tuple, &readonly, gdl_py_to_stream, &stream, &owner))
+                         &tensor.dtype.bits, &tensor.shape, &shape_size, &tensor.strides,
+                         &strides_size, &readonly, gdl_py_to_stream, &stream, &owner))
     return NULL;
-  shape = to_sizes (shape_tuple);
-  strides = shape ? to_sizes (strides_tuple) : NULL;
-  if (!strides)
-    return NULL;
-  if (strides->len != shape->len)
-    return PyErr_Format (PyExc_ValueError, "the shape %R needs %u strides, not %R", shape_tuple,
-                         shape->len, strides_tuple);
   tensor.device.device_type = device_type;
-  tensor.ndim = (gint32)shape->len;
-  tensor.shape = &g_array_index (shape, gint64, 0);
-  tensor.strides = &g_array_index (strides, gint64, 0);
+  tensor.ndim = (gint32)(shape_size / sizeof (gint64));
+  if (strides_size != shape_size)
+    return PyErr_Format (PyExc_ValueError, "this shape needs %d strides", tensor.ndim);
 
   Py_INCREF (owner);
   GDL_PY_WITHOUT_GIL (

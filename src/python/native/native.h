@@ -22,6 +22,22 @@
   }                                               \
   G_STMT_END
 
+/* These define a method with no arguments, which calls @function on what is wrapped, without the
+ * GIL. The first gives None, and the second what @convert makes of the result. */
+#define GDL_PY_DEFINE_ACTION(name, function)                  \
+  static PyObject *name (GdlPyObject *self, PyObject *unused) \
+  {                                                           \
+    GDL_PY_WITHOUT_GIL (function (self->wrapped));            \
+    Py_RETURN_NONE;                                           \
+  }
+#define GDL_PY_DEFINE_QUERY(name, function, convert)          \
+  static PyObject *name (GdlPyObject *self, PyObject *unused) \
+  {                                                           \
+    __typeof__ (function (NULL)) result;                      \
+    GDL_PY_WITHOUT_GIL (result = function (self->wrapped));   \
+    return convert (result);                                  \
+  }
+
 /* A type of the module, which only C code can instantiate. */
 typedef struct {
   const gchar *type_name;
@@ -114,6 +130,7 @@ PyObject *gdl_py_from_time (GstClockTime time);
 PyObject *gdl_py_from_value (const GValue *value);
 /* None for NULL. */
 PyObject *gdl_py_from_structure (const GstStructure *structure);
+PyObject *gdl_py_take_structure (GstStructure *structure);
 
 /* Its type, its element, its text or structure name, and its fields. None for NULL. */
 PyObject *gdl_py_from_message (GstMessage *message);

@@ -40,30 +40,10 @@ pipeline_bin (GdlPyObject *self, PyObject *unused)
                       gst_object_ref (gst_dlpack_runner_get_pipeline (self->runner)), NULL);
 }
 
-static PyObject *
-pipeline_start (GdlPyObject *self, PyObject *unused)
-{
-  gboolean answer;
-
-  GDL_PY_WITHOUT_GIL (answer = gst_dlpack_runner_start (self->runner));
-  return PyBool_FromLong (answer);
-}
-
-static PyObject *
-pipeline_has_ended (GdlPyObject *self, PyObject *unused)
-{
-  gboolean answer;
-
-  GDL_PY_WITHOUT_GIL (answer = gst_dlpack_runner_has_ended (self->runner));
-  return PyBool_FromLong (answer);
-}
-
-static PyObject *
-pipeline_end (GdlPyObject *self, PyObject *unused)
-{
-  gdl_py_drop ((GDestroyNotify)gst_dlpack_runner_end, self->runner);
-  Py_RETURN_NONE;
-}
+GDL_PY_DEFINE_QUERY (pipeline_start, gst_dlpack_runner_start, PyBool_FromLong)
+GDL_PY_DEFINE_QUERY (pipeline_has_ended, gst_dlpack_runner_has_ended, PyBool_FromLong)
+GDL_PY_DEFINE_ACTION (pipeline_end, gst_dlpack_runner_end)
+GDL_PY_DEFINE_ACTION (pipeline_stop, gst_dlpack_runner_stop)
 
 static PyObject *
 pipeline_seek (GdlPyObject *self, PyObject *arguments)
@@ -75,13 +55,6 @@ pipeline_seek (GdlPyObject *self, PyObject *arguments)
     return NULL;
   GDL_PY_WITHOUT_GIL (done = gst_dlpack_runner_seek (self->runner, (GstClockTime)position));
   return PyBool_FromLong (done);
-}
-
-static PyObject *
-pipeline_stop (GdlPyObject *self, PyObject *unused)
-{
-  gdl_py_drop ((GDestroyNotify)gst_dlpack_runner_stop, self->runner);
-  Py_RETURN_NONE;
 }
 
 static PyObject *

@@ -24,21 +24,13 @@ publisher_new (PyObject *no_self, PyObject *arguments)
   return gdl_py_wrap (&gdl_py_publisher, publisher, error);
 }
 
-static gboolean
-check_open (const GdlPyObject *self)
-{
-  if (!self->publisher)
-    PyErr_SetString (PyExc_ValueError, "the publisher is closed");
-  return self->publisher != NULL;
-}
-
 static PyObject *
 publisher_add (GdlPyObject *self, PyObject *arguments)
 {
   g_autoptr (GError) error = NULL;
   const gchar *stream;
 
-  if (!check_open (self) || !PyArg_ParseTuple (arguments, "y", &stream))
+  if (!PyArg_ParseTuple (arguments, "y", &stream))
     return NULL;
   gst_dlpack_publisher_add (self->publisher, stream, &error);
   return gdl_py_none_or_raise (error);
@@ -49,7 +41,7 @@ publisher_remove (GdlPyObject *self, PyObject *arguments)
 {
   const gchar *stream;
 
-  if (!check_open (self) || !PyArg_ParseTuple (arguments, "y", &stream))
+  if (!PyArg_ParseTuple (arguments, "y", &stream))
     return NULL;
   gst_dlpack_publisher_remove (self->publisher, stream);
   Py_RETURN_NONE;
@@ -63,26 +55,23 @@ publisher_publish (GdlPyObject *self, PyObject *arguments)
   gboolean is_live, has_room;
   Py_ssize_t size;
 
-  if (!check_open (self) || !PyArg_ParseTuple (arguments, "yy#p", &stream, &line, &size, &is_live))
+  if (!PyArg_ParseTuple (arguments, "yy#p", &stream, &line, &size, &is_live))
     return NULL;
   has_room = gst_dlpack_publisher_publish (self->publisher, stream, line, size, is_live, &error);
   return error ? gdl_py_raise (error) : PyBool_FromLong (has_room);
 }
 
-/* With a reference of its own, since another thread may close the publisher meanwhile. */
 static PyObject *
 wait_with (GdlPyObject *self, PyObject *arguments,
            gboolean (*function) (GstDLPackPublisher *, GstClockTime, GError **))
 {
   g_autoptr (GError) error = NULL;
-  GstDLPackPublisher *publisher;
   GstClockTime timeout;
   gboolean is_ready;
 
-  if (!PyArg_ParseTuple (arguments, "O&", gdl_py_to_timeout, &timeout) || !check_open (self))
+  if (!PyArg_ParseTuple (arguments, "O&", gdl_py_to_timeout, &timeout))
     return NULL;
-  publisher = g_object_ref (self->publisher);
-  GDL_PY_WITHOUT_GIL (is_ready = function (publisher, timeout, &error); g_object_unref (publisher));
+  GDL_PY_WITHOUT_GIL (is_ready = function (self->publisher, timeout, &error));
   return error ? gdl_py_raise (error) : PyBool_FromLong (is_ready);
 }
 
@@ -101,32 +90,15 @@ publisher_flush (GdlPyObject *self, PyObject *arguments)
 static PyObject *
 publisher_stats (GdlPyObject *self, PyObject *unused)
 {
-  g_autoptr (GstStructure) stats =
-      check_open (self) ? gst_dlpack_publisher_get_stats (self->publisher) : NULL;
-
-  return stats ? gdl_py_from_structure (stats) : NULL;
+  return gdl_py_take_structure (gst_dlpack_publisher_get_stats (self->publisher));
 }
 
 static PyObject *
 publisher_pop_warning (GdlPyObject *self, PyObject *unused)
 {
-  g_autofree gchar *text =
-      self->publisher ? gst_dlpack_publisher_pop_warning (self->publisher) : NULL;
+  g_autofree gchar *text = gst_dlpack_publisher_pop_warning (self->publisher);
 
   return gdl_py_from_text (text);
-}
-
-static void
-release (gpointer publisher)
-{
-  g_clear_object (&publisher);
-}
-
-static PyObject *
-publisher_close (GdlPyObject *self, PyObject *unused)
-{
-  gdl_py_drop (release, g_steal_pointer (&self->publisher));
-  Py_RETURN_NONE;
 }
 
 static PyMethodDef methods[] = {
@@ -138,8 +110,7 @@ static PyMethodDef methods[] = {
     {"flush", (PyCFunction)publisher_flush, METH_VARARGS},
     {"stats", (PyCFunction)publisher_stats, METH_NOARGS},
     {"pop_warning", (PyCFunction)publisher_pop_warning, METH_NOARGS},
-    {"close", (PyCFunction)publisher_close, METH_NOARGS},
     {NULL},
 };
 
-GdlPyBinding gdl_py_publisher = {"gstdlpack._native.Publisher", release, methods};
+GdlPyBinding gdl_py_publisher = {"gstdlpack._native.Publisher", g_object_unref, methods};

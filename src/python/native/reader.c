@@ -100,14 +100,8 @@ reader_pop_warning (GdlPyObject *self, PyObject *unused)
   return gdl_py_from_text (text);
 }
 
-static PyObject *
-reader_pop_report (GdlPyObject *self, PyObject *unused)
-{
-  g_autoptr (GstStructure) report = NULL;
-
-  GDL_PY_WITHOUT_GIL (report = gst_dlpack_reader_pop_report (self->reader));
-  return gdl_py_from_structure (report);
-}
+GDL_PY_DEFINE_QUERY (reader_pop_report, gst_dlpack_reader_pop_report, gdl_py_take_structure)
+GDL_PY_DEFINE_ACTION (reader_stop, gst_dlpack_reader_stop)
 
 static PyObject *
 reader_stats (GdlPyObject *self, PyObject *unused)
@@ -116,13 +110,6 @@ reader_stats (GdlPyObject *self, PyObject *unused)
 
   GDL_PY_WITHOUT_GIL (g_object_get (self->reader, "stats", &stats, NULL));
   return gdl_py_from_structure (stats);
-}
-
-static PyObject *
-reader_stop (GdlPyObject *self, PyObject *unused)
-{
-  gdl_py_drop ((GDestroyNotify)gst_dlpack_reader_stop, self->reader);
-  Py_RETURN_NONE;
 }
 
 static PyMethodDef methods[] = {

@@ -50,13 +50,6 @@ scheduler_close (GdlPyObject *self, PyObject *arguments)
 }
 
 static PyObject *
-scheduler_cancel (GdlPyObject *self, PyObject *unused)
-{
-  gdl_source_scheduler_skip_to (self->scheduler, G_MAXUINT);
-  Py_RETURN_NONE;
-}
-
-static PyObject *
 scheduler_may_split (GdlPyObject *self, PyObject *unused)
 {
   return PyBool_FromLong (gdl_source_scheduler_may_split (self->scheduler));
@@ -67,7 +60,6 @@ static PyMethodDef methods[] = {
     {"open_next", (PyCFunction)scheduler_open_next, METH_NOARGS},
     {"update", (PyCFunction)scheduler_update, METH_VARARGS},
     {"close", (PyCFunction)scheduler_close, METH_VARARGS},
-    {"cancel", (PyCFunction)scheduler_cancel, METH_NOARGS},
     {"may_split", (PyCFunction)scheduler_may_split, METH_NOARGS},
     {NULL},
 };

@@ -156,12 +156,7 @@ streams_bin (GdlPyObject *self, PyObject *arguments)
   return pipeline ? gdl_py_wrap (&gdl_py_element, pipeline, NULL) : Py_NewRef (Py_None);
 }
 
-static PyObject *
-streams_close (GdlPyObject *self, PyObject *unused)
-{
-  gdl_py_drop ((GDestroyNotify)gst_dlpack_streams_close, self->streams);
-  Py_RETURN_NONE;
-}
+GDL_PY_DEFINE_ACTION (streams_close, gst_dlpack_streams_close)
 
 static PyMethodDef methods[] = {
     {"new", streams_new, METH_VARARGS | METH_STATIC},

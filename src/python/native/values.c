@@ -147,6 +147,14 @@ gdl_py_from_structure (const GstStructure *structure)
 }
 
 PyObject *
+gdl_py_take_structure (GstStructure *structure)
+{
+  g_autoptr (GstStructure) taken = structure;
+
+  return gdl_py_from_structure (taken);
+}
+
+PyObject *
 gdl_py_from_redacted (const gchar *text)
 {
   g_autofree gchar *redacted = gst_dlpack_redact_uris (text);

@@ -42,14 +42,7 @@ video_check_process (GdlPyObject *self, PyObject *unused)
   Py_RETURN_NONE;
 }
 
-static PyObject *
-video_describe (GdlPyObject *self, PyObject *unused)
-{
-  g_autoptr (GstStructure) description = NULL;
-
-  GDL_PY_WITHOUT_GIL (description = gst_dlpack_video_describe (self->video));
-  return gdl_py_from_structure (description);
-}
+GDL_PY_DEFINE_QUERY (video_describe, gst_dlpack_video_describe, gdl_py_take_structure)
 
 static PyObject *
 video_find_frame (GdlPyObject *self, PyObject *arguments)
@@ -69,19 +62,13 @@ video_get_frames (GdlPyObject *self, PyObject *arguments)
 {
   g_autoptr (GstDLPackBatch) batch = NULL;
   g_autoptr (GError) error = NULL;
-  g_autofree guint64 *numbers = NULL;
-  PyObject *list;
-  guint count;
+  const guint64 *numbers;
+  Py_ssize_t size;
 
-  if (!PyArg_ParseTuple (arguments, "O!", &PyList_Type, &list))
+  if (!PyArg_ParseTuple (arguments, "y#", &numbers, &size))
     return NULL;
-  count = (guint)MIN (PyList_Size (list), G_MAXINT);
-  numbers = g_new (guint64, count);
-  for (guint i = 0; i < count && !PyErr_Occurred (); i++)
-    numbers[i] = PyLong_AsUnsignedLongLong (PyList_GetItem (list, i));
-  if (PyErr_Occurred ())
-    return NULL;
-  GDL_PY_WITHOUT_GIL (batch = gst_dlpack_video_get_frames (self->video, numbers, count, &error));
+  GDL_PY_WITHOUT_GIL (batch = gst_dlpack_video_get_frames (
+                          self->video, numbers, MIN (size / sizeof *numbers, G_MAXINT), &error));
   return batch ? gdl_py_from_batch (batch) : raise_for (error);
 }
 
