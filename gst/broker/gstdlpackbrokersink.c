@@ -395,7 +395,8 @@ install_properties (GObjectClass *klass)
                            "mqtt://HOST/TOPIC, or mqtts, kafka or kafkas, with any USER:PASSWORD@ "
                            "and port. In an MQTT topic, {stream} is the stream's name. The query "
                            "takes ca-file, cert-file, key-file, key-password, client-id, "
-                           "queue-size (MiB), timeout (s), and MQTT's version or librdkafka's keys",
+                           "queue-size (MiB), timeout (s), and MQTT's status-topic and version or "
+                           "librdkafka's keys",
                            NULL, GDL_PARAM_READY & ~G_PARAM_READABLE));
   gdl_class_add_field (klass, offsetof (GstDLPackBrokerSink, leaky),
                        gdl_param_spec_enum ("leaky", "GstDLPackBrokerSinkLeaky", choices,

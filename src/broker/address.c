@@ -24,9 +24,9 @@
 #define DEFAULT_SECONDS 30
 #define LARGEST_NUMBER 1e6
 
-static const gchar *const keys[] = {"ca-file",      "cert-file", "key-file",
-                                    "key-password", "client-id", "queue-size",
-                                    "timeout",      "version",   NULL};
+static const gchar *const keys[] = {"ca-file",   "cert-file",  "key-file",     "key-password",
+                                    "client-id", "queue-size", "status-topic", "timeout",
+                                    "version",   NULL};
 
 static gboolean
 fail_as_malformed (GError **error)
@@ -84,10 +84,19 @@ is_forbidden (gunichar character)
 }
 
 static gboolean
+is_mqtt_topic (const gchar *topic)
+{
+  gboolean is_text = g_utf8_validate (topic, -1, NULL);
+
+  for (const gchar *at = topic; is_text && *at; at = g_utf8_next_char (at))
+    is_text = !is_forbidden (g_utf8_get_char (at));
+  return is_text && *topic && !strpbrk (topic, "+#") && strlen (topic) <= G_MAXUINT16;
+}
+
+static gboolean
 check_topic (const GdlBrokerAddress *address, GError **error)
 {
   const gchar *topic = address->topic;
-  gboolean is_text;
 
   if (!topic)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
@@ -97,10 +106,7 @@ check_topic (const GdlBrokerAddress *address, GError **error)
            gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "Kafka cannot have that topic. Give up to 249 ASCII letters, digits, points, "
                      "hyphens and underscores. A stream's name is its messages' key.");
-  is_text = g_utf8_validate (topic, -1, NULL);
-  for (const gchar *at = topic; is_text && *at; at = g_utf8_next_char (at))
-    is_text = !is_forbidden (g_utf8_get_char (at));
-  if (!is_text || strpbrk (topic, "+#") || strlen (topic) > G_MAXUINT16)
+  if (!is_mqtt_topic (topic))
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "Nothing can be published to that topic. Give one in UTF-8, with no control "
                      "character and neither of the wildcards + and #.");
@@ -149,6 +155,20 @@ take_file (GdlBrokerAddress *address, const gchar *key, gchar **path, GError **e
                    key, g_strerror (errno));
 }
 
+static gboolean
+take_status_topic (GdlBrokerAddress *address, GError **error)
+{
+  const gchar *topic = address->status_topic = take_option (address, "status-topic");
+
+  if (topic && address->is_kafka)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "status-topic needs MQTT's last will, which Kafka lacks. Leave it out.");
+  return !topic || (is_mqtt_topic (topic) && !strstr (topic, PLACEHOLDER)) ||
+         gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                   "status-topic must be one topic for all streams, with no wildcard. Give one "
+                   "such as status/yard.");
+}
+
 /* An unknown key is not shown, since it may be the rest of a secret that has an `&`. */
 static gboolean
 check_other_keys (const GdlBrokerAddress *address, GError **error)
@@ -171,12 +191,20 @@ check_other_keys (const GdlBrokerAddress *address, GError **error)
 }
 
 /* Every MQTT broker takes 23 letters and digits. A forked process would repeat the numbers of
- * GLib's own generator, and a broker hangs up on a client whose id another takes. */
+ * GLib's own generator, and a broker hangs up on a client whose id another takes.
+ *
+ * A @status_topic has one id. A new connection then ends a dead one, whose last will would
+ * otherwise come after the new one's `online`. */
 static gchar *
-make_client_id (void)
+make_client_id (const gchar *status_topic)
 {
   g_autoptr (GRand) random = g_rand_new ();
 
+  if (status_topic) {
+    g_autofree gchar *digest = g_compute_checksum_for_string (G_CHECKSUM_SHA256, status_topic, -1);
+
+    return g_strdup_printf ("gstdlpack%.14s", digest);
+  }
   return g_strdup_printf ("gstdlpack%07x%07x", g_rand_int (random) >> 4, g_rand_int (random) >> 4);
 }
 
@@ -193,14 +221,15 @@ read_query (GdlBrokerAddress *address, const gchar *query, GError **error)
       !take_file (address, "cert-file", &address->cert_file, error) ||
       !take_file (address, "key-file", &address->key_file, error) ||
       !take_number (address, "queue-size", "MiB", &mebibytes, error) ||
-      !take_number (address, "timeout", "seconds", &seconds, error))
+      !take_number (address, "timeout", "seconds", &seconds, error) ||
+      !take_status_topic (address, error))
     return FALSE;
   address->queue_size = (gsize)(mebibytes * 1024 * 1024);
   address->timeout = (gint64)(seconds * G_USEC_PER_SEC);
   address->key_password = take_option (address, "key-password");
   address->client_id = take_option (address, "client-id");
   if (!address->client_id)
-    address->client_id = make_client_id ();
+    address->client_id = make_client_id (address->status_topic);
   if (!address->cert_file != !address->key_file)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "cert-file and key-file go together. Give both, even if they are one file.");
@@ -252,10 +281,10 @@ gdl_broker_address_parse (const gchar *uri, GError **error)
 void
 gdl_broker_address_free (GdlBrokerAddress *address)
 {
-  gchar *const texts[] = {address->name,     address->servers,     address->host,
-                          address->topic,    address->client_id,   address->user,
-                          address->password, address->ca_file,     address->cert_file,
-                          address->key_file, address->key_password};
+  gchar *const texts[] = {address->name,     address->servers,      address->host,
+                          address->topic,    address->client_id,    address->user,
+                          address->password, address->ca_file,      address->cert_file,
+                          address->key_file, address->key_password, address->status_topic};
 
   for (gsize i = 0; i < G_N_ELEMENTS (texts); i++)
     g_free (texts[i]);

@@ -20,6 +20,7 @@ typedef struct {
   gboolean is_mqtt_3;
   GHashTable *options; /* librdkafka's own keys */
   gchar *user, *password;
+  gchar *status_topic;
   gchar *ca_file, *cert_file, *key_file, *key_password;
 } GdlBrokerAddress;
 

@@ -19,11 +19,14 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpackbroker", "Connections to brokers")
 #define KEEPALIVE_SECONDS 10
 /* The library holds back what is beyond the broker's own limit. */
 #define MOST_IN_FLIGHT 512
+/* For the status topic, as Home Assistant expects them. */
+#define ONLINE "online"
+#define OFFLINE "offline"
 
 /* clang-format off */
 #define FUNCTIONS(F) \
   F (lib_init) F (new) F (destroy) F (userdata) F (int_option) F (username_pw_set) F (tls_set) \
-  F (connect) F (disconnect) F (publish) F (socket) F (want_write) \
+  F (will_set) F (connect) F (disconnect) F (publish) F (socket) F (want_write) \
   F (loop_read) F (loop_write) F (loop_misc) F (strerror) F (reason_string) F (connack_string) \
   F (connect_callback_set) F (disconnect_callback_set) F (publish_v5_callback_set) \
   F (log_callback_set)
@@ -41,6 +44,7 @@ typedef struct {
   gboolean is_mqtt_3, is_accepted;
   gint refusal;          /* the code of a CONNACK */
   gint farewell;         /* that of a DISCONNECT */
+  gint online_id;        /* the library's id of ONLINE, while that is in flight */
   gchar *tls_fault;      /* the first that the library has logged */
   GHashTable *in_flight; /* by the library's id */
 } Client;
@@ -99,6 +103,16 @@ on_publish (struct mosquitto *handle, void *data, int id, int code,
   if (g_hash_table_steal_extended (client->in_flight, GINT_TO_POINTER (id), NULL, &message))
     gdl_broker_connection_finish (client->connection, message,
                                   code >= MQTT_RC_UNSPECIFIED ? mqtt.reason_string (code) : NULL);
+  if (id != client->online_id)
+    return;
+  client->online_id = 0;
+  if (code >= MQTT_RC_UNSPECIFIED) {
+    g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&client->connection->lock);
+
+    gdl_broker_connection_warn (client->connection,
+                                "refuses status-topic: %s. Check its permissions.",
+                                mqtt.reason_string (code));
+  }
 }
 
 /* Without this function OpenSSL would ask at the terminal. */
@@ -189,6 +203,8 @@ connect_client (Client *client, GError **error)
   mqtt.disconnect_callback_set (handle, on_disconnect);
   mqtt.publish_v5_callback_set (handle, on_publish);
   mqtt.log_callback_set (handle, on_log);
+  if (address->status_topic)
+    mqtt.will_set (handle, address->status_topic, strlen (OFFLINE), OFFLINE, 1, true);
   /* Only a file that has gone since the URI was read can fail here. */
   if (address->uses_tls && set_tls (handle, address))
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "a file for TLS cannot be read");
@@ -204,7 +220,8 @@ close_client (gpointer data)
 {
   g_autofree Client *client = data;
 
-  if (client->is_accepted)
+  /* After a DISCONNECT the broker would not publish the last will. */
+  if (client->is_accepted && !client->connection->address->status_topic)
     mqtt.disconnect (client->handle);
   mqtt.destroy (client->handle);
   g_hash_table_unref (client->in_flight);
@@ -269,6 +286,9 @@ announce_login (Client *client)
 
   /* With this callback, the library formats two lines for each message. */
   mqtt.log_callback_set (client->handle, NULL);
+  if (connection->address->status_topic)
+    mqtt.publish (client->handle, &client->online_id, connection->address->status_topic,
+                  strlen (ONLINE), ONLINE, 1, true);
   g_mutex_lock (&connection->lock);
   if (client->is_mqtt_3 && !connection->address->is_mqtt_3 && !connection->n_connections)
     gdl_broker_connection_warn (connection,

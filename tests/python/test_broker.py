@@ -246,6 +246,42 @@ def test_what_the_broker_refuses_is_counted(tmp_path):
     assert "Not authorized" in warnings and "too large" in warnings
 
 
+@pytest.mark.parametrize("version", ["5", "3.1.1"])
+def test_the_status_topic_outlives_the_publisher(mosquitto, version):
+    uri = mosquitto.uri("t", status_topic="status/a", version=version)
+    command = ["gst-launch-1.0", "-q", "appsrc", "!", "dlpackbrokersink", f"uri={uri}"]
+    with mosquitto.subscriber() as subscriber:
+
+        def wait_until(count):
+            wait_for(lambda: len(subscriber.statuses) >= count, "the status")
+            assert subscriber.statuses == (["online", "offline"] * count)[:count]
+
+        with subprocess.Popen(command) as process:
+            try:
+                wait_until(1)
+                # As after a power cut, the broker still has the connection when the next comes.
+                process.send_signal(signal.SIGSTOP)
+                with publisher(uri):
+                    wait_until(3)
+                wait_until(4)
+                process.send_signal(signal.SIGCONT)
+                wait_until(5)
+            finally:
+                process.kill()
+        wait_until(6)
+    with mosquitto.subscriber("late") as subscriber:
+        assert wait_for(lambda: subscriber.statuses, "the retained status") == ["offline"]
+
+
+def test_a_status_topic_that_is_refused_is_a_warning(tmp_path):
+    (tmp_path / "rights").write_text("topic t\n")
+    with (
+        Mosquitto(tmp_path, settings=f"acl_file {tmp_path / 'rights'}") as broker,
+        publisher(broker.uri("t", status_topic="status/a")) as made,
+    ):
+        assert "refuses status-topic" in wait_for(made.pop_warning, "the warning")
+
+
 def test_tls_and_a_password(tmp_path, monkeypatch):
     with Mosquitto(tmp_path, login=("me@home", SECRET), tls=True) as broker:
         stranger, _ = make_certificate(tmp_path, "stranger")
@@ -336,6 +372,10 @@ def test_a_broker_with_only_mqtt_3(mosquitto):
         ("mqtt://HOST/t?key-password=a&hunter2=", "The keys are"),
         ("mqtt://HOST/t?queue-size=64M", "number of MiB"),
         ("mqtt://HOST/t?timeout=nan", "number of seconds"),
+        ("mqtt://HOST/t?status-topic=", "one topic for all"),
+        ("mqtt://HOST/t?status-topic=a/%23", "one topic for all"),
+        ("mqtt://HOST/t?status-topic=a/{stream}", "one topic for all"),
+        ("kafka://HOST/t?status-topic=a", "Kafka lacks"),
         ("mqtt://HOST/t?version=4", "5 or 3.1.1"),
         ("mqtt://HOST/t?ca-file=FILE", "scheme to mqtts"),
         ("mqtts://HOST/t?ca-file=FILE.absent", "cannot be read"),

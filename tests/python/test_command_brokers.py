@@ -178,8 +178,10 @@ def test_the_guide_s_configuration_works(tmp_path, monkeypatch):
         with subprocess.Popen([*COMMAND, "--config", "cameras.toml", "--device=cpu"]) as process:
             try:
                 reader.wait_for(3)
+                assert reader.statuses == ["online"]
             finally:
                 process.terminate()
+        wait_for(lambda: reader.statuses == ["online", "offline"], "the last will")
     found = {
         (topic, each["events"][0]["type"]): each["events"][0] for topic, each in reader.messages
     }

@@ -121,10 +121,10 @@ class Mosquitto:
         self._process.send_signal(signal.SIGCONT)
 
     @contextlib.contextmanager
-    def subscriber(self):
+    def subscriber(self, name="reader"):
         """Mosquitto's own client, on every topic. It comes back when the broker does."""
         address = ["-h", HOST, "-p", str(self._open_port)]
-        command = [_find("mosquitto_sub"), *address, "-t", "#", "-q", "1", "-c", "-i", "reader"]
+        command = [_find("mosquitto_sub"), *address, "-t", "#", "-q", "1", "-c", "-i", name]
         probe = [_find("mosquitto_pub"), *address, "-t", _PROBE, "-m", "{}", "-q", "1", "-r"]
         subprocess.run(probe, check=True)
         with subprocess.Popen([*command, "-F", r"%t\t%p"], stdout=subprocess.PIPE) as process:
@@ -138,10 +138,10 @@ class Mosquitto:
 
 
 class Subscriber:
-    """`messages` has each one's topic and JSON, as they came."""
+    """`messages` has each one's topic and JSON, as they came. `statuses` are from status/#."""
 
     def __init__(self, output):
-        self.messages, self.n_subscriptions = [], 0
+        self.messages, self.statuses, self.n_subscriptions = [], [], 0
         self.thread = threading.Thread(target=self._read, args=(output,))
         self.thread.start()
 
@@ -150,6 +150,8 @@ class Subscriber:
             topic, _, payload = line.partition(b"\t")
             if topic == _PROBE.encode():
                 self.n_subscriptions += 1
+            elif topic.startswith(b"status/"):
+                self.statuses.append(payload.decode().strip())
             elif line.endswith(b"\n"):
                 self.messages.append((topic.decode(), json.loads(payload)))
 
