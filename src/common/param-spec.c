@@ -84,6 +84,20 @@ format_real (gdouble number)
   return g_strdup (g_ascii_formatd (text, sizeof text, "%.15g", number));
 }
 
+/* gst-launch-1.0 and g_object_set() wrap a negative number around before the element sees it. */
+static gchar *
+format_value (const GValue *value)
+{
+  if (G_VALUE_HOLDS_UINT (value) && g_value_get_uint (value) > G_MAXINT)
+    return g_strdup_printf ("%d (%u as an unsigned number)", (gint)g_value_get_uint (value),
+                            g_value_get_uint (value));
+  if (G_VALUE_HOLDS_UINT64 (value) && g_value_get_uint64 (value) > G_MAXINT64)
+    return g_strdup_printf ("%" G_GINT64_FORMAT " (%" G_GUINT64_FORMAT " as an unsigned number)",
+                            (gint64)g_value_get_uint64 (value), g_value_get_uint64 (value));
+  return G_VALUE_HOLDS_DOUBLE (value) ? format_real (g_value_get_double (value))
+                                      : gst_value_serialize (value);
+}
+
 static gchar *
 list_nicks (const GEnumClass *choices)
 {
@@ -134,8 +148,7 @@ gdl_param_spec_check (GParamSpec *spec, const GValue *value, GError **error)
   g_value_copy (value, g_value_init (&clamped, spec->value_type));
   if (!klass->value_validate || !klass->value_validate (spec, &clamped))
     return TRUE;
-  text = G_VALUE_HOLDS_DOUBLE (value) ? format_real (g_value_get_double (value))
-                                      : gst_value_serialize (value);
+  text = format_value (value);
   values = gdl_param_spec_describe_values (spec);
   return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "%s is %s. Give %s.", spec->name, text, values);
 }

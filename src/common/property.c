@@ -108,6 +108,18 @@ parse_plain (GParamSpec *spec, const gchar *text, GValue *value)
   }
 }
 
+/* What gst-launch-1.0 takes for an element, such as 0xff. It reads 4294967297 as 1. */
+static gboolean
+parse_as_launched (GParamSpec *spec, const gchar *text, GValue *value)
+{
+  const gdouble number = g_ascii_strtod (text, NULL);
+
+  if (G_VALUE_HOLDS_UINT (value) && (number > G_MAXUINT || number < G_MININT))
+    return FALSE;
+  return g_type_is_a (spec->owner_type, GST_TYPE_ELEMENT) &&
+         gst_value_deserialize_with_pspec (value, text, spec);
+}
+
 gboolean
 gdl_property_parse (GParamSpec *spec, const gchar *text, GValue *value, GError **error)
 {
@@ -119,8 +131,7 @@ gdl_property_parse (GParamSpec *spec, const gchar *text, GValue *value, GError *
     g_value_set_string (value, text);
     return TRUE;
   }
-  if ((parse_plain (spec, bare, value) || (g_type_is_a (spec->owner_type, GST_TYPE_ELEMENT) &&
-                                           gst_value_deserialize_with_pspec (value, text, spec))) &&
+  if ((parse_plain (spec, bare, value) || parse_as_launched (spec, text, value)) &&
       gdl_param_spec_check (spec, value, NULL))
     return TRUE;
   values = gdl_param_spec_describe_values (spec);

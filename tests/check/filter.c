@@ -397,6 +397,17 @@ GST_START_TEST (a_setting_out_of_range_is_an_error_outside_elements_too)
 }
 GST_END_TEST
 
+GST_START_TEST (a_negative_number_is_named_with_its_sign)
+{
+  g_autoptr (GstDLPackReader) reader = gst_dlpack_reader_new ((const gchar *[]){"/no/file", NULL});
+  g_autoptr (GError) error = NULL;
+
+  g_object_set (reader, "device", "cpu", "width", -2, "height", 8, NULL);
+  fail_if (gst_dlpack_reader_start (reader, &error));
+  assert_error_mentions (error, "width is -2 (4294967294 as an unsigned number). Give");
+}
+GST_END_TEST
+
 static void
 add_tests (Suite *suite, TCase *tests)
 {
@@ -415,6 +426,7 @@ add_tests (Suite *suite, TCase *tests)
   tcase_add_test (tests, a_short_buffer_is_one_error_after_the_good_frames);
   tcase_add_test (tests, an_error_is_posted_once_and_ends_the_branch);
   tcase_add_test (tests, a_setting_out_of_range_is_an_error_outside_elements_too);
+  tcase_add_test (tests, a_negative_number_is_named_with_its_sign);
 }
 
 TEST_MAIN (TEST_BOTH, add_tests)

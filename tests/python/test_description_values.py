@@ -37,6 +37,8 @@ def test_stock_elements_and_caps_are_left_alone():
     ("setting", "words"),
     [
         ("top-k=-1", "'-1' is not a value of top-k. Give a whole number"),
+        ("top-k=4294967297", "'4294967297' is not a value of top-k"),
+        ("top-k=-4294967295", "'-4294967295' is not a value of top-k"),
         ("scale=1/0", "'1/0' is not a value of scale"),
         ("threshold=0,5", "with a point for decimals"),
         ("fit=squash", "Give one of"),
