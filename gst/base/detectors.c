@@ -9,7 +9,6 @@
 #include "common/text.h"
 #include "draw/visualization.h"
 #include "meta/marks.h"
-#include "meta/tensors.h"
 #include "postprocess/labels.h"
 
 #define QUERY_FIELD "answers"

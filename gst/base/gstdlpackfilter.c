@@ -149,14 +149,13 @@ chain (GstPad *pad, GstObject *parent, GstBuffer *buffer)
 void
 gdl_filter_read_event (GstDLPackFilter *filter, GstEvent *event)
 {
+  const GstCaps *caps = gdl_event_get_caps (event);
   const GstStructure *format;
-  GstCaps *caps;
 
   if (GST_EVENT_TYPE (event) == GST_EVENT_SEGMENT)
     gst_event_copy_segment (event, &filter->segment);
-  if (GST_EVENT_TYPE (event) != GST_EVENT_CAPS)
+  if (!caps)
     return;
-  gst_event_parse_caps (event, &caps);
   GDL_FILTER_LOG (DEBUG, filter, "the input is %" GST_PTR_FORMAT, caps);
   format = gst_caps_get_structure (caps, 0);
   if (!gst_structure_get_int (format, "width", &filter->width) ||

@@ -7,14 +7,6 @@
 
 #include "base/surfaces.h"
 
-gboolean
-gdl_query_has_name (GstQuery *query, const gchar *name)
-{
-  const GstStructure *structure = gst_query_get_structure (query);
-
-  return structure && gst_structure_has_name (structure, name);
-}
-
 static gboolean
 has_feature (const GstCaps *caps, guint index, const gchar *feature)
 {

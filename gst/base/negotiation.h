@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "common/events.h"
 #include "tensor/cuda-frame.h"
 #include "video/video.h"
 
@@ -18,8 +19,6 @@
 
 /* A custom query, answered by an element downstream that reads upstream tensors. */
 #define GDL_TENSORS_QUERY "dlpack-wants-tensors"
-
-gboolean gdl_query_has_name (GstQuery *query, const gchar *name);
 
 /* Whether the first structure of @caps is in CUDA memory. */
 gboolean gdl_caps_are_cuda (const GstCaps *caps);

@@ -8,6 +8,7 @@
 
 #include "base/detectors.h"
 #include "base/gstdlpackfilter.h"
+#include "common/events.h"
 #include "draw/overlay.h"
 #include "draw/renderer.h"
 #include "meta/marks.h"
@@ -137,12 +138,10 @@ static gboolean
 take_caps (GstDLPackOverlay *self, GstEvent *event)
 {
   g_autoptr (GstEvent) owned = event;
-  GstCaps *caps;
 
-  gst_event_parse_caps (owned, &caps);
   configure_again (self);
   gst_pad_check_reconfigure (self->parent.srcpad);
-  return negotiate (&self->parent, caps);
+  return negotiate (&self->parent, gdl_event_get_caps (owned));
 }
 
 static gboolean

@@ -19,7 +19,6 @@
 #include "common/report.h"
 #include "config/settings.h"
 #include "device/device.h"
-#include "urisrc/decoder/decode-bin.h"
 #include "urisrc/location.h"
 #include "urisrc/protocol.h"
 #include "urisrc/readers.h"
@@ -51,8 +50,8 @@ enum {
   PROP_FIRST_SETTING,
 };
 
-static GstStaticPadTemplate src_template = GST_STATIC_PAD_TEMPLATE (
-    "src", GST_PAD_SRC, GST_PAD_ALWAYS, GST_STATIC_CAPS (GDL_DECODED_CAPS));
+static GstStaticPadTemplate src_template =
+    GST_STATIC_PAD_TEMPLATE ("src", GST_PAD_SRC, GST_PAD_ALWAYS, GST_STATIC_CAPS (GDL_VIDEO_CAPS));
 
 static GstStructure *
 make_stats (GstDLPackUriSrc *self)

@@ -5,6 +5,8 @@
 
 #include "meta/tensors.h"
 
+#include "base/negotiation.h"
+
 #include <gst/app/gstappsink.h>
 
 /* Beyond the queue: the frame that waits to enter it, and the two that a loop holds while it
@@ -186,22 +188,13 @@ let_state_change_finish (GstPad *pad, GstPadProbeInfo *info, gpointer sink)
 static GstPadProbeReturn
 propose_allocation (GstPad *pad, GstPadProbeInfo *probe, gpointer sink)
 {
-  GstQuery *query = GST_PAD_PROBE_INFO_QUERY (probe);
-  GstVideoInfo info;
-  GstCaps *caps;
-  guint queued;
+  if (GST_QUERY_TYPE (probe->data) != GST_QUERY_ALLOCATION)
+    return GST_PAD_PROBE_OK;
+  const guint queued = MIN (gst_app_sink_get_max_buffers (sink), MAX_FRAMES_QUEUED);
 
-  if (GST_QUERY_TYPE (query) != GST_QUERY_ALLOCATION)
-    return GST_PAD_PROBE_OK;
-  gst_query_parse_allocation (query, &caps, NULL);
-  if (!caps || !gst_structure_has_name (gst_caps_get_structure (caps, 0), "video/x-raw") ||
-      !gst_video_info_from_caps (&info, caps))
-    return GST_PAD_PROBE_OK;
-  queued = MIN (gst_app_sink_get_max_buffers (sink), MAX_FRAMES_QUEUED);
-  gst_query_add_allocation_meta (query, GST_VIDEO_META_API_TYPE, NULL);
-  /* With no pool, a decoder that runs out of surfaces copies, and does not block. */
-  gst_query_add_allocation_pool (query, NULL, (guint)info.size, queued + FRAMES_OUTSIDE_QUEUE, 0);
-  return GST_PAD_PROBE_HANDLED;
+  return gdl_propose_allocation (NULL, probe->data, TRUE, queued + FRAMES_OUTSIDE_QUEUE)
+             ? GST_PAD_PROBE_HANDLED
+             : GST_PAD_PROBE_OK;
 }
 
 void

@@ -165,28 +165,21 @@ gdl_drain_add_failure (GdlDrain *drain, GstObject *source)
   gst_element_foreach_sink_pad (failed, add_upstream, drain->stopped);
 }
 
-/* gst_element_foreach_sink_pad() gives FALSE for no pads too, so the result comes through @data. */
-typedef struct {
-  gboolean (*test) (GstPad *pad);
-  gboolean found;
-} PadSearch;
+typedef gboolean (*PadTest) (GstPad *pad);
 
-static gboolean
-test_pad (GstElement *element, GstPad *pad, gpointer data)
+static gint
+compare_pad (gconstpointer item, gconstpointer test)
 {
-  PadSearch *search = data;
-
-  search->found = search->test (pad);
-  return !search->found;
+  return !((PadTest)test) (g_value_get_object (item));
 }
 
 static gboolean
-has_sink_pad_that (GstElement *element, gboolean (*test) (GstPad *pad))
+has_sink_pad_that (GstElement *element, PadTest test)
 {
-  PadSearch search = {test};
+  g_autoptr (GstIterator) pads = gst_element_iterate_sink_pads (element);
+  g_auto (GValue) found = G_VALUE_INIT;
 
-  gst_element_foreach_sink_pad (element, test_pad, &search);
-  return search.found;
+  return gst_iterator_find_custom (pads, compare_pad, &found, test);
 }
 
 static gboolean

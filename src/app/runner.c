@@ -7,6 +7,7 @@
 
 #include "app/drain.h"
 #include "app/parse.h"
+#include "common/events.h"
 #include "common/report.h"
 
 #include <gst/app/app.h>
@@ -99,14 +100,10 @@ on_appsrc_buffer (GstPad *pad, GstPadProbeInfo *info, gpointer self)
 static GstPadProbeReturn
 drop_partial_caps (GstPad *pad, GstPadProbeInfo *info, gpointer unused)
 {
-  const GstStructure *format;
-  GstCaps *caps;
+  const GstCaps *caps = gdl_event_get_caps (info->data);
+  const GstStructure *format = caps ? gst_caps_get_structure (caps, 0) : NULL;
 
-  if (GST_EVENT_TYPE (info->data) != GST_EVENT_CAPS)
-    return GST_PAD_PROBE_OK;
-  gst_event_parse_caps (info->data, &caps);
-  format = gst_caps_get_structure (caps, 0);
-  return gst_structure_has_name (format, "video/x-raw") &&
+  return format && gst_structure_has_name (format, "video/x-raw") &&
                  !(gst_structure_has_field (format, "format") &&
                    gst_structure_has_field (format, "width") &&
                    gst_structure_has_field (format, "height"))

@@ -29,18 +29,16 @@ static const CUpti_ActivityKind activities[] = {
     CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
 };
 
+/* clang-format off */
+#define CUPTI_FUNCTIONS(X) \
+  X (cuptiGetResultString) X (cuptiSubscribe) X (cuptiUnsubscribe) X (cuptiGetCallbackName) \
+  X (cuptiEnableCallback) X (cuptiActivityRegisterCallbacks) X (cuptiActivityEnable) \
+  X (cuptiActivityDisable) X (cuptiActivityFlushAll) X (cuptiActivityGetNextRecord) \
+  X (cuptiActivityGetNumDroppedRecords)
+/* clang-format on */
+
 typedef struct {
-  __typeof__ (cuptiGetResultString) *get_result_string;
-  __typeof__ (cuptiSubscribe) *subscribe;
-  __typeof__ (cuptiUnsubscribe) *unsubscribe;
-  __typeof__ (cuptiGetCallbackName) *get_callback_name;
-  __typeof__ (cuptiEnableCallback) *enable_callback;
-  __typeof__ (cuptiActivityRegisterCallbacks) *register_callbacks;
-  __typeof__ (cuptiActivityEnable) *enable;
-  __typeof__ (cuptiActivityDisable) *disable;
-  __typeof__ (cuptiActivityFlushAll) *flush_all;
-  __typeof__ (cuptiActivityGetNextRecord) *get_next_record;
-  __typeof__ (cuptiActivityGetNumDroppedRecords) *get_dropped_records;
+  CUPTI_FUNCTIONS (GDL_FUNCTION_FIELD)
 } Cupti;
 
 static Cupti cupti;
@@ -115,35 +113,16 @@ load_cupti (GError **error)
   gint driver_major = start_driver (error);
   gpointer library = driver_major ? open_library (driver_major, error) : NULL;
   Cupti loaded;
-  const struct {
-    const gchar *name;
-    gpointer slot;
-  } functions[] = {
-      {"cuptiGetResultString", &loaded.get_result_string},
-      {"cuptiSubscribe", &loaded.subscribe},
-      {"cuptiUnsubscribe", &loaded.unsubscribe},
-      {"cuptiGetCallbackName", &loaded.get_callback_name},
-      {"cuptiEnableCallback", &loaded.enable_callback},
-      {"cuptiActivityRegisterCallbacks", &loaded.register_callbacks},
-      {"cuptiActivityEnable", &loaded.enable},
-      {"cuptiActivityDisable", &loaded.disable},
-      {"cuptiActivityFlushAll", &loaded.flush_all},
-      {"cuptiActivityGetNextRecord", &loaded.get_next_record},
-      {"cuptiActivityGetNumDroppedRecords", &loaded.get_dropped_records},
-  };
+  static const gchar *const names[] = {CUPTI_FUNCTIONS (GDL_FUNCTION_NAME) NULL};
+  const gchar *missing;
 
   if (!library)
     return FALSE;
-  for (gsize i = 0; i < G_N_ELEMENTS (functions); i++) {
-    gpointer function = dlsym (library, functions[i].name);
-
-    if (!function)
-      return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
-                       "Copies cannot be audited: the library taken for CUPTI lacks %s. Set "
-                       "GST_DLPACK_CUPTI to the path of libcupti.so from CUDA 12 or 13.",
-                       functions[i].name);
-    memcpy (functions[i].slot, &function, sizeof function);
-  }
+  if ((missing = gdl_library_find_functions (library, names, &loaded)))
+    return gdl_fail (error, GST_DLPACK_ERROR_UNSUPPORTED,
+                     "Copies cannot be audited: the library taken for CUPTI lacks %s. Set "
+                     "GST_DLPACK_CUPTI to the path of libcupti.so from CUDA 12 or 13.",
+                     missing);
   cupti = loaded;
   return TRUE;
 }
@@ -250,7 +229,7 @@ report_dropped (void)
 {
   size_t dropped = 0;
 
-  if (cupti.get_dropped_records (NULL, 0, &dropped) == CUPTI_SUCCESS && dropped)
+  if (cupti.cuptiActivityGetNumDroppedRecords (NULL, 0, &dropped) == CUPTI_SUCCESS && dropped)
     listener->lost (dropped);
 }
 
@@ -270,7 +249,8 @@ take_buffer (CUcontext context, uint32_t stream, uint8_t *buffer, size_t size, s
   CUptiResult result = CUPTI_ERROR_MAX_LIMIT_REACHED;
   guint64 count = 0;
 
-  while (used && (result = cupti.get_next_record (buffer, used, &record)) == CUPTI_SUCCESS) {
+  while (used &&
+         (result = cupti.cuptiActivityGetNextRecord (buffer, used, &record)) == CUPTI_SUCCESS) {
     read_record (record);
     count++;
   }
@@ -295,7 +275,7 @@ check (CUptiResult result, GError **error)
     return gdl_fail (error, GST_DLPACK_ERROR_DEVICE,
                      "Copies cannot be audited: another profiler holds CUPTI. Run without Nsight, "
                      "compute-sanitizer, cuda-gdb or a framework's profiler.");
-  cupti.get_result_string (result, &name);
+  cupti.cuptiGetResultString (result, &name);
   return gdl_fail (error, GST_DLPACK_ERROR_DEVICE,
                    "Copies cannot be audited: CUPTI reported %s. Check that this user may profile "
                    "the GPU, or set GST_DLPACK_CUPTI to a libcupti.so that suits the driver.",
@@ -309,29 +289,29 @@ watch_calls (CUpti_CallbackDomain domain)
   for (guint32 id = 1; id < MAX_CALLBACK_ID; id++) {
     const gchar *name = NULL;
 
-    if (cupti.get_callback_name (domain, id, &name) != CUPTI_SUCCESS || !name)
+    if (cupti.cuptiGetCallbackName (domain, id, &name) != CUPTI_SUCCESS || !name)
       continue;
     if (g_str_has_prefix (name, "cuMemcpy") || g_str_has_prefix (name, "cudaMemcpy") ||
         strstr (name, "GraphLaunch"))
-      cupti.enable_callback (TRUE, subscriber, domain, id);
+      cupti.cuptiEnableCallback (TRUE, subscriber, domain, id);
   }
 }
 
 gboolean
 gdl_profiler_start (const GdlCopyListener *copy_listener, GError **error)
 {
-  if (!cupti.subscribe && !load_cupti (error))
+  if (!cupti.cuptiSubscribe && !load_cupti (error))
     return FALSE;
   /* Subscribing comes first: it is how CUPTI's clients find out about each other. */
-  if (!check (cupti.subscribe (&subscriber, on_call, NULL), error))
+  if (!check (cupti.cuptiSubscribe (&subscriber, on_call, NULL), error))
     return FALSE;
 
   listener = copy_listener;
   watch_calls (CUPTI_CB_DOMAIN_DRIVER_API);
   watch_calls (CUPTI_CB_DOMAIN_RUNTIME_API);
-  gboolean started = check (cupti.register_callbacks (give_buffer, take_buffer), error);
+  gboolean started = check (cupti.cuptiActivityRegisterCallbacks (give_buffer, take_buffer), error);
   for (gsize i = 0; i < G_N_ELEMENTS (activities) && started; i++)
-    started = check (cupti.enable (activities[i]), error);
+    started = check (cupti.cuptiActivityEnable (activities[i]), error);
   if (!started)
     gdl_profiler_stop ();
   return started;
@@ -346,7 +326,7 @@ gdl_profiler_flush (void)
   guint64 asked = n_calls;
   g_mutex_unlock (&lock);
 
-  if (cupti.flush_all (CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) != CUPTI_SUCCESS)
+  if (cupti.cuptiActivityFlushAll (CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) != CUPTI_SUCCESS)
     listener->lost (1);
   report_dropped ();
 
@@ -362,10 +342,10 @@ void
 gdl_profiler_stop (void)
 {
   for (gsize i = 0; i < G_N_ELEMENTS (activities); i++)
-    cupti.disable (activities[i]);
+    cupti.cuptiActivityDisable (activities[i]);
   /* Nothing of ours may be left for the next client's callbacks to receive. */
-  cupti.flush_all (CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
-  cupti.unsubscribe (subscriber);
+  cupti.cuptiActivityFlushAll (CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  cupti.cuptiUnsubscribe (subscriber);
 
   g_mutex_lock (&lock);
   g_clear_pointer (&calls[0], g_hash_table_unref);

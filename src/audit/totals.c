@@ -5,6 +5,8 @@
 
 #include "audit/totals.h"
 
+#include "meta/relations.h"
+
 /* Copies that differ only in when they were made. `origin.running` is that of any of them. */
 typedef struct {
   GdlDriverCopy copy;
@@ -200,7 +202,6 @@ gdl_audit_totals_report (GdlAuditTotals *totals)
   g_value_init (&groups, GST_TYPE_ARRAY);
   for (GList *l = sorted; l; l = l->next) {
     const Group *group = l->data;
-    GValue item = G_VALUE_INIT;
 
     all.copies += group->count;
     all.bytes += group->count * group->copy.size;
@@ -208,9 +209,7 @@ gdl_audit_totals_report (GdlAuditTotals *totals)
       steady.copies += group->count;
       steady.bytes += group->count * group->copy.size;
     }
-    g_value_init (&item, GST_TYPE_STRUCTURE);
-    g_value_take_boxed (&item, describe_group (totals, group));
-    gst_value_array_append_and_take_value (&groups, &item);
+    gdl_array_take_structure (&groups, describe_group (totals, group));
   }
 
   GstStructure *report = gst_structure_new (

@@ -24,6 +24,13 @@ gdl_fail (GError **error, GstDLPackError code, const gchar *format, ...)
   return FALSE;
 }
 
+gboolean
+gdl_fail_with_copy (const GError *failure, GError **error)
+{
+  g_propagate_error (error, g_error_copy (failure));
+  return FALSE;
+}
+
 GstClockTime
 gdl_buffer_get_position (GstBuffer *buffer, const GstSegment *segment)
 {

@@ -28,6 +28,9 @@ typedef struct {
 gboolean gdl_fail (GError **error, GstDLPackError code, const gchar *format, ...)
     G_GNUC_PRINTF (3, 4);
 
+/* For a @failure that lasts, and is given each time. Always FALSE. */
+gboolean gdl_fail_with_copy (const GError *failure, GError **error);
+
 /* The time in its stream that a player would show for @buffer. Timestamps can start above 0, as
  * they do in an MP4 with B-frames. */
 GstClockTime gdl_buffer_get_position (GstBuffer *buffer, const GstSegment *segment);

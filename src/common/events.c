@@ -1,4 +1,4 @@
-/* Our own event, and event functions that tell a flush from an error.
+/* Reading events and queries, our own event, and event functions that tell a flush from an error.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -61,4 +61,22 @@ gdl_event_get_dropped (GstEvent *event)
   if (GST_EVENT_TYPE (event) == GST_EVENT_CUSTOM_DOWNSTREAM && gst_event_has_name (event, DROPPED))
     gst_structure_get_uint64 (gst_event_get_structure (event), "frames", &frames);
   return frames;
+}
+
+GstCaps *
+gdl_event_get_caps (gpointer item)
+{
+  GstCaps *caps = NULL;
+
+  if (GST_IS_EVENT (item) && GST_EVENT_TYPE (item) == GST_EVENT_CAPS)
+    gst_event_parse_caps (item, &caps);
+  return caps;
+}
+
+gboolean
+gdl_query_has_name (GstQuery *query, const gchar *name)
+{
+  const GstStructure *structure = gst_query_get_structure (query);
+
+  return structure && gst_structure_has_name (structure, name);
 }

@@ -1,4 +1,4 @@
-/* Our own event, and event functions that tell a flush from an error.
+/* Reading events and queries, our own event, and event functions that tell a flush from an error.
  *
  * SPDX-License-Identifier: LGPL-2.1-or-later
  */
@@ -23,3 +23,8 @@ GstEvent *gdl_event_new_dropped (guint64 frames);
 
 /* 0 for any other event. */
 guint64 gdl_event_get_dropped (GstEvent *event);
+
+/* Borrowed from @item, which may be any data of a pad. NULL unless that is a caps event. */
+GstCaps *gdl_event_get_caps (gpointer item);
+
+gboolean gdl_query_has_name (GstQuery *query, const gchar *name);

@@ -99,7 +99,5 @@ gdl_config_warn (GdlConfig *config, const gchar *origin, const gchar *format, ..
 gboolean
 gdl_config_check (const GdlConfig *config, GError **error)
 {
-  if (config->error)
-    g_propagate_error (error, g_error_copy (config->error));
-  return !config->error;
+  return !config->error || gdl_fail_with_copy (config->error, error);
 }

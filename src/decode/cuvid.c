@@ -21,8 +21,6 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpackdecode", "Reading and decoding files")
 #define MOST_IDLE 32
 #define IDLE_MICROSECONDS (2 * G_TIME_SPAN_SECOND)
 
-#define SYMBOL_ROW(name) {G_STRINGIFY (name), (gpointer *)&gdl_cuvid.name},
-
 GdlCuvid gdl_cuvid;
 
 struct GdlCuvidDecoder {
@@ -68,17 +66,12 @@ wait_at_exit (void)
 static gboolean
 load (void)
 {
-  const struct {
-    const gchar *name;
-    gpointer *field;
-  } symbols[] = {GDL_CUVID_FUNCTIONS (SYMBOL_ROW)};
+  static const gchar *const names[] = {GDL_CUVID_FUNCTIONS (GDL_FUNCTION_NAME) NULL};
   gpointer library = dlopen ("libnvcuvid.so.1", RTLD_NOW);
 
-  for (gsize i = 0; library && i < G_N_ELEMENTS (symbols); i++)
-    if (!(*symbols[i].field = dlsym (library, symbols[i].name)))
-      return FALSE;
   process = getpid ();
-  return library && atexit (wait_at_exit) == 0;
+  return library && !gdl_library_find_functions (library, names, &gdl_cuvid) &&
+         atexit (wait_at_exit) == 0;
 }
 
 gboolean

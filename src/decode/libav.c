@@ -30,13 +30,6 @@ gdl_fail_to_allocate (GError **error)
                    "its decoder ran out of memory. Read fewer files at once, or smaller ones.");
 }
 
-gboolean
-gdl_fail_with_copy (const GError *failure, GError **error)
-{
-  g_propagate_error (error, g_error_copy (failure));
-  return FALSE;
-}
-
 AVCodecContext *
 gdl_codec_context_new (enum AVCodecID id)
 {

@@ -21,9 +21,6 @@
 gboolean gdl_check_frame_size (gint width, gint height, GError **error);
 gboolean gdl_fail_to_allocate (GError **error);
 
-/* For a @failure that lasts, and is given each time. Always FALSE. */
-gboolean gdl_fail_with_copy (const GError *failure, GError **error);
-
 /* For decoding, and not open yet. NULL where FFmpeg has no decoder. */
 AVCodecContext *gdl_codec_context_new (enum AVCodecID codec);
 

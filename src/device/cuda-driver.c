@@ -11,8 +11,6 @@
 
 GdlCudaDriver gdl_cuda;
 
-#define SYMBOL_ROW(name) {G_STRINGIFY (name), (gpointer *)&gdl_cuda.name},
-
 static const gchar *
 describe (CUresult result)
 {
@@ -25,24 +23,19 @@ describe (CUresult result)
 static gboolean
 load (GError **error)
 {
-  const struct {
-    const gchar *name;
-    gpointer *field;
-  } symbols[] = {GDL_CUDA_FUNCTIONS (SYMBOL_ROW)};
+  static const gchar *const names[] = {GDL_CUDA_FUNCTIONS (GDL_FUNCTION_NAME) NULL};
   const gboolean was_loaded = dlopen ("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD) != NULL;
   gpointer library = dlopen ("libcuda.so.1", RTLD_NOW);
+  const gchar *missing;
   CUresult result;
   gint version = 0;
 
   if (!library)
     return gdl_fail (error, GST_DLPACK_ERROR_NO_DEVICE,
                      "The NVIDIA driver (libcuda.so.1) is not installed.");
-  for (gsize i = 0; i < G_N_ELEMENTS (symbols); i++) {
-    *symbols[i].field = dlsym (library, symbols[i].name);
-    if (!*symbols[i].field)
-      return gdl_fail (error, GST_DLPACK_ERROR_NO_DEVICE,
-                       "The NVIDIA driver is too old (it lacks %s). Update it.", symbols[i].name);
-  }
+  if ((missing = gdl_library_find_functions (library, names, &gdl_cuda)))
+    return gdl_fail (error, GST_DLPACK_ERROR_NO_DEVICE,
+                     "The NVIDIA driver is too old (it lacks %s). Update it.", missing);
   result = gdl_cuda.cuInit (0);
   /* Its answer where another library has used it before a fork. */
   if (result == CUDA_ERROR_NOT_INITIALIZED && was_loaded)
@@ -72,9 +65,7 @@ gdl_cuda_load (GError **error)
     load (&failure);
     g_once_init_leave (&tried, 1);
   }
-  if (failure)
-    g_propagate_error (error, g_error_copy (failure));
-  return !failure;
+  return !failure || gdl_fail_with_copy (failure, error);
 }
 
 gboolean

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "common/common.h"
+#include "device/device.h"
 
 #include <cuda.h>
 
@@ -22,11 +22,8 @@
   X (cuGraphInstantiateWithFlags) X (cuGraphLaunch) X (cuGraphDestroy) X (cuGraphExecDestroy)
 /* clang-format on */
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
-#define GDL_CUDA_FIELD(name) __typeof__ (name) *name;
-
 typedef struct {
-  GDL_CUDA_FUNCTIONS (GDL_CUDA_FIELD)
+  GDL_CUDA_FUNCTIONS (GDL_FUNCTION_FIELD)
 } GdlCudaDriver;
 
 /* Filled once gdl_cuda_load() has succeeded. */

@@ -127,3 +127,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlEvent, gdl_event_unref)
 
 /* As dlopen(), and then in Python's environment and in the CUDA Toolkit's usual places. */
 gpointer gdl_toolkit_open_library (const gchar *name);
+
+/* Fills @functions, a structure with a pointer for each of @names, which end with NULL. Gives the
+ * first name that @library lacks, or NULL. The macros make the two from a list of functions. */
+const gchar *gdl_library_find_functions (gpointer library, const gchar *const *names,
+                                         gpointer functions);
+#define GDL_FUNCTION_NAME(name) G_STRINGIFY (name),
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define GDL_FUNCTION_FIELD(name) __typeof__ (name) *name;

@@ -108,3 +108,13 @@ gdl_toolkit_warn_of_unused_gpu (const gchar *reason)
                 "NVIDIA GPU. %s See gst-dlpack --check.\n",
                 reason);
 }
+
+const gchar *
+gdl_library_find_functions (gpointer library, const gchar *const *names, gpointer functions)
+{
+  gpointer *function = functions;
+
+  while (*names && (*function++ = dlsym (library, *names)))
+    names++;
+  return *names;
+}

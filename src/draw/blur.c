@@ -7,7 +7,6 @@
 
 #include "draw/visualization.h"
 #include "meta/marks.h"
-#include "meta/tensors.h"
 #include "meta/weak.h"
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackdraw", "Drawing on frames")

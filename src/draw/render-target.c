@@ -42,16 +42,11 @@ static GdlComponent
 component_of (const GdlFrame *frame, guint index)
 {
   const GstVideoFormatInfo *format = frame->format;
-  const guint plane = format->plane[index], offset = format->poffset[index];
+  const guint plane = format->plane[index];
 
   if (index >= format->n_components)
     return (GdlComponent){0};
-  /* Upstream fault: GStreamer's table counts words for the V of P010 and its kin, and otherwise
-   * bytes. Seen in 1.28.1.
-   * https://github.com/GStreamer/gstreamer/blob/main/subprojects/gst-plugins-base/gst-libs/gst/video/video-format.c
-   */
-  return (GdlComponent){frame->planes[plane] +
-                            (format->depth[0] > 8 ? GST_ROUND_UP_2 (offset) : offset),
+  return (GdlComponent){frame->planes[plane] + gdl_video_get_sample_offset (format, index),
                         frame->strides[plane], format->pixel_stride[index]};
 }
 

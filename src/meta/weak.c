@@ -5,6 +5,7 @@
 
 #include "meta/weak.h"
 
+#include "common/events.h"
 #include "meta/list-meta.h"
 #include "meta/relations.h"
 
@@ -61,21 +62,12 @@ gdl_weak_query_new (void)
   return gst_query_new_custom (GST_QUERY_CUSTOM, gst_structure_new_empty (QUERY_NAME));
 }
 
-static gboolean
-is_weak_query (GstQuery *query)
-{
-  const GstStructure *structure = gst_query_get_structure (query);
-
-  return GST_QUERY_TYPE (query) == GST_QUERY_CUSTOM && structure &&
-         gst_structure_has_name (structure, QUERY_NAME);
-}
-
 gboolean
 gdl_weak_query_answer (GstQuery *query, gfloat lowest_score)
 {
   gfloat earlier = lowest_score;
 
-  if (!is_weak_query (query))
+  if (!gdl_query_has_name (query, QUERY_NAME))
     return FALSE;
   gdl_weak_query_parse (query, &earlier);
   gst_structure_set (gst_query_writable_structure (query), QUERY_FIELD, G_TYPE_FLOAT,
@@ -86,6 +78,7 @@ gdl_weak_query_answer (GstQuery *query, gfloat lowest_score)
 gboolean
 gdl_weak_query_parse (GstQuery *query, gfloat *lowest_score)
 {
-  return is_weak_query (query) && gst_structure_get (gst_query_get_structure (query), QUERY_FIELD,
-                                                     G_TYPE_FLOAT, lowest_score, NULL);
+  return gdl_query_has_name (query, QUERY_NAME) &&
+         gst_structure_get (gst_query_get_structure (query), QUERY_FIELD, G_TYPE_FLOAT,
+                            lowest_score, NULL);
 }

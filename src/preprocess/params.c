@@ -12,18 +12,6 @@ component_of (const GstVideoFormatInfo *format, guint index)
   return GST_VIDEO_FORMAT_INFO_IS_GRAY (format) ? 0 : index;
 }
 
-/* Upstream fault: GStreamer's table puts the V of P010 and its kin at 1, counting words; elsewhere
- * it counts bytes. Seen in 1.28.1.
- * https://gitlab.freedesktop.org/gstreamer/gstreamer/-/blob/1.28.1/subprojects/gst-plugins-base/gst-libs/gst/video/video-format.c
- */
-static guint
-first_sample_offset (const GstVideoFormatInfo *format, guint component)
-{
-  const guint offset = format->poffset[component];
-
-  return format->depth[component] > 8 ? GST_ROUND_UP_2 (offset) : offset;
-}
-
 static GdlSampling
 describe_sampling (const GstVideoFormatInfo *format)
 {
@@ -175,7 +163,7 @@ gdl_item_get_params (const GdlPreprocessItem *item)
     const guint plane = frame->format->plane[component];
 
     params.components[i] = frame->planes[plane] + (ptrdiff_t)rows.offset * frame->strides[plane] +
-                           first_sample_offset (frame->format, component);
+                           gdl_video_get_sample_offset (frame->format, component);
     params.strides[i] = rows.step * frame->strides[plane];
   }
   return params;

@@ -171,3 +171,15 @@ gdl_video_set_tags (GdlVideo *video, const GstTagList *tags)
   if (gst_video_orientation_from_tag ((GstTagList *)tags, &orientation))
     video->orientation = orientation;
 }
+
+/* Upstream fault: GStreamer's table puts the V of P010 and its kin at 1, counting words; elsewhere
+ * it counts bytes. Seen in 1.28.1.
+ * https://gitlab.freedesktop.org/gstreamer/gstreamer/-/blob/1.28.1/subprojects/gst-plugins-base/gst-libs/gst/video/video-format.c
+ */
+guint
+gdl_video_get_sample_offset (const GstVideoFormatInfo *format, guint component)
+{
+  const guint offset = format->poffset[component];
+
+  return format->depth[component] > 8 ? GST_ROUND_UP_2 (offset) : offset;
+}

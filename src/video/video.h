@@ -33,6 +33,9 @@ gdl_transfer_is_hdr (GstVideoTransferFunction transfer)
   return transfer == GST_VIDEO_TRANSFER_SMPTE2084 || transfer == GST_VIDEO_TRANSFER_ARIB_STD_B67;
 }
 
+/* The bytes before the first sample of @component in its plane. */
+guint gdl_video_get_sample_offset (const GstVideoFormatInfo *format, guint component);
+
 /* For YUV frames of this @height that name no matrix. */
 GstVideoColorMatrix gdl_video_guess_matrix (gint height);
 

@@ -11,6 +11,7 @@
 
 #include "urisrc/decoder/decode-bin.h"
 
+#include "common/events.h"
 #include "decode/nal.h"
 #include "urisrc/decoder/codec-map.h"
 #include "video/video.h"
@@ -63,11 +64,10 @@ make_caps_event (const RangeWatch *watch)
 static GstPadProbeReturn
 on_event (RangeWatch *watch, GstPadProbeInfo *info)
 {
-  GstCaps *caps;
+  GstCaps *caps = gdl_event_get_caps (info->data);
 
-  if (GST_EVENT_TYPE (info->data) != GST_EVENT_CAPS || watch->is_sending)
+  if (!caps || watch->is_sending)
     return GST_PAD_PROBE_OK;
-  gst_event_parse_caps (info->data, &caps);
   gst_caps_replace (&watch->given, caps);
   GdlTrack *track = gdl_track_from_caps (caps);
 

@@ -10,6 +10,8 @@
 
 #include "urisrc/decoder/decode-bin.h"
 
+#include "base/negotiation.h"
+#include "common/events.h"
 #include "common/report.h"
 #include "decode/decoder.h"
 #include "device/capture-lock.h"
@@ -119,7 +121,7 @@ explain_copy (GdlDecodeBin *self)
 static void
 set_output_caps (GdlDecodeBin *self, GstCaps *caps)
 {
-  gboolean on_gpu = gst_caps_features_contains (gst_caps_get_features (caps, 0), GDL_CUDA_FEATURE);
+  gboolean on_gpu = gdl_caps_are_cuda (caps);
 
   self->copy_kind = on_gpu ? GDL_COPY_DEVICE : self->converter ? GDL_COPY_HOST : GDL_COPY_DOWNLOAD;
   GST_INFO ("'%s' is given as %" GST_PTR_FORMAT, self->source->name, caps);
@@ -142,20 +144,13 @@ static GstPadProbeReturn
 count_copies (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
 {
   GdlDecodeBin *self = user_data;
+  GstCaps *caps = gdl_event_get_caps (info->data);
+  GstBuffer *frame = info->data;
   g_autoptr (GError) error = NULL;
 
-  if (GST_IS_EVENT (info->data)) {
-    GstCaps *caps;
-
-    if (GST_EVENT_TYPE (info->data) == GST_EVENT_CAPS) {
-      gst_event_parse_caps (info->data, &caps);
-      set_output_caps (self, caps);
-    }
-    return GST_PAD_PROBE_OK;
-  }
-
-  GstBuffer *frame = GST_PAD_PROBE_INFO_BUFFER (info);
-  if (!was_copied (self, frame))
+  if (caps)
+    set_output_caps (self, caps);
+  if (!GST_IS_BUFFER (frame) || !was_copied (self, frame))
     return GST_PAD_PROBE_OK;
   if (!self->copy_cause)
     self->copy_cause = explain_copy (self);

@@ -8,11 +8,7 @@
 #include "urisrc/source.h"
 #include "video/video.h"
 
-#define GDL_DECODED_CAPS                                                  \
-  GST_VIDEO_CAPS_MAKE_WITH_FEATURES (GDL_CUDA_FEATURE, GDL_VIDEO_FORMATS) \
-  "; " GST_VIDEO_CAPS_MAKE (GDL_VIDEO_FORMATS)
-
-/* A bin with the pads `sink` and `src`, and no thread of its own. It gives GDL_DECODED_CAPS. */
+/* A bin with the pads `sink` and `src`, and no thread of its own. It gives GDL_VIDEO_CAPS. */
 #define GDL_TYPE_DECODE_BIN (gdl_decode_bin_get_type ())
 G_DECLARE_FINAL_TYPE (GdlDecodeBin, gdl_decode_bin, GDL, DECODE_BIN, GstBin)
 

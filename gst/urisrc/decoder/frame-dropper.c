@@ -11,6 +11,7 @@
 
 #include "urisrc/decoder/frame-dropper.h"
 
+#include "common/events.h"
 #include "decode/bitstream.h"
 #include "meta/tensors.h"
 #include "urisrc/decoder/codec-map.h"
@@ -231,11 +232,8 @@ set_key_units (GstEvent *taken, gboolean key_units)
 GstEvent *
 gdl_frame_dropper_adapt_input (GdlFrameDropper *self, GstEvent *event)
 {
-  GstCaps *caps;
-
   if (GST_EVENT_TYPE (event) == GST_EVENT_CAPS) {
-    gst_event_parse_caps (event, &caps);
-    set_caps (self, caps);
+    set_caps (self, gdl_event_get_caps (event));
   } else if (GST_EVENT_TYPE (event) == GST_EVENT_SEGMENT) {
     gst_event_copy_segment (event, &self->segment);
     if (self->keyframes_only && can_leave_out_packets (self))
@@ -248,11 +246,8 @@ static GstEvent *
 set_frame_rate (GdlFrameDropper *self, GstEvent *taken)
 {
   g_autoptr (GstEvent) event = taken;
+  g_autoptr (GstCaps) caps = gst_caps_copy (gdl_event_get_caps (event));
   AVRational rate = {0, 1};
-  GstCaps *given;
-
-  gst_event_parse_caps (event, &given);
-  g_autoptr (GstCaps) caps = gst_caps_copy (given);
 
   gst_structure_get_fraction (gst_caps_get_structure (caps, 0), "framerate", &rate.num, &rate.den);
   rate = gdl_source_options_limit_rate (&self->source->options, rate);

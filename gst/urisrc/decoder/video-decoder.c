@@ -256,15 +256,13 @@ take_event (GstPad *pad, GstObject *parent, GstEvent *event)
   GdlVideoDecoder *self = GDL_VIDEO_DECODER (parent);
   const GstEventType type = GST_EVENT_TYPE (event);
   const gboolean is_sticky = GST_EVENT_IS_STICKY (event);
-  GstCaps *caps;
+  GstCaps *caps = gdl_event_get_caps (event);
 
   if (self->dropper)
     event = filter_event (self, event);
-  if (type == GST_EVENT_CAPS) {
-    gst_event_parse_caps (event, &caps);
-    if (self->codec && !(gdl_decode_bin_accepts (self->codec, caps) && check_size (self, caps)))
-      remove_codec (self);
-  }
+  if (caps && self->codec &&
+      !(gdl_decode_bin_accepts (self->codec, caps) && check_size (self, caps)))
+    remove_codec (self);
   if (type == GST_EVENT_EOS)
     return end_stream (self, event);
   if ((type == GST_EVENT_FLUSH_START || type == GST_EVENT_FLUSH_STOP) &&
@@ -311,14 +309,11 @@ give_event (GstPad *pad, GstObject *ghost, GstEvent *taken)
 {
   GdlVideoDecoder *self = GDL_VIDEO_DECODER (GST_OBJECT_PARENT (ghost));
   g_autoptr (GstEvent) event = taken;
-  GstCaps *caps;
+  GstCaps *caps = gdl_event_get_caps (event);
 
   /* Some streams tell their size only to the decoder. */
-  if (GST_EVENT_TYPE (event) == GST_EVENT_CAPS) {
-    gst_event_parse_caps (event, &caps);
-    if (!check_size (self, caps))
-      return FALSE;
-  }
+  if (caps && !check_size (self, caps))
+    return FALSE;
   if (self->dropper)
     event = gdl_frame_dropper_adapt_output (self->dropper, event);
   return gst_pad_push_event (self->src, g_steal_pointer (&event));

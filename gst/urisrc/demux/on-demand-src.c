@@ -5,6 +5,7 @@
 
 #include "urisrc/readers.h"
 
+#include "common/events.h"
 #include "urisrc/decoder/video-decoder.h"
 #include "urisrc/demux/demux-bin.h"
 #include "urisrc/location.h"
@@ -200,12 +201,10 @@ static GstPadProbeReturn
 time_pictures (GstPad *pad, GstPadProbeInfo *info, gpointer user_data)
 {
   GdlOnDemandSrc *self = user_data;
-  GstCaps *caps;
+  const GstCaps *caps = gdl_event_get_caps (info->data);
 
-  if (GST_IS_EVENT (info->data) && GST_EVENT_TYPE (info->data) == GST_EVENT_CAPS) {
-    gst_event_parse_caps (info->data, &caps);
+  if (caps)
     self->is_jpeg = gst_structure_has_name (gst_caps_get_structure (caps, 0), "image/jpeg");
-  }
   if (!self->is_jpeg || !GST_IS_BUFFER (info->data))
     return GST_PAD_PROBE_OK;
   if (!GST_CLOCK_TIME_IS_VALID (GST_BUFFER_DTS_OR_PTS (info->data))) {

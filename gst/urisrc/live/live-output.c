@@ -5,9 +5,9 @@
 
 #include "urisrc/live/live-output.h"
 
+#include "base/negotiation.h"
 #include "common/events.h"
 #include "meta/tensors.h"
-#include "urisrc/decoder/decode-bin.h"
 
 /* How long before its time a frame is pushed. Any longer, and frames would queue for a sink that
  * keeps time in the elements between, which drop the oldest. */
@@ -80,7 +80,7 @@ static void
 push_provisional_caps (GdlLiveOutput *self)
 {
   g_autoptr (GstCaps) ours = gst_caps_from_string (gdl_device_is_cuda (self->source->device)
-                                                       ? GDL_DECODED_CAPS
+                                                       ? GDL_VIDEO_CAPS
                                                        : GST_VIDEO_CAPS_MAKE (GDL_VIDEO_FORMATS));
   g_autoptr (GstCaps) caps = gst_pad_peer_query_caps (self->pad, ours);
 

@@ -334,10 +334,8 @@ gdl_reader_source_run_to_end (GdlReaderSource *self, GError **error)
   }
   if (cause)
     fail_to_read (self, cause);
-  if (!self->error || g_atomic_int_get (&self->fill.is_cancelled))
-    return TRUE;
-  g_propagate_error (error, g_error_copy (self->error));
-  return FALSE;
+  return !self->error || g_atomic_int_get (&self->fill.is_cancelled) ||
+         gdl_fail_with_copy (self->error, error);
 }
 
 GdlSourceReport
