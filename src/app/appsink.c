@@ -125,7 +125,7 @@ gst_dlpack_app_sink_get_level (GstElement *sink)
 
 /* Upstream fault: an appsink keeps the buffer that was pulled last until the next pull; seen in
  * 1.28.1.
- * https://github.com/GStreamer/gstreamer/blob/main/subprojects/gst-plugins-base/gst-libs/gst/app/gstappsink.c
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-base/gst-libs/gst/app/gstappsink.c
  * That would pin a decoder surface and make every frame look shared. So it is given an empty
  * wrapper to keep. */
 static GstPadProbeReturn
@@ -173,7 +173,7 @@ is_flushing (GstPad *pad)
 
 /* Upstream fault: a sink whose first buffer comes as it is being set playing takes buffers before
  * that call is over; seen in 1.28.1.
- * https://github.com/GStreamer/gstreamer/blob/main/subprojects/gstreamer/libs/gst/base/gstbasesink.c
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gstreamer/libs/gst/base/gstbasesink.c
  * Once full it would wait with a lock that the call needs, and the caller may be the one who
  * pulls. So a buffer waits here, where it holds no such lock. */
 static GstPadProbeReturn

@@ -95,7 +95,7 @@ on_appsrc_buffer (GstPad *pad, GstPadProbeInfo *info, gpointer self)
 }
 
 /* Upstream fault: videoconvert divides by a height that the caps lack; seen in 1.28.1.
- * https://github.com/GStreamer/gstreamer/blob/main/subprojects/gst-plugins-base/gst/videoconvertscale/gstvideoconvertscale.c
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-base/gst/videoconvertscale/gstvideoconvertscale.c
  * An appsrc's caps may state only a frame rate, and get the rest from the first frame. */
 static GstPadProbeReturn
 drop_partial_caps (GstPad *pad, GstPadProbeInfo *info, gpointer unused)

@@ -233,7 +233,7 @@ gdl_origin_watch (GdlFrameFunc count_frame)
 
   /* Upstream fault: running pipelines read GStreamer's table of hooks without a lock. It has room
    * for seven before it is moved, so add none. Seen in 1.28.1.
-   * https://github.com/GStreamer/gstreamer/blob/main/subprojects/gstreamer/gst/gsttracerutils.h
+   * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gstreamer/gst/gsttracerutils.h
    *
    * Leaving is hooked before entering, or a stack could stay too deep. */
   frame_func = count_frame;

@@ -10,7 +10,7 @@
  *
  * Upstream fault: GStreamer turns a plain FALSE for a sticky event into ERROR or NOT_NEGOTIATED,
  * even in a flush, and the source posts that. Seen in 1.28.1.
- * https://github.com/GStreamer/gstreamer/blob/main/subprojects/gstreamer/gst/gstpad.c
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gstreamer/gst/gstpad.c
  *
  * Here it is FLUSHING where @src takes no events: in a flush, in a stop, and after the EOS with
  * which a failed element ends its branch. @src is borrowed, so both pads must belong to one

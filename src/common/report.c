@@ -45,7 +45,7 @@ gdl_report_error (GstElement *element, const GError *error)
 /* Upstream fault: gst-launch-1.0 prints warnings on standard output, and with -q not at all. JSON
  * on standard output needs -q, and a copy or a fallback must not be silent for that. No element is
  * told of -q, so there they always go to standard error too. Seen in 1.28.1.
- * https://github.com/GStreamer/gstreamer/blob/main/subprojects/gstreamer/tools/gst-launch.c */
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gstreamer/tools/gst-launch.c */
 static GError *
 announce (GstElement *element, const gchar *kind, const gchar *text)
 {

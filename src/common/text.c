@@ -48,7 +48,7 @@ read_file (const gchar *path, guint most_megabytes, const gchar *remedy, GError 
 
 /* Upstream fault: the call cuts off zero bytes at the end, and so the last letter of UTF-16LE. Seen
  * in 1.28.1. The padding keeps that letter.
- * https://gitlab.freedesktop.org/gstreamer/gstreamer/-/blob/1.28.1/subprojects/gst-plugins-base/gst-libs/gst/tag/tags.c
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-base/gst-libs/gst/tag/tags.c
  *
  * It also guesses at what is not Unicode, by the locale or as Windows-1252, and stops at a NUL.
  * That would give wrong names in silence, so its result counts only for UTF-8, and for UTF-16 that

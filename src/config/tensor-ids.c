@@ -271,7 +271,7 @@ refuse_demand (const GdlTensorIds *ids, GError **error)
 
 /* Upstream fault: it writes 0 for a dimension that varies, and its YOLO decoders refuse that in
  * caps, although they read the dimensions from each tensor. Seen in 1.28.1.
- * https://gitlab.freedesktop.org/gstreamer/gstreamer/-/blob/1.28.1/subprojects/gst-plugins-bad/gst/tensordecoders/gstyolotensordecoder.c
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-bad/gst/tensordecoders/gstyolotensordecoder.c
  */
 static gboolean
 serve (GdlTensorIds *ids, const GstCaps *demand, GError **error)

@@ -37,7 +37,7 @@ element_quark (void)
 
 /* Upstream fault: gst_tensor_new_simple() aborts on bool and complex, so this is done by hand. Seen
  * in 1.28.1.
- * https://gitlab.freedesktop.org/gstreamer/gstreamer/-/blob/1.28.1/subprojects/gst-plugins-bad/gst-libs/gst/analytics/gsttensor.c
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-bad/gst-libs/gst/analytics/gsttensor.c
  */
 void
 gdl_tensor_fill_description (GstTensor *tensor, const GdlNamedTensor *named)
@@ -155,7 +155,7 @@ mapped_free (gpointer data)
 
 /* Upstream fault: its decoders label row-major bytes as column-major, so the order is not read.
  * Seen in 1.28.1.
- * https://gitlab.freedesktop.org/gstreamer/gstreamer/-/blob/1.28.1/subprojects/gst-plugins-bad/gst/tensordecoders/gstyolotensordecoder.c
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-bad/gst/tensordecoders/gstyolotensordecoder.c
  */
 GstMemory *
 gdl_tensor_get_memory (const GstTensor *tensor, GError **error)

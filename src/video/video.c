@@ -174,7 +174,7 @@ gdl_video_set_tags (GdlVideo *video, const GstTagList *tags)
 
 /* Upstream fault: GStreamer's table puts the V of P010 and its kin at 1, counting words; elsewhere
  * it counts bytes. Seen in 1.28.1.
- * https://gitlab.freedesktop.org/gstreamer/gstreamer/-/blob/1.28.1/subprojects/gst-plugins-base/gst-libs/gst/video/video-format.c
+ * https://github.com/GStreamer/gstreamer/blob/1.28.1/subprojects/gst-plugins-base/gst-libs/gst/video/video-format.c
  */
 guint
 gdl_video_get_sample_offset (const GstVideoFormatInfo *format, guint component)
