@@ -35,8 +35,8 @@ merge_as (GstCaps *result, const GstCaps *caps, const gchar *from, const gchar *
   return result;
 }
 
-static GstCaps *
-intersect (GstCaps *caps, GstCaps *filter)
+GstCaps *
+gdl_caps_filter (GstCaps *caps, GstCaps *filter)
 {
   g_autoptr (GstCaps) owned = caps;
 
@@ -70,14 +70,14 @@ GstCaps *
 gdl_offer_caps (GstCaps *caps, GdlDevice *device, GstCaps *wanted)
 {
   if (device && !gdl_device_is_cuda (device)) {
-    g_autoptr (GstCaps) on_host = intersect (without_cuda (caps), wanted);
+    g_autoptr (GstCaps) on_host = gdl_caps_filter (without_cuda (caps), wanted);
 
     if (!gst_caps_is_empty (on_host)) {
       gst_caps_unref (caps);
       return g_steal_pointer (&on_host);
     }
   }
-  return intersect (caps, wanted);
+  return gdl_caps_filter (caps, wanted);
 }
 
 GstCaps *
@@ -95,9 +95,9 @@ get_src_caps (GstPad *sinkpad, GstCaps *wanted)
 {
   g_autoptr (GstCaps) upstream = query_peer_caps (sinkpad);
 
-  return intersect (merge_as (gst_caps_copy (upstream), upstream, GDL_CUDA_FEATURE,
-                              GST_CAPS_FEATURE_MEMORY_SYSTEM_MEMORY),
-                    wanted);
+  return gdl_caps_filter (merge_as (gst_caps_copy (upstream), upstream, GDL_CUDA_FEATURE,
+                                    GST_CAPS_FEATURE_MEMORY_SYSTEM_MEMORY),
+                          wanted);
 }
 
 gboolean

@@ -51,3 +51,6 @@ gboolean gdl_upstream_is_live (GstPad *sinkpad);
  * says that downstream never sees their memory, and so is not asked. */
 gboolean gdl_propose_allocation (GstPad *srcpad, GstQuery *query, gboolean frames_end_here,
                                  guint n_held);
+
+/* Takes @caps. What @filter (nullable) allows of them, in its order. */
+GstCaps *gdl_caps_filter (GstCaps *caps, GstCaps *filter);

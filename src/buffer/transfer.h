@@ -25,5 +25,3 @@ GstMemory *gdl_transfer_tensor (GdlTransfer *transfer, GstMemory *tensor, GError
 /* A copy of @buffer, a CUDA frame, in system memory, with its metadata. */
 GstBuffer *gdl_transfer_to_system (GdlTransfer *transfer, GstBuffer *buffer,
                                    const GstVideoInfo *info, GError **error);
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlTransfer, gdl_transfer_free)

@@ -35,5 +35,3 @@ GstBuffer *gdl_overlay_draw (GdlOverlay *overlay, GstBuffer *buffer, const GdlVi
 
 /* The stream has ended. */
 void gdl_overlay_finish (GdlOverlay *overlay);
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC (GdlOverlay, gdl_overlay_free)

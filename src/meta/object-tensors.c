@@ -5,8 +5,6 @@
 
 #include "meta/object-tensors.h"
 
-#include "meta/tensors.h"
-
 void
 gdl_object_add_tensors (GstBuffer *buffer, guint object, const GdlNamedTensor *tensors,
                         guint n_tensors)
@@ -25,11 +23,10 @@ gdl_object_add_tensors (GstBuffer *buffer, guint object, const GdlNamedTensor *t
   }
 }
 
-/* The one attached last, or NULL. */
-static GstMemory *
-peek_tensor (const GstAnalyticsMtd *object, GQuark name)
+const GstTensor *
+gdl_object_find_tensor (const GstAnalyticsMtd *object, const gchar *name)
 {
-  GstMemory *found = NULL;
+  const GstTensor *found = NULL;
   gpointer state = NULL;
   GstAnalyticsMtd mtd;
 
@@ -38,9 +35,8 @@ peek_tensor (const GstAnalyticsMtd *object, GQuark name)
       gst_analytics_tensor_mtd_get_mtd_type (), &state, &mtd)) {
     const GstTensor *tensor = gst_analytics_tensor_mtd_get_tensor (&mtd);
 
-    if (tensor->id == name && tensor->data && gst_buffer_n_memory (tensor->data) == 1 &&
-        gst_is_dlpack_memory (gst_buffer_peek_memory (tensor->data, 0)))
-      found = gst_buffer_peek_memory (tensor->data, 0);
+    if (tensor->data && g_strcmp0 (g_quark_to_string (tensor->id), name) == 0)
+      found = tensor;
   }
   return found;
 }
@@ -55,10 +51,11 @@ gdl_objects_join_tensors (GstBuffer *buffer, const gchar *name, GError **error)
 
   while (meta && gst_analytics_relation_meta_iterate (
                      meta, &state, gst_analytics_od_mtd_get_mtd_type (), &object)) {
-    GstMemory *part = peek_tensor (&object, g_quark_try_string (name));
+    const GstTensor *tensor = gdl_object_find_tensor (&object, name);
 
-    if (part)
-      g_ptr_array_add (parts, part);
+    if (tensor && gst_buffer_n_memory (tensor->data) == 1 &&
+        gst_is_dlpack_memory (gst_buffer_peek_memory (tensor->data, 0)))
+      g_ptr_array_add (parts, gst_buffer_peek_memory (tensor->data, 0));
   }
   if (parts->len == 0)
     return NULL;

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "tensor/memory.h"
+#include "meta/tensors.h"
 
 /* The name of the float32 [1,length] that stands for a frame, a clip or an object. */
 #define GDL_EMBEDDING "embedding"
@@ -13,6 +13,9 @@
  * references of its own. */
 void gdl_object_add_tensors (GstBuffer *buffer, guint object, const GdlNamedTensor *tensors,
                              guint n_tensors);
+
+/* The one attached last that has data, or NULL. */
+const GstTensor *gdl_object_find_tensor (const GstAnalyticsMtd *object, const gchar *name);
 
 /* The objects' tensors called @name, joined along their first dimension in the order of the
  * objects: in place where they are neighbours, and otherwise as a counted copy. NULL, with no

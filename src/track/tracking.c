@@ -114,25 +114,6 @@ avoid_given_ids (GdlTracking *tracking, GstBuffer *buffer)
       gdl_track_ids_avoid (tracking->ids, id);
 }
 
-/* The one attached last, or NULL. */
-static const GstTensor *
-find_embedding (const GstAnalyticsODMtd *detection)
-{
-  const GstTensor *found = NULL;
-  gpointer state = NULL;
-  GstAnalyticsMtd mtd;
-
-  while (gst_analytics_relation_meta_get_direct_related (
-      detection->meta, detection->id, GST_ANALYTICS_REL_TYPE_ANY,
-      gst_analytics_tensor_mtd_get_mtd_type (), &state, &mtd)) {
-    const GstTensor *tensor = gst_analytics_tensor_mtd_get_tensor (&mtd);
-
-    if (tensor->data && g_strcmp0 (g_quark_to_string (tensor->id), GDL_EMBEDDING) == 0)
-      found = tensor;
-  }
-  return found;
-}
-
 static gboolean
 can_compare (const GdlTracking *tracking, GstMemory *embedding)
 {
@@ -149,7 +130,7 @@ can_compare (const GdlTracking *tracking, GstMemory *embedding)
 static GstMemory *
 read_embedding (GdlTracking *tracking, const GstAnalyticsODMtd *detection)
 {
-  const GstTensor *tensor = find_embedding (detection);
+  const GstTensor *tensor = gdl_object_find_tensor (detection, GDL_EMBEDDING);
   g_autoptr (GstMemory) memory = tensor ? gdl_tensor_get_memory (tensor, NULL) : NULL;
 
   if (memory && can_compare (tracking, memory)) {

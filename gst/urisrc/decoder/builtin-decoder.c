@@ -8,6 +8,7 @@
 
 #include "urisrc/decoder/decode-bin.h"
 
+#include "base/negotiation.h"
 #include "base/surfaces.h"
 #include "common/report.h"
 #include "decode/avcodec.h"
@@ -371,10 +372,7 @@ stop (GstVideoDecoder *decoder)
 static GstCaps *
 get_caps (GstVideoDecoder *decoder, GstCaps *filter)
 {
-  g_autoptr (GstCaps) taken = gst_static_pad_template_get_caps (&sink_template);
-
-  return filter ? gst_caps_intersect_full (filter, taken, GST_CAPS_INTERSECT_FIRST)
-                : g_steal_pointer (&taken);
+  return gdl_caps_filter (gst_static_pad_template_get_caps (&sink_template), filter);
 }
 
 GstElement *
