@@ -163,7 +163,6 @@ wait_to_retry (GdlBrokerConnection *self, gint64 began, gint *milliseconds)
                                             : CLAMP (2 * *milliseconds, FIRST_RETRY_MILLISECONDS,
                                                      LONGEST_RETRY_MILLISECONDS);
   deadline = g_get_monotonic_time () + *milliseconds * G_TIME_SPAN_MILLISECOND;
-  gdl_broker_queue_rewind (self->queue);
   while (!self->is_closing && !self->error && gdl_broker_connection_wait (self, deadline))
     continue;
   self->has_ended = self->is_closing || self->error;
@@ -210,6 +209,9 @@ keep_connected (gpointer data)
       run_client (self, client, &cause);
       self->funcs->close (client);
     }
+    g_mutex_lock (&self->lock);
+    gdl_broker_queue_rewind (self->queue);
+    g_mutex_unlock (&self->lock);
     if (cause)
       gdl_broker_connection_set_state (self, cause);
   } while (wait_to_retry (self, began, &milliseconds));

@@ -147,9 +147,15 @@ fail_as_undelivered (const GstDLPackPublisher *self, GError **error)
   const GdlBrokerCounts *counts = self->counts;
   g_autoptr (GString) text = g_string_new (NULL);
 
-  g_string_printf (
-      text, "%" G_GUINT64_FORMAT " of %" G_GUINT64_FORMAT " messages did not reach %s.",
-      counts->published - counts->delivered, counts->published, connection->address->name);
+  g_string_printf (text, "%" G_GUINT64_FORMAT " of %" G_GUINT64_FORMAT " messages %s %s.",
+                   counts->published - counts->delivered + counts->in_doubt, counts->published,
+                   counts->in_doubt ? "may not have reached" : "did not reach",
+                   connection->address->name);
+  if (counts->in_doubt)
+    g_string_append_printf (text,
+                            " It went away just after acknowledging %" G_GUINT64_FORMAT
+                            ", which it may not have saved. Check the broker.",
+                            counts->in_doubt);
   if (count_queued (counts))
     g_string_append_printf (text,
                             " %" G_GUINT64_FORMAT " were still queued when it had taken none for "
@@ -174,7 +180,7 @@ fail_as_undelivered (const GstDLPackPublisher *self, GError **error)
 static gboolean
 is_ready (const GstDLPackPublisher *self, gboolean for_all)
 {
-  return for_all ? count_queued (self->counts) == 0
+  return for_all ? count_queued (self->counts) + self->counts->in_doubt == 0
                  : gdl_broker_queue_has_room (self->connection->queue);
 }
 

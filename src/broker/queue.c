@@ -170,6 +170,7 @@ drop_oldest (GdlBrokerQueue *queue)
   message = stop_waiting (queue, fullest);
   is_lost = message->n_deliveries == 0;
   message->counts->dropped += is_lost;
+  message->counts->in_doubt -= !is_lost;
   message_free (queue, message);
   return is_lost;
 }
@@ -243,6 +244,7 @@ gdl_broker_queue_finish (GdlBrokerQueue *queue, GdlBrokerMessage *message, gbool
 
   stage_remove (&queue->in_flight, message);
   *(is_delivered ? &message->counts->delivered : &message->counts->refused) += is_first;
+  message->counts->in_doubt -= !is_first;
   /* Kafka acknowledges what all its replicas have. */
   if (!is_delivered || queue->address->is_kafka || message->n_deliveries == MOST_DELIVERIES) {
     message_free (queue, message);
@@ -267,6 +269,8 @@ gdl_broker_queue_rewind (GdlBrokerQueue *queue)
 {
   Stage *const stages[] = {&queue->in_flight, &queue->kept};
 
+  for (GList *kept = queue->kept.messages.head; kept; kept = kept->next)
+    ((GdlBrokerMessage *)kept->data)->counts->in_doubt++;
   for (gsize i = 0; i < G_N_ELEMENTS (stages); i++)
     while (stages[i]->messages.tail)
       start_waiting (queue, stage_remove (stages[i], stages[i]->messages.tail->data), TRUE);

@@ -10,6 +10,7 @@
 /* What has become of one publisher's messages. A GRcBox. */
 typedef struct {
   guint64 published, delivered, dropped, refused;
+  guint64 in_doubt; /* delivered just before a connection was lost, and not again since */
 } GdlBrokerCounts;
 
 /* The messages of one name. It lasts while a publisher has added it or a message is left, so that

@@ -185,6 +185,25 @@ def test_what_a_frozen_broker_never_answered_is_sent_again(tmp_path):
         assert frames_by_stream(subscriber.wait_for(1000)) == {"a": [*range(1000)]}
 
 
+def test_the_end_waits_for_what_a_killed_broker_had_only_acknowledged(mosquitto):
+    with publisher(mosquitto.uri("t", timeout=0.2), "a") as made:
+        publish(made, "a", range(5))
+        wait_for(lambda: made.stats()["delivered"] == 5, "the acknowledgements")
+        # While an answer is owed, what was acknowledged is kept however long this takes.
+        with publisher(mosquitto.uri("t", timeout=0.2), "b") as other:
+            mosquitto.freeze()
+            publish(other, "b", [0])
+            mosquitto.stop()
+            wait_for(lambda: not made.stats()["connected"], "the loss")
+            with pytest.raises(gstdlpack.Error, match="5 of 5 messages may not have reached"):
+                made.flush(60)
+            mosquitto.start()
+            wait_for(lambda: other.stats()["delivered"], "the return")
+        made.publish(b"a", b"{}", False)
+        wait_for(lambda: made.stats()["delivered"] == 6, "what was sent again")
+        assert made.flush(0)
+
+
 def test_a_file_waits_for_the_broker_and_a_camera_goes_on(tmp_path):
     with Mosquitto(tmp_path, saves=True) as broker, broker.subscriber() as subscriber:
         broker.stop(signal.SIGTERM)

@@ -60,7 +60,7 @@ def test_a_broker_gets_no_embeddings_of_tracked_objects_unless_asked(run, model,
 @slow
 @pytest.mark.timeout(600)
 def test_no_event_is_lost_when_the_broker_is_killed(run, start, tmp_path):
-    looped = ["-stream_loop", -1, "-i", video(20), "-frames:v", 600, "-c", "copy"]
+    looped = ["-stream_loop", -1, "-i", video(20), "-frames:v", 3000, "-c", "copy"]
     gates = [{"name": str(x), "from": [x, 0], "to": [x, 144]} for x in range(22, 90, 4)]
     sources = {f"file/{number}": {"uri": media.ffmpeg("waits.mp4", *looped)} for number in range(4)}
     service.write_config("c.toml", {"lines": gates, "only": "events", "max-open": 4}, sources)
@@ -71,10 +71,15 @@ def test_no_event_is_lost_when_the_broker_is_killed(run, start, tmp_path):
         broker.start()
         process = start("--config=c.toml", "-o", broker.uri("{stream}", queue_size=1))
         for kill in range(1, n_kills + 1):
-            reader.wait_for(len(expected) * kill // (n_kills + 3))
+            reader.wait_for(len(expected) * kill // (n_kills + 5))
             broker.stop()
             next(line for line in process.stderr if b"is away" in line)
+            # The files would end before the subscriber is back.
+            process.send_signal(signal.SIGSTOP)
+            n_before = reader.n_subscriptions
             broker.start()
+            wait_for(lambda n=n_before: reader.n_subscriptions > n, "the subscriber")
+            process.send_signal(signal.SIGCONT)
             next(line for line in process.stderr if b"is back" in line)
         assert process.wait(300) == 0
         found = [without_numbers(message) for _, message in reader.wait_for(len(expected))]
