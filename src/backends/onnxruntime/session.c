@@ -13,11 +13,6 @@
 
 #define NO_KERNEL_MESSAGE "CUDA kernel not found in registries for Op type: "
 
-/* A provider's options, in the form that the runtime takes. */
-typedef struct {
-  GPtrArray *keys, *values;
-} Settings;
-
 gboolean
 gdl_ort_session_check (const GdlOrtSession *session, OrtStatus *status, GError **error)
 {
@@ -69,48 +64,21 @@ on_log (void *user_data, OrtLoggingLevel severity, const char *category, const c
 }
 
 static void
-settings_set (Settings *settings, const gchar *key, const gchar *value)
+add_setting (gpointer key, gpointer value, gpointer settings)
 {
-  guint index;
-
-  if (g_ptr_array_find_with_equal_func (settings->keys, key, g_str_equal, &index)) {
-    g_ptr_array_remove_index (settings->keys, index);
-    g_ptr_array_remove_index (settings->values, index);
-  }
-  g_ptr_array_add (settings->keys, g_strdup (key));
-  g_ptr_array_add (settings->values, g_strdup (value));
+  g_hash_table_insert (settings, key, value);
 }
 
-static void
-settings_set_all (Settings *settings, GHashTable *table)
-{
-  GHashTableIter iter;
-  gpointer key, value;
-
-  g_hash_table_iter_init (&iter, table);
-  while (g_hash_table_iter_next (&iter, &key, &value))
-    settings_set (settings, key, value);
-}
-
-static Settings
+/* A provider's options, whose texts are borrowed. */
+static GHashTable *
 settings_new (const GdlBackendHost *host)
 {
-  Settings settings = {g_ptr_array_new_with_free_func (g_free),
-                       g_ptr_array_new_with_free_func (g_free)};
+  GHashTable *settings = g_hash_table_new (g_str_hash, g_str_equal);
   g_autofree gchar *index = g_strdup_printf ("%d", host->device.device_id);
 
-  settings_set (&settings, "device_id", index);
+  g_hash_table_insert (settings, "device_id", (gpointer)g_intern_string (index));
   return settings;
 }
-
-static void
-settings_clear (Settings *settings)
-{
-  g_ptr_array_unref (settings->keys);
-  g_ptr_array_unref (settings->values);
-}
-
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (Settings, settings_clear)
 
 /* A provider fails in the same call whether it cannot load or dislikes an option. */
 static gboolean
@@ -134,16 +102,18 @@ static gboolean
 add_tensorrt (const GdlOrtSession *session, OrtSessionOptions *target, const GdlOrtOptions *options,
               GError **error)
 {
-  g_auto (Settings) settings = settings_new (session->host);
+  g_autoptr (GHashTable) settings = settings_new (session->host);
+  g_autoptr (GPtrArray) keys = NULL, values = NULL;
   const OrtApi *api = session->api;
   OrtTensorRTProviderOptionsV2 *provider = NULL;
   OrtStatus *status = api->CreateTensorRTProviderOptions (&provider);
 
-  settings_set_all (&settings, options->provider);
+  g_hash_table_foreach (options->provider, add_setting, settings);
+  keys = g_hash_table_get_keys_as_ptr_array (settings);
+  values = g_hash_table_get_values_as_ptr_array (settings);
   if (!status)
-    status = api->UpdateTensorRTProviderOptions (provider, (const char **)settings.keys->pdata,
-                                                 (const char **)settings.values->pdata,
-                                                 settings.keys->len);
+    status = api->UpdateTensorRTProviderOptions (provider, (const char **)keys->pdata,
+                                                 (const char **)values->pdata, keys->len);
   if (!status)
     status = api->UpdateTensorRTProviderOptionsWithValue (provider, "user_compute_stream",
                                                           session->host->stream);
@@ -158,23 +128,25 @@ static gboolean
 add_cuda (const GdlOrtSession *session, OrtSessionOptions *target, const GdlOrtOptions *options,
           GError **error)
 {
-  g_auto (Settings) settings = settings_new (session->host);
+  g_autoptr (GHashTable) settings = settings_new (session->host);
+  g_autoptr (GPtrArray) keys = NULL, values = NULL;
   const OrtApi *api = session->api;
   OrtCUDAProviderOptionsV2 *provider = NULL;
   OrtStatus *status = api->CreateCUDAProviderOptions (&provider);
 
-  settings_set (&settings, "use_tf32", options->tf32 ? "1" : "0");
-  settings_set (&settings, "prefer_nhwc", options->nhwc ? "1" : "0");
-  settings_set (&settings, "fuse_conv_bias", options->fuse ? "1" : "0");
-  settings_set (&settings, "cudnn_conv_algo_search", "HEURISTIC");
+  g_hash_table_insert (settings, "use_tf32", options->tf32 ? "1" : "0");
+  g_hash_table_insert (settings, "prefer_nhwc", options->nhwc ? "1" : "0");
+  g_hash_table_insert (settings, "fuse_conv_bias", options->fuse ? "1" : "0");
+  g_hash_table_insert (settings, "cudnn_conv_algo_search", "HEURISTIC");
   if (!options->tensorrt)
-    settings_set_all (&settings, options->provider);
+    g_hash_table_foreach (options->provider, add_setting, settings);
+  keys = g_hash_table_get_keys_as_ptr_array (settings);
+  values = g_hash_table_get_values_as_ptr_array (settings);
 
   /* This call resets whatever it is not given, so the stream comes after it. */
   if (!status)
-    status =
-        api->UpdateCUDAProviderOptions (provider, (const char **)settings.keys->pdata,
-                                        (const char **)settings.values->pdata, settings.keys->len);
+    status = api->UpdateCUDAProviderOptions (provider, (const char **)keys->pdata,
+                                             (const char **)values->pdata, keys->len);
   if (!status)
     status = api->UpdateCUDAProviderOptionsWithValue (provider, "user_compute_stream",
                                                       session->host->stream);
