@@ -5,6 +5,8 @@
 
 #include "broker/connection.h"
 
+#include "device/device.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <poll.h>
@@ -101,10 +103,9 @@ gdl_broker_connection_finish (GdlBrokerConnection *self, GdlBrokerMessage *messa
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
 
-  if (!gdl_broker_queue_finish (self->queue, message, !refusal))
-    return;
   self->progress_at = g_get_monotonic_time ();
-  if (refusal && g_set_str (&self->refusal, refusal))
+  if (gdl_broker_queue_finish (self->queue, message, !refusal) && refusal &&
+      g_set_str (&self->refusal, refusal))
     gdl_broker_connection_warn (self, "refuses messages: %s. Check its permissions and its limits.",
                                 refusal);
 }
@@ -219,12 +220,27 @@ keep_connected (gpointer data)
   return NULL;
 }
 
+/* An MQTT broker hangs up on a client when another comes with its id, so two would take turns. */
+static gboolean
+has_same_client_id (gpointer uri, gpointer connection, gpointer address)
+{
+  const GdlBrokerAddress *first = ((GdlBrokerConnection *)connection)->address, *second = address;
+
+  return !first->is_kafka && g_str_equal (first->servers, second->servers) &&
+         g_str_equal (first->client_id, second->client_id);
+}
+
+/* With the table's lock. */
 static gboolean
 start (GdlBrokerConnection *self, GError **error)
 {
   const gboolean is_kafka = self->address->is_kafka;
   GThread *thread;
 
+  if (g_hash_table_find (table, has_same_client_id, self->address))
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "Another URI of this broker has the same client-id or status-topic. Give each "
+                     "URI its own, or leave it out of one.");
   if (self->wakeup < 0)
     return gdl_fail (error, GST_DLPACK_ERROR_NO_MEMORY,
                      "Cannot connect to a broker: %s. Raise the limit on open files.",
@@ -313,11 +329,8 @@ gdl_broker_load_library (const gchar *soname, const gchar *package, const gchar 
                          gpointer functions, GError **error)
 {
   gpointer library = dlopen (soname, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-  gpointer *function = functions;
 
-  while (library && *names && (*function++ = dlsym (library, *names)))
-    names++;
-  return (library && !*names) ||
+  return (library && !gdl_library_find_functions (library, names, functions)) ||
          gdl_fail (error, GST_DLPACK_ERROR_NOT_FOUND,
                    "The broker's client library cannot be loaded: %s. Install %s 2 or newer.",
                    dlerror (), package);

@@ -145,6 +145,11 @@ fail (const Client *client, gint status, GError **error)
 
   if (is_passing_refusal (client->refusal))
     return gdl_fail (error, GST_DLPACK_ERROR_NOT_FOUND, "it takes no connections for now");
+  if (client->refusal == MQTT_RC_RETAIN_NOT_SUPPORTED ||
+      client->refusal == MQTT_RC_QOS_NOT_SUPPORTED)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "it refuses the last will (%s). Allow that there, or leave status-topic out",
+                     mqtt.reason_string (client->refusal));
   if (client->refusal)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "it refuses the login (%s). Check the user and the password",

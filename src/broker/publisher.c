@@ -28,9 +28,7 @@ lock (GstDLPackPublisher *self)
 static gboolean
 check_login (const GdlBrokerConnection *connection, GError **error)
 {
-  if (connection->error)
-    g_propagate_error (error, g_error_copy (connection->error));
-  return !connection->error;
+  return !connection->error || gdl_fail_with_copy (connection->error, error);
 }
 
 /* So that a wrong password is an error before any work is done. */

@@ -301,6 +301,22 @@ def test_a_status_topic_that_is_refused_is_a_warning(tmp_path):
         assert "refuses status-topic" in wait_for(made.pop_warning, "the warning")
 
 
+def test_a_last_will_that_is_refused_is_no_wrong_password(tmp_path):
+    with (
+        Mosquitto(tmp_path, settings="retain_available false") as broker,
+        pytest.raises(PipelineError, match="leave status-topic out"),
+        Pipeline(f"{lines('a', 1)} ! {sink(broker.uri('t', status_topic='s'))}") as pipeline,
+    ):
+        pipeline.wait()
+
+
+@pytest.mark.parametrize("key", ["status_topic", "client_id"])
+def test_two_uris_cannot_have_one_client_id(mosquitto, key):
+    first, second = (mosquitto.uri(topic, **{key: "same"}) for topic in "ab")
+    with publisher(first), pytest.raises(ValueError, match="its own"), publisher(second):
+        pass
+
+
 def test_tls_and_a_password(tmp_path, monkeypatch):
     with Mosquitto(tmp_path, login=("me@home", SECRET), tls=True) as broker:
         stranger, _ = make_certificate(tmp_path, "stranger")

@@ -136,7 +136,8 @@ class Command:
             self._pass_on_warnings()
             if (n_waits := n_waits + 1) == _SILENT_WAITS:
                 n_queued = int(self.lines.count()["broker_queued_messages"])
-                self.tell(f"waiting for the broker to take {counted(n_queued, 'message')}.")
+                left = counted(n_queued, "message") if n_queued else "the last messages again"
+                self.tell(f"waiting for the broker to take {left}.")
         self._pass_on_warnings()
 
     def close(self) -> None:
