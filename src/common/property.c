@@ -108,14 +108,21 @@ parse_plain (GParamSpec *spec, const gchar *text, GValue *value)
   }
 }
 
-/* What gst-launch-1.0 takes for an element, such as 0xff. It reads 4294967297 as 1. */
+/* GStreamer reads 4294967297 as 1, and for a signed property 4294967295 as -1. */
+static gboolean
+wraps_around (const gchar *text, const GValue *value)
+{
+  const gdouble number = g_ascii_strtod (text, NULL);
+  const gdouble most = G_VALUE_HOLDS_INT (value) ? G_MAXINT : G_MAXUINT;
+
+  return (G_VALUE_HOLDS_INT (value) || G_VALUE_HOLDS_UINT (value)) &&
+         (number > most || number < G_MININT);
+}
+
+/* What gst-launch-1.0 takes for an element, such as 0xff. */
 static gboolean
 parse_as_launched (GParamSpec *spec, const gchar *text, GValue *value)
 {
-  const gdouble number = g_ascii_strtod (text, NULL);
-
-  if (G_VALUE_HOLDS_UINT (value) && (number > G_MAXUINT || number < G_MININT))
-    return FALSE;
   return g_type_is_a (spec->owner_type, GST_TYPE_ELEMENT) &&
          gst_value_deserialize_with_pspec (value, text, spec);
 }
@@ -131,7 +138,8 @@ gdl_property_parse (GParamSpec *spec, const gchar *text, GValue *value, GError *
     g_value_set_string (value, text);
     return TRUE;
   }
-  if ((parse_plain (spec, bare, value) || parse_as_launched (spec, text, value)) &&
+  if (!wraps_around (bare, value) &&
+      (parse_plain (spec, bare, value) || parse_as_launched (spec, text, value)) &&
       gdl_param_spec_check (spec, value, NULL))
     return TRUE;
   values = gdl_param_spec_describe_values (spec);

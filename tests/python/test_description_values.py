@@ -47,3 +47,8 @@ def test_stock_elements_and_caps_are_left_alone():
 def test_a_wrong_value_is_named_as_it_was_typed(make, setting, words):
     with pytest.raises(PipelineError, match=words):
         make(f"queue ! ( dlpackinfer {setting} ) ! fakesink")
+
+
+def test_a_signed_number_does_not_wrap_around():
+    with pytest.raises(PipelineError, match="'4294967295' is not a value of retries"):
+        Pipeline("dlpackurisrc retries=4294967295 ! fakesink")
