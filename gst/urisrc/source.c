@@ -172,6 +172,7 @@ gdl_source_describe (GdlSource *source)
   set_count (stats, "discarded", source->discarded);
   set_count (stats, "skipped", source->skipped);
   set_count (stats, "drops", source->drops);
+  set_count (stats, "waiting", source->waiting);
   set_count (stats, "reconnections", source->reconnections);
   gdl_copy_counter_describe (source->counter, stats);
   return stats;

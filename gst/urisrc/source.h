@@ -45,6 +45,7 @@ typedef struct {
   _Atomic GstClockTime pipeline_latency; /* what the sinks have been told to wait */
   _Atomic GstClockTime duration;         /* 0 where it is not known */
   _Atomic guint64 frames, decoded, discarded, skipped, drops, reconnections;
+  _Atomic guint64 waiting; /* a camera's packets in its connection's queue */
 } GdlSource;
 
 /* @location and @stream_name may be NULL. */

@@ -5,6 +5,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -275,9 +276,24 @@ def test_a_camera_s_frames_wait_through_a_pause(start, servers):
     assert {line["stream"] for line in lines if "dropped" in line} == {"hasty"}
 
 
+def test_frames_that_still_wait_at_a_stop_are_counted(start, servers):
+    slow = PAUSING.replace("1.5 * (next(calls) == 5)", "0.6")
+    Path("slow.py").write_text(f"{archive.MODEL}{slow}")
+    options = {"model": "slow.py:run", "device": "cpu", "max-batch": 1, **archive.SETTINGS}
+    service.write_config("c.toml", options, {"door": {"uri": servers[0].uri("live")}})
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*COMMAND, "--config=c.toml"], **pipes) as process:
+        lines = [json.loads(process.stdout.readline()) for _ in range(6)]
+        process.terminate()
+        said = process.communicate()[1].decode()
+    assert not any("dropped" in line for line in lines)
+    assert re.search(r"'door': \d\d+ of \d+ frames dropped", said), said
+
+
 def test_a_camera_may_be_later_until_its_models_are_prepared_and_have_caught_up(monkeypatch):
-    clock, lateness = types.SimpleNamespace(), _lateness.Lateness()
+    clock = types.SimpleNamespace(monotonic=lambda: 100)
     monkeypatch.setattr(_lateness, "time", clock)
+    lateness = _lateness.Lateness()
     for now, pending, seconds in [
         (100, {}, 30),
         (101, {"a": True, "b": True}, 30),
@@ -288,6 +304,8 @@ def test_a_camera_may_be_later_until_its_models_are_prepared_and_have_caught_up(
         (251, {}, 5),
         (252, {"a": False}, 5),
         (253, {"b": True}, 30),
+        (372, {}, 30),
+        (374, {}, 5),
     ]:
         clock.monotonic, before = lambda now=now: now, lateness.seconds
         for element, is_pending in pending.items():

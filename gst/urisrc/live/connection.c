@@ -118,6 +118,7 @@ drop_packets (GdlConnection *self)
     }
   }
   self->bytes = 0;
+  self->source->waiting = 0;
   self->awaits_key = TRUE;
   g_cond_signal (&self->has_room);
   return dropped;
@@ -227,6 +228,7 @@ take_packet (GstPad *pad, GstObject *parent, GstBuffer *packet)
   self->awaits_key = FALSE;
   self->has_queued = TRUE;
   self->bytes += gst_buffer_get_size (packet);
+  self->source->waiting += !is_playlist;
   append (self, packet, arrival);
   return GST_FLOW_OK;
 }
@@ -378,6 +380,7 @@ gdl_connection_close (GdlConnection *self)
   gst_call_async (stop_demuxer, g_atomic_rc_box_acquire (self));
   g_mutex_lock (&self->lock);
   self->wake = NULL;
+  self->source->waiting = 0;
   g_cond_signal (&self->has_room);
   for (gboolean in_time = TRUE; in_time && !self->has_stopped;)
     in_time = g_cond_wait_until (&self->stopped, &self->lock, deadline);
@@ -400,6 +403,7 @@ gdl_connection_pop (GdlConnection *self, gint64 *arrival)
   g_autofree Item *item = g_queue_pop_head (&self->items);
   if (GST_IS_BUFFER (item->object)) {
     self->bytes -= gst_buffer_get_size (GST_BUFFER (item->object));
+    self->source->waiting -= self->source->waiting > 0;
     *arrival = item->arrival;
     g_cond_signal (&self->has_room);
   }

@@ -8,7 +8,6 @@ event late.
 
 from __future__ import annotations
 
-import math
 import time
 
 from ._pipeline import Message
@@ -16,22 +15,24 @@ from ._pipeline import Message
 # In seconds.
 _USUAL, _RAISED = 5, 30
 _TIME_TO_CATCH_UP = 30
+# A model stays pending for as long as it gets no picture, as a second one behind a quiet camera.
+_LONGEST_PREPARATION = 120
 
 
 class Lateness:
     def __init__(self) -> None:
         self.seconds = _RAISED
         self._pending: set[str] = set()
-        self._raised_until = math.inf
+        self._raised_until = time.monotonic() + _LONGEST_PREPARATION
 
     def follow(self, description: Message) -> None:
         """Takes each `dlpack-description` of the camera's models."""
         self._pending.discard(description.element)
+        now = time.monotonic()
         if description["pending"]:
             self._pending.add(description.element)
-        if self._pending:
-            self._raised_until = math.inf
-        elif (now := time.monotonic()) < self._raised_until:
+            self._raised_until = now + _LONGEST_PREPARATION
+        elif not self._pending and now < self._raised_until:
             self._raised_until = now + _TIME_TO_CATCH_UP
 
     def update(self) -> bool:
