@@ -398,3 +398,16 @@ def test_a_file_on_an_http_server_is_read_once():
     assert "Not Found" in error
     assert_no_secret(found)
     assert_no_secret(missing)
+
+
+def test_frames_that_waited_for_downstream_keep_their_times(device):
+    with Server({"cam": camera_clip(rate=10)}) as server:
+        source = f"dlpackurisrc uri={server.uri('cam')} device={device} max-lateness=30"
+        with gstdlpack.Pipeline(f"{source} ! appsink sync=false max-buffers=1") as pipeline:
+            times = []
+            for number in range(45):
+                with pipeline.pull(timeout=60) as frame:
+                    times.append(frame.pts_ns)
+                time.sleep(2.5 * (number == 15))
+    # A frame is 100 ms after the last. Only a burst on the network can bring a few closer.
+    assert sum(later - earlier < 50e6 for earlier, later in itertools.pairwise(times[15:])) < 8

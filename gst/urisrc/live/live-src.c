@@ -75,22 +75,17 @@ sleep_until (GdlLiveSrc *self, gint64 deadline)
   self->woken = FALSE;
 }
 
-/* After a pause the sinks need something to preroll on again, or they hold up the pipeline. */
-static void
-push_gap_if_due (GdlLiveSrc *self)
-{
-  if (!self->is_playing ||
-      (!atomic_exchange (&self->must_preroll, FALSE) && g_get_monotonic_time () < self->gap_at))
-    return;
-  gdl_live_output_push_gap (&self->output);
-  self->gap_at = g_get_monotonic_time () + GAP_INTERVAL;
-}
-
-/* Returns by @deadline, and sooner when anything has happened. */
+/* Returns by @deadline, and sooner when anything has happened. No packet may be waiting: a gap
+ * reaches up to the present, and would take the time of its frame. */
 static void
 idle (GdlLiveSrc *self, gint64 deadline)
 {
-  push_gap_if_due (self);
+  /* After a pause the sinks need something to preroll on again, or they hold up the pipeline. */
+  if (self->is_playing &&
+      (atomic_exchange (&self->must_preroll, FALSE) || g_get_monotonic_time () >= self->gap_at)) {
+    gdl_live_output_push_gap (&self->output);
+    self->gap_at = g_get_monotonic_time () + GAP_INTERVAL;
+  }
   sleep_until (self, self->is_playing ? MIN (deadline, self->gap_at) : deadline);
 }
 
@@ -174,7 +169,6 @@ follow (GdlLiveSrc *self, GdlConnection *connection, GError **error)
                g_error_matches (*error, GST_RESOURCE_ERROR, GST_RESOURCE_ERROR_NO_SPACE_LEFT);
       if (flow != GST_FLOW_OK && flow != GST_FLOW_FLUSHING)
         return FALSE;
-      push_gap_if_due (self);
     } else if (!is_playing) {
       idle (self, NEVER);
     } else if (gdl_connection_is_over (connection, &deadline, error)) {
