@@ -163,10 +163,12 @@ take_status_topic (GdlBrokerAddress *address, GError **error)
   if (topic && address->is_kafka)
     return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
                      "status-topic needs MQTT's last will, which Kafka lacks. Leave it out.");
-  return !topic || (is_mqtt_topic (topic) && !strstr (topic, PLACEHOLDER)) ||
+  return !topic ||
+         (is_mqtt_topic (topic) && !strstr (topic, PLACEHOLDER) &&
+          !g_str_equal (topic, address->topic)) ||
          gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                   "status-topic must be one topic for all streams, with no wildcard. Give one "
-                   "such as status/yard.");
+                   "status-topic must be one topic for all streams, with no wildcard, and not that "
+                   "of the lines. Give one such as status/yard.");
 }
 
 /* An unknown key is not shown, since it may be the rest of a secret that has an `&`. */

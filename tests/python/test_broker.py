@@ -410,6 +410,7 @@ def test_a_broker_with_only_mqtt_3(mosquitto):
         ("mqtt://HOST/t?status-topic=", "one topic for all"),
         ("mqtt://HOST/t?status-topic=a/%23", "one topic for all"),
         ("mqtt://HOST/t?status-topic=a/{stream}", "one topic for all"),
+        ("mqtt://HOST/t?status-topic=t", "not that of the lines"),
         ("kafka://HOST/t?status-topic=a", "Kafka lacks"),
         ("mqtt://HOST/t?version=4", "5 or 3.1.1"),
         ("mqtt://HOST/t?ca-file=FILE", "scheme to mqtts"),

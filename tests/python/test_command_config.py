@@ -133,7 +133,9 @@ def test_a_wrong_file_is_refused_with_its_line(run, text, cause):
 
 
 def test_what_is_no_configuration_is_refused(run):
-    for path, cause in [("gone", "Cannot read"), ("/dev/zero", "over 4 MB"), (video(5), "TOML")]:
+    Path("ansi").write_bytes("track = true\n# Hof Süd\n".encode("cp1252"))
+    faults = {"gone": "Cannot read", "/dev/zero": "over 4 MB", video(5): "TOML"}
+    for path, cause in (faults | {"ansi": "line 2: wrong encoding"}).items():
         status, _, said = run("--config", path)
         assert status == 2 and cause in said
 

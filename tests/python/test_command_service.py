@@ -162,6 +162,19 @@ def test_restarted_is_never_a_camera_s_last_word(start, servers):
         assert running.story(name) == ["up", "restarted", name]
 
 
+def test_a_mistyped_address_is_a_camera_that_is_down(start, servers):
+    camera = {"uri": servers[0].uri("live")}
+    typos = [{"uri": camera["uri"].replace("rtsp://", each)} for each in ("rstp://", "rtsp:/")]
+    service.write_config("c.toml", {}, {"kept": camera, "edited": camera, "new": typos[0]})
+    running = Running(start, "--config=c.toml")
+    running.wait_for(lambda: running.frames("edited"), "the start")
+    assert "rstp" in running.wait_for(lambda: running.story("new"), "its word")[0]
+    running.reload({}, {"kept": camera, "edited": typos[1]})
+    running.wait_for(lambda: len(running.story("edited")) == 3, "its word")
+    assert running.states("edited") == ["up", "down", "down"]
+    assert "Cannot read" in running.story("edited")[2]
+
+
 def test_a_camera_that_is_stopped_just_after_its_restart_has_not_failed(start, servers, port):
     camera, silent = ({"uri": each.uri("live")} for each in servers)
     service.write_config("c.toml", {"metrics": port}, {"door": camera, "mute": silent})

@@ -192,7 +192,8 @@ class Command:
         has_given = job.frames or (job.was_stopped and self._given[name])
         if job.is_live and not (has_given or job.error or job.withdrawal):
             job.error = f"'{name}' gave no frame."
-        if job.error and job.is_live:
+        # A mistyped address fails before it is known to be a camera's.
+        if job.error and (job.is_live or job.input.is_camera or name in self._restarted):
             self._follow_state(job, "failed", job.error)
         if self._open.get(name) is job:
             del self._open[name]

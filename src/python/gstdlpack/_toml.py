@@ -42,8 +42,13 @@ class Document:
         try:
             self._text = _inputs.to_utf8(content).decode()
             self.tables: dict[str, Any] = tomllib.loads(self._text)
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise ValueError(
+                f"'{path}', line {line}: wrong encoding. Save it as TOML in UTF-8."
+            ) from None
         except (ValueError, RecursionError) as error:
-            raise ValueError(f"'{path}' is not TOML in UTF-8: {error}. {_SYNTAX}") from None
+            raise ValueError(f"'{path}' is not TOML: {error}. {_SYNTAX}") from None
 
     def find_line(self, place: Place) -> int | None:
         """tomllib keeps no lines. So the key is renamed after its line, wherever it stands."""
