@@ -89,11 +89,11 @@ static gchar *
 format_value (const GValue *value)
 {
   if (G_VALUE_HOLDS_UINT (value) && g_value_get_uint (value) > G_MAXINT)
-    return g_strdup_printf ("%d (%u as an unsigned number)", (gint)g_value_get_uint (value),
-                            g_value_get_uint (value));
+    return g_strdup_printf ("%u (or %d, wrapped around)", g_value_get_uint (value),
+                            (gint)g_value_get_uint (value));
   if (G_VALUE_HOLDS_UINT64 (value) && g_value_get_uint64 (value) > G_MAXINT64)
-    return g_strdup_printf ("%" G_GINT64_FORMAT " (%" G_GUINT64_FORMAT " as an unsigned number)",
-                            (gint64)g_value_get_uint64 (value), g_value_get_uint64 (value));
+    return g_strdup_printf ("%" G_GUINT64_FORMAT " (or %" G_GINT64_FORMAT ", wrapped around)",
+                            g_value_get_uint64 (value), (gint64)g_value_get_uint64 (value));
   return G_VALUE_HOLDS_DOUBLE (value) ? format_real (g_value_get_double (value))
                                       : gst_value_serialize (value);
 }

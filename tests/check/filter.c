@@ -404,7 +404,7 @@ GST_START_TEST (a_negative_number_is_named_with_its_sign)
 
   g_object_set (reader, "device", "cpu", "width", -2, "height", 8, NULL);
   fail_if (gst_dlpack_reader_start (reader, &error));
-  assert_error_mentions (error, "width is -2 (4294967294 as an unsigned number). Give");
+  assert_error_mentions (error, "width is 4294967294 (or -2, wrapped around). Give");
 }
 GST_END_TEST
 

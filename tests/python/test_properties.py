@@ -62,7 +62,8 @@ def test_the_walk_finds_the_numbers_of_every_element():
 def test_a_number_out_of_range_is_an_error(element, name, value, least, most):
     error = refusal(element, f"{name}={value}")
     said = re.fullmatch(
-        rf"{name} is ({NUMBER})\. Give a (?:whole )?number (?:from ({NUMBER})|up) to ({NUMBER})\.",
+        rf"{name} is ({NUMBER})(?: \(or -\d+, wrapped around\))?\."
+        rf" Give a (?:whole )?number (?:from ({NUMBER})|up) to ({NUMBER})\.",
         error,
     )
     assert said, error
