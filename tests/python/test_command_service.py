@@ -38,6 +38,13 @@ def run(images):
     time.sleep(0.01)
     return np.tile(np.float32([40, 40, 80, 80, 0.9, 0]), (np.from_dlpack(images).shape[0], 1, 1))
 """
+LISTING_ARENAS = """
+import ctypes
+libc = ctypes.CDLL(None)
+def run(images):
+    libc.malloc_stats()
+    return find(images)
+"""
 # It signals when the package is about to load GStreamer.
 HANGING_UP = """
 import os, signal, sys
@@ -287,6 +294,19 @@ def test_a_camera_s_frames_wait_through_a_pause(start, servers):
         finally:
             process.kill()
     assert {line["stream"] for line in lines if "dropped" in line} == {"hasty"}
+
+
+@pytest.mark.parametrize("model", [["--model=arenas.py:run", *SETTINGS]], ids=["arenas"])
+@pytest.mark.parametrize("stated", [None, "12"])
+def test_cameras_share_a_few_of_mallocs_arenas(start, servers, monkeypatch, stated):
+    monkeypatch.delenv("MALLOC_ARENA_MAX", raising=False)
+    if stated:
+        monkeypatch.setenv("MALLOC_ARENA_MAX", stated)
+    Path("arenas.py").write_text(f"{archive.MODEL}{LISTING_ARENAS}")
+    running = Running(start, *(each.uri("live") for each in servers))
+    running.wait_for(lambda: len(service.read_lines("lines")) > 2, "some frames")
+    running.end()
+    assert "Arena 0:" in running.said and ("Arena 6:" in running.said) == bool(stated)
 
 
 def test_frames_that_still_wait_at_a_stop_are_counted(start, servers):

@@ -42,7 +42,12 @@ def parse():
     parser = argparse.ArgumentParser(prog="python -m soak.service", description=__doc__)
     add = parser.add_argument
     add("--cameras", type=int, default=64, help="an eighth are killed, and an eighth edited (64)")
-    add("--seconds", type=float, default=600, help="once all cameras run (600)")
+    add(
+        "--seconds",
+        type=float,
+        default=600,
+        help="once all cameras run; a GPU needs 120 to warm up (600)",
+    )
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     add("--small", action="store_true", help="use small clips and a tiny detector, for a CPU")
     options = parser.parse_args()

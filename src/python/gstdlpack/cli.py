@@ -6,6 +6,7 @@ from __future__ import annotations
 import argparse
 import collections
 import contextlib
+import ctypes
 import os
 import signal
 import sys
@@ -32,6 +33,8 @@ __all__ = ["main", "parser"]
 
 _Handler: TypeAlias = Callable[[int, FrameType | None], None] | int
 _Runs: TypeAlias = list[tuple[Inference, list[Input]]]
+
+_M_ARENA_MAX, _MOST_ARENAS = -8, 4
 
 # Each takes the rest of the command line as its own.
 _OTHER_JOBS: dict[str, Callable[[list[str]], int]] = {
@@ -191,12 +194,26 @@ def _make_command(
     return Command(plan.jobs, videos, lines, translate, arguments, metrics)
 
 
+def _limit_arenas() -> None:
+    """Cameras that come back have new threads, and glibc spreads threads over eight arenas a core.
+
+    Each comes to keep freed memory of its own, even after malloc_trim(). A fixed threshold for
+    mmap() would prevent that too, but makes software decoding slower.
+    glibc settles its limit at the ninth arena, so this comes before the models' threads.
+    """
+    if "MALLOC_ARENA_MAX" not in os.environ:
+        with contextlib.suppress(AttributeError):  # Only glibc has it.
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, _MOST_ARENAS)
+
+
 def _run(typed: argparse.Namespace, translate: Translator, stack: contextlib.ExitStack) -> int:
     service = stack.enter_context(contextlib.closing(Service(typed))) if typed.config else None
     # Until files are written there is nothing to complete, and loading a model can take long.
     stack.enter_context(_on_signals(signal.SIG_DFL, service.on_hangup if service else None))
     plan = _plan.make(typed, translate)
     arguments = plan.arguments
+    if service or any(each.is_camera for each in plan.jobs):
+        _limit_arenas()
     to_stdout = arguments.output == "-" or not (arguments.output or arguments.video)
     if sys.stdout is None and (to_stdout or arguments.output in ("/dev/stdout", "/dev/fd/1")):
         raise ValueError("Standard output is closed. Give --output a file for the JSON lines.")
