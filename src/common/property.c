@@ -90,6 +90,17 @@ parse_unsigned (const gchar *text, GValue *value)
 }
 
 static gboolean
+parse_signed (const gchar *text, GValue *value)
+{
+  gint64 number;
+
+  if (!g_ascii_string_to_signed (text, 10, G_MININT, G_MAXINT, &number, NULL))
+    return FALSE;
+  g_value_set_int (value, (gint)number);
+  return TRUE;
+}
+
+static gboolean
 parse_plain (GParamSpec *spec, const gchar *text, GValue *value)
 {
   g_autofree gchar *nick = g_strdelimit (g_ascii_strdown (text, -1), "_ ", '-');
@@ -100,6 +111,8 @@ parse_plain (GParamSpec *spec, const gchar *text, GValue *value)
     case G_TYPE_ENUM:
       return g_enum_get_value_by_nick (G_PARAM_SPEC_ENUM (spec)->enum_class, nick) &&
              gst_value_deserialize (value, nick);
+    case G_TYPE_INT:
+      return parse_signed (text, value);
     case G_TYPE_UINT:
     case G_TYPE_UINT64:
       return parse_unsigned (text, value);
@@ -113,9 +126,9 @@ static gboolean
 wraps_around (const gchar *text, const GValue *value)
 {
   const gdouble number = g_ascii_strtod (text, NULL);
-  const gdouble most = G_VALUE_HOLDS_INT (value) ? G_MAXINT : G_MAXUINT;
+  const gdouble most = G_VALUE_HOLDS_UINT (value) ? G_MAXUINT : G_MAXINT;
 
-  return (G_VALUE_HOLDS_INT (value) || G_VALUE_HOLDS_UINT (value)) &&
+  return (G_VALUE_HOLDS_INT (value) || G_VALUE_HOLDS_UINT (value) || G_VALUE_HOLDS_ENUM (value)) &&
          (number > most || number < G_MININT);
 }
 

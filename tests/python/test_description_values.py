@@ -49,6 +49,11 @@ def test_a_wrong_value_is_named_as_it_was_typed(make, setting, words):
         make(f"queue ! ( dlpackinfer {setting} ) ! fakesink")
 
 
-def test_a_signed_number_does_not_wrap_around():
-    with pytest.raises(PipelineError, match="'4294967295' is not a value of retries"):
-        Pipeline("dlpackurisrc retries=4294967295 ! fakesink")
+@pytest.mark.parametrize(("name", "number"), [("retries", 2**32 - 1), ("transport", 2**32 + 1)])
+def test_a_number_does_not_wrap_around(name, number):
+    with pytest.raises(PipelineError, match=f"'{number}' is not a value of {name}"):
+        Pipeline(f"dlpackurisrc {name}={number} ! fakesink")
+
+
+def test_a_leading_zero_does_not_make_a_signed_number_octal():
+    assert Pipeline("dlpackurisrc name=s retries=010 ! fakesink").get("s", "retries") == 10
