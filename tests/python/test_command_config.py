@@ -181,6 +181,23 @@ def test_paths_begin_at_home_or_beside_the_file(run, monkeypatch, tmp_path):
         assert run("--config=my site/c.toml")[0] == 0
 
 
+@pytest.mark.parametrize("typo", ["flie:///a.mp4", "gone.mp4"])
+def test_resume_goes_on_after_a_source_that_could_not_be_opened(run, typo):
+    put("a.mp4", video(5))
+    Path("c.toml").write_text(f"output = 'lines'\n[[source]]\nuri = '{typo}'\n{ONE_SOURCE}")
+    assert run("--config=c.toml")[0] == 1
+    lines = Path("lines").read_text().splitlines(True)
+    down = next(line for line in lines if '"down"' in line)
+    frames = [line for line in lines if line != down]
+    Path("c.toml").write_text(f"output = 'lines'\n{ONE_SOURCE}")
+    Path("lines").write_text("".join([*frames[:2], down, frames[2][:20]]))
+    assert run("--config=c.toml", "--resume")[0] == 0
+    assert Path("lines").read_text() == "".join([*frames[:2], down, *frames[2:]])
+    up = {"stream": "a.mp4", "time": "2026-03-01T17:04:05.250Z", "events": [{"type": "up"}]}
+    Path("lines").write_text(json.dumps(up, separators=(",", ":")) + "\n")
+    assert "is a camera" in run("--config=c.toml", "--resume")[2]
+
+
 def test_resume_knows_each_source_s_settings(run):
     put("a.mp4", video(5))
     Path("c.toml").write_text(f"output = 'lines'\n{ONE_SOURCE}threshold = 0.3")

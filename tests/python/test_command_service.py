@@ -172,10 +172,12 @@ def test_restarted_is_never_a_camera_s_last_word(start, servers):
 def test_a_mistyped_address_is_a_camera_that_is_down(start, servers):
     camera = {"uri": servers[0].uri("live")}
     typos = [{"uri": camera["uri"].replace("rtsp://", each)} for each in ("rstp://", "rtsp:/")]
-    service.write_config("c.toml", {}, {"kept": camera, "edited": camera, "new": typos[0]})
+    new = {"new": typos[0], "newer": typos[1]}
+    service.write_config("c.toml", {}, {"kept": camera, "edited": camera, **new})
     running = Running(start, "--config=c.toml")
     running.wait_for(lambda: running.frames("edited"), "the start")
     assert "rstp" in running.wait_for(lambda: running.story("new"), "its word")[0]
+    assert "Cannot read" in running.wait_for(lambda: running.story("newer"), "its word")[0]
     running.reload({}, {"kept": camera, "edited": typos[1]})
     running.wait_for(lambda: len(running.story("edited")) == 3, "its word")
     assert running.states("edited") == ["up", "down", "down"]
@@ -339,6 +341,8 @@ def test_a_camera_may_be_later_until_its_models_are_prepared_and_have_caught_up(
         (253, {"b": True}, 30),
         (372, {}, 30),
         (374, {}, 5),
+        (380, {"b": False}, 30),
+        (411, {}, 5),
     ]:
         clock.monotonic, before = lambda now=now: now, lateness.seconds
         for element, is_pending in pending.items():

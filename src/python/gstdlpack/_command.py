@@ -60,6 +60,7 @@ class Command:
         self._videos = videos
         self._metrics = metrics
         self._overwrite: bool = arguments.overwrite
+        self._is_service = bool(arguments.config)
         self._stop_after: float = arguments.stop_after or float("inf")
         self._outputs: dict[Input, Output] = {}
         self._open: dict[str, Job] = {}
@@ -193,7 +194,8 @@ class Command:
         if job.is_live and not (has_given or job.error or job.withdrawal):
             job.error = f"'{name}' gave no frame."
         # A mistyped address fails before it is known to be a camera's.
-        if job.error and (job.is_live or job.input.is_camera or name in self._restarted):
+        may_be_camera = name in self._restarted or (self._is_service and not job.input.is_file)
+        if job.error and (job.is_live or may_be_camera):
             self._follow_state(job, "failed", job.error)
         if self._open.get(name) is job:
             del self._open[name]

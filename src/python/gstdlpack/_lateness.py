@@ -27,12 +27,13 @@ class Lateness:
 
     def follow(self, description: Message) -> None:
         """Takes each `dlpack-description` of the camera's models."""
+        was_pending = description.element in self._pending
         self._pending.discard(description.element)
         now = time.monotonic()
         if description["pending"]:
             self._pending.add(description.element)
             self._raised_until = now + _LONGEST_PREPARATION
-        elif not self._pending and now < self._raised_until:
+        elif not self._pending and (was_pending or now < self._raised_until):
             self._raised_until = now + _TIME_TO_CATCH_UP
 
     def update(self) -> bool:

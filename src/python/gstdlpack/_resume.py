@@ -33,6 +33,7 @@ _HARMLESS = (
 )
 _SAMPLED_BYTES = 1 << 20
 _STATE_LINE = re.compile(rb'\{"stream":("(?:[^"\\]|\\.)*")()(?:(,"time")|,"objects")')
+_DOWN = b',"events":[{"type":"down"'
 _START_AGAIN = "Give the same options and sources, or --overwrite in place of --resume."
 
 
@@ -147,14 +148,21 @@ def lock(descriptor: int, path: Path) -> None:
 def _read_lines(
     file: IO[bytes], jobs: Mapping[str, Job]
 ) -> Iterator[tuple[Job, int | None, bytes]]:
-    """Each whole line, with its job and any frame's time. A power cut can leave zeros last."""
+    """Each whole line, with its job and any frame's time. A power cut can leave zeros last.
+
+    The file's position is then at the end of the last whole line.
+    """
     file.seek(0)
     for line in file:
         if not line.endswith(b"}\n") and not file.read(1):
+            file.seek(-len(line), os.SEEK_CUR)
             return
         found = (FRAME_LINE.match(line) or _STATE_LINE.match(line)) if b"\0" not in line else None
         if not found:
             raise ValueError(f"'{file.name}' holds something other than this command's lines.")
+        # A source that could not be opened has this line too. A camera has said `up` before it.
+        if found[3] and _DOWN in line:
+            continue
         if (name := json.loads(found[1])) not in jobs:
             raise ValueError(
                 f"'{file.name}' has lines of '{name}', which is no source. {_START_AGAIN}"
@@ -219,14 +227,12 @@ class EarlierRun:
 
     def _take_up_lines(self, file: IO[bytes], jobs: Mapping[Input, Job]) -> dict[Input, Job]:
         by_name = {each.name: job for each, job in jobs.items()}
-        size = 0
-        for job, pts_ns, line in _read_lines(file, by_name):
+        for job, pts_ns, _ in _read_lines(file, by_name):
             if pts_ns is not None:
                 job.frames, job.pts_ns = job.frames + 1, pts_ns
-            size += len(line)
         left = {each: job for each, job in jobs.items() if not self._has_finished(job)}
         if not (self.starts_again and any(job.frames for job in left.values())):
-            file.truncate(size)
+            file.truncate()
             return left
         # A kill leaves either the old file or the new one.
         draft = Path(f"{file.name}.new")

@@ -212,7 +212,7 @@ def _run(typed: argparse.Namespace, translate: Translator, stack: contextlib.Exi
     stack.enter_context(_on_signals(signal.SIG_DFL, service.on_hangup if service else None))
     plan = _plan.make(typed, translate)
     arguments = plan.arguments
-    if service or any(each.is_camera for each in plan.jobs):
+    if service or any(each.path is None for each in plan.jobs):
         _limit_arenas()
     to_stdout = arguments.output == "-" or not (arguments.output or arguments.video)
     if sys.stdout is None and (to_stdout or arguments.output in ("/dev/stdout", "/dev/fd/1")):
