@@ -12,6 +12,8 @@
 
 GDL_DEFINE_DEBUG_CATEGORY ("dlpackurisrc", "Files and cameras")
 
+#define JITTER_MILLISECONDS 400
+
 static const gchar *const state_names[] = {
     [GDL_SOURCE_STOPPED] = "stopped",     [GDL_SOURCE_CONNECTING] = "connecting",
     [GDL_SOURCE_STREAMING] = "streaming", [GDL_SOURCE_RECONNECTING] = "reconnecting",
@@ -155,6 +157,16 @@ set_count (GstStructure *stats, const gchar *name, guint64 count)
   gst_structure_set (stats, name, G_TYPE_UINT64, count, NULL);
 }
 
+/* Packets queue in a camera that keeps up too, while the frame before them is held for `latency`.
+ */
+static gboolean
+is_behind (const GdlSource *source)
+{
+  const gint64 milliseconds = (gint64)source->options.latency + JITTER_MILLISECONDS;
+
+  return g_get_monotonic_time () - source->waiting_since > milliseconds * G_TIME_SPAN_MILLISECOND;
+}
+
 GstStructure *
 gdl_source_describe (GdlSource *source)
 {
@@ -172,7 +184,7 @@ gdl_source_describe (GdlSource *source)
   set_count (stats, "discarded", source->discarded);
   set_count (stats, "skipped", source->skipped);
   set_count (stats, "drops", source->drops);
-  set_count (stats, "waiting", source->waiting);
+  set_count (stats, "waiting", is_behind (source) ? source->waiting : 0);
   set_count (stats, "reconnections", source->reconnections);
   gdl_copy_counter_describe (source->counter, stats);
   return stats;

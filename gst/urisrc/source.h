@@ -45,7 +45,8 @@ typedef struct {
   _Atomic GstClockTime pipeline_latency; /* what the sinks have been told to wait */
   _Atomic GstClockTime duration;         /* 0 where it is not known */
   _Atomic guint64 frames, decoded, discarded, skipped, drops, reconnections;
-  _Atomic guint64 waiting; /* a camera's packets in its connection's queue */
+  /* The frames that a camera's queued packets would give, and when the first packet arrived. */
+  _Atomic gint64 waiting, waiting_since;
 } GdlSource;
 
 /* @location and @stream_name may be NULL. */

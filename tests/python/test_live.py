@@ -411,3 +411,25 @@ def test_frames_that_waited_for_downstream_keep_their_times(device):
                 time.sleep(2.5 * (number == 15))
     # A frame is 100 ms after the last. Only a burst on the network can bring a few closer.
     assert sum(later - earlier < 50e6 for earlier, later in itertools.pairwise(times[15:])) < 8
+
+
+@pytest.mark.parametrize(
+    ("settings", "rate"),
+    [("", RATE), ("max-fps=1", 1), ("keyframes-only=true", RATE / KEY_INTERVAL)],
+)
+@pytest.mark.parametrize(("figure", "lateness"), [("waiting", 30), ("drops", 1)])
+def test_only_wanted_frames_count_as_waiting_or_lost(server, settings, rate, figure, lateness):
+    source = f"dlpackurisrc name=camera uri={server.uri('cam')} device=cpu max-lateness={lateness}"
+    began = time.monotonic()
+    with gstdlpack.Pipeline(f"{source} {settings} ! appsink max-buffers=1") as pipeline:
+        pipeline.pull()
+        count = wait_for(lambda: pipeline.stats("camera")[figure], figure)
+        # The camera cannot have sent more, however slow this machine is.
+        assert count <= (time.monotonic() - began) * rate + 2
+
+
+def test_frames_that_are_held_for_the_latency_do_not_count_as_waiting(server):
+    source = f"dlpackurisrc name=camera uri={server.uri('cam')} device=cpu latency=1500"
+    with gstdlpack.Pipeline(f"{source} ! appsink sync=false") as pipeline:
+        counts = [pipeline.pull() and pipeline.stats("camera")["waiting"] for _ in range(RATE)]
+    assert 0 in counts

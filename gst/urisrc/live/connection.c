@@ -10,6 +10,7 @@
 
 #include "urisrc/live/connection.h"
 
+#include "decode/plan.h"
 #include "urisrc/demux/demux-bin.h"
 #include "urisrc/live/rtp-loss.h"
 #include "urisrc/protocol.h"
@@ -25,6 +26,7 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpacklive", "Connections to live sources")
 typedef struct {
   GstMiniObject *object;
   gint64 arrival;
+  gboolean is_wanted; /* a packet whose loss would cost a frame */
 } Item;
 
 /* Reference counted: by its owner, and by the calls that start and stop it. */
@@ -44,6 +46,7 @@ struct GdlConnection {
   GQueue items;
   gsize bytes;
   gint64 packet_at;
+  gint64 period;     /* of `max-fps`, with the last wanted packet */
   gint64 drained_by; /* 0 until a playlist has stalled */
   gboolean has_queued, awaits_key, has_ended, has_stopped;
   gboolean is_dropping; /* so what comes before that key frame counts as dropped */
@@ -89,13 +92,57 @@ wake_owner (GdlConnection *self)
     self->wake (self->wake_data);
 }
 
-static void
-append (GdlConnection *self, gpointer object, gint64 arrival)
+/* Of the latest packet. Motion JPEG over HTTP has no timestamps. */
+static GstClockTime
+find_time (GdlConnection *self, GstBuffer *packet)
 {
-  Item *item = g_new (Item, 1);
+  const GstClockTime time = GST_BUFFER_DTS_OR_PTS (packet);
+  const GstClockTime elapsed = (self->packet_at - self->opened_at) * GST_USECOND;
 
-  *item = (Item){object, arrival};
-  g_queue_push_tail (&self->items, item);
+  return GST_CLOCK_TIME_IS_VALID (time) ? time : elapsed;
+}
+
+/* An estimate, since the decoder counts periods from its own first frame. */
+static gboolean
+want (GdlConnection *self, GstBuffer *packet)
+{
+  const GdlSourceOptions *options = &self->source->options;
+  const gint64 before = self->period;
+
+  if (options->keyframes_only && !is_key (packet))
+    return FALSE;
+  if (options->max_fps <= 0)
+    return TRUE;
+  self->period = gdl_find_period (options->max_fps, (GstClockTimeDiff)find_time (self, packet));
+  return self->period != before;
+}
+
+/* G_MAXINT64 if no packet is queued. */
+static gint64
+find_first_arrival (GdlConnection *self)
+{
+  for (const GList *link = self->items.head; link; link = link->next) {
+    const Item *item = link->data;
+
+    if (GST_IS_BUFFER (item->object))
+      return item->arrival;
+  }
+  return G_MAXINT64;
+}
+
+static void
+add_waiting (GdlConnection *self, gint change)
+{
+  if (self->demuxer->playlist == GDL_PLAYLIST_NONE) {
+    self->source->waiting_since = find_first_arrival (self);
+    self->source->waiting += change;
+  }
+}
+
+static void
+append (GdlConnection *self, Item item)
+{
+  g_queue_push_tail (&self->items, g_memdup2 (&item, sizeof item));
   wake_owner (self);
 }
 
@@ -112,9 +159,9 @@ drop_packets (GdlConnection *self)
 
     previous = link->prev;
     if (is_packet || !g_hash_table_add (seen, GINT_TO_POINTER (GST_EVENT_TYPE (item->object)))) {
+      dropped += item->is_wanted;
       free_item (link->data);
       g_queue_delete_link (&self->items, link);
-      dropped += is_packet;
     }
   }
   self->bytes = 0;
@@ -128,13 +175,8 @@ drop_packets (GdlConnection *self)
 static gboolean
 is_far_behind (GdlConnection *self)
 {
-  for (const GList *link = self->items.head; link; link = link->next) {
-    const Item *item = link->data;
-
-    if (GST_IS_BUFFER (item->object))
-      return self->packet_at - item->arrival > 2 * gdl_source_get_max_lateness (self->source);
-  }
-  return FALSE;
+  return self->packet_at - find_first_arrival (self) >
+         2 * gdl_source_get_max_lateness (self->source);
 }
 
 /* The same for a playlist, most of whose queue is not even due. */
@@ -159,7 +201,7 @@ drop_to_last_due_key (GdlConnection *self, gint64 now)
     next = link->next;
     if (GST_IS_BUFFER (item->object)) {
       self->bytes -= gst_buffer_get_size (GST_BUFFER (item->object));
-      self->source->drops++;
+      self->source->drops += item->is_wanted;
       free_item (item);
       g_queue_delete_link (&self->items, link);
     }
@@ -183,7 +225,7 @@ admit_from_playlist (GdlConnection *self, GstBuffer *packet)
 }
 
 static gboolean
-admit_from_camera (GdlConnection *self, GstBuffer *packet)
+admit_from_camera (GdlConnection *self, GstBuffer *packet, gboolean is_wanted)
 {
   if (self->bytes > MOST_QUEUED_BYTES || (is_key (packet) && is_far_behind (self))) {
     GST_INFO ("'%s' is far behind: dropping packets up to a key frame", self->source->name);
@@ -195,7 +237,7 @@ admit_from_camera (GdlConnection *self, GstBuffer *packet)
   if (is_damaged && !self->awaits_key)
     self->awaits_key = self->is_dropping = TRUE;
   if (is_damaged || (self->awaits_key && !is_key (packet))) {
-    self->source->drops += self->is_dropping;
+    self->source->drops += self->is_dropping && is_wanted;
     return FALSE;
   }
   self->is_dropping = FALSE;
@@ -212,24 +254,25 @@ take_packet (GstPad *pad, GstObject *parent, GstBuffer *packet)
   while (is_playlist && self->wake && self->bytes > MOST_QUEUED_BYTES)
     g_cond_wait (&self->has_room, &self->lock);
   self->packet_at = g_get_monotonic_time ();
-  if (!self->wake ||
-      !(is_playlist ? admit_from_playlist (self, packet) : admit_from_camera (self, packet))) {
+
+  const gboolean is_wanted = want (self, packet);
+  if (!self->wake || !(is_playlist ? admit_from_playlist (self, packet)
+                                   : admit_from_camera (self, packet, is_wanted))) {
     gst_buffer_unref (packet);
     return GST_FLOW_OK;
   }
 
   const gint64 arrival =
       is_playlist ? gdl_pacer_schedule (self->pacer, packet, self->packet_at) : self->packet_at;
-  /* Motion JPEG over HTTP has no timestamps. */
-  if (!GST_BUFFER_PTS_IS_VALID (packet) && !GST_BUFFER_DTS_IS_VALID (packet)) {
+  if (!GST_CLOCK_TIME_IS_VALID (GST_BUFFER_DTS_OR_PTS (packet))) {
     packet = gst_buffer_make_writable (packet);
-    GST_BUFFER_PTS (packet) = (self->packet_at - self->opened_at) * GST_USECOND;
+    GST_BUFFER_PTS (packet) = find_time (self, packet);
   }
   self->awaits_key = FALSE;
   self->has_queued = TRUE;
   self->bytes += gst_buffer_get_size (packet);
-  self->source->waiting += !is_playlist;
-  append (self, packet, arrival);
+  append (self, (Item){GST_MINI_OBJECT (packet), arrival, is_wanted});
+  add_waiting (self, is_wanted);
   return GST_FLOW_OK;
 }
 
@@ -260,7 +303,7 @@ take_event (GstPad *pad, GstObject *parent, GstEvent *taken)
              type == GST_EVENT_SEGMENT || type == GST_EVENT_TAG) {
     g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
 
-    append (self, g_steal_pointer (&event), 0);
+    append (self, (Item){.object = GST_MINI_OBJECT (g_steal_pointer (&event))});
   }
   return TRUE;
 }
@@ -363,6 +406,7 @@ gdl_connection_open (GdlSource *source, GdlPacer *pacer, GdlWakeFunc wake, gpoin
   self->pacer = pacer;
   gdl_pacer_reconnect (pacer);
   self->awaits_key = TRUE;
+  self->period = -1;
   g_mutex_init (&self->state_lock);
   g_mutex_init (&self->lock);
   g_cond_init (&self->stopped);
@@ -403,7 +447,7 @@ gdl_connection_pop (GdlConnection *self, gint64 *arrival)
   g_autofree Item *item = g_queue_pop_head (&self->items);
   if (GST_IS_BUFFER (item->object)) {
     self->bytes -= gst_buffer_get_size (GST_BUFFER (item->object));
-    self->source->waiting -= self->source->waiting > 0;
+    add_waiting (self, -item->is_wanted);
     *arrival = item->arrival;
     g_cond_signal (&self->has_room);
   }

@@ -21,8 +21,6 @@ from ._streams import Streams
 _LARGEST_COUNT = (1 << 31) - 1
 _TICK, _TICK_WHILE_INDEXING = 0.1, 0.005
 _DROPPERS = ("source", "dlpackinfer")
-# A camera that keeps up has a few packets on their way, too.
-_MOST_WAITING_IN_TIME = 10
 
 
 class Listener(Protocol):
@@ -185,8 +183,7 @@ class Inference:
             self._follow_hold(name)
             if opened.settings.zones:
                 self._streams.set(name, "dlpackzones", "exit-at-end", True)
-            if (n_waiting := self._streams.stats(name)["waiting"]) > _MOST_WAITING_IN_TIME:
-                opened.job.drops["waiting"] = n_waiting
+            opened.job.drops["waiting"] = self._streams.stats(name)["waiting"]
             self._streams.end(name)
             # A source that is ended from outside posts no stats.
             opened.job.drops["source"] = self._streams.stats(name)["drops"]
