@@ -20,6 +20,7 @@ core_sources += files(
   'live/live-output.c',
   'live/live-src.c',
   'live/pacer.c',
+  'live/packet-queue.c',
   'live/rtp-loss.c',
   'location.c',
   'options.c',

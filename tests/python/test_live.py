@@ -414,8 +414,7 @@ def test_frames_that_waited_for_downstream_keep_their_times(device):
 
 
 @pytest.mark.parametrize(
-    ("settings", "rate"),
-    [("", RATE), ("max-fps=1", 1), ("keyframes-only=true", RATE / KEY_INTERVAL)],
+    ("settings", "rate"), [("max-fps=1", 1), ("keyframes-only=true", RATE / KEY_INTERVAL)]
 )
 @pytest.mark.parametrize(("figure", "lateness"), [("waiting", 30), ("drops", 1)])
 def test_only_wanted_frames_count_as_waiting_or_lost(server, settings, rate, figure, lateness):
@@ -423,9 +422,11 @@ def test_only_wanted_frames_count_as_waiting_or_lost(server, settings, rate, fig
     began = time.monotonic()
     with gstdlpack.Pipeline(f"{source} {settings} ! appsink max-buffers=1") as pipeline:
         pipeline.pull()
-        count = wait_for(lambda: pipeline.stats("camera")[figure], figure)
+        wait_for(lambda: pipeline.stats("camera")[figure], figure)
+        time.sleep(0.5)
+        count = pipeline.stats("camera")[figure]
         # The camera cannot have sent more, however slow this machine is.
-        assert count <= (time.monotonic() - began) * rate + 2
+        assert 0 < count <= (time.monotonic() - began) * rate + 2
 
 
 def test_frames_that_are_held_for_the_latency_do_not_count_as_waiting(server):

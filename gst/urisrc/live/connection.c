@@ -12,6 +12,7 @@
 
 #include "decode/plan.h"
 #include "urisrc/demux/demux-bin.h"
+#include "urisrc/live/packet-queue.h"
 #include "urisrc/live/rtp-loss.h"
 #include "urisrc/protocol.h"
 
@@ -22,12 +23,6 @@ GDL_DEFINE_DEBUG_CATEGORY ("dlpacklive", "Connections to live sources")
 #define MOST_QUEUED_BYTES (64 << 20)
 /* For data with no picture in it, since key frames can be far apart. */
 #define LEAST_WAIT_FOR_VIDEO (30 * G_TIME_SPAN_SECOND)
-
-typedef struct {
-  GstMiniObject *object;
-  gint64 arrival;
-  gboolean is_wanted; /* a packet whose loss would cost a frame */
-} Item;
 
 /* Reference counted: by its owner, and by the calls that start and stop it. */
 struct GdlConnection {
@@ -43,8 +38,7 @@ struct GdlConnection {
   GdlWakeFunc wake; /* NULL once it is closed */
   gpointer wake_data;
   GdlPacer *pacer; /* borrowed until it is closed */
-  GQueue items;
-  gsize bytes;
+  GdlPacketQueue queue;
   gint64 packet_at;
   gint64 period;     /* of `max-fps`, with the last wanted packet */
   gint64 drained_by; /* 0 until a playlist has stalled */
@@ -54,20 +48,11 @@ struct GdlConnection {
 };
 
 static void
-free_item (gpointer data)
-{
-  Item *item = data;
-
-  gst_mini_object_unref (item->object);
-  g_free (item);
-}
-
-static void
 clear (gpointer data)
 {
   GdlConnection *self = data;
 
-  g_queue_clear_full (&self->items, free_item);
+  gdl_packet_queue_clear (&self->queue);
   g_clear_error (&self->error);
   gst_object_unref (self->demuxer);
   gst_object_unref (self->sink);
@@ -76,12 +61,6 @@ clear (gpointer data)
   g_cond_clear (&self->has_room);
   g_mutex_clear (&self->lock);
   g_mutex_clear (&self->state_lock);
-}
-
-static gboolean
-is_key (gconstpointer packet)
-{
-  return !GST_BUFFER_FLAG_IS_SET (packet, GST_BUFFER_FLAG_DELTA_UNIT);
 }
 
 /* From here to take_packet(), functions are called with the lock. */
@@ -102,14 +81,14 @@ find_time (GdlConnection *self, GstBuffer *packet)
   return GST_CLOCK_TIME_IS_VALID (time) ? time : elapsed;
 }
 
-/* An estimate, since the decoder counts periods from its own first frame. */
+/* Whether it would give a frame: an estimate, since the decoder has its own origin for periods. */
 static gboolean
 want (GdlConnection *self, GstBuffer *packet)
 {
   const GdlSourceOptions *options = &self->source->options;
   const gint64 before = self->period;
 
-  if (options->keyframes_only && !is_key (packet))
+  if (options->keyframes_only && !gdl_packet_is_key (packet))
     return FALSE;
   if (options->max_fps <= 0)
     return TRUE;
@@ -117,95 +96,31 @@ want (GdlConnection *self, GstBuffer *packet)
   return self->period != before;
 }
 
-/* G_MAXINT64 if no packet is queued. */
-static gint64
-find_first_arrival (GdlConnection *self)
-{
-  for (const GList *link = self->items.head; link; link = link->next) {
-    const Item *item = link->data;
-
-    if (GST_IS_BUFFER (item->object))
-      return item->arrival;
-  }
-  return G_MAXINT64;
-}
-
 static void
-add_waiting (GdlConnection *self, gint change)
+count_waiting (GdlConnection *self)
 {
   if (self->demuxer->playlist == GDL_PLAYLIST_NONE) {
-    self->source->waiting_since = find_first_arrival (self);
-    self->source->waiting += change;
+    self->source->waiting_since = gdl_packet_queue_find_first_arrival (&self->queue);
+    self->source->waiting = self->queue.n_wanted;
   }
 }
 
-static void
-append (GdlConnection *self, Item item)
-{
-  g_queue_push_tail (&self->items, g_memdup2 (&item, sizeof item));
-  wake_owner (self);
-}
-
-/* Of the events, only the latest of each type still matters. */
+/* Returns how many frames that costs. */
 static guint
 drop_packets (GdlConnection *self)
 {
-  g_autoptr (GHashTable) seen = g_hash_table_new (NULL, NULL);
-  guint dropped = 0;
-
-  for (GList *link = self->items.tail, *previous; link; link = previous) {
-    const Item *item = link->data;
-    const gboolean is_packet = GST_IS_BUFFER (item->object);
-
-    previous = link->prev;
-    if (is_packet || !g_hash_table_add (seen, GINT_TO_POINTER (GST_EVENT_TYPE (item->object)))) {
-      dropped += item->is_wanted;
-      free_item (link->data);
-      g_queue_delete_link (&self->items, link);
-    }
-  }
-  self->bytes = 0;
   self->source->waiting = 0;
   self->awaits_key = TRUE;
   g_cond_signal (&self->has_room);
-  return dropped;
+  return gdl_packet_queue_drop_all (&self->queue);
 }
 
 /* Late frames are dropped after decoding, so this is for when even that does not catch up. */
 static gboolean
-is_far_behind (GdlConnection *self)
+is_far_behind (GdlConnection *self, gint64 now)
 {
-  return self->packet_at - find_first_arrival (self) >
+  return now - gdl_packet_queue_find_first_arrival (&self->queue) >
          2 * gdl_source_get_max_lateness (self->source);
-}
-
-/* The same for a playlist, most of whose queue is not even due. */
-static void
-drop_to_last_due_key (GdlConnection *self, gint64 now)
-{
-  const Item *first = g_queue_peek_head (&self->items);
-  const GList *key = self->items.head;
-
-  if (!GST_IS_BUFFER (first->object) ||
-      now - first->arrival <= 2 * gdl_source_get_max_lateness (self->source))
-    return;
-  for (const GList *link = key; link; link = link->next) {
-    const Item *item = link->data;
-
-    if (GST_IS_BUFFER (item->object) && item->arrival <= now && is_key (item->object))
-      key = link;
-  }
-  for (GList *link = self->items.head, *next; link && link != key; link = next) {
-    Item *item = link->data;
-
-    next = link->next;
-    if (GST_IS_BUFFER (item->object)) {
-      self->bytes -= gst_buffer_get_size (GST_BUFFER (item->object));
-      self->source->drops += item->is_wanted;
-      free_item (item);
-      g_queue_delete_link (&self->items, link);
-    }
-  }
 }
 
 static gboolean
@@ -221,13 +136,14 @@ admit_from_playlist (GdlConnection *self, GstBuffer *packet)
   if (gdl_pacer_is_repeat (self->pacer, packet))
     return FALSE;
   self->source->drops += gdl_pacer_count_missing (self->pacer, packet);
-  return !self->awaits_key || is_key (packet);
+  return !self->awaits_key || gdl_packet_is_key (packet);
 }
 
 static gboolean
 admit_from_camera (GdlConnection *self, GstBuffer *packet, gboolean is_wanted)
 {
-  if (self->bytes > MOST_QUEUED_BYTES || (is_key (packet) && is_far_behind (self))) {
+  if (self->queue.bytes > MOST_QUEUED_BYTES ||
+      (gdl_packet_is_key (packet) && is_far_behind (self, self->packet_at))) {
     GST_INFO ("'%s' is far behind: dropping packets up to a key frame", self->source->name);
     self->source->drops += drop_packets (self);
     self->is_dropping = TRUE;
@@ -236,7 +152,7 @@ admit_from_camera (GdlConnection *self, GstBuffer *packet, gboolean is_wanted)
   const gboolean is_damaged = gdl_rtp_loss_has_damaged (&self->loss, packet);
   if (is_damaged && !self->awaits_key)
     self->awaits_key = self->is_dropping = TRUE;
-  if (is_damaged || (self->awaits_key && !is_key (packet))) {
+  if (is_damaged || (self->awaits_key && !gdl_packet_is_key (packet))) {
     self->source->drops += self->is_dropping && is_wanted;
     return FALSE;
   }
@@ -251,7 +167,7 @@ take_packet (GstPad *pad, GstObject *parent, GstBuffer *packet)
   const gboolean is_playlist = self->demuxer->playlist != GDL_PLAYLIST_NONE;
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
 
-  while (is_playlist && self->wake && self->bytes > MOST_QUEUED_BYTES)
+  while (is_playlist && self->wake && self->queue.bytes > MOST_QUEUED_BYTES)
     g_cond_wait (&self->has_room, &self->lock);
   self->packet_at = g_get_monotonic_time ();
 
@@ -270,9 +186,9 @@ take_packet (GstPad *pad, GstObject *parent, GstBuffer *packet)
   }
   self->awaits_key = FALSE;
   self->has_queued = TRUE;
-  self->bytes += gst_buffer_get_size (packet);
-  append (self, (Item){GST_MINI_OBJECT (packet), arrival, is_wanted});
-  add_waiting (self, is_wanted);
+  gdl_packet_queue_push (&self->queue, packet, arrival, is_wanted);
+  count_waiting (self);
+  wake_owner (self);
   return GST_FLOW_OK;
 }
 
@@ -303,7 +219,8 @@ take_event (GstPad *pad, GstObject *parent, GstEvent *taken)
              type == GST_EVENT_SEGMENT || type == GST_EVENT_TAG) {
     g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
 
-    append (self, (Item){.object = GST_MINI_OBJECT (g_steal_pointer (&event))});
+    gdl_packet_queue_push (&self->queue, g_steal_pointer (&event), 0, FALSE);
+    wake_owner (self);
   }
   return TRUE;
 }
@@ -436,22 +353,19 @@ GstMiniObject *
 gdl_connection_pop (GdlConnection *self, gint64 *arrival)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
-  const Item *first = g_queue_peek_head (&self->items);
   const gint64 now = g_get_monotonic_time ();
+  const gint64 next = gdl_packet_queue_get_next_arrival (&self->queue);
 
-  if (!first || first->arrival > now)
+  if (next > now)
     return NULL;
-  if (self->demuxer->playlist != GDL_PLAYLIST_NONE)
-    drop_to_last_due_key (self, now);
+  /* Most of a playlist's queue is not even due. An event goes out first. */
+  if (self->demuxer->playlist != GDL_PLAYLIST_NONE && next && is_far_behind (self, now))
+    self->source->drops += gdl_packet_queue_drop_to_key (&self->queue, now);
 
-  g_autofree Item *item = g_queue_pop_head (&self->items);
-  if (GST_IS_BUFFER (item->object)) {
-    self->bytes -= gst_buffer_get_size (GST_BUFFER (item->object));
-    add_waiting (self, -item->is_wanted);
-    *arrival = item->arrival;
-    g_cond_signal (&self->has_room);
-  }
-  return item->object;
+  GstMiniObject *object = gdl_packet_queue_pop (&self->queue, arrival);
+  count_waiting (self);
+  g_cond_signal (&self->has_room);
+  return object;
 }
 
 void
@@ -520,11 +434,10 @@ gboolean
 gdl_connection_is_over (GdlConnection *self, gint64 *deadline, GError **error)
 {
   g_autoptr (GMutexLocker) locker = g_mutex_locker_new (&self->lock);
-  const Item *first = g_queue_peek_head (&self->items);
   GError *cause;
 
-  if (first) {
-    *deadline = first->arrival;
+  if (self->queue.items.head) {
+    *deadline = gdl_packet_queue_get_next_arrival (&self->queue);
     return FALSE;
   }
   if (self->has_ended)
