@@ -267,6 +267,25 @@ GST_START_TEST (timestamps_follow_a_drifting_clock_overnight)
 }
 GST_END_TEST
 
+/* Wherever it falls in the window. */
+GST_START_TEST (frames_that_a_network_held_back_keep_their_times)
+{
+  const guint64 n_held = 4 * GST_SECOND / INTERVAL;
+
+  for (guint64 first = 1; first < n_held; first++) {
+    GdlTimeline timeline = {0};
+
+    for (guint64 i = 0; i < 3 * n_held; i++) {
+      const GstClockTime arrival =
+          GST_SECOND + (i < first ? i : MAX (i, first + n_held)) * INTERVAL;
+
+      assert_equals_uint64 (gdl_timeline_place (&timeline, i * INTERVAL, arrival),
+                            GST_SECOND + i * INTERVAL);
+    }
+  }
+}
+GST_END_TEST
+
 GST_START_TEST (timestamps_only_increase)
 {
   GdlTimeline timeline = {0};
@@ -359,6 +378,7 @@ add_tests (Suite *suite, TCase *tests)
   suite_add_tcase (suite, timing);
   tcase_add_test (timing, timestamps_follow_a_drifting_clock_overnight);
   tcase_add_test (timing, timestamps_only_increase);
+  tcase_add_test (timing, frames_that_a_network_held_back_keep_their_times);
   tcase_add_test (timing, a_playlist_is_played_evenly_and_stays_recent_overnight);
   tcase_add_test (timing, a_segment_that_is_passed_over_is_counted);
 }

@@ -434,3 +434,16 @@ def test_frames_that_are_held_for_the_latency_do_not_count_as_waiting(server):
     with gstdlpack.Pipeline(f"{source} ! appsink sync=false") as pipeline:
         counts = [pipeline.pull() and pipeline.stats("camera")["waiting"] for _ in range(RATE)]
     assert 0 in counts
+
+
+def test_frames_that_the_network_held_back_keep_their_times():
+    with Server({"cam": camera_clip()}) as server:
+        source = f"dlpackurisrc uri={server.uri('cam')} device=cpu stall-timeout=60"
+        with gstdlpack.Pipeline(f"{source} max-lateness=30 ! appsink sync=false") as pipeline:
+            times = [pipeline.pull().pts_ns for _ in range(RATE)]
+            # It then sends all that is due at once.
+            server.freeze()
+            time.sleep(2.5)
+            server.thaw()
+            times += [pipeline.pull().pts_ns for _ in range(3 * RATE)]
+    assert sum(later - earlier < 20e6 for earlier, later in itertools.pairwise(times[RATE:])) < 8

@@ -15,14 +15,17 @@
 
 #define SLACK ((GstClockTimeDiff)(10 * GST_MSECOND))
 #define WINDOW (2 * GST_SECOND)
+/* For how long a network may hold frames back, and they still get their own times. */
+#define LONGEST_DELAY (10 * GST_SECOND)
 /* Containers count in milliseconds, and muxers refuse equal timestamps. */
 #define LEAST_INTERVAL GST_MSECOND
 
+/* Its first frame counts, or a single late one could be all that it has. */
 static void
-start_window (GdlTimeline *self, GstClockTime now)
+start_window (GdlTimeline *self, GstClockTime given, GstClockTime arrival)
 {
-  self->window_start = now;
-  self->least_delay = G_MAXINT64;
+  self->window_start = arrival;
+  self->least_delay = GST_CLOCK_DIFF (given, arrival) - self->offset;
 }
 
 /* A network only ever delays, so the frames that arrive soonest after their timestamps show the
@@ -36,12 +39,12 @@ follow (GdlTimeline *self, GstClockTime given, GstClockTime arrival)
 
   if (!self->is_anchored || given <= self->last_given || delay < -SLACK) {
     self->offset += delay;
-    start_window (self, arrival);
+    start_window (self, given, arrival);
   } else {
     self->least_delay = MIN (self->least_delay, delay);
     if (arrival >= self->window_start + WINDOW) {
       self->offset += self->least_delay > SLACK ? self->least_delay : 0;
-      start_window (self, arrival);
+      start_window (self, given, arrival);
     }
   }
   self->is_anchored = TRUE;
@@ -144,7 +147,8 @@ gdl_live_output_push_gap (GdlLiveOutput *self)
   if (self->needs_segment)
     push_segment (self);
   gdl_live_output_push_drops (self);
-  self->timeline.position = MAX (start, now);
+  self->timeline.position =
+      MAX (start, now - MIN (now, self->is_discontinuous ? 0 : LONGEST_DELAY));
 
   GstEvent *gap = gst_event_new_gap (start, self->timeline.position - start);
 

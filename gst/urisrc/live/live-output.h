@@ -39,7 +39,8 @@ typedef struct {
 /* Sends what downstream needs to preroll without a frame. */
 void gdl_live_output_start (GdlLiveOutput *self, GdlSource *source, GstPad *pad);
 
-/* Says that there was nothing from the last frame until now. */
+/* Says that there was nothing from the last frame until now. While the connection stands, it leaves
+ * out the last seconds, whose frames may still be on their way. */
 void gdl_live_output_push_gap (GdlLiveOutput *self);
 
 /* Sends `dlpack-dropped` for the source's drops that downstream has not been told of. Frames and
