@@ -35,8 +35,9 @@ struct _GstDLPackJson {
   GdlJsonFrame frame;
   GdlAnnotations *annotations;
   GString *line;
-  gboolean has_pushed; /* since the latest segment */
-  gboolean has_warned, has_times, is_published;
+  gboolean has_pushed;      /* since the latest segment */
+  GstClockTime latest_time; /* of a live frame, or 0 */
+  gboolean has_warned, is_published;
 };
 
 G_DEFINE_FINAL_TYPE (GstDLPackJson, gst_dlpack_json, GST_TYPE_DLPACK_FILTER)
@@ -78,7 +79,7 @@ write_line (GstDLPackJson *self, GstBuffer *buffer)
   only = self->only;
   GST_OBJECT_UNLOCK (self);
   frame.time = gdl_json_get_time (buffer);
-  self->has_times = frame.time > 0;
+  self->latest_time = frame.time;
   if (self->frame.index++ == 0)
     self->is_published = gdl_pad_leads_to_broker (self->parent.srcpad);
   is_wanted = only == ONLY_ALL || has_events (self, buffer, only);
@@ -138,10 +139,9 @@ wrap_line (GstDLPackJson *self)
 static void
 push_exits (GstDLPackJson *self, const GdlZoneResults *exits)
 {
-  const GstClockTime now = self->has_times ? g_get_real_time () * GST_USECOND : 0;
-
   GST_OBJECT_LOCK (self);
-  gdl_json_append_events (g_string_truncate (self->line, 0), get_stream_name (self), now, exits);
+  gdl_json_append_events (g_string_truncate (self->line, 0), get_stream_name (self),
+                          self->latest_time, exits);
   GST_OBJECT_UNLOCK (self);
   gst_pad_push (self->parent.srcpad, wrap_line (self));
 }

@@ -73,9 +73,14 @@ enter_state (GdlSource *source, GdlSourceState state)
 static void
 post_state (GdlSource *source, GdlSourceState state, const gchar *reason)
 {
+  /* A source that is behind comes to a change later than it happened. */
+  const gint64 frame_at =
+      state == GDL_SOURCE_STREAMING ? source->frame_at : atomic_exchange (&source->frame_at, 0);
+  const guint64 age = frame_at ? (g_get_monotonic_time () - frame_at) * GST_USECOND : 0;
   GstStructure *fields = gst_structure_new (
       "dlpack-source", "stream", G_TYPE_STRING, source->stream_name, "state", G_TYPE_STRING,
-      state_names[state], "reason", G_TYPE_STRING, reason ? reason : "", NULL);
+      state_names[state], "reason", G_TYPE_STRING, reason ? reason : "", "time-ns", G_TYPE_UINT64,
+      g_get_real_time () * GST_USECOND - age, NULL);
 
   GST_INFO_OBJECT (source->element, "%" GST_PTR_FORMAT, fields);
   gst_element_post_message (source->element,

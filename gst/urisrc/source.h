@@ -47,6 +47,7 @@ typedef struct {
   _Atomic guint64 frames, decoded, discarded, skipped, drops, reconnections;
   /* The frames that a camera's queued packets would give, and when the first packet arrived. */
   _Atomic gint64 waiting, waiting_since;
+  _Atomic gint64 frame_at; /* when its latest frame arrived, or 0 once it has ceased to give any */
 } GdlSource;
 
 /* @location and @stream_name may be NULL. */

@@ -157,7 +157,7 @@ def test_secrets_come_from_the_environment_and_are_never_shown(run, monkeypatch)
     assert status == 1 and "/***/a.mp4" in said and "s3cret" not in said
 
 
-@pytest.mark.parametrize("start", ["", " rtsp://", "mqtt:/"])
+@pytest.mark.parametrize("start", ["", " rtsp:/", "mqtt:/"])
 def test_a_mistyped_uri_is_no_path_and_keeps_its_secret(run, monkeypatch, start):
     monkeypatch.setenv("PASSWORD", "s3cret/x")
     put("site/a.mp4", video(5))

@@ -21,8 +21,8 @@ from gstdlpack._metrics import Metrics
 from gstdlpack._parts import Job
 from support import archive, cameras, media, service
 from support.archive import video
-from support.cameras import wait_for
 from support.command import COMMAND, SETTINGS, in_a_folder_of_its_own, model, put, run, start  # noqa: F401
+from support.running import Running, port, servers  # noqa: F401
 
 PAUSING = """
 import itertools, time
@@ -54,70 +54,6 @@ def on_event(name, details):
         os.kill(os.getpid(), signal.SIGHUP)
 sys.addaudithook(on_event)
 """
-
-
-@pytest.fixture
-def port():
-    with cameras.reserve_port() as holder:
-        yield holder.getsockname()[1]
-
-
-@pytest.fixture
-def servers():
-    clips = {"live": cameras.camera_clip("64x48", rate=10, key_interval=2)}
-    with cameras.Server(clips) as first, cameras.Server(clips) as second:
-        yield first, second
-
-
-class Running:
-    def __init__(self, start, *words):
-        with open("lines", "wb") as lines, open("said", "wb") as said:
-            self.process = start(*words, stdout=lines, stderr=said)
-
-    def wait_for(self, condition, what):
-        def holds():
-            assert self.process.poll() is None, self.said
-            with contextlib.suppress(OSError, KeyError):
-                return condition()
-
-        return wait_for(holds, what)
-
-    @property
-    def said(self):
-        return Path("said").read_text()
-
-    def states(self, stream):
-        return service.list_states(service.read_lines("lines"), stream)
-
-    def _events(self, stream):
-        lines = (line for line in service.read_lines("lines") if line["stream"] == stream)
-        return [event for line in lines for event in line.get("events", ())]
-
-    def story(self, stream):
-        """Each `up`, and the reason of each `down`."""
-        return [each.get("reason", "up") for each in self._events(stream) if "name" not in each]
-
-    def insides(self, stream):
-        return [each["inside"] for each in self._events(stream) if "inside" in each]
-
-    def frames(self, stream):
-        lines = service.read_lines("lines")
-        return [line for line in lines if line["stream"] == stream and "frame" in line]
-
-    def count_starts(self, *streams):
-        return [sum(line["frame"] == 0 for line in self.frames(each)) for each in streams]
-
-    def reload(self, options, sources):
-        """Returns what it says to that."""
-        n_before = self.said.count("reloaded")
-        service.write_config("c.toml", options, sources)
-        self.process.send_signal(signal.SIGHUP)
-        self.wait_for(lambda: self.said.count("reloaded") > n_before, "the reload")
-        return [line for line in self.said.splitlines() if "reloaded" in line][-1]
-
-    def end(self):
-        self.process.terminate()
-        return self.process.wait(60)
 
 
 def test_a_reload_touches_only_what_has_changed(start, servers):
@@ -169,19 +105,22 @@ def test_restarted_is_never_a_camera_s_last_word(start, servers):
         assert running.story(name) == ["up", "restarted", name]
 
 
-def test_a_mistyped_address_is_a_camera_that_is_down(start, servers):
+def test_a_mistyped_address_is_down_at_the_start_and_refused_at_a_reload(start, servers, port):
     camera = {"uri": servers[0].uri("live")}
     typos = [{"uri": camera["uri"].replace("rtsp://", each)} for each in ("rstp://", "rtsp:/")]
-    new = {"new": typos[0], "newer": typos[1]}
-    service.write_config("c.toml", {}, {"kept": camera, "edited": camera, **new})
+    new, options = {"new": typos[0], "newer": typos[1]}, {"metrics": port}
+    service.write_config("c.toml", options, {"kept": camera, "edited": camera, **new})
     running = Running(start, "--config=c.toml")
     running.wait_for(lambda: running.frames("edited"), "the start")
     assert "rstp" in running.wait_for(lambda: running.story("new"), "its word")[0]
     assert "Cannot read" in running.wait_for(lambda: running.story("newer"), "its word")[0]
-    running.reload({}, {"kept": camera, "edited": typos[1]})
-    running.wait_for(lambda: len(running.story("edited")) == 3, "its word")
-    assert running.states("edited") == ["up", "down", "down"]
-    assert "Cannot read" in running.story("edited")[2]
+    assert [service.scrape(port)["up", name] for name in new] == [0, 0]
+    for typo in typos:
+        said = running.reload(options, {"kept": camera, "edited": typo, **new})
+        assert "not reloaded" in said and "line " in said and "'edited'" in said
+    pasted = {"uri": f" {camera['uri']}\N{NO-BREAK SPACE}"}
+    assert "2 untouched" in running.reload(options, {"kept": camera, "edited": pasted, **new})
+    assert running.states("edited") == ["up"]
 
 
 def test_a_camera_that_is_stopped_just_after_its_restart_has_not_failed(start, servers, port):

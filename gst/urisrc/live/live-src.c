@@ -101,6 +101,7 @@ give_frame (GstPad *pad, GstObject *ghost, GstBuffer *frame)
     return GST_FLOW_OK;
   }
   self->failures = 0;
+  self->source->frame_at = self->arrival;
   gdl_source_set_state (self->source, GDL_SOURCE_STREAMING, NULL);
   frame = gdl_live_output_prepare (&self->output, frame, self->arrival, &due);
   if (!frame)

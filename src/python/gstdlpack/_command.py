@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 _BAR = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}<{remaining}]"
 _COUNTS = "{desc} [{elapsed}]"
-_FLUSH_SECONDS, _SILENT_WAITS = 0.1, 10
+_IS_UP = {"streaming": True, "reconnecting": False, "stalled": False, "failed": False}
+_FLUSH_SECONDS, _SILENT_WAITS, _SILENT_STOPS = 0.1, 10, 50
 
 
 def counted(count: int, noun: str) -> str:
@@ -69,6 +70,7 @@ class Command:
         self._warned: set[str] = set()
         self._inference: Inference
         self._began = time.monotonic()
+        self._n_stops = 0
         self._bar: Any = None
 
     def show_progress(self) -> None:
@@ -111,12 +113,12 @@ class Command:
         if self._metrics:
             self._metrics.forget(job.input.name)
 
-    def _tell_state(self, job: Job, is_up: bool, reason: str) -> None:
+    def _tell_state(self, job: Job, is_up: bool, reason: str, time_ns: int | None = None) -> None:
         job.is_up = is_up
         self._restarted.pop(job.input.name, None)
         if reason == "restarted":
             self._restarted[job.input.name] = job
-        self.lines.tell_state(job, is_up, reason)
+        self.lines.tell_state(job, is_up, reason, time_ns or time.time_ns())
 
     def _tell_end(self, job: Job) -> None:
         name = job.input.name
@@ -178,14 +180,18 @@ class Command:
     def take_exits(self, job: Job, line: bytes) -> None:
         self.lines.write(job, line)
 
-    def _follow_state(self, job: Job, state: str, reason: str) -> None:
-        is_up = {"streaming": True, "reconnecting": False, "failed": False}.get(state, job.is_up)
+    def _follow_state(self, job: Job, state: str, reason: str, time_ns: int | None = None) -> None:
+        is_up = _IS_UP.get(state, job.is_up)
         if is_up is None or is_up == job.is_up or job.was_stopped:
             return
         # The source itself warns when it goes down.
         if is_up and job.is_up is not None:
             self.tell(f"'{job.input.name}' is back.")
-        self._tell_state(job, is_up, self.translate(reason, job.input.name))
+        elif state == "stalled":
+            self.tell(f"warning: {reason}")
+        # The middle of a Python model's traceback is for the log, and not for subscribers.
+        reason = re.sub(r"(?s)\nTraceback .*\n(?=\S)", " ", reason)
+        self._tell_state(job, is_up, self.translate(reason, job.input.name), time_ns)
 
     def finish(self, job: Job) -> None:
         name, job.is_over = job.input.name, True
@@ -256,6 +262,9 @@ class Command:
         self._bar.set_description_str(self.summary())
 
     def _stop(self, jobs: Iterable[Job]) -> None:
+        self._n_stops += 1
+        if self._n_stops == _SILENT_STOPS and self.signal:
+            self.tell("waiting for the frames under way. A second Ctrl-C ends the command at once.")
         for job in jobs:
             output = self._outputs.get(job.input)
             if output and not is_picture(output.path) and not job.was_stopped:

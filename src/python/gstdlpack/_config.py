@@ -14,7 +14,7 @@ import urllib.parse
 from collections.abc import Callable, Collection
 from typing import Any
 
-from . import _options
+from . import _inputs, _options
 from ._description import quote
 from ._errors import Error
 from ._pipeline import Pipeline
@@ -217,6 +217,8 @@ class _Reader:
 
     def _find_file(self, key: str, text: str) -> str:
         """A relative path begins at the folder of the configuration."""
+        # One that was pasted often has a space beside it.
+        text = text.strip() if _inputs.is_uri(text.strip()) else text
         folder = os.path.dirname(self.document.path)
         path = os.path.join(folder, os.path.expanduser(text))
         if key == "output" and _options.looks_like_uri(text):

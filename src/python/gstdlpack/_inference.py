@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,11 +17,16 @@ from ._lateness import Lateness
 from ._parts import FRAME_LINE, Job, Part, Splitter, Tracker
 from ._pipeline import Message
 from ._settings import Settings, describe, name_model
+from ._stall import Stall
 from ._streams import Streams
 
 _LARGEST_COUNT = (1 << 31) - 1
 _TICK, _TICK_WHILE_INDEXING = 0.1, 0.005
 _DROPPERS = ("source", "dlpackinfer")
+_STALLED = "sends frames, but none gets a result. Check that the model returns."
+_ABANDONED = (
+    "was left with frames under way, since none gets a result. Check that the model returns."
+)
 
 
 class Listener(Protocol):
@@ -45,6 +51,7 @@ class _OpenJob:
     scheduler: _native.Scheduler
     position: int
     lateness: Lateness | None
+    stall: Stall = dataclasses.field(default_factory=Stall)
 
     def update_scheduler(self) -> bool:
         """Returns whether it may open another part."""
@@ -115,6 +122,7 @@ class Inference:
         try:
             while True:
                 self._look_at_sources()
+                self._look_for_stalls()
                 listener.tick([each.job for each in self._jobs])
                 self._open_more()
                 if not self._jobs:
@@ -225,6 +233,24 @@ class Inference:
             elif opened.lateness and opened.lateness.update():
                 self._streams.set(name, "source", "max-lateness", opened.lateness.seconds)
 
+    def _count_unprocessed(self, job: Job) -> int:
+        stats = self.read_stats(job).values() if job.is_live else ()
+        return sum(each.get("drops", 0) + each.get("waiting", 0) for each in stats)
+
+    def _look_for_stalls(self) -> None:
+        for opened in [*self._jobs]:
+            job, stall = opened.job, opened.stall
+            count = functools.partial(self._count_unprocessed, job)
+            if stall.update(job.frames, job.was_stopped, count):
+                job.is_stalled = stall.is_stalled
+                if job.on_state:
+                    state = "stalled" if job.is_stalled else "streaming"
+                    job.on_state(job, state, f"'{job.input.name}' {_STALLED}", None)
+            if stall.cannot_end:
+                job.error = f"'{job.input.name}' {_ABANDONED}"
+                self._drop(opened)
+                self._listener.finish(job)
+
     def _is_worth_splitting(self, job: Job, scheduler: _native.Scheduler) -> bool:
         leaks = any(each.get("leaky") == "yes" for each in self.settings.models)
         may_drop = leaks or self.settings.source.get("live") == "yes"
@@ -305,6 +331,7 @@ class Inference:
     def _on_end(self, name: str, error: PipelineError | None) -> None:
         opened, part = self._open.pop(name)
         self._paused.discard(name)
+        opened.job.failed_element = error.element if error else None
         opened.splitter.end(part, _explain(opened.job, error, self.settings) if error else None)
         self._open_more()
 
@@ -320,8 +347,10 @@ class Inference:
         elif message.name == "dlpack-source":
             # Of a file, only a failure is told.
             job.is_live |= message["state"] != "failed"
+            opened.stall.reset()
+            job.is_stalled = False
             if job.is_live and job.on_state:
-                job.on_state(job, message["state"], message["reason"])
+                job.on_state(job, message["state"], message["reason"], message["time-ns"])
 
 
 def _is_picture(frame: Frame) -> bool:

@@ -54,6 +54,15 @@ class Input:
         """Whether its address alone says so."""
         return self.path is None and not self.uri.lower().startswith(("file:", "http"))
 
+    def check_address(self) -> None:
+        """Raises for a fault that shows without opening it."""
+        scheme = self.uri.partition(":")[0].lower()
+        if self.path is not None:
+            if not os.path.exists(self.path):
+                raise ValueError(f"'{self.name}' is neither a file nor a URI. Check its spelling.")
+        elif scheme not in ("file", "http", "https") and not _native.has_source_element(scheme):
+            raise ValueError(f"No plugin opens the URI of '{self.name}'. Check its '{scheme}://'.")
+
 
 def is_uri(text: str) -> bool:
     return bool(_URI.match(text))

@@ -74,7 +74,9 @@ class Lines:
         assert self._snapshots and job.snapshot
         picture, job.snapshot, fields = job.snapshot, None, json.loads(line)
         try:
-            path = self._snapshots.save(job.input.name, fields["frame"], picture)
+            path = self._snapshots.save(
+                job.input.name, fields["frame"], fields.get("time"), picture
+            )
         except OSError as error:
             if self._is_saving:
                 self._warnings.append(f"Cannot save a snapshot: {error.strerror}. Events go on.")
@@ -85,13 +87,14 @@ class Lines:
             event["snapshot"] = str(path)
         return _encode(fields)
 
-    def tell_state(self, job: Job, is_up: bool, reason: str) -> None:
+    def tell_state(self, job: Job, is_up: bool, reason: str, time_ns: int) -> None:
         """A camera's line that is of no frame."""
         if not self._tells_states:
             return
-        now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds")
+        when = datetime.datetime.fromtimestamp(time_ns / 1e9, datetime.timezone.utc)
+        text = when.isoformat(timespec="milliseconds").replace("+00:00", "Z")
         event = {"type": "up"} if is_up else {"type": "down", "reason": reason}
-        head = {"stream": job.input.name, "time": now.replace("+00:00", "Z")}
+        head = {"stream": job.input.name, "time": text}
         self.write(job, _encode(head | {"objects": [], "events": [event]}))
 
     def write(self, job: Job, line: bytes) -> None:

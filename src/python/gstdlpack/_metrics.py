@@ -23,7 +23,7 @@ except ModuleNotFoundError:
 from ._inference import Inference
 from ._parts import Job
 
-_STATES = ("connecting", "streaming", "reconnecting", "ended", "failed")
+_STATES = ("connecting", "streaming", "reconnecting", "stalled", "ended", "failed")
 _COPIES = ("upload", "download", "device", "host")
 # In seconds.
 _READING_PERIOD, _LONGEST_STALL, _CLIENT_TIMEOUT = 1, 30, 10
@@ -124,14 +124,15 @@ class Metrics:
             counts = self._counts.setdefault(name, collections.deque(maxlen=_READINGS_IN_RATE))
             counts.append((now, job.frames))
             rate = (job.frames - counts[0][1]) / max(now - counts[0][0], 1e-3)
-            streams[name] = _Reading(stats["source"]["state"], job.frames, rate, stats)
+            state = "stalled" if job.is_stalled else stats["source"]["state"]
+            streams[name] = _Reading(state, job.frames, rate, stats)
         self._streams, self._run, self._read_at = streams, run, now
 
     def finish(self, job: Job) -> None:
         """A camera that has failed stays, so that an alert can name it."""
         name = job.input.name
         last = self._streams.get(name)
-        if job.error and not job.input.path:
+        if job.error and not job.input.is_file:
             failed = _Reading("failed", job.frames, 0, last.stats if last else {})
             self._streams = {**self._streams, name: failed}
             self._counts.pop(name, None)

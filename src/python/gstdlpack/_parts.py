@@ -60,17 +60,20 @@ class Job:
     """From 0 to 1, where the input's duration is known."""
     is_live: bool = False
     is_up: bool | None = None
+    is_stalled: bool = False
+    """The camera sends frames, and none has had a result for a long time."""
     was_stopped: bool = False
     withdrawal: str | None = None
     """Why a reload has ended it: `removed` or `restarted`."""
     is_over: bool = False
     error: str | None = None
+    failed_element: str | None = None
     drops: dict[str, int] = dataclasses.field(default_factory=dict)
     """The frames that each element has dropped under load."""
     on_damage: Callable[[Job], None] | None = None
     """Called when a decoder meets damage, before the line of that frame."""
-    on_state: Callable[[Job, str, str], None] | None = None
-    """Called with a camera's new state, and the reason."""
+    on_state: Callable[[Job, str, str, int | None], None] | None = None
+    """Called with a camera's new state, the reason, and any Unix time of it in nanoseconds."""
 
 
 class Cut(NamedTuple):

@@ -5,9 +5,11 @@ from __future__ import annotations
 
 import argparse
 import concurrent.futures
+import contextlib
 import dataclasses
 import os
 import re
+import time
 from collections.abc import Iterable, Mapping
 
 from . import _plan, _resume
@@ -22,6 +24,7 @@ _FIXED = (
     *("output", "video", "snapshots", "snapshots_max_size", "metrics"),
     *("max_open", "stop_after", "progress", "overwrite", "resume", "tracked_embeddings"),
 )
+_RETRY_SECONDS = 10
 _IN_FOLDERS = ("config.json", ".safetensors", ".bin", ".modelinfo")
 
 
@@ -77,6 +80,7 @@ class Service:
         # Each begins once its name is free, on the next models if there are any.
         self._waiting: list[Job] = []
         self._next: Inference | None = None
+        self._retry_at = 0.0
 
     def begin(self, plan: Plan) -> None:
         self._version = _Version.of(plan)
@@ -132,6 +136,21 @@ class Service:
         elif self._is_due and not self._reading:
             self._is_due = False
             self._reading = self._reader.submit(self._read, inference, command.translate)
+        elif not (self._reading or self._version.plan.arguments.video):
+            self._retry()
+
+    def _retry(self) -> None:
+        """Cameras that have failed behind their source, which has `retries` of its own."""
+        jobs = (job for job in self._jobs.values() if job.is_over and job.is_live)
+        failed = [job for job in jobs if job.failed_element not in (None, "source")]
+        if not failed:
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+        elif time.monotonic() >= self._retry_at:
+            self._waiting = [
+                Job(job.input, job.index, settings=job.settings, only=job.only, is_up=job.is_up)
+                for job in failed
+            ]
+            self._jobs |= {job.input.name: job for job in self._waiting}
 
     def _read(
         self, inference: Inference, translate: Translator
@@ -141,6 +160,10 @@ class Service:
             if getattr(plan.arguments, name) != getattr(old.plan.arguments, name):
                 key = name.replace("_", "-")
                 raise ValueError(f"'{key}' cannot change while the command runs. Restart it.")
+        for source in plan.jobs.keys() - old.plan.jobs.keys():
+            table = plan.tables.get(source)
+            with table.blaming() if table else contextlib.nullcontext():
+                source.check_address()
         version = _Version.of(plan)
         must_load = version.models != old.models or not plan.settings.fits(inference.settings)
         if plan.arguments.video and (must_load or version.sources != old.sources):

@@ -32,7 +32,8 @@ class Snapshots:
         self._kept = collections.deque((name, size) for _, name, size in found)
         self._n_bytes = sum(size for _, size in self._kept)
 
-    def save(self, stream: str, frame: int, picture: bytes) -> Path:
+    def save(self, stream: str, frame: int, time: str | None, picture: bytes) -> Path:
+        """`time` is the line's. A file's frames have none, and get the present."""
         if len(picture) > self._most_bytes:
             raise OSError(errno.EFBIG, "it is larger than --snapshots-max-size")
         while self._n_bytes + len(picture) > self._most_bytes:
@@ -40,8 +41,12 @@ class Snapshots:
             self._n_bytes -= size
             (self._folder / name).unlink(missing_ok=True)
         words = "-".join(re.findall(r"[^\W_]+", stream))[-_LONGEST_STREAM:].strip("-") or "stream"
-        now = datetime.datetime.now(datetime.timezone.utc)
-        path = self._folder / f"{words}-{now:%Y%m%dT%H%M%S.%f}Z-{frame}.jpg"
+        when = datetime.datetime.now(datetime.timezone.utc)
+        if time:
+            when = datetime.datetime.fromisoformat(time.removesuffix("Z"))
+        # Two streams can have the same words.
+        while (path := self._folder / f"{words}-{when:%Y%m%dT%H%M%S.%f}Z-{frame}.jpg").exists():
+            when += datetime.timedelta(microseconds=1)
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             path.write_bytes(picture)

@@ -24,7 +24,10 @@ else:
 Place: TypeAlias = tuple[str | int, ...]
 
 _MOST_MEGABYTES = 4
-_SYNTAX = "Give each key once, put a text in single quotation marks, and write true or false."
+_SYNTAX = (
+    "Give each key once, begin each source with [[source]], put a text in plain single quotation"
+    " marks ('), and write true or false."
+)
 _VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
 # A shorter text would be found in the words of messages too.
 _SHORTEST_SECRET = 6

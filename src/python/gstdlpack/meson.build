@@ -39,6 +39,7 @@ package_files = [
   '_service.py',
   '_settings.py',
   '_snapshots.py',
+  '_stall.py',
   '_source.py',
   '_streams.py',
   '_tensor.py',

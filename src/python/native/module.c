@@ -143,6 +143,18 @@ redact_uris (PyObject *module, PyObject *arguments)
   return PyArg_ParseTuple (arguments, "y", &text) ? gdl_py_from_redacted (text) : NULL;
 }
 
+static PyObject *
+has_source_element (PyObject *module, PyObject *arguments)
+{
+  const gchar *scheme;
+  gboolean is_found;
+
+  if (!PyArg_ParseTuple (arguments, "s", &scheme))
+    return NULL;
+  GDL_PY_WITHOUT_GIL (is_found = gst_uri_protocol_is_supported (GST_URI_SRC, scheme));
+  return PyBool_FromLong (is_found);
+}
+
 static gboolean
 start_gstreamer (void)
 {
@@ -166,6 +178,7 @@ static PyMethodDef functions[] = {
     {"audit_start", audit_start, METH_NOARGS},
     {"audit_stop", audit_stop, METH_VARARGS},
     {"copy_stats", copy_stats, METH_NOARGS},
+    {"has_source_element", has_source_element, METH_VARARGS},
     {"redact_uris", redact_uris, METH_VARARGS},
     {"to_capsule", gdl_py_to_capsule, METH_VARARGS},
     {"from_capsule", gdl_py_from_capsule, METH_VARARGS},
