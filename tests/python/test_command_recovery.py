@@ -57,25 +57,53 @@ def test_a_camera_whose_model_hangs_is_down_and_can_be_stopped(start, servers, p
 
     Path("hang").unlink()
     running.wait_for(lambda: running.states("door")[-1] == "up", "its return")
+    lines = service.read_lines("lines")
+    assert (
+        "frame" not in lines[1 + next(n for n, line in enumerate(lines) if "'down'" in str(line))]
+    )
     Path("hang").touch()
     running.wait_for(lambda: running.states("door")[-1] == "down", "the next stall")
     assert running.end() == 143 and "left with frames under way" in running.said
 
 
+def watch(monkeypatch, unprocessed, results, *, pause=1, has_result=True, is_ending=False):
+    """One of eight cameras, with the counts at each look, while it has no result of its own."""
+    clock = types.SimpleNamespace(now=0, count=0)
+    monkeypatch.setattr(_stall, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
+    stall = _stall.Stall(lambda: clock.count)
+    stall.reset(has_result=has_result)
+    for count, n_results in zip(unprocessed, results, strict=False):
+        clock.now, clock.count = clock.now + pause, count
+        stall.update(n_results, 8, is_ending)
+    return stall
+
+
+NONE, SLOW, FAST = [0] * 200, [second // 6 for second in range(200)], range(0, 40_000, 200)
+
+
 @pytest.mark.parametrize(
-    ("unprocessed", "pause", "is_stalled"),
-    [(range(50), 1, True), ([0] * 50, 1, False), ([0] + [1] * 49, 1, False), (range(5), 99, False)],
-    ids=["hung model", "silent camera", "one lost frame", "blocked output"],
+    ("unprocessed", "results", "pause", "is_stalled"),
+    [
+        pytest.param(range(50), NONE, 1, True, id="hung model"),
+        pytest.param(range(50), FAST, 1, True, id="hung instance"),
+        pytest.param(range(200), SLOW, 1, False, id="slow model"),
+        pytest.param(NONE, NONE, 1, False, id="silent camera"),
+        pytest.param([0] + [1] * 49, NONE, 1, False, id="one lost frame"),
+        pytest.param(range(5), NONE, 99, False, id="blocked output"),
+    ],
 )
-def test_what_counts_as_a_stall(monkeypatch, unprocessed, pause, is_stalled):
-    clock = types.SimpleNamespace(monotonic=lambda: 0)
-    monkeypatch.setattr(_stall, "time", clock)
-    stall = _stall.Stall()
-    stall.update(1, False, int)
-    for step, count in enumerate(unprocessed, 1):
-        clock.monotonic = lambda step=step: step * pause
-        stall.update(1, False, lambda count=count: count)
-    assert stall.is_stalled == is_stalled
+def test_what_counts_as_a_stall(monkeypatch, unprocessed, results, pause, is_stalled):
+    assert watch(monkeypatch, unprocessed, results, pause=pause).is_stalled == is_stalled
+
+
+@pytest.mark.parametrize(
+    ("results", "has_result", "is_given_up"),
+    [(NONE, True, True), (SLOW, True, False), (NONE, False, False)],
+    ids=["hung model", "slow model", "first call"],
+)
+def test_what_is_given_up_100_s_after_a_stop(monkeypatch, results, has_result, is_given_up):
+    stall = watch(monkeypatch, range(100), results, has_result=has_result, is_ending=True)
+    assert stall.cannot_end == is_given_up
 
 
 def test_a_camera_starts_again_after_its_model_has_failed(start, servers):

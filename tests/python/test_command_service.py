@@ -115,7 +115,7 @@ def test_a_mistyped_address_is_down_at_the_start_and_refused_at_a_reload(start, 
     assert "rstp" in running.wait_for(lambda: running.story("new"), "its word")[0]
     assert "Cannot read" in running.wait_for(lambda: running.story("newer"), "its word")[0]
     assert [service.scrape(port)["up", name] for name in new] == [0, 0]
-    for typo in typos:
+    for typo in [*typos, {"uri": Path("gone.mp4").absolute().as_uri()}]:
         said = running.reload(options, {"kept": camera, "edited": typo, **new})
         assert "not reloaded" in said and "line " in said and "'edited'" in said
     pasted = {"uri": f" {camera['uri']}\N{NO-BREAK SPACE}"}

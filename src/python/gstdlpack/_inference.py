@@ -51,7 +51,7 @@ class _OpenJob:
     scheduler: _native.Scheduler
     position: int
     lateness: Lateness | None
-    stall: Stall = dataclasses.field(default_factory=Stall)
+    stall: Stall
 
     def update_scheduler(self) -> bool:
         """Returns whether it may open another part."""
@@ -99,6 +99,7 @@ class Inference:
         self._lists: list[tuple[_native.Scheduler, Sequence[Job]]] = []
         self._jobs: list[_OpenJob] = []
         self._open: dict[str, tuple[_OpenJob, Part]] = {}
+        self._n_results = 0
         self._holds_files = False
         self._paused: set[str] = set()
         self._listener: Listener
@@ -212,6 +213,10 @@ class Inference:
             if taken is None:
                 raise ValueError("the run was closed")
             (opened, part), frame = self._open[taken[0]], taken[1]
+            self._n_results += 1
+            opened.stall.reset(has_result=True)
+            if opened.job.is_stalled:
+                _tell_stall(opened.job, False)
             if self._has_snapshots and _is_picture(frame):
                 opened.job.snapshot = frame.data
             elif not opened.settings.zones or FRAME_LINE.match(frame.data):
@@ -240,12 +245,8 @@ class Inference:
     def _look_for_stalls(self) -> None:
         for opened in [*self._jobs]:
             job, stall = opened.job, opened.stall
-            count = functools.partial(self._count_unprocessed, job)
-            if stall.update(job.frames, job.was_stopped, count):
-                job.is_stalled = stall.is_stalled
-                if job.on_state:
-                    state = "stalled" if job.is_stalled else "streaming"
-                    job.on_state(job, state, f"'{job.input.name}' {_STALLED}", None)
+            if stall.update(self._n_results, len(self._jobs), job.was_stopped):
+                _tell_stall(job, True)
             if stall.cannot_end:
                 job.error = f"'{job.input.name}' {_ABANDONED}"
                 self._drop(opened)
@@ -291,7 +292,10 @@ class Inference:
         selection = {**settings.source, "every": settings.models[0].get("every", self._every)}
         splitter = Splitter(job, selection, self._listener.take, splits, tracker)
         lateness = Lateness() if settings.varies_lateness else None
-        opened = _OpenJob(job, settings, stream_settings, splitter, scheduler, position, lateness)
+        stall = Stall(functools.partial(self._count_unprocessed, job))
+        opened = _OpenJob(
+            job, settings, stream_settings, splitter, scheduler, position, lateness, stall
+        )
         self._jobs.append(opened)
         self._open_parts(opened)
 
@@ -351,6 +355,13 @@ class Inference:
             job.is_stalled = False
             if job.is_live and job.on_state:
                 job.on_state(job, message["state"], message["reason"], message["time-ns"])
+
+
+def _tell_stall(job: Job, is_stalled: bool) -> None:
+    job.is_stalled = is_stalled
+    if job.on_state:
+        state = "stalled" if is_stalled else "streaming"
+        job.on_state(job, state, f"'{job.input.name}' {_STALLED}", None)
 
 
 def _is_picture(frame: Frame) -> bool:

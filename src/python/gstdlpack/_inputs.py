@@ -7,6 +7,7 @@ import collections
 import dataclasses
 import os
 import re
+import urllib.parse
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -57,10 +58,12 @@ class Input:
     def check_address(self) -> None:
         """Raises for a fault that shows without opening it."""
         scheme = self.uri.partition(":")[0].lower()
-        if self.path is not None:
-            if not os.path.exists(self.path):
+        if self.path is not None or scheme == "file":
+            # As for dlpackurisrc, a file's URI may be escaped or not.
+            path = str(self.path or re.sub("(?i)^file:(//(localhost)?)?", "", self.uri))
+            if not (os.path.exists(path) or os.path.exists(urllib.parse.unquote(path))):
                 raise ValueError(f"'{self.name}' is neither a file nor a URI. Check its spelling.")
-        elif scheme not in ("file", "http", "https") and not _native.has_source_element(scheme):
+        elif scheme not in ("http", "https") and not _native.has_source_element(scheme):
             raise ValueError(f"No plugin opens the URI of '{self.name}'. Check its '{scheme}://'.")
 
 
