@@ -15,8 +15,8 @@ from unittest import mock
 
 import pytest
 
-from gstdlpack import Message, Streams, _lateness
-from gstdlpack._inputs import Input
+from gstdlpack import Message, SourceError, Streams, Video, _lateness
+from gstdlpack._inputs import Input, is_uri
 from gstdlpack._metrics import Metrics
 from gstdlpack._parts import Job
 from support import archive, cameras, media, service
@@ -121,6 +121,30 @@ def test_a_mistyped_address_is_down_at_the_start_and_refused_at_a_reload(start, 
     pasted = {"uri": f" {camera['uri']}\N{NO-BREAK SPACE}"}
     assert "2 untouched" in running.reload(options, {"kept": camera, "edited": pasted, **new})
     assert running.states("edited") == ["up"]
+
+
+@pytest.mark.parametrize(
+    ("name", "address", "opens"),
+    [
+        ("a b.mp4", "file://{}/a%20b.mp4", True),
+        ("a b.mp4", "file:{}/a b.mp4", True),
+        ("a b.mp4", "{}/a%20b.mp4", False),
+        ("a%20b.mp4", "file://{}/a%20b.mp4", True),
+        ("a.mp4", "file://localhost{}/a.mp4", True),
+        ("a.mp4", "FILE://machine{}/a.mp4", True),
+        ("a.mp4", "file://{}/b.mp4", False),
+        ("caf\udce9.mp4", "file://{}/caf%E9.mp4", True),
+    ],
+    ids=ascii,
+)
+def test_a_reload_accepts_the_files_that_the_source_opens(name, address, opens):
+    shutil.copy(cameras.camera_clip("64x48", rate=10, key_interval=2), name)
+    address = address.format(Path.cwd())
+    source = Input(address, address, None if is_uri(address) else Path(address))
+    with contextlib.nullcontext() if opens else pytest.raises(SourceError, match="no such file"):
+        assert len(Video(address, device="cpu"))
+    with contextlib.nullcontext() if opens else pytest.raises(ValueError, match="neither a file"):
+        source.check_address()
 
 
 def test_a_camera_that_is_stopped_just_after_its_restart_has_not_failed(start, servers, port):

@@ -59,12 +59,17 @@ class Input:
         """Raises for a fault that shows without opening it."""
         scheme = self.uri.partition(":")[0].lower()
         if self.path is not None or scheme == "file":
-            # As for dlpackurisrc, a file's URI may be escaped or not.
-            path = str(self.path or re.sub("(?i)^file:(//(localhost)?)?", "", self.uri))
-            if not (os.path.exists(path) or os.path.exists(urllib.parse.unquote(path))):
+            paths = _list_paths(self.uri) if self.path is None else [os.fsencode(self.path)]
+            if not any(map(os.path.exists, paths)):
                 raise ValueError(f"'{self.name}' is neither a file nor a URI. Check its spelling.")
         elif scheme not in ("http", "https") and not _native.has_source_element(scheme):
             raise ValueError(f"No plugin opens the URI of '{self.name}'. Check its '{scheme}://'.")
+
+
+def _list_paths(uri: str) -> list[bytes]:
+    """What dlpackurisrc tries for a file's URI: its path without escapes, and its text as it is."""
+    rest = os.fsencode(uri.partition(":")[2])
+    return [urllib.parse.unquote_to_bytes(re.sub(b"^//[^/]*", b"", rest)), rest.removeprefix(b"//")]
 
 
 def is_uri(text: str) -> bool:
