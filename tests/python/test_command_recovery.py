@@ -24,6 +24,8 @@ _stall._LONGEST_SILENCE = float(os.environ.get("SILENCE", 30))
 def run(images):
     while os.path.exists("hang"):
         time.sleep(0.02)
+    if os.path.exists("slow"):
+        time.sleep(0.3)
     if os.path.exists("fail"):
         os.remove("fail")
         raise RuntimeError("out of luck")
@@ -97,13 +99,31 @@ def test_what_counts_as_a_stall(monkeypatch, unprocessed, results, pause, is_sta
 
 
 @pytest.mark.parametrize(
-    ("results", "has_result", "is_given_up"),
-    [(NONE, True, True), (SLOW, True, False), (NONE, False, False)],
-    ids=["hung model", "slow model", "first call"],
+    ("results", "has_result", "seconds", "is_given_up"),
+    [
+        pytest.param(NONE, True, 100, True, id="hung model"),
+        pytest.param(FAST, True, 100, True, id="hung instance"),
+        pytest.param(SLOW, True, 200, False, id="slow model"),
+        pytest.param(NONE, False, 100, False, id="slow first call"),
+        pytest.param(NONE, False, 160, True, id="hung first call"),
+    ],
 )
-def test_what_is_given_up_100_s_after_a_stop(monkeypatch, results, has_result, is_given_up):
-    stall = watch(monkeypatch, range(100), results, has_result=has_result, is_ending=True)
+def test_what_is_given_up_after_a_stop(monkeypatch, results, has_result, seconds, is_given_up):
+    stall = watch(monkeypatch, range(seconds), results, has_result=has_result, is_ending=True)
     assert stall.cannot_end == is_given_up
+
+
+def test_cameras_that_take_turns_at_a_slow_model_stay_up(start, servers, monkeypatch):
+    monkeypatch.setenv("SILENCE", "2")
+    sources = {f"camera{number}": {"uri": servers[0].uri("live")} for number in range(12)}
+    service.write_config("c.toml", {}, sources)
+    running = Running(start, "--config=c.toml")
+    running.wait_for(lambda: all(map(running.frames, sources)), "the start")
+    Path("slow").touch()
+    n_lines = len(service.read_lines("lines"))
+    running.wait_for(lambda: len(service.read_lines("lines")) > n_lines + 30, "two turns")
+    Path("slow").unlink()
+    assert [running.states(name) for name in sources] == [["up"]] * len(sources)
 
 
 def test_a_camera_starts_again_after_its_model_has_failed(start, servers):
