@@ -18,6 +18,7 @@
 #define LARGEST_TS_PACKET G_GINT64_CONSTANT (204)
 #define TS_PACKET 188
 #define M2TS_PACKET 192
+#define PAT_PID 0
 #define PES_HEADER_WITH_PTS 14
 #define PTS_PERIOD (G_GINT64_CONSTANT (1) << 33)
 #define MOST_SEARCHED_FOR_PES (8 << 20)
@@ -38,35 +39,77 @@
 /* No frame is held back this long for one that is stored later. */
 #define LONGEST_DELAY_SECONDS 600
 
-/* The counter also breaks between recordings that were joined. Their timestamps go straight on or
- * jump far, or else the second begins as a muxer does: with a key frame, counting from 0. */
-static gboolean
-is_join (const GdlLossDetector *loss, const AVStream *track, const AVPacket *packet, gint counter)
+/* Gives as many as there are, and leaves the input where the demuxer has it. */
+static gsize
+read_again (GdlAvDemuxer *demuxer, gint64 position, guint8 *data, gsize size)
 {
+  gsize n_read = 0;
+  gssize count = gdl_input_seek (demuxer->input, position, NULL);
+
+  while (count > 0 && n_read < size) {
+    count = gdl_input_read (demuxer->input, data + n_read, size - n_read, NULL);
+    n_read += MAX (count, 0);
+  }
+  gdl_input_seek (demuxer->input, demuxer->position, &demuxer->failure);
+  return n_read;
+}
+
+/* For a recording with a multiple of 16 PATs, after which the next one's shows no break. */
+static gboolean
+find_first_pat (const GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPacket *packet)
+{
+  const gint64 start = MAX (loss->last_start, packet->pos - BLOCK_SIZE);
+  g_autofree guint8 *data = NULL;
+  const guint8 *end;
+
+  if (start < 0 || start >= packet->pos || demuxer->failure || !demuxer->input->can_seek)
+    return FALSE;
+  data = g_malloc (BLOCK_SIZE);
+  end = data + read_again (demuxer, start, data, (gsize)(packet->pos - start));
+  for (const guint8 *at = data; (at = memmem (at, end - at, "\x47\x40\0", 3)) && at + 3 < end; at++)
+    if ((at[3] & 0x1f) == 0x10)
+      return TRUE;
+  return FALSE;
+}
+
+/* The counter also breaks between recordings that were joined. Their timestamps go straight on or
+ * jump far, or else the second begins as a muxer does: with a PAT and a key frame, each counting
+ * from 0. The key frame alone would have a 0 after one loss in 16. */
+static gboolean
+is_join (const GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPacket *packet, gint counter,
+         gboolean pat_restarts)
+{
+  const AVStream *track = demuxer->format->streams[packet->stream_index];
   const gint64 step = av_sat_sub64 (packet->dts, loss->last_dts);
 
-  return (counter == 0 && (packet->flags & AV_PKT_FLAG_KEY)) || packet->duration <= 0 ||
-         step <= packet->duration * 3 / 2 ||
-         (gdouble)step * av_q2d (track->time_base) > LONGEST_GAP_SECONDS;
+  if (packet->duration <= 0 || step <= packet->duration * 3 / 2 ||
+      (gdouble)step * av_q2d (track->time_base) > LONGEST_GAP_SECONDS)
+    return TRUE;
+  return counter == 0 && (packet->flags & AV_PKT_FLAG_KEY) &&
+         (pat_restarts || find_first_pat (loss, demuxer, packet));
 }
 
 static gboolean
 follows_lost_ts_packets (const GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPacket *packet)
 {
-  const AVStream *track = demuxer->format->streams[packet->stream_index];
-  gboolean is_lost = FALSE;
+  const gint pid = demuxer->format->streams[packet->stream_index]->id;
+  gboolean is_lost = FALSE, pat_restarts = FALSE;
+  gint counter = -1; /* where it breaks at the very start of @packet */
 
   for (guint i = demuxer->discontinuities->len; i-- > 0;) {
     const GdlDiscontinuity *at = &g_array_index (demuxer->discontinuities, GdlDiscontinuity, i);
 
     if (at->end > packet->pos + LARGEST_TS_PACKET)
       continue;
-    is_lost |= at->pid == track->id &&
-               (at->end <= packet->pos || !is_join (loss, track, packet, at->counter));
+    if (at->pid == pid && at->end > packet->pos)
+      counter = at->counter;
+    is_lost |= at->pid == pid && at->end <= packet->pos;
+    pat_restarts |= at->pid == PAT_PID && at->counter == 0;
     g_array_remove_index_fast (demuxer->discontinuities, i);
   }
   /* Nothing is lost among the remains of a cut. */
-  return is_lost && loss->has_begun;
+  return loss->has_begun &&
+         (is_lost || (counter >= 0 && !is_join (loss, demuxer, packet, counter, pat_restarts)));
 }
 
 static gint64
@@ -92,21 +135,6 @@ begins_another_frame (const GdlLossDetector *loss, const guint8 *packet, gint pi
     return TRUE;
   return (pes[7] & 0x80) && (gint64)(((guint64)read_pts (pes + 9) - loss->last_pts) % PTS_PERIOD) >=
                                 loss->last_duration;
-}
-
-/* Gives as many as there are, and leaves the input where the demuxer has it. */
-static gsize
-read_again (GdlAvDemuxer *demuxer, gint64 position, guint8 *data, gsize size)
-{
-  gsize n_read = 0;
-  gssize count = gdl_input_seek (demuxer->input, position, NULL);
-
-  while (count > 0 && n_read < size) {
-    count = gdl_input_read (demuxer->input, data + n_read, size - n_read, NULL);
-    n_read += MAX (count, 0);
-  }
-  gdl_input_seek (demuxer->input, demuxer->position, &demuxer->failure);
-  return n_read;
 }
 
 static gint64

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::gstdlpack.PipelineWarning")
 
 YUV = ["-pix_fmt", "yuv420p"]
 KEYS = 10
+PAT_PID, VIDEO_PID = 0, 0x100
 PLACE = r"(after|at) \d+\.\d\d s, "
 
 
@@ -114,26 +115,57 @@ def test_a_lost_packet_of_a_transport_stream_is_reported_also_near_a_key_frame(t
     assert float(re.search(r"after (\S+) s", error)[1]) == pytest.approx(frame / 25, abs=0.1)
 
 
+def recounted(packets, pid, index, counter):
+    """With the counters of `pid` shifted, so that the one at `index` among them is `counter`."""
+    own = [n for n, each in enumerate(packets) if int.from_bytes(each[1:3], "big") & 0x1FFF == pid]
+    shift, changed = counter - packets[own[index]][3], [bytearray(each) for each in packets]
+    for n in own:
+        changed[n][3] = packets[n][3] & 0xF0 | (packets[n][3] + shift) & 0x0F
+    return changed
+
+
+def read_packets(packets, path, is_pipe):
+    if not is_pipe:
+        path.write_bytes(b"".join(packets))
+        return Read(path, "cpu")
+    os.mkfifo(path)
+    writer = threading.Thread(target=path.write_bytes, args=[b"".join(packets)])
+    writer.start()
+    read = Read(path, "cpu")
+    writer.join()
+    return read
+
+
+@pytest.mark.parametrize("is_pipe", [False, True])
+@pytest.mark.parametrize("next_counter", [0, 7])
 @pytest.mark.parametrize("frame", [15, 19, 20])
-def test_a_lost_frame_of_a_transport_stream_is_reported(tmp_path, frame):
+def test_a_lost_frame_of_a_transport_stream_is_reported(tmp_path, frame, next_counter, is_pipe):
     stated_lengths = ["-i", sound_file("ts"), "-c", "copy", "-omit_video_pes_length", 0]
     packets, starts = transport_packets(ffmpeg("file.ts", *stated_lengths))
+    n_before = sum(each[1:3] in (b"\x41\x00", b"\x01\x00") for each in packets[: starts[frame + 1]])
+    packets = recounted(packets, VIDEO_PID, n_before, next_counter)
     kept = packets[: starts[frame]] + packets[starts[frame + 1] :]
-    (tmp_path / "lost.ts").write_bytes(b"".join(kept))
-    video = gstdlpack.Video(tmp_path / "lost.ts", device="cpu")
+    read = read_packets(kept, tmp_path / "lost.ts", is_pipe)
 
-    assert len(video) == 59
-    assert f"after {(frame - 1) / 25:.2f} s, part of it is missing" in (video.error or "")
+    expected = f"after {(frame - 1) / 25:.2f} s, part of it is missing"
+    assert "part of it is missing" in (read.error or "")
+    if not is_pipe:
+        video = gstdlpack.Video(tmp_path / "lost.ts", device="cpu")
+        assert len(video) == 59 and expected in (video.error or "")
 
 
+# After a PAT with the counter 15, the next recording's PAT shows no break.
+@pytest.mark.parametrize(("last_pat", "is_pipe"), [(7, False), (7, True), (15, False)])
 @pytest.mark.parametrize("pause", [0, 3, 100])
-def test_transport_streams_that_were_joined_are_whole(tmp_path, pause):
-    parts = [
-        ffmpeg("file.ts", "-i", sound_file("ts"), "-c", "copy", "-output_ts_offset", start)
+def test_transport_streams_that_were_joined_are_whole(tmp_path, pause, last_pat, is_pipe):
+    (first, _), (second, _) = (
+        transport_packets(
+            ffmpeg("file.ts", "-i", sound_file("ts"), "-c", "copy", "-output_ts_offset", start)
+        )
         for start in (0, 2.4 + pause)
-    ]
-    (tmp_path / "joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
-    read = Read(tmp_path / "joined.ts", "cpu")
+    )
+    first = recounted(recounted(first, VIDEO_PID, -1, 7), PAT_PID, -1, last_pat)
+    read = read_packets(first + second, tmp_path / "joined.ts", is_pipe)
 
     assert (len(read.frames), read.error) == (120, None)
 
