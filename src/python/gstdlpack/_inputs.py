@@ -69,7 +69,8 @@ class Input:
 def _list_paths(uri: str) -> list[bytes]:
     """What dlpackurisrc tries for a file's URI: its path without escapes, and its text as it is."""
     rest = os.fsencode(uri.partition(":")[2])
-    return [urllib.parse.unquote_to_bytes(re.sub(b"^//[^/]*", b"", rest)), rest.removeprefix(b"//")]
+    path = re.sub(b"^//[^/]*|[?#].*", b"", rest)
+    return [urllib.parse.unquote_to_bytes(path), rest.removeprefix(b"//")]
 
 
 def is_uri(text: str) -> bool:
