@@ -21,7 +21,7 @@
 #define PAT_PID 0
 #define PES_HEADER_WITH_PTS 14
 #define PTS_PERIOD (G_GINT64_CONSTANT (1) << 33)
-#define MOST_SEARCHED_FOR_PES (8 << 20)
+#define MOST_SEARCHED_IN_TS (8 << 20)
 #define AVI_CHUNK_HEADER 8
 #define AVI_INDEX_ENTRY 16
 #define LARGEST_PLACEHOLDER 8
@@ -54,22 +54,44 @@ read_again (GdlAvDemuxer *demuxer, gint64 position, guint8 *data, gsize size)
   return n_read;
 }
 
-/* For a recording with a multiple of 16 PATs, after which the next one's shows no break. */
-static gboolean
-find_first_pat (const GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPacket *packet)
+static gint64
+get_ts_packet_size (const GdlAvDemuxer *demuxer)
 {
-  const gint64 start = MAX (loss->last_start, packet->pos - BLOCK_SIZE);
-  g_autofree guint8 *data = NULL;
-  const guint8 *end;
+  gint64 size = 0;
 
-  if (start < 0 || start >= packet->pos || demuxer->failure || !demuxer->input->can_seek)
+  av_opt_get_int (demuxer->format->priv_data, "ts_packetsize", 0, &size);
+  return size;
+}
+
+typedef gboolean (*TsPacketTest) (const GdlLossDetector *loss, const guint8 *packet, gint pid);
+
+/* Among those between the start of the track's last frame and @packet. A pipe has none left. */
+static gboolean
+find_ts_packet (const GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPacket *packet,
+                TsPacketTest test)
+{
+  const gint64 unit = get_ts_packet_size (demuxer), distance = packet->pos - loss->last_start;
+  g_autofree guint8 *data = NULL;
+  gsize size = (gsize)MIN (distance, MOST_SEARCHED_IN_TS);
+
+  if (unit < TS_PACKET || loss->last_start < 0 || distance <= unit || demuxer->failure ||
+      !demuxer->input->can_seek)
     return FALSE;
-  data = g_malloc (BLOCK_SIZE);
-  end = data + read_again (demuxer, start, data, (gsize)(packet->pos - start));
-  for (const guint8 *at = data; (at = memmem (at, end - at, "\x47\x40\0", 3)) && at + 3 < end; at++)
-    if ((at[3] & 0x1f) == 0x10)
+  data = g_malloc (size);
+  size = read_again (demuxer, loss->last_start, data, size);
+  /* A position is that of the end of a packet less the unit, which may have bytes of its own. */
+  for (gsize at = unit + (unit == M2TS_PACKET ? unit - TS_PACKET : 0); at + TS_PACKET <= size;
+       at += unit)
+    if (test (loss, data + at, demuxer->format->streams[packet->stream_index]->id))
       return TRUE;
   return FALSE;
+}
+
+static gboolean
+is_first_pat (const GdlLossDetector *loss, const guint8 *packet, gint pid)
+{
+  return packet[0] == 0x47 && AV_RB16 (packet + 1) == (0x4000 | PAT_PID) &&
+         (packet[3] & 0x1f) == 0x10;
 }
 
 /* The counter also breaks between recordings that were joined. Their timestamps go straight on or
@@ -85,8 +107,9 @@ is_join (const GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPacket *pac
   if (packet->duration <= 0 || step <= packet->duration * 3 / 2 ||
       (gdouble)step * av_q2d (track->time_base) > LONGEST_GAP_SECONDS)
     return TRUE;
+  /* After a recording with a multiple of 16 PATs, the next one's shows no break. */
   return counter == 0 && (packet->flags & AV_PKT_FLAG_KEY) &&
-         (pat_restarts || find_first_pat (loss, demuxer, packet));
+         (pat_restarts || find_ts_packet (loss, demuxer, packet, is_first_pat));
 }
 
 static gboolean
@@ -137,39 +160,11 @@ begins_another_frame (const GdlLossDetector *loss, const guint8 *packet, gint pi
                                 loss->last_duration;
 }
 
-static gint64
-get_ts_packet_size (const GdlAvDemuxer *demuxer)
-{
-  gint64 size = 0;
-
-  av_opt_get_int (demuxer->format->priv_data, "ts_packetsize", 0, &size);
-  return size;
-}
-
 /* Upstream fault: the demuxer drops a PES packet whose header is overwritten, and joins a frame
  * that has lost its start code to its neighbour, without a word. The header of the transport packet
- * still says that something begins there. Seen in FFmpeg 8.1.
+ * still says that something begins there, though only a gap in the timestamps hints at it. Seen in
+ * FFmpeg 8.1.
  * https://github.com/FFmpeg/FFmpeg/blob/master/libavformat/mpegts.c */
-static gboolean
-find_lost_pes_packet (const GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPacket *packet)
-{
-  const gint64 unit = get_ts_packet_size (demuxer), distance = packet->pos - loss->last_start;
-  g_autofree guint8 *data = NULL;
-  gsize size = (gsize)MIN (distance, MOST_SEARCHED_FOR_PES);
-
-  if (unit < TS_PACKET || distance <= unit || demuxer->failure || !demuxer->input->can_seek)
-    return FALSE;
-  data = g_malloc (size);
-  size = read_again (demuxer, loss->last_start, data, size);
-  /* A position is that of the end of a packet less the unit, which may have bytes of its own. */
-  for (gsize at = unit + (unit == M2TS_PACKET ? unit - TS_PACKET : 0); at + TS_PACKET <= size;
-       at += unit)
-    if (begins_another_frame (loss, data + at, demuxer->format->streams[packet->stream_index]->id))
-      return TRUE;
-  return FALSE;
-}
-
-/* With no break in the counter, only a gap in the timestamps hints at it. */
 static gboolean
 follows_lost_pes_packet (GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPacket *packet)
 {
@@ -179,7 +174,7 @@ follows_lost_pes_packet (GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVP
       loss->n_searches == MOST_SEARCHES || !gdl_av_demuxer_is (demuxer, "mpegts"))
     return FALSE;
   loss->n_searches++;
-  return find_lost_pes_packet (loss, demuxer, packet);
+  return find_ts_packet (loss, demuxer, packet, begins_another_frame);
 }
 
 /* Upstream fault: the demuxer passes over whatever is no chunk, and its timestamps count the chunks

@@ -170,6 +170,18 @@ def test_transport_streams_that_were_joined_are_whole(tmp_path, pause, last_pat,
     assert (len(read.frames), read.error) == (120, None)
 
 
+def test_a_joined_recording_may_begin_with_much_else_than_video(tmp_path):
+    late = ["-i", sound_file("ts"), "-c", "copy", "-output_ts_offset", 5.4]
+    first, _ = transport_packets(sound_file("ts"))
+    second, starts = transport_packets(ffmpeg("file.ts", *late))
+    first = recounted(recounted(first, VIDEO_PID, -1, 7), PAT_PID, -1, 15)
+    null_packets = [b"\x47\x1f\xff\x10".ljust(188, b"\xff")] * 1000
+    packets = first + second[: starts[0]] + null_packets + second[starts[0] :]
+    read = read_packets(packets, tmp_path / "joined.ts", is_pipe=False)
+
+    assert (len(read.frames), read.error) == (120, None)
+
+
 def test_an_avi_that_repeats_frames_with_empty_chunks_is_whole():
     uneven = ["-vf", "setpts=N+floor(N/7)*9", "-fps_mode", "passthrough"]
     path = ffmpeg("file.avi", *pattern(frames=30), *TONE, *uneven, *H264, *YUV, "-bf", 0)
