@@ -16,7 +16,7 @@ import gstdlpack
 from support import cameras
 from support.frames import SIZE, Read, by_ffmpeg
 from support.launch import launch
-from support.media import cached, ffmpeg
+from support.media import cached, ffmpeg, named_pipe
 from support.videos import H264, HEVC, TONE, VP9, WITH_DURATIONS, pattern
 
 pytestmark = pytest.mark.filterwarnings("ignore::gstdlpack.PipelineWarning")
@@ -128,12 +128,8 @@ def read_packets(packets, path, is_pipe):
     if not is_pipe:
         path.write_bytes(b"".join(packets))
         return Read(path, "cpu")
-    os.mkfifo(path)
-    writer = threading.Thread(target=path.write_bytes, args=[b"".join(packets)])
-    writer.start()
-    read = Read(path, "cpu")
-    writer.join()
-    return read
+    with named_pipe(path, b"".join(packets)):
+        return Read(path, "cpu")
 
 
 @pytest.mark.parametrize("is_pipe", [False, True])

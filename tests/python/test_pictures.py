@@ -2,11 +2,9 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
 import io
-import os
 import shutil
 import struct
 import subprocess
-import threading
 import warnings
 import zlib
 
@@ -16,7 +14,7 @@ from PIL import Image, ImageOps
 
 import gstdlpack
 from support import heif
-from support.media import cached, ffmpeg
+from support.media import cached, ffmpeg, named_pipe
 
 pytestmark = pytest.mark.filterwarnings("ignore::gstdlpack.PipelineWarning")
 
@@ -241,12 +239,9 @@ def test_a_phones_heic_is_its_whole_primary_picture(check, name):
 
 @pytest.mark.parametrize("name", ["JPEG", "PNG", "WebP", "TIFF", "AVIF", "GIF"])
 def test_a_picture_from_a_pipe(tmp_path, name):
-    content, path = make(name), tmp_path / "pipe"
-    os.mkfifo(path)
-    writer = threading.Thread(target=path.write_bytes, args=[content])
-    writer.start()
-    (image,) = through_open(path, "cpu")
-    writer.join()
+    content = make(name)
+    with named_pipe(tmp_path / "pipe", content) as path:
+        (image,) = through_open(path, "cpu")
 
     assert_close(image, as_pillow_shows(content))
 

@@ -1,12 +1,14 @@
 # Generated test files, made once and kept, so that a machine without FFmpeg can be given them.
 # SPDX-License-Identifier: LGPL-2.1-or-later
 
+import contextlib
 import fcntl
 import hashlib
 import os
 import shutil
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -59,6 +61,16 @@ def ffmpeg(name, *args):
     key = hashlib.sha256(b"\0".join(map(_portable, args))).hexdigest()[:12]
     wanted = Path(name)
     return cached(wanted.with_stem(f"{wanted.stem}-{key}"), make)
+
+
+@contextlib.contextmanager
+def named_pipe(path, content):
+    """Makes `path` a pipe that gives `content`. The block must read it to its end."""
+    os.mkfifo(path)
+    writer = threading.Thread(target=path.write_bytes, args=[content])
+    writer.start()
+    yield path
+    writer.join()
 
 
 def _portable(arg):
