@@ -25,7 +25,12 @@ typedef struct {
   gint64 position;
   gint64 n_zeros;      /* those of the next that came after the last packet */
   gint64 n_last_zeros; /* at the end of what was read */
-  GError *failure; /* the first of the input's; libavformat takes some for the end of the file */
+  /* The latest places at which a transport stream has a PAT whose continuity counter is 0. There
+   * is room for all that libavformat reads ahead. */
+  gint64 first_pats[64];
+  guint n_first_pats; /* in all */
+  guint n_matched;    /* the bytes of such a PAT's header with which the last read ended */
+  GError *failure;    /* the first of the input's; libavformat takes some for the end of the file */
 
   /* For a playlist. */
   gchar *folder;           /* with its last slash; NULL on a server */

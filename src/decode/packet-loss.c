@@ -18,7 +18,7 @@
 #define LARGEST_TS_PACKET G_GINT64_CONSTANT (204)
 #define TS_PACKET 188
 #define M2TS_PACKET 192
-#define PAT_PID 0
+#define LAST_COUNTER 15
 #define PES_HEADER_WITH_PTS 14
 #define PTS_PERIOD (G_GINT64_CONSTANT (1) << 33)
 #define MOST_SEARCHED_IN_TS (8 << 20)
@@ -63,76 +63,51 @@ get_ts_packet_size (const GdlAvDemuxer *demuxer)
   return size;
 }
 
-typedef gboolean (*TsPacketTest) (const GdlLossDetector *loss, const guint8 *packet, gint pid);
-
-/* Among those between the start of the track's last frame and @packet. A pipe has none left. */
+/* Whether a recording may have begun between the track's last frame and @position. */
 static gboolean
-find_ts_packet (const GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPacket *packet,
-                TsPacketTest test)
+follows_first_pat (const GdlLossDetector *loss, const GdlAvDemuxer *demuxer, gint64 position)
 {
-  const gint64 unit = get_ts_packet_size (demuxer), distance = packet->pos - loss->last_start;
-  g_autofree guint8 *data = NULL;
-  gsize size = (gsize)MIN (distance, MOST_SEARCHED_IN_TS);
-
-  if (unit < TS_PACKET || loss->last_start < 0 || distance <= unit || demuxer->failure ||
-      !demuxer->input->can_seek)
-    return FALSE;
-  data = g_malloc (size);
-  size = read_again (demuxer, loss->last_start, data, size);
-  /* A position is that of the end of a packet less the unit, which may have bytes of its own. */
-  for (gsize at = unit + (unit == M2TS_PACKET ? unit - TS_PACKET : 0); at + TS_PACKET <= size;
-       at += unit)
-    if (test (loss, data + at, demuxer->format->streams[packet->stream_index]->id))
+  for (guint i = 0; i < MIN (demuxer->n_first_pats, G_N_ELEMENTS (demuxer->first_pats)); i++)
+    if (demuxer->first_pats[i] > loss->last_start && demuxer->first_pats[i] < position)
       return TRUE;
   return FALSE;
 }
 
-static gboolean
-is_first_pat (const GdlLossDetector *loss, const guint8 *packet, gint pid)
-{
-  return packet[0] == 0x47 && AV_RB16 (packet + 1) == (0x4000 | PAT_PID) &&
-         (packet[3] & 0x1f) == 0x10;
-}
-
 /* The counter also breaks between recordings that were joined. Their timestamps go straight on or
  * jump far, or else the second begins as a muxer does: with a PAT and a key frame, each counting
- * from 0. The key frame alone would have a 0 after one loss in 16. */
+ * from 0. The key frame alone would have a 0 after one loss in 16. A packet that has only the clock
+ * may come before the key frame, and has the counter before 0. */
 static gboolean
-is_join (const GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPacket *packet, gint counter,
-         gboolean pat_restarts)
+is_join (const GdlLossDetector *loss, const GdlAvDemuxer *demuxer, const AVPacket *packet,
+         const GdlDiscontinuity *at)
 {
   const AVStream *track = demuxer->format->streams[packet->stream_index];
   const gint64 step = av_sat_sub64 (packet->dts, loss->last_dts);
+  const gboolean begins_frame = at->end > packet->pos;
 
-  if (packet->duration <= 0 || step <= packet->duration * 3 / 2 ||
-      (gdouble)step * av_q2d (track->time_base) > LONGEST_GAP_SECONDS)
+  if (begins_frame && (packet->duration <= 0 || step <= packet->duration * 3 / 2 ||
+                       (gdouble)step * av_q2d (track->time_base) > LONGEST_GAP_SECONDS))
     return TRUE;
-  /* After a recording with a multiple of 16 PATs, the next one's shows no break. */
-  return counter == 0 && (packet->flags & AV_PKT_FLAG_KEY) &&
-         (pat_restarts || find_ts_packet (loss, demuxer, packet, is_first_pat));
+  return at->counter == (begins_frame ? 0 : LAST_COUNTER) && (packet->flags & AV_PKT_FLAG_KEY) &&
+         follows_first_pat (loss, demuxer, at->end);
 }
 
 static gboolean
 follows_lost_ts_packets (const GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPacket *packet)
 {
   const gint pid = demuxer->format->streams[packet->stream_index]->id;
-  gboolean is_lost = FALSE, pat_restarts = FALSE;
-  gint counter = -1; /* where it breaks at the very start of @packet */
+  gboolean is_lost = FALSE;
 
   for (guint i = demuxer->discontinuities->len; i-- > 0;) {
     const GdlDiscontinuity *at = &g_array_index (demuxer->discontinuities, GdlDiscontinuity, i);
 
     if (at->end > packet->pos + LARGEST_TS_PACKET)
       continue;
-    if (at->pid == pid && at->end > packet->pos)
-      counter = at->counter;
-    is_lost |= at->pid == pid && at->end <= packet->pos;
-    pat_restarts |= at->pid == PAT_PID && at->counter == 0;
+    is_lost |= at->pid == pid && !is_join (loss, demuxer, packet, at);
     g_array_remove_index_fast (demuxer->discontinuities, i);
   }
   /* Nothing is lost among the remains of a cut. */
-  return loss->has_begun &&
-         (is_lost || (counter >= 0 && !is_join (loss, demuxer, packet, counter, pat_restarts)));
+  return loss->has_begun && is_lost;
 }
 
 static gint64
@@ -160,6 +135,27 @@ begins_another_frame (const GdlLossDetector *loss, const guint8 *packet, gint pi
                                 loss->last_duration;
 }
 
+/* Between the start of the track's last frame and @packet. A pipe has none of that left. */
+static gboolean
+has_frame_between (const GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPacket *packet)
+{
+  const gint64 unit = get_ts_packet_size (demuxer), distance = packet->pos - loss->last_start;
+  const gint pid = demuxer->format->streams[packet->stream_index]->id;
+  g_autofree guint8 *data = NULL;
+  gsize size = (gsize)MIN (distance, MOST_SEARCHED_IN_TS);
+
+  if (unit < TS_PACKET || distance <= unit || demuxer->failure || !demuxer->input->can_seek)
+    return FALSE;
+  data = g_malloc (size);
+  size = read_again (demuxer, loss->last_start, data, size);
+  /* A position is that of the end of a packet less the unit, which may have bytes of its own. */
+  for (gsize at = unit + (unit == M2TS_PACKET ? unit - TS_PACKET : 0); at + TS_PACKET <= size;
+       at += unit)
+    if (begins_another_frame (loss, data + at, pid))
+      return TRUE;
+  return FALSE;
+}
+
 /* Upstream fault: the demuxer drops a PES packet whose header is overwritten, and joins a frame
  * that has lost its start code to its neighbour, without a word. The header of the transport packet
  * still says that something begins there, though only a gap in the timestamps hints at it. Seen in
@@ -174,7 +170,7 @@ follows_lost_pes_packet (GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVP
       loss->n_searches == MOST_SEARCHES || !gdl_av_demuxer_is (demuxer, "mpegts"))
     return FALSE;
   loss->n_searches++;
-  return find_ts_packet (loss, demuxer, packet, begins_another_frame);
+  return has_frame_between (loss, demuxer, packet);
 }
 
 /* Upstream fault: the demuxer passes over whatever is no chunk, and its timestamps count the chunks

@@ -151,7 +151,8 @@ def test_a_lost_frame_of_a_transport_stream_is_reported(tmp_path, frame, next_co
 
 
 # After a PAT with the counter 15, the next recording's PAT shows no break.
-@pytest.mark.parametrize(("last_pat", "is_pipe"), [(7, False), (7, True), (15, False)])
+@pytest.mark.parametrize("is_pipe", [False, True])
+@pytest.mark.parametrize("last_pat", [7, 15])
 @pytest.mark.parametrize("pause", [0, 3, 100])
 def test_transport_streams_that_were_joined_are_whole(tmp_path, pause, last_pat, is_pipe):
     (first, _), (second, _) = (
@@ -166,16 +167,50 @@ def test_transport_streams_that_were_joined_are_whole(tmp_path, pause, last_pat,
     assert (len(read.frames), read.error) == (120, None)
 
 
-def test_a_joined_recording_may_begin_with_much_else_than_video(tmp_path):
+@pytest.mark.parametrize("is_pipe", [False, True])
+def test_a_joined_recording_may_begin_with_much_else_than_video(tmp_path, is_pipe):
     late = ["-i", sound_file("ts"), "-c", "copy", "-output_ts_offset", 5.4]
     first, _ = transport_packets(sound_file("ts"))
     second, starts = transport_packets(ffmpeg("file.ts", *late))
     first = recounted(recounted(first, VIDEO_PID, -1, 7), PAT_PID, -1, 15)
     null_packets = [b"\x47\x1f\xff\x10".ljust(188, b"\xff")] * 1000
     packets = first + second[: starts[0]] + null_packets + second[starts[0] :]
-    read = read_packets(packets, tmp_path / "joined.ts", is_pipe=False)
+    read = read_packets(packets, tmp_path / "joined.ts", is_pipe)
 
     assert (len(read.frames), read.error) == (120, None)
+
+
+@pytest.mark.parametrize("is_pipe", [False, True])
+@pytest.mark.parametrize("pause", [0, 3, 100])
+def test_a_joined_recording_may_send_its_clock_before_its_first_frame(tmp_path, pause, is_pipe):
+    """At a constant bit rate, the video's PID has packets with no payload while sound plays."""
+    late_video = ["-itsoffset", 0.3, "-i", sound_file("ts"), "-f", "lavfi", "-i", "sine=d=2.4"]
+    coding = ["-map", "0:v", "-map", "1:a", "-c:v", "copy", "-muxrate", "2M"]
+    (first, _), (second, starts) = (
+        transport_packets(ffmpeg("file.ts", *late_video, *coding, "-output_ts_offset", start))
+        for start in (0, 2.4 + pause)
+    )
+    assert any(each[1:4] == b"\x01\x00\x2f" for each in second[: starts[0]])
+    first = recounted(first, VIDEO_PID, -1, 7)
+    read = read_packets(first + second, tmp_path / "joined.ts", is_pipe)
+
+    assert (len(read.frames), read.error) == (120, None)
+
+
+@pytest.mark.parametrize("n_before", [1, 2, 3])
+def test_a_join_is_found_where_a_read_ends_within_its_pat(n_before):
+    late = ["-i", sound_file("ts"), "-c", "copy", "-output_ts_offset", 5.4]
+    first, _ = transport_packets(sound_file("ts"))
+    second = ffmpeg("file.ts", *late).read_bytes()
+    first = b"".join(recounted(first, VIDEO_PID, -1, 7))
+    edge = len(first) + second.index(b"\x47\x40\x00\x10") + n_before
+
+    class ShortRead(io.BytesIO):
+        def read(self, size):
+            return super().read(min(size, edge - self.tell()) if self.tell() < edge else size)
+
+    reader = gstdlpack.open(ShortRead(first + second), SIZE, device="cpu")
+    assert (sum(len(batch) for batch in reader), reader.failures) == (120, [])
 
 
 def test_an_avi_that_repeats_frames_with_empty_chunks_is_whole():
