@@ -144,6 +144,28 @@ open_with_credentials (const gchar *uri)
   return NULL;
 }
 
+static gboolean
+is_http (const gchar *scheme)
+{
+  return g_strcmp0 (scheme, "http") == 0 || g_strcmp0 (scheme, "https") == 0;
+}
+
+gboolean
+gst_dlpack_check_uri (const gchar *uri, GError **error)
+{
+  g_return_val_if_fail (uri, FALSE);
+
+  g_autofree gchar *path = gdl_location_get_path (uri);
+  const gchar *scheme = g_uri_peek_scheme (uri);
+
+  if (path ? !g_file_test (path, G_FILE_TEST_EXISTS) : !scheme)
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "It is neither a file nor a URI. Check its spelling.");
+  return path || is_http (scheme) || gst_uri_protocol_is_supported (GST_URI_SRC, scheme) ||
+         gdl_fail (error, GST_DLPACK_ERROR_INVALID, "No plugin opens its URI. Check its '%s://'.",
+                   scheme);
+}
+
 GdlInput *
 gdl_location_make_input (const gchar *location, gdouble timeout, GError **error)
 {
@@ -160,7 +182,7 @@ gdl_location_make_input (const gchar *location, gdouble timeout, GError **error)
     return check_file (path, name, error) ? gdl_input_new_for_path (path) : NULL;
 
   const gchar *scheme = g_uri_peek_scheme (location);
-  if (g_strcmp0 (scheme, "http") != 0 && g_strcmp0 (scheme, "https") != 0)
+  if (!is_http (scheme))
     return NULL;
 
   g_autofree gchar *escaped = gdl_location_escape_credentials (location);

@@ -64,6 +64,19 @@ GST_DLPACK_API gboolean gst_dlpack_element_set_property (GstElement *element, co
                                                          const gchar *text, GError **error);
 
 /**
+ * gst_dlpack_check_uri:
+ * @uri: a URI or a path, as for the `uri` of `dlpackurisrc`
+ * @error: return location for an error
+ *
+ * Finds what is wrong with @uri without opening it or asking any server: it names a file that does
+ * not exist, or a protocol for which there is no plugin. The message does not repeat @uri, which
+ * can hold secrets.
+ *
+ * Returns: whether it has neither fault
+ */
+GST_DLPACK_API gboolean gst_dlpack_check_uri (const gchar *uri, GError **error);
+
+/**
  * gst_dlpack_redact_uris:
  * @text: (nullable): a message, such as a stock element's error
  *

@@ -7,7 +7,6 @@ import collections
 import dataclasses
 import os
 import re
-import urllib.parse
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -57,20 +56,10 @@ class Input:
 
     def check_address(self) -> None:
         """Raises for a fault that shows without opening it."""
-        scheme = self.uri.partition(":")[0].lower()
-        if self.path is not None or scheme == "file":
-            paths = _list_paths(self.uri) if self.path is None else [os.fsencode(self.path)]
-            if not any(map(os.path.exists, paths)):
-                raise ValueError(f"'{self.name}' is neither a file nor a URI. Check its spelling.")
-        elif scheme not in ("http", "https") and not _native.has_source_element(scheme):
-            raise ValueError(f"No plugin opens the URI of '{self.name}'. Check its '{scheme}://'.")
-
-
-def _list_paths(uri: str) -> list[bytes]:
-    """What dlpackurisrc tries for a file's URI: its path without escapes, and its text as it is."""
-    rest = os.fsencode(uri.partition(":")[2])
-    path = re.sub(b"^//[^/]*|[?#].*", b"", rest)
-    return [urllib.parse.unquote_to_bytes(path), rest.removeprefix(b"//")]
+        try:
+            _native.check_uri(self.uri)
+        except ValueError as error:
+            raise ValueError(f"Cannot read '{self.name}'. {error}") from None
 
 
 def is_uri(text: str) -> bool:

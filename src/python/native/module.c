@@ -144,15 +144,15 @@ redact_uris (PyObject *module, PyObject *arguments)
 }
 
 static PyObject *
-has_source_element (PyObject *module, PyObject *arguments)
+check_uri (PyObject *module, PyObject *arguments)
 {
-  const gchar *scheme;
-  gboolean is_found;
+  g_autoptr (GError) error = NULL;
+  const gchar *uri;
 
-  if (!PyArg_ParseTuple (arguments, "s", &scheme))
+  if (!PyArg_ParseTuple (arguments, "s", &uri))
     return NULL;
-  GDL_PY_WITHOUT_GIL (is_found = gst_uri_protocol_is_supported (GST_URI_SRC, scheme));
-  return PyBool_FromLong (is_found);
+  GDL_PY_WITHOUT_GIL (gst_dlpack_check_uri (uri, &error));
+  return error ? gdl_py_raise (error) : Py_NewRef (Py_None);
 }
 
 static gboolean
@@ -177,8 +177,8 @@ start_gstreamer (void)
 static PyMethodDef functions[] = {
     {"audit_start", audit_start, METH_NOARGS},
     {"audit_stop", audit_stop, METH_VARARGS},
+    {"check_uri", check_uri, METH_VARARGS},
     {"copy_stats", copy_stats, METH_NOARGS},
-    {"has_source_element", has_source_element, METH_VARARGS},
     {"redact_uris", redact_uris, METH_VARARGS},
     {"to_capsule", gdl_py_to_capsule, METH_VARARGS},
     {"from_capsule", gdl_py_from_capsule, METH_VARARGS},
