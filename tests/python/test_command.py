@@ -94,6 +94,23 @@ def test_properties_of_three_elements_are_options(run):
     assert "%|" in said
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+def test_a_list_names_the_same_files_in_any_encoding(run, encoding):
+    names = ["café.mp4", "caf\udce9.mp4"][: 2 if encoding == "utf-8" else 1]
+    for name in names:
+        put(name, video(5))
+    Path("list").write_bytes("\r\n".join(["# clips", *names]).encode(encoding, "surrogateescape"))
+    status, lines, _ = run("--list=list")
+    assert status == 0 and "café.mp4" in boxes_by_stream(lines)
+    assert len(lines.splitlines()) == 5 * len(names)
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
+def test_a_video_is_refused_as_a_list(run, suffix):
+    status, _, said = run("--list", media.ffmpeg(f"file.{suffix}", "-i", video(5), "-c", "copy"))
+    assert status == 2 and "is not text" in said
+
+
 def test_the_model_is_loaded_once_and_cannot_print_among_the_lines(tmp_path):
     sources = [put(f"{number}.mp4", video(5, 8)) for number in range(4)]
     command = [*COMMAND, "-m", archive.python_model(tmp_path), *SETTINGS, "--device=cpu"]

@@ -66,13 +66,6 @@ def is_uri(text: str) -> bool:
     return bool(_URI.match(text))
 
 
-def to_utf8(content: bytes) -> bytes:
-    """A text file's content, without a byte order mark."""
-    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
-        content = content.decode("utf-16").encode()
-    return content.removeprefix(b"\xef\xbb\xbf")
-
-
 def is_picture(source: Input) -> bool:
     """An animation is a video."""
     if Path(source.name).suffix.lower() not in PICTURE_SUFFIXES:

@@ -6,6 +6,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import dataclasses
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -51,11 +52,13 @@ def _read_list(name: str) -> list[str]:
             f"'{name}' has more than {_MOST_LIST_LINES:,} lines or {_MOST_LIST_MEGABYTES} MB."
             " Give --list a shorter file, with one source a line."
         )
-    content = _inputs.to_utf8(content)
-    if b"\0" in content:
-        raise ValueError(f"'{name}' is not text. Give --list a file with one source a line.")
-    lines = (line.strip() for line in content.splitlines())
-    return [os.fsdecode(line) for line in lines if line and not line.startswith(b"#")]
+    with contextlib.suppress(UnicodeError):
+        # A path need not be valid UTF-8.
+        text = content.decode(json.detect_encoding(content), "surrogateescape")
+        if "\0" not in text:
+            lines = (line.strip() for line in text.encode(errors="surrogateescape").splitlines())
+            return [os.fsdecode(line) for line in lines if line and not line.startswith(b"#")]
+    raise ValueError(f"'{name}' is not text. Give --list a file with one source a line.")
 
 
 def _prepare_blur(models: list[dict[str, object]]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import operator
 import os
 import re
@@ -13,7 +14,6 @@ import urllib.parse
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from . import _inputs
 from ._errors import Error
 
 if sys.version_info >= (3, 11):
@@ -43,7 +43,7 @@ class Document:
         if len(content) > _MOST_MEGABYTES << 20:
             raise ValueError(f"'{path}' is over {_MOST_MEGABYTES} MB. Give --config a TOML file.")
         try:
-            self._text = _inputs.to_utf8(content).decode()
+            self._text = content.decode(json.detect_encoding(content))
             self.tables: dict[str, Any] = tomllib.loads(self._text)
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
