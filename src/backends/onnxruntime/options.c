@@ -87,17 +87,16 @@ gdl_ort_options_parse (GdlOrtOptions *options, const GdlBackendHost *host,
       .graphs = TRUE,
       .provider = g_hash_table_new (g_str_hash, g_str_equal),
   };
-  if (given)
-    g_hash_table_iter_init (&iter, given);
-  while (given && g_hash_table_iter_next (&iter, &key, &value)) {
+  g_hash_table_iter_init (&iter, given);
+  while (g_hash_table_iter_next (&iter, &key, &value)) {
     const gchar *problem = parse_option (options, key, value);
 
     if (problem)
       return GDL_BACKEND_FAIL (host, error, invalid, "Cannot use `%s=%s` in backend-options: %s.",
                                (const gchar *)key, (const gchar *)value, problem);
   }
-  options->states_tf32 = given && g_hash_table_contains (given, "tf32");
-  options->states_fuse = given && g_hash_table_contains (given, "fuse");
+  options->states_tf32 = g_hash_table_contains (given, "tf32");
+  options->states_fuse = g_hash_table_contains (given, "fuse");
   if (host->preparation && (host->preparation->changes & (GDL_CHANGE_FUSE | GDL_CHANGE_PEAKS)))
     options->fuse = (host->preparation->changes & GDL_CHANGE_FUSE) != 0;
   options->fuse &= is_cuda && summary->has_convolutions && !options->tensorrt;

@@ -19,7 +19,7 @@ typedef struct {
   GHashTable *provider;
 } GdlOrtOptions;
 
-/* Reads @given (nullable), with defaults that suit the model and the host's preparation. Unref
+/* Reads @given, with defaults that suit the model and the host's preparation. Unref
  * options->provider afterwards, on failure too. */
 gboolean gdl_ort_options_parse (GdlOrtOptions *options, const GdlBackendHost *host,
                                 const GdlOrtSummary *summary, GHashTable *given, GError **error);

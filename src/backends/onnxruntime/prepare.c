@@ -127,8 +127,7 @@ gdl_ort_source_open_entry (GdlOrtSource *source, const GdlBackendHost *host,
   g_string_append (key, "\nlarge");
   for (guint i = 0; i < preparation->n_large_steps; i++)
     g_string_append_printf (key, " %u", preparation->large_steps[i]);
-  if (options)
-    append_options (key, options);
+  append_options (key, options);
   return gdl_ort_cache_open (key->str);
 }
 

@@ -293,8 +293,7 @@ read_options (const GdlBackendHost *host, GHashTable *options, gboolean is_folde
               GError **error)
 {
   const guint count =
-      options ? g_hash_table_size (options) - g_hash_table_contains (options, GDL_OPTION_PROMPTS)
-              : 0;
+      g_hash_table_size (options) - g_hash_table_contains (options, GDL_OPTION_PROMPTS);
   const gchar *text = is_folder && count == 1 ? g_hash_table_lookup (options, "graphs") : NULL;
 
   *graphs = TRUE;
@@ -374,7 +373,7 @@ open_model (const GdlBackendHost *host, const gchar *path, GHashTable *options, 
   Model *model = model_new (host, path, error);
   if (!model)
     return NULL;
-  model->prompts = g_strdup (options ? g_hash_table_lookup (options, GDL_OPTION_PROMPTS) : NULL);
+  model->prompts = g_strdup (g_hash_table_lookup (options, GDL_OPTION_PROMPTS));
   model->wants_graphs = graphs;
   if (is_folder)
     describe_folder (model, host->preparation);

@@ -126,8 +126,6 @@ graphs_option (GHashTable *options)
   gpointer key, value;
   gboolean graphs = TRUE;
 
-  if (!options)
-    return graphs;
   g_hash_table_iter_init (&iter, options);
   while (g_hash_table_iter_next (&iter, &key, &value)) {
     std::string name = static_cast<const char *> (key), text = static_cast<const char *> (value);
