@@ -191,8 +191,6 @@ yield_to_decoder (GdlSettings *settings, gboolean head_was_chosen)
 
   if (!head_was_chosen)
     gdl_settings_unset (settings, "postprocess");
-  if (gdl_settings_get_enum (settings, "attach-tensors") == GDL_CHOICE_AUTO)
-    gdl_settings_unset (settings, "attach-tensors");
   gdl_config_set (config, DOWNSTREAM, "postprocess", "none");
   gdl_config_set (config, DOWNSTREAM, "attach-tensors", "always");
   gdl_settings_fill (settings, config->settings);

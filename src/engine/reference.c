@@ -76,21 +76,19 @@ set_own_instance (GdlReference *reference, GdlInstance *instance)
   return !reference->is_cancelled;
 }
 
-static gboolean
-warm_up (GdlInstance *instance, const GdlTensorInfo *picture, gboolean transient, GError **error)
+static void
+warm_up (GdlInstance *instance, const GdlTensorInfo *picture, gboolean transient)
 {
   const GdlModelInfo *model = instance->info;
   const guint64 turn = gdl_instance_take_turn (instance);
   const gint64 fixed = model->n_inputs > 0 ? gdl_get_fixed_rows (model->inputs) : 0;
   GdlTensorInfo input = *picture;
-  gboolean has_run;
 
   if (fixed > 0)
     input.shape[0] = fixed;
   gdl_instance_wait_for_turn (instance, turn);
-  has_run = gdl_instance_warm_up (instance, &input, model->replays && transient, error);
+  gdl_instance_warm_up (instance, &input, model->replays && transient, NULL);
   gdl_instance_end_turn (instance, turn);
-  return has_run;
 }
 
 static void
@@ -129,7 +127,7 @@ gdl_reference_load (GdlReference *reference, const GdlPreparation *preparation,
   /* A shape that fails here says why when a frame has it. */
   if (gdl_device_is_cuda (reference->instance->device) &&
       !g_atomic_int_get (&reference->is_cancelled))
-    warm_up (reference->instance, picture, transient, NULL);
+    warm_up (reference->instance, picture, transient);
 }
 
 /* A clip has no frame any more, so the first channel of its last picture tells. */

@@ -300,7 +300,6 @@ static gboolean
 read_samples (GdlReaderSource *self, GError **error)
 {
   const guint64 seed = self->fill.seed;
-  g_autoptr (GdlPlan) whole = NULL;
   g_autoptr (GPtrArray) passes = NULL;
   gboolean is_read = TRUE;
 

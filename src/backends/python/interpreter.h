@@ -12,7 +12,6 @@ typedef struct PyObject PyObject;
  * serves every version, and interpreters with no shared library too. */
 /* clang-format off */
 #define GDL_PYTHON_FUNCTIONS(X) \
-  X (int, Py_IsInitialized, (void)) \
   X (wchar_t *, Py_DecodeLocale, (const char *text, size_t *size)) \
   X (void, Py_SetProgramName, (const wchar_t *name)) \
   X (void, Py_InitializeEx, (int install_signal_handlers)) \
