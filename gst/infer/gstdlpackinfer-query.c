@@ -38,7 +38,7 @@ static gboolean
 answer_caps (GstDLPackFilter *filter, GstPad *pad, GstQuery *query)
 {
   GdlDevice *device = gdl_filter_get_device (filter);
-  g_autoptr (GstCaps) frames = NULL, caps = NULL, common = NULL;
+  g_autoptr (GstCaps) frames = NULL, caps = NULL;
   GstCaps *wanted;
 
   if (pad == filter->srcpad)
@@ -48,8 +48,8 @@ answer_caps (GstDLPackFilter *filter, GstPad *pad, GstQuery *query)
   gst_query_parse_caps (query, &wanted);
   frames = wanted ? without_tensors (gst_caps_ref (wanted)) : NULL;
   caps = without_tensors (gdl_get_sink_caps (filter->srcpad, device, frames));
-  common = wanted ? gst_caps_intersect_full (wanted, caps, GST_CAPS_INTERSECT_FIRST) : NULL;
-  gst_query_set_caps_result (query, common ? common : caps);
+  caps = gdl_caps_filter (caps, wanted);
+  gst_query_set_caps_result (query, caps);
   return TRUE;
 }
 

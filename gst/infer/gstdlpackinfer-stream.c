@@ -75,10 +75,9 @@ static void
 push_event (GstDLPackInfer *self, GstEvent *event)
 {
   const GstFlowReturn flow = g_atomic_int_get (&self->flow);
-  GstCaps *caps;
+  GstCaps *caps = gdl_event_get_caps (event);
 
-  if (GST_EVENT_TYPE (event) == GST_EVENT_CAPS) {
-    gst_event_parse_caps (event, &caps);
+  if (caps) {
     gst_caps_replace (&self->caps, caps);
     gst_pad_check_reconfigure (self->parent.srcpad);
     gdl_infer_negotiate (self);
@@ -237,7 +236,6 @@ take_event (GstDLPackInfer *self, GstEvent *event)
 {
   GstDLPackFilter *filter = &self->parent;
   GstTagList *tags;
-  GstCaps *caps;
 
   gdl_filter_read_event (filter, event);
   switch (GST_EVENT_TYPE (event)) {
@@ -253,14 +251,13 @@ take_event (GstDLPackInfer *self, GstEvent *event)
       g_atomic_int_compare_and_exchange (&self->flow, GST_FLOW_EOS, GST_FLOW_OK);
       break;
     case GST_EVENT_CAPS:
-      gst_event_parse_caps (event, &caps);
       GST_OBJECT_LOCK (self);
       self->frame_duration =
           filter->fps_n > 0 ? gst_util_uint64_scale_int (GST_SECOND, filter->fps_d, filter->fps_n)
                             : 0;
       GST_OBJECT_UNLOCK (self);
       g_atomic_int_set (&self->must_ask_peers, TRUE);
-      gdl_processor_set_caps (self->processor, caps);
+      gdl_processor_set_caps (self->processor, gdl_event_get_caps (event));
       break;
     case GST_EVENT_TAG:
       gst_event_parse_tag (event, &tags);

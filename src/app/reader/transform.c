@@ -143,8 +143,8 @@ gdl_transform_plan (const GdlTransform *self, const GdlVideo *video, const GdlFr
   GdlRect region;
 
   *config = self->config;
-  if (!gdl_rect_intersect (self->roi, frame->visible, &region))
-    return gdl_preprocess_config_plan (config, video, self->roi, frame, item, error);
+  if (!gdl_roi_clip (self->roi, frame->visible, &region, error))
+    return FALSE;
   if (self->flip_chance > 0 && gdl_seed_draw (&seed) < self->flip_chance)
     shown.orientation = flip (shown.orientation);
   if (self->most_area > 0)

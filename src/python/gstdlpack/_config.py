@@ -38,10 +38,6 @@ class Source:
     """Makes a context in which an error gets the table's line."""
 
 
-def _list_properties(*elements: str) -> list[str]:
-    return [each.name for element in elements for each in properties_of(element)]
-
-
 def _find_nearest(key: str, value: object, known: Collection[str]) -> str:
     first = value[0] if value and isinstance(value, list) else value
     if "source" in known and isinstance(first, dict) and first.keys() & {"uri", "url"}:
@@ -103,7 +99,8 @@ class _Reader:
     def _add_model(
         self, arguments: argparse.Namespace, table: dict[str, Any], place: Place
     ) -> None:
-        known = {"path", *_list_properties("dlpackinfer")} - {"model", *FOR_ALL_MODELS}
+        known = {"path", *(each.name for each in properties_of("dlpackinfer"))}
+        known -= {"model", *FOR_ALL_MODELS}
         self._check_keys(table, place, known)
         if "path" not in table:
             raise self.document.refuse(place, "This model has no 'path'. Add one.")
