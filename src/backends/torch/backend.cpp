@@ -198,8 +198,7 @@ release_input (void *input)
 {
   auto *managed = static_cast<DLManagedTensorVersioned *> (input);
 
-  if (managed && managed->deleter)
-    managed->deleter (managed);
+  gdl_backend_clear_tensors (&managed, 1);
 }
 
 /* Takes @input, unless its type is refused. */
@@ -349,8 +348,7 @@ run_model (gpointer data, GdlBackendRun *run, GError **error)
       close_gate_at_exit ();
   });
 
-  for (DLManagedTensorVersioned *untaken : given)
-    release_input (untaken);
+  gdl_backend_clear_tensors (given.data (), given.size ());
   return done;
 }
 
