@@ -54,7 +54,7 @@ draw_edge (const GdlVisualization *vis, GdlPoint from, GdlPoint to, gfloat width
 void
 gdl_zones_draw (const GdlVisualization *vis, const GdlZoneResults *results)
 {
-  for (guint i = 0; results && i < results->counts->len; i++) {
+  for (guint i = 0; i < results->counts->len; i++) {
     const GdlZoneCounts *zone = &g_array_index (results->counts, GdlZoneCounts, i);
     const GdlPoint *points = &g_array_index (results->points, GdlPoint, zone->first_point);
     const GdlInk ink = gdl_colour_matrix_apply (&vis->matrix, zone->inside ? occupied : empty);

@@ -7,5 +7,5 @@
 #include "draw/visualization.h"
 #include "meta/zone-events.h"
 
-/* Adds to the target's list, with text if the target has a font. @results may be NULL. */
+/* Adds to the target's list, with text if the target has a font. */
 void gdl_zones_draw (const GdlVisualization *vis, const GdlZoneResults *results);
