@@ -83,24 +83,6 @@ has_too_many_zeros (GdlAvDemuxer *demuxer, const guint8 *data, gssize count)
   return demuxer->n_zeros > most;
 }
 
-/* libavformat tells of a PAT only where its counter breaks, and a pipe cannot be read again. */
-static void
-note_first_pats (GdlAvDemuxer *demuxer, const guint8 *data, gssize count)
-{
-  static const guint8 header[] = {0x47, 0x40, 0x00, 0x10}, mask[] = {0xff, 0xff, 0xff, 0x1f};
-  const guint8 *at = data, *end = data + count;
-
-  while (at < end && (demuxer->n_matched > 0 || (at = memchr (at, header[0], end - at)))) {
-    const gboolean matches = (*at & mask[demuxer->n_matched]) == header[demuxer->n_matched];
-
-    at += matches;
-    demuxer->n_matched = matches ? (demuxer->n_matched + 1) % sizeof header : 0;
-    if (matches && demuxer->n_matched == 0)
-      demuxer->first_pats[demuxer->n_first_pats++ % G_N_ELEMENTS (demuxer->first_pats)] =
-          demuxer->position + (at - data);
-  }
-}
-
 static int
 read_bytes (void *opaque, uint8_t *data, int size)
 {
@@ -117,7 +99,7 @@ read_bytes (void *opaque, uint8_t *data, int size)
     return AVERROR (EIO);
   }
   if (!demuxer->format || gdl_av_demuxer_is (demuxer, "mpegts"))
-    note_first_pats (demuxer, data, count);
+    gdl_ts_starts_search (&demuxer->ts_starts, demuxer->position, data, count);
   demuxer->position += count;
   return (int)count;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "decode/input.h"
+#include "decode/ts-starts.h"
 
 /* Opening fails with this where the address is a camera's or a playlist's. */
 #define GDL_NOT_A_FILE (g_quark_from_static_string ("gst-dlpack-not-a-file"))
@@ -21,16 +22,12 @@ typedef struct {
   gchar *logged;           /* an error among the packets that were read ahead while it opened */
   gint64 logged_position;  /* packets that end before this are not affected by it */
   GArray *discontinuities; /* of GdlDiscontinuity, which the packets given have yet to reach */
+  GdlTsStarts ts_starts;
 
   gint64 position;
   gint64 n_zeros;      /* those of the next that came after the last packet */
   gint64 n_last_zeros; /* at the end of what was read */
-  /* The latest places at which a transport stream has a PAT whose continuity counter is 0. There
-   * is room for all that libavformat reads ahead. */
-  gint64 first_pats[64];
-  guint n_first_pats; /* in all */
-  guint n_matched;    /* the bytes of such a PAT's header with which the last read ended */
-  GError *failure;    /* the first of the input's; libavformat takes some for the end of the file */
+  GError *failure; /* the first of the input's; libavformat takes some for the end of the file */
 
   /* For a playlist. */
   gchar *folder;           /* with its last slash; NULL on a server */

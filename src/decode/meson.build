@@ -26,6 +26,7 @@ core_sources += files(
   'references.c',
   'reorder.c',
   'track.c',
+  'ts-starts.c',
 )
 core_sources += have_cuda ? files('cuvid.c', 'nvdec.c') : files('nvdec-absent.c')
 

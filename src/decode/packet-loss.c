@@ -18,7 +18,7 @@
 #define LARGEST_TS_PACKET G_GINT64_CONSTANT (204)
 #define TS_PACKET 188
 #define M2TS_PACKET 192
-#define LAST_COUNTER 15
+#define COUNTER_PERIOD 16
 #define PES_HEADER_WITH_PTS 14
 #define PTS_PERIOD (G_GINT64_CONSTANT (1) << 33)
 #define MOST_SEARCHED_IN_TS (8 << 20)
@@ -63,33 +63,28 @@ get_ts_packet_size (const GdlAvDemuxer *demuxer)
   return size;
 }
 
-/* Whether a recording may have begun between the track's last frame and @position. */
-static gboolean
-follows_first_pat (const GdlLossDetector *loss, const GdlAvDemuxer *demuxer, gint64 position)
-{
-  for (guint i = 0; i < MIN (demuxer->n_first_pats, G_N_ELEMENTS (demuxer->first_pats)); i++)
-    if (demuxer->first_pats[i] > loss->last_start && demuxer->first_pats[i] < position)
-      return TRUE;
-  return FALSE;
-}
-
 /* The counter also breaks between recordings that were joined. Their timestamps go straight on or
- * jump far, or else the second begins as a muxer does: with a PAT and a key frame, each counting
- * from 0. The key frame alone would have a 0 after one loss in 16. A packet that has only the clock
- * may come before the key frame, and has the counter before 0. */
+ * jump far, or else the second begins as a muxer does: with a PAT and a key frame that both have
+ * its first counter. The key frame alone would have that after one loss in 16. A packet with only
+ * the clock may come before the key frame, and has the counter before the first. */
 static gboolean
 is_join (const GdlLossDetector *loss, const GdlAvDemuxer *demuxer, const AVPacket *packet,
          const GdlDiscontinuity *at)
 {
   const AVStream *track = demuxer->format->streams[packet->stream_index];
-  const gint64 step = av_sat_sub64 (packet->dts, loss->last_dts);
+  const gint64 step = av_sat_sub64 (packet->dts, loss->last_dts), position = at->end - TS_PACKET;
+  const GdlTsStart *start =
+      gdl_ts_starts_find (&demuxer->ts_starts, loss->last_known_start, position);
   const gboolean begins_frame = at->end > packet->pos;
 
   if (begins_frame && (packet->duration <= 0 || step <= packet->duration * 3 / 2 ||
                        (gdouble)step * av_q2d (track->time_base) > LONGEST_GAP_SECONDS))
     return TRUE;
-  return at->counter == (begins_frame ? 0 : LAST_COUNTER) && (packet->flags & AV_PKT_FLAG_KEY) &&
-         follows_first_pat (loss, demuxer, at->end);
+  if (!start || !(packet->flags & AV_PKT_FLAG_KEY))
+    return FALSE;
+  return begins_frame ? at->counter == start->counter
+                      : position == start->clock_position &&
+                            (at->counter + 1) % COUNTER_PERIOD == start->counter;
 }
 
 static gboolean
@@ -149,8 +144,7 @@ has_frame_between (const GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVP
   data = g_malloc (size);
   size = read_again (demuxer, loss->last_start, data, size);
   /* A position is that of the end of a packet less the unit, which may have bytes of its own. */
-  for (gsize at = unit + (unit == M2TS_PACKET ? unit - TS_PACKET : 0); at + TS_PACKET <= size;
-       at += unit)
+  for (gsize at = 2 * unit - TS_PACKET; at + TS_PACKET <= size; at += unit)
     if (begins_another_frame (loss, data + at, pid))
       return TRUE;
   return FALSE;
@@ -285,6 +279,8 @@ gdl_loss_check_packet (GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPac
   loss->last_pts = packet->dts == AV_NOPTS_VALUE ? AV_NOPTS_VALUE : packet->pts;
   loss->last_duration = packet->duration;
   loss->last_start = packet->pos;
+  if (packet->pos >= 0)
+    loss->last_known_start = packet->pos;
   return damage;
 }
 
@@ -310,12 +306,13 @@ is_cut_short (const GdlLossDetector *loss, GdlAvDemuxer *demuxer, AVStream *trac
 {
   const gint64 size = demuxer->input->can_seek ? demuxer->input->size : demuxer->position;
 
-  /* Its packets have one size, and those of M2TS begin 4 bytes before the position given. */
+  /* Its packets have one size. A position is that of the sync byte less a packet's bytes beyond
+   * 188, which M2TS has before that byte and the others at the end. */
   if (gdl_av_demuxer_is (demuxer, "mpegts")) {
     const gint64 unit = get_ts_packet_size (demuxer);
+    const gint64 rest = unit > 0 ? (size - loss->last_position) % unit : 0;
 
-    return size > 0 && unit > 0 && (size - loss->last_position) % unit != 0 &&
-           (unit != M2TS_PACKET || (size - loss->last_position + 4) % unit != 0);
+    return size > 0 && rest != 0 && rest != (unit == M2TS_PACKET ? TS_PACKET : unit - TS_PACKET);
   }
   if (gdl_av_demuxer_is (demuxer, "mp4"))
     return size > 0 && find_indexed_end (demuxer->format) > size;

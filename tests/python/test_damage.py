@@ -197,7 +197,50 @@ def test_a_joined_recording_may_send_its_clock_before_its_first_frame(tmp_path, 
     assert (len(read.frames), read.error) == (120, None)
 
 
-@pytest.mark.parametrize("n_before", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("counter", "flags"), [(1, 0x40), (0, 0x60)], ids=["GStreamer", "priority"]
+)
+def test_a_joined_recording_may_begin_as_other_muxers_do(tmp_path, counter, flags):
+    late = ["-i", sound_file("ts"), "-c", "copy", "-output_ts_offset", 5.4]
+    first, _ = transport_packets(sound_file("ts"))
+    second, _ = transport_packets(ffmpeg("file.ts", *late))
+    second = recounted(recounted(second, VIDEO_PID, 0, counter), PAT_PID, 0, counter)
+    next(each for each in second if each[1:3] == b"\x40\x00")[1] = flags
+    read = read_packets(recounted(first, VIDEO_PID, -1, 7) + second, tmp_path / "joined.ts", False)
+
+    assert (len(read.frames), read.error) == (120, None)
+
+
+def test_a_loss_within_a_frame_is_no_join_whatever_the_counters(tmp_path):
+    packets, starts = transport_packets(sound_file("ts"))
+    own = [n for n in range(starts[KEYS]) if packets[n][1:3] in (b"\x41\x00", b"\x01\x00")]
+    assert own[-2] > starts[KEYS - 1]
+    packets = recounted(packets, VIDEO_PID, len(own) - 1, 15)
+    # A first PAT takes the lost packet's place, and the key frame's own goes.
+    is_pat = [each[1:3] == b"\x40\x00" for each in packets]
+    packets[own[-2]] = recounted(packets, PAT_PID, 0, 0)[is_pat.index(True)]
+    del packets[is_pat.index(True, own[-1])]
+    (tmp_path / "lost.ts").write_bytes(b"".join(packets))
+
+    assert "part of it is missing" in (
+        gstdlpack.Video(tmp_path / "lost.ts", device="cpu").error or ""
+    )
+
+
+@pytest.mark.parametrize("kind", ["whole", "cut short", "overwritten"])
+def test_a_transport_stream_with_parity_bytes(tmp_path, kind):
+    packets, starts = transport_packets(sound_file("ts"))
+    if kind == "overwritten":
+        packets[starts[15]] = packets[starts[15]][:4].ljust(188, b"\x55")
+    data = b"".join(each + bytes(range(16)) for each in packets)
+    (tmp_path / "dvb.ts").write_bytes(data[:-50] if kind == "cut short" else data)
+    error = gstdlpack.Video(tmp_path / "dvb.ts", device="cpu").error
+
+    expected = {"cut short": "it is cut short", "overwritten": "part of it is missing"}.get(kind)
+    assert expected in (error or "") if expected else error is None
+
+
+@pytest.mark.parametrize("n_before", [1, 2, 3, 4])
 def test_a_join_is_found_where_a_read_ends_within_its_pat(n_before):
     late = ["-i", sound_file("ts"), "-c", "copy", "-output_ts_offset", 5.4]
     first, _ = transport_packets(sound_file("ts"))
