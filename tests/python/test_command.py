@@ -94,7 +94,7 @@ def test_properties_of_three_elements_are_options(run):
     assert "%|" in said
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_list_names_the_same_files_in_any_encoding(run, encoding):
     names = ["café.mp4", "caf\udce9.mp4"][: 2 if encoding == "utf-8" else 1]
     for name in names:
@@ -105,10 +105,11 @@ def test_a_list_names_the_same_files_in_any_encoding(run, encoding):
     assert len(lines.splitlines()) == 5 * len(names)
 
 
-@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
-def test_a_video_is_refused_as_a_list(run, suffix):
-    status, _, said = run("--list", media.ffmpeg(f"file.{suffix}", "-i", video(5), "-c", "copy"))
-    assert status == 2 and "is not text" in said
+def test_a_list_that_is_not_lines_of_text_is_refused(run):
+    Path("print0").write_bytes(b".\0./a.mp4\0./b.mp4\0")
+    for name in (video(5), "print0"):
+        status, _, said = run("--list", name)
+        assert status == 2 and "is not text" in said
 
 
 def test_the_model_is_loaded_once_and_cannot_print_among_the_lines(tmp_path):

@@ -53,8 +53,8 @@ def _read_list(name: str) -> list[str]:
             " Give --list a shorter file, with one source a line."
         )
     with contextlib.suppress(UnicodeError):
-        # A path need not be valid UTF-8.
-        text = content.decode(json.detect_encoding(content), "surrogateescape")
+        # Only a byte order mark counts, and a path need not be valid UTF-8.
+        text = content.decode(json.detect_encoding(content[:3]), "surrogateescape")
         if "\0" not in text:
             lines = (line.strip() for line in text.encode(errors="surrogateescape").splitlines())
             return [os.fsdecode(line) for line in lines if line and not line.startswith(b"#")]
