@@ -41,7 +41,7 @@ get_stream (const GdlContainer *self, gint index)
 static void
 follow (GdlContainer *self, AVStream *stream)
 {
-  self->last_position = self->loss.last_start = 0;
+  self->last_position = self->replaced_at = self->loss.last_start = 0;
   for (guint i = 0; i < self->tracks->len; i++) {
     self->track = self->tracks->pdata[i];
     if (self->track->stream == stream->index &&
@@ -50,6 +50,28 @@ follow (GdlContainer *self, AVStream *stream)
   }
   self->track = gdl_track_new (self->demuxer.format, stream, self->demuxer.is_picture);
   g_ptr_array_add (self->tracks, (gpointer)self->track);
+}
+
+static gboolean
+follows_programs (const GdlContainer *self)
+{
+  return self->wanted_track < 0 && gdl_av_demuxer_is (&self->demuxer, "mpegts");
+}
+
+/* A stream that began at @first is only reached from the track's end, and so not at all where the
+ * track comes back. */
+static void
+check_for_return (GdlContainer *self, const AVPacket *packet, gint64 first)
+{
+  if (packet->stream_index != self->track->stream) {
+    if (self->last_position > 0 && first > self->last_position &&
+        !av_find_program_from_stream (self->demuxer.format, NULL, self->track->stream))
+      self->replaced_at = first;
+  } else if (self->replaced_at > 0 && packet->pos > self->replaced_at) {
+    self->replaced_at = 0;
+    note_damage (self, "its video is in another track for a while, which was not read. Set "
+                       "`video-track` to read that one.");
+  }
 }
 
 static void
@@ -63,6 +85,8 @@ note_position (GdlContainer *self, const AVPacket *packet)
   first = &g_array_index (self->first_positions, gint64, packet->stream_index);
   if (*first == 0)
     *first = MAX (packet->pos, 1);
+  if (self->track && follows_programs (self))
+    check_for_return (self, packet, *first);
   if (self->track && packet->stream_index == self->track->stream)
     self->last_position = MAX (self->last_position, packet->pos);
 }
@@ -83,7 +107,7 @@ go_to_next_program (GdlContainer *self)
       next = (gint)i;
     }
   }
-  if (next < 0 || self->wanted_track >= 0 || !gdl_av_demuxer_is (&self->demuxer, "mpegts"))
+  if (next < 0 || !follows_programs (self))
     return FALSE;
   if (!self->can_seek || av_seek_frame (self->demuxer.format, -1, earliest, AVSEEK_FLAG_BYTE) < 0) {
     note_damage (
@@ -148,6 +172,19 @@ reach_end (GdlContainer *self)
   self->has_ended = TRUE;
 }
 
+/* Upstream fault: the demuxer replaces a stream's parser while that still holds a frame. Seen in
+ * FFmpeg 8.1.
+ * https://github.com/FFmpeg/FFmpeg/blob/master/libavformat/demux.c */
+static void
+follow_new_codec (GdlContainer *self, AVStream *stream, const AVPacket *packet)
+{
+  if (gdl_av_demuxer_is (&self->demuxer, "mpegts") && packet->pos >= 0 &&
+      packet->pos > g_array_index (self->first_positions, gint64, stream->index))
+    g_set_str (&self->damage, "its codec changes, and the last frames before that are lost. If "
+                              "recordings were joined, read each by itself.");
+  follow (self, stream);
+}
+
 AVPacket *
 gdl_container_read (GdlContainer *self)
 {
@@ -164,7 +201,7 @@ gdl_container_read (GdlContainer *self)
       AVStream *stream = get_stream (self, packet->stream_index);
 
       if (stream->codecpar->codec_id != self->track->codec->codec_id)
-        follow (self, stream);
+        follow_new_codec (self, stream, packet);
       return g_steal_pointer (&packet);
     }
     av_packet_unref (packet);
@@ -298,7 +335,7 @@ gdl_container_seek (GdlContainer *self, const GdlTrack *track, gint64 position, 
   g_clear_pointer (&self->demuxer.logged, g_free);
   self->track = track;
   self->last_position = MAX (position, 0);
-  self->loss.last_start = 0;
+  self->replaced_at = self->loss.last_start = 0;
   self->has_ended = FALSE;
   return result >= 0;
 }

@@ -23,6 +23,7 @@ typedef struct {
   AVPacket *first_packet;  /* read while looking for a track that begins late */
   GArray *first_positions; /* of gint64, for each video stream; 0 until it has had a packet */
   gint64 last_position;    /* of the track's packets */
+  gint64 replaced_at;      /* where a stream began that has taken the track's place since, or 0 */
   GdlLossDetector loss;
   gboolean has_ended;
   gchar *damage;

@@ -183,6 +183,18 @@ follows_lost_avi_chunks (GdlLossDetector *loss, AVStream *track, const AVPacket 
   return agreed && is_listed && entry->pos + AVI_CHUNK_HEADER < packet->pos;
 }
 
+/* Where TS and M2TS were joined, the demuxer passes over packets until it has found their new size.
+ */
+static gboolean
+follows_other_packet_size (GdlLossDetector *loss, const GdlAvDemuxer *demuxer)
+{
+  const gint64 before = loss->ts_packet_size;
+
+  if (gdl_av_demuxer_is (demuxer, "mpegts"))
+    loss->ts_packet_size = get_ts_packet_size (demuxer);
+  return before > 0 && before != loss->ts_packet_size;
+}
+
 static gboolean
 follows_gap (GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPacket *packet)
 {
@@ -191,6 +203,7 @@ follows_gap (GdlLossDetector *loss, GdlAvDemuxer *demuxer, const AVPacket *packe
   if (gdl_av_demuxer_is (demuxer, "avi"))
     return follows_lost_avi_chunks (loss, demuxer->format->streams[packet->stream_index], packet);
   return follows_lost_ts_packets (loss, demuxer, packet) ||
+         follows_other_packet_size (loss, demuxer) ||
          follows_lost_pes_packet (loss, demuxer, packet);
 }
 

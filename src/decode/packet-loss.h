@@ -14,7 +14,8 @@ typedef struct {
   gboolean last_is_short;                     /* the latest packet was flagged as corrupt */
   gint64 last_dts;                            /* of the track's latest packet */
   gint64 last_pts, last_duration, last_start; /* the same; the last is its position */
-  gint64 last_known_start;    /* a frame that begins within a PES packet has no position */
+  gint64 last_known_start; /* a frame that begins within a PES packet has no position */
+  gint64 ts_packet_size;
   guint n_searches;           /* for a frame that a gap in the timestamps may stand for */
   gboolean has_begun;         /* the track has had a packet */
   gboolean agrees_with_index; /* the track's last packet was where an AVI's index has it */

@@ -256,6 +256,42 @@ def test_a_join_is_found_where_a_read_ends_within_its_pat(n_before):
     assert (sum(len(batch) for batch in reader), reader.failures) == (120, [])
 
 
+def recording(*options, suffix="ts"):
+    """It is longer than what libavformat reads ahead."""
+    return ffmpeg(f"file.{suffix}", *pattern(frames=200), *YUV, *options).read_bytes()
+
+
+@pytest.mark.parametrize("is_pipe", [False, True])
+def test_a_track_that_another_interrupts_is_reported(tmp_path, is_pipe):
+    first, other = recording(*H264), recording(*H264, "-mpegts_start_pid", 0x200)
+    read = read_packets([first, other, first], tmp_path / "joined.ts", is_pipe)
+
+    assert len(read.frames) == 400 and "in another track for a while" in (read.error or "")
+    if not is_pipe:
+        rest = Read(tmp_path / "joined.ts", "cpu", "video-track=1")
+        assert (len(rest.frames), rest.error) == (200, None)
+
+
+def test_a_track_that_begins_beside_the_first_is_no_interruption():
+    late = ["-itsoffset", 3, *pattern(frames=50), "-map", 0, "-map", 1]
+    read = Read(ffmpeg("file.ts", *pattern(frames=200), *late, *YUV, *H264), "cpu")
+    assert (len(read.frames), read.error) == (200, None)
+
+
+@pytest.mark.parametrize("is_pipe", [False, True])
+@pytest.mark.parametrize("second", ["HEVC", "MPEG-2", "M2TS"])
+def test_frames_that_are_lost_between_unlike_recordings_are_reported(tmp_path, second, is_pipe):
+    codecs = {"HEVC": HEVC, "MPEG-2": ["-c:v", "mpeg2video"], "M2TS": H264}
+    parts = [
+        recording(*H264),
+        recording(*codecs[second], suffix="m2ts" if second == "M2TS" else "ts"),
+    ]
+    read = read_packets(parts, tmp_path / "joined.ts", is_pipe)
+
+    assert len(read.frames) < 400 and read.error
+    assert ("its codec changes" in read.error) == (second != "M2TS")
+
+
 def test_an_avi_that_repeats_frames_with_empty_chunks_is_whole():
     uneven = ["-vf", "setpts=N+floor(N/7)*9", "-fps_mode", "passthrough"]
     path = ffmpeg("file.avi", *pattern(frames=30), *TONE, *uneven, *H264, *YUV, "-bf", 0)
