@@ -54,8 +54,9 @@ _PART_OF_FILE = {
     "video-track": ("N", "Of a file's several video tracks, from 0; default: as a player chooses"),
 }
 _FOR_CAMERAS = ("transport", "latency", "max-lateness", "retries", "stall-timeout")
+_WITHOUT_COLON = re.compile(r"\s*(mqtt|kafka|rt[sm]p|http)s?;?//", re.I)
 _ADDRESS = re.compile(
-    r"([^/]*@)?([\w.-]*[a-z][\w.-]*|[\d.]{7,}|\[[\w:]+\]):\d+(/|$)|[^/]*:[^/]*@", re.I
+    r"([^/]*@)?([\w.-]*[a-z][\w.-]*|[\d.]{7,}|\[[\w:]+\]):\d+(/|$)|(\w+/+)?[^/]*:[^/]*@", re.I
 )
 
 
@@ -113,7 +114,7 @@ def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
 
 def looks_like_uri(text: str) -> bool:
     # A script that has handled one as a path leaves it a single slash.
-    return _inputs.is_uri(text.lstrip().replace(":/", "://", 1))
+    return _inputs.is_uri(text.lstrip().replace(":/", "://", 1)) or bool(_WITHOUT_COLON.match(text))
 
 
 def looks_like_address(text: str, folder: str = "") -> bool:
