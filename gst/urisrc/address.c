@@ -97,6 +97,15 @@ gdl_address_find_host (const gchar *authority)
   return host;
 }
 
+gboolean
+gdl_address_lacks_server (const gchar *uri)
+{
+  const gchar *authority = match ("^(?:rt[sm]p|http)[a-z]*://", uri);
+  const gchar *host = authority ? gdl_address_find_host (authority) : NULL;
+
+  return host && (*authority == '/' || !match (HOST, host) || !match ("^[^:/?#]", host));
+}
+
 static void
 mark (Marked *self, const gchar *start, const gchar *end, Mark how)
 {

@@ -158,12 +158,16 @@ gst_dlpack_check_uri (const gchar *uri, GError **error)
   g_autofree gchar *path = gdl_location_get_path (uri);
   const gchar *scheme = g_uri_peek_scheme (uri);
 
-  if (path ? !g_file_test (path, G_FILE_TEST_EXISTS) : !scheme)
-    return gdl_fail (error, GST_DLPACK_ERROR_INVALID,
-                     "It is neither a file nor a URI. Check its spelling.");
-  return path || is_http (scheme) || gst_uri_protocol_is_supported (GST_URI_SRC, scheme) ||
-         gdl_fail (error, GST_DLPACK_ERROR_INVALID, "No plugin opens its URI. Check its '%s://'.",
-                   scheme);
+  if (path)
+    return g_file_test (path, G_FILE_TEST_EXISTS) ||
+           gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                     "There is no such file. Check its path, or the '://' of a URI.");
+  if (!is_http (scheme) && !gst_uri_protocol_is_supported (GST_URI_SRC, scheme))
+    return gdl_fail (error, GST_DLPACK_ERROR_INVALID, "No plugin opens its URI. Check its '%s://'.",
+                     scheme);
+  return !gdl_address_lacks_server (uri) ||
+         gdl_fail (error, GST_DLPACK_ERROR_INVALID,
+                   "Its URI has no valid host and port. Check what follows its '%s://'.", scheme);
 }
 
 GdlInput *

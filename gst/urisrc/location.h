@@ -12,6 +12,9 @@ const gchar *gdl_address_find_authority (const gchar *location);
 /* Where the host begins: after the user part and its `@`, or at @authority if there is none. */
 const gchar *gdl_address_find_host (const gchar *authority);
 
+/* Whether @uri has a protocol that needs a server, and no host or a port that is none. */
+gboolean gdl_address_lacks_server (const gchar *uri);
+
 /* @text, which is UTF-8, without what may be secret in it. It is a URI, well formed or not. One
  * that does not even resemble a URI comes back as it is. */
 gchar *gdl_address_hide_secrets (const gchar *text);

@@ -149,8 +149,26 @@ def test_a_reload_accepts_the_files_that_the_source_opens(name, address, opens):
     source = Input(address, address, None if is_uri(address) else Path(address))
     with contextlib.nullcontext() if opens else pytest.raises(SourceError, match="no such file"):
         assert len(Video(address, device="cpu"))
-    with contextlib.nullcontext() if opens else pytest.raises(ValueError, match="neither a file"):
+    with contextlib.nullcontext() if opens else pytest.raises(ValueError, match="no such file"):
         source.check_address()
+
+
+@pytest.mark.parametrize(
+    ("address", "is_valid"),
+    [
+        ("rtsp://me:s3/cret@127.0.0.1:8554/gate", True),
+        ("rtsp://[::1]:8554", True),
+        ("HTTP://localhost?action=stream", True),
+        ("udp://:5000", True),
+        ("rtsp://me:s3cret@127.0.0.1:185540/gate", False),
+        ("rtsp://me:s3cret@127.0.0.1:l8554/gate", False),
+        ("rtsp:///me:s3cret@127.0.0.1:8554/gate", False),
+        ("rtsp://", False),
+    ],
+)
+def test_a_reload_wants_a_host_and_a_port_that_is_a_number(address, is_valid):
+    with contextlib.nullcontext() if is_valid else pytest.raises(ValueError, match="no valid host"):
+        Input(address, "gate").check_address()
 
 
 def test_a_camera_that_is_stopped_just_after_its_restart_has_not_failed(start, servers, port):

@@ -69,10 +69,10 @@ GST_DLPACK_API gboolean gst_dlpack_element_set_property (GstElement *element, co
  * @error: return location for an error
  *
  * Finds what is wrong with @uri without opening it or asking any server: it names a file that does
- * not exist, or a protocol for which there is no plugin. The message does not repeat @uri, which
- * can hold secrets.
+ * not exist, a protocol for which there is no plugin, or no valid host and port. The message does
+ * not repeat @uri, which can hold secrets.
  *
- * Returns: whether it has neither fault
+ * Returns: whether it has none of these faults
  */
 GST_DLPACK_API gboolean gst_dlpack_check_uri (const gchar *uri, GError **error);
 
