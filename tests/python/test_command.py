@@ -105,6 +105,13 @@ def test_a_list_names_the_same_files_in_any_encoding(run, encoding):
     assert len(lines.splitlines()) == 5 * len(names)
 
 
+def test_a_list_may_be_joined_from_others_and_have_quotes(run):
+    names = [put(name, video(5)) for name in ("a.mp4", "b c.mp4")]
+    Path("list").write_text('\ufeffa.mp4\n\ufeff"b c.mp4"\n')
+    status, lines, _ = run("--list=list")
+    assert (status, set(boxes_by_stream(lines))) == (0, set(map(str, names)))
+
+
 def test_a_list_that_is_not_lines_of_text_is_refused(run):
     Path("print0").write_bytes(b".\0./a.mp4\0./b.mp4\0")
     for name in (video(5), "print0"):

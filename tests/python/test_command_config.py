@@ -20,8 +20,10 @@ def by_stream(text):
     return {n: [e for e in lines if e["stream"] == n] for n in {e["stream"] for e in lines}}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_file_gives_the_lines_of_its_options(run, capfd, encoding):
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")], ids=ascii
+)
+def test_a_file_gives_the_lines_of_its_options(run, capfd, encoding, newline):
     put("site/a.mp4", video(5))
     onnx_models.rectangle_finder(Path("site/finder.onnx"))
     Path("site/names").write_text("square\nother\n")
@@ -39,7 +41,7 @@ def test_a_file_gives_the_lines_of_its_options(run, capfd, encoding):
         keyframes-only = false
         every = 4
         {ONE_SOURCE}"""
-    Path("site/c.toml").write_text(text, encoding, newline="\r\n")
+    Path("site/c.toml").write_text(text, encoding, newline=newline)
     assert cli.main(["--config", "site/c.toml", "--every=2"]) == 0
     lines = capfd.readouterr().out
     assert lines == run("site/a.mp4", "--labels=site/names", "--track", "--every=2")[1]

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +22,7 @@ from ._parts import Job
 from ._settings import Settings, check, describe
 
 _MOST_LIST_MEGABYTES, _MOST_LIST_LINES = 128, 1_000_000
+_QUOTED = re.compile(rb'^"(.+)"$')
 _NO_ZONES = "{}"
 # The thread that takes the lines also saves snapshots, and starts and stops other cameras.
 _LINES_QUEUE = f"queue max-size-buffers=1000 max-size-bytes={8 << 20} max-size-time=0"
@@ -56,8 +58,10 @@ def _read_list(name: str) -> list[str]:
         # Only a byte order mark counts, and a path need not be valid UTF-8.
         text = content.decode(json.detect_encoding(content[:3]), "surrogateescape")
         if "\0" not in text:
-            lines = (line.strip() for line in text.encode(errors="surrogateescape").splitlines())
-            return [os.fsdecode(line) for line in lines if line and not line.startswith(b"#")]
+            # Lists that were joined have a mark each, and file managers copy a path in quotes.
+            lines = text.replace("\ufeff", "").encode(errors="surrogateescape").splitlines()
+            names = (line.strip() for line in lines if not line.lstrip().startswith(b"#"))
+            return [os.fsdecode(_QUOTED.sub(rb"\1", name)) for name in names if name]
     raise ValueError(f"'{name}' is not text. Give --list a file with one source a line.")
 
 

@@ -43,7 +43,7 @@ class Document:
         if len(content) > _MOST_MEGABYTES << 20:
             raise ValueError(f"'{path}' is over {_MOST_MEGABYTES} MB. Give --config a TOML file.")
         try:
-            self._text = content.decode(json.detect_encoding(content))
+            self._text = re.sub("\r\n?", "\n", content.decode(json.detect_encoding(content)))
             self.tables: dict[str, Any] = tomllib.loads(self._text)
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
