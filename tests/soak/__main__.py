@@ -15,7 +15,7 @@ import gstdlpack
 from soak import churn, endurance, inputs, usage
 
 # Beyond the run's own length. After it, the stacks are printed and the run fails.
-HANG_SECONDS = 120
+HANG_SECONDS = endurance.PREPARATION_SECONDS + 60
 
 
 def parse():

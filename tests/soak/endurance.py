@@ -24,6 +24,9 @@ STEPS_IN_ROUND = 20
 MISHAPS = {1: "stop", 4: "start", 10: "freeze", 14: "thaw"}
 # Of what is held under load, where the mix of streams at any moment varies.
 SHARE_ALLOWED = 0.05
+# As long as a service lets frames wait for it. Many cameras get one size of batch first, and the
+# other sizes are set up beside their frames.
+PREPARATION_SECONDS = 120
 
 
 class Soak:
@@ -120,10 +123,14 @@ class Soak:
     def start_all(self):
         """Cameras come first. The engine then sets up every size of batch at once, and not at some
         later moment, where that would look like a leak."""
-        for name in sorted(self.uris):
-            if name.startswith("file") and not self.is_prepared.wait(60):
-                self.faults.append("the model was not prepared in a minute")
-                self.is_prepared.set()
+        start = time.monotonic()
+        for name in (name for name in self.uris if name.startswith("camera")):
+            self.add(name)
+        if not self.is_prepared.wait(PREPARATION_SECONDS):
+            self.faults.append(f"the model was not prepared in {PREPARATION_SECONDS} s")
+            self.is_prepared.set()
+        print(f"Files begin {time.monotonic() - start:.0f} s after the cameras.", flush=True)
+        for name in (name for name in self.uris if name.startswith("file")):
             self.add(name)
         self.all_added_at = time.monotonic()
 
