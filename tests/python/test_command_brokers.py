@@ -60,7 +60,8 @@ def test_a_broker_gets_no_embeddings_of_tracked_objects_unless_asked(run, model,
 @slow
 @pytest.mark.timeout(600)
 def test_no_event_is_lost_when_the_broker_is_killed(run, start, tmp_path):
-    looped = ["-stream_loop", -1, "-i", video(20), "-frames:v", 3000, "-c", "copy"]
+    """The files are long enough to go on through five outages with the default queue."""
+    looped = ["-stream_loop", -1, "-i", video(20), "-frames:v", 40_000, "-c", "copy"]
     gates = [{"name": str(x), "from": [x, 0], "to": [x, 144]} for x in range(22, 90, 4)]
     sources = {f"file/{number}": {"uri": media.ffmpeg("waits.mp4", *looped)} for number in range(4)}
     service.write_config("c.toml", {"lines": gates, "only": "events", "max-open": 4}, sources)
@@ -69,7 +70,7 @@ def test_no_event_is_lost_when_the_broker_is_killed(run, start, tmp_path):
         # This saves the subscriber's session.
         broker.stop(signal.SIGTERM)
         broker.start()
-        process = start("--config=c.toml", "-o", broker.uri("{stream}", queue_size=1))
+        process = start("--config=c.toml", "-o", broker.uri("{stream}"))
         for kill in range(1, n_kills + 1):
             reader.wait_for(len(expected) * kill // (n_kills + 5))
             broker.stop()
