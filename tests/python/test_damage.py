@@ -150,17 +150,17 @@ def test_a_lost_frame_of_a_transport_stream_is_reported(tmp_path, frame, next_co
         assert len(video) == 59 and expected in (video.error or "")
 
 
+def starting_at(seconds):
+    return ffmpeg("file.ts", "-i", sound_file("ts"), "-c", "copy", "-output_ts_offset", seconds)
+
+
 # After a PAT with the counter 15, the next recording's PAT shows no break.
 @pytest.mark.parametrize("is_pipe", [False, True])
 @pytest.mark.parametrize("last_pat", [7, 15])
 @pytest.mark.parametrize("pause", [0, 3, 100])
 def test_transport_streams_that_were_joined_are_whole(tmp_path, pause, last_pat, is_pipe):
-    (first, _), (second, _) = (
-        transport_packets(
-            ffmpeg("file.ts", "-i", sound_file("ts"), "-c", "copy", "-output_ts_offset", start)
-        )
-        for start in (0, 2.4 + pause)
-    )
+    first, _ = transport_packets(starting_at(0))
+    second, _ = transport_packets(starting_at(2.4 + pause))
     first = recounted(recounted(first, VIDEO_PID, -1, 7), PAT_PID, -1, last_pat)
     read = read_packets(first + second, tmp_path / "joined.ts", is_pipe)
 
@@ -169,9 +169,8 @@ def test_transport_streams_that_were_joined_are_whole(tmp_path, pause, last_pat,
 
 @pytest.mark.parametrize("is_pipe", [False, True])
 def test_a_joined_recording_may_begin_with_much_else_than_video(tmp_path, is_pipe):
-    late = ["-i", sound_file("ts"), "-c", "copy", "-output_ts_offset", 5.4]
     first, _ = transport_packets(sound_file("ts"))
-    second, starts = transport_packets(ffmpeg("file.ts", *late))
+    second, starts = transport_packets(starting_at(5.4))
     first = recounted(recounted(first, VIDEO_PID, -1, 7), PAT_PID, -1, 15)
     null_packets = [b"\x47\x1f\xff\x10".ljust(188, b"\xff")] * 1000
     packets = first + second[: starts[0]] + null_packets + second[starts[0] :]
@@ -201,9 +200,8 @@ def test_a_joined_recording_may_send_its_clock_before_its_first_frame(tmp_path, 
     ("counter", "flags"), [(1, 0x40), (0, 0x60)], ids=["GStreamer", "priority"]
 )
 def test_a_joined_recording_may_begin_as_other_muxers_do(tmp_path, counter, flags):
-    late = ["-i", sound_file("ts"), "-c", "copy", "-output_ts_offset", 5.4]
     first, _ = transport_packets(sound_file("ts"))
-    second, _ = transport_packets(ffmpeg("file.ts", *late))
+    second, _ = transport_packets(starting_at(5.4))
     second = recounted(recounted(second, VIDEO_PID, 0, counter), PAT_PID, 0, counter)
     next(each for each in second if each[1:3] == b"\x40\x00")[1] = flags
     read = read_packets(recounted(first, VIDEO_PID, -1, 7) + second, tmp_path / "joined.ts", False)
@@ -242,9 +240,8 @@ def test_a_transport_stream_with_parity_bytes(tmp_path, kind):
 
 @pytest.mark.parametrize("n_before", [1, 2, 3, 4])
 def test_a_join_is_found_where_a_read_ends_within_its_pat(n_before):
-    late = ["-i", sound_file("ts"), "-c", "copy", "-output_ts_offset", 5.4]
     first, _ = transport_packets(sound_file("ts"))
-    second = ffmpeg("file.ts", *late).read_bytes()
+    second = starting_at(5.4).read_bytes()
     first = b"".join(recounted(first, VIDEO_PID, -1, 7))
     edge = len(first) + second.index(b"\x47\x40\x00\x10") + n_before
 
