@@ -150,6 +150,25 @@ def test_a_lost_frame_of_a_transport_stream_is_reported(tmp_path, frame, next_co
         assert len(video) == 59 and expected in (video.error or "")
 
 
+def test_a_loss_after_a_frame_that_has_no_position_is_no_join(tmp_path):
+    packets, starts = transport_packets(sound_file("ts"))
+    # Without its PES header, this frame is a part of the PES packet before it.
+    packet = packets[starts[17]]
+    pes = packet[5 + packet[4] if packet[3] & 0x20 else 4 :]
+    payload = pes[9 + pes[8] :]
+    header = b"\x47\x01\x00" + bytes([packet[3] | 0x20, 183 - len(payload), 0])
+    packets[starts[17]] = header.ljust(188 - len(payload), b"\xff") + payload
+    n_before = sum(each[1:3] in (b"\x41\x00", b"\x01\x00") for each in packets[: starts[20]])
+    packets = recounted(packets, VIDEO_PID, n_before, 0)
+    # Every PAT now counts 0, and the lost frames take the key frame's own with them.
+    for each in packets:
+        each[3] &= 0xF0 if each[1:3] == b"\x40\x00" else 0xFF
+    (tmp_path / "lost.ts").write_bytes(b"".join(packets[: starts[18]] + packets[starts[20] :]))
+    video = gstdlpack.Video(tmp_path / "lost.ts", device="cpu")
+
+    assert len(video) == 58 and "part of it is missing" in (video.error or "")
+
+
 def starting_at(seconds):
     return ffmpeg("file.ts", "-i", sound_file("ts"), "-c", "copy", "-output_ts_offset", seconds)
 
